@@ -1,0 +1,1 @@
+"""Berth places whole jobs on devices that are close together."""

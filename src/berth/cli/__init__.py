@@ -1,0 +1,25 @@
+"""The `berth` command.
+
+Each command imports what it needs when it runs, so that `berth --help` stays quick.
+"""
+
+import sys
+
+import typer
+
+from berth.model.errors import BadInput
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.callback()
+def berth() -> None:
+    """Place whole jobs on GPUs that are close together."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="berth")
+    except BadInput as error:
+        print(f"berth: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Kubernetes objects, translated to the model and back."""

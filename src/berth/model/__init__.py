@@ -1,0 +1,1 @@
+"""Values: quantities, GPU links, hosts, topology, gangs and reasons."""

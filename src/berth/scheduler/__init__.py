@@ -1,0 +1,1 @@
+"""The live loop: watch, decide, bind, report."""

@@ -1,0 +1,1 @@
+"""Maps and tables for the terminal."""
