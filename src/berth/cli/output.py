@@ -38,7 +38,7 @@ def print_json(value: object) -> None:
 
 
 def console() -> "Console":
-    """A console that prints strings as they are, so a name such as `[red]` is safe. Style with rich's Text."""
+    """A console that never reads a string such as `[red]` as markup. Style with `rich.text.Text`."""
     from rich.console import Console
 
     class PipeSafeConsole(Console):

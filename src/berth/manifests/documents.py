@@ -1,5 +1,6 @@
 """The Kubernetes objects in a text, whether it is YAML or JSON and however they are bundled."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,9 @@ from berth.model.errors import BadInput, quoted
 # Only hand-written JSON strays into YAML, and reading a damaged dump again as YAML would take minutes.
 _HAND_WRITTEN_LENGTH = 2**20
 
+_MARKDOWN_FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)
+_SIGNIFICANT_SPACE = re.compile(r"^[- \xa0]+|:[ \xa0]+", re.MULTILINE)
+
 # In these an empty value means the empty string: `node-role.kubernetes.io/worker:` is a label.
 _TEXT_MAPS = frozenset({"labels", "annotations", "nodeSelector", "matchLabels"})
 
@@ -19,8 +23,7 @@ def read_documents(text: str) -> Iterator[dict[str, Any]]:
 
     YAML scalars arrive as text and JSON keeps its types. Objects may share parts, so change none.
     """
-    # Files joined with `cat` keep their byte order marks.
-    for where, value in _top_level_values(text.replace("\ufeff", "")):
+    for where, value in _top_level_values(_tidied(text)):
         yield from _objects(value, where, {})
 
 
@@ -46,6 +49,17 @@ def _field_as_text(key: str, value: Any) -> Any:
     if key in _TEXT_MAPS and isinstance(value, dict):
         return {name: "" if item is None else as_typed_text(item) for name, item in value.items()}
     return as_typed_text(value)
+
+
+def _tidied(text: str) -> str:
+    """The text without what `cat` and copying from a web page leave in it. Lines keep their numbers."""
+    text = text.replace("\ufeff", "")
+    if "```" in text:
+        text = _MARKDOWN_FENCE.sub("---", text)
+    if "\xa0" in text:
+        # YAML would take an indent of non-breaking spaces for part of the key, and move the field.
+        text = _SIGNIFICANT_SPACE.sub(lambda space: space[0].replace("\xa0", " "), text)
+    return text
 
 
 def _top_level_values(text: str) -> list[tuple[str, Any]]:

@@ -9,9 +9,9 @@ from berth.manifests.syntax import MAX_DEPTH, TOO_DEEP, place_of_byte
 from berth.model.errors import BadInput
 
 # YAML's flow style also opens with a bracket, but seldom quotes its first key.
-_OPENING = re.compile(r'(?:\s|---|#.*)*+[\[{][\s\[{]*+["\]}]')
+_OPENING = re.compile(r'(?:\s|---|#.*|//.*)*+[\[{](?:[\s\[{]|//.*)*+["\]}]')
 # A JSON string cannot span lines, so these can never be part of one.
-_SEPARATOR_OR_COMMENT = re.compile(r"^(?:---|\.\.\.|[ \t]*#.*)", re.MULTILINE)
+_SEPARATOR_OR_COMMENT = re.compile(r"^(?:---|\.\.\.|[ \t]*(?:#|//).*)", re.MULTILINE)
 _FAULT = re.compile(r"JSON is malformed: (?P<problem>.*) \(byte (?P<offset>\d+)\)")
 
 _decoder = msgspec.json.Decoder()

@@ -34,7 +34,7 @@ def read_yaml(text: str) -> Iterator[tuple[int, Any]]:
     try:
         yield from _Builder(yaml.parse(text, yaml.CSafeLoader)).documents()
     except yaml.MarkedYAMLError as error:
-        raise BadInput(_explain(error)) from None
+        raise BadInput(_explain(error, text)) from None
     except ReaderError as error:
         place = place_of_byte(text, error.position)
         raise BadInput(f"{place}: YAML does not allow this control character; delete it") from None
@@ -159,11 +159,11 @@ def _refusal(event: Any, message: str) -> BadInput:
     return BadInput(f"{_place(event.start_mark)}: {message}")
 
 
-def _explain(error: yaml.MarkedYAMLError) -> str:
-    problem = error.problem
-    if error.context and error.context_mark:
-        problem = f"{problem} {error.context} that starts on line {error.context_mark.line + 1}"
-    return (
-        f"{_place(error.problem_mark)}: not valid YAML ({problem}); "
-        "check the quotes, the brackets and the indentation, which must be spaces and not tabs"
-    )
+def _explain(error: Any, text: str) -> str:
+    mark = error.problem_mark
+    if "nesting depth" in error.problem:  # the parser looks ahead, and can meet a limit of its own first
+        return f"{_place(mark)}: {TOO_DEEP}"
+    if text[mark.index : mark.index + 1] == "\t":
+        return f"{_place(mark)}: YAML does not allow a tab here; indent with spaces"
+    start = f", in what starts on line {error.context_mark.line + 1}" if error.context_mark else ""
+    return f"{_place(mark)}: not valid YAML ({error.problem}{start}); check the indentation and the quotes"
