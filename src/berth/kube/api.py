@@ -1,0 +1,138 @@
+"""Requests to the Kubernetes API. Answers come back as raw JSON, so callers decode only what they use."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from pathlib import Path
+
+import aiohttp
+import msgspec
+
+from berth.kube.credentials import Credentials, load_credentials
+from berth.model.errors import BadInput
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+
+_REQUEST_DEADLINE = aiohttp.ClientTimeout(total=30)
+_CONNECT_SECONDS = 10
+_THROTTLED_RETRIES = 5
+_LONGEST_RETRY_AFTER = 10
+
+
+class ApiError(Exception):
+    """A request that failed. A status of 0 means that no answer came, so it may still have taken effect."""
+
+    def __init__(self, status: int, message: str, retry_after: int = 1) -> None:
+        super().__init__(" ".join(message.split()))
+        self.status = status
+        self.retry_after = retry_after
+
+
+class Status(msgspec.Struct):
+    """How the server words a failure."""
+
+    code: int = 0
+    message: str = ""
+
+
+class Api:
+    def __init__(self, session: aiohttp.ClientSession, credentials: Credentials) -> None:
+        self._session = session
+        self._credentials = credentials
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        content_type: str = JSON,
+        params: Mapping[str, str] | None = None,
+    ) -> bytes:
+        """Send one request and return the answer's body, or raise ApiError."""
+        data = None if body is None else msgspec.json.encode(body)
+        # To an eviction, 429 says that a disruption budget refuses, not that the server is busy.
+        retries = 0 if path.endswith("/eviction") else _THROTTLED_RETRIES
+        while True:
+            try:
+                async with self._open(method, path, params, _REQUEST_DEADLINE, data, content_type) as answer:
+                    return await answer.read()
+            except ApiError as error:
+                if error.status != HTTPStatus.TOO_MANY_REQUESTS or retries == 0:
+                    raise
+                retries -= 1
+                await asyncio.sleep(min(error.retry_after, _LONGEST_RETRY_AFTER))
+
+    async def lines(
+        self, path: str, params: Mapping[str, str], silence: float
+    ) -> AsyncGenerator[bytes, None]:
+        """The lines of a streamed answer, however long. `silence` seconds without data is an ApiError."""
+        deadline = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=silence)
+        async with self._open("GET", path, params, deadline) as answer:
+            unfinished = b""
+            async for chunk in answer.content.iter_any():
+                *finished, unfinished = (unfinished + chunk).split(b"\n")
+                for line in finished:
+                    yield line
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None,
+        deadline: aiohttp.ClientTimeout,
+        data: bytes | None = None,
+        content_type: str = JSON,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        credentials = self._credentials
+        try:
+            identity = await credentials.headers()
+        except BadInput as error:
+            raise ApiError(HTTPStatus.UNAUTHORIZED.value, f"{method} {path}: {error}") from None
+        try:
+            async with self._session.request(
+                method,
+                credentials.server + path,
+                params=params,
+                data=data,
+                headers={"Content-Type": content_type, **identity},
+                timeout=deadline,
+                allow_redirects=False,
+                ssl=credentials.tls,
+                server_hostname=credentials.server_name,
+                proxy=credentials.proxy,
+            ) as answer:
+                if answer.status == HTTPStatus.UNAUTHORIZED:
+                    credentials.expire()
+                if answer.status >= HTTPStatus.MULTIPLE_CHOICES:
+                    raise await _refusal(f"{method} {path}", answer)
+                yield answer
+        except (aiohttp.ClientError, OSError) as error:
+            cause = "timed out" if isinstance(error, TimeoutError) else error
+            raise ApiError(0, f"{method} {path}: no answer from {credentials.server}: {cause}") from None
+
+
+@asynccontextmanager
+async def connect(kubeconfig: Path | None, context: str | None = None) -> AsyncIterator[Api]:
+    """A client for one cluster. Raises BadInput for unusable credentials, and contacts nothing yet."""
+    credentials = await load_credentials(kubeconfig, context)
+    # Callers limit their own concurrency. A limit here would make requests queue behind open watches.
+    connector = aiohttp.TCPConnector(limit=0)
+    headers = {"Accept": JSON, "User-Agent": "berth"}
+    async with aiohttp.ClientSession(connector=connector, headers=headers) as session:
+        yield Api(session, credentials)
+
+
+async def _refusal(request: str, answer: aiohttp.ClientResponse) -> ApiError:
+    body = await answer.read()
+    try:
+        message = msgspec.json.decode(body, type=Status).message
+    except msgspec.DecodeError:
+        message = body[:200].decode(errors="replace")
+    wait = answer.headers.get("Retry-After", "")
+    retry_after = int(wait) if wait.isdecimal() else 1
+    return ApiError(answer.status, f"{request}: {answer.status} {message or answer.reason}", retry_after)

@@ -1,0 +1,148 @@
+"""Follow a collection for ever: list it, watch it, and list it again whenever the thread is lost."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import TypeVar
+
+import msgspec
+
+from berth.kube.api import Api, ApiError, Status
+
+_PAGE_SIZE = 500
+_WATCH_SECONDS = 60
+"""The server ends each watch after this long, so a longer silence means a dead connection."""
+
+_SILENCE_MARGIN = 15
+_ABSENT_POLL_SECONDS = 3
+_FIRST_BACKOFF = 0.5
+_LONGEST_BACKOFF = 15.0
+_HEALTHY_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    """Every object there is, replacing all before. These items may lack `kind` and `apiVersion`."""
+
+    items: list[bytes]
+
+
+@dataclass(frozen=True, slots=True)
+class Changed:
+    """An object was created or modified."""
+
+    item: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Deleted:
+    """An object was deleted, or stopped matching the selector."""
+
+    item: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Interrupted:
+    """The consumer's view is stale from now until the next Listed."""
+
+    error: ApiError
+
+
+async def watch(
+    api: Api, path: str, params: Mapping[str, str] | None = None
+) -> AsyncGenerator[Listed | Changed | Deleted | Interrupted, None]:
+    """What happens at `path`. A resource that the cluster does not serve is empty until it appears."""
+    params = params or {}
+    backoff = _FIRST_BACKOFF
+    known_absent = False
+    while True:
+        began = time.monotonic()
+        try:
+            listed, version = await _list(api, path, params)
+            known_absent = False
+            yield listed
+            del listed  # A large cluster's list should not stay in memory for the life of the watch.
+            async with aclosing(_follow(api, path, params, version)) as changes:
+                async for change in changes:
+                    yield change
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                if not known_absent:
+                    yield Listed([])
+                known_absent = True
+                await asyncio.sleep(_ABSENT_POLL_SECONDS)
+                continue
+            known_absent = False
+            if error.status != HTTPStatus.GONE:  # Falling behind the server's history is routine.
+                yield Interrupted(error)
+            if time.monotonic() - began > _HEALTHY_SECONDS:
+                backoff = _FIRST_BACKOFF
+            await asyncio.sleep(backoff * random.uniform(0.5, 1))
+            backoff = min(2 * backoff, _LONGEST_BACKOFF)
+
+
+class _Metadata(msgspec.Struct, rename={"version": "resourceVersion", "next_page": "continue"}):
+    version: str = ""
+    next_page: str = ""
+
+
+class _Object(msgspec.Struct):
+    metadata: _Metadata
+
+
+class _Page(msgspec.Struct):
+    metadata: _Metadata
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+async def _list(api: Api, path: str, params: Mapping[str, str]) -> tuple[Listed, str]:
+    items: list[bytes] = []
+    query = {**params, "limit": str(_PAGE_SIZE)}
+    while True:
+        page = _decode(await api.request("GET", path, params=query), _Page, path)
+        items.extend(bytes(item) for item in page.items or ())
+        if not page.metadata.next_page:
+            return Listed(items), page.metadata.version
+        query["continue"] = page.metadata.next_page
+
+
+async def _follow(
+    api: Api, path: str, params: Mapping[str, str], version: str
+) -> AsyncGenerator[Changed | Deleted, None]:
+    """Every change after `version`, over as many connections as it takes. Ends only by raising ApiError."""
+    query = {**params, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
+    while True:
+        resumed_from = query["resourceVersion"] = version
+        async with aclosing(api.lines(path, query, _WATCH_SECONDS + _SILENCE_MARGIN)) as lines:
+            async for line in lines:
+                event = _decode(line, _Event, path)
+                item = bytes(event.object)
+                if event.type == "ERROR":
+                    status = _decode(item, Status, path)
+                    raise ApiError(status.code, f"watch {path}: {status.code} {status.message}")
+                version = _decode(item, _Object, path).metadata.version
+                if event.type == "DELETED":
+                    yield Deleted(item)
+                elif event.type != "BOOKMARK":
+                    yield Changed(item)
+        if version == resumed_from:  # A server that is shutting down can end every watch at once.
+            await asyncio.sleep(_FIRST_BACKOFF)
+
+
+_T = TypeVar("_T")
+
+
+def _decode(data: bytes, kind: type[_T], path: str) -> _T:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.DecodeError as error:
+        raise ApiError(0, f"watch {path}: unreadable answer: {error}") from None
