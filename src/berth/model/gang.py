@@ -1,0 +1,92 @@
+"""Work to be placed: pod shapes, the roles that repeat them, and the gangs that they form."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from berth.model.links import Link
+from berth.model.reasons import Reason
+from berth.model.rules import NodeRules, Port
+
+
+class GpuAsk(NamedTuple):
+    count: int = 0
+    memory: int = 0
+    """Bytes on each of `count` distinct cards, or 0 for whole cards."""
+    types: tuple[str, ...] = ()
+    link: Link = 0
+    """The worst link allowed between two of them."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Everything about a pod that decides where it fits."""
+
+    requests: tuple[tuple[str, int], ...]
+    """Sorted, without zeros and without GPUs. The pod itself is one of `pods`."""
+    gpus: GpuAsk = GpuAsk()
+    rules: NodeRules = NodeRules()
+    ports: tuple[Port, ...] = ()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.requests, self.gpus, self.rules, self.ports))
+
+    def amount(self, resource: str) -> int:
+        return next((amount for name, amount in self.requests if name == resource), 0)
+
+
+class Role(NamedTuple):
+    """Like pods that wait for a place."""
+
+    shape: Shape
+    pods: int
+    order: int = 0
+    """Numbers the roles of a gang from 0, by their lowest rank."""
+
+
+class Group(NamedTuple):
+    """Roles and smaller groups that are kept together."""
+
+    parts: tuple["Role | Group", ...]
+    require: str | None = None
+    prefer: str | None = None
+    peers: tuple[str, ...] = ()
+    """Hosts on which members of this group already run."""
+
+    def roles(self) -> Iterator[Role]:
+        for part in self.parts:
+            if isinstance(part, Role):
+                yield part
+            else:
+                yield from part.roles()
+
+    def groups(self) -> Iterator["Group"]:
+        yield self
+        for part in self.parts:
+            if isinstance(part, Group):
+                yield from part.groups()
+
+
+class Member(NamedTuple):
+    uid: str
+    rank: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Gang:
+    """Pods that are placed all at once or not at all. An independent pod is a gang of one."""
+
+    key: str
+    group: Group
+    """What waits. Members that run are in the ledger, and show here only as peers."""
+    members: tuple[tuple[Member, ...], ...]
+    """Those who wait, by role and then by rank."""
+    priority: int = 0
+    created: float = 0
+    blocked: Reason | None = None
+    """Why it cannot start however much room there is."""

@@ -1,0 +1,144 @@
+"""Why a gang waits. Each reason keeps its numbers, and prints as a sentence."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from berth.model.quantity import format_size
+
+
+@dataclass(frozen=True)
+class Reason:
+    more_nodes_would_help: ClassVar[bool] = False
+    """Autoscalers buy nodes for pods that claim so."""
+
+
+@dataclass(frozen=True)
+class Invalid(Reason):
+    pod: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"Pod {self.pod} cannot be scheduled as written: {self.message}"
+
+
+@dataclass(frozen=True)
+class Unsupported(Reason):
+    pod: str
+    field: str
+
+    def __str__(self) -> str:
+        return (
+            f"Pod {self.pod} sets {self.field}, which Berth cannot honour; "
+            "remove it or use another scheduler."
+        )
+
+
+@dataclass(frozen=True)
+class Gated(Reason):
+    pod: str
+    gate: str
+
+    def __str__(self) -> str:
+        return f"Pod {self.pod} is held by {self.gate} in spec.schedulingGates."
+
+
+@dataclass(frozen=True)
+class Incomplete(Reason):
+    present: int
+    size: int
+
+    def __str__(self) -> str:
+        return f"Only {self.present} of the gang's {self.size} pods exist."
+
+
+@dataclass(frozen=True)
+class OwnerUnknown(Reason):
+    owner: str
+
+    def __str__(self) -> str:
+        return f"The gang's size comes from {self.owner}, which has not been seen."
+
+
+@dataclass(frozen=True)
+class Suspended(Reason):
+    owner: str
+
+    def __str__(self) -> str:
+        return f"{self.owner} has spec.suspend set."
+
+
+@dataclass(frozen=True)
+class CardTooSmall(Reason):
+    more_nodes_would_help = True
+    needed: int
+    largest: int
+    model: str
+    host: str
+
+    def __str__(self) -> str:
+        return (
+            f"No card can hold gpu-memory {format_size(self.needed)}: the largest is "
+            f"{self.model or 'a GPU'} with {format_size(self.largest)}, on {self.host}."
+        )
+
+
+@dataclass(frozen=True)
+class LevelMissing(Reason):
+    more_nodes_would_help = True
+    level: str
+
+    def __str__(self) -> str:
+        return f"The gang requires one {self.level}, and no node has a label for that level."
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """One rule, and how many nodes it is the first to rule out."""
+
+    rule: str
+    hosts: int
+    needed: str = ""
+    best: str = ""
+    where: str = ""
+
+    def __str__(self) -> str:
+        numbers = f"needs {self.needed}, at most {self.best} free, on " if self.needed else "such as "
+        return f"{_count(self.hosts, 'node')} ruled out by {self.rule} ({numbers}{self.where})"
+
+
+@dataclass(frozen=True)
+class NoRoom(Reason):
+    more_nodes_would_help = True
+    pods: int
+    each: str
+    room: int
+    level: str | None
+    """The level at which one domain has to hold them."""
+    where: str
+    blockers: tuple[Blocker, ...]
+
+    def __str__(self) -> str:
+        wanted = f"Needs {_count(self.pods, 'pod')} of {self.each}"
+        if self.level and self.room:
+            found = f" in one {self.level}; the best, {self.where}, has room for {self.room}"
+        else:
+            found = f" in one {self.level}" if self.level else ""
+            found += f"; there is room for {self.room or 'none'}"
+        return wanted + found + (": " if self.blockers else "") + "; ".join(map(str, self.blockers)) + "."
+
+
+@dataclass(frozen=True)
+class RolesClash(Reason):
+    more_nodes_would_help = True
+    roles: int
+    level: str | None
+    gave_up: bool
+
+    def __str__(self) -> str:
+        where = f" in one {self.level}" if self.level else ""
+        outcome = "the search reached its limit before they fitted" if self.gave_up else "they do not fit"
+        return f"Each of the gang's {self.roles} roles fits alone, but {outcome} together{where}."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

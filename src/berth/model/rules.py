@@ -1,0 +1,84 @@
+"""The rules by which a pod accepts a node, and a node a pod."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+NODE_NAME = ""
+"""Stands for the node's name where a requirement has a label key. No label can have this key."""
+
+Operator: TypeAlias = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+
+
+class Requirement(NamedTuple):
+    key: str
+    operator: Operator
+    values: tuple[str, ...] = ()
+
+    def allows(self, value: str | None) -> bool:
+        """Whether a label with this value, or None for no such label, passes."""
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+        if value is None or not is_integer(value):
+            return False
+        return int(value) > int(self.values[0]) if self.operator == "Gt" else int(value) < int(self.values[0])
+
+
+def is_integer(text: str) -> bool:
+    return re.fullmatch(r"[+-]?[0-9]{1,19}", text) is not None
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
+
+
+CORDON = Taint("node.kubernetes.io/unschedulable")
+
+
+class Toleration(NamedTuple):
+    key: str = ""
+    """Empty for every key."""
+    value: str | None = None
+    """None for every value."""
+    effect: str = ""
+    """Empty for every effect."""
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.key in ("", taint.key)
+            and self.value in (None, taint.value)
+            and self.effect in ("", taint.effect)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class NodeRules:
+    selector: tuple[Requirement, ...] = ()
+    affinity: tuple[tuple[Requirement, ...], ...] | None = None
+    """Alternatives, each of which must hold in full. None accepts every node; no alternatives accept none."""
+    tolerations: tuple[Toleration, ...] = ()
+    repelled: tuple[Requirement, ...] = ()
+    """What the anti-affinity of pods that are already running requires of this one."""
+
+
+ANY_ADDRESS = "0.0.0.0"
+
+
+class Port(NamedTuple):
+    number: int
+    protocol: str = "TCP"
+    address: str = ANY_ADDRESS
+
+    def clashes(self, other: "Port") -> bool:
+        return (self.number, self.protocol) == (other.number, other.protocol) and (
+            self.address == other.address or ANY_ADDRESS in (self.address, other.address)
+        )
