@@ -1,0 +1,54 @@
+"""The control plane's programs, fetched once from conda-forge into the user's cache."""
+
+import asyncio
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import platformdirs
+import rattler
+
+from berth.sandbox.errors import SandboxUnavailable
+from berth.sandbox.locking import locked
+
+KUBERNETES = "1.34"
+
+_CHANNEL = "conda-forge"
+_PACKAGES = [f"kubernetes-server={KUBERNETES}", f"kubernetes-client={KUBERNETES}", "etcd"]
+_PROGRAMS = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"]
+_DOWNLOAD_SECONDS = 30 * 60
+
+
+def fetch_binaries() -> Path:
+    """The directory that holds the programs. The first call downloads them, with progress on stderr."""
+    if sys.platform not in ("linux", "darwin"):
+        raise SandboxUnavailable(f"Kubernetes has no control plane for {sys.platform}; use Linux or WSL")
+    prefix = platformdirs.user_cache_path("berth") / f"kubernetes-{KUBERNETES}"
+    # Written last, so an interrupted download is never taken for a finished one.
+    complete = prefix / ".complete"
+    try:
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with locked(prefix.parent):
+            if not (complete.exists() and all((prefix / "bin" / name).exists() for name in _PROGRAMS)):
+                print(f"Fetching Kubernetes {KUBERNETES} from {_CHANNEL} into {prefix}", file=sys.stderr)
+                shutil.rmtree(prefix, ignore_errors=True)
+                asyncio.run(asyncio.wait_for(_install(prefix), _DOWNLOAD_SECONDS))
+                complete.touch()
+    except Exception as error:  # Rattler's errors have no common base.
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise SandboxUnavailable(f"cannot fetch Kubernetes {KUBERNETES} from {_CHANNEL}: {cause}") from None
+    return prefix / "bin"
+
+
+async def _install(prefix: Path) -> None:
+    prefix.mkdir()
+    # Inside the prefix, so that the next attempt clears whatever an interrupted one leaves.
+    with tempfile.TemporaryDirectory(dir=prefix, ignore_cleanup_errors=True) as downloads:
+        gateway = rattler.Gateway(cache_dir=Path(downloads, "index"), show_progress=True)
+        records = await rattler.solve(
+            [_CHANNEL], _PACKAGES, gateway, virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(
+            records, prefix, Path(downloads, "packages"), execute_link_scripts=False, show_progress=True
+        )

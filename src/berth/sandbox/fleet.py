@@ -1,0 +1,107 @@
+"""Simulated nodes as plain manifests, which serve the sandbox and `berth plan` alike."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any, TypeAlias
+
+Manifest: TypeAlias = dict[str, Any]
+
+_EIGHT_ON_NVSWITCH = [["X" if a == b else "NV18" for b in range(8)] for a in range(8)]
+_TWO_BRIDGED_PAIRS = [
+    ["X", "PHB", "NV12", "PHB"],
+    ["PHB", "X", "PHB", "NV12"],
+    ["NV12", "PHB", "X", "PHB"],
+    ["PHB", "NV12", "PHB", "X"],
+]
+
+
+def default_fleet() -> list[Manifest]:
+    """128 H100s in two blocks of two sub-blocks, four PCIe A100s, and a node with no GPU."""
+    fleet = []
+    for block, subblock, position in product("ab", "12", range(4)):
+        fleet += gpu_node(
+            f"h100-{block}{subblock}-{position}",
+            model="NVIDIA-H100-80GB-HBM3",
+            memory_mib=81559,
+            links=_EIGHT_ON_NVSWITCH,
+            labels={
+                "cloud.google.com/gce-topology-block": block,
+                "cloud.google.com/gce-topology-subblock": block + subblock,
+            },
+        )
+    fleet += gpu_node("a100-0", model="NVIDIA-A100-PCIE-40GB", memory_mib=40960, links=_TWO_BRIDGED_PAIRS)
+    fleet.append(cpu_node("cpu-0"))
+    return fleet
+
+
+def cpu_node(name: str) -> Manifest:
+    return _node(name, {}, {"cpu": "32", "memory": "128Gi"})
+
+
+def gpu_node(
+    name: str,
+    *,
+    model: str,
+    memory_mib: int,
+    links: Sequence[Sequence[str]],
+    labels: Mapping[str, str] | None = None,
+) -> list[Manifest]:
+    """A Node and its ResourceSlice. `links` has a row for each GPU, in nvidia-smi's words."""
+    gpus = len(links)
+    gpu_labels = {"nvidia.com/gpu.product": model, "nvidia.com/gpu.memory": str(memory_mib)}
+    resources = {"cpu": str(24 * gpus), "memory": f"{224 * gpus}Gi", "nvidia.com/gpu": str(gpus)}
+    devices = [
+        {
+            "name": f"gpu-{index}",
+            "attributes": {
+                "index": {"int": index},
+                "uuid": {"string": f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'gpu-{index}.{name}')}"},
+                "model": {"string": model},
+            },
+            "capacity": {"memory": {"value": f"{memory_mib}Mi"}},
+        }
+        for index in range(gpus)
+    ]
+    inventory = {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceSlice",
+        "metadata": {"name": f"{name}-gpus", "annotations": {"berth.dev/gpu-topology": _topo_text(links)}},
+        "spec": {
+            "driver": "gpu.berth.dev",
+            "nodeName": name,
+            "pool": {"name": name, "generation": 1, "resourceSliceCount": 1},
+            "devices": devices,
+        },
+    }
+    return [_node(name, {**gpu_labels, **(labels or {})}, resources), inventory]
+
+
+def _node(name: str, labels: Mapping[str, str], resources: Mapping[str, str]) -> Manifest:
+    resources = {**resources, "ephemeral-storage": "1Ti", "pods": "110"}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": name,
+            "labels": {
+                "kubernetes.io/hostname": name,
+                "kubernetes.io/os": "linux",
+                "topology.kubernetes.io/zone": "sandbox",
+                **labels,
+            },
+        },
+        # No addresses, so that `kubectl logs` and `exec` give the API server nothing to dial.
+        "status": {
+            "capacity": dict(resources),
+            "allocatable": dict(resources),
+            "conditions": [{"type": "Ready", "status": "True", "reason": "Simulated"}],
+        },
+    }
+
+
+def _topo_text(links: Sequence[Sequence[str]]) -> str:
+    """The matrix as `nvidia-smi topo -m` prints it."""
+    names = [f"GPU{index}" for index in range(len(links))]
+    rows = [["", *names], *([name, *row] for name, row in zip(names, links, strict=True))]
+    return "".join("\t".join(" X " if cell == "X" else cell for cell in row) + "\n" for row in rows)

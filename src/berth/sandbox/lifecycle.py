@@ -1,0 +1,174 @@
+"""Bringing a sandbox up and taking it down."""
+
+import asyncio
+import os
+import re
+import sys
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import platformdirs
+
+from berth.kube.api import Api, ApiError, connect
+from berth.sandbox import control_plane
+from berth.sandbox.binaries import fetch_binaries
+from berth.sandbox.errors import SandboxError
+from berth.sandbox.fleet import default_fleet
+from berth.sandbox.locking import locked
+from berth.sandbox.processes import spawn
+from berth.sandbox.state import Record, StateDirectory
+
+_START_SECONDS = 120
+_COLLECTIONS = {"Node": "/api/v1/nodes", "ResourceSlice": "/apis/resource.k8s.io/v1/resourceslices"}
+
+
+class Sandbox:
+    """One cluster, known by its state directory. Making one fetches nothing and starts nothing."""
+
+    def __init__(self, directory: Path | None = None) -> None:
+        self._state = StateDirectory(directory or platformdirs.user_state_path("berth") / "sandbox")
+        self.directory = self._state.path
+        self.kubeconfig = self._state.kubeconfig
+        self.logs = self._state.logs
+
+    def up(self, *, with_berth: bool = True) -> bool:
+        """Start it and wait until it is ready. False if it was already up; a broken one is replaced."""
+        binaries = fetch_binaries()
+        with _os_errors_explained():
+            made_directory = not self.directory.exists()
+            self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with locked(self.directory):
+                record = self._state.read() or self._state.claim(made_directory)
+                if record.ready and all(process.running() for process in record.processes):
+                    return False
+                self._stop(record)
+                self._state.delete_logs()
+                try:
+                    asyncio.run(_Start(self._state, record).run(binaries, with_berth))
+                except BaseException:
+                    self._stop(record)
+                    raise
+        return True
+
+    def down(self) -> bool:
+        """End its processes and delete its files. False if there was no sandbox."""
+        if not self.directory.is_dir():
+            return False
+        with _os_errors_explained(), locked(self.directory):
+            record = self._state.read()
+            if record is None:
+                return False
+            self._stop(record)
+            self._state.delete_logs()
+            self._state.release(record)
+        return True
+
+    def _stop(self, record: Record) -> None:
+        """The logs stay, to explain a start that failed."""
+        while record.processes:
+            record.processes.pop().kill()
+        record.ready = False
+        self._state.write(record)
+        self._state.delete_cluster()
+
+
+def says_ready(log: Path) -> bool:
+    """Whether one of Berth's own programs has logged that it is at work."""
+    return re.search(rb"\bready\b", log.read_bytes()) is not None
+
+
+class _Start:
+    """One attempt to start the programs, each once what it needs is there."""
+
+    def __init__(self, state: StateDirectory, record: Record) -> None:
+        self._state = state
+        self._record = record
+
+    async def run(self, binaries: Path, with_berth: bool) -> None:
+        state = self._state
+        state.data.mkdir(mode=0o700)
+        state.logs.mkdir()
+        commands = control_plane.configure(binaries, state.data, state.kubeconfig)
+        async with connect(state.kubeconfig) as api:
+            for name in ("etcd", "kube-apiserver"):
+                self._spawn(name, commands[name])
+            await self._wait("kube-apiserver", lambda: _answers(api, "/readyz"))
+
+            for name in ("kube-controller-manager", "kube-scheduler"):
+                self._spawn(name, commands[name])
+            await self._create_fleet(api)
+
+            ours = {"kubelet": ["berth.sandbox.kubelet", str(state.kubeconfig)]}
+            if with_berth:
+                ours["berth"] = ["berth", "scheduler", "--kubeconfig", str(state.kubeconfig)]
+            for name, arguments in ours.items():
+                self._spawn(name, [sys.executable, "-m", *arguments])
+            for name in ours:
+                await self._wait(name, partial(asyncio.to_thread, says_ready, state.log(name)))
+
+            # A namespace refuses pods until it has this account.
+            account = "/api/v1/namespaces/default/serviceaccounts/default"
+            await self._wait("kube-controller-manager", lambda: _answers(api, account))
+        self._record.ready = True
+        state.write(self._record)
+
+    def _spawn(self, name: str, command: Sequence[str]) -> None:
+        self._record.processes.append(spawn(name, command, self._state.log(name), _environment()))
+        self._state.write(self._record)
+
+    async def _create_fleet(self, api: Api) -> None:
+        try:
+            for manifest in default_fleet():
+                await api.request("POST", _COLLECTIONS[manifest["kind"]], manifest)
+        except ApiError as error:
+            log = self._state.log("kube-apiserver")
+            raise SandboxError(f"cannot create the nodes: {error}; see {log}") from None
+
+    async def _wait(self, name: str, ready: Callable[[], Awaitable[bool]]) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while True:
+            done = await ready()
+            for process in self._record.processes:
+                if not process.running():
+                    raise self._failure(process.name, "exited")
+            if done:
+                return
+            if time.monotonic() > deadline:
+                raise self._failure(name, f"was not ready after {_START_SECONDS} s")
+            await asyncio.sleep(0.1)
+
+    def _failure(self, name: str, what: str) -> SandboxError:
+        log = self._state.log(name)
+        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2][-300:]
+        return SandboxError(f"{name} {what}: {last_line or 'it logged nothing'}; see {log}")
+
+
+async def _answers(api: Api, path: str) -> bool:
+    try:
+        # The API server accepts connections before it serves them, and may die in between.
+        await asyncio.wait_for(api.request("GET", path), 2)
+    except (ApiError, TimeoutError):
+        return False
+    return True
+
+
+def _environment() -> dict[str, str]:
+    """The user's, less what would configure etcd or send requests to a proxy."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("ETCD_") and not name.lower().endswith("_proxy")
+    }
+    # etcd 3.4 runs on Arm only when told that it may.
+    return kept | {"ETCD_UNSUPPORTED_ARCH": "arm64"}
+
+
+@contextmanager
+def _os_errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SandboxError(f"cannot set up the sandbox's files or programs: {error}") from None

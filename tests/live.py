@@ -1,0 +1,136 @@
+"""A test's handle on the sandbox. It acts as a user would, through kubectl."""
+
+import itertools
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+
+from berth.sandbox.fleet import default_fleet
+from berth.sandbox.lifecycle import says_ready
+
+_CLUSTER_SCOPED = "nodes,resourceslices,priorityclasses"
+_serial = itertools.count()
+
+
+class Cluster:
+    def __init__(self, kubeconfig, binaries, scratch):
+        self.kubeconfig = kubeconfig
+        self._kubectl = [
+            binaries / "kubectl",
+            f"--kubeconfig={kubeconfig}",
+            f"--cache-dir={kubeconfig.parent / 'data' / 'kubectl'}",
+        ]
+        self._scratch = scratch
+        self._berth = None
+        self._berth_logs = []
+        self._namespaces = []
+        self.namespace = "default"
+        self._found = self._cluster_scoped()
+        self.namespace = self.new_namespace()
+
+    def kubectl(self, *args, stdin=None):
+        """What kubectl prints, working in the test's namespace unless `-n` or `-A` says otherwise."""
+        command = [*self._kubectl, f"--namespace={self.namespace}", *map(str, args)]
+        done = subprocess.run(command, input=stdin or "", capture_output=True, text=True, timeout=60)
+        assert done.returncode == 0, f"kubectl {' '.join(map(str, args))}: {done.stderr}"
+        return done.stdout
+
+    def apply(self, *manifests):
+        """Create or update, in order. A manifest that names no namespace goes to the test's."""
+        for namespace, items in itertools.groupby(manifests, lambda item: item["metadata"].get("namespace")):
+            listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": list(items)})
+            self.kubectl("apply", "-n", namespace or self.namespace, "-f", "-", stdin=listing)
+
+    def get(self, kind, name=None, *, namespace=None):
+        """The list of all objects of a kind; or the one of that name, which is None if there is none."""
+        options = ["-n", namespace or self.namespace, "-o", "json"]
+        if name is None:
+            return json.loads(self.kubectl("get", kind, *options))["items"]
+        return json.loads(self.kubectl("get", kind, name, "--ignore-not-found", *options) or "null")
+
+    def pods(self, namespace=None):
+        """The list of pods, in order of name."""
+        return self.get("pods", namespace=namespace)
+
+    def wait(self, predicate, timeout=30):
+        """Poll until `predicate()` is true, and return its value."""
+        deadline = time.monotonic() + timeout
+        while not (value := predicate()):
+            if self._berth and self._berth.poll() is not None:
+                self._fail(f"Berth exited with status {self._berth.returncode}")
+            if time.monotonic() > deadline:
+                self._fail(f"still {value!r} after {timeout} s")
+            time.sleep(0.1)
+        return value
+
+    def new_namespace(self):
+        name = f"test-{next(_serial)}"
+        self.kubectl("create", "namespace", name)
+        self._namespaces.append(name)
+        # A namespace refuses pods until it has this account.
+        self.wait(lambda: self.get("serviceaccount", "default", namespace=name))
+        return name
+
+    def start_berth(self, *flags):
+        assert self._berth is None, "Berth is already running"
+        log = self._scratch / f"berth-{len(self._berth_logs)}.log"
+        self._berth_logs.append(log)
+        command = [sys.executable, "-m", "berth", "scheduler", "--kubeconfig", self.kubeconfig, *flags]
+        with log.open("wb") as output:
+            self._berth = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        self.wait(lambda: says_ready(log), timeout=60)
+
+    def stop_berth(self):
+        berth, self._berth = self._berth, None
+        if berth is None:
+            return
+        berth.terminate()
+        try:
+            berth.wait(timeout=15)
+        finally:
+            berth.kill()
+
+    def berth_log(self):
+        """Everything that Berth has logged in this test."""
+        return "".join(log.read_text(errors="replace") for log in self._berth_logs)
+
+    def reset(self):
+        """Leave no pods, and the nodes, slices and priority classes as they were."""
+        try:
+            self.stop_berth()
+        finally:
+            # First, because no controller can create a pod in a namespace that is being deleted.
+            self.kubectl("delete", "namespace", *self._namespaces, "--wait=false", "--ignore-not-found")
+            self.wait(self._delete_pods)
+            self._restore_fleet()
+
+    def _delete_pods(self):
+        """True once none is left. Deleting the namespace does this too, but takes several seconds."""
+        left = json.loads(self.kubectl("get", "jobs,pods", "-A", "-o", "json"))["items"]
+        for namespace in {item["metadata"]["namespace"] for item in left}:
+            jobs = f"/apis/batch/v1/namespaces/{namespace}/jobs?propagationPolicy=Background"
+            self.kubectl("delete", "--raw", jobs)
+            self.kubectl("delete", "--raw", f"/api/v1/namespaces/{namespace}/pods?gracePeriodSeconds=0")
+        return not left
+
+    def _restore_fleet(self):
+        now = self._cluster_scoped()
+        if touched := [name for name, version in now.items() if self._found.get(name) != version]:
+            self.kubectl("delete", *touched, "--wait=false")
+        if missing := [item for item in default_fleet() if _name(item) in touched or _name(item) not in now]:
+            self.apply(*missing)
+
+    def _cluster_scoped(self):
+        return {_name(item): item["metadata"]["resourceVersion"] for item in self.get(_CLUSTER_SCOPED)}
+
+    def _fail(self, what):
+        __tracebackhide__ = True
+        pods = self.kubectl("get", "pods", "-A", "-o", "wide")
+        pytest.fail(f"{what}\n\nPods:\n{pods}\nBerth's log:\n{self.berth_log()[-8000:]}")
+
+
+def _name(item):
+    return f"{item['kind']}/{item['metadata']['name']}"
