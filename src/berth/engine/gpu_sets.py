@@ -57,7 +57,7 @@ class SetTable:
 
     def sets(self, usable: int, size: int, floor: Link) -> Ints:
         masks = np.flatnonzero((self._size == size) & (self.weakest >= floor))
-        return masks[masks & ~usable == 0]
+        return masks.compress(masks & ~usable == 0)
 
     def most_disjoint(self, usable: int, size: int, floor: Link) -> int:
         return len(self._unions(self.sets(usable, size, floor), usable.bit_count() // size)) - 1
@@ -102,7 +102,8 @@ def _joined_by_nvlink(graph: LinkGraph, masks: Ints) -> NDArray[np.bool_]:
     reached = masks & -masks
     for _ in graph.rows:
         reached |= neighbours[reached] & masks
-    return np.equal(reached, masks)
+    joined: NDArray[np.bool_] = reached == masks
+    return joined
 
 
 @lru_cache(maxsize=64)

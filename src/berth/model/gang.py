@@ -1,7 +1,7 @@
 """Work to be placed: pod shapes, the roles that repeat them, and the gangs that they form."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from berth.model.rules import NodeRules, Port
 
 
 class GpuAsk(NamedTuple):
-    count: int = 0
+    count: int = 0  # type: ignore[assignment]  # It hides tuple.count, which means nothing here.
     memory: int = 0
     """Bytes on each of `count` distinct cards, or 0 for whole cards."""
     types: tuple[str, ...] = ()
@@ -25,8 +25,8 @@ class Shape:
 
     requests: tuple[tuple[str, int], ...]
     """Sorted, without zeros and without GPUs. The pod itself is one of `pods`."""
-    gpus: GpuAsk = GpuAsk()
-    rules: NodeRules = NodeRules()
+    gpus: GpuAsk = field(default_factory=GpuAsk)
+    rules: NodeRules = field(default_factory=NodeRules)
     ports: tuple[Port, ...] = ()
 
     def __hash__(self) -> int:
@@ -72,11 +72,6 @@ class Group(NamedTuple):
                 yield from part.groups()
 
 
-class Member(NamedTuple):
-    uid: str
-    rank: int = 0
-
-
 @dataclass(frozen=True, slots=True)
 class Gang:
     """Pods that are placed all at once or not at all. An independent pod is a gang of one."""
@@ -84,8 +79,8 @@ class Gang:
     key: str
     group: Group
     """What waits. Members that run are in the ledger, and show here only as peers."""
-    members: tuple[tuple[Member, ...], ...]
-    """Those who wait, by role and then by rank."""
+    members: tuple[tuple[str, ...], ...]
+    """The UIDs of those who wait, by role and then by rank."""
     priority: int = 0
     created: float = 0
     blocked: Reason | None = None

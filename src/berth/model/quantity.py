@@ -10,7 +10,9 @@ from berth.model.errors import BadInput, quoted
 MIB = 2**20
 GIB = 2**30
 
-_LARGEST = 2**62
+LARGEST = 2**62
+"""Kubernetes caps a quantity instead of refusing it, and so does Berth."""
+
 _DECIMAL = {prefix: 1000 ** (power + 1) for power, prefix in enumerate("kMGTPE")}
 _BINARY = {f"{prefix}i": 1024 ** (power + 1) for power, prefix in enumerate("KMGTPE")}
 _SUFFIXES: dict[str, int | Fraction] = {
@@ -22,9 +24,7 @@ _SUFFIXES: dict[str, int | Fraction] = {
     **_BINARY,
 }
 _SIZE_UNITS = {
-    unit.lower() + ending: scale
-    for unit, scale in {"": 1, **_DECIMAL, **_BINARY}.items()
-    for ending in ("", "b")
+    unit.lower() + ending: scale for unit, scale in {"": 1, **_DECIMAL, **_BINARY}.items() for ending in ("", "b")
 }
 _NUMBER = r"(\+?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?)"
 _QUANTITY = re.compile(_NUMBER + r"([a-zA-Z]*)")
@@ -38,7 +38,7 @@ def parse_quantity(resource: str, text: str) -> int:
     if not match or match[2] not in _SUFFIXES:
         example = "500m or 4" if resource == "cpu" else "8, 512Mi or 16Gi"
         raise BadInput(f"{quoted(text)} is not a quantity of zero or more; write it like {example}")
-    return _whole(Fraction(match[1]) * _SUFFIXES[match[2]] * (1000 if resource == "cpu" else 1), text)
+    return min(math.ceil(Fraction(match[1]) * _SUFFIXES[match[2]] * (1000 if resource == "cpu" else 1)), LARGEST)
 
 
 def parse_size(text: str) -> int:
@@ -49,16 +49,12 @@ def parse_size(text: str) -> int:
     number, unit = match.groups()
     if unit == "m":
         raise BadInput(f"{quoted(text)} means thousandths of a byte to Kubernetes; write {number}Mi")
-    size = _whole(Fraction(number) * _SIZE_UNITS[unit.lower()], text)
+    size = math.ceil(Fraction(number) * _SIZE_UNITS[unit.lower()])
+    if size > LARGEST:
+        raise BadInput(f"{quoted(text)} is too large; check its unit")
     if size < MIB:
         raise BadInput(f"{quoted(text)} is under 1 MiB (a bare number is bytes); add a unit, as in 20Gi")
     return size
-
-
-def _whole(amount: Fraction, text: str) -> int:
-    if amount > _LARGEST:
-        raise BadInput(f"{quoted(text)} is too large; check its unit")
-    return math.ceil(amount)
 
 
 def format_quantity(resource: str, amount: int) -> str:

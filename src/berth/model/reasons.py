@@ -27,10 +27,7 @@ class Unsupported(Reason):
     field: str
 
     def __str__(self) -> str:
-        return (
-            f"Pod {self.pod} sets {self.field}, which Berth cannot honour; "
-            "remove it or use another scheduler."
-        )
+        return f"Pod {self.pod} sets {self.field}, which Berth cannot honour; remove it or use another scheduler."
 
 
 @dataclass(frozen=True)
@@ -60,11 +57,12 @@ class OwnerUnknown(Reason):
 
 
 @dataclass(frozen=True)
-class Suspended(Reason):
-    owner: str
+class BindRefused(Reason):
+    pod: str
+    message: str
 
     def __str__(self) -> str:
-        return f"{self.owner} has spec.suspend set."
+        return f"The API server refused to bind pod {self.pod}, and will be asked again: {self.message}"
 
 
 @dataclass(frozen=True)

@@ -53,11 +53,7 @@ class Toleration(NamedTuple):
     """Empty for every effect."""
 
     def tolerates(self, taint: Taint) -> bool:
-        return (
-            self.key in ("", taint.key)
-            and self.value in (None, taint.value)
-            and self.effect in ("", taint.effect)
-        )
+        return self.key in ("", taint.key) and self.value in (None, taint.value) and self.effect in ("", taint.effect)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,141 @@
+"""Why a search failed, in the terms of the fit test that failed it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from berth.engine import fit
+from berth.engine.gpu_choice import of_types
+from berth.engine.gpu_sets import Ints
+from berth.engine.packing import Packer
+from berth.engine.room import Cards
+from berth.engine.search import Search
+from berth.engine.tree import Mask
+from berth.engine.view import View
+from berth.model.gang import GpuAsk, Group, Role, Shape
+from berth.model.links import LINK_FLOORS
+from berth.model.quantity import format_amount, format_size
+from berth.model.reasons import Blocker, CardTooSmall, LevelMissing, NoRoom, Reason, RolesClash
+
+_MOST_BLOCKERS = 5
+_FLOOR_NAMES = {link: name for name, link in LINK_FLOORS.items()}
+
+
+def explain(view: View, packer: Packer, root: Group) -> Reason:
+    roles = list(root.roles())
+    for role in roles:
+        if too_small := _card_too_small(view, role.shape.gpus):
+            return too_small
+    for group in root.groups():
+        if group.require and view.tree.tier(group.require) is None:
+            return LevelMissing(group.require)
+        for role in group.roles():
+            if no_room := _no_room(view, group, role):
+                return no_room
+    search = Search(view, packer, root)
+    search.run()
+    return RolesClash(len(roles), root.require, search.gave_up)
+
+
+def _card_too_small(view: View, ask: GpuAsk) -> CardTooSmall | None:
+    def largest(cards: Cards) -> tuple[int, str]:
+        gpus = zip(cards.board.gpus, of_types(cards.board, ask.types), strict=True)
+        return max(((gpu.memory, gpu.model) for gpu, allowed in gpus if allowed), default=(0, ""))
+
+    if not ask.memory or not len(view):
+        return None
+    row = int(view.measure(("largest", ask.types), lambda cards: largest(cards)[0]).argmax())
+    size, model = largest(view.rooms[row].cards)
+    return CardTooSmall(ask.memory, size, model, view.hosts[row].name) if 0 < size < ask.memory else None
+
+
+def _no_room(view: View, group: Group, role: Role) -> NoRoom | None:
+    if not len(view):
+        return NoRoom(role.pods, describe(role.shape), 0, None, "", ())
+    tree = view.tree
+    tier = tree.tier(group.require) if group.require else tree.top
+    assert tier is not None
+    checks = list(_checks(view, role.shape))
+    if tier < tree.top:
+        checks.insert(0, (f"a missing {tree.levels[tier].keys[0]} label", tree.labelled[tier], None))
+    for row in {row for host in group.peers for row in view.rows_of.get(host, ())}:
+        checks.append(("where the rest of the gang runs", tree.rows(tier, tree.domain_of[tier][row]), None))
+
+    left = np.ones(len(view), bool)
+    blockers = []
+    for rule, passing, amounts in checks:
+        if len(failing := np.flatnonzero(left & ~passing)):
+            blockers.append(_blocker(view, rule, failing, amounts))
+        left &= passing
+    room = tree.sums(tier, fit.slots(view, role.shape) * left)
+    best = int(room.argmax())
+    if room[best] >= role.pods:
+        return None
+    row = int(tree.starts[tier][best])
+    where = view.hosts[row].name if tier in (0, tree.top) else tree.name(tier, row)
+    # Later rules stop the nodes that came nearest to fitting, so they say the most.
+    nearest = tuple(blockers[::-1][:_MOST_BLOCKERS])
+    return NoRoom(role.pods, describe(role.shape), int(room[best]), group.require, where, nearest)
+
+
+_Amounts = tuple[str, int, Ints]
+"""A resource, how much of it is needed, and how much each row has free."""
+
+
+def _blocker(view: View, rule: str, failing: Ints, amounts: _Amounts | None) -> Blocker:
+    if amounts is None:
+        return Blocker(rule, len(failing), where=view.hosts[failing[0]].name)
+    resource, needed, free = amounts
+    row = failing[free[failing].argmax()]
+    needs, has = format_amount(resource, needed), format_amount(resource, int(free[row]))
+    return Blocker(rule, len(failing), needs, has, view.hosts[row].name)
+
+
+def _checks(view: View, shape: Shape) -> Iterator[tuple[str, Mask, _Amounts | None]]:
+    for rule, passing in view.eligibility.checks(shape.rules):
+        yield rule, passing, None
+    for name, limit in fit.limits(view, shape):
+        if name == fit.GPUS:
+            yield from _gpu_checks(view, shape.gpus)
+            yield f"gpu-link {_FLOOR_NAMES.get(shape.gpus.link)}", limit > 0, None
+        elif name == fit.PORTS:
+            yield "hostPort " + ", ".join(str(port.number) for port in shape.ports), limit > 0, None
+        else:
+            rule = "the pod count" if name == "pods" else name
+            yield rule, limit > 0, (name, shape.amount(name), view.free(name))
+
+
+def _gpu_checks(view: View, ask: GpuAsk) -> Iterator[tuple[str, Mask, _Amounts | None]]:
+    """Everything that the GPU limit asks but the link, one rule at a time."""
+    yield "having no GPUs", view.measure("gpus", lambda cards: len(cards.free)) > 0, None
+    if ask.types:
+        typed = view.measure(("typed", ask.types), lambda cards: any(of_types(cards.board, ask.types)))
+        yield f"gpu-type {','.join(ask.types)}", typed > 0, None
+    enough = fit.card_slots(view, ask._replace(link=0)) > 0
+    if not ask.memory:
+        yield "free GPUs", enough, ("gpus", ask.count, fit.card_slots(view, GpuAsk(1, types=ask.types)))
+        return
+
+    def shareable(cards: Cards) -> int:
+        allowed = (free for free, ok in zip(cards.free, of_types(cards.board, ask.types), strict=True) if ok)
+        return [*sorted(allowed, reverse=True), *[0] * ask.count][ask.count - 1]
+
+    exact = view.measure("exact", lambda cards: cards.board.exact)
+    sized = view.measure("sized", lambda cards: any(gpu.memory for gpu in cards.board.gpus))
+    yield "having no Berth agent, which gpu-memory needs", exact > 0, None
+    yield "not stating a card size, which gpu-memory needs", sized > 0, None
+    yield (
+        "gpu-memory",
+        enough,
+        ("memory", ask.memory, view.measure(("share", ask), shareable).astype(np.int64)),
+    )
+
+
+def describe(shape: Shape) -> str:
+    """The request that defines a pod, in a few words."""
+    ask = shape.gpus
+    gpus = f"{ask.count} GPU{'' if ask.count == 1 else 's'}"
+    if ask.count:
+        return f"{format_size(ask.memory)} on {gpus}" if ask.memory else gpus
+    others = [f"{format_amount(name, amount)} {name}" for name, amount in shape.requests if name != "pods"]
+    return " and ".join(others) or "no resources"

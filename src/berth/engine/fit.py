@@ -1,0 +1,41 @@
+"""The one fit test. Placing and explaining both read it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from berth.engine.gpu_choice import gpu_slots
+from berth.engine.gpu_sets import Ints
+from berth.engine.view import View
+from berth.model.gang import GpuAsk, Shape
+
+GPUS = "GPUs"
+PORTS = "hostPort"
+
+PLENTY = 1 << 20
+"""More pods than any node holds, and few enough to add up safely."""
+
+
+def slots(view: View, shape: Shape) -> Ints:
+    """How many pods of this shape each row could take at once."""
+    result = view.eligibility.allowed(shape.rules) * PLENTY
+    for _, limit in limits(view, shape):
+        np.minimum(result, limit, out=result)
+    return result
+
+
+def limits(view: View, shape: Shape) -> Iterator[tuple[str, Ints]]:
+    """Each thing that runs out, and the number of pods that it allows on each row."""
+    if shape.gpus.count:
+        yield GPUS, card_slots(view, shape.gpus)
+    for resource, amount in shape.requests:
+        yield resource, view.free(resource) // amount
+    if shape.ports:
+        limit = np.ones(len(view), np.int64)
+        for row in view.rows_with_ports:
+            limit[row] = not any(port.clashes(used) for port in shape.ports for used in view.rooms[row].ports)
+        yield PORTS, limit
+
+
+def card_slots(view: View, ask: GpuAsk) -> Ints:
+    return view.measure(("slots", ask), lambda cards: gpu_slots(cards, ask)).astype(np.int64)

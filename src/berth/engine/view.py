@@ -1,0 +1,116 @@
+"""Capacity laid out for searching."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berth.engine.eligibility import Eligibility
+from berth.engine.gpu_sets import Ints
+from berth.engine.room import Cards, Room
+from berth.engine.tree import Tree
+from berth.model.host import Host
+from berth.model.topology import Level, Path
+
+Floats: TypeAlias = NDArray[np.float64]
+
+_SPARE_STATES = 2048
+_MOST_TABLES = 512
+
+
+class Place(NamedTuple):
+    path: Path
+    host: Host
+    room: Room
+
+
+class View:
+    """One row for each place, in tree order, with its free room in columns.
+
+    A search reads whole columns, so its cost hardly grows with the cluster. Changes made inside `trial`
+    are undone when it ends.
+    """
+
+    def __init__(self, levels: tuple[Level, ...], places: Sequence[Place]) -> None:
+        self.tree = Tree(levels, [place.path for place in places])
+        self.hosts = [place.host for place in places]
+        self.rooms = [place.room for place in places]
+        self.eligibility = Eligibility(self.hosts)
+        self.rows_of: dict[str, list[int]] = {}
+        for row, host in enumerate(self.hosts):
+            self.rows_of.setdefault(host.name, []).append(row)
+        self.rows_with_ports = {row for row, room in enumerate(self.rooms) if room.ports}
+        self._columns: dict[str, Ints] = {}
+        self._journal: list[tuple[int, Room]] | None = None
+        self._number_states()
+
+    def __len__(self) -> int:
+        return len(self.rooms)
+
+    def free(self, resource: str) -> Ints:
+        if resource not in self._columns:
+            column = np.array([max(0, room.free.get(resource, 0)) for room in self.rooms], np.int64)
+            if not column.any():
+                return column  # Not kept: pods can name any number of resources that no node has.
+            self._columns[resource] = column
+        return self._columns[resource]
+
+    def measure(self, key: Hashable, of: Callable[[Cards], float], rows: Ints | None = None) -> Floats:
+        """`of` each row's cards. It is called once for each distinct state, and remembered under `key`."""
+        table = self._tables.get(key)
+        if table is None or len(table) < len(self._states):
+            if len(self._tables) > _MOST_TABLES:
+                self._tables.clear()
+            known = () if table is None else table
+            table = self._tables[key] = np.concatenate([known, np.full(2 * len(self._states), np.nan)])
+        states = self._state_of if rows is None else self._state_of[rows]
+        values = table[states]
+        if (unknown := np.isnan(values)).any():
+            for state in set(states[unknown].tolist()):
+                table[state] = of(self._states[state])
+            values = table[states]
+        return values
+
+    def set(self, row: int, room: Room) -> None:
+        if self._journal is not None:
+            self._journal.append((row, self.rooms[row]))
+        self._write(row, room)
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        outer, self._journal = self._journal, []
+        try:
+            yield
+        finally:
+            for row, room in reversed(self._journal):
+                self._write(row, room)
+            self._journal = outer
+
+    def validate(self) -> None:
+        for resource, column in self._columns.items():
+            assert column.tolist() == [max(0, room.free.get(resource, 0)) for room in self.rooms], resource
+        assert [self._states[state] for state in self._state_of] == [room.cards for room in self.rooms]
+        assert self.rows_with_ports == {row for row, room in enumerate(self.rooms) if room.ports}
+
+    def _write(self, row: int, room: Room) -> None:
+        self.rooms[row] = room
+        for resource, column in self._columns.items():
+            column[row] = max(0, room.free.get(resource, 0))
+        (self.rows_with_ports.add if room.ports else self.rows_with_ports.discard)(row)
+        if len(self._states) > len(self) + _SPARE_STATES:
+            self._number_states()  # Shares of odd sizes would otherwise add states for ever.
+        self._state_of[row] = self._number(room.cards)
+
+    def _number_states(self) -> None:
+        self._states: list[Cards] = []
+        self._numbers: dict[Cards, int] = {}
+        self._tables: dict[Hashable, Floats] = {}
+        self._state_of = np.array([self._number(room.cards) for room in self.rooms], np.int64)
+
+    def _number(self, cards: Cards) -> int:
+        number = self._numbers.setdefault(cards, len(self._states))
+        if number == len(self._states):
+            self._states.append(cards)
+        return number
