@@ -103,7 +103,5 @@ def test_a_reader_that_leaves_early_is_no_error(output):
     reader, writer = os.pipe()
     os.close(reader)
     with open(writer, "wb") as stdout:
-        result = subprocess.run(
-            [*TOPO, "-o", output], input=PAIRS, stdout=stdout, stderr=subprocess.PIPE, text=True
-        )
+        result = subprocess.run([*TOPO, "-o", output], input=PAIRS, stdout=stdout, stderr=subprocess.PIPE, text=True)
     assert (result.returncode, result.stderr) == (0, "")

@@ -17,6 +17,10 @@ _SIGNIFICANT_SPACE = re.compile(r"^[- \xa0]+|:[ \xa0]+", re.MULTILINE)
 # In these an empty value means the empty string: `node-role.kubernetes.io/worker:` is a label.
 _TEXT_MAPS = frozenset({"labels", "annotations", "nodeSelector", "matchLabels"})
 
+# kubectl reads YAML 1.1, which has more words for true and false.
+_FLAGS = frozenset({"hostNetwork", "unschedulable", "globalDefault", "suspend"})
+_FLAG_WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
+
 
 def read_documents(text: str) -> Iterator[dict[str, Any]]:
     """Each object in order, with lists unpacked. Every one has a `kind` that is text.
@@ -48,6 +52,8 @@ def as_typed_text(value: Any) -> Any:
 def _field_as_text(key: str, value: Any) -> Any:
     if key in _TEXT_MAPS and isinstance(value, dict):
         return {name: "" if item is None else as_typed_text(item) for name, item in value.items()}
+    if key in _FLAGS and isinstance(value, str):
+        return _FLAG_WORDS.get(value.lower(), value)
     return as_typed_text(value)
 
 

@@ -18,7 +18,7 @@ _ANSI_STYLE = re.compile(r"(?:[\x1b\u241b\ufffd]|\^\[|\\(?:e|033|x1[bB]|u001[bB]
 _DECORATION = re.compile(r"[|>`*\u200b\ufeff]")
 _GPU_NAME = re.compile(r"GPU(\d{1,4})")
 # Names in the header can run together, as in `GPU9GPU10` or `GPU7NIC0`.
-_HEADER = re.compile(r"GPU0\s*+(?:GPU\d|NIC\d|CPU\s+Affinity|[a-z]\w{1,20}\d)")
+_HEADER = re.compile(r"GPU0\s*+(?:GPU\d|NIC\d|CPU\s+Affinity|[a-z]\w{1,20}\d|$)")
 _ROW = re.compile(r"[\s#]*+GPU(\d{1,4})(?:\s|$)")
 _NVLINK = re.compile(r"NV([1-9]\d?)")
 
@@ -97,9 +97,7 @@ def _link(word: str, row: int, column: int) -> Link:
 def _graph(table: _Table) -> LinkGraph:
     rows = table.rows
     if len(rows) < table.size:
-        raise BadInput(
-            f"the header goes up to GPU{table.size - 1} but row GPU{len(rows)} is missing; {_COPY_AGAIN}"
-        )
+        raise BadInput(f"the header goes up to GPU{table.size - 1} but row GPU{len(rows)} is missing; {_COPY_AGAIN}")
     for a, b in combinations(range(table.size), 2):
         if rows[a][b] != rows[b][a]:
             raise BadInput(

@@ -43,9 +43,7 @@ def _best_set(graph: LinkGraph, gpus: tuple[int, ...]) -> Text:
     weakest = graph.weakest(gpus)
     if weakest is None:
         return Text.assemble("Best single GPU: ", (members, "bold"))
-    return Text.assemble(
-        f"Best {len(gpus)} GPUs: ", (members, "bold"), " (weakest link ", _name(weakest), ")"
-    )
+    return Text.assemble(f"Best {len(gpus)} GPUs: ", (members, "bold"), " (weakest link ", _name(weakest), ")")
 
 
 def _name(link: Link, alignment: str = "") -> Text:

@@ -1,0 +1,39 @@
+"""`berth plan`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from berth.cli.output import Output, OutputOption, console, print_json
+from berth.cli.settings import LevelsOption, NodeSelectorOption, read_settings
+
+
+def plan(
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="YAML or JSON; - is standard input.")],
+    output: OutputOption = Output.TEXT,
+    levels: LevelsOption = None,
+    node_selector: NodeSelectorOption = "",
+) -> None:
+    """Show where pods and Jobs would go, without a cluster.
+
+    Exits with 0 if everything is placed, 1 if something waits and 2 on bad input.
+    """
+    from berth.cli.files import display_name, read_text
+    from berth.manifests.loading import load
+    from berth.manifests.plan import make_plan
+
+    settings = read_settings(levels, node_selector, offline=True)
+    loaded = load([(display_name(name), read_text(name)) for name in files], settings)
+    for note in loaded.notes:
+        print(f"berth: note: {note}", file=sys.stderr)
+    result = make_plan(loaded)
+    if output is Output.JSON:
+        print_json(result)
+    else:
+        from berth.views.plan import draw_plan
+
+        screen = console()
+        for line in draw_plan(result, loaded.cluster.engine.ledger.view):
+            screen.print(line, soft_wrap=True)
+    raise typer.Exit(int(any(pod.node is None for pod in result.pods)))

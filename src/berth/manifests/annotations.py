@@ -1,0 +1,105 @@
+"""What a pod or its workload asks of Berth, in `berth.dev/` annotations."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from berth.manifests import names
+from berth.manifests.levels import check_level
+from berth.model.errors import BadInput, located, quoted, suggestion
+from berth.model.links import LINK_FLOORS, Link
+from berth.model.quantity import parse_size
+from berth.model.topology import Level
+
+MAX_PODS = 100_000
+"""In a gang, and in one plan. Kubernetes has the same limit for an Indexed Job."""
+
+
+@dataclass(frozen=True, slots=True)
+class Wishes:
+    gang: str | None = None
+    gang_size: int | None = None
+    rank: int | None = None
+    require: str | None = None
+    prefer: str | None = None
+    gpu_link: Link = 0
+    gpu_types: tuple[str, ...] = ()
+    gpu_memory: int = 0
+
+
+def read_wishes(annotations: Mapping[str, str], levels: tuple[Level, ...] | None) -> Wishes:
+    """`levels` are the configured ones, if any."""
+    wishes: dict[str, Any] = {}
+    for key, text in annotations.items():
+        if not key.lower().startswith(names.PREFIX) or key in _WRITTEN_BY_BERTH:
+            continue
+        with located(f"metadata.annotations[{key if key.isprintable() else quoted(key)}]"):
+            if key not in _READERS:
+                short = [known.removeprefix(names.PREFIX) for known in _READERS]
+                fix = suggestion(key[len(names.PREFIX) :], short).replace("mean '", f"mean '{names.PREFIX}")
+                raise BadInput(f"Berth has no such annotation; {fix}")
+            field, read = _READERS[key]
+            wishes[field] = check_level(text.strip(), levels) if read is None else read(text.strip())
+    return Wishes(**wishes)
+
+
+def check_labels(labels: Mapping[str, str]) -> None:
+    """A wish that is filed under labels would go unheard."""
+    if key := next((key for key in labels if key in _READERS and key != names.GANG), None):
+        raise BadInput(f"metadata.labels[{key}]: Berth reads this as an annotation; move it to metadata.annotations")
+
+
+def recorded_gpus(annotations: Mapping[str, str]) -> tuple[int, ...]:
+    """The devices of a bound pod. Its owner can edit them, so nonsense means only that they are unknown."""
+    text = annotations.get(names.GPUS, "").replace(" ", "")
+    if not re.fullmatch(r"[0-9]{1,4}(,[0-9]{1,4})*", text):
+        return ()
+    return tuple(sorted({int(index) for index in text.split(",")}))
+
+
+def _name(text: str) -> str:
+    if not text or len(text) > 253 or not text.isprintable():
+        raise BadInput(f"{quoted(text)} is not a name; use 1 to 253 printable characters")
+    return text
+
+
+def _number(least: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,9}", text) or not least <= int(text) <= MAX_PODS:
+            raise BadInput(f"{quoted(text)} will not do; write a whole number from {least} to the limit of {MAX_PODS}")
+        return int(text)
+
+    return read
+
+
+def _link(text: str) -> Link:
+    if text.upper() not in LINK_FLOORS:
+        raise BadInput(f"{quoted(text)} is not a link; {suggestion(text, LINK_FLOORS)}")
+    return LINK_FLOORS[text.upper()]
+
+
+def _types(text: str) -> tuple[str, ...]:
+    types = tuple(filter(None, map(str.strip, text.split(","))))
+    if (
+        not types
+        or len(text) > 1024
+        or not all(re.search("[A-Za-z0-9]", name) and name.isprintable() for name in types)
+    ):
+        raise BadInput(f"{quoted(text)} names no GPU type; write it like H100 or A100-80GB,H100")
+    return types
+
+
+_READERS: dict[str, tuple[str, Callable[[str], object] | None]] = {
+    names.GANG: ("gang", _name),
+    names.GANG_SIZE: ("gang_size", _number(1)),
+    names.RANK: ("rank", _number(0)),
+    names.REQUIRE_TOPOLOGY: ("require", None),
+    names.PREFER_TOPOLOGY: ("prefer", None),
+    names.GPU_LINK: ("gpu_link", _link),
+    names.GPU_TYPE: ("gpu_types", _types),
+    names.GPU_MEMORY: ("gpu_memory", parse_size),
+}
+"""Each key's field in Wishes, and its reader. Levels have none, as they depend on the configuration."""
+
+_WRITTEN_BY_BERTH = (names.GPUS, names.GPUS_CHOSEN_BY)

@@ -1,0 +1,129 @@
+"""A pod's hard constraints. Each is either translated here, or named as one that Berth cannot honour."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from berth.manifests import schema
+from berth.manifests.schema import REQUIRED, NodeTerm, Pod, PodSpec
+from berth.manifests.selectors import equal_to, is_usable, read_expression, read_selector, selects
+from berth.model.errors import BadInput, located, quoted
+from berth.model.rules import ANY_ADDRESS, NODE_NAME, NodeRules, Port, Requirement, Toleration
+
+_OS_LABEL = "kubernetes.io/os"
+_NAMESPACE_LABEL = "kubernetes.io/metadata.name"
+
+# These tie a pod to a zone or a node, or count towards a node's limit on attached disks.
+_PLACED_VOLUMES = (
+    "persistentVolumeClaim",
+    "ephemeral",
+    "awsElasticBlockStore",
+    "azureDisk",
+    "azureFile",
+    "cinder",
+    "gcePersistentDisk",
+    "iscsi",
+    "portworxVolume",
+    "rbd",
+    "vsphereVolume",
+)
+
+
+def node_rules(pod: Pod) -> NodeRules:
+    spec = pod.spec
+    selector = equal_to(spec.node_selector)
+    systems = {spec.os.name if spec.os else "", pod.metadata.labels.get(_OS_LABEL, "")} - {""}
+    others = tuple(sorted({"linux", "windows"} - systems)) if len(systems) == 1 else ("linux", "windows")
+    if systems:
+        selector += (Requirement(_OS_LABEL, "NotIn", others),)
+    required = spec.affinity and spec.affinity.node_affinity and spec.affinity.node_affinity.required
+    with located(f"spec.affinity.nodeAffinity.{REQUIRED}"):
+        affinity = tuple(filter(None, map(_node_term, required.node_selector_terms))) if required else None
+    return NodeRules(selector, affinity, read_tolerations(spec.tolerations, "spec.tolerations"))
+
+
+def _node_term(term: NodeTerm) -> tuple[Requirement, ...]:
+    """Nothing, for a term that matches no node."""
+    labels = [read_expression(expression) for expression in term.match_expressions]
+    fields = [read_expression(expression) for expression in term.match_fields]
+    if any(f.key != "metadata.name" or f.operator not in ("In", "NotIn") or len(f.values) != 1 for f in fields):
+        return ()
+    if not all(requirement.key and is_usable(requirement) for requirement in labels):
+        return ()
+    return (*labels, *(field._replace(key=NODE_NAME) for field in fields))
+
+
+def read_tolerations(tolerations: Iterable[schema.Toleration], field: str) -> tuple[Toleration, ...]:
+    result = []
+    for position, toleration in enumerate(tolerations):
+        operator = toleration.operator or "Equal"
+        if operator in ("Equal", "Exists"):
+            value = toleration.value if operator == "Equal" else None
+            result.append(Toleration(toleration.key, value, toleration.effect))
+        elif operator not in ("Lt", "Gt"):  # These need a feature gate, and without it tolerate nothing.
+            raise BadInput(f"{field}[{position}].operator: {quoted(operator)} is unknown; use Equal or Exists")
+    return tuple(result)
+
+
+def host_ports(spec: PodSpec) -> tuple[Port, ...]:
+    sidecars = (container for container in spec.init_containers if container.restart_policy == "Always")
+    ports = {
+        Port(number, port.protocol or "TCP", port.host_ip or ANY_ADDRESS)
+        for container in (*spec.containers, *sidecars)
+        for port in container.ports
+        if (number := port.host_port or (port.container_port if spec.host_network else 0)) > 0
+    }
+    return tuple(sorted(ports))
+
+
+def unsupported_fields(spec: PodSpec) -> Iterator[str]:
+    if affinity := spec.affinity:
+        for name, rule in (
+            ("podAffinity", affinity.pod_affinity),
+            ("podAntiAffinity", affinity.pod_anti_affinity),
+        ):
+            if rule and rule.required:
+                yield f"spec.affinity.{name}.{REQUIRED}"
+    if any(spread.when_unsatisfiable != "ScheduleAnyway" for spread in spec.topology_spread_constraints):
+        yield "spec.topologySpreadConstraints with DoNotSchedule"
+    for position, volume in enumerate(spec.volumes):
+        yield from (f"spec.volumes[{position}].{kind}" for kind in _PLACED_VOLUMES if volume.get(kind) is not None)
+    if spec.resource_claims:
+        yield "spec.resourceClaims"
+    if spec.scheduling_group:
+        yield "spec.schedulingGroup"
+    if spec.workload_ref:
+        yield "spec.workloadRef"
+    if spec.security_context and spec.security_context.supplemental_groups_policy == "Strict":
+        yield "spec.securityContext.supplementalGroupsPolicy: Strict"
+
+
+class Repulsion(NamedTuple):
+    """A running pod's required anti-affinity. It binds newcomers that have none of their own."""
+
+    topology_key: str
+    pods: tuple[Requirement, ...]
+    namespaces: tuple[str, ...]
+    namespace_selector: tuple[Requirement, ...] | None
+
+    def repels(self, namespace: str, labels: Mapping[str, str]) -> bool:
+        in_scope = namespace in self.namespaces
+        if not in_scope and self.namespace_selector is not None:
+            # Only a namespace's name is known here. Its other labels are taken to match, which is the safe side.
+            by_name = (requirement for requirement in self.namespace_selector if requirement.key == _NAMESPACE_LABEL)
+            in_scope = selects(by_name, {_NAMESPACE_LABEL: namespace})
+        return in_scope and selects(self.pods, labels)
+
+
+def repulsions(pod: Pod) -> tuple[Repulsion, ...]:
+    rule = pod.spec.affinity and pod.spec.affinity.pod_anti_affinity
+    with located(f"spec.affinity.podAntiAffinity.{REQUIRED}"):
+        return tuple(
+            Repulsion(
+                term.topology_key,
+                read_selector(term.label_selector),
+                tuple(term.namespaces or (() if term.namespace_selector else [pod.metadata.namespace])),
+                read_selector(term.namespace_selector) if term.namespace_selector else None,
+            )
+            for term in (rule.required if rule else ())
+            if term.label_selector
+        )

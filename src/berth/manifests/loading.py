@@ -1,0 +1,148 @@
+"""Files of manifests, loaded into a cluster as if they had just been applied."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from berth.manifests.annotations import MAX_PODS, check_labels, read_wishes
+from berth.manifests.cluster import Cluster
+from berth.manifests.documents import read_documents
+from berth.manifests.jobs import check_job, owning_job, pods_to_create, pods_wanted
+from berth.manifests.schema import Job, Node, Object, Pod, PriorityClass, ResourceSlice, from_document
+from berth.manifests.settings import Settings
+from berth.model.errors import BadInput, located, quoted
+
+_KINDS: dict[tuple[str, str], type[Object]] = {
+    ("", "Node"): Node,
+    ("", "Pod"): Pod,
+    ("batch", "Job"): Job,
+    ("resource.k8s.io", "ResourceSlice"): ResourceSlice,
+    ("scheduling.k8s.io", "PriorityClass"): PriorityClass,
+}
+_GROUPS = {kind: group for group, kind in _KINDS}
+_SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
+
+class _Entry(NamedTuple):
+    where: str
+    item: Object
+
+
+@dataclass
+class Loaded:
+    cluster: Cluster
+    unbound: list[Pod] = field(default_factory=list)
+    """In input order, with those that Jobs would create."""
+    notes: list[str] = field(default_factory=list)
+
+
+def load(files: Iterable[tuple[str, str]], settings: Settings) -> Loaded:
+    """`files` are pairs of name and text."""
+    loaded = Loaded(Cluster(settings))
+    entries = _read(files, loaded.notes)
+    for where, item in entries:
+        with located(where):
+            if isinstance(item, Job):
+                check_job(item)
+                check_labels(item.metadata.labels)
+                read_wishes(item.metadata.annotations, settings.levels)
+            if not isinstance(item, Pod):
+                loaded.cluster.put(item)
+    classes = {item.metadata.name: item for _, item in entries if isinstance(item, PriorityClass)}
+    for where, pod in _pods(entries):
+        if pod.spec.priority is None:
+            pod.spec.priority = _priority(pod, classes, loaded.notes)
+        with located(where):
+            loaded.cluster.put(pod)
+        if not pod.spec.node_name and loaded.cluster.workloads.members[pod.identity].active:
+            loaded.unbound.append(pod)
+    loaded.notes = list(dict.fromkeys(loaded.notes))
+    return loaded
+
+
+def _read(files: Iterable[tuple[str, str]], notes: list[str]) -> list[_Entry]:
+    entries: dict[tuple[str, str, str], _Entry] = {}
+    skipped: Counter[str] = Counter()
+    for file, text in files:
+        with located(file):
+            for number, document in enumerate(read_documents(text), 1):
+                kind = document["kind"]
+                version = str(document.get("apiVersion") or "")
+                group = version.rpartition("/")[0] if version else _GROUPS.get(kind, "")
+                if (group, kind) not in _KINDS:
+                    if meant := next((k for k in _GROUPS if k != kind and k.lower() == kind.lower()), None):
+                        raise BadInput(f"{_title(document, number)}: kind: did you mean {meant!r}?")
+                    skipped[f"{kind} ({version})" if kind in _GROUPS else kind] += 1
+                    continue
+                title = _title(document, number)
+                with located(title):
+                    item = from_document(document, _KINDS[group, kind])
+                    key = kind, *_settle_name(item, len(entries))
+                    if key in entries and entries[key].item != item:
+                        raise BadInput(f"it differs from {entries[key].where}; rename or remove one of them")
+                entries.setdefault(key, _Entry(f"{file}: {title}", item))
+    if skipped:
+        counted = ", ".join(f"{number} {quoted(kind)}" for kind, number in skipped.most_common(10))
+        notes.append(f"skipped {counted}: of workloads, only Pods and batch/v1 Jobs are planned")
+    if not any(isinstance(item, Node) for _, item in entries.values()):
+        notes.append("the input has no nodes; add the output of `kubectl get nodes -o yaml`")
+    return list(entries.values())
+
+
+def _title(document: dict[str, Any], number: int) -> str:
+    meta = document.get("metadata")
+    meta = meta if isinstance(meta, dict) else {}
+    name = "/".join(str(part) for part in (meta.get("namespace"), meta.get("name") or meta.get("generateName")) if part)
+    return f"{document['kind']} {(name if name.isprintable() else quoted(name)) or f'(object {number})'}"
+
+
+def _settle_name(item: Object, serial: int) -> tuple[str, str]:
+    meta = item.metadata
+    meta.namespace = (meta.namespace or "default") if isinstance(item, Pod | Job) else ""
+    meta.name = meta.name or (meta.generate_name and f"{meta.generate_name}{serial}")
+    for path, name in (("name", meta.name), ("namespace", meta.namespace or "-")):
+        if not name or len(name) > 253 or "/" in name or not name.isprintable():
+            raise BadInput(f"metadata.{path}: {quoted(name)} is not a name; give 1 to 253 characters, without /")
+    # Input order is the order of arrival, and a name is the only identity that a copied pod can be trusted with.
+    meta.creation_timestamp, meta.uid = None, ""
+    for owner in meta.owner_references:
+        owner.uid = ""
+    return meta.namespace, meta.name
+
+
+def _pods(entries: list[_Entry]) -> list[tuple[str, Pod]]:
+    """The pods of the input, and in each Job's place those that it would still create."""
+    taken = {item.identity for _, item in entries if isinstance(item, Pod)}
+    active: dict[str, list[Pod]] = {}
+    for _, item in entries:
+        alive = isinstance(item, Pod) and item.status.phase not in ("Succeeded", "Failed")
+        if isinstance(item, Pod) and alive and not item.metadata.deletion_timestamp and (owner := owning_job(item)):
+            active.setdefault(f"{item.metadata.namespace}/{owner.name}", []).append(item)
+    wanted = 0
+    for where, item in entries:
+        wanted += pods_wanted(item) if isinstance(item, Job) else 0
+        if wanted > MAX_PODS:
+            raise BadInput(
+                f"{where}: spec.parallelism: the Jobs so far are past the limit of {MAX_PODS} pods; plan fewer"
+            )
+    pods = []
+    for where, item in entries:
+        if isinstance(item, Pod):
+            pods.append((where, item))
+        elif isinstance(item, Job):
+            for pod in pods_to_create(item, active.get(item.identity, [])):
+                while pod.identity in taken:
+                    pod.metadata.name += "x"
+                taken.add(pod.identity)
+                pods.append((f"{where}: spec.template", pod))
+    return pods
+
+
+def _priority(pod: Pod, classes: dict[str, PriorityClass], notes: list[str]) -> int:
+    name = pod.spec.priority_class_name
+    if not name:
+        return min((each.value for each in classes.values() if each.global_default), default=0)
+    if name not in classes and name not in _SYSTEM_PRIORITIES:
+        notes.append(f"PriorityClass {quoted(name)} is not in the input, so its pods have priority 0")
+    return classes[name].value if name in classes else _SYSTEM_PRIORITIES.get(name, 0)

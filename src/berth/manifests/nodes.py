@@ -1,0 +1,118 @@
+"""Nodes, and the agent's ResourceSlices, as hosts."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from berth.manifests import names
+from berth.manifests.card_sizes import card_size
+from berth.manifests.resources import parse_amounts
+from berth.manifests.schema import Node, ResourceSlice
+from berth.manifests.smi import read_links
+from berth.model.errors import BadInput, located, quoted
+from berth.model.host import Board, Gpu, Host
+from berth.model.links import LinkGraph
+from berth.model.quantity import MIB, parse_quantity
+from berth.model.rules import CORDON, Taint, is_integer
+
+MAX_GPUS = 1024
+"""On one node. Time-slicing can make far more than there are cards."""
+
+MODEL_LABELS = (
+    "nvidia.com/gpu.product",
+    "cloud.google.com/gke-accelerator",
+    "karpenter.k8s.aws/instance-gpu-name",
+)
+
+_MEMORY_LABELS = ("nvidia.com/gpu.memory", "karpenter.k8s.aws/instance-gpu-memory")
+_EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
+_DEFAULT_PODS = 110
+
+
+def read_host(node: Node, published: Board | None, assume_agent: bool) -> Host:
+    """`published` is the agent's inventory of the node, which counts for more than its labels."""
+    field, amounts = (
+        ("allocatable", node.status.allocatable) if node.status.allocatable else ("capacity", node.status.capacity)
+    )
+    with located(f"status.{field}"):
+        allocatable = parse_amounts(amounts)
+        count = allocatable.pop(names.GPU, 0)
+        if count > MAX_GPUS:
+            raise BadInput(f"{names.GPU}: {count} is past the limit of {MAX_GPUS} on a node; check the number")
+    if allocatable:
+        allocatable.setdefault("pods", _DEFAULT_PODS)
+    board = published or _labelled_board(node, count, assume_agent)
+    return Host(node.metadata.name, allocatable, board, node.metadata.labels, _taints(node))
+
+
+def read_published(inventory: ResourceSlice) -> Board:
+    """A device that the agent leaves out has failed."""
+    gpus: dict[int, Gpu] = {}
+    for position, device in enumerate(inventory.spec.devices):
+        with located(f"spec.devices[{position}]"):
+            index, model, memory = (
+                device.attributes.get("index"),
+                device.attributes.get("model"),
+                device.capacity.get("memory"),
+            )
+            if index is None or index.number is None or not 0 <= index.number < MAX_GPUS or index.number in gpus:
+                raise BadInput("attributes.index must be the GPU's own number, from 0")
+            gpus[index.number] = Gpu(
+                model.string if model else "", parse_quantity("memory", memory.value) if memory else 0
+            )
+    count = max(gpus, default=-1) + 1
+    links = _links(inventory.metadata.annotations, count)
+    failed = Gpu(healthy=False)
+    return _board(tuple(gpus.get(index, failed) for index in range(len(links or ()) or count)), links, True)
+
+
+def _labelled_board(node: Node, count: int, exact: bool) -> Board:
+    labels = node.metadata.labels
+    model = next((labels[key] for key in MODEL_LABELS if key in labels), "")
+    replicas = labels.get("nvidia.com/gpu.replicas", "1")
+    if model.endswith("-SHARED") or (is_integer(replicas) and int(replicas) > 1):
+        # Time slices: a device is not a card, so it has neither memory nor links of its own.
+        return _board((Gpu(model),) * count, None, exact)
+    links = _links(node.metadata.annotations, count) if count else None
+    if links and count < len(links):
+        # Some card is lost, and nothing says which. Only the worst link is certain.
+        worst = links.weakest(tuple(range(len(links)))) or 0
+        links = LinkGraph(tuple(tuple(worst * (a != b) for b in range(count)) for a in range(count)))
+    return _board((Gpu(model, _memory(labels, model) if count else 0),) * count, links, exact)
+
+
+def _memory(labels: Mapping[str, str], model: str) -> int:
+    key = next((key for key in _MEMORY_LABELS if key in labels), None)
+    if key is None:
+        return _known_size(model)
+    if not is_integer(labels[key]) or int(labels[key]) < 0:
+        raise BadInput(f"metadata.labels[{key}]: {quoted(labels[key])} is not a size; write MiB, as in 81559")
+    number = int(labels[key])
+    # Some releases of NVIDIA's feature discovery wrote bytes. No card has that many MiB.
+    return min(number, 2**50) if number >= 64 * MIB else number * MIB
+
+
+def _links(annotations: Mapping[str, str], count: int) -> LinkGraph | None:
+    if not annotations.get(names.GPU_TOPOLOGY, "").strip():
+        return None
+    with located(f"metadata.annotations[{names.GPU_TOPOLOGY}]"):
+        links = read_links(annotations[names.GPU_TOPOLOGY])
+        if len(links) < count:
+            raise BadInput(f"it shows {len(links)} GPUs, but the node has {count}; paste this node's own table")
+    return links
+
+
+def _taints(node: Node) -> tuple[Taint, ...]:
+    taints = [CORDON] if node.spec.unschedulable else []
+    for position, taint in enumerate(node.spec.taints):
+        if taint.effect not in _EFFECTS:
+            raise BadInput(
+                f"spec.taints[{position}].effect: {quoted(taint.effect)} is unknown; use one of {', '.join(_EFFECTS)}"
+            )
+        if taint.effect != "PreferNoSchedule":
+            taints.append(Taint(taint.key, taint.value, taint.effect))
+    return tuple(dict.fromkeys(taints))
+
+
+# Like nodes share one Board, which makes comparing their states quick.
+_board = lru_cache(maxsize=1024)(Board)
+_known_size = lru_cache(maxsize=256)(card_size)

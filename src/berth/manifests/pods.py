@@ -1,0 +1,106 @@
+"""One pod, read for scheduling."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+
+from berth.manifests import names
+from berth.manifests.annotations import Wishes, check_labels, read_wishes
+from berth.manifests.constraints import host_ports, node_rules, unsupported_fields
+from berth.manifests.jobs import completion_index, is_indexed, owning_job
+from berth.manifests.resources import check_resources, pod_requests
+from berth.manifests.schema import Job, Pod
+from berth.model.errors import BadInput
+from berth.model.gang import GpuAsk, Shape
+from berth.model.quantity import LARGEST
+from berth.model.reasons import Gated, Reason, Unsupported
+from berth.model.rules import NodeRules
+from berth.model.topology import Level
+
+_MOST_GPUS = 2**16
+
+
+@dataclass(slots=True)
+class Member:
+    """A pod, as a member of its gang."""
+
+    pod: Pod
+    shape: Shape
+    wishes: Wishes
+    gang: str
+    """The gang's key, which is unique in the cluster."""
+    gang_name: str | None
+    """None for an independent pod."""
+    blocked: Reason | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.pod.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def active(self) -> bool:
+        return not self.finished and not self.pod.metadata.deletion_timestamp
+
+
+def read_member(pod: Pod, job: Job | None, levels: tuple[Level, ...] | None) -> Member:
+    """Read a pod strictly. Its own annotations count for more than its Job's."""
+    if not pod.spec.containers:
+        raise BadInput("spec.containers: there are none; check the indentation, or add one")
+    check_resources(pod.spec)
+    check_labels(pod.metadata.labels)
+    wishes = read_wishes(annotations_of(pod, job), levels)
+    if not owning_job(pod):
+        _check_bare_gang(wishes)
+    blocked: Reason | None = None
+    if pod.spec.scheduling_gates:
+        blocked = Gated(pod.metadata.name, pod.spec.scheduling_gates[0].name)
+    elif fields := list(unsupported_fields(pod.spec)):
+        blocked = Unsupported(pod.metadata.name, " and ".join(fields))
+    return Member(pod, _shape(pod, wishes, node_rules(pod)), wishes, *_gang(pod, job, wishes), blocked)
+
+
+def salvage_member(pod: Pod, job: Job | None, levels: tuple[Level, ...] | None) -> Member:
+    """Read what can be read. A bad annotation must not hide a pod's use of a node, or part it from its gang."""
+    good = {}
+    for key, text in annotations_of(pod, job).items():
+        with suppress(BadInput):
+            read_wishes({key: text}, levels)
+            good[key] = text
+    wishes = read_wishes(good, levels)
+    return Member(pod, _shape(pod, wishes, NodeRules()), wishes, *_gang(pod, job, wishes))
+
+
+def annotations_of(pod: Pod, job: Job | None) -> dict[str, str]:
+    return job.metadata.annotations | pod.metadata.annotations if job else pod.metadata.annotations
+
+
+def _check_bare_gang(wishes: Wishes) -> None:
+    if wishes.gang and not wishes.gang_size:
+        raise BadInput(f"metadata.annotations: {names.GANG} needs {names.GANG_SIZE}; add the number of its pods")
+    if not wishes.gang and (wishes.gang_size or 1) > 1:
+        raise BadInput(f"metadata.annotations: {names.GANG_SIZE} needs {names.GANG}; add the name that its pods share")
+
+
+def _gang(pod: Pod, job: Job | None, wishes: Wishes) -> tuple[str, str | None]:
+    owner = owning_job(pod)
+    if wishes.gang_size != 1 or (wishes.gang and not owner):
+        if wishes.gang:
+            return f"gang/{pod.metadata.namespace}/{wishes.gang}", wishes.gang
+        indexed = is_indexed(job) if job else completion_index(pod) is not None
+        if owner and (indexed or wishes.gang_size or wishes.require or wishes.prefer):
+            return f"job/{pod.metadata.namespace}/{owner.name}/{owner.uid}", owner.name
+    return f"pod/{pod.identity}", None
+
+
+def _shape(pod: Pod, wishes: Wishes, rules: NodeRules) -> Shape:
+    requests = pod_requests(pod)
+    count = min(requests.pop(names.GPU, 0), _MOST_GPUS) or int(bool(wishes.gpu_memory))
+    # A launcher takes its workload's annotations too. With no GPU of its own, they do not bind it.
+    gpus = (
+        GpuAsk(count, wishes.gpu_memory, wishes.gpu_types, wishes.gpu_link if count > 1 else 0) if count else GpuAsk()
+    )
+    amounts = sorted((name, min(amount, LARGEST)) for name, amount in (requests | {"pods": 1}).items() if amount)
+    return _shared_shape(tuple(amounts), gpus, rules, host_ports(pod.spec))
+
+
+_shared_shape = lru_cache(maxsize=4096)(Shape)

@@ -1,0 +1,305 @@
+"""The fields of Kubernetes objects that Berth reads. The rest are skipped unparsed."""
+
+import re
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import msgspec
+
+from berth.manifests.documents import as_typed_text
+from berth.model.errors import BadInput, quoted
+
+
+class Part(msgspec.Struct, rename="camel", gc=False):
+    """msgspec copies an empty default for each instance, so `= {}` below shares nothing."""
+
+
+def _empty(kind: Any) -> Any:
+    return msgspec.field(default_factory=kind)
+
+
+class Owner(Part):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class Metadata(Part):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = "default"
+    uid: str = ""
+    resource_version: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: list[Owner] = []
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+
+
+class Object(Part):
+    metadata: Metadata = _empty(Metadata)
+
+    @property
+    def identity(self) -> str:
+        """Objects that were never stored have no UID."""
+        return self.metadata.uid or f"{self.metadata.namespace}/{self.metadata.name}"
+
+
+class Condition(Part):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class Expression(Part):
+    key: str
+    operator: str
+    values: list[str] = []
+
+
+class LabelSelector(Part):
+    match_labels: dict[str, str] = {}
+    match_expressions: list[Expression] = []
+
+
+class Taint(Part):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class NodeSpec(Part):
+    taints: list[Taint] = []
+    unschedulable: bool = False
+
+
+class NodeStatus(Part):
+    allocatable: dict[str, str] = {}
+    capacity: dict[str, str] = {}
+
+
+class Node(Object):
+    spec: NodeSpec = _empty(NodeSpec)
+    status: NodeStatus = _empty(NodeStatus)
+
+
+class Attribute(Part):
+    number: int | None = msgspec.field(default=None, name="int")
+    string: str = ""
+
+
+class Capacity(Part):
+    value: str = "0"
+
+
+class Device(Part):
+    attributes: dict[str, Attribute] = {}
+    capacity: dict[str, Capacity] = {}
+
+
+class SliceSpec(Part):
+    driver: str = ""
+    node_name: str = ""
+    devices: list[Device] = []
+
+
+class ResourceSlice(Object):
+    spec: SliceSpec = _empty(SliceSpec)
+
+
+class Resources(Part):
+    requests: dict[str, str] = {}
+    limits: dict[str, str] = {}
+
+
+class ContainerPort(Part):
+    container_port: int = 0
+    host_port: int = 0
+    protocol: str = "TCP"
+    host_ip: str = msgspec.field(default="", name="hostIP")
+
+
+class Container(Part):
+    name: str = ""
+    resources: Resources = _empty(Resources)
+    ports: list[ContainerPort] = []
+    restart_policy: str = ""
+
+
+class Toleration(Part):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class NodeTerm(Part):
+    match_expressions: list[Expression] = []
+    match_fields: list[Expression] = []
+
+
+class NodeTerms(Part):
+    node_selector_terms: list[NodeTerm] = []
+
+
+class PodTerm(Part):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: list[str] = []
+    namespace_selector: LabelSelector | None = None
+
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class NodeAffinity(Part):
+    required: NodeTerms | None = msgspec.field(default=None, name=REQUIRED)
+
+
+class PodAffinity(Part):
+    required: list[PodTerm] = msgspec.field(default=[], name=REQUIRED)
+
+
+class Affinity(Part):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class Spread(Part):
+    when_unsatisfiable: str = "DoNotSchedule"
+
+
+class Named(Part):
+    name: str = ""
+
+
+class SecurityContext(Part):
+    supplemental_groups_policy: str = ""
+
+
+class PodSpec(Part):
+    containers: list[Container] = []
+    init_containers: list[Container] = []
+    resources: Resources | None = None
+    overhead: dict[str, str] = {}
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    priority: int | None = None
+    priority_class_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    tolerations: list[Toleration] = []
+    host_network: bool = False
+    os: Named | None = None
+    topology_spread_constraints: list[Spread] = []
+    volumes: list[dict[str, Any]] = []
+    resource_claims: list[Named] = []
+    scheduling_gates: list[Named] = []
+    scheduling_group: Any = None
+    workload_ref: Any = None
+    security_context: SecurityContext | None = None
+
+
+class ContainerStatus(Part):
+    name: str = ""
+    allocated_resources: dict[str, str] = {}
+    resources: Resources | None = None
+
+
+class PodStatus(Part):
+    phase: str = ""
+    conditions: list[Condition] = []
+    container_statuses: list[ContainerStatus] = []
+    init_container_statuses: list[ContainerStatus] = []
+    allocated_resources: dict[str, str] = {}
+    resources: Resources | None = None
+
+
+class Pod(Object):
+    spec: PodSpec = _empty(PodSpec)
+    status: PodStatus = _empty(PodStatus)
+
+
+class Template(Part):
+    metadata: Metadata = _empty(Metadata)
+    spec: PodSpec = _empty(PodSpec)
+
+
+class JobSpec(Part):
+    template: Template = _empty(Template)
+    parallelism: int = 1
+    completions: int | None = None
+    completion_mode: str = "NonIndexed"
+
+
+class JobStatus(Part):
+    succeeded: int = 0
+    completed_indexes: str = ""
+    failed_indexes: str = ""
+    conditions: list[Condition] = []
+
+
+class Job(Object):
+    spec: JobSpec = _empty(JobSpec)
+    status: JobStatus = _empty(JobStatus)
+
+
+class PriorityClass(Object):
+    value: int = 0
+    global_default: bool = False
+
+
+_T = TypeVar("_T", bound=Part)
+
+
+def from_json(data: bytes, kind: type[_T]) -> _T:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.ValidationError:
+        return from_document(msgspec.json.decode(data), kind)
+
+
+def from_document(document: Any, kind: type[_T]) -> _T:
+    try:
+        return msgspec.convert(document, kind)
+    except msgspec.ValidationError:
+        pass
+    try:  # People type numbers for strings, and leave fields empty.
+        return msgspec.convert(as_typed_text(document), kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(_reworded(str(error))) from None
+
+
+_TYPE_WORDS = {
+    "str": "text",
+    "int": "a whole number",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "a mapping",
+}
+
+
+def _reworded(error: str) -> str:
+    problem, _, path = error.partition(" - at `$.")
+    field = path.rstrip("`").removesuffix("[...]")
+    if types := re.fullmatch(r"Expected `(\w+)[^`]*`, got `(\w+)`", problem):
+        wanted, found = (_TYPE_WORDS.get(name, name) for name in types.groups())
+        problem = f"found {found}; write {wanted}"
+    elif missing := re.fullmatch(r"Object missing required field `(\w+)`", problem):
+        problem = f"{missing[1]} is missing; add it"
+    return f"{field}: {problem}" if field else problem
+
+
+def seconds(timestamp: str | None) -> float:
+    """A Kubernetes time as seconds since 1970, or 0 for none."""
+    if not timestamp:
+        return 0
+    try:
+        moment = datetime.fromisoformat(timestamp)
+    except ValueError:
+        raise BadInput(f"{quoted(timestamp)} is not a time; write it like 2026-01-31T08:00:00Z") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -1,0 +1,16 @@
+"""How a cluster's objects are to be read."""
+
+from dataclasses import dataclass
+
+from berth.model.rules import Requirement
+from berth.model.topology import Level
+
+
+@dataclass(frozen=True)
+class Settings:
+    levels: tuple[Level, ...] | None = None
+    """Detected from node labels, unless given."""
+    node_selector: tuple[Requirement, ...] = ()
+    offline: bool = False
+    """The input is all there is: every unbound pod is placed, every GPU node is taken to have the agent,
+    and a bad pod is an error rather than a pod that waits."""

@@ -1,0 +1,151 @@
+"""A plan as a map of the cluster, with a mark for each gang."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, count, product
+from string import ascii_letters
+
+from rich.text import Text
+
+from berth.engine.fit import card_slots
+from berth.engine.view import View
+from berth.manifests.plan import Plan, PlannedPod
+from berth.model.gang import GpuAsk
+from berth.model.links import link_name
+
+MOST_NODES = 64
+"""A larger cluster is drawn as its domains."""
+
+MOST_LINES = 40
+
+_COLOURS = ("cyan", "green", "yellow", "magenta", "blue", "red")
+_LEGEND = ". idle   # in use already   + shared by several   ! failed"
+
+
+@dataclass
+class _Gang:
+    mark: str
+    colour: str
+    title: str
+    pods: list[PlannedPod]
+
+
+def draw_plan(plan: Plan, view: View) -> Iterator[Text]:
+    by_title: dict[tuple[str, str, bool], list[PlannedPod]] = {}
+    for pod in plan.pods:
+        by_title.setdefault((pod.namespace, pod.gang or pod.name, bool(pod.gang)), []).append(pod)
+    marks = ("".join(letters) for size in count(1) for letters in product(ascii_letters.swapcase(), repeat=size))
+    placed: list[_Gang] = []
+    waiting: dict[str, list[str]] = {}
+    for (namespace, name, _), pods in by_title.items():
+        title = name if namespace == "default" else f"{namespace}/{name}"
+        if pods[0].reason:
+            waiting.setdefault(pods[0].reason, []).append(title)
+        else:
+            placed.append(_Gang(next(marks), _COLOURS[len(placed) % len(_COLOURS)], title, pods))
+
+    yield from _node_map(view, placed) if len(view) <= MOST_NODES else _domain_map(view, placed)
+    if placed:
+        yield Text("\nPlaced", "bold")
+        width = max(len(gang.title) for gang in placed[:MOST_LINES])
+        yield from _at_most([_placed_line(view, gang, width) for gang in placed[:MOST_LINES]], len(placed))
+    if waiting:
+        yield Text("\nWaiting", "bold")
+        lines = [Text(f"  {_some(titles)}: {reason}") for reason, titles in waiting.items()]
+        yield from _at_most(lines[:MOST_LINES], len(lines))
+    yield Text(f"\n{sum(len(gang.pods) for gang in placed)} of {len(plan.pods)} pods placed.")
+
+
+def _node_map(view: View, placed: list[_Gang]) -> Iterator[Text]:
+    users: dict[tuple[str, int | None], list[_Gang]] = {}
+    for gang in placed:
+        for pod in gang.pods:
+            for slot in pod.gpus or (None,):
+                if gang not in (here := users.setdefault((pod.node or "", slot), [])):
+                    here.append(gang)
+    tree = view.tree
+    tiers = _telling_tiers(view)
+    cell = max((len(gang.mark) for gang in placed), default=1)
+    width = max((len(host.name) for host in view.hosts), default=0) + 2 * len(tiers)
+    for row, host in enumerate(view.hosts):
+        above = [tier for tier in tiers if tree.labelled[tier][row]]
+        for depth, tier in enumerate(above):
+            if tree.starts[tier][tree.domain_of[tier][row]] == row:
+                yield Text(
+                    f"{'  ' * depth}{tree.levels[tier].name} {tree.name(tier, row).rpartition('/')[2]}",
+                    "bold",
+                )
+        line = Text(f"{'  ' * len(above)}{host.name}".ljust(width + 1))
+        idle = view.rooms[row].cards.idle()
+        for index, gpu in enumerate(host.board.gpus):
+            match users.get((host.name, index), []):
+                case [gang]:
+                    line.append(f" {gang.mark:{cell}}", gang.colour)
+                case []:
+                    line.append(f" {'.' if index in idle else '#' if gpu.healthy else '!':{cell}}", "dim")
+                case _:
+                    line.append(f" {'+':{cell}}")
+        if models := ", ".join(dict.fromkeys(gpu.model for gpu in host.board.gpus if gpu.model)):
+            line.append(f"  {models}", "dim")
+        if gangs := users.get((host.name, None)):
+            line.append(f"  without GPUs: {_some([gang.mark for gang in gangs])}")
+        line.rstrip()
+        yield line
+    yield Text(_LEGEND, "dim")
+
+
+def _domain_map(view: View, placed: list[_Gang]) -> Iterator[Text]:
+    """One line for each domain, at the finest level that has few enough."""
+    tree = view.tree
+    tier = next(tier for tier in range(1, tree.top + 1) if len(tree.starts[tier]) <= MOST_LINES)
+    pods = Counter(int(tree.domain_of[tier][view.rows_of[p.node][0]]) for g in placed for p in g.pods if p.node)
+    idle = tree.sums(tier, card_slots(view, GpuAsk(1))).tolist()
+    starts = tree.starts[tier].tolist()
+    titles = [_domain_title(view, tier, row) for row in starts]
+    for domain, (start, stop) in enumerate(zip(starts, [*starts[1:], len(view)], strict=True)):
+        gpus = sum(len(host.board.gpus) for host in view.hosts[start:stop])
+        bar = "#" * round(20 * (gpus - idle[domain]) / max(gpus, 1))
+        yield Text(
+            f"{titles[domain]:{max(map(len, titles))}}  {bar:.<20}  {stop - start} nodes, "
+            f"{idle[domain]} of {gpus} GPUs idle, {pods[domain]} pods placed"
+        )
+
+
+def _telling_tiers(view: View) -> list[int]:
+    """Widest first, without the tiers at which every node is on its own."""
+    return [tier for tier in reversed(range(1, view.tree.top)) if len(view.tree.starts[tier]) < len(view)]
+
+
+def _domain_title(view: View, tier: int, row: int) -> str:
+    if tier == view.tree.top:
+        return "the cluster"
+    tier = next(tier for tier in range(tier, -1, -1) if view.tree.labelled[tier][row])
+    return f"{view.tree.levels[tier].name} {view.tree.name(tier, row) if tier else view.hosts[row].name}"
+
+
+def _placed_line(view: View, gang: _Gang, width: int) -> Text:
+    tree = view.tree
+    rows = [view.rows_of[pod.node][0] for pod in gang.pods if pod.node]
+    tier = next(tier for tier, domains in enumerate(tree.domain_of) if len(set(domains[rows].tolist())) == 1)
+    where = _domain_title(view, tier, rows[0])
+    if len(rows) > 1:
+        text = f"{len(rows)} pods " + (f"on {len(set(rows))} nodes in {where}" if tier else f"on {where}")
+    else:
+        gpus = gang.pods[0].gpus
+        text = where + (f", GPU{'s' * (len(gpus) > 1)} {','.join(map(str, gpus))}" if gpus else "")
+    links = (view.hosts[row].board.links for row in rows)
+    if weakest := [
+        link for pod, graph in zip(gang.pods, links, strict=True) if graph and (link := graph.weakest(pod.gpus))
+    ]:
+        text += f", weakest link {link_name(min(weakest))}"
+    return Text.assemble("  ", (gang.mark, gang.colour), f"  {gang.title:{width}}  {text}")
+
+
+def _at_most(lines: list[Text], total: int) -> Iterator[Text]:
+    more = [Text(f"  and {total - len(lines)} more; -o json lists every pod")] if total > len(lines) else []
+    return chain(lines, more)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if names[4:] else "")

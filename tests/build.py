@@ -1,0 +1,128 @@
+"""Short ways to write manifests, and to plan them."""
+
+import json
+
+from berth.manifests.loading import load
+from berth.manifests.plan import make_plan
+from berth.manifests.settings import Settings
+
+BLOCK = "cloud.google.com/gce-topology-block"
+SUBBLOCK = "cloud.google.com/gce-topology-subblock"
+H100 = "NVIDIA-H100-80GB-HBM3"
+
+
+def topo(gpus, default="SYS", **links):
+    """The text of a link table: `topo(4, NV2="01 23")`."""
+    named = {frozenset(int(gpu, 16) for gpu in pair): link for link, pairs in links.items() for pair in pairs.split()}
+    rows = [
+        [f"GPU{a}", *("X" if a == b else named.get(frozenset((a, b)), default) for b in range(gpus))]
+        for a in range(gpus)
+    ]
+    return "\n".join("\t".join(row) for row in [["", *(row[0] for row in rows)], *rows])
+
+
+def node(
+    name,
+    gpus=8,
+    at="",
+    *,
+    cpu=64,
+    memory="512Gi",
+    model=H100,
+    mib=81559,
+    links=None,
+    labels=(),
+    more=(),
+    **spec,
+):
+    """`at` is `block/subblock`."""
+    labels = {
+        "kubernetes.io/hostname": name,
+        **dict(zip((BLOCK, SUBBLOCK), filter(None, at.split("/")), strict=False)),
+        **dict(labels),
+    }
+    allocatable = {"cpu": str(cpu), "memory": memory, "pods": "110", **dict(more)}
+    if gpus:
+        labels = {"nvidia.com/gpu.product": model, "nvidia.com/gpu.memory": str(mib), **labels}
+        allocatable["nvidia.com/gpu"] = str(gpus)
+    annotations = {"berth.dev/gpu-topology": links} if links else {}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": labels, "annotations": annotations},
+        "spec": spec,
+        "status": {"allocatable": allocatable, "capacity": allocatable},
+    }
+
+
+def container(name="main", gpus=0, cpu=0, memory=None, **fields):
+    requests = {key: str(value) for key, value in (("cpu", cpu), ("memory", memory)) if value}
+    limits = {"nvidia.com/gpu": str(gpus)} if gpus else {}
+    return {"name": name, "image": "example", "resources": {"requests": requests, "limits": limits}, **fields}
+
+
+def pod(name, gpus=0, *, cpu=0, memory=None, namespace=None, on=None, sleep=None, labels=(), spec=(), **wishes):
+    """Further keywords are berth.dev/ annotations. `devices` is berth.dev/gpus."""
+    annotations = {
+        f"berth.dev/{key.replace('devices', 'gpus').replace('_', '-')}": str(value) for key, value in wishes.items()
+    }
+    command = {"command": ["sleep", str(sleep)]} if sleep else {}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": name,
+            "labels": dict(labels),
+            "annotations": annotations,
+            **({"namespace": namespace} if namespace else {}),
+        },
+        "spec": {
+            "schedulerName": "berth",
+            "restartPolicy": "Never",
+            "containers": [container("main", gpus, cpu, memory, **command)],
+            **({"nodeName": on} if on else {}),
+            **dict(spec),
+        },
+    }
+
+
+def job(name, pods, gpus=0, *, indexed=True, job_spec=(), **options):
+    template = pod(name, gpus, **options)
+    meta = {key: template["metadata"].pop(key) for key in ("name", "namespace") if key in template["metadata"]}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": meta,
+        "spec": {
+            "parallelism": pods,
+            "completions": pods,
+            "completionMode": "Indexed" if indexed else "NonIndexed",
+            "template": {"metadata": template["metadata"], "spec": template["spec"]},
+            **dict(job_spec),
+        },
+    }
+
+
+def racks(*sizes, block="a", **options):
+    """A sub-block of each size, with nodes named like `a0-1`."""
+    return [
+        node(f"{block}{rack}-{n}", at=f"{block}/{rack}", **options)
+        for rack, size in enumerate(sizes)
+        for n in range(size)
+    ]
+
+
+def loaded(*manifests, **settings):
+    return load([("input.json", json.dumps(manifests))], Settings(offline=True, **settings))
+
+
+def plan(*manifests, **settings):
+    """The planned pods, by name."""
+    result = loaded(*manifests, **settings)
+    pods = {planned.name: planned for planned in make_plan(result).pods}
+    result.cluster.engine.validate()
+    return pods
+
+
+def nodes_of(planned):
+    return [each.node for each in planned.values()]
