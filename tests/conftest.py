@@ -63,12 +63,7 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if (
-        REQUIRE_LIVE
-        and report.skipped
-        and item.get_closest_marker("live")
-        and not hasattr(report, "wasxfail")
-    ):
+    if REQUIRE_LIVE and report.skipped and item.get_closest_marker("live") and not hasattr(report, "wasxfail"):
         _file, _line, reason = report.longrepr
         report.outcome = "failed"
         report.longrepr = f"BERTH_REQUIRE_LIVE=1, so this test must run. {reason}"

@@ -134,3 +134,15 @@ class Cluster:
 
 def _name(item):
     return f"{item['kind']}/{item['metadata']['name']}"
+
+
+def bound(cluster, prefix="", namespace=None):
+    """The pods that have a node, of those whose name starts so."""
+    pods = cluster.pods(namespace)
+    return [pod for pod in pods if pod["metadata"]["name"].startswith(prefix) and pod["spec"].get("nodeName")]
+
+
+def reason_of(pod):
+    """The reason and message of its PodScheduled condition."""
+    condition = next((c for c in pod["status"].get("conditions", []) if c["type"] == "PodScheduled"), {})
+    return condition.get("reason", ""), condition.get("message", "")

@@ -25,16 +25,12 @@ def phases(cluster):
 
 def test_the_fleet_is_ready_and_publishes_its_gpus(cluster):
     nodes = {node["metadata"]["name"]: node for node in cluster.get("nodes")}
-    devices = {
-        each["spec"]["nodeName"]: len(each["spec"]["devices"]) for each in cluster.get("resourceslices")
-    }
+    devices = {each["spec"]["nodeName"]: len(each["spec"]["devices"]) for each in cluster.get("resourceslices")}
     assert len(nodes) == 18
     assert sum(devices.values()) == 16 * 8 + 4
     for name, node in nodes.items():
         assert "taints" not in node["spec"]
-        assert [(each["type"], each["status"]) for each in node["status"]["conditions"]] == [
-            ("Ready", "True")
-        ]
+        assert [(each["type"], each["status"]) for each in node["status"]["conditions"]] == [("Ready", "True")]
         assert int(node["status"]["allocatable"].get("nvidia.com/gpu", 0)) == devices.get(name, 0)
 
 
@@ -93,9 +89,7 @@ def test_a_deleted_pod_fails_before_it_goes(cluster):
 def test_a_pod_takes_its_stop_seconds_but_no_more_than_its_grace(cluster):
     cluster.apply(
         pod("slow", annotations={STOP_SECONDS: "2"}, nodeName="cpu-0"),
-        pod(
-            "stubborn", annotations={STOP_SECONDS: "600"}, nodeName="cpu-0", terminationGracePeriodSeconds=600
-        ),
+        pod("stubborn", annotations={STOP_SECONDS: "600"}, nodeName="cpu-0", terminationGracePeriodSeconds=600),
     )
     cluster.wait(lambda: set(phases(cluster).values()) == {"Running"})
     began = time.monotonic()

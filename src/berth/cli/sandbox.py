@@ -48,9 +48,7 @@ def down(directory: Directory = None) -> None:
     sandbox = Sandbox(directory)
     with _failure_reported():
         stopped = sandbox.down()
-    print(
-        "The sandbox is down." if stopped else f"There is no sandbox in {sandbox.directory}", file=sys.stderr
-    )
+    print("The sandbox is down." if stopped else f"There is no sandbox in {sandbox.directory}", file=sys.stderr)
 
 
 @contextmanager

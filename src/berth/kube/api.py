@@ -66,9 +66,7 @@ class Api:
                 retries -= 1
                 await asyncio.sleep(min(error.retry_after, _LONGEST_RETRY_AFTER))
 
-    async def lines(
-        self, path: str, params: Mapping[str, str], silence: float
-    ) -> AsyncGenerator[bytes, None]:
+    async def lines(self, path: str, params: Mapping[str, str], silence: float) -> AsyncGenerator[bytes, None]:
         """The lines of a streamed answer, however long. `silence` seconds without data is an ApiError."""
         deadline = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=silence)
         async with self._open("GET", path, params, deadline) as answer:

@@ -46,9 +46,7 @@ async def _install(prefix: Path) -> None:
     # Inside the prefix, so that the next attempt clears whatever an interrupted one leaves.
     with tempfile.TemporaryDirectory(dir=prefix, ignore_cleanup_errors=True) as downloads:
         gateway = rattler.Gateway(cache_dir=Path(downloads, "index"), show_progress=True)
-        records = await rattler.solve(
-            [_CHANNEL], _PACKAGES, gateway, virtual_packages=rattler.VirtualPackage.detect()
-        )
+        records = await rattler.solve([_CHANNEL], _PACKAGES, gateway, virtual_packages=rattler.VirtualPackage.detect())
         await rattler.install(
             records, prefix, Path(downloads, "packages"), execute_link_scripts=False, show_progress=True
         )

@@ -179,8 +179,7 @@ def _containers(pod: Pod, ready: bool, state: object) -> dict[str, object]:
     conditions = {"Initialized": True, "ContainersReady": ready, "Ready": ready}
     return {
         "conditions": [
-            {"type": kind, "status": str(holds), "lastTransitionTime": _now()}
-            for kind, holds in conditions.items()
+            {"type": kind, "status": str(holds), "lastTransitionTime": _now()} for kind, holds in conditions.items()
         ],
         "containerStatuses": [
             {"name": each.name, "image": each.image, "ready": ready, "started": ready, "state": state}
