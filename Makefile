@@ -2,13 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint
+.PHONY: demo test bench lint
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
 	$(BIN)/pytest
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.subblocks
+	$(BIN)/python -m benchmarks.links
+	$(BIN)/python -m benchmarks.plan_speed
 
 lint: $(READY)
 	$(BIN)/ruff check .
