@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from berth.engine.core import Start
+from berth.engine.decisions import Start
 from berth.manifests.cluster import Cluster
 from berth.manifests.schema import Node, Pod, from_document
 from berth.manifests.settings import Settings

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from berth.cli.settings import LevelsOption, NodeSelectorOption, read_settings
+from berth.cli.settings import LevelsOption, NodeSelectorOption, NoEvictOption, read_settings
+from berth.model.errors import located
 
 
 def scheduler(
@@ -15,13 +16,27 @@ def scheduler(
     context: Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig's context.")] = None,
     levels: LevelsOption = None,
     node_selector: NodeSelectorOption = "",
+    no_evict: NoEvictOption = False,
+    hold_after: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long a gang waits before room is held for it.")
+    ] = "10m",
+    reclaim_notice: Annotated[
+        str,
+        typer.Option(metavar="DURATION", help="How long a borrower has to leave, whatever its grace period or budget."),
+    ] = "120s",
 ) -> None:
     """Schedule the pods that have `schedulerName: berth`, until stopped."""
     import asyncio
     import logging
+    from dataclasses import replace
 
+    from berth.model.quantity import parse_duration
     from berth.scheduler.loop import serve
 
-    settings = read_settings(levels, node_selector, offline=False)
+    settings = read_settings(levels, node_selector, evicts=not no_evict)
+    with located("--hold-after"):
+        settings = replace(settings, hold_after=parse_duration(hold_after))
+    with located("--reclaim-notice"):
+        notice = parse_duration(reclaim_notice)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    asyncio.run(serve(kubeconfig, context, settings))
+    asyncio.run(serve(kubeconfig, context, settings, notice))

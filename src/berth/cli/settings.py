@@ -20,9 +20,14 @@ NodeSelectorOption = Annotated[
     str,
     typer.Option(metavar="SELECTOR", show_default=False, help="Use only the nodes that match, as in kubectl's -l."),
 ]
+NoEvictOption = Annotated[
+    bool, typer.Option("--no-evict", help="Evict nothing: not for an owner, a priority or max-runtime.")
+]
 
 
-def read_settings(levels: str | None, node_selector: str, offline: bool) -> "Settings":
+def read_settings(
+    levels: str | None, node_selector: str = "", *, offline: bool = False, evicts: bool = True
+) -> "Settings":
     from berth.manifests.levels import parse_levels
     from berth.manifests.selectors import parse_selector
     from berth.manifests.settings import Settings
@@ -30,4 +35,4 @@ def read_settings(levels: str | None, node_selector: str, offline: bool) -> "Set
     with located("--levels"):
         configured = None if levels is None else parse_levels(levels)
     with located("--node-selector"):
-        return Settings(configured, parse_selector(node_selector), offline)
+        return Settings(configured, parse_selector(node_selector), offline, evicts)

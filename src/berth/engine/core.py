@@ -1,101 +1,227 @@
 """The engine's one door: facts go in, decisions come out."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from heapq import heappop, heappush
 
-from berth.engine.explain import explain
-from berth.engine.ledger import Booking, Ledger
-from berth.engine.packing import Packer
-from berth.engine.queue import Queue
-from berth.engine.search import Search
-from berth.model.gang import Gang, Group
+from berth.engine.adoption import Adopter
+from berth.engine.booking import Booking
+from berth.engine.borrowing import Borrowing
+from berth.engine.decisions import Cause, Decision, Start
+from berth.engine.dispatch import Dispatcher
+from berth.engine.ledger import Ledger
+from berth.engine.owning import Owning
+from berth.engine.placer import Policy
+from berth.engine.queue import Round
+from berth.engine.seater import Seater
+from berth.engine.seating import Seating
+from berth.engine.standing import Standing, standing_of
+from berth.engine.upkeep import CellRecord, Upkeep
+from berth.engine.usage import Usage
+from berth.engine.why import Explainer
+from berth.model.gang import Gang
 from berth.model.host import Host
 from berth.model.reasons import Reason
+from berth.model.tenant import Tenant
 from berth.model.topology import Level
 
 
-@dataclass(frozen=True, slots=True)
-class Start:
-    """Bind these pods. They are in the ledger already, so no later decision waits for the binds."""
-
-    gang: str
-    bookings: tuple[Booking, ...]
-
-
 class Engine:
-    def __init__(self) -> None:
+    def __init__(self, policy: Policy | None = None) -> None:
+        self._policy = policy = policy or Policy()
         self.ledger = Ledger()
-        self._packer = Packer()
-        self._queue = Queue()
-        self._waiting: dict[str, Gang] = {}
-        self._reasons: dict[Group, Reason] = {}
+        self.seating = seating = Seating(self.ledger)
+        self._usage = Usage(seating)
+        seater = Seater(seating)
+        adopter = Adopter(seating, seater)
+        self._upkeep = Upkeep(seating, seater, adopter, self._usage)
+        self._owning, borrowing = Owning(seating, seater, adopter, policy), Borrowing(seating, self._usage, policy)
+        self._dispatcher = Dispatcher(seating, self._upkeep, self._owning, borrowing, policy)
+        self._explainer = Explainer(self.ledger, self._dispatcher, self._owning, borrowing)
+        self._queue = self._dispatcher.queue
+        self._deadlines: list[tuple[float, str]] = []
+        self._reshaped = False
+
+    # Facts.
 
     def set_levels(self, levels: tuple[Level, ...]) -> None:
         if levels != self.ledger.levels:
             self.ledger.set_levels(levels)
-            self._changed(grew=True)
+            self._reshaped = True
 
     def put_host(self, host: Host) -> None:
         if host != self.ledger.hosts.get(host.name):
+            self._cancel_holds(self.ledger.on(host.name))
             self.ledger.put_host(host)
-            self._changed(grew=True)
+            self._reshaped = True
 
     def drop_host(self, name: str) -> None:
         if name in self.ledger.hosts:
+            self._cancel_holds(self.ledger.on(name))
             self.ledger.drop_host(name)
-            self._changed(grew=True)  # A gang whose running members were there is no longer tied to it.
+            self._reshaped = True
+
+    def put_tenant(self, tenant: Tenant, records: Sequence[CellRecord] = ()) -> None:
+        if tenant != self.seating.tenants.get(tenant.name):
+            self._cancel_holds_of(tenant.name)
+            self._upkeep.put_tenant(tenant, records)
+            self._reshaped = True
+
+    def drop_tenant(self, name: str) -> None:
+        if name in self.seating.tenants:
+            self._cancel_holds_of(name)
+            self._upkeep.drop_tenant(name)
+            self._reshaped = True
 
     def book(self, booking: Booking) -> None:
+        """A pod is on a host, whoever put it there."""
         before = self.ledger.bookings.get(booking.uid)
-        if booking != before:
-            self.ledger.book(booking)
-            self._changed(grew=before is not None)
+        if booking == before:
+            return
+        if before and (
+            before.held or (before.host, before.gang, before.terms) != (booking.host, booking.gang, booking.terms)
+        ):
+            self._cancel_holds([before])
+            if before.gang and not before.held:
+                self._demote(before.gang)
+        if booking.gang in self.seating.guaranteed and (not before or before.held or before.gang != booking.gang):
+            self._demote(booking.gang)  # It has a member that no seat was found for. Adoption tries again.
+        self.ledger.observe(booking)
+        self._upkeep.changed(booking)
+        self._watch_deadline(booking)
+        if before and (before.shape, before.leaving, before.terms) != (booking.shape, booking.leaving, booking.terms):
+            self._queue.room_grew(booking.terms.tenant)
+        elif not before and booking.gang is None and any(b.held for b in self.ledger.on(booking.host)):
+            self._queue.retry_all()
 
     def release(self, uid: str) -> None:
-        if uid in self.ledger.bookings:
-            self.ledger.release(uid)
-            self._changed(grew=True)
+        """A pod has finished or gone."""
+        booking = self.ledger.bookings.get(uid)
+        if booking is None or booking.held:
+            return
+        self._upkeep.changed(booking)
+        own = uid in self.seating.seat_of
+        self.seating.occupy(uid, None)
+        self.ledger.release(uid)
+        if booking.gang and not self.ledger.of_gang(booking.gang):
+            self.seating.set_guaranteed(booking.gang, False)
+        self._queue.room_grew(booking.terms.tenant if own else None)
+        if booking.gang is None:
+            for seat in self.seating.on(booking.host):
+                self._queue.room_grew(seat.cell.tenant)
+
+    def spare(self, uids: Iterable[str]) -> None:
+        """These pods were to be evicted, and will not be."""
+        for booking in filter(None, map(self.ledger.bookings.get, uids)):
+            if booking.gang in self.seating.guaranteed:
+                self._demote(booking.gang)
+            self.book(booking._replace(leaving=False))
+
+    def budgets_changed(self) -> None:
+        self.ledger.forget_derived()
+        self._queue.retry_all()
 
     def put_gang(self, gang: Gang) -> None:
-        self._waiting[gang.key] = gang
-        if gang.blocked:
-            self._queue.drop(gang.key)
-        else:
-            self._queue.put(gang)
+        self._dispatcher.put(gang)
 
     def drop_gang(self, key: str) -> None:
-        self._waiting.pop(key, None)
-        self._queue.drop(key)
+        self._dispatcher.drop(key)
 
-    def decide(self) -> Iterator[Start]:
-        """Start every gang that can start. The caller may stop early, and go on later with a new call."""
-        for key in self._queue.turns():
-            gang, view = self._waiting[key], self.ledger.view
-            if placement := Search(view, self._packer, gang.group).run():
-                bookings = tuple(
-                    Booking(uid, view.hosts[spot.row].name, role.shape, spot.gpus)
-                    for role in gang.group.roles()
-                    for uid, spot in zip(gang.members[role.order], placement[role.order], strict=True)
-                )
-                for booking in bookings:
-                    self.book(booking)
-                self.drop_gang(key)
-                yield Start(key, bookings)
+    # Decisions.
+
+    def decide(self, now: float = 0) -> Iterator[Decision]:
+        """Everything that is to be done now. The caller may stop early whenever `has_decisions` is false."""
+        dispatcher, queue = self._dispatcher, self._queue
+        self._end_overtime(now)
+        dispatcher.ring_alarms(now)
+        while True:
+            self.settle()
+            yield from self._drain()
+            stage = next((stage for stage in Round if queue.due(stage)), None)
+            if stage is None:
+                break
+            for key in queue.turns(stage, self._usage.share if stage is Round.BORROW else lambda _: 0):
+                dispatcher.turn(stage, key, now)
+                yield from self._drain()
+                if self._upkeep.due or (stage is Round.BORROW and queue.due(Round.OWN)):
+                    break
+
+    @property
+    def has_decisions(self) -> bool:
+        """Whether `decide` is part-way through handing over the decisions of one turn."""
+        return bool(self._dispatcher.decisions)
+
+    def settle(self) -> None:
+        """Bring the seating, and the standing of what runs, up to date with the facts. Nothing is started."""
+        self.ledger.check_devices()
+        if self._upkeep.settle() or self._reshaped:
+            self._reshaped = False
+            self._queue.retry_all()
+        self._cancel_unseated_holds()
+
+    def next_wake(self) -> float | None:
+        """When `decide` will have something to do even if no fact changes."""
+        while self._deadlines and not self._is_current(*self._deadlines[0]):
+            heappop(self._deadlines)
+        times = [self._dispatcher.next_alarm(), self._deadlines[0][0] if self._deadlines else None]
+        return min((time for time in times if time is not None), default=None)
+
+    # Questions. Ask them once `decide` has nothing more to do.
 
     def why(self, key: str) -> Reason | None:
-        """Why a gang waits. Ask once `decide` has nothing more to start."""
-        gang = self._waiting.get(key)
-        if gang is None or gang.blocked:
-            return gang.blocked if gang else None
-        if gang.group not in self._reasons:
-            self._reasons[gang.group] = explain(self.ledger.view, self._packer, gang.group)
-        return self._reasons[gang.group]
+        return self._explainer.why(key)
+
+    def is_waiting(self, key: str) -> bool:
+        return key in self._dispatcher.waiting
+
+    def standing(self, tenant: str) -> Standing:
+        return standing_of(tenant, self.seating, self._upkeep, self._usage)
 
     def validate(self) -> None:
         """Recompute every index from the facts, and fail if one has drifted."""
-        self.ledger.validate()
+        for part in (self.ledger, self.seating, self._usage, self._owning.views):
+            part.validate()
+        assert {booking.gang for booking in self.ledger.bookings.values() if booking.held} == set(
+            self._dispatcher.holds
+        )
 
-    def _changed(self, grew: bool) -> None:
-        self._reasons.clear()
-        if grew:
-            self._queue.room_grew()
+    def _drain(self) -> Iterator[Decision]:
+        while self._dispatcher.decisions:
+            decision = self._dispatcher.decisions.popleft()
+            if isinstance(decision, Start):
+                self._watch_deadline(decision.bookings[0])
+            yield decision
+
+    def _demote(self, gang: str) -> None:
+        self._dispatcher.cancel_hold(gang)
+        for booking in self.ledger.of_gang(gang):
+            self._upkeep.changed(booking)
+            self._queue.room_grew(booking.terms.tenant)
+        self.seating.demote(gang)
+
+    def _cancel_holds(self, bookings: Iterable[Booking]) -> None:
+        for gang in dict.fromkeys([booking.gang or "" for booking in bookings if booking.held]):
+            self._dispatcher.cancel_hold(gang)
+
+    def _cancel_holds_of(self, tenant: str) -> None:
+        for key in list(self._dispatcher.holds):
+            if self._dispatcher.waiting[key].terms.tenant == tenant:
+                self._dispatcher.cancel_hold(key)
+
+    def _cancel_unseated_holds(self) -> None:
+        for key, hold in list(self._dispatcher.holds.items()):
+            held = (booking for booking in self.ledger.of_gang(key) if booking.held)
+            if sum(b.uid in self.seating.seat_of for b in held) < sum(bool(piece.seat) for piece in hold.way.draft):
+                self._dispatcher.cancel_hold(key)
+
+    def _watch_deadline(self, booking: Booking) -> None:
+        if booking.terms.max_runtime and booking.gang and self._policy.evicts:
+            heappush(self._deadlines, (booking.ends, booking.gang))
+
+    def _is_current(self, ends: float, gang: str) -> bool:
+        return any(not b.held and not b.leaving and b.ends <= ends for b in self.ledger.of_gang(gang))
+
+    def _end_overtime(self, now: float) -> None:
+        while self._deadlines and self._deadlines[0][0] <= now:
+            ends, gang = heappop(self._deadlines)
+            if self._is_current(ends, gang):
+                self._dispatcher.evict(gang, Cause.OVERTIME)

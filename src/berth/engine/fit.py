@@ -1,4 +1,4 @@
-"""The one fit test. Placing and explaining both read it."""
+"""The one fit test. Placing, preempting, seating and explaining all read it."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from berth.engine.gpu_choice import gpu_slots
 from berth.engine.gpu_sets import Ints
+from berth.engine.room import Gpus, Room
 from berth.engine.view import View
 from berth.model.gang import GpuAsk, Shape
 
@@ -33,9 +34,27 @@ def limits(view: View, shape: Shape) -> Iterator[tuple[str, Ints]]:
     if shape.ports:
         limit = np.ones(len(view), np.int64)
         for row in view.rows_with_ports:
-            limit[row] = not any(port.clashes(used) for port in shape.ports for used in view.rooms[row].ports)
+            limit[row] = _ports_free(view.rooms[row], shape)
         yield PORTS, limit
 
 
 def card_slots(view: View, ask: GpuAsk) -> Ints:
     return view.measure(("slots", ask), lambda cards: gpu_slots(cards, ask)).astype(np.int64)
+
+
+def room_slots(room: Room, shape: Shape) -> int:
+    """`limits` for a single room, where arrays would cost more than they save."""
+    limit = gpu_slots(room.cards, shape.gpus) if shape.gpus.count else PLENTY
+    for resource, amount in shape.requests:
+        limit = min(limit, max(0, room.free.get(resource, 0)) // amount)
+    return min(limit, _ports_free(room, shape)) if shape.ports else limit
+
+
+def takes(room: Room, shape: Shape, gpus: Gpus) -> bool:
+    """Whether one pod fits on exactly these GPUs."""
+    enough = all(room.free.get(resource, 0) >= amount for resource, amount in shape.requests)
+    return enough and room.cards.holds(shape.gpus, gpus) and _ports_free(room, shape)
+
+
+def _ports_free(room: Room, shape: Shape) -> bool:
+    return not any(port.clashes(used) for port in shape.ports for used in room.ports)

@@ -66,6 +66,21 @@ def choose_gpus(cards: Cards, ask: GpuAsk, pods: int, worth: Callable[[Cards], f
     return tuple(chosen)
 
 
+def extend_gpus(cards: Cards, ask: GpuAsk, needed: set[int]) -> Gpus | None:
+    """The best whole cards for one ask that include the `needed` ones."""
+    usable, required = _usable(card_room(cards, ask)), mask_of(needed)
+    worst, table = _links(cards)
+    if required & ~usable or not len(needed) <= ask.count <= usable.bit_count():
+        return None
+    if table and ask.count > 1:
+        sets = table.sets(usable, ask.count, ask.link)
+        sets = sets[sets & required == required]
+        return gpus_of(int(sets[table.grade[sets].argmax()])) if len(sets) else None
+    if ask.count > 1 and ask.link > worst:
+        return None
+    return tuple(sorted([*needed, *gpus_of(usable & ~required)][: ask.count]))
+
+
 def link_grade(cards: Cards, chosen: tuple[Gpus, ...]) -> int:
     """Higher is better: the worst pod's links, then those of all the pods together."""
     worst, table = _links(cards)

@@ -1,129 +1,179 @@
 """The facts: which hosts exist, and what stands on them."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass, field
 
-from berth.engine.room import Cards, Gpus, Room
-from berth.engine.view import Place, View
-from berth.model.gang import GpuAsk, Shape
+import numpy as np
+
+from berth.engine.booking import Booking, presume_devices, room_left
+from berth.engine.journal import Journal
+from berth.engine.room import Room
+from berth.engine.view import Floats, Layout, View
 from berth.model.host import Host
-from berth.model.rules import Port
 from berth.model.topology import Level, path_of
 
+_MOST_DERIVED = 16
 
-@dataclass(frozen=True, slots=True)
-class Booking:
-    """A pod's use of a host, from the decision to bind it until it has finished or gone."""
 
-    uid: str
-    host: str
-    shape: Shape
-    gpus: Gpus = ()
-    presumed: bool = False
-    """Its devices are not on record, so `gpus` only stand in for them."""
+@dataclass
+class _Derived:
+    values: View | Floats
+    of: Callable[[Host], Room] | Callable[[Host], float]
+    stale: set[str] = field(default_factory=set)
 
 
 class Ledger:
-    """Bookings are kept apart from hosts, so the order in which the two arrive changes nothing."""
+    """Bookings are kept apart from hosts, so the order in which the two arrive changes nothing.
+
+    Views and columns are derived host by host, and brought up to date only when they are read.
+    """
 
     def __init__(self) -> None:
+        self.journal = Journal()
         self.levels: tuple[Level, ...] = ()
         self.hosts: dict[str, Host] = {}
         self.bookings: dict[str, Booking] = {}
+        self.priorities: Counter[int] = Counter()
+        """Of the bookings that are Berth's."""
         self._on: dict[str, dict[str, Booking]] = {}
-        self._view: View | None = None
-        self._stale: set[str] = set()
+        self._gangs: dict[str, dict[str, Booking]] = {}
+        self._layout: Layout | None = None
+        self._derived: dict[Hashable, _Derived] = {}
+        self._watchers: list[set[str]] = []
+        self._unchecked: set[str] = set()
 
     def set_levels(self, levels: tuple[Level, ...]) -> None:
-        self.levels, self._view = levels, None
+        self.levels, self._layout = levels, None
 
     def put_host(self, host: Host) -> None:
-        self.hosts[host.name], self._view = host, None
+        self.hosts[host.name], self._layout = host, None
+        self._unchecked.add(host.name)
+        self.touch(host.name)
 
     def drop_host(self, name: str) -> None:
         del self.hosts[name]
-        self._view = None
+        self._layout = None
+        self.touch(name)
+
+    def observe(self, booking: Booking) -> None:
+        """Book what someone else reports. Its devices are not trusted until `check_devices` has run."""
+        self.book(booking)
+        self._unchecked.add(booking.host)
+
+    def check_devices(self) -> None:
+        for name in self._unchecked & self.hosts.keys():
+            for booking in presume_devices(self.hosts[name], (b for b in self.on(name) if not b.held)):
+                self.book(booking)
+        self._unchecked.clear()
 
     def book(self, booking: Booking) -> None:
-        self.release(booking.uid)
-        self._record(booking)
-        self._stale.add(booking.host)
+        self._set(booking.uid, booking)
 
     def release(self, uid: str) -> None:
-        if booking := self.bookings.pop(uid, None):
-            del self._on[booking.host][uid]
-            if not self._on[booking.host]:
-                del self._on[booking.host]
-            self._stale.add(booking.host)
+        self._set(uid, None)
 
     def on(self, host: str) -> Collection[Booking]:
-        return self._on.get(host, {}).values()
+        return self._on[host].values() if host in self._on else ()
+
+    def of_gang(self, gang: str | None) -> Collection[Booking]:
+        return self._gangs[gang].values() if gang in self._gangs else ()
+
+    def touch(self, host: str) -> None:
+        """Say that something from which the host's rows are derived has changed."""
+        for derived in self._derived.values():
+            derived.stale.add(host)
+        for watcher in self._watchers:
+            watcher.add(host)
+
+    def watch(self) -> set[str]:
+        """A set that gains each host that is touched from now on, for the caller to drain."""
+        self._watchers.append(set())
+        return self._watchers[-1]
+
+    @property
+    def layout(self) -> Layout:
+        if self._layout is None:
+            places = sorted((path_of(self.levels, host.labels), name) for name, host in self.hosts.items())
+            self._layout = Layout(self.levels, [path for path, _ in places], [self.hosts[name] for _, name in places])
+            self.forget_derived()
+        return self._layout
 
     @property
     def view(self) -> View:
         """The whole cluster's free room."""
-        if self._view is None:
-            places = [Place(path_of(self.levels, h.labels), h, self._room(h)) for h in self.hosts.values()]
-            self._view = View(self.levels, sorted(places, key=lambda place: (place.path, place.host.name)))
-        else:
-            for name in self._stale:
-                for row in self._view.rows_of.get(name, ()):
-                    self._view.set(row, self._room(self.hosts[name]))
-        self._stale.clear()
-        return self._view
+        return self.view_of("free", self.free_room)
 
-    def validate(self) -> None:
-        view = self.view
-        view.validate()
-        assert {host.name: host for host in view.hosts} == self.hosts
-        assert {b.uid: b for host in self._on for b in self.on(host) if b.host == host} == self.bookings
-        assert view.rooms == [room_left(host, self.on(host.name)) for host in view.hosts]
-
-    def _record(self, booking: Booking) -> None:
-        self.bookings[booking.uid] = self._on.setdefault(booking.host, {})[booking.uid] = booking
-
-    def _room(self, host: Host) -> Room:
-        for booking in _presume_devices(host, self.on(host.name)):
-            self._record(booking)
+    def free_room(self, host: Host) -> Room:
         return room_left(host, self.on(host.name))
 
+    def view_of(self, key: Hashable, room_of: Callable[[Host], Room]) -> View:
+        layout = self.layout
+        derived = self._derived.get(key) or self._keep(key, View(layout, list(map(room_of, layout.hosts))), room_of)
+        assert isinstance(derived.values, View)
+        while derived.stale:
+            for row in layout.rows_of.get(derived.stale.pop(), ()):
+                derived.values.set(row, room_of(layout.hosts[row]))
+        return derived.values
 
-def room_left(host: Host, bookings: Iterable[Booking]) -> Room:
-    free = dict(host.allocatable)
-    cards = Cards.unused(host.board)
-    blind = cards.blind
-    ports: list[Port] = []
-    for booking in bookings:
-        for resource, amount in booking.shape.requests:
-            free[resource] = free.get(resource, 0) - amount
-        if booking.gpus:
-            cards = cards.less(booking.shape.gpus, booking.gpus)
-        ports.extend(booking.shape.ports)
-        blind |= booking.presumed
-    return Room(free, Cards(host.board, cards.free, blind), frozenset(ports))
+    def column_of(self, key: Hashable, value_of: Callable[[Host], float]) -> Floats:
+        layout = self.layout
+        derived = self._derived.get(key) or self._keep(key, np.array([*map(value_of, layout.hosts)], float), value_of)
+        assert not isinstance(derived.values, View)
+        while derived.stale:
+            for row in layout.rows_of.get(derived.stale.pop(), ()):
+                derived.values[row] = value_of(layout.hosts[row])
+        return derived.values
+
+    def forget_derived(self) -> None:
+        self._derived.clear()
+
+    def validate(self) -> None:
+        layout = self.layout
+        assert {host.name: host for host in layout.hosts} == self.hosts
+        assert {b.uid: b for host in self._on for b in self.on(host) if b.host == host} == self.bookings
+        ours = {uid: booking for uid, booking in self.bookings.items() if booking.gang}
+        assert {b.uid: b for gang in self._gangs for b in self.of_gang(gang) if b.gang == gang} == ours
+        assert self.priorities == Counter(booking.terms.priority for booking in ours.values())
+        for key, derived in self._derived.items():
+            if isinstance(derived.values, View):
+                derived.values.validate()
+                for host, room in zip(layout.hosts, derived.values.rooms, strict=True):
+                    assert host.name in derived.stale or room == derived.of(host), (key, host.name)
+
+    def _keep(
+        self, key: Hashable, values: View | Floats, of: Callable[[Host], Room] | Callable[[Host], float]
+    ) -> _Derived:
+        if len(self._derived) >= _MOST_DERIVED:  # There is one for each priority that preempts.
+            self.forget_derived()
+        self._derived[key] = _Derived(values, of)
+        return self._derived[key]
+
+    def _set(self, uid: str, booking: Booking | None) -> None:
+        before = self.bookings.get(uid)
+        self.journal.record(lambda: self._write(uid, before))
+        self._write(uid, booking)
+
+    def _write(self, uid: str, booking: Booking | None) -> None:
+        if before := self.bookings.pop(uid, None):
+            # A booking that is only updated keeps its place, which settles who was first on a device.
+            if not booking or booking.host != before.host:
+                _discard(self._on, before.host, uid)
+                self.touch(before.host)
+            if before.gang:
+                _discard(self._gangs, before.gang, uid)
+                self.priorities[before.terms.priority] -= 1
+                if not self.priorities[before.terms.priority]:
+                    del self.priorities[before.terms.priority]
+        if booking:
+            self.bookings[uid] = self._on.setdefault(booking.host, {})[uid] = booking
+            self.touch(booking.host)
+            if booking.gang:
+                self._gangs.setdefault(booking.gang, {})[uid] = booking
+                self.priorities[booking.terms.priority] += 1
 
 
-def _presume_devices(host: Host, bookings: Iterable[Booking]) -> list[Booking]:
-    """Give stand-in devices to pods whose own are not on record, or cannot be what the record says."""
-    sizes = host.board.sizes
-    cards = Cards(host.board, sizes)  # A pod on a failed card is still on that card.
-    unknown = []
-    for booking in sorted(bookings, key=lambda booking: booking.presumed):
-        ask = booking.shape.gpus
-        if len(booking.gpus) != ask.count or not cards.holds(ask, booking.gpus):
-            unknown.append(booking)
-        elif ask.count:
-            cards = cards.less(ask, booking.gpus)
-    presumed = []
-    for booking in sorted(unknown, key=lambda booking: (booking.shape.gpus.memory, booking.uid)):
-        gpus = _stand_ins(cards, booking.shape.gpus)
-        cards = cards.less(booking.shape.gpus, gpus)
-        presumed.append(replace(booking, gpus=gpus, presumed=True))
-    return presumed
-
-
-def _stand_ins(cards: Cards, ask: GpuAsk) -> Gpus:
-    """Assume the worst: healthy cards, and the roomiest."""
-    gpus = cards.board.gpus
-    order = sorted(range(len(gpus)), key=lambda g: (not cards.holds(ask, (g,)), not gpus[g].healthy, -cards.free[g]))
-    return tuple(sorted(order[: ask.count]))
+def _discard(index: dict[str, dict[str, Booking]], key: str, uid: str) -> None:
+    del index[key][uid]
+    if not index[key]:
+        del index[key]

@@ -1,56 +1,122 @@
 """The gangs that wait, in the order in which they get their turn."""
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Iterator
+from enum import Enum
 from heapq import heapify, heappop, heappush
 from itertools import count
-from typing import TypeAlias
+from typing import Any, NamedTuple
 
-from berth.model.gang import Gang
+from berth.model.gang import Gang, Group, Terms
 
-_Turn: TypeAlias = tuple[bool, int, float, int, str]
+
+class Round(Enum):
+    """Everyone gets a turn at their own cells before anyone borrows."""
+
+    OWN = 0
+    BORROW = 1
+
+
+class Turn(NamedTuple):
+    fresh: bool
+    """A gang that has started holds devices and does no work until it is whole again, so it goes first."""
+    urgency: int
+    created: float
+    arrival: int
+    key: str
+
+
+class _Line:
+    """Gangs that ask for the same thing. If the first does not fit, nobody behind it is tried."""
+
+    def __init__(self, form: tuple[Group, Terms, str | None]) -> None:
+        self.form, self.tenant = form, form[1].tenant
+        self.turns: list[Turn] = []
 
 
 class Queue:
-    """Gangs that ask for the same thing stand in one line. If its head does not fit, nobody behind is tried."""
-
     def __init__(self) -> None:
-        self._lines: dict[Hashable, list[_Turn]] = {}
-        self._entries: dict[str, tuple[Hashable, _Turn]] = {}
-        self._worth_trying: set[Hashable] = set()
+        self._lines: dict[tuple[Group, Terms, str | None], _Line] = {}
+        self._entries: dict[str, tuple[_Line, Turn]] = {}
+        self._by_tenant: dict[str | None, set[_Line]] = {}
+        self._worth_trying: dict[Round, set[_Line]] = {each: set() for each in Round}
+        self._watching: set[_Line] = set()
         self._arrivals = count()
 
-    def put(self, gang: Gang) -> None:
-        arrival = self._entries[gang.key][1][3] if gang.key in self._entries else next(self._arrivals)
+    def put(self, gang: Gang, alone: bool = False) -> None:
+        """`alone` is for a gang whose prospects differ from those of its like, since room is held for it."""
+        arrival = self.turn(gang.key).arrival if gang.key in self._entries else next(self._arrivals)
+        turn = Turn(not gang.group.peers, -gang.terms.priority, gang.created, arrival, gang.key)
+        form = gang.group, gang.terms, gang.key if alone or gang.group.peers else None
+        line = self._lines.get(form)
+        if self._entries.get(gang.key) == (line, turn):
+            return
         self.drop(gang.key)
-        # A gang that has started holds devices and does no work until it is whole again.
-        turn = (not gang.group.peers, -gang.priority, gang.created, arrival, gang.key)
-        if gang.group not in self._lines:
-            self._worth_trying.add(gang.group)
-        insort(self._lines.setdefault(gang.group, []), turn)
-        self._entries[gang.key] = gang.group, turn
+        if form not in self._lines:
+            self._lines[form] = _Line(form)
+            self._by_tenant.setdefault(gang.terms.tenant, set()).add(self._lines[form])
+        line = self._lines[form]
+        insort(line.turns, turn)
+        self._entries[gang.key] = line, turn
+        if line.turns[0] is turn:
+            self.retry(gang.key)
 
     def drop(self, key: str) -> None:
+        if key not in self._entries:
+            return
+        line, turn = self._entries.pop(key)
+        position = bisect_left(line.turns, turn)
+        del line.turns[position]
+        if not line.turns:
+            del self._lines[line.form]
+            for lines in (self._by_tenant[line.tenant], self._watching, *self._worth_trying.values()):
+                lines.discard(line)
+        elif position == 0:
+            self.retry(line.turns[0].key)
+
+    def turn(self, key: str) -> Turn:
+        return self._entries[key][1]
+
+    def retry(self, key: str) -> None:
         if key in self._entries:
-            form, turn = self._entries.pop(key)
-            line = self._lines[form]
-            del line[bisect_left(line, turn)]
-            if not line:
-                del self._lines[form]
-                self._worth_trying.discard(form)
+            line = self._entries[key][0]
+            self._worth_trying[Round.BORROW].add(line)
+            if line.tenant:
+                self._worth_trying[Round.OWN].add(line)
 
-    def room_grew(self) -> None:
-        self._worth_trying.update(self._lines)
+    def watch_cluster(self, key: str) -> None:
+        """Its next turn at its own cells need not wait for them to change: room elsewhere may help too."""
+        self._watching.add(self._entries[key][0])
 
-    def turns(self) -> Iterator[str]:
-        """The key of each gang to try. One that is not dropped before the next is asked for did not fit."""
-        heads = [self._lines[form][0] for form in self._worth_trying]
+    def room_grew(self, tenant: str | None = None) -> None:
+        """In the cluster, and in this tenant's cells."""
+        self._worth_trying[Round.BORROW].update(self._lines.values())
+        self._worth_trying[Round.OWN].update(self._watching, self._by_tenant.get(tenant, ()) if tenant else ())
+        self._watching.clear()
+
+    def retry_all(self) -> None:
+        for line in self._lines.values():
+            self.retry(line.turns[0].key)
+
+    def due(self, stage: Round) -> bool:
+        return bool(self._worth_trying[stage])
+
+    def turns(self, stage: Round, share: Callable[[str | None], Any]) -> Iterator[str]:
+        """The key of each gang to try. A line is passed over from then on, until something may have helped it."""
+        worth_trying = self._worth_trying[stage]
+        contested = len(worth_trying) > 1 and len({line.tenant for line in worth_trying}) > 1
+
+        def place(line: _Line) -> tuple[Any, ...]:
+            turn = line.turns[0]
+            return turn.fresh, turn.urgency, share(line.tenant) if contested else 0, turn[2:], line
+
+        heads = [place(line) for line in worth_trying]
         heapify(heads)
         while heads:
-            key = heappop(heads)[-1]
-            form = self._entries[key][0]
-            yield key
-            if key in self._entries:
-                self._worth_trying.discard(form)
-            elif form in self._lines:
-                heappush(heads, self._lines[form][0])
+            head = heappop(heads)
+            line = head[-1]
+            if line in worth_trying and place(line) == head:
+                worth_trying.discard(line)
+                yield line.turns[0].key
+            if line in worth_trying:  # Its tenant's share has grown, or it has a new first.
+                heappush(heads, place(line))

@@ -31,6 +31,9 @@ class Cards(NamedTuple):
     def holds(self, ask: GpuAsk, gpus: Gpus) -> bool:
         return all(gpu < len(self.free) and self.free[gpu] >= (ask.memory or self.board.sizes[gpu]) for gpu in gpus)
 
+    def within(self, limit: "Cards") -> "Cards":
+        return self._replace(free=tuple(map(min, self.free, limit.free)))
+
     def less(self, ask: GpuAsk, gpus: Iterable[int]) -> "Cards":
         free = list(self.free)
         for gpu in gpus:

@@ -31,8 +31,8 @@ class Spot(NamedTuple):
     gpus: Gpus
 
 
-Placement: TypeAlias = list[list[Spot]]
-"""A spot for each pod, by role and then by rank."""
+Placement: TypeAlias = dict[int, list[Spot]]
+"""A spot for each pod, by the order of its role."""
 
 _Ways: TypeAlias = Generator[bool, None, None]
 
@@ -53,7 +53,7 @@ class Search:
             return None
         rows = np.ones(len(self._view), bool) if allowed is None else allowed
         with closing(self._group(self._root, rows)) as ways:
-            return self._in_rank_order() if next(ways, False) else None
+            return dict(self._spots) if next(ways, False) else None
 
     def _group(self, group: Group, rows: Mask) -> _Ways:
         parts = sorted(group.parts, key=_hardness, reverse=True)
@@ -164,24 +164,6 @@ class Search:
         self._retries -= 1
         self.gave_up |= self._retries < 0
         return self._retries >= 0
-
-    def _in_rank_order(self) -> Placement:
-        """Walk the tree so that each domain gets one unbroken run of ranks, across roles too."""
-        placement = [self._spots[order] for order in range(len(self._roles))]
-        if len(placement) == 1:
-            return placement
-        tiers = list(reversed(self._tree.domain_of))
-        orders: dict[tuple[int, int], list[int]] = {}
-        for order, spots in enumerate(placement):
-            for spot in spots:
-                for depth, domains in enumerate(tiers):
-                    orders.setdefault((depth, domains[spot.row]), []).append(order)
-
-        def position(spot: Spot) -> list[tuple[int, int, int]]:
-            path = [(depth, domains[spot.row]) for depth, domains in enumerate(tiers)]
-            return [(orders[step][0], orders[step][-1], step[1]) for step in path]
-
-        return [sorted(spots, key=position) for spots in placement]
 
 
 def _hardness(part: Role | Group) -> tuple[int, ...]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, TypeAlias
+from functools import lru_cache
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,10 +21,20 @@ _SPARE_STATES = 2048
 _MOST_TABLES = 512
 
 
-class Place(NamedTuple):
-    path: Path
-    host: Host
-    room: Room
+class Layout:
+    """Places in tree order. Views that differ only in what they count as free share one."""
+
+    def __init__(self, levels: tuple[Level, ...], paths: Sequence[Path], hosts: Sequence[Host]) -> None:
+        self.tree = _shared_tree(levels, tuple(paths))
+        self.hosts = hosts
+        self.eligibility = Eligibility(hosts)
+        self.rows_of: dict[str, list[int]] = {}
+        for row, host in enumerate(hosts):
+            self.rows_of.setdefault(host.name, []).append(row)
+
+
+# A tenant's layout is made again whenever one of its seats moves, but its tree stays the same.
+_shared_tree = lru_cache(maxsize=64)(Tree)
 
 
 class View:
@@ -33,14 +44,10 @@ class View:
     are undone when it ends.
     """
 
-    def __init__(self, levels: tuple[Level, ...], places: Sequence[Place]) -> None:
-        self.tree = Tree(levels, [place.path for place in places])
-        self.hosts = [place.host for place in places]
-        self.rooms = [place.room for place in places]
-        self.eligibility = Eligibility(self.hosts)
-        self.rows_of: dict[str, list[int]] = {}
-        for row, host in enumerate(self.hosts):
-            self.rows_of.setdefault(host.name, []).append(row)
+    def __init__(self, layout: Layout, rooms: list[Room]) -> None:
+        self.layout, self.rooms = layout, rooms
+        self.tree, self.hosts, self.rows_of = layout.tree, layout.hosts, layout.rows_of
+        self.eligibility = layout.eligibility
         self.rows_with_ports = {row for row, room in enumerate(self.rooms) if room.ports}
         self._columns: dict[str, Ints] = {}
         self._journal: list[tuple[int, Room]] | None = None

@@ -8,12 +8,15 @@ from typing import Any
 from berth.manifests import names
 from berth.manifests.levels import check_level
 from berth.model.errors import BadInput, located, quoted, suggestion
+from berth.model.gang import Capacity
 from berth.model.links import LINK_FLOORS, Link
-from berth.model.quantity import parse_size
+from berth.model.quantity import parse_duration, parse_size
 from berth.model.topology import Level
 
 MAX_PODS = 100_000
 """In a gang, and in one plan. Kubernetes has the same limit for an Indexed Job."""
+
+_MEANT_FOR_BERTH = re.compile(r"berth(\.[a-z]+)?/", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,18 +29,23 @@ class Wishes:
     gpu_link: Link = 0
     gpu_types: tuple[str, ...] = ()
     gpu_memory: int = 0
+    sku: str | None = None
+    sku_count: int | None = None
+    virtual_cluster: str | None = None
+    capacity: Capacity = Capacity.ANY
+    max_runtime: int = 0
 
 
 def read_wishes(annotations: Mapping[str, str], levels: tuple[Level, ...] | None) -> Wishes:
     """`levels` are the configured ones, if any."""
     wishes: dict[str, Any] = {}
     for key, text in annotations.items():
-        if not key.lower().startswith(names.PREFIX) or key in _WRITTEN_BY_BERTH:
+        if not _MEANT_FOR_BERTH.match(key) or key in _WRITTEN_BY_BERTH:
             continue
         with located(f"metadata.annotations[{key if key.isprintable() else quoted(key)}]"):
             if key not in _READERS:
                 short = [known.removeprefix(names.PREFIX) for known in _READERS]
-                fix = suggestion(key[len(names.PREFIX) :], short).replace("mean '", f"mean '{names.PREFIX}")
+                fix = suggestion(key.partition("/")[2], short).replace("mean '", f"mean '{names.PREFIX}")
                 raise BadInput(f"Berth has no such annotation; {fix}")
             field, read = _READERS[key]
             wishes[field] = check_level(text.strip(), levels) if read is None else read(text.strip())
@@ -79,7 +87,13 @@ def _link(text: str) -> Link:
     return LINK_FLOORS[text.upper()]
 
 
-def _types(text: str) -> tuple[str, ...]:
+def _capacity(text: str) -> Capacity:
+    if text.lower() not in set(Capacity):
+        raise BadInput(f"{quoted(text)} is not a kind of capacity; {suggestion(text, map(str, Capacity))}")
+    return Capacity(text.lower())
+
+
+def parse_types(text: str) -> tuple[str, ...]:
     types = tuple(filter(None, map(str.strip, text.split(","))))
     if (
         not types
@@ -97,9 +111,14 @@ _READERS: dict[str, tuple[str, Callable[[str], object] | None]] = {
     names.REQUIRE_TOPOLOGY: ("require", None),
     names.PREFER_TOPOLOGY: ("prefer", None),
     names.GPU_LINK: ("gpu_link", _link),
-    names.GPU_TYPE: ("gpu_types", _types),
+    names.GPU_TYPE: ("gpu_types", parse_types),
     names.GPU_MEMORY: ("gpu_memory", parse_size),
+    names.SKU: ("sku", _name),
+    names.SKU_COUNT: ("sku_count", _number(1)),
+    names.VIRTUAL_CLUSTER: ("virtual_cluster", _name),
+    names.CAPACITY: ("capacity", _capacity),
+    names.MAX_RUNTIME: ("max_runtime", parse_duration),
 }
 """Each key's field in Wishes, and its reader. Levels have none, as they depend on the configuration."""
 
-_WRITTEN_BY_BERTH = (names.GPUS, names.GPUS_CHOSEN_BY)
+_WRITTEN_BY_BERTH = (names.GPUS, names.GPUS_CHOSEN_BY, names.STANDING, names.SKU_APPLIED, names.REQUEUED_FOR)

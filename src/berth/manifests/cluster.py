@@ -1,22 +1,29 @@
 """A cluster's objects and the engine that they feed. `berth plan` and the live scheduler both drive this."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from berth.engine.core import Engine, Start
-from berth.engine.ledger import Booking
+from berth.engine.booking import Booking
+from berth.engine.core import Engine
+from berth.engine.decisions import Decision, Start
+from berth.engine.placer import Policy
 from berth.manifests import names
+from berth.manifests.budgets import Budgets
 from berth.manifests.inventory import Inventory
-from berth.manifests.pods import annotations_of
-from berth.manifests.schema import Job, Node, Object, Pod, ResourceSlice
+from berth.manifests.schema import Job, Node, Object, Pod, PodDisruptionBudget, ResourceSlice, VirtualCluster
 from berth.manifests.settings import Settings
+from berth.manifests.teams import Teams
 from berth.manifests.workloads import Workloads
+from berth.model.quantity import format_quantity
 
 
 class Cluster:
     def __init__(self, settings: Settings) -> None:
-        self.engine = Engine()
+        self.settings = settings
+        self.engine = Engine(Policy(settings.evicts, settings.hold_after, self.budgets_allow))
         self.inventory = Inventory(self.engine, settings)
-        self.workloads = Workloads(self.engine, self.inventory, settings)
+        self.teams = Teams(self.engine, settings)
+        self.workloads = Workloads(self.engine, self.inventory, self.teams, settings)
+        self.budgets = Budgets()
 
     def put(self, item: Object) -> None:
         match item:
@@ -28,6 +35,11 @@ class Cluster:
                 self.inventory.put_node(item)
             case ResourceSlice():
                 self.inventory.put_slice(item)
+            case VirtualCluster() if namespaces := self.teams.put(item):
+                self.workloads.read_again(namespaces)
+            case PodDisruptionBudget():
+                self.budgets.put(item)
+                self.engine.budgets_changed()
 
     def drop(self, item: Object) -> None:
         match item:
@@ -39,6 +51,11 @@ class Cluster:
                 self.inventory.drop_node(item)
             case ResourceSlice():
                 self.inventory.drop_slice(item)
+            case VirtualCluster():
+                self.workloads.read_again(self.teams.drop(item))
+            case PodDisruptionBudget():
+                self.budgets.drop(item)
+                self.engine.budgets_changed()
 
     def known(self, kind: type[Object]) -> Sequence[Object]:
         stores: dict[type[Object], Sequence[Object]] = {
@@ -46,24 +63,39 @@ class Cluster:
             Job: list(self.workloads.jobs.values()),
             Node: list(self.inventory.nodes.values()),
             ResourceSlice: list(self.inventory.slices.values()),
+            VirtualCluster: list(self.teams.items.values()),
+            PodDisruptionBudget: self.budgets.known(),
         }
         return stores[kind]
 
-    def decide(self) -> Iterator[Start]:
+    def decide(self, now: float = 0) -> Iterator[Decision]:
         self.inventory.sync()
         self.workloads.sync()
-        for start in self.engine.decide():
-            self.workloads.started(start)
-            yield start
+        for decision in self.engine.decide(now):
+            if isinstance(decision, Start):
+                self.workloads.waiting.discard(decision.gang)
+            yield decision
+
+    def budgets_allow(self, uids: Collection[str]) -> bool:
+        members = self.workloads.members
+        return not self.budgets or self.budgets.allow([members[uid].pod for uid in uids if uid in members])
+
+    def standing(self, booking: Booking) -> str:
+        return "borrowing" if self.engine.seating.borrows(booking) else "guaranteed"
 
     def bind_annotations(self, booking: Booking) -> dict[str, str]:
-        """What a restart needs to know of a pod's devices."""
-        if not booking.gpus:
-            return {}
-        if not self.engine.ledger.hosts[booking.host].board.exact:
-            return {names.GPUS_CHOSEN_BY: "device-plugin"}
-        annotations = {names.GPUS: ",".join(map(str, booking.gpus))}
-        if booking.shape.gpus.memory:  # It may have come from a Job, which can be deleted before its pods.
-            pod = self.workloads.members[booking.uid].pod
-            annotations[names.GPU_MEMORY] = annotations_of(pod, self.workloads.job_of(pod))[names.GPU_MEMORY]
+        """What people and a restart need to know, including what a Job that may be deleted first has said."""
+        annotations = {}
+        if self.teams.items:
+            annotations[names.STANDING] = self.standing(booking)
+        if booking.terms.tenant:
+            annotations[names.VIRTUAL_CLUSTER] = booking.terms.tenant
+        if booking.terms.max_runtime:
+            annotations[names.MAX_RUNTIME] = f"{booking.terms.max_runtime}s"
+        if booking.shape.gpus.memory:
+            annotations[names.GPU_MEMORY] = format_quantity("memory", booking.shape.gpus.memory)
+        if booking.gpus and self.engine.ledger.hosts[booking.host].board.exact:
+            annotations[names.GPUS] = ",".join(map(str, booking.gpus))
+        elif booking.gpus:
+            annotations[names.GPUS_CHOSEN_BY] = "device-plugin"
         return annotations

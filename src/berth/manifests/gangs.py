@@ -7,7 +7,7 @@ from berth.manifests import names
 from berth.manifests.jobs import completion_index, finished_pods, owning_job, pods_wanted
 from berth.manifests.pods import Member
 from berth.manifests.schema import Job, seconds
-from berth.model.gang import Gang, Group, Role, Shape
+from berth.model.gang import Capacity, Gang, Group, Role, Shape, Terms
 from berth.model.reasons import Incomplete, Invalid, Reason
 
 _Rule = tuple[str | None, str | None]
@@ -37,7 +37,7 @@ def assemble(
     host_of: Callable[[Member], str],
     shape_of: Callable[[Member], Shape],
 ) -> Gang | None:
-    """The gang, if any of it waits. Members with the same topology annotations form a group."""
+    """The gang, if any of it waits."""
     active = [members[uid] for uid in ranks_of(members.values())]
     roles: dict[tuple[_Rule, Shape], list[str]] = {}
     peers: dict[_Rule, set[str]] = {}
@@ -51,37 +51,75 @@ def assemble(
             roles.setdefault((rule, shape_of(member)), []).append(member.pod.identity)
     if not waiting:
         return None
-    by_rule: dict[_Rule, list[Role]] = {}
+    by_rule: dict[_Rule, list[Role]] = {rule: [] for rule in peers}
     for order, ((rule, shape), uids) in enumerate(roles.items()):
         by_rule.setdefault(rule, []).append(Role(shape, len(uids), order))
-    groups = [Group(tuple(parts), *rule, tuple(sorted(peers.get(rule, ())))) for rule, parts in by_rule.items()]
-    root = groups[0] if len(by_rule.keys() | peers.keys()) == 1 else _around(groups, set().union(*peers.values()))
+    shortfall = _shortfall(members.values(), active, jobs, started=bool(peers))
     return Gang(
         key=waiting[0].gang,
-        group=root,
+        group=_nest(
+            [Group(tuple(parts), *rule, tuple(sorted(peers.get(rule, ())))) for rule, parts in by_rule.items()]
+        ),
         members=tuple(map(tuple, roles.values())),
-        priority=max(member.pod.spec.priority or 0 for member in active),
+        terms=_terms(active),
         created=min(seconds(part.metadata.creation_timestamp) for part in (*jobs, *(m.pod for m in active))),
-        blocked=next((m.blocked for m in waiting if m.blocked), None) or _shortfall(members.values(), active, jobs),
+        blocked=next((m.blocked for m in waiting if m.blocked), None) or _disagreement(active) or shortfall,
     )
 
 
-def _around(groups: list[Group], peers: set[str]) -> Group:
-    parts = (part for group in groups for part in ((group,) if group.require or group.prefer else group.parts))
-    return Group(tuple(parts), peers=tuple(sorted(peers)))
+def _nest(groups: list[Group]) -> Group:
+    """A topology annotation binds the members that carry it: by what they require, then by what they prefer."""
+
+    def around(some: list[Group], require: str | None) -> Group:
+        if len(some) == 1:
+            return some[0]
+        parts: list[Role | Group] = []
+        for group in some:
+            own_rule = group.prefer or group.require != require
+            parts += (group,) if own_rule and group.parts else group.parts
+        return Group(tuple(parts), require, None, tuple(sorted({host for group in some for host in group.peers})))
+
+    by_requirement: dict[str | None, list[Group]] = {}
+    for group in groups:
+        by_requirement.setdefault(group.require, []).append(group)
+    return around([around(some, require) for require, some in by_requirement.items()], None)
 
 
-def _shortfall(members: Collection[Member], active: list[Member], jobs: Sequence[Job]) -> Reason | None:
+def _terms(active: list[Member]) -> Terms:
+    """What any member asks for holds for all."""
+    if len(active) == 1:
+        return active[0].terms
+    each = {member.terms for member in active}
+    return Terms(
+        active[0].tenant,
+        max(terms.priority for terms in each),
+        max(terms.capacity for terms in each),
+        all(terms.preempts for terms in each),
+        max(terms.max_runtime for terms in each),
+    )
+
+
+def _disagreement(active: list[Member]) -> Reason | None:
+    stated: dict[str, Callable[[Member], object]] = {
+        names.GANG_SIZE: lambda member: member.wishes.gang_size,
+        names.VIRTUAL_CLUSTER: lambda member: member.tenant,
+        names.CAPACITY: lambda member: member.wishes.capacity is not Capacity.ANY and member.wishes.capacity,
+    }
+    for key, value_of in stated.items() if len(active) > 1 else ():
+        values = {value: member.pod.metadata.name for member in active if (value := value_of(member))}
+        if len(values) > 1:
+            (value, name), (other_value, other) = list(values.items())[:2]
+            return Invalid(other, f"its {key} is {other_value}, but that of {name} is {value}.")
+    return None
+
+
+def _shortfall(members: Collection[Member], active: list[Member], jobs: Sequence[Job], started: bool) -> Reason | None:
     if active[0].gang_name is None:
         return None
-    sizes = {member.wishes.gang_size: member for member in active if member.wishes.gang_size}
-    if len(sizes) > 1:
-        (size, first), (other_size, other) = list(sizes.items())[:2]
-        message = f"its {names.GANG_SIZE} is {other_size}, but that of {first.pod.metadata.name} is {size}."
-        return Invalid(other.pod.metadata.name, message)
-    if sizes:
-        succeeded = sum(member.pod.status.phase == "Succeeded" for member in members)
-        size = next(iter(sizes)) - max(succeeded, sum(map(finished_pods, jobs)))
+    if size := next((member.wishes.gang_size for member in active if member.wishes.gang_size), None):
+        # With no member running, pods that have succeeded may be left from an earlier run of the same name.
+        succeeded = sum(member.pod.status.phase == "Succeeded" for member in members) if started else 0
+        size -= max(succeeded, sum(map(finished_pods, jobs)))
     else:
         size = sum(map(pods_wanted, jobs))
     return Incomplete(len(active), size) if len(active) < size else None

@@ -55,23 +55,27 @@ def pods_wanted(job: Job) -> int:
 def pods_to_create(job: Job, active: Collection[Pod]) -> Iterator[Pod]:
     """What the Job controller would add to the pods that it has. Names may still need to be made unique."""
     present = set(map(completion_index, active))
+    missing = (index for index in _open_indexes(job) if index not in present)
+    return (_pod(job, index) for index in islice(missing, max(0, pods_wanted(job) - len(active))))
+
+
+def first_pod(job: Job) -> Pod:
+    return _pod(job, 0)
+
+
+def _pod(job: Job, index: int) -> Pod:
     meta, template = job.metadata, job.spec.template
-    for index in islice((i for i in _open_indexes(job) if i not in present), max(0, pods_wanted(job) - len(active))):
-        annotations = template.metadata.annotations
-        yield Pod(
-            Metadata(
-                name=f"{meta.name}-{index}",
-                namespace=meta.namespace,
-                labels={
-                    "job-name": meta.name,
-                    "batch.kubernetes.io/job-name": meta.name,
-                    **template.metadata.labels,
-                },
-                annotations={**annotations, names.COMPLETION_INDEX: str(index)} if is_indexed(job) else annotations,
-                owner_references=[Owner("batch/v1", "Job", meta.name, meta.uid)],
-            ),
-            template.spec,
-        )
+    annotations = template.metadata.annotations
+    return Pod(
+        Metadata(
+            name=f"{meta.name}-{index}",
+            namespace=meta.namespace,
+            labels={"job-name": meta.name, "batch.kubernetes.io/job-name": meta.name, **template.metadata.labels},
+            annotations={**annotations, names.COMPLETION_INDEX: str(index)} if is_indexed(job) else annotations,
+            owner_references=[Owner("batch/v1", "Job", meta.name, meta.uid)],
+        ),
+        template.spec,
+    )
 
 
 def _open_indexes(job: Job) -> Iterator[int]:

@@ -103,10 +103,14 @@ def parse_levels(text: str) -> tuple[Level, ...]:
 
 
 def check_level(word: str, configured: tuple[Level, ...] | None) -> str:
-    """A level that this cluster lacks is fine, since nodes may be added. One that no cluster has is a mistake."""
-    own = [name for level in configured or () for name in (level.name, *level.keys)]
-    if word in _WORDS or word in own:
+    """The level's name. One that this cluster lacks is fine, since nodes may be added; an unknown one is not."""
+    if not word.startswith(_EKS_LAYER) or configured:  # What an EKS layer is called depends on the cluster.
+        for level in (NODE, *(configured or ()), *_USUAL):
+            if level.answers_to(word):
+                return level.name
+    if word in _WORDS:
         return word
+    own = [name for level in configured or () for name in (level.name, *level.keys)]
     fix = suggestion(word, [*own, *sorted(_WORDS)])
     if not fix.endswith("?"):
         fix = f"use one of {', '.join(dict.fromkeys([*_NAMES, *own]))}, or name the label in --levels"

@@ -5,12 +5,25 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from berth.manifests.annotations import MAX_PODS, check_labels, read_wishes
+from berth.manifests.admission import admit, check_workload
+from berth.manifests.annotations import MAX_PODS
 from berth.manifests.cluster import Cluster
 from berth.manifests.documents import read_documents
 from berth.manifests.jobs import check_job, owning_job, pods_to_create, pods_wanted
-from berth.manifests.schema import Job, Node, Object, Pod, PriorityClass, ResourceSlice, from_document
+from berth.manifests.schema import (
+    Job,
+    Node,
+    Object,
+    Pod,
+    PodDisruptionBudget,
+    PriorityClass,
+    ResourceSlice,
+    VirtualCluster,
+    from_document,
+    seconds,
+)
 from berth.manifests.settings import Settings
+from berth.manifests.spelling import check_spelling
 from berth.model.errors import BadInput, located, quoted
 
 _KINDS: dict[tuple[str, str], type[Object]] = {
@@ -19,6 +32,8 @@ _KINDS: dict[tuple[str, str], type[Object]] = {
     ("batch", "Job"): Job,
     ("resource.k8s.io", "ResourceSlice"): ResourceSlice,
     ("scheduling.k8s.io", "PriorityClass"): PriorityClass,
+    ("policy", "PodDisruptionBudget"): PodDisruptionBudget,
+    ("berth.dev", "VirtualCluster"): VirtualCluster,
 }
 _GROUPS = {kind: group for group, kind in _KINDS}
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
@@ -40,30 +55,55 @@ class Loaded:
 def load(files: Iterable[tuple[str, str]], settings: Settings) -> Loaded:
     """`files` are pairs of name and text."""
     loaded = Loaded(Cluster(settings))
-    entries = _read(files, loaded.notes)
+    cluster, notes = loaded.cluster, loaded.notes
+    entries = _read(files, notes)
     for where, item in entries:
-        with located(where):
-            if isinstance(item, Job):
-                check_job(item)
-                check_labels(item.metadata.labels)
-                read_wishes(item.metadata.annotations, settings.levels)
-            if not isinstance(item, Pod):
-                loaded.cluster.put(item)
+        if not isinstance(item, Pod):
+            with located(where):
+                cluster.put(item)
+    for _, item in entries:  # In a file, a name is enough to tell a pod's Job.
+        if isinstance(item, Pod) and (owner := owning_job(item)):
+            job = cluster.workloads.jobs.get((item.metadata.namespace, owner.name))
+            owner.uid = job.metadata.uid if job else owner.uid
+    owners = {
+        f"{item.metadata.namespace}/{owner.name}"
+        for _, item in entries
+        if isinstance(item, Pod) and (owner := owning_job(item))
+    }
+    for where, item in entries:
+        if isinstance(item, Job) and pods_wanted(item) != 0 and _name(item) not in owners:
+            with located(where):
+                check_workload(item, cluster)
+            if item.spec.suspend:
+                notes.append(f"Job {_name(item)} is suspended, and is planned as if it had been resumed")
     classes = {item.metadata.name: item for _, item in entries if isinstance(item, PriorityClass)}
+    running = []
     for where, pod in _pods(entries):
-        if pod.spec.priority is None:
-            pod.spec.priority = _priority(pod, classes, loaded.notes)
+        _apply_priority_class(pod, classes, notes)
         with located(where):
-            loaded.cluster.put(pod)
-        if not pod.spec.node_name and loaded.cluster.workloads.members[pod.identity].active:
-            loaded.unbound.append(pod)
-    loaded.notes = list(dict.fromkeys(loaded.notes))
+            if pod.spec.node_name:
+                running += [pod] if _is_active(pod) else []
+            elif _is_active(pod):
+                admitted = admit(pod, cluster.workloads.job_of(pod), cluster)
+                notes += admitted.warnings
+                loaded.unbound.append(pod := admitted.pod)
+            cluster.put(pod)
+    cluster.budgets.work_out_statuses(running)
     return loaded
+
+
+def _name(item: Object) -> str:
+    return f"{item.metadata.namespace}/{item.metadata.name}"
+
+
+def _is_active(pod: Pod) -> bool:
+    return pod.status.phase not in ("Succeeded", "Failed") and not pod.metadata.deletion_timestamp
 
 
 def _read(files: Iterable[tuple[str, str]], notes: list[str]) -> list[_Entry]:
     entries: dict[tuple[str, str, str], _Entry] = {}
     skipped: Counter[str] = Counter()
+    uids: set[str] = set()
     for file, text in files:
         with located(file):
             for number, document in enumerate(read_documents(text), 1):
@@ -78,9 +118,13 @@ def _read(files: Iterable[tuple[str, str]], notes: list[str]) -> list[_Entry]:
                 title = _title(document, number)
                 with located(title):
                     item = from_document(document, _KINDS[group, kind])
+                    _check_document(document, item)
                     key = kind, *_settle_name(item, len(entries))
                     if key in entries and entries[key].item != item:
                         raise BadInput(f"it differs from {entries[key].where}; rename or remove one of them")
+                if key not in entries and item.metadata.uid in uids:  # It was copied from another, and renamed.
+                    item.metadata.uid = ""
+                uids.add(item.metadata.uid)
                 entries.setdefault(key, _Entry(f"{file}: {title}", item))
     if skipped:
         counted = ", ".join(f"{number} {quoted(kind)}" for kind, number in skipped.most_common(10))
@@ -88,6 +132,18 @@ def _read(files: Iterable[tuple[str, str]], notes: list[str]) -> list[_Entry]:
     if not any(isinstance(item, Node) for _, item in entries.values()):
         notes.append("the input has no nodes; add the output of `kubectl get nodes -o yaml`")
     return list(entries.values())
+
+
+def _check_document(document: dict[str, Any], item: Object) -> None:
+    if isinstance(item, Pod) and item.spec.containers:
+        check_spelling(document["spec"])
+    elif isinstance(item, Job):
+        check_job(item)
+        if item.spec.template.spec.containers:
+            with located("spec.template"):
+                check_spelling(document["spec"]["template"]["spec"])
+    with located("metadata.creationTimestamp"):
+        seconds(item.metadata.creation_timestamp)
 
 
 def _title(document: dict[str, Any], number: int) -> str:
@@ -99,25 +155,20 @@ def _title(document: dict[str, Any], number: int) -> str:
 
 def _settle_name(item: Object, serial: int) -> tuple[str, str]:
     meta = item.metadata
-    meta.namespace = (meta.namespace or "default") if isinstance(item, Pod | Job) else ""
+    meta.namespace = (meta.namespace or "default") if isinstance(item, Pod | Job | PodDisruptionBudget) else ""
     meta.name = meta.name or (meta.generate_name and f"{meta.generate_name}{serial}")
     for path, name in (("name", meta.name), ("namespace", meta.namespace or "-")):
         if not name or len(name) > 253 or "/" in name or not name.isprintable():
             raise BadInput(f"metadata.{path}: {quoted(name)} is not a name; give 1 to 253 characters, without /")
-    # Input order is the order of arrival, and a name is the only identity that a copied pod can be trusted with.
-    meta.creation_timestamp, meta.uid = None, ""
-    for owner in meta.owner_references:
-        owner.uid = ""
     return meta.namespace, meta.name
 
 
 def _pods(entries: list[_Entry]) -> list[tuple[str, Pod]]:
     """The pods of the input, and in each Job's place those that it would still create."""
-    taken = {item.identity for _, item in entries if isinstance(item, Pod)}
+    taken = {_name(item) for _, item in entries if isinstance(item, Pod)}
     active: dict[str, list[Pod]] = {}
     for _, item in entries:
-        alive = isinstance(item, Pod) and item.status.phase not in ("Succeeded", "Failed")
-        if isinstance(item, Pod) and alive and not item.metadata.deletion_timestamp and (owner := owning_job(item)):
+        if isinstance(item, Pod) and _is_active(item) and (owner := owning_job(item)):
             active.setdefault(f"{item.metadata.namespace}/{owner.name}", []).append(item)
     wanted = 0
     for where, item in entries:
@@ -131,7 +182,7 @@ def _pods(entries: list[_Entry]) -> list[tuple[str, Pod]]:
         if isinstance(item, Pod):
             pods.append((where, item))
         elif isinstance(item, Job):
-            for pod in pods_to_create(item, active.get(item.identity, [])):
+            for pod in pods_to_create(item, active.get(_name(item), [])):
                 while pod.identity in taken:
                     pod.metadata.name += "x"
                 taken.add(pod.identity)
@@ -139,10 +190,14 @@ def _pods(entries: list[_Entry]) -> list[tuple[str, Pod]]:
     return pods
 
 
-def _priority(pod: Pod, classes: dict[str, PriorityClass], notes: list[str]) -> int:
-    name = pod.spec.priority_class_name
-    if not name:
-        return min((each.value for each in classes.values() if each.global_default), default=0)
-    if name not in classes and name not in _SYSTEM_PRIORITIES:
+def _apply_priority_class(pod: Pod, classes: dict[str, PriorityClass], notes: list[str]) -> None:
+    spec, name = pod.spec, pod.spec.priority_class_name
+    if spec.priority is not None:
+        return
+    defaults = sorted((each for each in classes.values() if each.global_default), key=lambda each: each.value)
+    if found := classes.get(name) if name else next(iter(defaults), None):
+        spec.priority, spec.preemption_policy = found.value, spec.preemption_policy or found.preemption_policy
+        return
+    spec.priority = _SYSTEM_PRIORITIES.get(name, 0)
+    if name and name not in _SYSTEM_PRIORITIES:
         notes.append(f"PriorityClass {quoted(name)} is not in the input, so its pods have priority 0")
-    return classes[name].value if name in classes else _SYSTEM_PRIORITIES.get(name, 0)

@@ -1,10 +1,16 @@
 """What the scheduler would do with a set of manifests."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
+from berth.engine.decisions import Cause, Evict
 from berth.manifests.gangs import ranks_of
 from berth.manifests.loading import Loaded
 from berth.manifests.resources import Amounts, pod_limits, pod_requests
+from berth.manifests.schema import Pod
+from berth.model.errors import BadInput, quoted, suggestion
 from berth.model.quantity import format_quantity
 
 
@@ -32,14 +38,28 @@ class Plan:
 
 
 def make_plan(loaded: Loaded) -> Plan:
-    cluster = loaded.cluster
-    bookings = {booking.uid: booking for start in cluster.decide() for booking in start.bookings}
-    ranks: dict[str, int] = {}
+    cluster, workloads = loaded.cluster, loaded.cluster.workloads
     plan = Plan()
+    # Victims are taken to leave at once. Pods that were terminating already stay, as they may for a long time.
+    while evictions := [each for each in cluster.decide() if isinstance(each, Evict) and each.cause is not Cause.HURRY]:
+        for eviction in evictions:
+            winner = workloads.title(eviction.for_gang or eviction.gang).partition("/")[2]
+            for pod in [workloads.members[uid].pod for uid in eviction.uids]:
+                if pod.spec.node_name:
+                    plan.evictions.append(
+                        {"namespace": pod.metadata.namespace, "name": pod.metadata.name, "for": winner}
+                    )
+                    cluster.budgets.spend(pod)
+                    cluster.drop(pod)
+                else:  # It was placed in this plan only.
+                    cluster.engine.release(pod.identity)
+                    cluster.put(pod)
+        cluster.engine.budgets_changed()
+    ranks: dict[str, int] = {}
     for pod in loaded.unbound:
-        member, booking = cluster.workloads.members[pod.identity], bookings.get(pod.identity)
+        member, booking = workloads.members[pod.identity], workloads.booking(pod.identity)
         if member.gang_name and pod.identity not in ranks:
-            ranks |= ranks_of(cluster.workloads.gangs[member.gang].values())
+            ranks |= ranks_of(workloads.gangs[member.gang].values())
         plan.pods.append(
             PlannedPod(
                 namespace=pod.metadata.namespace,
@@ -48,14 +68,33 @@ def make_plan(loaded: Loaded) -> Plan:
                 rank=ranks.get(pod.identity),
                 node=booking.host if booking else None,
                 gpus=booking.gpus if booking else (),
-                guaranteed=False,
+                guaranteed=bool(booking and not cluster.engine.seating.borrows(booking)),
                 reason=None if booking else str(cluster.engine.why(member.gang)),
                 env={},
                 requests=_as_text(pod_requests(pod)),
                 limits=_as_text(pod_limits(pod.spec)),
             )
         )
+    for name in cluster.teams.items:
+        loaded.notes += (f"VirtualCluster {name}: {problem}" for problem in cluster.teams.status(name).problems)
     return plan
+
+
+def drain(loaded: Loaded, names: Iterable[str]) -> None:
+    """Take nodes away from a cluster that has settled. Their pods wait again, as their replacements would."""
+    cluster, nodes = loaded.cluster, loaded.cluster.inventory.nodes
+    cluster.inventory.sync()
+    cluster.engine.settle()
+    for name in dict.fromkeys(names):
+        if name not in nodes:
+            raise BadInput(f"{quoted(name)} is not a node of the input; {suggestion(name, sorted(nodes)[:2000])[:200]}")
+        for booking in list(cluster.engine.ledger.on(name)):
+            pod = cluster.workloads.members[booking.uid].pod
+            cluster.drop(pod)
+            if not booking.system and not booking.leaving:
+                loaded.unbound.append(Pod(pod.metadata, replace(pod.spec, node_name="")))
+                cluster.put(loaded.unbound[-1])
+        cluster.drop(nodes[name])
 
 
 def _as_text(amounts: Amounts) -> dict[str, str]:

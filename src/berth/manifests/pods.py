@@ -1,23 +1,25 @@
 """One pod, read for scheduling."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from berth.engine.booking import Booking
 from berth.manifests import names
-from berth.manifests.annotations import Wishes, check_labels, read_wishes
+from berth.manifests.annotations import Wishes, check_labels, read_wishes, recorded_gpus
 from berth.manifests.constraints import host_ports, node_rules, unsupported_fields
 from berth.manifests.jobs import completion_index, is_indexed, owning_job
 from berth.manifests.resources import check_resources, pod_requests
-from berth.manifests.schema import Job, Pod
+from berth.manifests.schema import Job, Pod, seconds
 from berth.model.errors import BadInput
-from berth.model.gang import GpuAsk, Shape
+from berth.model.gang import GpuAsk, Shape, Terms
 from berth.model.quantity import LARGEST
 from berth.model.reasons import Gated, Reason, Unsupported
 from berth.model.rules import NodeRules
 from berth.model.topology import Level
 
 _MOST_GPUS = 2**16
+_MIRROR = "kubernetes.io/config.mirror"
 
 
 @dataclass(slots=True)
@@ -32,6 +34,18 @@ class Member:
     gang_name: str | None
     """None for an independent pod."""
     blocked: Reason | None = None
+    tenant: str | None = None
+
+    @property
+    def terms(self) -> Terms:
+        spec, wishes = self.pod.spec, self.wishes
+        preempts = spec.preemption_policy != "Never"
+        return Terms(self.tenant, spec.priority or 0, wishes.capacity, preempts, wishes.max_runtime)
+
+    @property
+    def title(self) -> str:
+        """Its gang, as people know it."""
+        return f"{self.pod.metadata.namespace}/{self.gang_name or self.pod.metadata.name}"
 
     @property
     def finished(self) -> bool:
@@ -51,12 +65,17 @@ def read_member(pod: Pod, job: Job | None, levels: tuple[Level, ...] | None) -> 
     wishes = read_wishes(annotations_of(pod, job), levels)
     if not owning_job(pod):
         _check_bare_gang(wishes)
+    if wishes.sku_count and not wishes.sku:
+        raise BadInput(f"metadata.annotations: {names.SKU_COUNT} needs {names.SKU}; add the name of a SKU")
+    shape = _shape(pod, wishes, node_rules(pod))
     blocked: Reason | None = None
     if pod.spec.scheduling_gates:
         blocked = Gated(pod.metadata.name, pod.spec.scheduling_gates[0].name)
     elif fields := list(unsupported_fields(pod.spec)):
         blocked = Unsupported(pod.metadata.name, " and ".join(fields))
-    return Member(pod, _shape(pod, wishes, node_rules(pod)), wishes, *_gang(pod, job, wishes), blocked)
+    elif wishes.gpu_types and (other := next((n for n, _ in shape.requests if n.startswith("nvidia.com/")), None)):
+        blocked = Unsupported(pod.metadata.name, f"{names.GPU_TYPE} beside {other}")
+    return Member(pod, shape, wishes, *_gang(pod, job, wishes), blocked)
 
 
 def salvage_member(pod: Pod, job: Job | None, levels: tuple[Level, ...] | None) -> Member:
@@ -72,6 +91,28 @@ def salvage_member(pod: Pod, job: Job | None, levels: tuple[Level, ...] | None) 
 
 def annotations_of(pod: Pod, job: Job | None) -> dict[str, str]:
     return job.metadata.annotations | pod.metadata.annotations if job else pod.metadata.annotations
+
+
+def booking_of(member: Member, before: Booking | None, ours: bool) -> Booking:
+    """A bound pod's booking. Its owner can edit its annotations, so whatever was known `before` stands."""
+    pod, shape, meta = member.pod, member.shape, member.pod.metadata
+    leaving = bool(meta.deletion_timestamp)
+    if before:
+        return before._replace(
+            shape=replace(before.shape, requests=shape.requests),
+            terms=before.terms._replace(tenant=member.tenant) if before.gang else before.terms,
+            leaving=before.leaving or leaving,
+        )
+    gpus = recorded_gpus(meta.annotations) if shape.gpus.count else ()
+    if shape.gpus.memory and pod_requests(pod).get(names.GPU) and not (gpus and names.GPU_MEMORY in meta.annotations):
+        # Berth records a share on the pod when it binds one. Without that record, these are whole cards.
+        shape = replace(shape, gpus=shape.gpus._replace(memory=0))
+    system = _MIRROR in meta.annotations or any(owner.kind in ("DaemonSet", "Node") for owner in meta.owner_references)
+    booking = Booking(pod.identity, pod.spec.node_name, shape, gpus, system=system, leaving=leaving)
+    if system or not ours:
+        return booking
+    bound_at = next((c.last_transition_time for c in pod.status.conditions if c.type == "PodScheduled"), None)
+    return booking._replace(gang=member.gang, terms=member.terms, started=seconds(bound_at or meta.creation_timestamp))
 
 
 def _check_bare_gang(wishes: Wishes) -> None:

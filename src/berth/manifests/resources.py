@@ -31,6 +31,10 @@ def check_resources(spec: PodSpec) -> None:
                 parse_amounts(texts)
                 for resource, text in texts.items():
                     _check_resource(resource, text)
+        for resource, text in container.resources.requests.items():
+            limit = container.resources.limits.get(resource, text)
+            if "/" in resource and parse_quantity(resource, limit) != parse_quantity(resource, text):
+                raise BadInput(f"{resource}: the request is {text} but the limit is {limit}; make them equal")
         return {}
 
     _total(spec, check)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from berth.manifests.documents import as_typed_text
-from berth.model.errors import BadInput, quoted
+from berth.model.errors import BadInput, quoted, suggestion
 
 
 class Part(msgspec.Struct, rename="camel", gc=False):
@@ -36,6 +36,7 @@ class Metadata(Part):
     owner_references: list[Owner] = []
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int = 0
 
 
 class Object(Part):
@@ -52,6 +53,7 @@ class Condition(Part):
     status: str = ""
     reason: str = ""
     message: str = ""
+    last_transition_time: str | None = None
 
 
 class Expression(Part):
@@ -190,6 +192,8 @@ class PodSpec(Part):
     scheduler_name: str = "default-scheduler"
     priority: int | None = None
     priority_class_name: str = ""
+    preemption_policy: str = ""
+    termination_grace_period_seconds: int = 30
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     tolerations: list[Toleration] = []
@@ -234,6 +238,7 @@ class JobSpec(Part):
     parallelism: int = 1
     completions: int | None = None
     completion_mode: str = "NonIndexed"
+    suspend: bool = False
 
 
 class JobStatus(Part):
@@ -251,6 +256,85 @@ class Job(Object):
 class PriorityClass(Object):
     value: int = 0
     global_default: bool = False
+    preemption_policy: str = ""
+
+
+class BudgetSpec(Part):
+    selector: LabelSelector | None = None
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+
+
+class BudgetStatus(Part):
+    disruptions_allowed: int | None = None
+
+
+class PodDisruptionBudget(Object):
+    spec: BudgetSpec = _empty(BudgetSpec)
+    status: BudgetStatus = _empty(BudgetStatus)
+
+
+class Exact(Part, forbid_unknown_fields=True):
+    """Berth's own fields. All of them are known, so any other is a mistake."""
+
+
+class GuaranteeSpec(Exact):
+    gpu_type: str = ""
+    gpus: int = 0
+    tpu_type: str = ""
+    within: str = ""
+    count: int = 1
+    node_selector: dict[str, str] = {}
+    tolerations: list[Toleration] = []
+
+
+class SkuSpec(Exact):
+    name: str
+    gpus: int = 0
+    gpu_memory: str = ""
+    cpu: str = ""
+    memory: str = ""
+    memory_limit: str = ""
+
+
+class BorrowingSpec(Exact):
+    limits: dict[str, int] = {}
+    weight: float = 1
+
+
+class VirtualClusterSpec(Exact):
+    namespaces: list[str] = []
+    guarantees: list[GuaranteeSpec] = []
+    skus: list[SkuSpec] = []
+    borrowing: BorrowingSpec = _empty(BorrowingSpec)
+
+
+class SeatStatus(Part):
+    size: int
+    whole: bool = False
+    node: str = ""
+    gpus: list[int] = []
+
+
+class CellStatus(Part):
+    guarantee: str
+    seats: list[SeatStatus] = []
+    gangs: list[str] = []
+
+
+class VirtualClusterStatus(Part):
+    guaranteed: int = 0
+    used: float = 0
+    borrowed: float = 0
+    unseated: int = 0
+    message: str = ""
+    problems: list[str] = []
+    cells: list[CellStatus] = []
+
+
+class VirtualCluster(Object):
+    spec: VirtualClusterSpec = _empty(VirtualClusterSpec)
+    status: VirtualClusterStatus | None = None
 
 
 _T = TypeVar("_T", bound=Part)
@@ -277,6 +361,7 @@ def from_document(document: Any, kind: type[_T]) -> _T:
 _TYPE_WORDS = {
     "str": "text",
     "int": "a whole number",
+    "float": "a number",
     "bool": "true or false",
     "array": "a list",
     "object": "a mapping",
@@ -291,6 +376,10 @@ def _reworded(error: str) -> str:
         problem = f"found {found}; write {wanted}"
     elif missing := re.fullmatch(r"Object missing required field `(\w+)`", problem):
         problem = f"{missing[1]} is missing; add it"
+    elif unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+        parts = (VirtualClusterSpec, GuaranteeSpec, SkuSpec, BorrowingSpec)
+        known = [name for part in parts for name in part.__struct_encode_fields__ if name != unknown[1]]
+        problem = f"{quoted(unknown[1])} is not a field here; {suggestion(unknown[1], known)}"
     return f"{field}: {problem}" if field else problem
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from berth.engine.placer import HOLD_AFTER
 from berth.model.rules import Requirement
 from berth.model.topology import Level
 
@@ -12,5 +13,6 @@ class Settings:
     """Detected from node labels, unless given."""
     node_selector: tuple[Requirement, ...] = ()
     offline: bool = False
-    """The input is all there is: every unbound pod is placed, every GPU node is taken to have the agent,
-    and a bad pod is an error rather than a pod that waits."""
+    """The input is all there is: every unbound pod is placed, and every GPU node is taken to have the agent."""
+    evicts: bool = True
+    hold_after: float = HOLD_AFTER

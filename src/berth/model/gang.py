@@ -1,7 +1,8 @@
 """Work to be placed: pod shapes, the roles that repeat them, and the gangs that they form."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Container, Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
@@ -65,11 +66,37 @@ class Group(NamedTuple):
             else:
                 yield from part.roles()
 
+    def only(self, orders: Container[int], placed: Mapping[int, Collection[str]]) -> "Group":
+        """Just these roles. Those in `placed`, on the hosts given there, become peers."""
+        parts = (part if isinstance(part, Role) else part.only(orders, placed) for part in self.parts)
+        kept = tuple(part for part in parts if (part.order in orders if isinstance(part, Role) else part.parts))
+        peers = {*self.peers, *(host for role in self.roles() for host in placed.get(role.order, ()))}
+        return self._replace(parts=kept, peers=tuple(sorted(peers)))
+
     def groups(self) -> Iterator["Group"]:
         yield self
         for part in self.parts:
             if isinstance(part, Group):
                 yield from part.groups()
+
+
+class Capacity(StrEnum):
+    ANY = "any"
+    GUARANTEED = "guaranteed"
+    """Wait rather than borrow."""
+    BORROWED = "borrowed"
+    """Leave the cells to others."""
+
+
+class Terms(NamedTuple):
+    """On what footing a gang runs."""
+
+    tenant: str | None = None
+    priority: int = 0
+    capacity: Capacity = Capacity.ANY
+    preempts: bool = True
+    max_runtime: int = 0
+    """Seconds, or 0 for no limit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +108,7 @@ class Gang:
     """What waits. Members that run are in the ledger, and show here only as peers."""
     members: tuple[tuple[str, ...], ...]
     """The UIDs of those who wait, by role and then by rank."""
-    priority: int = 0
+    terms: Terms = field(default_factory=Terms)
     created: float = 0
     blocked: Reason | None = None
     """Why it cannot start however much room there is."""

@@ -10,7 +10,7 @@ from berth.model.errors import BadInput, quoted
 MIB = 2**20
 GIB = 2**30
 
-LARGEST = 2**62
+LARGEST = 1 << 62
 """Kubernetes caps a quantity instead of refusing it, and so does Berth."""
 
 _DECIMAL = {prefix: 1000 ** (power + 1) for power, prefix in enumerate("kMGTPE")}
@@ -29,6 +29,8 @@ _SIZE_UNITS = {
 _NUMBER = r"(\+?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?)"
 _QUANTITY = re.compile(_NUMBER + r"([a-zA-Z]*)")
 _SIZE = re.compile(_NUMBER + r"\s*([a-zA-Z]*)")
+_DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)([smhd])")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 @lru_cache(maxsize=4096)
@@ -38,7 +40,8 @@ def parse_quantity(resource: str, text: str) -> int:
     if not match or match[2] not in _SUFFIXES:
         example = "500m or 4" if resource == "cpu" else "8, 512Mi or 16Gi"
         raise BadInput(f"{quoted(text)} is not a quantity of zero or more; write it like {example}")
-    return min(math.ceil(Fraction(match[1]) * _SUFFIXES[match[2]] * (1000 if resource == "cpu" else 1)), LARGEST)
+    amount: int = math.ceil(Fraction(match[1]) * _SUFFIXES[match[2]] * (1000 if resource == "cpu" else 1))
+    return min(amount, LARGEST)
 
 
 def parse_size(text: str) -> int:
@@ -55,6 +58,16 @@ def parse_size(text: str) -> int:
     if size < MIB:
         raise BadInput(f"{quoted(text)} is under 1 MiB (a bare number is bytes); add a unit, as in 20Gi")
     return size
+
+
+def parse_duration(text: str) -> int:
+    """Seconds, from `90m`, `12h` or `1d12h`."""
+    if not re.fullmatch(rf"(?:{_DURATION.pattern}){{1,4}}", text.lower()):
+        raise BadInput(f"{quoted(text)} is not a duration; give it a unit, as in 45s, 90m, 12h or 2d")
+    seconds = math.ceil(sum(Fraction(number) * _SECONDS[unit] for number, unit in _DURATION.findall(text.lower())))
+    if not 0 < seconds <= 3650 * _SECONDS["d"]:
+        raise BadInput(f"{quoted(text)} will not do; give from 1s to 3650d")
+    return seconds
 
 
 def format_quantity(resource: str, amount: int) -> str:

@@ -1,6 +1,7 @@
 """Why a gang waits. Each reason keeps its numbers, and prints as a sentence."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import ClassVar
 
 from berth.model.quantity import format_size
@@ -136,6 +137,77 @@ class RolesClash(Reason):
         where = f" in one {self.level}" if self.level else ""
         outcome = "the search reached its limit before they fitted" if self.gave_up else "they do not fit"
         return f"Each of the gang's {self.roles} roles fits alone, but {outcome} together{where}."
+
+
+@dataclass(frozen=True)
+class MakingRoom(Reason):
+    hosts: tuple[str, ...]
+    pods: int
+
+    def __str__(self) -> str:
+        return f"Room is held on {_some(self.hosts)}, where {_count(self.pods, 'pod')} must first terminate."
+
+
+@dataclass(frozen=True)
+class Holding(Reason):
+    cause: Reason
+    hosts: tuple[str, ...]
+    ready: float | None
+    """Known only if everything in its way has a max-runtime."""
+
+    @property
+    def more_nodes_would_help(self) -> bool:  # type: ignore[override]
+        return self.cause.more_nodes_would_help
+
+    def __str__(self) -> str:
+        by = f", by {datetime.fromtimestamp(self.ready, UTC):%Y-%m-%dT%H:%M:%SZ}" if self.ready else ""
+        return f"{self.cause} Room is held for it on {_some(self.hosts)} as the work there ends{by}."
+
+
+@dataclass(frozen=True)
+class CellsLent(Reason):
+    def __str__(self) -> str:
+        return "Borrowers are using its cells, and preemptionPolicy or --no-evict keeps it from evicting them."
+
+
+@dataclass(frozen=True)
+class HeldForOthers(Reason):
+    more_nodes_would_help = True
+
+    def __str__(self) -> str:
+        return "The room that it would fit in is held for a gang that is ahead of it."
+
+
+@dataclass(frozen=True)
+class OverLimit(Reason):
+    tenant: str
+    gpu_type: str
+    limit: int
+    borrowed: float
+    needed: float
+
+    def __str__(self) -> str:
+        return (
+            f"It does not fit the free cells of {self.tenant}, whose borrowing limit is {self.limit} "
+            f"{self.gpu_type or 'GPUs'}: {self.borrowed:g} are borrowed and it needs {self.needed:g}."
+        )
+
+
+@dataclass(frozen=True)
+class NoCell(Reason):
+    tenant: str | None
+    cause: Reason | None
+
+    def __str__(self) -> str:
+        if self.tenant is None:
+            return "It asks for guaranteed capacity, and its namespace is in no virtual cluster."
+        if self.cause is None:
+            return f"It asks for guaranteed capacity, and {self.tenant} has no seated cell."
+        return f"It asks for guaranteed capacity, and does not fit the free cells of {self.tenant}. {self.cause}"
+
+
+def _some(names: tuple[str, ...]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
 
 
 def _count(number: int, noun: str) -> str:

@@ -4,8 +4,8 @@ import asyncio
 import logging
 from http import HTTPStatus
 
-from berth.engine.core import Start
-from berth.engine.ledger import Booking
+from berth.engine.booking import Booking
+from berth.engine.decisions import Start
 from berth.kube.api import Api, ApiError
 from berth.manifests.cluster import Cluster
 from berth.manifests.schema import Pod
@@ -32,9 +32,8 @@ class Binder:
 
     def start(self, start: Start) -> None:
         members = self._cluster.workloads.members
-        first = members[start.bookings[0].uid]
         hosts = sorted({booking.host for booking in start.bookings})
-        title = f"{first.pod.metadata.namespace}/{first.gang_name or first.pod.metadata.name}"
+        title = self._cluster.workloads.title(start.gang)
         log.info("placed %s on %s%s", title, ", ".join(hosts[:8]), ", ..." * bool(hosts[8:]))
         for booking in start.bookings:
             task = asyncio.create_task(self._bind(members[booking.uid].pod, self._binding(booking)))

@@ -4,14 +4,18 @@ import asyncio
 import logging
 import signal
 import time
+from collections.abc import Coroutine
 from pathlib import Path
 
+from berth.engine.decisions import Start
 from berth.kube.api import Api, connect
 from berth.manifests.cluster import Cluster
 from berth.manifests.settings import Settings
 from berth.scheduler.binder import Binder
+from berth.scheduler.evictor import Evictor
 from berth.scheduler.mirror import SOURCES, Mirror
 from berth.scheduler.reporter import Reporter
+from berth.scheduler.standings import Standings
 
 log = logging.getLogger(__name__)
 
@@ -19,33 +23,45 @@ _SLICE_SECONDS = 0.05
 """Deciding pauses this often, so that binds and watches keep moving."""
 
 _REPORT_SECONDS = 0.5
+_REPORT_SHARE = 0.1
+"""The most of its time that the scheduler spends working out what to report."""
+
 _SHUTDOWN_SECONDS = 20
 
 
-async def serve(kubeconfig: Path | None, context: str | None, settings: Settings) -> None:
+async def serve(kubeconfig: Path | None, context: str | None, settings: Settings, notice: float) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with connect(kubeconfig, context) as api:
-        await Scheduler(api, settings).run(stop)
+        await Scheduler(api, settings, notice).run(stop)
 
 
 class Scheduler:
-    def __init__(self, api: Api, settings: Settings) -> None:
+    def __init__(self, api: Api, settings: Settings, notice: float) -> None:
         self._cluster = Cluster(settings)
         self._changed = asyncio.Event()
         self._mirror = Mirror(api, self._cluster, self._changed)
         self._binder = Binder(api, self._cluster, self._changed)
+        self._evictor = Evictor(api, self._cluster, self._changed, notice)
         self._reporter = Reporter(api, self._cluster)
+        self._standings = Standings(api, self._cluster)
+        self._group = asyncio.TaskGroup()
+        self._tasks: set[asyncio.Task[None]] = set()
 
     async def run(self, stop: asyncio.Event) -> None:
-        async with asyncio.TaskGroup() as group:
-            work = [self._decide(), self._report(), *map(self._mirror.follow, SOURCES)]
-            tasks = [group.create_task(each) for each in work]
+        async with self._group:
+            for work in (self._decide(), self._report(), *map(self._mirror.follow, SOURCES)):
+                self._spawn(work)
             await stop.wait()
-            for task in tasks:
+            for task in self._tasks:
                 task.cancel()
         await self._binder.finish(_SHUTDOWN_SECONDS)
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = self._group.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     async def _decide(self) -> None:
         ready = False
@@ -60,17 +76,30 @@ class Scheduler:
             await asyncio.sleep(0)
 
     async def _report(self) -> None:
+        """This is also the engine's clock, for holds and max-runtime."""
+        busy = 0.0
         while True:
-            await asyncio.sleep(_REPORT_SECONDS)
+            await asyncio.sleep(max(_REPORT_SECONDS, busy / _REPORT_SHARE))
             if self._mirror.current and self._decide_for_a_while():
-                await self._reporter.write(self._reporter.outdated())
+                began = time.monotonic()
+                reasons, standings = self._reporter.outdated(), self._standings.outdated()
+                busy = time.monotonic() - began
+                await asyncio.gather(
+                    self._reporter.write(reasons),
+                    self._standings.write(standings),
+                    self._evictor.requeuer.resume_jobs(),
+                )
 
     def _decide_for_a_while(self) -> bool:
-        """Whether everything that can start has been started."""
+        """Whether everything that is to be decided has been."""
         deadline = time.monotonic() + _SLICE_SECONDS
-        for start in self._cluster.decide():
-            self._binder.start(start)
-            if time.monotonic() > deadline:
+        for decision in self._cluster.decide(time.time()):
+            if isinstance(decision, Start):
+                self._binder.start(decision)
+            else:
+                self._spawn(self._evictor.evict(decision))
+            # Facts must not arrive between a decision and its binds, so stop only when none is left over.
+            if time.monotonic() > deadline and not self._cluster.engine.has_decisions:
                 self._changed.set()
                 return False
         return True

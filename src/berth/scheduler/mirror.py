@@ -2,32 +2,38 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from berth.kube.api import Api
 from berth.kube.watch import Changed, Deleted, Interrupted, Listed, watch
 from berth.manifests import names
 from berth.manifests.cluster import Cluster
-from berth.manifests.schema import Job, Node, Object, Pod, ResourceSlice, from_json
+from berth.manifests.schema import Job, Node, Object, Pod, PodDisruptionBudget, ResourceSlice, VirtualCluster, from_json
 from berth.model.errors import BadInput
 
 log = logging.getLogger(__name__)
 
+VIRTUAL_CLUSTERS = "/apis/berth.dev/v1alpha1/virtualclusters"
 SOURCES: dict[type[Object], tuple[str, dict[str, str]]] = {
     Node: ("/api/v1/nodes", {}),
     ResourceSlice: (
         "/apis/resource.k8s.io/v1/resourceslices",
         {"fieldSelector": f"spec.driver={names.DRIVER}"},
     ),
+    VirtualCluster: (VIRTUAL_CLUSTERS, {}),
+    PodDisruptionBudget: ("/apis/policy/v1/poddisruptionbudgets", {}),
     Job: ("/apis/batch/v1/jobs", {}),
     Pod: ("/api/v1/pods", {}),
 }
 
 
 class Mirror:
-    def __init__(self, api: Api, cluster: Cluster, changed: asyncio.Event) -> None:
+    def __init__(
+        self, api: Api, cluster: Cluster, changed: asyncio.Event, kinds: Iterable[type[Object]] = SOURCES
+    ) -> None:
         self._api, self._cluster, self._changed = api, cluster, changed
-        self._stale = set(SOURCES)
+        self._stale = set(kinds)
 
     @property
     def current(self) -> bool:
@@ -38,27 +44,28 @@ class Mirror:
         async for event in watch(self._api, *SOURCES[kind]):
             match event:
                 case Changed(item):
-                    self._apply(self._cluster.put, from_json(item, kind))
+                    self._apply(self._cluster.put, item, kind)
                 case Deleted(item):
-                    self._apply(self._cluster.drop, from_json(item, kind))
+                    self._apply(self._cluster.drop, item, kind)
                 case Listed(items):
-                    self._replace(kind, [from_json(item, kind) for item in items])
+                    self._replace(kind, items)
                     self._stale.discard(kind)
                 case Interrupted(error):
-                    log.warning("not scheduling until this works: %s", error)
+                    log.warning("paused until this works: %s", error)
                     self._stale.add(kind)
             self._changed.set()
 
-    def _replace(self, kind: type[Object], items: list[Object]) -> None:
-        listed = {item.identity for item in items}
+    def _replace(self, kind: type[Object], items: list[bytes]) -> None:
+        listed = {from_json(item, Object).identity for item in items}
         for known in self._cluster.known(kind):
             if known.identity not in listed:
-                self._apply(self._cluster.drop, known)
+                with suppress(BadInput):  # From a node that was bad before its inventory went.
+                    self._cluster.drop(known)
         for item in items:
-            self._apply(self._cluster.put, item)
+            self._apply(self._cluster.put, item, kind)
 
-    def _apply(self, change: Callable[[Object], None], item: Object) -> None:
+    def _apply(self, change: Callable[[Object], None], item: bytes, kind: type[Object]) -> None:
         try:
-            change(item)
+            change(from_json(item, kind))
         except BadInput as error:
-            log.warning("cannot use %s %s: %s", type(item).__name__, item.metadata.name, error)
+            log.warning("cannot use %s %s: %s", kind.__name__, from_json(item, Object).metadata.name, error)

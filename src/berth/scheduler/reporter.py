@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import re
+import time
 from datetime import UTC, datetime
 from http import HTTPStatus
 
@@ -16,25 +18,36 @@ log = logging.getLogger(__name__)
 _MOST_WRITES = 64
 """In one round, so that a long queue cannot crowd out binds."""
 
+_FIGURES_SECONDS = 15
+
 
 class Reporter:
     def __init__(self, api: Api, cluster: Cluster) -> None:
         self._api, self._cluster = api, cluster
         self._round: list[str] = []
+        self._recent: set[str] = set()
+        self._recent_until = 0.0
 
     def outdated(self) -> list[tuple[Pod, Reason]]:
         """The next pods whose condition is not what it should be. Gangs take turns from call to call."""
         workloads = self._cluster.workloads
+        if time.monotonic() > self._recent_until:
+            self._recent, self._recent_until = set(), time.monotonic() + _FIGURES_SECONDS
         self._round = self._round or sorted(workloads.waiting)
         pods: list[tuple[Pod, Reason]] = []
         while self._round and len(pods) < _MOST_WRITES:
             key = self._round.pop()
             if reason := self._cluster.engine.why(key):
-                wanted = _wording(reason)
-                # The API server owns the condition of a gated pod.
-                ungated = (member.pod for member in workloads.unplaced(key) if not member.pod.spec.scheduling_gates)
-                pods += [(pod, reason) for pod in ungated if _shown(pod) != wanted]
+                pods += [(member.pod, reason) for member in workloads.unplaced(key) if self._is_due(member.pod, reason)]
         return pods
+
+    def _is_due(self, pod: Pod, reason: Reason) -> bool:
+        shown, wanted = _shown(pod), _wording(reason)
+        if shown == wanted or pod.spec.scheduling_gates:  # The API server owns the condition of a gated pod.
+            return False
+        # On a busy cluster the figures in a reason change with every bind. They can wait; its gist cannot.
+        same_gist = shown and (shown[0], _gist(shown[1])) == (wanted[0], _gist(wanted[1]))
+        return not same_gist or pod.identity not in self._recent
 
     async def write(self, pods: list[tuple[Pod, Reason]]) -> None:
         for start in range(0, len(pods), _MOST_WRITES):
@@ -52,6 +65,7 @@ class Reporter:
         }
         try:
             await self._api.request("PATCH", f"{pod_path(pod)}/status", patch, content_type=STRATEGIC_PATCH)
+            self._recent.add(pod.identity)
         except ApiError as error:
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
                 log.warning("%s", error)
@@ -59,6 +73,10 @@ class Reporter:
 
 def _wording(reason: Reason) -> tuple[str, str]:
     return "Unschedulable" if reason.more_nodes_would_help else type(reason).__name__, str(reason)
+
+
+def _gist(message: str) -> str:
+    return re.sub(r"\(.*?\)|[^ ]*[0-9][^ ]*|nodes?", "", message)
 
 
 def _shown(pod: Pod) -> tuple[str, str] | None:

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from berth.engine.fit import card_slots
 from berth.engine.view import View
+from berth.manifests.cluster import Cluster
 from berth.manifests.plan import Plan, PlannedPod
 from berth.model.gang import GpuAsk
 from berth.model.links import link_name
@@ -31,7 +32,8 @@ class _Gang:
     pods: list[PlannedPod]
 
 
-def draw_plan(plan: Plan, view: View) -> Iterator[Text]:
+def draw_plan(plan: Plan, cluster: Cluster) -> Iterator[Text]:
+    view = cluster.engine.ledger.view
     by_title: dict[tuple[str, str, bool], list[PlannedPod]] = {}
     for pod in plan.pods:
         by_title.setdefault((pod.namespace, pod.gang or pod.name, bool(pod.gang)), []).append(pod)
@@ -49,11 +51,26 @@ def draw_plan(plan: Plan, view: View) -> Iterator[Text]:
     if placed:
         yield Text("\nPlaced", "bold")
         width = max(len(gang.title) for gang in placed[:MOST_LINES])
-        yield from _at_most([_placed_line(view, gang, width) for gang in placed[:MOST_LINES]], len(placed))
+        yield from _at_most(
+            [_placed_line(view, gang, width, bool(cluster.teams.items)) for gang in placed[:MOST_LINES]], len(placed)
+        )
+    if plan.evictions:
+        yield Text("\nEvicted", "bold")
+        victims: dict[str, list[str]] = {}
+        for each in plan.evictions:
+            victims.setdefault(each["for"], []).append(f"{each['namespace']}/{each['name']}")
+        lines = [Text(f"  {_some(names)}, for {winner}") for winner, names in victims.items()]
+        yield from _at_most(lines[:MOST_LINES], len(lines))
     if waiting:
         yield Text("\nWaiting", "bold")
         lines = [Text(f"  {_some(titles)}: {reason}") for reason, titles in waiting.items()]
         yield from _at_most(lines[:MOST_LINES], len(lines))
+    if cluster.teams.items:
+        yield Text("\nVirtual clusters, in GPUs", "bold")
+        for name in cluster.teams.items:
+            status = cluster.teams.status(name)
+            figures = f"{status.used:g} used, {status.borrowed:g} borrowed, {status.unseated} unseated"
+            yield Text(f"  {name}: {status.guaranteed} guaranteed, {figures}")
     yield Text(f"\n{sum(len(gang.pods) for gang in placed)} of {len(plan.pods)} pods placed.")
 
 
@@ -124,7 +141,7 @@ def _domain_title(view: View, tier: int, row: int) -> str:
     return f"{view.tree.levels[tier].name} {view.tree.name(tier, row) if tier else view.hosts[row].name}"
 
 
-def _placed_line(view: View, gang: _Gang, width: int) -> Text:
+def _placed_line(view: View, gang: _Gang, width: int, with_standing: bool) -> Text:
     tree = view.tree
     rows = [view.rows_of[pod.node][0] for pod in gang.pods if pod.node]
     tier = next(tier for tier, domains in enumerate(tree.domain_of) if len(set(domains[rows].tolist())) == 1)
@@ -139,6 +156,8 @@ def _placed_line(view: View, gang: _Gang, width: int) -> Text:
         link for pod, graph in zip(gang.pods, links, strict=True) if graph and (link := graph.weakest(pod.gpus))
     ]:
         text += f", weakest link {link_name(min(weakest))}"
+    if with_standing:
+        text += ", guaranteed" if gang.pods[0].guaranteed else ", borrowing"
     return Text.assemble("  ", (gang.mark, gang.colour), f"  {gang.title:{width}}  {text}")
 
 

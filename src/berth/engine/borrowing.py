@@ -1,0 +1,132 @@
+"""Places a gang on whatever is idle. With no virtual clusters, every gang is placed here."""
+
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from berth.engine.booking import Booking, room_left
+from berth.engine.clearing import Eviction, Patience, Way, clear_way, ways_in
+from berth.engine.draft import Draft, assign, draft_of, spread_of
+from berth.engine.placer import Placer, Policy
+from berth.engine.room import Cards
+from berth.engine.search import Search
+from berth.engine.seating import Seating
+from berth.engine.tree import Mask
+from berth.engine.usage import WHOLE, Usage, thousandths
+from berth.engine.view import Floats, View
+from berth.model.gang import Gang, Terms
+from berth.model.reasons import OverLimit
+
+
+class Borrowing(Placer):
+    """Each way that is returned has been booked as a hold."""
+
+    def __init__(self, seating: Seating, usage: Usage, policy: Policy) -> None:
+        super().__init__(seating.ledger, policy)
+        self._seating, self._usage = seating, usage
+
+    def place(self, gang: Gang) -> Way | None:
+        allowed = self._within_limits(gang)
+        if allowed is not None and not allowed.any():
+            return None
+        draft = self._search(gang, self._ledger.view, allowed)
+        if draft and any(seat.users for piece in draft for seat in self._seating.on(piece.host)):
+            # An occupied seat cannot move away, so its owner's next pod would evict this gang.
+            safer, layout = self._search(gang, self._seating.spare_view, allowed), self._ledger.layout
+            draft = safer if safer and spread_of(layout, safer) <= spread_of(layout, draft) else draft
+        return self._booked(gang, Way(draft, []) if draft else self._by_priority(gang, allowed))
+
+    def renew(self, gang: Gang, draft: Draft) -> Way | None:
+        """The way to a place that was held, as things now stand."""
+        sites = self._sites(draft, self._yields_to(gang.terms), {})
+        way = clear_way(sites, self.packer(None), self._eviction)
+        return self._booked(gang, way if way and self.budgets_allow(way.victims) else None)
+
+    def reserve(self, gang: Gang) -> Way | None:
+        """The place that frees soonest. It is not booked."""
+
+        def will_end(booking: Booking) -> bool:
+            return booking.gang is not None and not booking.held
+
+        return next(iter(self._ways(gang, "patience", will_end, Patience(), self._within_limits(gang))), None)
+
+    def hold(self, gang: Gang, draft: Draft) -> None:
+        for booking, _ in assign(self._ledger.layout, gang, draft):
+            self._ledger.book(booking)
+
+    def over_limit(self, gang: Gang) -> OverLimit | None:
+        """The limit that keeps it from room which is free."""
+        placement = Search(self._ledger.view, self.packer(None), gang.group).run()
+        rows = [spot.row for spots in (placement or {}).values() for spot in spots]
+        for gpu_type, limit in self._limits(gang.terms.tenant):
+            borrowed, needed = self._borrowed(gang.terms.tenant, gpu_type), self._needed(gang, gpu_type)[rows]
+            if needed.any() and borrowed + needed.max() > limit * WHOLE:
+                return OverLimit(gang.terms.tenant or "", gpu_type, limit, borrowed / WHOLE, needed.max() / WHOLE)
+        return None
+
+    def past_limits(self, tenant: str | None) -> bool:
+        return any(self._borrowed(tenant, gpu_type) > limit * WHOLE for gpu_type, limit in self._limits(tenant))
+
+    def _booked(self, gang: Gang, way: Way | None) -> Way | None:
+        if way:
+            self.hold(gang, way.draft)
+        return way
+
+    def _search(self, gang: Gang, view: View, allowed: Mask | None) -> Draft | None:
+        placement = Search(view, self.packer(None), gang.group).run(allowed)
+        return draft_of(view, gang.group, placement) if placement else None
+
+    def _by_priority(self, gang: Gang, allowed: Mask | None) -> Way | None:
+        terms = gang.terms
+        if min(self._ledger.priorities, default=terms.priority) >= terms.priority:
+            return None
+        ways = self._ways(gang, (terms.priority, terms.preempts), self._yields_to(terms), self._eviction, allowed)
+        return next((way for way in ways if self.budgets_allow(way.victims)), None)
+
+    def _yields_to(self, terms: Terms) -> Callable[[Booking], bool]:
+        return lambda booking: booking.leaving or (self._seating.borrows(booking) and self._outranks(terms, booking))
+
+    def _ways(
+        self,
+        gang: Gang,
+        key: Hashable,
+        may_go: Callable[[Booking], bool],
+        price: Eviction | Patience,
+        allowed: Mask | None,
+    ) -> list[Way]:
+        ledger = self._ledger
+        view = ledger.view_of(key, lambda host: room_left(host, (b for b in ledger.on(host.name) if not may_go(b))))
+        weights = ledger.column_of(("weight", key), lambda host: price.weight(filter(may_go, ledger.on(host.name))))
+
+        def occupants(row: int) -> list[Booking]:
+            return list(filter(may_go, ledger.on(view.hosts[row].name)))
+
+        return ways_in(view, gang.group, self.packer(None), price, weights, occupants, allowed=allowed)
+
+    def _limits(self, tenant: str | None) -> tuple[tuple[str, int], ...]:
+        return self._seating.tenants[tenant].limits if tenant in self._seating.tenants else ()
+
+    def _within_limits(self, gang: Gang) -> Mask | None:
+        """The hosts whose type the tenant could borrow the whole gang's worth of."""
+        allowed = None
+        for gpu_type, limit in self._limits(gang.terms.tenant):
+            left = max(0, limit * WHOLE - self._borrowed(gang.terms.tenant, gpu_type))
+            fits = self._needed(gang, gpu_type) <= left
+            allowed = fits if allowed is None else allowed & fits
+        return allowed
+
+    def _borrowed(self, tenant: str | None, gpu_type: str) -> int:
+        return sum(amount for gpu, amount in self._usage.borrowed(tenant).items() if gpu.is_type(gpu_type))
+
+    def _needed(self, gang: Gang, gpu_type: str) -> Floats:
+        """For each host, the thousandths of this type that the gang would take on hosts like it."""
+        view = self._ledger.view
+        needed = np.zeros(len(view))
+        for role in gang.group.roles():
+            ask = role.shape.gpus
+
+            def each(cards: Cards, memory: int = ask.memory) -> int:
+                return max((thousandths(memory, gpu) for gpu in cards.board.gpus if gpu.is_type(gpu_type)), default=0)
+
+            needed += view.measure(("part", gpu_type, ask.memory), each) * ask.count * role.pods
+        return needed

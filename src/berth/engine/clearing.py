@@ -1,0 +1,224 @@
+"""Who has to go before a draft fits, and where that costs least.
+
+Reclaim, priority and holds all come here. They differ in who may be counted as gone, and in what is cheap.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from berth.engine import fit
+from berth.engine.booking import Booking, charged
+from berth.engine.cells import Seat
+from berth.engine.draft import Draft, draft_of
+from berth.engine.gpu_sets import Ints
+from berth.engine.ledger import Ledger
+from berth.engine.packing import Packer
+from berth.engine.room import Cards, Room
+from berth.engine.search import Placement, Search
+from berth.engine.tree import Mask
+from berth.engine.view import Floats, View
+from berth.model.gang import Group
+
+SHORTLIST = 12
+"""How many places for a one-node gang are costed exactly."""
+
+_UNKNOWN_END = 1e11
+"""Later than any time that a max-runtime gives."""
+
+
+class Site(NamedTuple):
+    """A host or a seat."""
+
+    room: Room
+    """With all of `occupants` gone."""
+    occupants: list[Booking]
+    pieces: Draft
+    limits: Mapping[Seat | None, Cards] = {}
+    """The cards to which each seat's pods are confined."""
+
+
+@dataclass
+class Way:
+    draft: Draft
+    blockers: list[Booking]
+    demoted: Sequence[str] = ()
+    """Gangs of the same tenant that lose their cells to it."""
+
+    @property
+    def clear(self) -> bool:
+        """Only other gangs' holds are in it, and those are cancelled at once."""
+        return all(booking.held for booking in self.blockers)
+
+    @property
+    def victims(self) -> list[str]:
+        return list(dict.fromkeys(b.gang for b in self.blockers if b.gang and not b.held and not b.leaving))
+
+    @property
+    def ready(self) -> float:
+        return max((booking.ends for booking in self.blockers if not booking.leaving), default=0)
+
+
+class Eviction:
+    """The cost of a way whose blockers are evicted, each with its whole gang."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def cost(self, way: Way) -> tuple[float, ...]:
+        pods = [booking for gang in way.victims for booking in self._ledger.of_gang(gang)]
+        priority = max((booking.terms.priority for booking in pods), default=0)
+        # Last, the youngest: it has the least work to lose.
+        return len(pods), priority, _gpus(pods), not way.clear, len(way.blockers), -sum(b.started for b in pods)
+
+    def dearness(self, gang: list[Booking]) -> tuple[float, ...]:
+        """The dearest are spared first."""
+        pods = self._ledger.of_gang(gang[0].gang)
+        return not all(booking.leaving or booking.held for booking in gang), len(pods), gang[0].terms.priority
+
+    def weight(self, occupants: Iterable[Booking]) -> float:
+        """A rough cost of emptying a place, by which places are shortlisted."""
+        gangs = {booking.gang for booking in occupants if not booking.leaving and not booking.held}
+        pods = [booking for gang in gangs for booking in self._ledger.of_gang(gang)]
+        return len(pods) + float(np.tanh(max((b.terms.priority for b in pods), default=0) / 1e4)) / 4
+
+
+class Patience:
+    """The cost of a way whose blockers are left to finish."""
+
+    def cost(self, way: Way) -> tuple[float, ...]:
+        return way.ready, len(way.blockers), _gpus(way.blockers)
+
+    def dearness(self, gang: list[Booking]) -> tuple[float, ...]:
+        return (Way([], gang).ready,)
+
+    def weight(self, occupants: Iterable[Booking]) -> float:
+        way = Way([], list(occupants))
+        return min(way.ready, _UNKNOWN_END + len(way.blockers) + _gpus(way.blockers) / 64)
+
+
+def clear_way(sites: Sequence[Site], packer: Packer, price: Eviction | Patience) -> Way | None:
+    """The fewest occupants without whom the pieces fit. Their GPUs are chosen again if that spares anyone."""
+    if all(map(_fits_as_drafted, sites)):
+        return Way([piece for site in sites for piece in site.pieces], [])
+    if not all(_arrange(site, [], packer) for site in sites):
+        return None
+    gangs: dict[str | None, list[Booking]] = {}
+    for site in sites:
+        for booking in site.occupants:
+            gangs.setdefault(booking.gang or booking.uid, []).append(booking)
+    # Sparing the small first evicts few gangs; sparing the large first evicts no more GPUs than are needed.
+    orders = [
+        sorted(gangs.values(), key=lambda g: (price.dearness(g), sign * _gpus(g), -g[0].started), reverse=True)
+        for sign in (-1, 1)
+    ]
+    return min((_reprieve(sites, order, packer) for order in orders[: 1 + (orders[0] != orders[1])]), key=price.cost)
+
+
+def ways_in(
+    view: View,
+    group: Group,
+    packer: Packer,
+    price: Eviction | Patience,
+    weights: Floats,
+    occupants: Callable[[int], list[Booking]],
+    seats: Sequence[Seat] = (),
+    allowed: Mask | None = None,
+) -> list[Way]:
+    """Ways through a view that counts each row's `occupants` as gone, cheapest first."""
+    ways = []
+    for placement in _shortlist(view, group, packer, weights, allowed):
+        by_row: dict[int, Draft] = {}
+        rows = (spot.row for role in group.roles() for spot in placement[role.order])
+        for row, piece in zip(rows, draft_of(view, group, placement, seats), strict=True):
+            by_row.setdefault(row, []).append(piece)
+        sites = [Site(view.rooms[row], occupants(row), pieces) for row, pieces in by_row.items()]
+        if way := clear_way(sites, packer, price):
+            ways.append(((price.cost(way), view.tree.spread(list(by_row))), way))
+    return [way for _, way in sorted(ways, key=lambda entry: entry[0])]
+
+
+def _shortlist(view: View, group: Group, packer: Packer, weights: Floats, allowed: Mask | None) -> Iterator[Placement]:
+    """The tightest placement, and those on the lightest rows. A hopeless gang costs one search."""
+
+    def search(rows: Ints) -> Placement | None:
+        mask = np.zeros(len(view), bool)
+        mask[rows] = True
+        return Search(view, packer, group).run(mask)
+
+    best = Search(view, packer, group).run(allowed)
+    if best is None:
+        return
+    yield best
+    useful = np.logical_or.reduce([fit.slots(view, role.shape) > 0 for role in group.roles()])
+    rows = np.flatnonzero(useful if allowed is None else useful & allowed)
+    rows = rows[np.argsort(weights[rows], kind="stable")]
+    used = len({spot.row for spots in best.values() for spot in spots})
+    if used == 1:
+        yield from filter(None, (search(rows[n : n + 1]) for n in range(min(len(rows), SHORTLIST))))
+        if sum(role.pods for role in group.roles()) == 1:
+            return
+    # The shortest run of lightest rows that holds the gang: most often just as many as it needs.
+    low, high, size = 0, len(rows), used
+    while low + 1 < high:
+        if found := search(rows[:size]):
+            best, high = found, size
+        else:
+            low = size
+        size = high - 1 if high == used else min(2 * max(low, 1), (low + high) // 2)
+    yield best
+    yield from filter(None, [search(rows[weights[rows] <= weights[rows[high - 1]]])])
+
+
+def _reprieve(sites: Sequence[Site], gangs: list[list[Booking]], packer: Packer) -> Way:
+    """With everyone gone, put back each gang that leaves the pieces their room."""
+    site_of = {booking.uid: number for number, site in enumerate(sites) for booking in site.occupants}
+    spared: list[list[Booking]] = [[] for _ in sites]
+    blockers = []
+    for gang in gangs:
+        trying: dict[int, list[Booking]] = {}
+        for booking in gang:
+            trying.setdefault(site_of[booking.uid], list(spared[site_of[booking.uid]])).append(booking)
+        if all(_arrange(sites[number], staying, packer) for number, staying in trying.items()):
+            for number, staying in trying.items():
+                spared[number] = staying
+        else:
+            blockers += gang
+    arranged = (_arrange(site, staying, packer) for site, staying in zip(sites, spared, strict=True))
+    return Way([piece for pieces in arranged for piece in pieces], blockers)
+
+
+def _fits_as_drafted(site: Site) -> bool:
+    room = charged(site.room, site.occupants)
+    for piece in site.pieces:
+        shape, limit = piece.role.shape, site.limits.get(piece.seat)
+        if len(piece.gpus) < shape.gpus.count or not fit.takes(room, shape, piece.gpus):
+            return False
+        if limit and not limit.holds(shape.gpus, piece.gpus):
+            return False
+        room = room.less(shape, [piece.gpus])
+    return True
+
+
+def _arrange(site: Site, staying: list[Booking], packer: Packer) -> Draft:
+    """The site's pieces, on GPUs that those who stay leave free; or nothing."""
+    room, limits = charged(site.room, staying), dict(site.limits)
+    arranged: Draft = []
+    for (role, seat), like in groupby(site.pieces, lambda piece: (piece.role, piece.seat)):
+        pieces, ask = list(like), role.shape.gpus
+        cards = room.cards.within(limits[seat]) if seat in limits else room.cards
+        if fit.room_slots(room._replace(cards=cards), role.shape) < len(pieces):
+            return []
+        chosen = packer.choose(cards, ask, len(pieces))
+        arranged += (piece._replace(gpus=gpus) for piece, gpus in zip(pieces, chosen, strict=True))
+        room = room.less(role.shape, chosen)
+        if seat in limits:
+            limits[seat] = limits[seat].less(ask, (gpu for gpus in chosen for gpu in gpus))
+    return arranged
+
+
+def _gpus(bookings: Iterable[Booking]) -> int:
+    return sum(len(booking.gpus) for booking in bookings)

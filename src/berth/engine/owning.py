@@ -1,0 +1,210 @@
+"""Places a gang in its tenant's cells."""
+
+from collections.abc import Iterable
+from itertools import chain
+
+import numpy as np
+
+from berth.engine import fit
+from berth.engine.adoption import Adopter
+from berth.engine.booking import Booking
+from berth.engine.cells import Seat
+from berth.engine.clearing import Eviction, Patience, Way, clear_way, ways_in
+from berth.engine.draft import Draft, assign, draft_of, spread_of
+from berth.engine.placer import Placer, Policy
+from berth.engine.relocation import Relocation
+from berth.engine.room import Cards
+from berth.engine.search import Search
+from berth.engine.seater import Debts, Seater
+from berth.engine.seating import Seating
+from berth.engine.tenant_views import TenantView, TenantViews
+from berth.model.gang import Capacity, Gang, GpuAsk, Group
+
+_MOST_MOVES = 4
+"""Attempts to move seats for one gang, before it settles for where they are."""
+
+
+class Owning(Placer):
+    """Each way that is returned has been booked as a hold, and its seats are occupied."""
+
+    def __init__(self, seating: Seating, seater: Seater, adopter: Adopter, policy: Policy) -> None:
+        super().__init__(seating.ledger, policy)
+        self._seating, self._seater, self._adopter = seating, seater, adopter
+        self.views = TenantViews(seating)
+
+    def place(self, gang: Gang) -> Way | None:
+        roles = list(gang.group.roles())
+        with_gpus = {role.order for role in roles if role.shape.gpus.count}
+        # Members without GPUs need no cell if there is room for them on other nodes.
+        if len(with_gpus) < len(roles) and (with_gpus or gang.terms.capacity is not Capacity.GUARANTEED):
+            if not with_gpus and (draft := self._with_the_rest(gang, [])):
+                self._book(gang, draft)
+                return Way(draft, [])
+            if with_gpus and (way := self._place(gang, gang.group.only(with_gpus, {}))):
+                return way
+        return self._place(gang, gang.group)
+
+    def renew(self, gang: Gang, draft: Draft) -> Way | None:
+        """The way to a place that was held, as things now stand."""
+        if any(piece.seat and piece.seat.host != piece.host for piece in draft):
+            return None
+        return self._commit_best(gang, [self._way(gang, draft)])
+
+    def reserve(self, gang: Gang) -> Way | None:
+        """The place in its cells that the tenant's own work will leave soonest. It is not booked."""
+        own = self.views.promised(gang.terms.tenant or "")
+        running = {uid for seat in own.seats for uid in seat.users if not self._ledger.bookings[uid].held}
+        return next(iter(self._ways(gang, gang.group, own, running, Patience())), None)
+
+    def hold(self, gang: Gang, draft: Draft) -> None:
+        for booking, seat in self._book(gang, draft):
+            self._seating.occupy(booking.uid, seat)
+        self._seating.set_guaranteed(gang.key, True)
+
+    def has_gpus_for(self, gang: Gang, group: Group) -> bool:
+        """Whether the free part of its cells is large enough, whatever its shape and place."""
+        view = self.views.promised(gang.terms.tenant or "").view
+        asks = [(role.shape.gpus, role.pods) for role in group.roles() if role.shape.gpus.count]
+        return all(fit.card_slots(view, GpuAsk(1, ask.memory)).sum() >= ask.count * pods for ask, pods in asks)
+
+    def _place(self, gang: Gang, group: Group) -> Way | None:
+        tenant = gang.terms.tenant or ""
+        own = self.views.promised(tenant)
+        draft = self._search(gang, group, own)
+        if draft and (way := self._secure(gang, group, draft)):
+            return way
+        if not own.seats:
+            return None
+        if self.has_gpus_for(gang, group):
+            if any(each.require for each in group.groups()):
+                draft = self._search(gang, group, self.views.actual(tenant))
+                if draft and (way := self._commit_best(gang, [self._way(gang, draft)])):
+                    return way
+            if not all(seat.users for seat in own.seats) and (way := self._where_there_is_room(gang)):
+                return way
+        return self._by_priority(gang, group, own)
+
+    def _search(self, gang: Gang, group: Group, own: TenantView) -> Draft | None:
+        placement = Search(own.view, self.packer(gang.terms.tenant), group).run()
+        return draft_of(own.view, group, placement, own.seats) if placement else None
+
+    def _secure(self, gang: Gang, group: Group, draft: Draft) -> Way | None:
+        """Take the seats that were chosen, wherever they can be had with the fewest victims."""
+        here = self._way(gang, draft)
+        seats = {piece.seat for piece in draft if piece.seat}
+        if here and here.clear and (all(seat.users for seat in seats) or (len(seats) == 1 and not group.peers)):
+            return self._commit_best(gang, [here])
+        moves = Relocation(self._seating, self._seater, self.packer(gang.terms.tenant), group, draft)
+        # A seat that is part of a node can also slide over to other GPUs of that node.
+        ways = [here, *(self._way(gang, each, sliding=True) for each in chain([draft], moves.clear_drafts()))]
+        if way := self._commit_best(gang, (way for way in ways if way and way.clear)):
+            return way
+        ways += (self._way(gang, each, sliding=True) for each in moves.cheap_drafts(self._eviction))
+        blocked = (way for way in ways if way and not way.clear)
+        return self._commit_best(gang, blocked) or self._commit_best(gang, [here])
+
+    def _way(self, gang: Gang, draft: Draft, sliding: bool = False) -> Way | None:
+        seating = self._seating
+        limits: dict[Seat | None, Cards] = {}
+        for seat, host in {piece.seat: piece.host for piece in draft}.items():
+            if seat:
+                cards = [seating.room(seat).cards] if seat.host == host else []
+                cards += [seating.movable_room(self._ledger.hosts[host]).cards] if sliding else []
+                limits[seat] = cards[0]._replace(free=tuple(map(max, cards[0].free, cards[-1].free)))
+
+        def may_go(booking: Booking) -> bool | None:
+            if booking.held and not seating.borrows(booking):
+                return None  # It is in other seats, which have their own part of the host.
+            return booking.gang is not None and (booking.leaving or seating.borrows(booking))
+
+        return clear_way(self._sites(draft, may_go, limits), self.packer(gang.terms.tenant), self._eviction)
+
+    def _commit_best(self, gang: Gang, ways: Iterable[Way | None]) -> Way | None:
+        ranked = list(filter(None, ways))
+        if len(ranked) > 1:
+            ranked.sort(
+                key=lambda way: (
+                    self._eviction.cost(way)[:4],
+                    spread_of(self._ledger.layout, way.draft),
+                    self._eviction.cost(way),
+                )
+            )
+        return next((way for way in ranked[:_MOST_MOVES] if self._commit(gang, way)), None)
+
+    def _commit(self, gang: Gang, way: Way) -> bool:
+        draft = self._with_the_rest(gang, way.draft)
+        if draft is None:
+            return False
+        with self._ledger.journal.trial() as trial:
+            by_seat: dict[Seat, list[Booking]] = {}
+            for booking, seat in self._book(gang, draft):
+                if seat:
+                    by_seat.setdefault(seat, []).append(booking)
+            self._seating.set_guaranteed(gang.key, True)
+            debts: Debts = {}
+            if all(self._adopter.claim(*entry, debts) for entry in by_seat.items()) and self._seater.repay(debts):
+                trial.keep()
+                way.draft = draft
+                return True
+        return False
+
+    def _book(self, gang: Gang, draft: Draft) -> list[tuple[Booking, Seat | None]]:
+        booked = [(booking, piece.seat) for booking, piece in assign(self._ledger.layout, gang, draft)]
+        for booking, _ in booked:
+            self._ledger.book(booking)
+        return booked
+
+    def _with_the_rest(self, gang: Gang, draft: Draft) -> Draft | None:
+        """Add the roles that the draft leaves out, on nodes that have no GPUs."""
+        placed: dict[int, set[str]] = {}
+        for piece in draft:
+            placed.setdefault(piece.role.order, set()).add(piece.host)
+        if len(placed) == len(gang.members):
+            return draft
+        view, rest = self._ledger.view, gang.group.only(set(range(len(gang.members))) - placed.keys(), placed)
+        plain = view.measure("gpus", lambda cards: len(cards.free)) == 0
+        placement = Search(view, self.packer(gang.terms.tenant), rest).run(plain)
+        return [*draft, *draft_of(view, rest, placement)] if placement else None
+
+    def _where_there_is_room(self, gang: Gang) -> Way | None:
+        """Its seats may be on hosts that it does not accept, or too far apart. Try to bring them to it."""
+        view, tenant = self._seating.spare_view, gang.terms.tenant or ""
+        suitable = view.measure("gpus", lambda cards: len(cards.free)) == 0
+        for guarantee in set(self._seating.tenants[tenant].cells):
+            typed = fit.card_slots(self._seating.movable_view, GpuAsk(1, types=guarantee.types)) > 0
+            suitable |= typed & view.eligibility.allowed(guarantee.rules)
+        placement = Search(view, self.packer(tenant), gang.group).run(suitable)
+        if placement is None:
+            return None
+        with self._ledger.journal.trial() as trial:
+            booked = assign(view.layout, gang, draft_of(view, gang.group, placement))
+            for booking, _ in booked:
+                self._ledger.book(booking)
+            if not self._adopter.adopt(gang.key):
+                return None
+            trial.keep()
+        return Way([piece._replace(seat=self._seating.seat_of.get(booking.uid)) for booking, piece in booked], [])
+
+    def _by_priority(self, gang: Gang, group: Group, own: TenantView) -> Way | None:
+        """Take cells from the tenant's lower priorities. They run on as borrowers if the seats can move away."""
+        if min(self._ledger.priorities, default=gang.terms.priority) >= gang.terms.priority:
+            return None
+        users = [booking for seat in own.seats for booking in self._seating.users(seat)]
+        lower = {booking.uid for booking in users if self._outranks(gang.terms, booking)}
+        for inside in self._ways(gang, group, own, lower, self._eviction)[:_MOST_MOVES] if lower else ():
+            demoted = list(dict.fromkeys(booking.gang or "" for booking in inside.blockers))
+            with self._ledger.journal.trial() as trial:
+                for key in demoted:
+                    self._seating.demote(key)
+                way = self._secure(gang, group, inside.draft)
+                if way and self.budgets_allow([key for key in way.victims if key in demoted]):
+                    trial.keep()
+                    way.demoted = demoted
+                    return way
+        return None
+
+    def _ways(self, gang: Gang, group: Group, own: TenantView, gone: set[str], price: Eviction | Patience) -> list[Way]:
+        occupants = [[booking for booking in self._seating.users(seat) if booking.uid in gone] for seat in own.seats]
+        weights = np.array([price.weight(some) for some in occupants])
+        view, packer = self.views.without(own, gone), self.packer(gang.terms.tenant)
+        return ways_in(view, group, packer, price, weights, occupants.__getitem__, own.seats)

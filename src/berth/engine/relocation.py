@@ -1,0 +1,124 @@
+"""Other hosts for the idle seats that a gang is about to use: clear of borrowers, and close together.
+
+An idle seat is a promise rather than a place, so the place is chosen as late as possible.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+
+from berth.engine import fit
+from berth.engine.cells import Seat, seat_shape
+from berth.engine.clearing import SHORTLIST, Eviction
+from berth.engine.draft import Draft
+from berth.engine.gpu_sets import Ints
+from berth.engine.packing import Packer
+from berth.engine.seater import Seater
+from berth.engine.seating import Seating
+from berth.engine.spread import Spreader
+from berth.engine.tree import Mask
+from berth.model.gang import GpuAsk, Group, Role, Shape
+
+
+class Relocation:
+    def __init__(self, seating: Seating, seater: Seater, packer: Packer, group: Group, draft: Draft) -> None:
+        self._seating, self._seater, self._packer, self._group = seating, seater, packer, group
+        self._ledger, self._draft = seating.ledger, draft
+        self._pods: dict[Seat, Counter[Role]] = {}
+        for piece in draft:
+            if piece.seat and not piece.seat.users:
+                self._pods.setdefault(piece.seat, Counter())[piece.role] += 1
+        # Seats that are alike, and free of one another or of one cell, are moved together.
+        self._batches: dict[Hashable, list[Seat]] = {}
+        for seat, pods in self._pods.items():
+            kind = seat.cell if _tied(seat) else seat.cell.guarantee
+            self._batches.setdefault((kind, seat.size, frozenset(pods.items())), []).append(seat)
+
+    def clear_drafts(self) -> Iterator[Draft]:
+        """With every seat where no borrower is in the way: on open devices, then in other idle seats' places."""
+        seating = self._seating
+        clear = {}
+        for key, seats in self._batches.items():
+            fits = (fit.slots(seating.spare_view, role.shape) >= n for role, n in self._pods[seats[0]].items())
+            clear[key] = np.logical_and.reduce([*fits, self._takers(seats[0])])
+        unseated = {}
+        for key, (seat, *_) in self._batches.items():
+            unseated[key] = clear[key] & (fit.slots(seating.open_view, seat_shape(seat.cell.guarantee, seat.size)) > 0)
+        yield from filter(None, map(self._moved, (unseated, clear)))
+
+    def cheap_drafts(self, price: Eviction) -> Iterator[Draft]:
+        """With the seats where few borrowers would be evicted."""
+        seating, ledger = self._seating, self._ledger
+        weights = ledger.column_of(
+            "borrowers", lambda host: price.weight(filter(seating.borrows, ledger.on(host.name)))
+        )
+        takers = {key: self._takers(seats[0]) for key, seats in self._batches.items()}
+        if len(self._pods) == 1:
+            ((key, rows),) = takers.items()
+            lightest = np.flatnonzero(rows)[np.argsort(weights[rows], kind="stable")[:SHORTLIST]]
+            yield from (self._on({self._batches[key][0]: row}) for row in lightest.tolist())
+            return
+        for most in np.unique(weights[np.logical_or.reduce(list(takers.values()))]) if takers else ():
+            if draft := self._moved({key: rows & (weights <= most) for key, rows in takers.items()}, weights < most):
+                yield draft
+                return
+
+    def _takers(self, seat: Seat) -> Mask:
+        """The hosts that suit both the seat and its pods."""
+        view, cell = self._seating.movable_view, seat.cell
+        rows = self._seater.rows_for(cell) & (fit.slots(view, seat_shape(cell.guarantee, seat.size)) > 0)
+        for role, number in self._pods[seat].items():
+            rows &= view.eligibility.allowed(role.shape.rules)
+            if role.shape.gpus.count:
+                rows &= fit.card_slots(view, role.shape.gpus) >= number
+        for group in self._group.groups():
+            if group.require and (tier := view.tree.tier(group.require)) is not None:
+                rows &= view.tree.labelled[tier]
+        if (tier := self._tier(seat)) is not None and not cell.occupied:
+            gpus = fit.card_slots(view, GpuAsk(1, types=cell.guarantee.types)) * self._seater.rows_for(cell)
+            rows &= view.tree.holders(tier, gpus, cell.guarantee.gpus)[view.tree.domain_of[tier]]
+        return rows
+
+    def _tier(self, seat: Seat) -> int | None:
+        return self._ledger.layout.tree.tier(seat.cell.guarantee.level or "") if _tied(seat) else None
+
+    def _moved(self, allowed: dict[Hashable, Mask], lighter: Mask | None = None) -> Draft | None:
+        view = self._seating.spare_view
+        tree = view.tree
+        staying = {*self._group.peers, *(piece.host for piece in self._draft if piece.seat not in self._pods)}
+        near = [row for host in sorted(staying) for row in view.rows_of.get(host, ())]
+        targets: dict[Seat, int] = {}
+        for key, seats in self._batches.items():
+            slots = allowed[key].astype(np.int64)
+            slots[list(targets.values())] = 0
+            tier = self._tier(seats[0])
+            if tier is not None:
+                slots *= tree.holders(tier, slots, len(seats))[tree.domain_of[tier]]
+                for row in {row for seat, row in targets.items() if seat.cell is seats[0].cell}:
+                    slots *= tree.rows(tier, tree.domain_of[tier][row])
+            if slots.sum() < len(seats):
+                return None
+            # Where seats may part, the lighter hosts are all taken before tightness chooses among the rest.
+            rows = np.flatnonzero(slots * lighter).tolist() if lighter is not None and tier is None else []
+            rows = rows if len(rows) < len(seats) else []
+            slots[rows] = 0
+            rows += self._tightest(slots, len(seats) - len(rows), [*near, *rows] if tier is None else [])
+            targets.update(zip(seats, rows, strict=True))
+            near += rows
+        return self._on(targets) if targets else None
+
+    def _tightest(self, slots: Ints, seats: int, near: Sequence[int]) -> list[int]:
+        # With no request of its own, the shape leaves the choice to the tree and to how full each host is.
+        return list(Spreader(self._seating.spare_view, self._packer, Shape(())).spread(slots, seats, near))
+
+    def _on(self, targets: dict[Seat, int]) -> Draft:
+        hosts = self._ledger.layout.hosts
+        return [
+            piece._replace(host=hosts[targets[piece.seat]].name, gpus=()) if piece.seat in targets else piece
+            for piece in self._draft
+        ]
+
+
+def _tied(seat: Seat) -> bool:
+    return bool(seat.cell.guarantee.level) and len(seat.cell.seats) > 1

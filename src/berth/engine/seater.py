@@ -1,0 +1,203 @@
+"""Finds devices for cells, moving idle seats out of one another's way where it must."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from berth.engine import fit
+from berth.engine.cells import Cell, Seat, Size, divisions, seat_shape, whole_node
+from berth.engine.gpu_choice import extend_gpus
+from berth.engine.packing import Packer
+from berth.engine.search import Search
+from berth.engine.seating import Seating
+from berth.engine.tree import Mask
+from berth.engine.view import View
+from berth.model.gang import GpuAsk, Group, Role
+
+REPACK_SEARCHES = 256
+"""The budget of one attempt to rearrange every idle seat."""
+
+_REPACK_ROUNDS = 12
+
+Debts: TypeAlias = dict[Cell, int]
+"""Cells that have had seats taken away, and how many GPUs each had before. No move stands until they are repaid."""
+
+
+class Seater:
+    def __init__(self, seating: Seating) -> None:
+        self._seating, self._ledger = seating, seating.ledger
+        self._packer = Packer()
+
+    def seat(self, cell: Cell) -> bool:
+        """Give a cell all that it lacks, at no other cell's cost."""
+        seating, guarantee = self._seating, cell.guarantee
+        if fit.card_slots(seating.open_view, GpuAsk(1)).sum() < guarantee.gpus - cell.seated_gpus:
+            return False
+        if self._complete(cell):
+            return True
+        with self._ledger.journal.trial() as trial:
+            debts: Debts = {}
+            if not self._complete(cell, debts):
+                return False
+            if self._restore_all(debts):
+                trial.keep()
+                return True
+        return self._repack({cell: guarantee.gpus})
+
+    def mend(self, cell: Cell) -> None:
+        """Give a cell that has lost devices as many as can be found."""
+        if not self.seat(cell):
+            self._restore(cell, cell.guarantee.gpus)
+
+    def uncrowd(self, seat: Seat) -> None:
+        """Move an idle seat to where its whole part of the host is to be had, if there is such a place."""
+        with self._ledger.journal.trial() as trial:
+            self._seating.place(seat, None)
+            if self._fill(seat.cell, [seat], only_roomy=True):
+                trial.keep()
+
+    def move(self, seat: Seat, host_name: str, needed: set[int], debts: Debts) -> bool:
+        """Put a seat on a host, over the `needed` devices. Call inside a trial, and `repay` before keeping it."""
+        seating, cell, layout = self._seating, seat.cell, self._ledger.layout
+        host, (row,) = self._ledger.hosts[host_name], layout.rows_of[host_name]
+        if seat.host != host_name and (seat.users or not self.rows_for(cell)[row]):
+            return False
+        self._lift(seat, debts)
+        for room in (seating.open_room(host), seating.movable_room(host)):
+            if seat.size.whole and not room.free.get(whole_node(seat.size.gpus)):
+                continue
+            if gpus := extend_gpus(room.cards, seat_shape(cell.guarantee, seat.size).gpus, needed):
+                break
+        else:
+            return False
+        self._take(seat, host_name, gpus, debts)
+        if (tier := self._tier(cell)) is not None and tier < layout.tree.top:
+            domains = layout.tree.domain_of[tier]
+            for other in cell.seats:
+                if other.host and not other.users and domains[layout.rows_of[other.host][0]] != domains[row]:
+                    self._lift(other, debts)
+        return True
+
+    def repay(self, debts: Debts) -> bool:
+        with self._ledger.journal.trial() as trial:
+            if self._restore_all(debts):
+                trial.keep()
+                return True
+        return self._repack(debts)
+
+    def rows_for(self, cell: Cell) -> Mask:
+        """The hosts that the cell's rules, and its seats that cannot move, allow."""
+        layout, tier = self._ledger.layout, self._tier(cell)
+        if tier is None:
+            return np.zeros(len(layout.hosts), bool)
+        rows = layout.eligibility.allowed(cell.guarantee.rules) & layout.tree.labelled[tier]
+        anchor = tier < layout.tree.top and next((seat.host for seat in cell.seats if seat.users), None)
+        return rows & layout.tree.rows(tier, layout.tree.domain_of[tier][layout.rows_of[anchor][0]]) if anchor else rows
+
+    def _tier(self, cell: Cell) -> int | None:
+        tree = self._ledger.layout.tree
+        return tree.tier(cell.guarantee.level) if cell.guarantee.level else tree.top
+
+    def _lift(self, seat: Seat, debts: Debts) -> None:
+        if seat.cell not in debts:
+            debts[seat.cell] = seat.cell.seated_gpus
+        self._seating.place(seat, None)
+
+    def _take(self, seat: Seat, host: str, gpus: tuple[int, ...], debts: Debts) -> None:
+        for other in [other for other in self._seating.on(host) if not set(gpus).isdisjoint(other.gpus)]:
+            self._lift(other, debts)
+        self._seating.place(seat, host, gpus)
+
+    def _restore_all(self, debts: Debts) -> bool:
+        return all(self._restore(cell, debts[cell]) for cell in sorted(debts, key=self.hardness, reverse=True))
+
+    def _restore(self, cell: Cell, gpus: int) -> bool:
+        """Bring a cell back to so many GPUs from open devices, all of it if possible."""
+        if cell.seated_gpus >= gpus or self._complete(cell):
+            return True
+        hopeless: set[Size] = set()
+        for seat in cell.seats:
+            wanted = not seat.host and seat.size not in hopeless and cell.seated_gpus < gpus
+            if wanted and not self._fill(cell, [seat]):
+                hopeless.add(seat.size)
+        return cell.seated_gpus >= gpus
+
+    def _complete(self, cell: Cell, debts: Debts | None = None) -> bool:
+        """Seat what is missing; or, if the cell is idle, all of it afresh. Given `debts`, displace idle seats."""
+        seating = self._seating
+        missing = [seat for seat in cell.seats if not seat.host]
+        if missing and self._fill(cell, missing, debts):
+            return True
+        if cell.occupied:
+            return False
+        with self._ledger.journal.trial() as trial:
+            for seat in cell.seats:
+                seating.place(seat, None)
+            for sizes in self._divisions(cell, seating.open_view if debts is None else seating.movable_view):
+                seating.divide(cell, [Seat(cell, size) for size in sizes])
+                if self._fill(cell, cell.seats, debts):
+                    trial.keep()
+                    return True
+        return False
+
+    def _divisions(self, cell: Cell, view: View) -> list[list[Size]]:
+        idle = fit.card_slots(view, GpuAsk(1, types=cell.guarantee.types)) * self.rows_for(cell)
+        if idle.sum() < cell.guarantee.gpus:
+            return []
+        size = view.measure("gpus", lambda cards: len(cards.free))
+        sizes, numbers = np.unique(idle[(idle == size) & (idle > 0)], return_counts=True)
+        return divisions(
+            cell.guarantee, dict(zip(sizes.tolist(), numbers.tolist(), strict=True)), int(size[idle > 0].max())
+        )
+
+    def _fill(self, cell: Cell, seats: Sequence[Seat], debts: Debts | None = None, only_roomy: bool = False) -> bool:
+        """Place these seats of a cell, all or none, in the domain of its others."""
+        guarantee = cell.guarantee
+        others = sorted({seat.host for seat in cell.seats if seat.host})
+        view = self._seating.open_view if debts is None else self._seating.movable_view
+        allowed = np.ones(len(view), bool)
+        if debts is not None:  # A cell gains nothing by displacing itself.
+            allowed[[view.rows_of[host][0] for host in others]] = False
+        by_size: dict[Size, list[Seat]] = {}
+        for seat in seats:
+            by_size.setdefault(seat.size, []).append(seat)
+        for roomy in (True,) if only_roomy else (True, False):
+            roles = (
+                Role(seat_shape(guarantee, size, roomy), len(some), n) for n, (size, some) in enumerate(by_size.items())
+            )
+            group = Group(tuple(roles), guarantee.level, peers=tuple(others) if guarantee.level else ())
+            if placement := Search(view, self._packer, group).run(allowed):
+                for order, some in enumerate(by_size.values()):
+                    for seat, spot in zip(some, placement[order], strict=True):
+                        self._take(seat, view.hosts[spot.row].name, spot.gpus, {} if debts is None else debts)
+                return True
+        return False
+
+    def _repack(self, wanted: Debts) -> bool:
+        """Lift every idle seat and place them all again. A cell that is left out goes first in the next round."""
+        idle = (cell for cell in self._seating.all_cells() if any(s.host and not s.users for s in cell.seats))
+        debts = {cell: cell.seated_gpus for cell in idle} | wanted
+        order = sorted(debts, key=self.hardness, reverse=True)
+        tried: list[list[Cell]] = []
+        while order not in tried and len(tried) < min(_REPACK_ROUNDS, REPACK_SEARCHES // len(order)):
+            tried.append(order)
+            with self._ledger.journal.trial() as trial:
+                for seat in _idle_seats(order):
+                    self._seating.place(seat, None)
+                left_out = next((cell for cell in order if not self._restore(cell, debts[cell])), None)
+                if left_out is None:
+                    trial.keep()
+                    return True
+            order = [left_out, *(cell for cell in order if cell is not left_out)]
+        return False
+
+    def hardness(self, cell: Cell) -> tuple[bool, bool, int, bool, bool]:
+        """Tied to a domain first, then tied to a level, and the larger before the smaller."""
+        guarantee = cell.guarantee
+        tied = bool(guarantee.level or guarantee.link)
+        return tied and cell.occupied, tied, guarantee.gpus, bool(guarantee.rules.selector), bool(guarantee.types)
+
+
+def _idle_seats(cells: Iterable[Cell]) -> list[Seat]:
+    return [seat for cell in cells for seat in cell.seats if seat.host and not seat.users]

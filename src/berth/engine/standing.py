@@ -1,0 +1,72 @@
+"""How a tenant stands: what it was promised, what it has, and what it lacks and why."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from berth.engine import fit
+from berth.engine.cells import Cell, Seat
+from berth.engine.seating import Seating
+from berth.engine.upkeep import CellRecord, Upkeep
+from berth.engine.usage import Usage, thousandths
+from berth.model.gang import GpuAsk
+
+
+@dataclass
+class Standing:
+    guaranteed: int = 0
+    unseated: int = 0
+    used: int = 0
+    """In thousandths of a GPU, as is `borrowed`."""
+    borrowed: int = 0
+    problems: list[str] = field(default_factory=list)
+    records: list[CellRecord] = field(default_factory=list)
+
+
+def standing_of(tenant: str, seating: Seating, upkeep: Upkeep, usage: Usage) -> Standing:
+    standing = Standing(borrowed=usage.borrowed(tenant).total())
+    problems: Counter[str] = Counter()
+    for cell in seating.cells[tenant]:
+        guarantee = cell.guarantee
+        standing.guaranteed += guarantee.gpus
+        short = guarantee.gpus - cell.seated_gpus
+        causes = [_no_devices(cell, seating)] if short else []
+        for seat in (seat for seat in cell.seats if seat.host):
+            host = seating.ledger.hosts[seat.host or ""]
+            running = [booking for booking in seating.users(seat) if not booking.held]
+            standing.used += sum(thousandths(b.shape.gpus.memory, host.board.gpus[g]) for b in running for g in b.gpus)
+            if not upkeep.sound(seat):
+                lost, cause = _unsound(seat, seating)
+                short += lost
+                causes.append(cause)
+            elif seating.crowded(host):
+                causes.append(f"other schedulers' pods use some of its CPU or memory on {host.name}")
+        standing.unseated += short
+        if causes:
+            problems[f"{guarantee.title} is short{f' of {short} GPUs' if short else ''}: {'; '.join(causes[:3])}"] += 1
+        if cell.occupied or (cell.seats and short):
+            standing.records.append(upkeep.record(cell))
+    standing.problems = [text if cells == 1 else f"{cells} x {text}" for text, cells in problems.items()]
+    return standing
+
+
+def _unsound(seat: Seat, seating: Seating) -> tuple[int, str]:
+    if failed := seat.size.gpus - len(seating.carried(seat).cards.idle()):
+        return failed, f"GPUs on {seat.host} have failed or are in other schedulers' hands"
+    return len(seating.room(seat).cards.idle()), f"{seat.host} is cordoned, tainted or no longer matches"
+
+
+def _no_devices(cell: Cell, seating: Seating) -> str:
+    guarantee, view = cell.guarantee, seating.open_view
+    tier = view.tree.tier(guarantee.level) if guarantee.level else view.tree.top
+    if tier is None:
+        return f"no node has a label for {guarantee.level}"
+    gpus = fit.card_slots(view, GpuAsk(1, types=guarantee.types)) * view.eligibility.allowed(guarantee.rules)
+    if not gpus.any():
+        return "no suitable GPU is left unpromised"
+    if cell.seats:
+        return "no whole replacement is unpromised" + (f" in its {guarantee.level}" if guarantee.level else "")
+    most = int(view.tree.sums(tier, gpus * view.tree.labelled[tier]).max())
+    where = f" in one {guarantee.level}" if guarantee.level else ""
+    if most < guarantee.gpus:
+        return f"at most {most} suitable GPUs are unpromised{where}, {guarantee.gpus - most} too few"
+    return f"the unpromised GPUs{where} are not {'linked as asked' if guarantee.link else 'on whole nodes'}"

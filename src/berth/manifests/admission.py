@@ -1,0 +1,149 @@
+"""What happens to a pod as it is created. The webhook serves this, and `berth plan` applies it."""
+
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from berth.engine import fit
+from berth.engine.booking import room_left
+from berth.engine.gpu_choice import of_types
+from berth.engine.ledger import Ledger
+from berth.manifests import names
+from berth.manifests.annotations import Wishes, check_labels, read_wishes
+from berth.manifests.cluster import Cluster
+from berth.manifests.jobs import check_job, first_pod
+from berth.manifests.nodes import MODEL_LABELS
+from berth.manifests.pods import read_member
+from berth.manifests.schema import (
+    Affinity,
+    Expression,
+    Job,
+    NodeAffinity,
+    NodeTerm,
+    NodeTerms,
+    Pod,
+    Resources,
+    Toleration,
+)
+from berth.manifests.virtual_clusters import Sku, Team
+from berth.model.errors import BadInput, located, quoted
+from berth.model.gang import Shape
+from berth.model.quantity import GIB, format_quantity, parse_quantity
+from berth.model.rules import Taint
+
+HOST_RESERVE = 4 * GIB
+"""What `memoryLimit: host` leaves to the node."""
+
+
+@dataclass
+class Admitted:
+    pod: Pod
+    """It shares with the original whatever is unchanged. Only annotations, one container's resources,
+    tolerations and required node affinity can differ."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def admit(pod: Pod, job: Job | None, cluster: Cluster) -> Admitted:
+    """Raises BadInput for a pod that is to be refused."""
+    levels, ledger = cluster.settings.levels, cluster.engine.ledger
+    member = read_member(pod, job, levels)
+    wishes = member.wishes
+    team = cluster.teams.of(pod.metadata.namespace, wishes.virtual_cluster)
+    admitted = Admitted(pod)
+    taint = Taint(names.GPU, "present")
+    if (member.shape.gpus.count or wishes.sku) and not any(t.tolerates(taint) for t in member.shape.rules.tolerations):
+        toleration = Toleration(names.GPU, "Exists", effect="NoSchedule")
+        admitted.pod = replace(pod, spec=replace(pod.spec, tolerations=[*pod.spec.tolerations, toleration]))
+    # A stored pod has been through this. Its SKU may have changed since, but its resources cannot.
+    if wishes.sku and not (cluster.settings.offline and names.SKU_APPLIED in pod.metadata.annotations):
+        sku, count = _find_sku(wishes.sku, team), wishes.sku_count or 1
+        limit = (sku.memory_limit or 0) * count
+        if sku.memory_limit is None:
+            sized = _with_sku(admitted.pod, wishes, sku, 0, [])
+            limit = max(sku.memory * count, _largest_host(ledger, read_member(sized, job, levels).shape) - HOST_RESERVE)
+        admitted.pod = _with_sku(admitted.pod, wishes, sku, limit, admitted.warnings)
+    if wishes.gpu_types and not cluster.settings.offline and read_member(admitted.pod, job, levels).shape.gpus.count:
+        admitted.pod = _with_type_affinity(admitted.pod, wishes.gpu_types, ledger)
+    return admitted
+
+
+def check_workload(job: Job, cluster: Cluster) -> list[str]:
+    """Refuse a Job whose pods would be refused. Returns their warnings."""
+    check_job(job)
+    check_labels(job.metadata.labels)
+    read_wishes(job.metadata.annotations, cluster.settings.levels)
+    with located("spec.template"):
+        return admit(first_pod(job), job, cluster).warnings
+
+
+def _find_sku(name: str, team: Team | None) -> Sku:
+    with located(f"metadata.annotations[{names.SKU}]"):
+        if team is None:
+            raise BadInput(f"{quoted(name)} needs a virtual cluster, and this namespace is in none; ask for resources")
+        if name not in team.skus:
+            known = f"use one of {', '.join(team.skus)}" if team.skus else "it has none, so ask for resources"
+            raise BadInput(f"{quoted(name)} is not a SKU of {team.tenant.name}; {known}")
+    return team.skus[name]
+
+
+def _with_sku(pod: Pod, wishes: Wishes, sku: Sku, memory_limit: int, warnings: list[str]) -> Pod:
+    """The SKU goes to the container that asks for GPUs, or else to the first."""
+    count = wishes.sku_count or 1
+    containers = list(pod.spec.containers)
+    position = next((n for n, each in enumerate(containers) if names.GPU in each.resources.limits), 0)
+    stated = containers[position].resources
+    requests, limits = dict(stated.requests), dict(stated.limits)
+    amounts = {"cpu": sku.cpu * count, "memory": sku.memory * count, names.GPU: sku.gpus * count}
+    for resource, amount in amounts.items():
+        own = requests.get(resource) or limits.get(resource)
+        if amount or resource == names.GPU:
+            if own and parse_quantity(resource, own) != amount:
+                warnings.append(f"SKU {wishes.sku} sets {resource} to {format_quantity(resource, amount)}, not {own}")
+            requests[resource] = format_quantity(resource, amount)
+    if sku.gpus:
+        limits[names.GPU] = requests[names.GPU]
+    else:
+        del requests[names.GPU]
+        limits.pop(names.GPU, None)
+    if memory_limit:
+        limits["memory"] = format_quantity("memory", memory_limit)
+    if "cpu" in limits and parse_quantity("cpu", limits["cpu"]) < amounts["cpu"]:
+        limits["cpu"] = requests["cpu"]
+    containers[position] = replace(containers[position], resources=Resources(requests, limits))
+
+    annotations = {**pod.metadata.annotations, names.SKU_APPLIED: f"{count} x {wishes.sku}"}
+    # More of a share is a larger share, unless the SKU says on how many GPUs it is.
+    if share := sku.gpu_memory * (1 if sku.gpus else count):
+        if wishes.gpu_memory not in (0, share):
+            raise BadInput(f"metadata.annotations[{names.GPU_MEMORY}]: SKU {wishes.sku} sets this; remove one of them")
+        annotations[names.GPU_MEMORY] = format_quantity("memory", share)
+    return Pod(replace(pod.metadata, annotations=annotations), replace(pod.spec, containers=containers), pod.status)
+
+
+def _largest_host(ledger: Ledger, shape: Shape) -> int:
+    """The most memory on a node that could run the pod."""
+    empty = ledger.view_of("empty", lambda host: room_left(host, ()))
+    return int((empty.free("memory") * (fit.slots(empty, shape) > 0)).max(initial=0))
+
+
+def _with_type_affinity(pod: Pod, types: tuple[str, ...], ledger: Ledger) -> Pod:
+    """Autoscalers read node affinity. It is added only if it rules out no node, and no type, that is wanted."""
+    hosts = [host for host in ledger.hosts.values() if any(of_types(host.board, types))]
+    values: dict[str, set[str]] = {}
+    for host in hosts:
+        # A cloud's own label comes first: a node pool has it even while it has no nodes.
+        key = next((key for key in reversed(MODEL_LABELS) if key in host.labels), None)
+        if key is None:
+            return pod
+        values.setdefault(key, set()).add(host.labels[key])
+    if not all(any(any(of_types(host.board, (each,))) for host in hosts) for each in types):
+        return pod
+    affinity = pod.spec.affinity or Affinity()
+    required = affinity.node_affinity and affinity.node_affinity.required
+    wanted = [Expression(key, "In", sorted(some)) for key, some in sorted(values.items())]
+    own = required.node_selector_terms if required else [NodeTerm()]
+    if required and any(term == NodeTerm() or any(each in term.match_expressions for each in wanted) for term in own):
+        return pod
+    terms = [replace(term, match_expressions=[*term.match_expressions, each]) for term in own for each in wanted]
+    affinity = replace(affinity, node_affinity=NodeAffinity(NodeTerms(terms)))
+    return replace(pod, spec=replace(pod.spec, affinity=affinity))

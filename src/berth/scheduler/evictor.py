@@ -1,0 +1,162 @@
+"""Carries out the engine's evictions."""
+
+import asyncio
+import logging
+import math
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from http import HTTPStatus
+
+from berth.engine.decisions import Cause, Evict
+from berth.kube.api import Api, ApiError
+from berth.manifests.cluster import Cluster
+from berth.manifests.schema import Job, Pod
+from berth.scheduler.binder import pod_path
+from berth.scheduler.requeue import Requeuer
+
+log = logging.getLogger(__name__)
+
+PODS_PER_SECOND = 20
+
+_POLL_SECONDS = 0.2
+_RETRY_SECONDS = 1
+_CONTROLLER_SECONDS = 10
+"""How long the Job controller has to end a Job's pods before Berth does."""
+
+
+class Evictor:
+    def __init__(self, api: Api, cluster: Cluster, changed: asyncio.Event, notice: float) -> None:
+        self._api, self._cluster, self._changed, self._notice = api, cluster, changed, notice
+        self.requeuer = Requeuer(api, cluster)
+        self._next_turn = 0.0
+
+    async def evict(self, eviction: Evict) -> None:
+        workloads, cause = self._cluster.workloads, eviction.cause
+        winner = workloads.title(eviction.for_gang) if eviction.for_gang else ""
+        why = _WORDING[cause].format(winner)
+        log.info("evicting %s (%d pods): %s", workloads.title(eviction.gang), len(eviction.uids), why)
+        await self._take_turn(len(eviction.uids))
+        deadline = time.monotonic() + self._notice
+        if cause is not Cause.HURRY:
+            if not await self._may_go(eviction, why, deadline):
+                log.info("sparing %s after all", workloads.title(eviction.gang))
+                self._cluster.engine.spare(uid for uid, pod in self._present(eviction) if not _terminating(pod))
+                self._changed.set()
+                return
+            pods = [pod for _, pod in self._present(eviction)]
+            jobs = await self.requeuer.stop_jobs(pods, winner if cause is not Cause.OVERTIME else None)
+            await asyncio.gather(*(self._tell(job, why) for job in jobs))
+            await self._until_terminating({m.pod.identity for job in jobs for m in workloads.pods_of(job) if m.active})
+        await asyncio.gather(*(self._end(uid, cause, deadline) for uid in eviction.uids))
+
+    async def _take_turn(self, pods: int) -> None:
+        """A gang goes all at once, and those after it wait the longer."""
+        turn = max(self._next_turn, time.monotonic())
+        self._next_turn = turn + pods / PODS_PER_SECOND
+        await asyncio.sleep(turn - time.monotonic())
+
+    async def _may_go(self, eviction: Evict, why: str, deadline: float) -> bool:
+        """Give notice, and wait for the disruption budgets for as long as it runs."""
+        told = False
+        while not eviction.for_gang or self._cluster.engine.is_waiting(eviction.for_gang):
+            allowed = self._cluster.budgets_allow(
+                [uid for uid, pod in self._present(eviction) if not _terminating(pod)]
+            )
+            if not allowed and eviction.cause is Cause.PRIORITY:
+                return False
+            if not told:
+                await asyncio.gather(*(self._tell(pod, why) for _, pod in self._present(eviction)))
+                told = True
+            if allowed or time.monotonic() >= deadline:
+                return True
+            await asyncio.sleep(_POLL_SECONDS)
+        return False
+
+    async def _until_terminating(self, uids: set[str]) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CONTROLLER_SECONDS):
+                while any((pod := self._pod(uid)) and not _terminating(pod) for uid in uids):
+                    await asyncio.sleep(_POLL_SECONDS)
+
+    async def _end(self, uid: str, cause: Cause, deadline: float) -> None:
+        """Through the Eviction API. If a budget still refuses when the notice has run out, by deletion."""
+        refused = False
+        while pod := self._pod(uid):
+            left = deadline - time.monotonic()
+            grace = pod.metadata.deletion_grace_period_seconds or pod.spec.termination_grace_period_seconds
+            if cause is not Cause.PRIORITY:
+                # Never 0, which would free the pod's name while its containers may still hold the GPUs.
+                grace = min(grace, max(1, math.ceil(left)))
+            elif refused and left <= 0:
+                self._cluster.engine.spare([uid])
+                self._changed.set()
+                return
+            options = {"gracePeriodSeconds": grace, "preconditions": {"uid": uid}}
+            try:
+                await self._remove(pod, options, forced=refused and left <= 0, requeue=cause is not Cause.OVERTIME)
+                return
+            except ApiError as error:
+                if error.status == HTTPStatus.NOT_FOUND:
+                    return
+                if not refused:
+                    log.warning("%s", error)
+                refused = True
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _remove(self, pod: Pod, options: dict[str, object], forced: bool, requeue: bool) -> None:
+        meta = {"name": pod.metadata.name, "namespace": pod.metadata.namespace}
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": meta, "deleteOptions": options}
+        if requeue and not _terminating(pod) and self._cluster.workloads.job_of(pod):
+            if not forced:  # A pod that stays must go on being counted.
+                trial = {**eviction, "deleteOptions": {**options, "dryRun": ["All"]}}
+                await self._api.request("POST", f"{pod_path(pod)}/eviction", trial)
+            await self.requeuer.excuse(pod)
+        if forced:
+            await self._api.request("DELETE", pod_path(pod), options)
+        else:
+            await self._api.request("POST", f"{pod_path(pod)}/eviction", eviction)
+
+    async def _tell(self, item: Pod | Job, message: str) -> None:
+        meta, now = item.metadata, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        version = "v1" if isinstance(item, Pod) else "batch/v1"
+        about = {
+            "apiVersion": version,
+            "kind": type(item).__name__,
+            "namespace": meta.namespace,
+            "name": meta.name,
+            "uid": meta.uid,
+        }
+        event = {
+            "metadata": {"generateName": f"{meta.name[:200].rstrip('.-')}-"},
+            "involvedObject": about,
+            "type": "Warning",
+            "reason": "Evicted",
+            "message": message,
+            "source": {"component": "berth"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+        }
+        try:
+            await self._api.request("POST", f"/api/v1/namespaces/{meta.namespace}/events", event)
+        except ApiError as error:
+            log.warning("%s", error)
+
+    def _pod(self, uid: str) -> Pod | None:
+        member = self._cluster.workloads.members.get(uid)
+        return member.pod if member and not member.finished else None
+
+    def _present(self, eviction: Evict) -> list[tuple[str, Pod]]:
+        return [(uid, pod) for uid in eviction.uids if (pod := self._pod(uid))]
+
+
+_WORDING = {
+    Cause.RECLAIM: "It was borrowing, and {} is guaranteed its devices.",
+    Cause.HURRY: "It is slow to terminate, and {} is guaranteed its devices.",
+    Cause.PRIORITY: "{} has a higher priority and needs its room.",
+    Cause.OVERTIME: "It has reached its max-runtime.",
+}
+
+
+def _terminating(pod: Pod) -> bool:
+    return bool(pod.metadata.deletion_timestamp)
