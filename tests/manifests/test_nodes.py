@@ -6,9 +6,11 @@ from berth.manifests.levels import parse_levels
 from berth.model.host import Gpu
 from berth.model.quantity import GIB, MIB
 from berth.sandbox.fleet import gpu_node
-from tests.build import job, loaded, node, nodes_of, plan, pod, topo
+from tests.build import SUBBLOCK, job, loaded, node, nodes_of, plan, pod, topo
 
 EKS = "topology.k8s.aws/network-node-layer-"
+CLIQUE = "nvidia.com/gpu.clique"
+ZONE = "topology.kubernetes.io/zone"
 
 
 @pytest.mark.parametrize(
@@ -32,6 +34,35 @@ def test_levels_are_detected(keys, level):
     for wishes in ({}, {"require_topology": level}, {"require_topology": keys[-1]}):
         assert nodes_of(plan(*cluster, job("j", 2, 8, **wishes))) == ["b", "d"]
     assert not any(nodes_of(plan(*cluster, job("j", 3, 8, require_topology=level))))
+
+
+@pytest.mark.parametrize("places", ["a/0 a/0 a/1 a/1", "a/0 a/0 b/0 b/0"])
+def test_an_nvlink_domain_may_span_subblocks(places):
+    cluster = [node(f"n{n}", at=at, labels={CLIQUE: "u.1"}) for n, at in enumerate(places.split())]
+    assert all(nodes_of(plan(*cluster, job("j", 4, 8, require_topology="nvlink-domain"))))
+    assert not any(nodes_of(plan(*cluster, job("j", 3, 8, require_topology="subblock"))))
+
+
+def test_a_subblock_may_hold_several_nvlink_domains():
+    cluster = [node(f"n{n}", at="a/0", labels={CLIQUE: f"u.{n // 2}"}) for n in range(4)]
+    assert all(nodes_of(plan(*cluster, job("j", 4, 8, require_topology="subblock"))))
+
+
+def test_an_nvlink_domain_is_never_implied():
+    cluster = [*(node(f"n{n}", at=f"a/{n}", labels={CLIQUE: "u.1"}) for n in range(2)), node("plain", at="a/0")]
+    assert not any(nodes_of(plan(*cluster, job("j", 3, 8, require_topology="nvlink-domain"))))
+
+
+@pytest.mark.parametrize("bare", [node("bare", at="a/0"), node("bare", labels={SUBBLOCK: "0"})])
+def test_a_node_without_a_wider_label_stays_in_its_subblock(bare):
+    cluster = [bare, node("n", at="a/0", labels={ZONE: "z"})]
+    assert all(nodes_of(plan(*cluster, job("j", 2, 8, require_topology="subblock"))))
+    assert not any(nodes_of(plan(*cluster, job("j", 2, 8, spec={"nodeSelector": {ZONE: "z"}}))))
+
+
+def test_a_wider_label_is_not_guessed_from_names_that_repeat():
+    cluster = [node("bare", at="a/0"), *(node(zone, at="a/0", labels={ZONE: zone}) for zone in "yz")]
+    assert not any(nodes_of(plan(*cluster, job("j", 2, 8, require_topology="subblock"))))
 
 
 def test_levels_can_be_configured():

@@ -1,15 +1,16 @@
 """Keeps the engine's hosts in step with Nodes and ResourceSlices."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from berth.engine.core import Engine
 from berth.manifests import names
-from berth.manifests.levels import detect_levels
+from berth.manifests.levels import detect_levels, imply_domains
 from berth.manifests.nodes import read_host, read_published
 from berth.manifests.schema import Node, ResourceSlice
 from berth.manifests.selectors import selects
 from berth.manifests.settings import Settings
-from berth.model.host import Board
+from berth.model.host import Board, Host
 
 
 class Inventory:
@@ -24,6 +25,7 @@ class Inventory:
         self.relabelled = 0
         """Counts the changes to node labels."""
         self._detected_at = -1
+        self._implied: dict[str, dict[str, str]] = {}
 
     def put_node(self, node: Node) -> None:
         name = node.metadata.name
@@ -59,9 +61,19 @@ class Inventory:
     def sync(self) -> None:
         if self._detected_at != self.relabelled:
             self._detected_at = self.relabelled
-            levels = self._settings.levels
-            hosts = self._engine.ledger.hosts.values()
-            self._engine.set_levels(detect_levels(host.labels for host in hosts) if levels is None else levels)
+            self._detect_network()
+
+    def _detect_network(self) -> None:
+        hosts, levels = self._engine.ledger.hosts, self._settings.levels
+        labels = {name: self.labels_of(name) for name in hosts}
+        before = self._implied
+        levels, self._implied = imply_domains(detect_levels(labels.values()) if levels is None else levels, labels)
+        self._engine.set_levels(levels)
+        for name in sorted({*before, *self._implied} & hosts.keys()):
+            self._engine.put_host(self._relabel(hosts[name]))
+
+    def _relabel(self, host: Host) -> Host:
+        return replace(host, labels={**self.labels_of(host.name), **self._implied.get(host.name, {})})
 
     def _refresh(self, name: str) -> None:
         host = None
@@ -72,6 +84,6 @@ class Inventory:
         finally:
             self.relabelled += bool(host) != (name in self._engine.ledger.hosts)
             if host:
-                self._engine.put_host(host)
+                self._engine.put_host(self._relabel(host) if name in self._implied else host)
             else:
                 self._engine.drop_host(name)

@@ -1,10 +1,10 @@
 """Which node labels describe the network."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 
 from berth.model.errors import BadInput, quoted, suggestion
-from berth.model.topology import NODE, Level
+from berth.model.topology import NODE, Level, path_of
 
 _GKE = "cloud.google.com/gce-topology-"
 _OLD_GKE = "topology.gke.io/"
@@ -12,6 +12,11 @@ _EKS_LAYER = "topology.k8s.aws/network-node-layer-"
 _TOPOGRAPH_TIER = "fabric.topograph.run/tier-"
 _OLD_TOPOGRAPH = "network.topology.nvidia.com/"
 _OCI = "oci.oraclecloud.com/host."
+
+_NVLINK = "nvlink-domain"
+_NVLINK_PART = "accelerator.topograph.run/sub-domain"
+_IMPLIED = "implied by neighbours: "
+"""Starts a key that no real label or selector can have."""
 
 _MOST_LAYERS = 9
 _LABEL_KEY = re.compile(r"([a-z0-9.-]{1,253}/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
@@ -53,7 +58,7 @@ def _known_levels(eks_depth: int) -> tuple[Level, ...]:
         ),
         *_by_key(layers[eks_depth:]),
         Level(
-            "nvlink-domain",
+            _NVLINK,
             (
                 "nvidia.com/gpu.clique",
                 "topology.k8s.aws/ultraserver-id",
@@ -61,17 +66,17 @@ def _known_levels(eks_depth: int) -> tuple[Level, ...]:
                 f"{_OLD_TOPOGRAPH}accelerator",
             ),
         ),
-        *_by_key(["accelerator.topograph.run/sub-domain"]),
+        *_by_key([_NVLINK_PART]),
         Level(f"{_GKE}host", (f"{_GKE}host", f"{_OLD_GKE}host")),
     )
 
 
 _USUAL = _known_levels(3)
-_NAMES = (NODE.name, "nvlink-domain", "subblock", "block", "zone")
+_NAMES = (NODE.name, _NVLINK, "subblock", "block", "zone")
 _WORDS = frozenset(word for level in (NODE, *_USUAL) for word in (level.name, *level.keys))
 
 
-def detect_levels(nodes: Iterable[Mapping[str, str]]) -> tuple[Level, ...]:
+def detect_levels(nodes: Collection[Mapping[str, str]]) -> tuple[Level, ...]:
     """The levels that some node has a label for, each with the keys that are in use first."""
     keys: set[str] = set()
     depths = []
@@ -79,11 +84,56 @@ def detect_levels(nodes: Iterable[Mapping[str, str]]) -> tuple[Level, ...]:
         keys.update(labels)
         if f"{_EKS_LAYER}3" in labels:
             depths.append(max(n for n in range(3, _MOST_LAYERS + 1) if f"{_EKS_LAYER}{n}" in labels))
-    return tuple(
+    levels = tuple(
         Level(level.name, tuple(sorted(level.keys, key=lambda key: key not in keys)))
         for level in _known_levels(min(depths, default=3))
         if keys.intersection(level.keys)
     )
+    return _nest_nvlink(levels, nodes)
+
+
+def _nest_nvlink(levels: tuple[Level, ...], nodes: Collection[Mapping[str, str]]) -> tuple[Level, ...]:
+    """NVLink is cabled apart from the network, so its level goes above those whose domains it is seen to join."""
+    usual = next((depth for depth, level in enumerate(levels) if level.name == _NVLINK), 0)
+    if not usual:
+        return levels
+    paths = {path for labels in nodes if (path := path_of(levels[: usual + 1], labels))[usual]}
+    seen = usual
+    for depth in reversed(range(usual)):
+        pairs = {(path[: depth + 1], path[usual]) for path in paths if path[depth]}
+        if _one_each(pairs) is None:
+            break  # A domain here holds several NVLink domains, and would be cut up by them.
+        if _one_each((nvlink, domain[-1]) for domain, nvlink in pairs) is None:
+            seen = depth
+    return (*levels[:seen], levels[usual], *levels[seen:usual], *levels[usual + 1 :])
+
+
+def imply_domains(
+    levels: tuple[Level, ...], nodes: Mapping[str, Mapping[str, str]]
+) -> tuple[tuple[Level, ...], dict[str, dict[str, str]]]:
+    """Labels that put a node in the wider domains of its neighbours, by node, and levels that read them too.
+
+    A narrower name tells the wider one only if no name at its level is seen under two. NVLink is never implied.
+    """
+    network = [level for level in levels if level.name not in (_NVLINK, _NVLINK_PART)]
+    names = [{node: name for node, labels in nodes.items() if (name := level.domain(labels))} for level in network]
+    implied: dict[str, dict[str, str]] = {}
+    for depth, (level, wider) in enumerate(zip(network, names, strict=True)):
+        for narrower in names[depth + 1 :]:
+            lacking = narrower.keys() - wider.keys()
+            if lacking and (above := _one_each((narrower[node], wider[node]) for node in narrower.keys() - lacking)):
+                for node in lacking:
+                    if narrower[node] in above:
+                        implied.setdefault(node, {}).setdefault(_IMPLIED + level.name, above[narrower[node]])
+    used = {key for labels in implied.values() for key in labels}
+    return tuple(Level(name, (*keys, *used & {_IMPLIED + name})) for name, keys in levels), implied
+
+
+def _one_each(pairs: Iterable[tuple[Hashable, str]]) -> dict[Hashable, str] | None:
+    """The pairs as a mapping, unless a key comes with two values."""
+    distinct = set(pairs)
+    mapping = dict(distinct)
+    return mapping if len(mapping) == len(distinct) else None
 
 
 def parse_levels(text: str) -> tuple[Level, ...]:
