@@ -26,6 +26,8 @@ class Machine:
         self.free = tuple(rng.choice([CARD_GIB] * 4 + [0, 10, 25]) for _ in range(gpus))
         labels = {BLOCK: rng.choice("ab"), SUBBLOCK: rng.choice("12")}
         self.labels = {key: value for key, value in labels.items() if rng.random() > 0.1}
+        if self.labels.keys() == {SUBBLOCK}:
+            self.labels[SUBBLOCK] += "-apart"  # Or its block could be told from its neighbours'.
 
     def manifests(self):
         pairs = {link: " ".join(f"{a}{b}" for (a, b), its in self.links.items() if its == link) for link in RANK}
@@ -146,6 +148,73 @@ def test_unlike_pods_get_the_best_level_whenever_they_fit(seed):
     assert tightest(used, lambda some: len(some) == len(asks)) == best
     taken = [(each.node, gpu) for each in planned.values() for gpu in each.gpus]
     assert len(set(taken)) == sum(gpus for gpus, _ in asks)
+
+
+def spans(names):
+    """How many blocks, sub-blocks and nodes there are among nodes named like `a0-1`."""
+    return tuple(len({name[:length] for name in names}) for length in (1, 2, 4))
+
+
+@pytest.mark.parametrize("master", [False, True])
+@pytest.mark.parametrize("seed", range(150))
+def test_a_gang_spans_the_fewest_domains_inside_the_fullest_that_holds_it(seed, master):
+    rng = random.Random(seed)
+    racks = [f"{block}{rack}" for block in "abc" for rack in range(rng.randint(1, 3))]
+    room = {f"{rack}-{n}": rng.choice([1, 1, 2]) for rack in racks for n in range(rng.randint(1, 3))}
+    pods = rng.randint(3, sum(room.values()))
+    cluster = [node(name, 4 * slots, f"{name[0]}/{name[1]}") for name, slots in room.items()]
+    gang = [pod(f"m{n}", 4, cpu=1 + (master and not n), gang="g", gang_size=pods, rank=n) for n in range(pods)]
+    used = [each.node for each in plan(*cluster, *gang).values()]
+
+    def room_in(prefix):
+        return sum(slots for name, slots in room.items() if name.startswith(prefix))
+
+    def best_in(prefix):
+        inside = [rack for rack in racks if rack.startswith(prefix)]
+        for some in (some for size in range(len(inside)) for some in combinations(inside, size + 1)):
+            nodes = sorted((name for name in room if name[:2] in some), key=room.get, reverse=True)
+            if enough := [n + 1 for n in range(len(nodes)) if sum(map(room.get, nodes[: n + 1])) >= pods]:
+                yield spans(nodes[: enough[0]])
+
+    holders = next(
+        found for length in (2, 1, 0) if (found := {r[:length] for r in racks if room_in(r[:length]) >= pods})
+    )
+    [top] = [prefix for prefix in holders if used[0].startswith(prefix)]
+    assert room_in(top) == min(map(room_in, holders))
+    assert spans(used) == min(best_in(top))
+    assert used == sorted(used)
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_unlike_shares_are_placed_whenever_they_fit(seed):
+    rng = random.Random(seed)
+    machines = {name: Machine(rng, name, most_gpus=4) for name in "pq"[: rng.randint(1, 2)]}
+    shapes = [(rng.choice([1, 1, 2]), rng.choice([9, 12, 16, CARD_GIB]), rng.choice([None, "PIX"])) for _ in range(3)]
+    asks = [rng.choice(shapes) for _ in range(rng.randint(3, 7))]
+    gang = []
+    for n, (gpus, gib, link) in enumerate(asks):
+        wishes = {"gpu_link": link, "gpu_memory": gib < CARD_GIB and f"{gib}Gi"}
+        gang.append(pod(f"m{n}", gpus, gang="g", gang_size=len(asks), **{k: v for k, v in wishes.items() if v}))
+    planned = plan(*cluster_of(machines.values()), *gang)
+
+    def less(state, name, gpus, gib):
+        return tuple(
+            tuple(left - gib * (its == name and gpu in gpus) for gpu, left in enumerate(free))
+            for its, free in zip(machines, state, strict=True)
+        )
+
+    def choices(state, ask):
+        return [(m.name, s) for m, free in zip(machines.values(), state, strict=True) for s in m.sets(free, *ask)]
+
+    state = tuple(machine.free for machine in machines.values())
+    states = {state}
+    for ask in asks:
+        states = {less(each, *choice, ask[1]) for each in states for choice in choices(each, ask)}
+    assert bool(planned["m0"].node) == bool(states)
+    for n, ask in enumerate(asks if states else ()):
+        choice = planned[f"m{n}"].node, planned[f"m{n}"].gpus
+        assert choice in choices(state, ask)
+        state = less(state, *choice, ask[1])
 
 
 @pytest.mark.parametrize("seed", range(60))

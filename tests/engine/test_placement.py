@@ -1,7 +1,11 @@
+import json
 from itertools import permutations
 
 import pytest
 
+from berth.manifests.loading import load
+from berth.manifests.plan import make_plan
+from berth.manifests.settings import Settings
 from tests.build import BLOCK, SUBBLOCK, job, node, nodes_of, plan, pod, racks, topo
 
 PAIRS = topo(4, "PHB", NV4="02 13")
@@ -18,6 +22,17 @@ def test_a_gang_too_big_for_a_subblock_spans_the_fewest():
 def test_fewest_subblocks_are_chosen_from_all_the_blocks_that_are_needed():
     cluster = [*racks(4, 1, 1, block="a"), *racks(4, block="b")]
     assert {name[:2] for name in nodes_of(plan(*cluster, job("j", 8, 8)))} == {"a0", "b0"}
+
+
+def test_blocks_are_chosen_for_the_fewest_subblocks():
+    cluster = [*racks(2, block="a"), *racks(1, block="b"), *racks(1, 3, block="c")]
+    assert {name[:2] for name in nodes_of(plan(*cluster, job("j", 5, 8)))} == {"a0", "c1"}
+
+
+def test_fewest_subblocks_break_only_a_tie_in_spare_room():
+    divided = racks(2, 2, 2, block="a")
+    assert nodes_of(plan(*divided, *racks(3, 3, block="b"), job("j", 5, 8)))[0] == "b0-0"
+    assert nodes_of(plan(*divided, *racks(4, 3, block="b"), job("j", 5, 8)))[0] == "a0-0"
 
 
 def test_a_subblock_name_is_unique_only_within_its_block():
@@ -75,6 +90,51 @@ def test_ranks_run_unbroken_across_roles():
     assert subblocks == [subblocks[0]] * 4 + [subblocks[4]] * 4
 
 
+def gang_of(*roles):
+    """Each role is a number of pods and their options."""
+    members = [options for pods, options in roles for _ in range(pods)]
+    return [pod(f"m{n}", gang="g", gang_size=len(members), rank=n, **options) for n, options in enumerate(members)]
+
+
+def test_a_master_takes_the_one_node_among_its_workers_that_holds_it():
+    cluster = [*racks(3, 4, 3), node("a2-big", at="a/2", cpu=128)]
+    used = nodes_of(plan(*cluster, *gang_of((1, {"gpus": 8, "cpu": 100}), (7, {"gpus": 8}))))
+    assert used[0] == "a2-big"
+    assert {name[:2] for name in used} == {"a1", "a2"}
+
+
+@pytest.mark.parametrize("nodes", [8, 500])
+@pytest.mark.parametrize("others", [[60], [35, 25]])
+def test_roles_that_fit_only_side_by_side(nodes, others):
+    gang = gang_of((nodes, {"gpus": 4, "cpu": 30}), *((nodes, {"cpu": cpu}) for cpu in others))
+    assert all(nodes_of(plan(*racks(nodes, cpu=96), *gang)))
+
+
+@pytest.mark.parametrize("nodes", [1, 40])
+def test_shares_that_fit_only_side_by_side(nodes):
+    gang = gang_of((2 * nodes, {"gpu_memory": "32Gi"}), (4 * nodes, {"gpu_memory": "24Gi"}))
+    assert all(nodes_of(plan(*racks(nodes, gpus=2, mib=81920), *gang)))
+
+
+@pytest.mark.parametrize(
+    ("options", "ending"),
+    [
+        ({"gpus": 8}, "together: they need 24 GPUs, with at most 16 free."),
+        ({"gpus": 4, "require_topology": "node"}, "together in one node: they need 12 GPUs, with at most 8 free."),
+        ({"cpu": 60}, "together: they need 180 cpu, with at most 128 free."),
+        ({"gpus": 5}, "they do not fit together."),
+    ],
+)
+def test_roles_that_clash_are_told_the_total(options, ending):
+    gang = gang_of((1, {**options, "memory": "1Gi"}), (2, options))
+    assert plan(*racks(2), *gang)["m0"].reason.endswith(ending)
+
+
+def test_a_search_that_was_cut_short_says_so():
+    gang = gang_of((10, {"gpus": 5, "cpu": 1}), (11, {"gpus": 5}))
+    assert "the search reached its limit" in plan(*racks(20), *gang)["m0"].reason
+
+
 def test_a_replacement_joins_its_peers():
     gang = {"gang": "g", "gang_size": 2}
     assert plan(*racks(1, 4), pod("old", 8, on="a1-2", **gang), pod("new", 8, **gang))["new"].node == "a1-0"
@@ -124,8 +184,17 @@ def test_sixteen_gpus_in_two_islands():
 
 def test_a_link_is_not_promised_where_it_is_not_known():
     unknown_indices = [node("mesh", 4, links=PAIRS), pod("x", 1, on="mesh")]
-    reason = plan(node("no-table"), *unknown_indices, pod("p", 2, gpu_link="NVLINK"))["p"].reason
-    assert "2 nodes ruled out by gpu-link NVLINK" in reason
+    slow = node("slow", 2, links=topo(2))
+    reason = plan(node("no-table"), *unknown_indices, slow, pod("p", 2, gpu_link="NVLINK"))["p"].reason
+    assert "gpu-link NVLINK, as the links there are unknown (such as no-table)" in reason
+    assert "gpu-link NVLINK, as Berth does not know which GPUs are in use there (such as mesh)" in reason
+    assert "gpu-link NVLINK (such as slow)" in reason
+
+
+def test_a_link_is_not_promised_where_the_device_plugin_chooses():
+    manifests = json.dumps([node("stock", 4, links=PAIRS), pod("p", 2, gpu_link="NVLINK")])
+    [planned] = make_plan(load([("input.json", manifests)], Settings(offline=False))).pods
+    assert "gpu-link NVLINK, as the device plugin chooses the GPUs there, not Berth" in planned.reason
 
 
 def test_small_pods_fill_one_node_first():

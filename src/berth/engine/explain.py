@@ -1,15 +1,16 @@
 """Why a search failed, in the terms of the fit test that failed it."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from berth.engine import fit
-from berth.engine.gpu_choice import of_types
+from berth.engine.gpu_choice import gpu_slots, of_types
 from berth.engine.gpu_sets import Ints
 from berth.engine.packing import Packer
 from berth.engine.room import Cards
-from berth.engine.search import Search
+from berth.engine.search import Search, totals
 from berth.engine.tree import Mask
 from berth.engine.view import View
 from berth.model.gang import GpuAsk, Group, Role, Shape
@@ -32,9 +33,27 @@ def explain(view: View, packer: Packer, root: Group) -> Reason:
         for role in group.roles():
             if no_room := _no_room(view, group, role):
                 return no_room
+    for group in root.groups():
+        if short := _short_total(view, group):
+            return RolesClash(len(roles), group.require, needed=short[0], free=short[1])
     search = Search(view, packer, root)
     search.run()
     return RolesClash(len(roles), root.require, search.gave_up)
+
+
+def _short_total(view: View, group: Group) -> tuple[str, str] | None:
+    """What the roles need between them and the most that one domain has, if that is too little."""
+    tree = view.tree
+    tier = tree.tier(group.require) if group.require else tree.top
+    assert tier is not None
+    pods: Counter[Shape] = Counter()
+    for role in group.roles():
+        pods[role.shape] += role.pods
+    usable = tree.labelled[tier] & np.logical_or.reduce([fit.slots(view, shape) > 0 for shape in pods])
+    for resource, have, needed in totals(view, pods):
+        if (free := int(tree.sums(tier, have * usable).max())) < needed:
+            return f"{format_amount(resource, needed)} {resource}", format_amount(resource, free)
+    return None
 
 
 def _card_too_small(view: View, ask: GpuAsk) -> CardTooSmall | None:
@@ -97,7 +116,7 @@ def _checks(view: View, shape: Shape) -> Iterator[tuple[str, Mask, _Amounts | No
     for name, limit in fit.limits(view, shape):
         if name == fit.GPUS:
             yield from _gpu_checks(view, shape.gpus)
-            yield f"gpu-link {_FLOOR_NAMES.get(shape.gpus.link)}", limit > 0, None
+            yield from _link_checks(view, shape.gpus, limit > 0)
         elif name == fit.PORTS:
             yield "hostPort " + ", ".join(str(port.number) for port in shape.ports), limit > 0, None
         else:
@@ -129,6 +148,19 @@ def _gpu_checks(view: View, ask: GpuAsk) -> Iterator[tuple[str, Mask, _Amounts |
         enough,
         ("memory", ask.memory, view.measure(("share", ask), shareable).astype(np.int64)),
     )
+
+
+def _link_checks(view: View, ask: GpuAsk, passing: Mask) -> Iterator[tuple[str, Mask, None]]:
+    """A link that cannot be promised is told apart from one that is not there, since the fix differs."""
+    rule = f"gpu-link {_FLOOR_NAMES.get(ask.link)}"
+    known = view.measure("links known", lambda cards: cards.board.links is not None) > 0
+    exact = view.measure("exact", lambda cards: cards.board.exact) > 0
+    blind = view.measure("blind", lambda cards: cards.blind) > 0
+    linked = view.measure(("linked", ask), lambda cards: gpu_slots(Cards(cards.board, cards.board.sizes), ask)) > 0
+    yield f"{rule}, as the links there are unknown", passing | known, None
+    yield f"{rule}, as the device plugin chooses the GPUs there, not Berth", passing | ~linked | exact, None
+    yield f"{rule}, as Berth does not know which GPUs are in use there", passing | ~linked | ~blind, None
+    yield rule, passing, None
 
 
 def describe(shape: Shape) -> str:

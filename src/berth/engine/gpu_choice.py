@@ -102,6 +102,11 @@ def weakest_link(cards: Cards, gpus: Gpus) -> Link:
     return int(table.weakest[mask_of(gpus)]) if table else worst
 
 
+def links_differ(cards: Cards) -> bool:
+    """Whether the choice of cards can change a pod's links."""
+    return _links(cards)[1] is not None
+
+
 def _links(cards: Cards) -> tuple[Link, SetTable | None]:
     """The board's worst link, and the table to choose by if choosing can do better than that."""
     worst, table = _board_links(cards.board)

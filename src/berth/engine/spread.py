@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from berth.engine.fewest import fewest_rows
 from berth.engine.fit import card_slots
 from berth.engine.gpu_choice import link_grade, weakest_link
 from berth.engine.gpu_sets import Ints
@@ -62,6 +63,17 @@ class Spreader:
         if top == 0:
             return {domain: pods}
         slots = slots * tree.rows(top, domain)
+        counts = self._fill(top, slots, pods)
+        # The roomiest children are the fewest, but other children may hold the pods in fewer of their own.
+        spans = tree.spread(list(counts))[::-1]
+        if any(spans[tier] > tree.fewest(top, tier, slots, pods)[domain] for tier in range(top - 1)):
+            other = self._fill(top, slots * fewest_rows(tree, top, domain, slots, pods), pods)
+            return min(counts, other, key=lambda each: tree.spread(list(each)))
+        return counts
+
+    def _fill(self, top: int, slots: Ints, pods: int) -> Counts:
+        """The fewest children of the one domain that has slots, then the fewest of theirs, and so on down."""
+        tree = self._tree
         for tier in reversed(range(top)):
             # The roomiest are filled until one more can hold the rest; that one should be a snug fit.
             room = tree.sums(tier, slots)
@@ -89,12 +101,20 @@ class Spreader:
                 grades = view.measure(("grade", ask, pods), lambda cards: self._grade(cards, pods), domains)
                 domains = _least(domains, -grades)
             domains = _least(domains, self._packer.loss(view, self._shape, pods, domains).round(9))
-        # Then the least room to spare; a tie goes to the fuller parent, so that empty domains stay empty.
+        # Then the least room to spare, the fewest children, and the fuller parent, so that empty domains stay empty.
         for above in range(tier, tree.top):
             if len(domains) > 1:
                 ancestors = tree.domain_of[above][tree.starts[tier][domains]]
                 domains = _least(domains, tree.sums(above, slots)[ancestors])
+            if tier and above == tier:
+                domains = self._least_divided(tier, domains, slots, pods)
         return int(domains[0])
+
+    def _least_divided(self, tier: int, domains: Ints, slots: Ints, pods: int) -> Ints:
+        for below in reversed(range(tier)):
+            if len(domains) > 1 and (below or slots.max() > 1):
+                domains = _least(domains, self._tree.fewest(tier, below, slots, pods)[domains])
+        return domains
 
     def _grade(self, cards: Cards, pods: int) -> int:
         return link_grade(cards, self._packer.choose(cards, self._shape.gpus, pods))
@@ -106,26 +126,3 @@ class Spreader:
 def _least(choices: Ints, costs: Ints | Floats) -> Ints:
     cheapest: Ints = choices[costs == costs.min()]
     return cheapest
-
-
-def every_spread(rows: Sequence[int], slots: Ints, pods: int) -> Iterator[Counts]:
-    """Every way to put the pods on these rows, starting with those that fill the first rows."""
-    room = [int(slots[row]) for row in rows]
-    taken = [0] * len(rows)
-    start, left = 0, pods
-    while True:
-        for position in range(start, len(rows)):
-            taken[position] = min(room[position], left)
-            left -= taken[position]
-        yield {row: number for row, number in zip(rows, taken, strict=True) if number}
-        # Like an odometer: move one pod from the last row that can pass one on, and refill after it.
-        spare = 0
-        for position in reversed(range(len(rows))):
-            if taken[position] and spare:
-                taken[position] -= 1
-                start, left = position + 1, left + 1
-                break
-            spare += room[position] - taken[position]
-            left += taken[position]
-        else:
-            return

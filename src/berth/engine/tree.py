@@ -49,6 +49,16 @@ class Tree:
         """The domains, stand-ins aside, that have this much."""
         return (self.sums(tier, per_row) >= needed) & self._real[tier]
 
+    def fewest(self, tier: int, below: int, per_row: Ints, needed: int) -> Ints:
+        """For each domain that has this much, the fewest of its parts at the tier `below` that do."""
+        room = self.sums(below, per_row)
+        parts = np.flatnonzero(room)
+        parents = self.domain_of[tier][self.starts[below][parts]]
+        roomiest_first = room[parts][np.lexsort((-room[parts], parents))]
+        before = np.cumsum(roomiest_first) - roomiest_first
+        before -= before[np.searchsorted(parents, parents)]
+        return np.bincount(parents[before < needed], minlength=len(self.starts[tier]))
+
     def rows(self, tier: int, domain: int) -> Mask:
         return np.equal(self.domain_of[tier], domain)
 

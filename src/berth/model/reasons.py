@@ -131,12 +131,16 @@ class RolesClash(Reason):
     more_nodes_would_help = True
     roles: int
     level: str | None
-    gave_up: bool
+    gave_up: bool = False
+    needed: str = ""
+    """The total that falls short, if one does."""
+    free: str = ""
 
     def __str__(self) -> str:
         where = f" in one {self.level}" if self.level else ""
         outcome = "the search reached its limit before they fitted" if self.gave_up else "they do not fit"
-        return f"Each of the gang's {self.roles} roles fits alone, but {outcome} together{where}."
+        total = f": they need {self.needed}, with at most {self.free} free" if self.needed else ""
+        return f"Each of the gang's {self.roles} roles fits alone, but {outcome} together{where}{total}."
 
 
 @dataclass(frozen=True)
