@@ -103,6 +103,16 @@ def job(name, pods, gpus=0, *, indexed=True, job_spec=(), **options):
     }
 
 
+def team(name, *guarantees, namespaces=None, **spec):
+    """A VirtualCluster, by default for the namespace of the same name."""
+    spec = {"namespaces": namespaces or [name], "guarantees": list(guarantees), **spec}
+    return {"apiVersion": "berth.dev/v1alpha1", "kind": "VirtualCluster", "metadata": {"name": name}, "spec": spec}
+
+
+def cell(gpus, within=None, count=1, **fields):
+    return {"gpuType": "H100", "gpus": gpus, "count": count, **({"within": within} if within else {}), **fields}
+
+
 def racks(*sizes, block="a", **options):
     """A sub-block of each size, with nodes named like `a0-1`."""
     return [

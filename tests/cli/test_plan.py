@@ -81,6 +81,8 @@ def test_a_file_from_windows_reads_the_same(tmp_path, encoding):
         (pod("p", labels={"berth.dev/gpu-type": "T4"}), ["move it to metadata.annotations"]),
         (job("j", 10**9), ["Job j", "spec.parallelism", "limit of 100000"]),
         (node("m", links="GPU0 GPU1\nGPU0 X NV1"), ["Node m", "berth.dev/gpu-topology"]),
+        (pod("p", spec={"nodeselector": {"a": "b"}}), ["did you mean 'nodeSelector'?"]),
+        (pod("p", spec={"containers": [{"resources": {"limit": {"cpu": 1}}}]}), ["did you mean 'limits'?"]),
         (node("n", 4), ["Node n", "rename or remove"]),
         (pod("p") | {"kind": "pod"}, ["did you mean 'Pod'?"]),
     ],

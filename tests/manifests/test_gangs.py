@@ -1,7 +1,7 @@
 import pytest
 
 from berth.manifests import names
-from tests.build import job, node, nodes_of, plan, pod, racks
+from tests.build import BLOCK, job, node, nodes_of, plan, pod, racks
 
 
 def placed(planned):
@@ -76,3 +76,12 @@ def test_stated_ranks_order_the_nodes():
 
 def test_a_jobs_pod_does_not_take_a_name_in_use():
     assert len(plan(node("n"), job("j", 1), pod("j-0"))) == 2
+
+
+@pytest.mark.parametrize(
+    "second", [{"require_topology": BLOCK}, {"require_topology": "block", "prefer_topology": "subblock"}]
+)
+def test_members_that_require_one_level_in_different_words_stay_together(second):
+    gang = {"gang": "g", "gang_size": 2}
+    members = pod("p", 8, require_topology="block", **gang), pod("q", 8, **second, **gang)
+    assert placed(plan(*racks(1, block="a"), *racks(1, block="b"), *members)) == 0

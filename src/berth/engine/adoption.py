@@ -17,13 +17,7 @@ class Adopter:
 
     def adopt(self, gang: str) -> bool:
         """Make a gang guaranteed where it stands, if its tenant's free cells can be brought there."""
-        seating, hosts = self._seating, self._ledger.hosts
-        pods = [
-            booking
-            for booking in self._ledger.of_gang(gang)
-            if booking.host in hosts and hosts[booking.host].board.gpus
-            if not booking.leaving and booking.uid not in seating.seat_of
-        ]
+        seating, pods = self._seating, self.needing_seats(gang)
         if not pods or any(map(self._on_another_tenants_seat, pods)):
             return False
         pods.sort(key=lambda booking: -len(booking.gpus))
@@ -39,6 +33,15 @@ class Adopter:
                     break
             avoid.add(_kind(first))
         return False
+
+    def needing_seats(self, gang: str) -> list[Booking]:
+        hosts = self._ledger.hosts
+        return [
+            booking
+            for booking in self._ledger.of_gang(gang)
+            if booking.host in hosts and hosts[booking.host].board.gpus
+            if not booking.leaving and booking.uid not in self._seating.seat_of
+        ]
 
     def claim(self, seat: Seat, pods: Sequence[Booking], debts: Debts) -> bool:
         """Put pods of one host in a seat, moving it to them if need be. Call inside a trial."""

@@ -132,7 +132,7 @@ class Engine:
         """Everything that is to be done now. The caller may stop early whenever `has_decisions` is false."""
         dispatcher, queue = self._dispatcher, self._queue
         self._end_overtime(now)
-        dispatcher.ring_alarms(now)
+        dispatcher.begin(now)
         while True:
             self.settle()
             yield from self._drain()

@@ -1,6 +1,6 @@
 """One gang's turn: start it, make room for it, hold room for it, or pass."""
 
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 
@@ -14,6 +14,9 @@ from berth.engine.queue import Queue, Round
 from berth.engine.seating import Seating
 from berth.engine.upkeep import Upkeep
 from berth.model.gang import Capacity, Gang
+
+_MOST_CANCELLATIONS = 16
+"""A gang whose hold is made and cancelled this often sits out the round, so that no dispute can hang it."""
 
 
 @dataclass
@@ -39,6 +42,7 @@ class Dispatcher:
         """Each tenant's one gang for which room accumulates. More such holds would idle the cluster."""
         self._alarms: list[tuple[float, str]] = []
         self._alarmed: set[str] = set()
+        self._cancelled: Counter[str] = Counter()
 
     def put(self, gang: Gang) -> None:
         if gang != self.waiting.get(gang.key):
@@ -70,7 +74,7 @@ class Dispatcher:
 
     def turn(self, stage: Round, key: str, now: float) -> None:
         gang, hold = self.waiting[key], self.holds.get(key)
-        if not self.may(stage, gang):
+        if not self.may(stage, gang) or self._cancelled[key] > _MOST_CANCELLATIONS:
             return
         if hold and not hold.patient and hold.stage is stage and not self._renew(gang, hold, now):
             self.cancel_hold(key)
@@ -87,6 +91,7 @@ class Dispatcher:
                 self._upkeep.changed(booking)
             self.lift(key)
             self._forget_hold(key)
+            self._cancelled[key] += 1
             self.queue.put(self.waiting[key])
 
     def lift(self, key: str) -> None:
@@ -110,7 +115,12 @@ class Dispatcher:
             self._alarmed.discard(heappop(self._alarms)[1])
         return self._alarms[0][0] if self._alarms else None
 
-    def ring_alarms(self, now: float) -> None:
+    def begin(self, now: float) -> None:
+        """Start a round of decisions."""
+        for key, times in self._cancelled.items():
+            if times > _MOST_CANCELLATIONS:
+                self.queue.retry(key)
+        self._cancelled.clear()
         while (due := self.next_alarm()) is not None and due <= now:
             key = heappop(self._alarms)[1]
             self._alarmed.discard(key)

@@ -41,7 +41,9 @@ class Seating:
         return [booking for booking in self.ledger.on(seat.host or "") if booking.uid in seat.users]
 
     def borrows(self, booking: Booking) -> bool:
-        return booking.gang is not None and booking.gang not in self.guaranteed
+        if booking.gang in self.guaranteed:  # It may be about to borrow, for a member that its cells have no room for.
+            return booking.held and bool(booking.gpus) and booking.uid not in self.seat_of
+        return booking.gang is not None
 
     # Changes. A trial undoes each of them.
 
@@ -149,7 +151,9 @@ class Seating:
         for gang in self.guaranteed:
             assert self.ledger.of_gang(gang)
             for booking in self.ledger.of_gang(gang):
-                needs_seat = booking.gpus and booking.host in self.ledger.hosts and not booking.leaving
+                needs_seat = (
+                    booking.gpus and booking.host in self.ledger.hosts and not (booking.leaving or booking.held)
+                )
                 assert booking.uid in self.seat_of or not needs_seat
 
     def _shared(self, host: Host) -> Mapping[str, int]:

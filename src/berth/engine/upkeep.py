@@ -85,7 +85,7 @@ class Upkeep:
             self._layout = self._ledger.layout
             self._tenants.update(seating.cells)
             self._short = self._may_seat_more = True
-        recorded = self._restore_records()
+        self._adopt(self._restore_records())
         seats = (
             (s for t in seating.cells for s in seating.seats(t))
             if everything
@@ -93,7 +93,11 @@ class Upkeep:
         )
         for seat in list(seats):
             self._inspect(seat, everything)
-        self._adopt(recorded)
+        for gang in sorted(seating.guaranteed) if everything else ():
+            # A node that went missing can come back with its pods still on it.
+            if pods := [booking for booking in self._adopter.needing_seats(gang) if not booking.held]:
+                self._demote(pods)
+                self._adopt([gang])
         gained = self._short and self._may_seat_more and self._seat_the_rest()
         self._may_seat_more = False
         self._promote()
@@ -126,26 +130,43 @@ class Upkeep:
             self._tenants.add(booking.terms.tenant or "")
 
     def _restore_records(self) -> list[str]:
-        seating, hosts = self._seating, self._ledger.hosts
-        gangs: list[str] = []
+        """Returns the recorded gangs that could not be put back exactly as they were."""
+        seating = self._seating
+        seats: dict[str, list[Seat]] = {}
         for tenant, record in self._records:
             cells = (cell for cell in seating.cells.get(tenant, ()) if not cell.seats)
             cell = next((cell for cell in cells if cell.guarantee.title == record.title), None)
-            if cell is None or sum(seat.size.gpus for seat in record.seats) != cell.guarantee.gpus:
-                continue
-            seating.divide(cell, [Seat(cell, seat.size) for seat in record.seats])
-            for seat, (size, host, gpus) in zip(cell.seats, record.seats, strict=True):
-                if host in hosts and len(set(gpus)) == size.gpus:
-                    taken = {gpu for other in seating.on(host) for gpu in other.gpus}
-                    if set(gpus) <= set(range(len(hosts[host].board.gpus))) - taken:
-                        seating.place(seat, host, gpus)
-            gangs += (gang for gang in record.gangs if self._tenant_of(gang) == tenant)
+            if cell and sum(seat.size.gpus for seat in record.seats) == cell.guarantee.gpus:
+                self._restore_cell(cell, record)
+                for gang in record.gangs:
+                    seats.setdefault(gang, []).extend(cell.seats)
         self._records.clear()
-        # They go in before the seats are inspected, so that a cordon or a failed card demotes none of them.
-        return [gang for gang in dict.fromkeys(gangs) if not self._adopter.adopt(gang)]
+        # No fit is tested, so that a cordon or a failed card demotes nobody.
+        return [gang for gang in seats if not self._restore_gang(gang, seats[gang])]
 
-    def _tenant_of(self, gang: str) -> str | None:
-        return next((booking.terms.tenant for booking in self._ledger.of_gang(gang)), None)
+    def _restore_cell(self, cell: Cell, record: CellRecord) -> None:
+        seating, hosts = self._seating, self._ledger.hosts
+        seating.divide(cell, [Seat(cell, seat.size) for seat in record.seats])
+        for seat, (size, host, gpus) in zip(cell.seats, record.seats, strict=True):
+            if host in hosts and len(set(gpus)) == size.gpus:
+                taken = {gpu for other in seating.on(host) for gpu in other.gpus}
+                if set(gpus) <= set(range(len(hosts[host].board.gpus))) - taken:
+                    seating.place(seat, host, gpus)
+
+    def _restore_gang(self, gang: str, seats: list[Seat]) -> bool:
+        on_host: dict[str | None, list[Seat]] = {}
+        for seat in seats:
+            on_host.setdefault(seat.host, []).append(seat)
+        found = {}
+        for booking in self._adopter.needing_seats(gang):
+            own = (seat for seat in on_host.get(booking.host, ()) if seat.cell.tenant == booking.terms.tenant)
+            found[booking.uid] = next((seat for seat in own if set(booking.gpus) <= set(seat.gpus)), None)
+        if not found or not all(found.values()):
+            return False
+        for uid, its_seat in found.items():
+            self._seating.occupy(uid, its_seat)
+        self._seating.set_guaranteed(gang, True)
+        return True
 
     def _inspect(self, seat: Seat, check_domain: bool) -> None:
         seating, host = self._seating, self._ledger.hosts.get(seat.host or "")
@@ -167,7 +188,7 @@ class Upkeep:
             return
         for booking in seating.users(seat):
             # A pod can take for ever to leave a dead node, and the cell must not wait for it.
-            if booking.leaving or booking.held:
+            if booking.leaving:
                 seating.occupy(booking.uid, None)
         if not seat.users:
             self._lose(seat)

@@ -34,11 +34,12 @@ class Budgets:
         if some.pop(budget.metadata.name, None) and not some:
             del self._by_namespace[budget.metadata.namespace]
 
-    def allow(self, victims: Collection[Pod]) -> bool:
+    def allow(self, victims: Collection[Pod], besides: Collection[Pod] = ()) -> bool:
         """Whether all of them can be evicted. The API server is asked one pod at a time, and cannot say."""
         for namespace in {pod.metadata.namespace for pod in victims}:
             for budget, selector in self._by_namespace.get(namespace, {}).values():
-                if _count(victims, namespace, selector) > max(0, budget.status.disruptions_allowed or 0):
+                left = (budget.status.disruptions_allowed or 0) - _count(besides, namespace, selector)
+                if _count(victims, namespace, selector) > max(0, left):
                     return False
         return True
 

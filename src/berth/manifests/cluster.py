@@ -19,11 +19,12 @@ from berth.model.quantity import format_quantity
 class Cluster:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.engine = Engine(Policy(settings.evicts, settings.hold_after, self.budgets_allow))
+        self.engine = Engine(Policy(settings.evicts, settings.hold_after, self._budgets_allow_more))
         self.inventory = Inventory(self.engine, settings)
         self.teams = Teams(self.engine, settings)
         self.workloads = Workloads(self.engine, self.inventory, self.teams, settings)
         self.budgets = Budgets()
+        self._victims: set[str] = set()
 
     def put(self, item: Object) -> None:
         match item:
@@ -74,11 +75,26 @@ class Cluster:
         for decision in self.engine.decide(now):
             if isinstance(decision, Start):
                 self.workloads.waiting.discard(decision.gang)
+            else:
+                self._victims = {uid for uid in (*self._victims, *decision.uids) if self._is_about_to_go(uid)}
             yield decision
 
     def budgets_allow(self, uids: Collection[str]) -> bool:
         members = self.workloads.members
         return not self.budgets or self.budgets.allow([members[uid].pod for uid in uids if uid in members])
+
+    def _budgets_allow_more(self, uids: Collection[str]) -> bool:
+        """A budget's status does not yet show the evictions that have been decided but not made."""
+        if not self.budgets:
+            return True
+        pods = [self.workloads.members[uid].pod for uid in uids]
+        return self.budgets.allow(
+            pods, [self.workloads.members[u].pod for u in self._victims if self._is_about_to_go(u)]
+        )
+
+    def _is_about_to_go(self, uid: str) -> bool:
+        booking = self.workloads.booking(uid)
+        return booking is not None and booking.leaving and self.workloads.members[uid].active
 
     def standing(self, booking: Booking) -> str:
         return "borrowing" if self.engine.seating.borrows(booking) else "guaranteed"

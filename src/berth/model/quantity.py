@@ -52,7 +52,7 @@ def parse_size(text: str) -> int:
     number, unit = match.groups()
     if unit == "m":
         raise BadInput(f"{quoted(text)} means thousandths of a byte to Kubernetes; write {number}Mi")
-    size = math.ceil(Fraction(number) * _SIZE_UNITS[unit.lower()])
+    size: int = math.ceil(Fraction(number) * _SIZE_UNITS[unit.lower()])
     if size > LARGEST:
         raise BadInput(f"{quoted(text)} is too large; check its unit")
     if size < MIB:
