@@ -1,0 +1,1 @@
+"""Replays traces through the real engine, beside simpler policies."""
