@@ -34,7 +34,7 @@ def binaries():
 
 @pytest.fixture(scope="session")
 def sandbox(binaries, tmp_path_factory):
-    """A control plane with the default fleet. Berth is not running in it."""
+    """A control plane with the default fleet and the VirtualCluster resource. No part of Berth is running in it."""
     from berth.sandbox.lifecycle import Sandbox
 
     sandbox = Sandbox(tmp_path_factory.mktemp("sandbox"))

@@ -8,10 +8,14 @@ import time
 
 import pytest
 
+from berth.manifests.names import STANDING
+from berth.sandbox.extensions import configure_webhook
 from berth.sandbox.fleet import default_fleet
 from berth.sandbox.lifecycle import says_ready
 
-_CLUSTER_SCOPED = "nodes,resourceslices,priorityclasses"
+_CLUSTER_SCOPED = (
+    "nodes,resourceslices,priorityclasses,virtualclusters,mutatingwebhookconfigurations,validatingwebhookconfigurations"
+)
 _serial = itertools.count()
 
 
@@ -24,8 +28,8 @@ class Cluster:
             f"--cache-dir={kubeconfig.parent / 'data' / 'kubectl'}",
         ]
         self._scratch = scratch
-        self._berth = None
-        self._berth_logs = []
+        self._programs = {}
+        self._logs = []
         self._namespaces = []
         self.namespace = "default"
         self._found = self._cluster_scoped()
@@ -33,10 +37,19 @@ class Cluster:
 
     def kubectl(self, *args, stdin=None):
         """What kubectl prints, working in the test's namespace unless `-n` or `-A` says otherwise."""
-        command = [*self._kubectl, f"--namespace={self.namespace}", *map(str, args)]
-        done = subprocess.run(command, input=stdin or "", capture_output=True, text=True, timeout=60)
+        done = self.try_kubectl(*args, stdin=stdin)
         assert done.returncode == 0, f"kubectl {' '.join(map(str, args))}: {done.stderr}"
         return done.stdout
+
+    def try_kubectl(self, *args, stdin=None):
+        command = [*self._kubectl, f"--namespace={self.namespace}", *map(str, args)]
+        return subprocess.run(command, input=stdin or "", capture_output=True, text=True, timeout=60)
+
+    def refusal(self, manifest):
+        """What kubectl says of a manifest that must not be accepted."""
+        done = self.try_kubectl("apply", "-f", "-", stdin=json.dumps(manifest))
+        assert done.returncode != 0, f"{_name(manifest)} was accepted"
+        return done.stderr
 
     def apply(self, *manifests):
         """Create or update, in order. A manifest that names no namespace goes to the test's."""
@@ -59,8 +72,9 @@ class Cluster:
         """Poll until `predicate()` is true, and return its value."""
         deadline = time.monotonic() + timeout
         while not (value := predicate()):
-            if self._berth and self._berth.poll() is not None:
-                self._fail(f"Berth exited with status {self._berth.returncode}")
+            for name, program in self._programs.items():
+                if program.poll() is not None:
+                    self._fail(f"the {name} exited with status {program.returncode}")
             if time.monotonic() > deadline:
                 self._fail(f"still {value!r} after {timeout} s")
             time.sleep(0.1)
@@ -75,37 +89,54 @@ class Cluster:
         return name
 
     def start_berth(self, *flags):
-        assert self._berth is None, "Berth is already running"
-        log = self._scratch / f"berth-{len(self._berth_logs)}.log"
-        self._berth_logs.append(log)
-        command = [sys.executable, "-m", "berth", "scheduler", "--kubeconfig", self.kubeconfig, *flags]
-        with log.open("wb") as output:
-            self._berth = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-        self.wait(lambda: says_ready(log), timeout=60)
+        self._start("scheduler", "--kubeconfig", self.kubeconfig, *flags)
 
     def stop_berth(self):
-        berth, self._berth = self._berth, None
-        if berth is None:
-            return
-        berth.terminate()
-        try:
-            berth.wait(timeout=15)
-        finally:
-            berth.kill()
+        self._stop("scheduler")
+
+    def start_webhook(self):
+        """Register it and run it. Returns its URL."""
+        webhook = configure_webhook(self._scratch, self.kubeconfig)
+        self.apply(*webhook.configurations)
+        self._start(*webhook.arguments)
+        return webhook.configurations[0]["webhooks"][0]["clientConfig"]["url"].rpartition("/")[0]
+
+    def stop_webhook(self):
+        """It stays registered, as in an outage."""
+        self._stop("webhook")
 
     def berth_log(self):
         """Everything that Berth has logged in this test."""
-        return "".join(log.read_text(errors="replace") for log in self._berth_logs)
+        return "".join(log.read_text(errors="replace") for log in self._logs)
 
     def reset(self):
-        """Leave no pods, and the nodes, slices and priority classes as they were."""
+        """Leave no pods, and the cluster-scoped objects as they were."""
         try:
-            self.stop_berth()
+            self._stop(*self._programs)
         finally:
             # First, because no controller can create a pod in a namespace that is being deleted.
             self.kubectl("delete", "namespace", *self._namespaces, "--wait=false", "--ignore-not-found")
             self.wait(self._delete_pods)
             self._restore_fleet()
+
+    def _start(self, name, *arguments):
+        assert name not in self._programs, f"the {name} is already running"
+        log = self._scratch / f"{name}-{len(self._logs)}.log"
+        self._logs.append(log)
+        command = [sys.executable, "-m", "berth", name, *arguments]
+        with log.open("wb") as output:
+            self._programs[name] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        self.wait(lambda: says_ready(log), timeout=60)
+
+    def _stop(self, *names):
+        programs = [self._programs.pop(name) for name in names]
+        try:
+            for program in programs:
+                program.terminate()
+            assert [program.wait(timeout=15) for program in programs] == [0] * len(programs), self.berth_log()
+        finally:
+            for program in programs:
+                program.kill()
 
     def _delete_pods(self):
         """True once none is left. Deleting the namespace does this too, but takes several seconds."""
@@ -146,3 +177,21 @@ def reason_of(pod):
     """The reason and message of its PodScheduled condition."""
     condition = next((c for c in pod["status"].get("conditions", []) if c["type"] == "PodScheduled"), {})
     return condition.get("reason", ""), condition.get("message", "")
+
+
+def virtual_cluster(name, namespace, *guarantees, **spec):
+    return {
+        "apiVersion": "berth.dev/v1alpha1",
+        "kind": "VirtualCluster",
+        "metadata": {"name": name},
+        "spec": {"namespaces": [namespace], "guarantees": list(guarantees), **spec},
+    }
+
+
+def names_of(pods):
+    return [pod["metadata"]["name"] for pod in pods]
+
+
+def standings(cluster):
+    """What each bound pod of the test's namespace shows, by name."""
+    return {pod["metadata"]["name"]: pod["metadata"].get("annotations", {}).get(STANDING) for pod in bound(cluster)}

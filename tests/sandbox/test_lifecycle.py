@@ -36,6 +36,9 @@ def test_up_twice_and_down(tmp_path):
         script = """
             kubectl run hello --image=none --overrides='{"spec": {"schedulerName": "berth"}}'
             kubectl wait --for=condition=Ready pod/hello
+            kubectl get vc
+            kubectl run typo --image=none --overrides='{"spec": {"schedulerName": "berth"}}' \\
+                --annotations=berth.dev/sku=none 2>&1 | grep 'needs a virtual cluster'
         """
         environment = os.environ | {"KUBECACHEDIR": str(tmp_path / "cache")}
         subprocess.run(["sh", "-ec", first.stdout + script], check=True, timeout=60, env=environment)

@@ -7,13 +7,14 @@ import sys
 
 import typer
 
-from berth.cli import plan, sandbox, scheduler, topo
+from berth.cli import plan, sandbox, scheduler, topo, webhook
 from berth.model.errors import BadInput
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(plan.plan)
 app.command()(topo.topo)
 app.command()(scheduler.scheduler)
+app.command()(webhook.webhook)
 app.add_typer(sandbox.app, name="sandbox")
 
 

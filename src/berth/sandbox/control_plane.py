@@ -7,27 +7,27 @@ from pathlib import Path
 
 from berth.sandbox.certificates import Authority, signing_key
 
-_LOOPBACK = "127.0.0.1"
+LOOPBACK = "127.0.0.1"
 
 
 def configure(binaries: Path, data: Path, kubeconfig: Path) -> dict[str, list[str]]:
     """Write keys under `data` and an administrator's kubeconfig, and return each program's command."""
-    api_port, etcd_port, peer_port = _free_ports(3)
-    etcd_url, peer_url = f"https://{_LOOPBACK}:{etcd_port}", f"https://{_LOOPBACK}:{peer_port}"
+    api_port, etcd_port, peer_port = free_ports(3)
+    etcd_url, peer_url = f"https://{LOOPBACK}:{etcd_port}", f"https://{LOOPBACK}:{peer_port}"
 
     def write(name: str, content: bytes) -> Path:
-        return _write_private(data / name, content)
+        return write_private(data / name, content)
 
     authority = Authority("berth-sandbox")
-    server, admin = authority.server("sandbox", _LOOPBACK), authority.client("admin", "system:masters")
+    server, admin = authority.server("sandbox", LOOPBACK), authority.client("admin", "system:masters")
     ca = write("ca.crt", authority.certificate)
     server_cert, server_key = write("server.crt", server.certificate), write("server.key", server.key)
     admin_cert, admin_key = write("admin.crt", admin.certificate), write("admin.key", admin.key)
     token_key = write("tokens.key", signing_key())
 
-    cluster = {"server": f"https://{_LOOPBACK}:{api_port}", "certificate-authority": str(ca)}
+    cluster = {"server": f"https://{LOOPBACK}:{api_port}", "certificate-authority": str(ca)}
     user = {"client-certificate": str(admin_cert), "client-key": str(admin_key)}
-    _write_private(kubeconfig, _kubeconfig(cluster, user))
+    write_private(kubeconfig, _kubeconfig(cluster, user))
 
     controller = {"kubeconfig": kubeconfig, "leader-elect": "false", "secure-port": 0}
     flags: dict[str, dict[str, object]] = {
@@ -55,9 +55,9 @@ def configure(binaries: Path, data: Path, kubeconfig: Path) -> dict[str, list[st
             "etcd-cafile": ca,
             "etcd-certfile": admin_cert,
             "etcd-keyfile": admin_key,
-            "bind-address": _LOOPBACK,
+            "bind-address": LOOPBACK,
             "secure-port": api_port,
-            "advertise-address": _LOOPBACK,
+            "advertise-address": LOOPBACK,
             # A Service may not lead to loopback, so the `kubernetes` Service is left without endpoints.
             "endpoint-reconciler-type": "none",
             "service-cluster-ip-range": "10.96.0.0/16",
@@ -104,13 +104,13 @@ def _kubeconfig(cluster: dict[str, str], user: dict[str, str]) -> bytes:
     return json.dumps(config, indent=2, ensure_ascii=False).encode()
 
 
-def _write_private(path: Path, content: bytes) -> Path:
+def write_private(path: Path, content: bytes) -> Path:
     path.touch(mode=0o600)
     path.write_bytes(content)
     return path
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     with ExitStack() as held:  # All at once, or the kernel could offer one port twice.
-        listeners = [held.enter_context(socket.create_server((_LOOPBACK, 0))) for _ in range(count)]
+        listeners = [held.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
         return [listener.getsockname()[1] for listener in listeners]

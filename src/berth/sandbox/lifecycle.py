@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -13,16 +13,24 @@ from pathlib import Path
 import platformdirs
 
 from berth.kube.api import Api, ApiError, connect
+from berth.mirror import VIRTUAL_CLUSTERS
 from berth.sandbox import control_plane
 from berth.sandbox.binaries import fetch_binaries
 from berth.sandbox.errors import SandboxError
-from berth.sandbox.fleet import default_fleet
+from berth.sandbox.extensions import configure_webhook, virtual_cluster_definition
+from berth.sandbox.fleet import Manifest, default_fleet
 from berth.sandbox.locking import locked
 from berth.sandbox.processes import spawn
 from berth.sandbox.state import Record, StateDirectory
 
 _START_SECONDS = 120
-_COLLECTIONS = {"Node": "/api/v1/nodes", "ResourceSlice": "/apis/resource.k8s.io/v1/resourceslices"}
+_COLLECTIONS = {
+    "Node": "/api/v1/nodes",
+    "ResourceSlice": "/apis/resource.k8s.io/v1/resourceslices",
+    "CustomResourceDefinition": "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+    "MutatingWebhookConfiguration": "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
+    "ValidatingWebhookConfiguration": "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
+}
 
 
 class Sandbox:
@@ -99,11 +107,16 @@ class _Start:
 
             for name in ("kube-controller-manager", "kube-scheduler"):
                 self._spawn(name, commands[name])
-            await self._create_fleet(api)
+            await self._create(api, [virtual_cluster_definition(), *default_fleet()])
+            await self._wait("kube-apiserver", lambda: _answers(api, VIRTUAL_CLUSTERS))
 
             ours = {"kubelet": ["berth.sandbox.kubelet", str(state.kubeconfig)]}
             if with_berth:
                 ours["berth"] = ["berth", "scheduler", "--kubeconfig", str(state.kubeconfig)]
+                webhook = configure_webhook(state.data, state.kubeconfig)
+                ours["webhook"] = ["berth", *webhook.arguments]
+                # First, so that the API server has taken them up by the time the webhook has started.
+                await self._create(api, webhook.configurations)
             for name, arguments in ours.items():
                 self._spawn(name, [sys.executable, "-m", *arguments])
             for name in ours:
@@ -119,13 +132,13 @@ class _Start:
         self._record.processes.append(spawn(name, command, self._state.log(name), _environment()))
         self._state.write(self._record)
 
-    async def _create_fleet(self, api: Api) -> None:
+    async def _create(self, api: Api, manifests: Iterable[Manifest]) -> None:
         try:
-            for manifest in default_fleet():
+            for manifest in manifests:
                 await api.request("POST", _COLLECTIONS[manifest["kind"]], manifest)
         except ApiError as error:
             log = self._state.log("kube-apiserver")
-            raise SandboxError(f"cannot create the nodes: {error}; see {log}") from None
+            raise SandboxError(f"cannot fill the cluster: {error}; see {log}") from None
 
     async def _wait(self, name: str, ready: Callable[[], Awaitable[bool]]) -> None:
         deadline = time.monotonic() + _START_SECONDS

@@ -13,7 +13,7 @@ from berth.manifests.cluster import Cluster
 from berth.manifests.settings import Settings
 from berth.scheduler.binder import Binder
 from berth.scheduler.evictor import Evictor
-from berth.scheduler.mirror import SOURCES, Mirror
+from berth.mirror import SOURCES, Mirror
 from berth.scheduler.reporter import Reporter
 from berth.scheduler.standings import Standings
 

@@ -12,7 +12,7 @@ from berth.kube.api import MERGE_PATCH, Api, ApiError
 from berth.manifests import names
 from berth.manifests.cluster import Cluster
 from berth.scheduler.binder import pod_path
-from berth.scheduler.mirror import VIRTUAL_CLUSTERS
+from berth.mirror import VIRTUAL_CLUSTERS
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,201 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: virtualclusters.berth.dev
+spec:
+  group: berth.dev
+  scope: Cluster
+  names:
+    kind: VirtualCluster
+    plural: virtualclusters
+    singular: virtualcluster
+    shortNames: [vc]
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Guaranteed, type: integer, jsonPath: .status.guaranteed}
+        - {name: Used, type: number, jsonPath: .status.used}
+        - {name: Borrowed, type: number, jsonPath: .status.borrowed}
+        - {name: Unseated, type: integer, jsonPath: .status.unseated}
+        - {name: Message, type: string, jsonPath: .status.message}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          description: A team's guaranteed devices, the sizes that its pods come in, and how much it may borrow.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              properties:
+                namespaces:
+                  description: Only pods in these namespaces may use it.
+                  type: array
+                  items:
+                    type: string
+                    maxLength: 63
+                    pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'
+                guarantees:
+                  description: The cells that it owns.
+                  type: array
+                  maxItems: 1000
+                  items:
+                    type: object
+                    x-kubernetes-validations:
+                      - rule: has(self.gpus) != has(self.tpuType)
+                        message: give either gpus or tpuType
+                      - rule: '!(has(self.gpuType) && has(self.tpuType))'
+                        message: give gpuType or tpuType, not both
+                    properties:
+                      gpuType:
+                        description: The allowed types, as in H100 or A100-80GB,H100. By default, any.
+                        type: string
+                        maxLength: 1024
+                      gpus:
+                        description: The GPUs in one cell.
+                        type: integer
+                        minimum: 1
+                        maximum: 1000000
+                      tpuType:
+                        description: A TPU slice, as in v5p-128.
+                        type: string
+                        minLength: 1
+                      within:
+                        description: >-
+                          A level that holds the whole cell, such as node or subblock; or the worst link between
+                          its GPUs, such as NVLINK. By default, anywhere.
+                        type: string
+                      count:
+                        description: How many such cells. By default, 1.
+                        type: integer
+                        minimum: 0
+                        maximum: 20000
+                      nodeSelector:
+                        description: Labels that the cell's nodes must have.
+                        type: object
+                        additionalProperties: {type: string}
+                      tolerations:
+                        description: Taints that the cell's nodes may have, besides the accelerator's own.
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            key: {type: string}
+                            operator: {type: string, enum: [Equal, Exists]}
+                            value: {type: string}
+                            effect: {type: string, enum: ['', NoSchedule, PreferNoSchedule, NoExecute]}
+                skus:
+                  description: Sizes that a pod can ask for with the annotation berth.dev/sku.
+                  type: array
+                  maxItems: 256
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [name]
+                  items:
+                    type: object
+                    required: [name]
+                    x-kubernetes-validations:
+                      - rule: has(self.memory) || !has(self.memoryLimit)
+                        message: memoryLimit needs memory, which is the part that is guaranteed
+                      # Berth reads more spellings than Kubernetes does, and reports on the others in the status.
+                      - rule: >-
+                          !has(self.memory) || !has(self.memoryLimit)
+                          || !isQuantity(string(self.memory)) || !isQuantity(string(self.memoryLimit))
+                          || !quantity(string(self.memoryLimit)).isLessThan(quantity(string(self.memory)))
+                        message: memoryLimit is below memory; raise it, or write host
+                    properties:
+                      name:
+                        type: string
+                        minLength: 1
+                        maxLength: 253
+                      gpus:
+                        description: Whole GPUs; or, beside gpuMemory, how many GPUs the share is on.
+                        type: integer
+                        minimum: 0
+                        maximum: 1000000
+                      gpuMemory:
+                        description: A share of a GPU's memory, as in 10Gi.
+                        x-kubernetes-int-or-string: true
+                        maxLength: 64
+                        pattern: '^[0-9.]+([eE][0-9]+)? *([kKmMgGtTpPeE][iI]?)?[bB]?$'
+                        x-kubernetes-validations: &at-least-a-mebibyte
+                          - rule: "!isQuantity(string(self)) || !quantity(string(self)).isLessThan(quantity('1Mi'))"
+                            message: this is under 1 MiB; write it like 40Gi
+                      cpu:
+                        description: The CPU request, as in 4, 0.5 or 500m.
+                        # It has no type because int-or-string would refuse 0.5.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minimum: 0
+                        pattern: '^([0-9]+\.?[0-9]*|\.[0-9]+)m?$'
+                      memory:
+                        description: The memory request, which is what is guaranteed and counted.
+                        x-kubernetes-int-or-string: true
+                        maxLength: 64
+                        pattern: '^[0-9.]+([eE][0-9]+)? *([kKmMgGtTpPeE][iI]?)?[bB]?$'
+                        x-kubernetes-validations: *at-least-a-mebibyte
+                      memoryLimit:
+                        description: >-
+                          The memory limit: a size, or host for what the largest eligible node can spare.
+                          By default, the same as memory.
+                        x-kubernetes-int-or-string: true
+                        maxLength: 64
+                        pattern: '^(host|[0-9.]+([eE][0-9]+)? *([kKmMgGtTpPeE][iI]?)?[bB]?)$'
+                borrowing:
+                  description: Its use of idle devices beyond its guarantees.
+                  type: object
+                  properties:
+                    limits:
+                      description: The most devices that it may borrow, by type. By default, there is no limit.
+                      type: object
+                      additionalProperties: {type: integer, minimum: 0}
+                    weight:
+                      description: Its share of idle devices, relative to other borrowers. By default, 1.
+                      type: number
+                      minimum: 0
+            status:
+              type: object
+              properties:
+                guaranteed:
+                  description: The GPUs that it is promised.
+                  type: integer
+                used:
+                  description: The GPUs that its guaranteed pods use.
+                  type: number
+                borrowed:
+                  description: The GPUs that its other pods use.
+                  type: number
+                unseated:
+                  description: The promised GPUs that no healthy device stands behind.
+                  type: integer
+                message:
+                  description: The first of its problems.
+                  type: string
+                problems:
+                  type: array
+                  items: {type: string}
+                cells:
+                  description: Where its occupied cells are, and what runs in them. A restarted scheduler reads this.
+                  type: array
+                  items:
+                    type: object
+                    required: [guarantee]
+                    properties:
+                      guarantee: {type: string}
+                      gangs:
+                        type: array
+                        items: {type: string}
+                      seats:
+                        type: array
+                        items:
+                          type: object
+                          required: [size]
+                          properties:
+                            size: {type: integer}
+                            whole: {type: boolean}
+                            node: {type: string}
+                            gpus:
+                              type: array
+                              items: {type: integer}

@@ -1,0 +1,1 @@
+../../../charts/berth/crds/virtualclusters.yaml

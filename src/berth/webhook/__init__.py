@@ -1,0 +1,1 @@
+"""Serves the admission rules to the API server."""

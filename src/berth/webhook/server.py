@@ -1,0 +1,99 @@
+"""The HTTPS server, and its life from start to signal."""
+
+import asyncio
+import logging
+import signal
+import ssl
+from collections.abc import Awaitable, Callable
+from functools import partial
+from http import HTTPStatus
+from pathlib import Path
+
+import msgspec
+from aiohttp import web
+
+from berth.kube.api import ApiError, connect
+from berth.manifests.cluster import Cluster
+from berth.manifests.schema import Node, Part, ResourceSlice, VirtualCluster
+from berth.manifests.settings import Settings
+from berth.manifests.webhooks import MUTATE, VALIDATE
+from berth.mirror import Mirror
+from berth.model.errors import BadInput
+from berth.webhook.reviewer import Request, Reviewer
+
+log = logging.getLogger(__name__)
+
+_KINDS = (Node, ResourceSlice, VirtualCluster)
+_LARGEST_REVIEW = 8 * 2**20
+"""An update carries two objects, and the API server takes 3 MiB for each."""
+
+_SHUTDOWN_SECONDS = 10
+
+
+class _Review(Part):
+    request: Request
+
+
+async def serve(
+    kubeconfig: Path | None, context: str | None, settings: Settings, host: str, port: int, tls: ssl.SSLContext
+) -> None:
+    stop, changed = asyncio.Event(), asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with connect(kubeconfig, context) as api:
+        cluster = Cluster(settings)
+        mirror = Mirror(api, cluster, changed, _KINDS)
+        runner = web.AppRunner(
+            _application(Reviewer(api, cluster)), access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS
+        )
+
+        async def listen() -> None:
+            # An open port says that the answers can be trusted, so it serves as a readiness probe.
+            while not mirror.current:
+                await changed.wait()
+                changed.clear()
+            try:
+                await web.TCPSite(runner, host, port, ssl_context=tls).start()
+            except OSError as error:
+                raise BadInput(f"cannot listen on {host}:{port}: {error.strerror}; check --host and --port") from None
+            log.info("ready, on %s:%d", host, port)
+
+        await runner.setup()
+        try:
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(work) for work in (listen(), *map(mirror.follow, _KINDS))]
+                await stop.wait()
+                for task in tasks:
+                    task.cancel()
+        except* BadInput as errors:
+            raise errors.exceptions[0] from None
+        finally:
+            await runner.cleanup()
+
+
+def _application(reviewer: Reviewer) -> web.Application:
+    application = web.Application(client_max_size=_LARGEST_REVIEW)
+    application.router.add_post(MUTATE, partial(_answer, reviewer.mutate))
+    application.router.add_post(VALIDATE, partial(_answer, reviewer.validate))
+    return application
+
+
+async def _answer(review: Callable[[Request], Awaitable[dict[str, object]]], call: web.Request) -> web.Response:
+    try:
+        request = msgspec.json.decode(await call.read(), type=_Review).request
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise web.HTTPBadRequest(text=f"this is not an AdmissionReview of an object: {error}\n") from None
+    try:
+        response = {"allowed": True, **await review(request)}
+    except BadInput as error:
+        response = _refusal(HTTPStatus.BAD_REQUEST, str(error))
+    except ApiError as error:
+        log.warning("%s", error)
+        response = _refusal(HTTPStatus.SERVICE_UNAVAILABLE, f"Berth cannot read the cluster; try again: {error}")
+    return web.json_response(
+        {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": {"uid": request.uid, **response}}
+    )
+
+
+def _refusal(code: HTTPStatus, message: str) -> dict[str, object]:
+    return {"allowed": False, "status": {"code": code.value, "message": message}}
