@@ -13,6 +13,7 @@ from tests.live import bound, names_of, reason_of, virtual_cluster
 ONE_NODE = "--node-selector=kubernetes.io/hostname=h100-a1-0"
 NO_RETRIES = {"backoffLimit": 0}
 NOTICE = 3
+URGENT = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 9}
 
 
 @pytest.fixture
@@ -114,9 +115,8 @@ def test_a_job_under_a_budget_is_requeued_once_the_notice_has_run(cluster, owner
 
 
 def test_f18_a_higher_priority_waits_for_a_budget(cluster):
-    urgent = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 9}
     cluster.start_berth(ONE_NODE, "--reclaim-notice=1s")
-    cluster.apply(urgent, *(pod(f"replica-{n}", 2) for n in range(3)))
+    cluster.apply(URGENT, *(pod(f"replica-{n}", 2) for n in range(3)))
     cluster.wait(lambda: len(running(cluster)) == 3)
     protect(cluster, 3)
     cluster.apply(pod("urgent", 4, spec={"priorityClassName": "urgent"}))
@@ -130,6 +130,24 @@ def test_f18_a_higher_priority_waits_for_a_budget(cluster):
     assert events(cluster, "Pod", "Evicted") == [
         f"{cluster.namespace}/urgent has a higher priority and needs its room."
     ]
+
+
+def test_f18_two_preemptions_at_once_cannot_both_spend_a_budgets_last_disruption(cluster):
+    cluster.start_berth(ONE_NODE)
+    cluster.apply(URGENT, *(job(f"replica-{n}", 1, 2) for n in range(4)))
+    cluster.wait(lambda: len(running(cluster)) == 4)
+    protect(cluster, 4)
+    cluster.kubectl("patch", "pdb", "all", "-p", '{"spec": {"minAvailable": 3}}')
+    cluster.wait(lambda: cluster.get("pdb", "all")["status"]["disruptionsAllowed"] == 1)
+    cluster.stop_berth()
+
+    other = cluster.new_namespace()
+    cluster.apply(*(pod(f"urgent-{n}", 2, namespace=other, spec={"priorityClassName": "urgent"}) for n in range(4)))
+    cluster.start_berth(ONE_NODE)
+    cluster.wait(lambda: sum(bool(reason_of(p)[1] or p["spec"].get("nodeName")) for p in cluster.pods(other)) == 4)
+    cluster.wait(lambda: bound(cluster, namespace=other))
+    time.sleep(3)  # Long enough for the other evictions to have gone through
+    assert (len(running(cluster)), len(bound(cluster, namespace=other))) == (3, 1)
 
 
 def test_a_restart_resumes_the_jobs_that_berth_suspended_and_no_others(cluster):

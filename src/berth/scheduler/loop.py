@@ -11,9 +11,9 @@ from berth.engine.decisions import Start
 from berth.kube.api import Api, connect
 from berth.manifests.cluster import Cluster
 from berth.manifests.settings import Settings
+from berth.mirror import SOURCES, Mirror
 from berth.scheduler.binder import Binder
 from berth.scheduler.evictor import Evictor
-from berth.mirror import SOURCES, Mirror
 from berth.scheduler.reporter import Reporter
 from berth.scheduler.standings import Standings
 

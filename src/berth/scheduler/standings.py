@@ -11,8 +11,8 @@ import msgspec
 from berth.kube.api import MERGE_PATCH, Api, ApiError
 from berth.manifests import names
 from berth.manifests.cluster import Cluster
-from berth.scheduler.binder import pod_path
 from berth.mirror import VIRTUAL_CLUSTERS
+from berth.scheduler.binder import pod_path
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from aiohttp import web
 
 from berth.kube.api import ApiError, connect
 from berth.manifests.cluster import Cluster
-from berth.manifests.schema import Node, Part, ResourceSlice, VirtualCluster
+from berth.manifests.schema import Node, Object, Part, ResourceSlice, VirtualCluster
 from berth.manifests.settings import Settings
 from berth.manifests.webhooks import MUTATE, VALIDATE
 from berth.mirror import Mirror
@@ -23,7 +23,7 @@ from berth.webhook.reviewer import Request, Reviewer
 
 log = logging.getLogger(__name__)
 
-_KINDS = (Node, ResourceSlice, VirtualCluster)
+_KINDS: tuple[type[Object], ...] = (Node, ResourceSlice, VirtualCluster)
 _LARGEST_REVIEW = 8 * 2**20
 """An update carries two objects, and the API server takes 3 MiB for each."""
 
