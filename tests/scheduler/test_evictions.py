@@ -144,7 +144,6 @@ def test_f18_two_preemptions_at_once_cannot_both_spend_a_budgets_last_disruption
     other = cluster.new_namespace()
     cluster.apply(*(pod(f"urgent-{n}", 2, namespace=other, spec={"priorityClassName": "urgent"}) for n in range(4)))
     cluster.start_berth(ONE_NODE)
-    cluster.wait(lambda: sum(bool(reason_of(p)[1] or p["spec"].get("nodeName")) for p in cluster.pods(other)) == 4)
     cluster.wait(lambda: bound(cluster, namespace=other))
     time.sleep(3)  # Long enough for the other evictions to have gone through
     assert (len(running(cluster)), len(bound(cluster, namespace=other))) == (3, 1)

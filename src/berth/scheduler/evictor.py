@@ -24,12 +24,17 @@ _RETRY_SECONDS = 1
 _CONTROLLER_SECONDS = 10
 """How long the Job controller has to end a Job's pods before Berth does."""
 
+_BUDGET_SECONDS = 2
+"""How long a disruption budget's status has to count a pod that has begun to terminate."""
+
 
 class Evictor:
     def __init__(self, api: Api, cluster: Cluster, changed: asyncio.Event, notice: float) -> None:
         self._api, self._cluster, self._changed, self._notice = api, cluster, changed, notice
         self.requeuer = Requeuer(api, cluster)
         self._next_turn = 0.0
+        self._uncounted: dict[str, Pod] = {}
+        """Victims that their budgets may not show yet. A suspended Job's pods never pass the Eviction API's check."""
 
     async def evict(self, eviction: Evict) -> None:
         workloads, cause = self._cluster.workloads, eviction.cause
@@ -41,14 +46,18 @@ class Evictor:
         if cause is not Cause.HURRY:
             if not await self._may_go(eviction, why, deadline):
                 log.info("sparing %s after all", workloads.title(eviction.gang))
-                self._cluster.engine.spare(uid for uid, pod in self._present(eviction) if not _terminating(pod))
+                self._cluster.engine.spare(pod.identity for pod in self._running(eviction))
                 self._changed.set()
                 return
-            pods = [pod for _, pod in self._present(eviction)]
+            pods = self._present(eviction)
             jobs = await self.requeuer.stop_jobs(pods, winner if cause is not Cause.OVERTIME else None)
+            stopped = {member.pod.identity for job in jobs for member in workloads.pods_of(job)}
             await asyncio.gather(*(self._tell(job, why) for job in jobs))
-            await self._until_terminating({m.pod.identity for job in jobs for m in workloads.pods_of(job) if m.active})
+            await self._until_terminating(stopped.intersection(eviction.uids))
         await asyncio.gather(*(self._end(uid, cause, deadline) for uid in eviction.uids))
+        await asyncio.sleep(_BUDGET_SECONDS)
+        for uid in eviction.uids:
+            self._uncounted.pop(uid, None)
 
     async def _take_turn(self, pods: int) -> None:
         """A gang goes all at once, and those after it wait the longer."""
@@ -58,17 +67,20 @@ class Evictor:
 
     async def _may_go(self, eviction: Evict, why: str, deadline: float) -> bool:
         """Give notice, and wait for the disruption budgets for as long as it runs."""
-        told = False
+        budgets, overrides, told = self._cluster.budgets, eviction.cause is not Cause.PRIORITY, False
         while not eviction.for_gang or self._cluster.engine.is_waiting(eviction.for_gang):
-            allowed = self._cluster.budgets_allow(
-                [uid for uid, pod in self._present(eviction) if not _terminating(pod)]
-            )
-            if not allowed and eviction.cause is Cause.PRIORITY:
+            pods = self._running(eviction)
+            if not overrides and not budgets.allow(pods):
                 return False
-            if not told:
-                await asyncio.gather(*(self._tell(pod, why) for _, pod in self._present(eviction)))
+            namespaces = {pod.metadata.namespace for pod in pods}
+            others = [pod for pod in self._uncounted.values() if pod.metadata.namespace in namespaces]
+            go = budgets.allow([*pods, *others]) or (overrides and time.monotonic() >= deadline)
+            if go:
+                self._uncounted |= {pod.identity: pod for pod in pods}
+            if (go or overrides) and not told:
+                await asyncio.gather(*(self._tell(pod, why) for pod in self._present(eviction)))
                 told = True
-            if allowed or time.monotonic() >= deadline:
+            if go:
                 return True
             await asyncio.sleep(_POLL_SECONDS)
         return False
@@ -146,8 +158,11 @@ class Evictor:
         member = self._cluster.workloads.members.get(uid)
         return member.pod if member and not member.finished else None
 
-    def _present(self, eviction: Evict) -> list[tuple[str, Pod]]:
-        return [(uid, pod) for uid in eviction.uids if (pod := self._pod(uid))]
+    def _present(self, eviction: Evict) -> list[Pod]:
+        return [pod for uid in eviction.uids if (pod := self._pod(uid))]
+
+    def _running(self, eviction: Evict) -> list[Pod]:
+        return [pod for pod in self._present(eviction) if not _terminating(pod)]
 
 
 _WORDING = {
