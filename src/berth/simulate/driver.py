@@ -1,0 +1,59 @@
+"""The real engine, as a replay's scheduler. Binds and evictions take no time."""
+
+from collections.abc import Iterator
+
+from berth.engine.decisions import Start
+from berth.engine.usage import WHOLE, thousandths
+from berth.model.gang import Gang, Group, Role, Terms
+from berth.simulate.fleet import Fleet
+from berth.simulate.job import TraceJob
+from berth.simulate.replay import Evicted, Started
+from berth.simulate.sizing import Pods
+
+
+class EngineDriver:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self.engine = fleet.engine()
+        self._gangs: dict[int, Gang] = {}
+
+    def submit(self, index: int, job: TraceJob, pods: Pods) -> None:
+        # Keys break some of the engine's ties, so they sort as the trace does, whichever part of it is replayed.
+        key = f"{index:09}"
+        members = tuple(f"{key}/{rank}" for rank in range(pods.number))
+        terms = Terms(job.tenant if job.tenant in self._fleet.tenants else None, job.priority)
+        self._gangs[index] = gang = Gang(key, Group((Role(pods.shape, pods.number),)), (members,), terms, job.submit)
+        self.engine.put_gang(gang)
+
+    def finish(self, index: int) -> None:
+        self._release(self._gangs.pop(index))
+
+    def decide(self, now: float) -> Iterator[Started | Evicted]:
+        while True:
+            victims: dict[int, None] = {}
+            for decision in self.engine.decide(now):
+                if isinstance(decision, Start):
+                    yield self._started(decision)
+                else:
+                    victims[int(decision.gang)] = None
+            if not victims:
+                return
+            for index in victims:
+                self._release(self._gangs[index])
+                self.engine.put_gang(self._gangs[index])
+                yield Evicted(index)
+
+    def next_wake(self) -> float | None:
+        return self.engine.next_wake()
+
+    def _release(self, gang: Gang) -> None:
+        for uid in gang.members[0]:
+            self.engine.release(uid)
+
+    def _started(self, start: Start) -> Started:
+        held = sum(
+            thousandths(booking.shape.gpus.memory, self._fleet.hosts[booking.host].board.gpus[gpu])
+            for booking in start.bookings
+            for gpu in booking.gpus
+        )
+        return Started(int(start.gang), tuple(booking.host for booking in start.bookings), held / WHOLE)

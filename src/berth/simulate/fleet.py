@@ -1,0 +1,100 @@
+"""The cluster that a trace is replayed on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from berth.engine.booking import room_left
+from berth.engine.core import Engine
+from berth.engine.upkeep import CellRecord, SeatRecord
+from berth.manifests.loading import load
+from berth.manifests.settings import Settings
+from berth.model.errors import BadInput, located
+from berth.model.host import Host
+from berth.model.tenant import Tenant
+from berth.model.topology import Level
+from berth.simulate.openb import CARD, is_openb_nodes, read_openb_nodes
+
+
+@dataclass(frozen=True)
+class Fleet:
+    levels: tuple[Level, ...]
+    hosts: Mapping[str, Host]
+    tenants: Mapping[str, Tenant]
+    """Each has only the cells that could be seated."""
+    seats: Mapping[str, Sequence[CellRecord]]
+    """Where each tenant's cells start. Every policy takes its sizes from here."""
+
+    @classmethod
+    def seated(cls, levels: tuple[Level, ...], hosts: Sequence[Host], tenants: Sequence[Tenant] = ()) -> "Fleet":
+        unseated = cls(levels, {host.name: host for host in hosts}, {tenant.name: tenant for tenant in tenants}, {})
+        seating = unseated.engine().seating
+        kept, seats = {}, {}
+        for tenant in tenants:
+            cells = [cell for cell in seating.cells[tenant.name] if cell.seated_gpus == cell.guarantee.gpus]
+            kept[tenant.name] = replace(tenant, cells=tuple(cell.guarantee for cell in cells))
+            seats[tenant.name] = [
+                CellRecord(cell.guarantee.title, tuple(SeatRecord(s.size, s.host, s.gpus) for s in cell.seats), ())
+                for cell in cells
+            ]
+        return replace(unseated, tenants=kept, seats=seats)
+
+    def engine(self) -> Engine:
+        """A new one, with nothing running."""
+        engine = Engine()
+        engine.set_levels(self.levels)
+        for host in self.hosts.values():
+            engine.put_host(host)
+        for name, tenant in self.tenants.items():
+            engine.put_tenant(tenant, self.seats.get(name, ()))
+        engine.settle()
+        return engine
+
+    def without_borrowing(self) -> "Fleet":
+        return replace(self, tenants={name: replace(each, limits=(("", 0),)) for name, each in self.tenants.items()})
+
+    def private(self, tenant: str) -> "Fleet":
+        """The tenant alone, on the nodes of its cells and on those without GPUs, where work needs no cell."""
+        own = {seat.host for cell in self.seats[tenant] for seat in cell.seats}
+        hosts = {name: host for name, host in self.hosts.items() if name in own or not host.board.gpus}
+        return Fleet(self.levels, hosts, {tenant: self.tenants[tenant]}, self.seats).without_borrowing()
+
+    def guaranteed(self, tenant: str) -> int:
+        return sum(cell.gpus for cell in self.tenants[tenant].cells) if tenant in self.tenants else 0
+
+    @cached_property
+    def gpus(self) -> int:
+        return sum(gpu.healthy for host in self.hosts.values() for gpu in host.board.gpus)
+
+    @property
+    def card(self) -> int:
+        """The size of the smallest card, so that any part of it fits every card."""
+        return min((gpu.memory for host in self.hosts.values() for gpu in host.board.gpus if gpu.memory), default=CARD)
+
+
+def load_fleet(files: Sequence[tuple[str, str]], settings: Settings, notes: list[str]) -> Fleet:
+    """`files` are pairs of name and text: manifests, or openb's node list."""
+    listed, manifests = [], []
+    for name, text in files:
+        if is_openb_nodes(text):
+            with located(name):
+                listed += read_openb_nodes(text)
+        else:
+            manifests.append((name, text))
+    cluster = load(manifests, settings).cluster
+    cluster.inventory.sync()
+    cluster.workloads.sync()
+    ledger, tenants = cluster.engine.ledger, list(cluster.engine.seating.tenants.values())
+    hosts = listed + [
+        replace(host, allocatable=room_left(host, (b for b in ledger.on(host.name) if b.system)).free)
+        for host in ledger.hosts.values()
+    ]
+    if not hosts:
+        raise BadInput("the cluster has no nodes; add the output of `kubectl get nodes -o yaml` to --cluster")
+    if cluster.workloads.waiting or not all(booking.system for booking in ledger.bookings.values()):
+        notes.append("the replay starts on an empty cluster: of the pods in it, only DaemonSet and static ones count")
+    fleet = Fleet.seated(ledger.levels, hosts, tenants)
+    for tenant in tenants:
+        if short := sum(cell.gpus for cell in tenant.cells) - fleet.guaranteed(tenant.name):
+            notes.append(f"{short} of the GPUs guaranteed to {tenant.name} cannot be seated, and are left out")
+    return fleet

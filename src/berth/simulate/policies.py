@@ -1,0 +1,78 @@
+"""The policies that a trace can be replayed under."""
+
+import multiprocessing
+import signal
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from berth.simulate.driver import EngineDriver
+from berth.simulate.fleet import Fleet
+from berth.simulate.job import TraceJob
+from berth.simulate.quota import QuotaScheduler
+from berth.simulate.replay import Outcome, replay
+from berth.simulate.sizing import Pods, Sizer
+
+_WORTH_A_PROCESS = 2000
+"""Fewer jobs replay in less time than a second Python takes to start."""
+
+
+class Policy(NamedTuple):
+    name: str
+    borrows: bool = True
+
+    def __str__(self) -> str:
+        return self.name if self.borrows or self == PRIVATE else f"{self.name} --no-borrow"
+
+
+PRIVATE = Policy("private", borrows=False)
+
+
+def run(
+    jobs: Sequence[TraceJob], fleet: Fleet, policy: Policy, on_finish: Callable[[], object] = lambda: None
+) -> list[Outcome]:
+    """An outcome for each job, in order."""
+    sizer = Sizer(fleet)
+    pods = [sizer.pods(job) for job in jobs]
+    if not policy.borrows:
+        fleet = fleet.without_borrowing()
+        pods = [None if job.gpus and job.tenant not in fleet.tenants else p for job, p in zip(jobs, pods, strict=True)]
+    if policy.name == "quota":
+        return replay(jobs, pods, QuotaScheduler(fleet), on_finish)
+    if not policy.borrows:
+        pods = [each if each and (each.fit_cells or not each.shape.gpus.count) else None for each in pods]
+    if policy.name == "private":
+        return _each_alone(jobs, pods, fleet, on_finish)
+    return replay(jobs, pods, EngineDriver(fleet), on_finish)
+
+
+def run_all(
+    jobs: Sequence[TraceJob], fleet: Fleet, policies: Sequence[Policy], on_finish: Callable[[], object] = lambda: None
+) -> dict[Policy, list[Outcome]]:
+    """The first policy runs here and reports its progress. The others run meanwhile, in a second process."""
+    first, *others = dict.fromkeys(policies)
+    if not others or len(jobs) < _WORTH_A_PROCESS:
+        return {first: run(jobs, fleet, first, on_finish)} | {other: run(jobs, fleet, other) for other in others}
+    with multiprocessing.get_context("spawn").Pool(1, _leave_interrupts_to_the_parent) as pool:
+        pending = {other: pool.apply_async(run, (jobs, fleet, other)) for other in others}
+        return {first: run(jobs, fleet, first, on_finish)} | {other: each.get() for other, each in pending.items()}
+
+
+def _leave_interrupts_to_the_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _each_alone(
+    jobs: Sequence[TraceJob], pods: Sequence[Pods | None], fleet: Fleet, on_finish: Callable[[], object]
+) -> list[Outcome]:
+    outcomes = [Outcome() for _ in jobs]
+    by_tenant: dict[str, list[int]] = {}
+    for index, job in enumerate(jobs):
+        if job.tenant in fleet.tenants:
+            by_tenant.setdefault(job.tenant, []).append(index)
+        else:
+            on_finish()
+    for tenant, own in by_tenant.items():
+        alone = replay([jobs[i] for i in own], [pods[i] for i in own], EngineDriver(fleet.private(tenant)), on_finish)
+        for index, outcome in zip(own, alone, strict=True):
+            outcomes[index] = outcome
+    return outcomes

@@ -1,0 +1,86 @@
+"""The clock of a replay: jobs arrive, run for their duration and leave, and a scheduler decides the rest."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from heapq import heappop, heappush
+from math import inf
+from typing import NamedTuple, Protocol
+
+from berth.simulate.job import TraceJob
+from berth.simulate.sizing import Pods
+
+
+class Started(NamedTuple):
+    job: int
+    hosts: tuple[str, ...]
+    """One for each pod."""
+    gpus: float
+    """A share counts as its part of the card."""
+
+
+class Evicted(NamedTuple):
+    """It has left, and is back in the queue with its first submit time."""
+
+    job: int
+
+
+class Scheduler(Protocol):
+    """Jobs go by their position in the trace."""
+
+    def submit(self, index: int, job: TraceJob, pods: Pods) -> None: ...
+
+    def finish(self, index: int) -> None: ...
+
+    def decide(self, now: float) -> Iterable[Started | Evicted]: ...
+
+    def next_wake(self) -> float | None: ...
+
+
+class Run(NamedTuple):
+    start: float
+    end: float
+    hosts: tuple[str, ...]
+    gpus: float
+
+
+@dataclass(slots=True)
+class Outcome:
+    run: Run | None = None
+    """The one that finished. None if the job can never run."""
+    lost: tuple[Run, ...] = ()
+    """Those that an eviction cut short."""
+
+
+def replay(
+    jobs: Sequence[TraceJob],
+    pods: Sequence[Pods | None],
+    scheduler: Scheduler,
+    on_finish: Callable[[], object] = lambda: None,
+) -> list[Outcome]:
+    """A job without pods is never submitted. At one instant, jobs leave, then jobs arrive, then the scheduler acts."""
+    outcomes = [Outcome() for _ in jobs]
+    arrivals = sorted(((job.submit, index) for index, job in enumerate(jobs)), reverse=True)
+    ends: list[tuple[float, int, int]] = []
+    while True:
+        wake = scheduler.next_wake()
+        now = min(arrivals[-1][0] if arrivals else inf, ends[0][0] if ends else inf, inf if wake is None else wake)
+        if now == inf:
+            return outcomes
+        while ends and ends[0][0] <= now:
+            _, index, attempt = heappop(ends)
+            if attempt == len(outcomes[index].lost):
+                scheduler.finish(index)
+                on_finish()
+        while arrivals and arrivals[-1][0] <= now:
+            _, index = arrivals.pop()
+            if its_pods := pods[index]:
+                scheduler.submit(index, jobs[index], its_pods)
+            else:
+                on_finish()
+        for event in scheduler.decide(now):
+            outcome = outcomes[event.job]
+            if isinstance(event, Started):
+                outcome.run = Run(now, now + jobs[event.job].duration, event.hosts, event.gpus)
+                heappush(ends, (outcome.run.end, event.job, len(outcome.lost)))
+            elif outcome.run:
+                outcome.run, outcome.lost = None, (*outcome.lost, outcome.run._replace(end=now))

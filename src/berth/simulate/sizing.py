@@ -1,0 +1,75 @@
+"""Divides each job into pods, in the same way for every policy."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from berth.engine.fit import room_slots
+from berth.engine.room import Cards, Room
+from berth.manifests import names
+from berth.model.gang import Shape
+from berth.model.rules import NodeRules, Taint, Toleration
+from berth.simulate.fleet import Fleet
+from berth.simulate.job import TraceJob
+
+
+class Pods(NamedTuple):
+    shape: Shape
+    number: int
+    fit_cells: bool
+    """Whether the tenant's own cells could hold them, if they were empty."""
+
+
+class _Place(NamedTuple):
+    """An empty node, or an empty seat on one."""
+
+    free: tuple[tuple[str, int], ...]
+    cards: Cards
+    taints: tuple[Taint, ...]
+
+    def slots(self, shape: Shape) -> int:
+        welcome = all(any(each.tolerates(taint) for each in shape.rules.tolerations) for taint in self.taints)
+        return room_slots(Room(dict(self.free), self.cards), shape) if welcome else 0
+
+
+class Sizer:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._nodes = Counter(
+            _Place(tuple(host.allocatable.items()), Cards.unused(host.board), host.taints)
+            for host in fleet.hosts.values()
+        )
+        seating = fleet.engine().seating
+        self._seats: dict[str, Counter[_Place]] = {tenant: Counter() for tenant in fleet.tenants}
+        for tenant, places in self._seats.items():
+            for seat in seating.seats(tenant):
+                room = seating.carried(seat)
+                places[_Place(tuple(room.free.items()), room.cards, fleet.hosts[seat.host or ""].taints)] += 1
+        self._known: dict[TraceJob, Pods | None] = {}
+
+    def pods(self, job: TraceJob) -> Pods | None:
+        """None if no division of it fits even an empty cluster."""
+        ask = job._replace(id="", submit=0, duration=0, priority=0)
+        if ask not in self._known:
+            own = self._seats.get(job.tenant, Counter())
+            self._known[ask] = self._divide(ask, own, fit_cells=True) or self._divide(ask, self._nodes, fit_cells=False)
+        return self._known[ask]
+
+    def _divide(self, job: TraceJob, places: Counter[_Place], fit_cells: bool) -> Pods | None:
+        """Into the fewest pods that these places hold: one, or several of a whole node each."""
+        rules = NodeRules(tolerations=tuple(dict.fromkeys(self._tolerations(job))))
+        node_sizes = {len(place.cards.free) for place in places} - {0}
+        for size in sorted({min(job.gpus, size) for size in node_sizes} if job.gpus else {0}, reverse=True):
+            number = -(-job.gpus // size) if size else 1
+            shape = replace(job._replace(gpus=number * size).shape(size), rules=rules)
+            if sum(place.slots(shape) * count for place, count in places.items()) >= number:
+                return Pods(shape, number, fit_cells)
+        return None
+
+    def _tolerations(self, job: TraceJob) -> Iterable[Toleration]:
+        """A trace has none, so a job gets those that it needs to reach GPUs and its tenant's cells."""
+        if job.gpus:
+            yield Toleration(names.GPU)
+        if tenant := self._fleet.tenants.get(job.tenant):
+            yield from (each for cell in tenant.cells for each in cell.rules.tolerations)
