@@ -46,6 +46,9 @@ class Dispatcher:
 
     def put(self, gang: Gang) -> None:
         if gang != self.waiting.get(gang.key):
+            before = self.waiting.get(gang.key)
+            if not gang.blocked and (before is None or before.blocked):
+                self._learn_from(gang)
             self.cancel_hold(gang.key)
             self.waiting[gang.key] = gang
             if gang.blocked:
@@ -125,6 +128,13 @@ class Dispatcher:
             key = heappop(self._alarms)[1]
             self._alarmed.discard(key)
             self.queue.retry(key)
+
+    def _learn_from(self, gang: Gang) -> None:
+        """A tenant's cells are packed for its own mix, so that they fare as they would on their own."""
+        for role in gang.group.roles():
+            self._borrowing.packer(None).observe(role.shape, role.pods)
+            if gang.terms.tenant:
+                self._owning.packer(gang.terms.tenant).observe(role.shape, role.pods)
 
     def _held(self, key: str) -> list[Booking]:
         return [booking for booking in self._ledger.of_gang(key) if booking.held]

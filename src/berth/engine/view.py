@@ -1,5 +1,6 @@
 """Capacity laid out for searching."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -66,18 +67,24 @@ class View:
 
     def measure(self, key: Hashable, of: Callable[[Cards], float], rows: Ints | None = None) -> Floats:
         """`of` each row's cards. It is called once for each distinct state, and remembered under `key`."""
+        return self.measure_each(key, of, 1, rows)[:, 0]
+
+    def measure_each(
+        self, key: Hashable, of: Callable[[Cards], float | tuple[float, ...]], width: int, rows: Ints | None = None
+    ) -> Floats:
+        """The same, for several measures that are taken together. There is a column for each."""
         table = self._tables.get(key)
         if table is None or len(table) < len(self._states):
             if len(self._tables) > _MOST_TABLES:
                 self._tables.clear()
-            known = () if table is None else table
-            table = self._tables[key] = np.concatenate([known, np.full(2 * len(self._states), np.nan)])
+            more = np.full((2 * len(self._states), width), np.nan)
+            table = self._tables[key] = more if table is None else np.concatenate([table, more])
         states = self._state_of if rows is None else self._state_of[rows]
-        values = table[states]
-        if (unknown := np.isnan(values)).any():
-            for state in set(states[unknown].tolist()):
+        values = table.take(states, axis=0)
+        if math.isnan(values.sum()):
+            for state in sorted(set(states[np.isnan(values[:, 0])].tolist())):
                 table[state] = of(self._states[state])
-            values = table[states]
+            values = table.take(states, axis=0)
         return values
 
     def set(self, row: int, room: Room) -> None:
