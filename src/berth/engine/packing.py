@@ -1,5 +1,6 @@
 """Which of several places that fit is the one to use up: the one where the least worth is destroyed."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from berth.engine.view import Floats, View
 from berth.engine.worth import Request, Worth, gpus_in
 from berth.model.gang import GpuAsk, Shape
 from berth.model.host import Board, Gpu
+from berth.model.quantity import LARGEST
 
 _RELEARN = 1.25
 """The mix is priced again each time that arrivals have grown by this factor."""
@@ -21,13 +23,12 @@ _MEMORY = 20_000
 
 _MOST_REQUESTS = 256
 
-_STEEPNESS = {"cpu": 2.5, "memory": 8.0}
+_STEEPNESS = {"cpu": 4, "memory": 10}
 """How soon slack stops mattering. CPU is what GPU nodes run out of."""
 
 _AMPLE = 2
 """A node with this many times what its free GPUs need is not short."""
 
-_DEEPEST_DISCOUNT = 0.9
 _SCARCEST = 4
 _LARGE_CARD = 0.5
 """The premium on an idle card, for the part by which it is larger than the cluster's smallest."""
@@ -86,14 +87,15 @@ class Packer:
         for resource in _STEEPNESS:
             needs, spread = self._appetites(resource, len(self._kinds))
             if needs.any():
-                free, taken = view.free(resource)[rows], float(shape.amount(resource)) * pods
+                free, taken = view.free(resource)[rows], min(shape.amount(resource) * pods, LARGEST)
                 kept_before = kept_before * _kept(resource, free, before * needs[kind], spread[kind])
                 kept_after = kept_after * _kept(resource, free - taken, after * needs[kind], spread[kind])
         lost: Floats = kept_before - kept_after
         if not ask.count:  # With CPU to spare everywhere, it still keeps away from GPUs, and from idle ones most.
             lost += (kind > 0) / 100 + before / 1e4
         if len(self._kinds) <= 2:
-            return lost + premium
+            lost += premium
+            return lost
         scarcity, sizes = self._weights(view)
         large = _LARGE_CARD * (1 - sizes[kind].min() / sizes[kind]) * opened
         weighted: Floats = (lost * scarcity[kind] + premium + large) * sizes[kind]
@@ -158,13 +160,13 @@ class Packer:
         return 1 + np.minimum(pressure, _SCARCEST), market.sizes
 
 
-def _kept(resource: str, free: Floats | Ints, needed: Floats, spread: Floats) -> Floats:
+def _kept(resource: str, free: Ints, needed: Floats, spread: Floats) -> Floats:
     """The part of a node's free GPUs that will be used before this resource runs out.
 
     If all pods take the same, that is simply the part for which there is enough. If they differ, slack helps too.
     """
     cover = np.minimum(free / np.maximum(needed, 1e-9), _AMPLE)
     steepness = _STEEPNESS[resource]
-    varied = 1 - _DEEPEST_DISCOUNT * (np.exp(-steepness * cover) - np.exp(-steepness * _AMPLE))
+    varied = np.maximum(0, 1 - 2 * (np.exp(-steepness * cover) - math.exp(-steepness * _AMPLE)))
     kept: Floats = spread * varied + (1 - spread) * np.minimum(cover, 1)
     return kept

@@ -15,13 +15,13 @@ from berth.model.gang import GpuAsk
 from berth.model.host import Board, Gpu
 from berth.model.links import NVLINK
 
-_TRUST = 0.5
+_TRUST = 0.65
 """In the prices. The rest of a card's worth is in proportion to what is free, since the mix can change."""
 
 _TIDINESS = 0.1
 """Makes free room worth more on one card than split over two, so that a tie goes to the fuller card."""
 
-_IDLE_NODE = 0.05
+_IDLE_NODE = 0.03
 _LINKED_PAIR = 0.25
 _FULL_SPREAD = 0.3
 """The variation among pods, in CPU or memory per GPU, at which all of a node's slack counts."""
