@@ -304,3 +304,58 @@ def test_cells_are_seated_on_an_irregular_tree_whenever_they_can_be(seed):
         for choice in product(range(3), repeat=len(wanted))
     )
     assert all(status(world, name).unseated == 0 for name in world.cluster.teams.items) == possible
+
+
+@pytest.mark.parametrize("poorer", [[node("z", cpu=32)], [node("y", 4), node("z", 4)]])
+def test_no_tenant_pushes_anothers_cell_onto_a_worse_seat(poorer):
+    world = World(node("n"), team("a", cell(8)))
+    world.apply(*poorer, team("b", cell(8)))
+    world.submit("pinned", namespace="b", spec=on("n"))
+    world.submit("own", 1, 8, cpu=64, namespace="a")
+    world.let_victims_go()
+    assert world.guaranteed("own")
+
+
+def test_nor_onto_a_crowded_one():
+    foreign = pod("x", cpu=40, on="z", spec={"schedulerName": "other"})
+    world = World(node("n"), node("z"), foreign, team("a", cell(8)), team("b", cell(8)))
+    world.submit("greedy", cpu=30, namespace="b")
+    world.submit("own", 1, 8, cpu=64, namespace="a")
+    world.let_victims_go()
+    assert world.guaranteed("own")
+
+
+@pytest.mark.parametrize("gpus", [8, 64])
+def test_an_edited_cell_keeps_its_work_and_its_place_ahead_of_the_unseated(gpus):
+    world = World(*fleet(2), team("old"), team("a", cell(16)))
+    world.submit("own", 1, 8, namespace="a")
+    world.apply(team("old", cell(16)), team("a", cell(gpus)))
+    assert (world.guaranteed("own"), status(world, "old").unseated) == (True, 16)
+    assert (status(world, "a").guaranteed, status(world, "a").unseated) == (gpus, max(0, gpus - 16))
+
+
+def test_a_seated_cell_beats_an_unseated_one_across_a_restart():
+    world = World(*fleet(1), team("old"))
+    world.wait(60)
+    world.apply(team("new", cell(8)))
+    world.apply(team("old", cell(8)) | {"metadata": world.objects["VirtualCluster", "old"]["metadata"]})
+    world.restart()
+    assert (status(world, "new").unseated, status(world, "old").unseated) == (0, 8)
+
+
+def test_a_cell_carries_its_part_of_the_network_cards():
+    world = World(node("n", more={"example.com/rdma": "8"}), team("a", cell(4)))
+    asking = pod("g-0", 1, namespace="a")
+    asking["spec"]["containers"][0]["resources"]["limits"] |= {"example.com/rdma": "8"}
+    world.apply(asking)
+    assert not world.guaranteed("g")
+
+
+def test_a_gang_is_tight_among_partly_used_seats():
+    running = [
+        pod(f"x{host}", 4 + 4 * (host in ("a0-1", "a0-2")), on=host, namespace="a")
+        for host in ("a0-0", "a0-1", "a0-2", "a1-0", "a1-1", "a1-2")
+    ]
+    world = World(*fleet(3, 3), *running, team("a", cell(48, "block")))
+    world.submit("g", 3, 4, namespace="a")
+    assert (world.hosts("g"), world.guaranteed("g")) == (["a1-0", "a1-1", "a1-2"], True)

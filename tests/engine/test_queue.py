@@ -87,6 +87,15 @@ def test_a_hold_never_delays_another_tenants_guaranteed_gang():
     assert (world.guaranteed("own"), world.victims()) == (True, [])
 
 
+def test_no_room_is_held_for_a_borrower_that_needs_an_owners_devices():
+    world = World(*fleet(2), team("a", cell(8)))
+    world.submit("own", namespace="a")
+    world.submit("big", 2, 8, namespace="other")
+    world.wait(601)
+    world.submit("small", namespace="other")
+    assert world.runs("small")
+
+
 def test_a_started_gang_is_repaired_before_new_work():
     world = World(*fleet(2))
     world.submit("g", 2, 8)

@@ -184,6 +184,7 @@ spec:
                     required: [guarantee]
                     properties:
                       guarantee: {type: string}
+                      idle: {type: integer}
                       gangs:
                         type: array
                         items: {type: string}

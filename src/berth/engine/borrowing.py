@@ -46,7 +46,8 @@ class Borrowing(Placer):
         """The place that frees soonest. It is not booked."""
 
         def will_end(booking: Booking) -> bool:
-            return booking.gang is not None and not booking.held
+            # A hold that waits for an owner to stop using its own cells could idle the cluster for ever.
+            return not booking.held and (self._seating.borrows(booking) or booking.ends < float("inf"))
 
         return next(iter(self._ways(gang, "patience", will_end, Patience(), self._within_limits(gang))), None)
 

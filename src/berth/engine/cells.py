@@ -10,7 +10,9 @@ from berth.model.gang import GpuAsk, Shape
 from berth.model.tenant import Guarantee
 
 ROOMY = "GPUs whose part of the host is free of other schedulers' pods"
-"""A resource of the views in which seats are placed, as is `whole_node`."""
+CPU_EACH = "CPU per GPU"
+MEMORY_EACH = "memory per GPU"
+"""With `whole_node`, these are the resources of the views in which seats are placed."""
 
 _MOST_DIVISIONS = 16
 
@@ -31,6 +33,10 @@ class Cell:
     guarantee: Guarantee
     seats: list["Seat"] = field(default_factory=list)
     """Empty until the cell is first seated. After that, a seat that loses its host stays, and waits for another."""
+    settled: bool = False
+    """Its tenant can have relied on its seats, so no other cell's move may make them worse."""
+    senior: bool = False
+    """It was seated before a restart, and is seated again before cells that were not."""
 
     @property
     def seated_gpus(self) -> int:
@@ -51,6 +57,14 @@ class Seat:
     gpus: Gpus = ()
     users: set[str] = field(default_factory=set)
     """The guaranteed pods in it. A seat without any can be moved."""
+
+
+class Standard(NamedTuple):
+    """What a seat's host gives each of its GPUs."""
+
+    cpu: int = 0
+    memory: int = 0
+    roomy: bool = False
 
 
 def seat_shape(guarantee: Guarantee, size: Size, roomy: bool = False) -> Shape:

@@ -71,6 +71,8 @@ class Owning(Placer):
         tenant = gang.terms.tenant or ""
         own = self.views.promised(tenant)
         draft = self._search(gang, group, own)
+        if draft and (way := self._tighter_in_place(gang, group, draft)):
+            return way
         if draft and (way := self._secure(gang, group, draft)):
             return way
         if not own.seats:
@@ -87,6 +89,17 @@ class Owning(Placer):
     def _search(self, gang: Gang, group: Group, own: TenantView) -> Draft | None:
         placement = Search(own.view, self.packer(gang.terms.tenant), group).run()
         return draft_of(own.view, group, placement, own.seats) if placement else None
+
+    def _tighter_in_place(self, gang: Gang, group: Group, draft: Draft) -> Way | None:
+        """Occupied seats cannot be moved together, but among those that would do, some may be together already."""
+        seats = {piece.seat for piece in draft if piece.seat}
+        if len(seats) == 1 or not any(seat.users for seat in seats):
+            return None
+        layout, other = self._ledger.layout, self._search(gang, group, self.views.actual(gang.terms.tenant or ""))
+        if not other or spread_of(layout, other) >= spread_of(layout, draft) or _idle_seats(other) > _idle_seats(draft):
+            return None
+        way = self._way(gang, other)
+        return self._commit_best(gang, [way]) if way and way.clear else None
 
     def _secure(self, gang: Gang, group: Group, draft: Draft) -> Way | None:
         """Take the seats that were chosen, wherever they can be had with the fewest victims."""
@@ -208,3 +221,7 @@ class Owning(Placer):
         weights = np.array([price.weight(some) for some in occupants])
         view, packer = self.views.without(own, gone), self.packer(gang.terms.tenant)
         return ways_in(view, group, packer, price, weights, occupants.__getitem__, own.seats)
+
+
+def _idle_seats(draft: Draft) -> int:
+    return len({piece.seat for piece in draft if piece.seat and not piece.seat.users})

@@ -68,6 +68,7 @@ class Relocation:
         """The hosts that suit both the seat and its pods."""
         view, cell = self._seating.movable_view, seat.cell
         rows = self._seater.rows_for(cell) & (fit.slots(view, seat_shape(cell.guarantee, seat.size)) > 0)
+        rows &= self._seating.meeting(view, self._seating.standard(seat))  # Its next pod may need all of it.
         for role, number in self._pods[seat].items():
             rows &= view.eligibility.allowed(role.shape.rules)
             if role.shape.gpus.count:

@@ -1,12 +1,12 @@
 """Finds devices for cells, moving idle seats out of one another's way where it must."""
 
-from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from berth.engine import fit
-from berth.engine.cells import Cell, Seat, Size, divisions, seat_shape, whole_node
+from berth.engine.cells import Cell, Seat, Size, Standard, divisions, seat_shape, whole_node
 from berth.engine.gpu_choice import extend_gpus
 from berth.engine.packing import Packer
 from berth.engine.search import Search
@@ -15,19 +15,33 @@ from berth.engine.tree import Mask
 from berth.engine.view import View
 from berth.model.gang import GpuAsk, Group, Role
 
-REPACK_SEARCHES = 256
-"""The budget of one attempt to rearrange every idle seat."""
+_SEARCHES_TO_SEAT = 1024
+"""The budget for rearranging idle seats to make room for a cell."""
+
+_SEARCHES_TO_MOVE = 256
+"""The same, shared by all the moves that one round makes for the sake of running or waiting pods."""
 
 _REPACK_ROUNDS = 12
 
-Debts: TypeAlias = dict[Cell, int]
-"""Cells that have had seats taken away, and how many GPUs each had before. No move stands until they are repaid."""
+
+class Debt(NamedTuple):
+    gpus: int
+    standard: Standard | None = None
+    """Unless it is None, the cell keeps the sizes of its seats, and gets hosts that are this good."""
+
+
+Debts: TypeAlias = dict[Cell, Debt]
+"""What cells had before seats were taken from them. No move stands until they have as much again."""
 
 
 class Seater:
     def __init__(self, seating: Seating) -> None:
         self._seating, self._ledger = seating, seating.ledger
         self._packer = Packer()
+        self._searches = 0
+
+    def begin_round(self) -> None:
+        self._searches = _SEARCHES_TO_MOVE
 
     def seat(self, cell: Cell) -> bool:
         """Give a cell all that it lacks, at no other cell's cost."""
@@ -43,18 +57,19 @@ class Seater:
             if self._restore_all(debts):
                 trial.keep()
                 return True
-        return self._repack({cell: guarantee.gpus})
+        self._searches = _SEARCHES_TO_SEAT
+        return self._repack({cell: Debt(guarantee.gpus)})
 
     def mend(self, cell: Cell) -> None:
         """Give a cell that has lost devices as many as can be found."""
         if not self.seat(cell):
-            self._restore(cell, cell.guarantee.gpus)
+            self._restore(cell, Debt(cell.guarantee.gpus))
 
     def uncrowd(self, seat: Seat) -> None:
         """Move an idle seat to where its whole part of the host is to be had, if there is such a place."""
         with self._ledger.journal.trial() as trial:
             self._seating.place(seat, None)
-            if self._fill(seat.cell, [seat], only_roomy=True):
+            if self._fill(seat.cell, [seat], standard=Standard(roomy=True)):
                 trial.keep()
 
     def move(self, seat: Seat, host_name: str, needed: set[int], debts: Debts) -> bool:
@@ -100,9 +115,15 @@ class Seater:
         return tree.tier(cell.guarantee.level) if cell.guarantee.level else tree.top
 
     def _lift(self, seat: Seat, debts: Debts) -> None:
-        if seat.cell not in debts:
-            debts[seat.cell] = seat.cell.seated_gpus
+        self._owe(seat, debts)
         self._seating.place(seat, None)
+
+    def _owe(self, seat: Seat, debts: Debts) -> None:
+        gpus, standard = debts.get(seat.cell) or Debt(seat.cell.seated_gpus)
+        if seat.host and seat.cell.settled:
+            cpu, memory, roomy = zip(self._seating.standard(seat), standard or Standard(), strict=True)
+            standard = Standard(max(cpu), max(memory), any(roomy))
+        debts[seat.cell] = Debt(gpus, standard)
 
     def _take(self, seat: Seat, host: str, gpus: tuple[int, ...], debts: Debts) -> None:
         for other in [other for other in self._seating.on(host) if not set(gpus).isdisjoint(other.gpus)]:
@@ -112,31 +133,33 @@ class Seater:
     def _restore_all(self, debts: Debts) -> bool:
         return all(self._restore(cell, debts[cell]) for cell in sorted(debts, key=self.hardness, reverse=True))
 
-    def _restore(self, cell: Cell, gpus: int) -> bool:
-        """Bring a cell back to so many GPUs from open devices, all of it if possible."""
-        if cell.seated_gpus >= gpus or self._complete(cell):
+    def _restore(self, cell: Cell, debt: Debt) -> bool:
+        """Bring a cell back to what it had from open devices, and to all of its size if possible."""
+        if cell.seated_gpus >= debt.gpus or self._complete(cell, standard=debt.standard):
             return True
         hopeless: set[Size] = set()
         for seat in cell.seats:
-            wanted = not seat.host and seat.size not in hopeless and cell.seated_gpus < gpus
-            if wanted and not self._fill(cell, [seat]):
+            wanted = not seat.host and seat.size not in hopeless and cell.seated_gpus < debt.gpus
+            if wanted and not self._fill(cell, [seat], standard=debt.standard):
                 hopeless.add(seat.size)
-        return cell.seated_gpus >= gpus
+        return cell.seated_gpus >= debt.gpus
 
-    def _complete(self, cell: Cell, debts: Debts | None = None) -> bool:
+    def _complete(self, cell: Cell, debts: Debts | None = None, standard: Standard | None = None) -> bool:
         """Seat what is missing; or, if the cell is idle, all of it afresh. Given `debts`, displace idle seats."""
         seating = self._seating
         missing = [seat for seat in cell.seats if not seat.host]
-        if missing and self._fill(cell, missing, debts):
+        if missing and self._fill(cell, missing, debts, standard):
             return True
         if cell.occupied:
             return False
         with self._ledger.journal.trial() as trial:
+            owed = {cell: Debt(0, standard)}
             for seat in cell.seats:
-                seating.place(seat, None)
-            for sizes in self._divisions(cell, seating.open_view if debts is None else seating.movable_view):
+                self._lift(seat, owed)
+            view = seating.open_view if debts is None else seating.movable_view
+            for sizes in [[seat.size for seat in cell.seats]] if standard else self._divisions(cell, view):
                 seating.divide(cell, [Seat(cell, size) for size in sizes])
-                if self._fill(cell, cell.seats, debts):
+                if self._fill(cell, cell.seats, debts, standard and owed[cell].standard):
                     trial.keep()
                     return True
         return False
@@ -151,18 +174,20 @@ class Seater:
             cell.guarantee, dict(zip(sizes.tolist(), numbers.tolist(), strict=True)), int(size[idle > 0].max())
         )
 
-    def _fill(self, cell: Cell, seats: Sequence[Seat], debts: Debts | None = None, only_roomy: bool = False) -> bool:
+    def _fill(
+        self, cell: Cell, seats: Sequence[Seat], debts: Debts | None = None, standard: Standard | None = None
+    ) -> bool:
         """Place these seats of a cell, all or none, in the domain of its others."""
         guarantee = cell.guarantee
         others = sorted({seat.host for seat in cell.seats if seat.host})
         view = self._seating.open_view if debts is None else self._seating.movable_view
-        allowed = np.ones(len(view), bool)
+        allowed = self._seating.meeting(view, standard or Standard())
         if debts is not None:  # A cell gains nothing by displacing itself.
             allowed[[view.rows_of[host][0] for host in others]] = False
         by_size: dict[Size, list[Seat]] = {}
         for seat in seats:
             by_size.setdefault(seat.size, []).append(seat)
-        for roomy in (True,) if only_roomy else (True, False):
+        for roomy in (True,) if standard and standard.roomy else (True, False):
             roles = (
                 Role(seat_shape(guarantee, size, roomy), len(some), n) for n, (size, some) in enumerate(by_size.items())
             )
@@ -176,14 +201,31 @@ class Seater:
 
     def _repack(self, wanted: Debts) -> bool:
         """Lift every idle seat and place them all again. A cell that is left out goes first in the next round."""
-        idle = (cell for cell in self._seating.all_cells() if any(s.host and not s.users for s in cell.seats))
-        debts = {cell: cell.seated_gpus for cell in idle} | wanted
+        if self._searches <= 0:
+            return False
+        self._searches -= _REPACK_ROUNDS
+        # Only the cells that sit where a wanted one could are in its way.
+        layout = self._ledger.layout
+        rows = np.logical_or.reduce([self._rows_of_its_type(cell) for cell in wanted])
+        idle = [
+            seat
+            for row in np.flatnonzero(rows).tolist()
+            for seat in self._seating.on(layout.hosts[row].name)
+            if not seat.users
+        ]
+        if len({seat.cell for seat in idle}) > self._searches:
+            return False
+        debts = dict(wanted)
+        for seat in idle:
+            if seat.cell not in wanted or wanted[seat.cell].standard:
+                self._owe(seat, debts)
         order = sorted(debts, key=self.hardness, reverse=True)
         tried: list[list[Cell]] = []
-        while order not in tried and len(tried) < min(_REPACK_ROUNDS, REPACK_SEARCHES // len(order)):
+        while order not in tried and len(tried) < _REPACK_ROUNDS and self._searches > 0:
+            self._searches -= len(order)
             tried.append(order)
             with self._ledger.journal.trial() as trial:
-                for seat in _idle_seats(order):
+                for seat in idle:
                     self._seating.place(seat, None)
                 left_out = next((cell for cell in order if not self._restore(cell, debts[cell])), None)
                 if left_out is None:
@@ -192,12 +234,13 @@ class Seater:
             order = [left_out, *(cell for cell in order if cell is not left_out)]
         return False
 
+    def _rows_of_its_type(self, cell: Cell) -> Mask:
+        view, guarantee = self._seating.movable_view, cell.guarantee
+        return (fit.card_slots(view, GpuAsk(1, types=guarantee.types)) > 0) & view.eligibility.allowed(guarantee.rules)
+
     def hardness(self, cell: Cell) -> tuple[bool, bool, int, bool, bool]:
         """Tied to a domain first, then tied to a level, and the larger before the smaller."""
         guarantee = cell.guarantee
         tied = bool(guarantee.level or guarantee.link)
-        return tied and cell.occupied, tied, guarantee.gpus, bool(guarantee.rules.selector), bool(guarantee.types)
-
-
-def _idle_seats(cells: Iterable[Cell]) -> list[Seat]:
-    return [seat for cell in cells for seat in cell.seats if seat.host and not seat.users]
+        selective = any(requirement.operator == "In" for requirement in guarantee.rules.selector)
+        return tied and cell.occupied, tied, guarantee.gpus, selective, bool(guarantee.types)

@@ -7,9 +7,10 @@ This module keeps it consistent and measures the room in and around it; `seater`
 from collections.abc import Collection, Iterator, Mapping
 
 from berth.engine.booking import Booking, charged
-from berth.engine.cells import ROOMY, Cell, Seat, whole_node
+from berth.engine.cells import CPU_EACH, MEMORY_EACH, ROOMY, Cell, Seat, Standard, whole_node
 from berth.engine.ledger import Ledger
 from berth.engine.room import Cards, Gpus, Room
+from berth.engine.tree import Mask
 from berth.engine.view import View
 from berth.model.host import Host
 from berth.model.tenant import Tenant
@@ -81,8 +82,8 @@ class Seating:
         host = self.ledger.hosts[seat.host or ""]
         shared = self._shared(host)
         part = {name: amount * len(seat.gpus) // len(host.board.gpus) for name, amount in shared.items()}
-        # A device such as a network card cannot be divided. It goes to whoever is first.
-        part |= {name: amount for name, amount in shared.items() if "/" in name}
+        # Devices that are too few to go round, such as a single network card, go to whoever is first.
+        part |= {name: amount for name, amount in shared.items() if "/" in name and amount < len(host.board.gpus)}
         return Room(part, self._sound(host, seat.gpus))
 
     def room(self, seat: Seat, without: Collection[str] = ()) -> Room:
@@ -131,6 +132,14 @@ class Seating:
                 cards[gpu] = 0
         return Room(free, room.cards._replace(free=tuple(cards)), room.ports)
 
+    def standard(self, seat: Seat) -> Standard:
+        free = self.open_room(self.ledger.hosts[seat.host or ""]).free
+        return Standard(free[CPU_EACH], free[MEMORY_EACH], free[ROOMY] >= 0)
+
+    def meeting(self, view: View, standard: Standard) -> Mask:
+        """The hosts of a view for seats that are as good. Nodes of one kind differ a little, hence the margin."""
+        return (view.free(CPU_EACH) >= 0.97 * standard.cpu) & (view.free(MEMORY_EACH) >= 0.97 * standard.memory)
+
     def crowded(self, host: Host) -> bool:
         """Whether other schedulers' pods have eaten into the CPU or memory that its seats carry."""
         return self.open_room(host).free[ROOMY] < 0
@@ -170,13 +179,13 @@ class Seating:
         size = len(host.board.gpus)
         seated = {gpu for seat in seats for gpu in seat.gpus}
         cards = self._sound(host, set(range(size)) - seated)
-        roomy = size
+        roomy, shared = size, self._shared(host)
         if foreign := [b for b in self.ledger.on(host.name) if b.gang is None and not b.system]:
-            shared = self._shared(host)
             for name in ("cpu", "memory"):
                 if (amount := shared.get(name, 0)) > 0:
                     roomy = min(roomy, size * max(0, amount - sum(b.shape.amount(name) for b in foreign)) // amount)
-        return Room({whole_node(size): int(all(cards.free)), ROOMY: roomy - len(seated)}, cards)
+        each = {CPU_EACH: shared.get("cpu", 0) // (size or 1), MEMORY_EACH: shared.get("memory", 0) // (size or 1)}
+        return Room({whole_node(size): int(all(cards.free)), ROOMY: roomy - len(seated), **each}, cards)
 
     def _place(self, seat: Seat, host: str | None, gpus: Gpus) -> None:
         if seat.host:

@@ -25,9 +25,14 @@ class Standing:
 def standing_of(tenant: str, seating: Seating, upkeep: Upkeep, usage: Usage) -> Standing:
     standing = Standing(borrowed=usage.borrowed(tenant).total())
     problems: Counter[str] = Counter()
+    idle: Counter[str] = Counter()
     for cell in seating.cells[tenant]:
         guarantee = cell.guarantee
-        standing.guaranteed += guarantee.gpus
+        if cell in upkeep.stand_ins(tenant):
+            standing.unseated -= guarantee.gpus
+            problems[f"{guarantee.title} stays in force until what replaces it can be seated"] += 1
+        else:
+            standing.guaranteed += guarantee.gpus
         short = guarantee.gpus - cell.seated_gpus
         causes = [_no_devices(cell, seating)] if short else []
         for seat in (seat for seat in cell.seats if seat.host):
@@ -45,6 +50,10 @@ def standing_of(tenant: str, seating: Seating, upkeep: Upkeep, usage: Usage) -> 
             problems[f"{guarantee.title} is short{f' of {short} GPUs' if short else ''}: {'; '.join(causes[:3])}"] += 1
         if cell.occupied or (cell.seats and short):
             standing.records.append(upkeep.record(cell))
+        elif cell.seats:
+            idle[guarantee.title] += 1
+    standing.unseated = max(0, standing.unseated)
+    standing.records += (CellRecord(title, (), (), cells) for title, cells in idle.items())
     standing.problems = [text if cells == 1 else f"{cells} x {text}" for text, cells in problems.items()]
     return standing
 

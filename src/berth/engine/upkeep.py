@@ -1,6 +1,7 @@
 """Keeps the seating true to the facts as tenants, hosts and other schedulers' pods come and go."""
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from berth.engine.adoption import Adopter
@@ -28,6 +29,8 @@ class CellRecord(NamedTuple):
     title: str
     seats: tuple[SeatRecord, ...]
     gangs: tuple[str, ...]
+    idle: int = 0
+    """In a record without seats: how many such cells were seated and idle."""
 
 
 class Upkeep:
@@ -36,6 +39,7 @@ class Upkeep:
         self._ledger = seating.ledger
         self._layout: Layout | None = None
         self._records: list[tuple[str, CellRecord]] = []
+        self._retiring: dict[str, list[Cell]] = {}
         self._hosts: set[str] = set()
         self._tenants: set[str] = set()
         self._short = False
@@ -50,14 +54,16 @@ class Upkeep:
         for cell in sorted(seating.cells.get(tenant.name, ()), key=lambda cell: (cell.occupied, cell.seated_gpus)):
             old.setdefault(cell.guarantee, []).append(cell)
         cells = [old[each].pop() if old.get(each) else Cell(tenant.name, each) for each in tenant.cells]
-        self._unseat(seat for dropped in old.values() for cell in dropped for seat in cell.seats)
-        seating.tenants[tenant.name], seating.cells[tenant.name] = tenant, cells
+        # A cell that is edited away stands in until those that replace it can be seated.
+        self._retiring[tenant.name] = [cell for dropped in old.values() for cell in dropped]
+        seating.tenants[tenant.name], seating.cells[tenant.name] = tenant, cells + self._retiring[tenant.name]
         seating.moved.add(tenant.name)
         self._layout = None
 
     def drop_tenant(self, name: str) -> None:
         self._unseat(list(self._seating.seats(name)))
         del self._seating.tenants[name], self._seating.cells[name]
+        self._retiring.pop(name, None)
         self._layout = None
 
     def changed(self, booking: Booking) -> None:
@@ -85,23 +91,28 @@ class Upkeep:
             self._layout = self._ledger.layout
             self._tenants.update(seating.cells)
             self._short = self._may_seat_more = True
+        self._seater.begin_round()
         self._adopt(self._restore_records())
-        seats = (
-            (s for t in seating.cells for s in seating.seats(t))
-            if everything
-            else (s for h in sorted(self._hosts) for s in seating.on(h))
-        )
-        for seat in list(seats):
-            self._inspect(seat, everything)
+        for host in sorted(
+            {s.host or "" for t in seating.cells for s in seating.seats(t)} if everything else self._hosts
+        ):
+            for seat in list(seating.on(host)):
+                self._inspect(seat, everything)
         for gang in sorted(seating.guaranteed) if everything else ():
             # A node that went missing can come back with its pods still on it.
             if pods := [booking for booking in self._adopter.needing_seats(gang) if not booking.held]:
                 self._demote(pods)
                 self._adopt([gang])
-        gained = self._short and self._may_seat_more and self._seat_the_rest()
+        seats_more = self._short and self._may_seat_more
+        gained = seats_more and self._seat_the_rest()
         self._may_seat_more = False
         self._promote()
+        for cell in seating.all_cells() if seats_more else ():
+            cell.settled = bool(cell.seats)
         return gained
+
+    def stand_ins(self, tenant: str) -> list[Cell]:
+        return self._retiring.get(tenant, [])
 
     def record(self, cell: Cell) -> CellRecord:
         users = (booking for seat in cell.seats for booking in self._seating.users(seat))
@@ -135,7 +146,10 @@ class Upkeep:
         seats: dict[str, list[Seat]] = {}
         for tenant, record in self._records:
             cells = (cell for cell in seating.cells.get(tenant, ()) if not cell.seats)
-            cell = next((cell for cell in cells if cell.guarantee.title == record.title), None)
+            cells = (cell for cell in cells if cell.guarantee.title == record.title and not cell.senior)
+            for idle in islice(cells, max(0, record.idle)):
+                idle.senior = True
+            cell = next(cells, None) or self._stand_in_for(tenant, record)
             if cell and sum(seat.size.gpus for seat in record.seats) == cell.guarantee.gpus:
                 self._restore_cell(cell, record)
                 for gang in record.gangs:
@@ -144,11 +158,22 @@ class Upkeep:
         # No fit is tested, so that a cordon or a failed card demotes nobody.
         return [gang for gang in seats if not self._restore_gang(gang, seats[gang])]
 
+    def _stand_in_for(self, tenant: str, record: CellRecord) -> Cell | None:
+        """A cell for a record whose guarantee has been edited away. Of its shape, only the seats are known."""
+        cells, hosts = self._seating.cells.get(tenant), self._ledger.hosts
+        if not cells or not record.gangs:
+            return None
+        models = {gpu.model for seat in record.seats if seat.host in hosts for gpu in hosts[seat.host].board.gpus}
+        gpus = sum(seat.size.gpus for seat in record.seats)
+        cells.append(Cell(tenant, Guarantee(record.title, gpus, tuple(sorted(models)), rules=cells[0].guarantee.rules)))
+        self._retiring.setdefault(tenant, []).append(cells[-1])
+        return cells[-1]
+
     def _restore_cell(self, cell: Cell, record: CellRecord) -> None:
         seating, hosts = self._seating, self._ledger.hosts
         seating.divide(cell, [Seat(cell, seat.size) for seat in record.seats])
         for seat, (size, host, gpus) in zip(cell.seats, record.seats, strict=True):
-            if host in hosts and len(set(gpus)) == size.gpus:
+            if host in hosts and len(set(gpus)) == len(gpus) == size.gpus:
                 taken = {gpu for other in seating.on(host) for gpu in other.gpus}
                 if set(gpus) <= set(range(len(hosts[host].board.gpus))) - taken:
                     seating.place(seat, host, gpus)
@@ -212,27 +237,48 @@ class Upkeep:
         self._short = self._may_seat_more = True
 
     def _seat_the_rest(self) -> bool:
-        """Cells that have lost devices come before those that never had any."""
+        """Cells that have lost devices come first, then those that replace others, then those that never had any."""
         seating, seater = self._seating, self._seater
         short = {cell: gpus for cell in seating.all_cells() if (gpus := cell.seated_gpus) < cell.guarantee.gpus}
         hardest_first = sorted(short, key=seater.hardness, reverse=True)
         for cell in hardest_first:
-            if cell.seats:
+            if cell.seats and cell not in self.stand_ins(cell.tenant):
                 seater.mend(cell)
-        new = [cell for cell in hardest_first if not cell.seats]
+        new = [cell for cell in hardest_first if not cell.seats and cell not in self.stand_ins(cell.tenant)]
+        for tenant in list(self._retiring):
+            self._retire(tenant, [cell for cell in new if cell.tenant == tenant])
+        new = [cell for cell in new if not cell.seats and cell.tenant not in self._retiring]
         with self._ledger.journal.trial() as trial:
             if all_seated := all(map(seater.seat, new)):
                 trial.keep()
         if not all_seated:
             age = {name: (tenant.created, position) for position, (name, tenant) in enumerate(seating.tenants.items())}
-            hopeless: set[Guarantee] = set()
-            for cell in sorted(new, key=lambda cell: age[cell.tenant]):
-                if cell.guarantee not in hopeless and not seater.seat(cell):
-                    hopeless.add(cell.guarantee)
+            self._seat_each(sorted(new, key=lambda cell: (not cell.senior, age[cell.tenant])))
         self._short = any(cell.seated_gpus < cell.guarantee.gpus for cell in short)
         gainers = {cell.tenant for cell, gpus in short.items() if cell.seated_gpus > gpus}
         self._tenants |= gainers
         return bool(gainers)
+
+    def _seat_each(self, cells: list[Cell]) -> None:
+        hopeless: set[Guarantee] = set()
+        for cell in cells:
+            if cell.guarantee not in hopeless and not self._seater.seat(cell):
+                hopeless.add(cell.guarantee)
+
+    def _retire(self, tenant: str, new: list[Cell]) -> None:
+        """Exchange a tenant's old cells for its new ones, unless a tenant that was given more would end with less."""
+        old = self._retiring[tenant]
+        had = sum(cell.seated_gpus for cell in old)
+        with self._ledger.journal.trial() as trial:
+            self._unseat([seat for cell in old for seat in cell.seats])
+            self._seat_each(new if had else [])
+            if sum(cell.seated_gpus for cell in new) < had <= sum(cell.guarantee.gpus for cell in new):
+                return
+            trial.keep()
+        self._seating.cells[tenant] = [cell for cell in self._seating.cells[tenant] if cell not in old]
+        del self._retiring[tenant]
+        if had:
+            self._adopt(self._usage.borrowers(tenant))
 
     def _promote(self) -> None:
         """Borrowers on hosts that have changed, and all those of a tenant that may have an idle seat."""

@@ -320,6 +320,7 @@ class CellStatus(Part):
     guarantee: str
     seats: list[SeatStatus] = []
     gangs: list[str] = []
+    idle: int = 0
 
 
 class VirtualClusterStatus(Part):

@@ -1,6 +1,7 @@
 """One VirtualCluster, read as a tenant and its SKUs; and a tenant's standing, written as its status."""
 
 import math
+import re
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -77,6 +78,8 @@ def read_team(item: VirtualCluster, levels: tuple[Level, ...] | None) -> Team:
                 unsupported.append(f"tpuType {quoted(guarantee.tpu_type)} is not seated: Berth does not place TPUs")
             else:
                 cells += [_guarantee(guarantee, levels)] * guarantee.count
+    if odd := next((name for name in spec.namespaces if not re.fullmatch(r"[a-z0-9-]{1,63}", name)), None):
+        raise BadInput(f"spec.namespaces: {quoted(odd)} is not a namespace; list each one by its name")
     skus = {}
     for position, sku in enumerate(spec.skus):
         with located(f"spec.skus[{position}]"):
@@ -85,8 +88,8 @@ def read_team(item: VirtualCluster, levels: tuple[Level, ...] | None) -> Team:
             skus[sku.name] = _sku(sku)
     for gpu_type, limit in spec.borrowing.limits.items():
         with located("spec.borrowing.limits"):
-            if len(parse_types(gpu_type)) > 1 or limit < 0:
-                raise BadInput(f"{quoted(gpu_type)}: give one type and 0 or more devices, as in H100: 16")
+            if len(parse_types(gpu_type)) > 1 or not 0 <= limit <= MAX_CELL_GPUS:
+                raise BadInput(f"{quoted(gpu_type)}: give one type and up to {MAX_CELL_GPUS} devices, as in H100: 16")
     if not (math.isfinite(spec.borrowing.weight) and spec.borrowing.weight >= 0):
         raise BadInput(f"spec.borrowing.weight: {spec.borrowing.weight} will not do; write 0 or more")
     with located("metadata.creationTimestamp"):
@@ -101,8 +104,8 @@ def _guarantee(spec: GuaranteeSpec, levels: tuple[Level, ...] | None) -> Guarant
         raise BadInput(f"gpus: {spec.gpus} will not do; write a number from 1 to {MAX_CELL_GPUS}")
     with located("gpuType"):
         types = parse_types(spec.gpu_type) if spec.gpu_type else ()
-    # `node` is the level, and `NODE` the link.
-    link = 0 if spec.within == "node" else LINK_FLOORS.get(spec.within.upper(), 0)
+    # `node` is the level, and only `NODE` the link.
+    link = 0 if spec.within in ("node", "Node") else LINK_FLOORS.get(spec.within.upper(), 0)
     with located("within"):
         if spec.within.upper().startswith("NVL") and not link and "domain" not in spec.within.lower():
             raise BadInput(f"{quoted(spec.within)} is not a link; {suggestion(spec.within, LINK_FLOORS)}")
@@ -140,6 +143,7 @@ def read_records(item: VirtualCluster) -> list[CellRecord]:
             cell.guarantee,
             tuple(SeatRecord(Size(s.size, s.whole), s.node or None, tuple(s.gpus)) for s in cell.seats if s.size > 0),
             tuple(cell.gangs),
+            cell.idle,
         )
         for cell in (item.status.cells if item.status else ())
     ]
@@ -160,6 +164,7 @@ def write_status(standing: Standing, problems: list[str]) -> VirtualClusterStatu
                 record.title,
                 [SeatStatus(s.size.gpus, s.size.whole, s.host or "", list(s.gpus)) for s in record.seats],
                 list(record.gangs),
+                record.idle,
             )
             for record in standing.records
         ],
