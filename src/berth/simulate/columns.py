@@ -11,16 +11,22 @@ from berth.model.quantity import parse_duration, parse_quantity, parse_size
 from berth.simulate.table import Table
 
 T = TypeVar("T")
+_Number = TypeVar("_Number", int, float)
 
 MAX_NAME = 253
 MAX_SECONDS = 10**10
 """Over three centuries: room for Unix time, but not for milliseconds taken as seconds."""
 
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\ufffe\uffff]")
 _PLAIN = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?")
 _EITHER = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,'\u2019 \xa0\u202f])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)([.,])[0-9]+)?")
 _CLOCK = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
 _DATE = re.compile(r"([0-9]{1,4})([-/.])([0-9]{1,2})\2([0-9]{4}|[0-9]{1,2})(?:(?:T|,? +)(.+))?")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH_NAME = re.compile(
+    rf"^(?:([0-9]{{1,2}})[ -])?({'|'.join(_MONTHS)})[a-z]*(?: ([0-9]{{1,2}}),?)?[ -]([0-9]{{4}})", re.I
+)
 _TIME = re.compile(r"([0-9]{1,2})(:[0-9:.,]+) *([AP]M)? *(Z|UTC|[+-][0-9:]+)?", re.IGNORECASE)
 
 
@@ -91,16 +97,19 @@ class Column:
         return self.read(length, default)
 
     def moments(self, unit: float = 1) -> list[float]:
-        """Numbers stay as they are. Dates become seconds since the earliest."""
-        if not self._cells or not (first := _DATE.fullmatch(self._cells[0])):
-            return self.seconds(unit)
+        """Numbers stay as they are, and dates are read as by `dates`."""
+        is_date = self._cells and (_DATE.fullmatch(self._cells[0]) or _MONTH_NAME.search(self._cells[0]))
+        return self.dates() if is_date else self.seconds(unit)
+
+    def dates(self) -> list[float]:
+        """As seconds since the earliest."""
         zones = set()
 
         def moment(text: str) -> datetime:
             date = self._date(text)
             zones.add(bool(date.tzinfo))
             if len(zones) > 1:
-                raise BadInput(f"only one of {quoted(first[0])} and {quoted(text)} has a time zone; give all or none")
+                raise BadInput(f"only one of {quoted(text)} and the first date has a time zone; give all or none")
             return date if date.tzinfo else date.replace(tzinfo=UTC)
 
         dates = self.read(moment)
@@ -112,6 +121,7 @@ class Column:
         return [row.cells[self._index] for row in self._table.rows]
 
     def _number(self, text: str, most: float, least: float = 0) -> float:
+        text = text.replace("\N{MINUS SIGN}", "-")
         if either := _EITHER.fullmatch(text):
             digits = text if either[1] == self._decimal_mark(text, either[1]) else text.replace(either[1], "")
         elif grouped := _GROUPED.fullmatch(text):
@@ -148,8 +158,8 @@ class Column:
         return marks & {".", ","}
 
     def _date(self, text: str) -> datetime:
-        problem = BadInput(f"{quoted(text)} is not a date; write every row like 2025-03-31 14:05:00, or in seconds")
-        date = _DATE.fullmatch(text)
+        problem = BadInput(f"{quoted(text)} is not a date; write every row like 2025-03-31 14:05:00")
+        date = _DATE.fullmatch(_MONTH_NAME.sub(_in_figures, text))
         time = date and _TIME.fullmatch(date[5] or "0:00")
         if not date or not time or 4 not in (len(date[1]), len(date[4])):
             raise problem
@@ -177,12 +187,14 @@ class Column:
 
 
 def name(text: str) -> str:
-    if len(text) > MAX_NAME or not text.replace("\xa0", " ").isprintable():
+    if len(text) > MAX_NAME or _UNPRINTABLE.search(text):
         raise BadInput(f"{quoted(text)} is not a name; give at most {MAX_NAME} printable characters")
     return text
 
 
-_Number = TypeVar("_Number", int, float)
+def _in_figures(date: re.Match[str]) -> str:
+    """From `9 Oct 2017` or `October 9, 2017`."""
+    return f"{date[4]}-{_MONTHS.index(date[2].lower()) + 1}-{date[1] or date[3]}"
 
 
 def _at_most(value: _Number, most: float, text: str) -> _Number:

@@ -83,4 +83,5 @@ def replay(
                 outcome.run = Run(now, now + jobs[event.job].duration, event.hosts, event.gpus)
                 heappush(ends, (outcome.run.end, event.job, len(outcome.lost)))
             elif outcome.run:
-                outcome.run, outcome.lost = None, (*outcome.lost, outcome.run._replace(end=now))
+                outcome.lost += (outcome.run._replace(end=now),)
+                outcome.run = None

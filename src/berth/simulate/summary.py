@@ -87,7 +87,9 @@ class _Record(NamedTuple):
 
 def job_results(jobs: Sequence[TraceJob], outcomes: Sequence[Outcome]) -> list[JobResult]:
     return [
-        JobResult(job.id, job.tenant, job.submit, *(each.run[:2] if each.run else (None, None)), len(each.lost))
+        JobResult(
+            job.id, job.tenant, job.submit, each.run and each.run.start, each.run and each.run.end, len(each.lost)
+        )
         for job, each in zip(jobs, outcomes, strict=True)
     ]
 

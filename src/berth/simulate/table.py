@@ -14,6 +14,7 @@ MAX_PREAMBLE = 100
 """Lines of titles and comments above the header."""
 
 _DELIMITERS = ",;\t|"
+_LONGEST_HEADER = 10_000
 
 
 class Row(NamedTuple):
@@ -38,10 +39,11 @@ class Header(NamedTuple):
 
 def find_header(text: str, is_known: Callable[[str], bool]) -> Header | None:
     """The early line, and the delimiter, that give the most known columns."""
-    best, most = None, 1
+    best, most = None, 1.0
     for number, line in enumerate(islice(_lines(text), MAX_PREAMBLE), 1):
         for delimiter in _DELIMITERS:
-            names = [_column_name(cell) for cell in next(_reader([line[:10_000]], delimiter), [])]
+            cells = next(csv.reader([line[:_LONGEST_HEADER]], delimiter=delimiter, skipinitialspace=True), [])
+            names = list(map(_column_name, cells))
             # A comment may describe the columns, so it counts only if nothing else does as well.
             known = len(set(filter(is_known, names))) - 0.5 * line.startswith("#")
             if known > most:
@@ -50,11 +52,14 @@ def find_header(text: str, is_known: Callable[[str], bool]) -> Header | None:
 
 
 def read_table(text: str, header: Header) -> Table:
-    width, rows = len(header.names), []
+    width = len(header.names)
+    rows: list[Row] = []
     for row in _rows(text, header):
         cells = row.cells
         if not any(cells) or _is_comment(cells, width) or _repeats(cells, header.names):
             continue
+        if _column_name(cells[0]) in ("total", "totals", "sum", "grand_total") and "" in cells[1:width]:
+            raise BadInput(f"row {row.number}: this looks like a row of totals; remove it, or fill in every cell")
         if any(cells[width:]):
             raise BadInput(
                 f"row {row.number}: it has {len(cells)} cells, but the header has {width}; "
@@ -71,19 +76,17 @@ def _lines(text: str) -> Iterator[str]:
     return io.StringIO(text.lstrip("\ufeff"), newline=None)
 
 
-def _reader(lines: Iterator[str] | list[str], delimiter: str) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-
-
 def _rows(text: str, header: Header) -> Iterator[Row]:
-    reader = csv.reader(islice(_lines(text), header.line, None), delimiter=header.delimiter, skipinitialspace=True)
+    # Comments may hold stray quotes. They are blanked, not dropped, to keep the line numbers.
+    lines = ("" if line.startswith(("# ", "```")) else line for line in islice(_lines(text), header.line, None))
+    reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
     number = header.line + 1
     try:
         for cells in reader:
             yield Row(number, [cell.strip() for cell in cells])
             number = header.line + reader.line_num + 1
     except csv.Error:
-        raise BadInput(f"row {number}: a cell is too long; check that each quote is closed") from None
+        raise BadInput(f"row {number}: a quoted cell does not end where it should; check its quotes") from None
 
 
 def _column_name(cell: str) -> str:

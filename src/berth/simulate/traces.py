@@ -59,11 +59,14 @@ def read_trace(text: str, card: int = CARD) -> list[TraceJob]:
     if header is None:
         raise BadInput(f"there is no header in the first {MAX_PREAMBLE} lines; start with {','.join(_REQUIRED)}")
     table = read_table(text, header)
+    if not table.rows:
+        raise BadInput("there is a header but no job; add a row for each")
     columns = set(table.header)
     if columns >= _OPENB:
         return _openb(table, card)
     found = _find_fields(table)
-    required = [field for field in _REQUIRED if field != "id" or not columns >= _PHILLY]
+    philly = columns >= _PHILLY and "id" not in found
+    required = _REQUIRED[1:] if philly else _REQUIRED
     if missing := [field for field in required if field not in found]:
         raise BadInput(
             f"row {header.line}: the header has no column for {', '.join(missing)}; it needs {','.join(_REQUIRED)}"
@@ -72,7 +75,7 @@ def read_trace(text: str, card: int = CARD) -> list[TraceJob]:
     return _jobs(
         found["id"].unique_names() if "id" in found else map(str, range(1, len(table.rows) + 1)),
         found["tenant"].read(name, ""),
-        submit.moments(1e-6 if columns >= _HELIOS else _unit(submit) or 1),
+        submit.dates() if philly else submit.moments(1e-6 if columns >= _HELIOS else _unit(submit) or 1),
         duration.seconds(_unit(duration) or 1),
         found["gpus"].counts(MAX_GPUS),
         found["priority"].counts(MAX_PRIORITY, 0, -MAX_PRIORITY - 1) if "priority" in found else repeat(0),
@@ -80,7 +83,6 @@ def read_trace(text: str, card: int = CARD) -> list[TraceJob]:
         _amounts(found.get("gpu_memory"), "memory"),
         _amounts(found.get("cpu"), "cpu"),
         _amounts(found.get("memory"), "memory"),
-        table=table,
     )
 
 
@@ -105,13 +107,10 @@ def _openb(table: Table, card: int) -> list[TraceJob]:
         [card * milli // 1000 if milli < 1000 else 0 for milli in columns["gpu_milli"].counts(1000)],
         _amounts(columns["cpu_milli"], "cpu"),
         _amounts(columns["memory_mib"], "memory"),
-        table=table,
     )
 
 
-def _jobs(*fields: Iterable[object], table: Table) -> list[TraceJob]:
-    if not table.rows:
-        raise BadInput("there is a header but no job; add a row for each")
+def _jobs(*fields: Iterable[object]) -> list[TraceJob]:
     jobs = map(TraceJob._make, zip(*fields, strict=False))
     # As on a pod, GPU memory alone asks for a share of one card.
     return [job._replace(gpus=1) if job.gpu_memory and not job.gpus else job for job in jobs]

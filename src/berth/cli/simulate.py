@@ -1,0 +1,101 @@
+"""`berth simulate`."""
+
+import os
+import sys
+from enum import StrEnum
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from berth.cli.output import Output, OutputOption, console, print_json
+from berth.cli.settings import LevelsOption, NodeSelectorOption, read_settings
+from berth.model.errors import BadInput, located
+
+
+class PolicyName(StrEnum):
+    BERTH = "berth"
+    QUOTA = "quota"
+    PRIVATE = "private"
+
+
+def simulate(
+    trace: Annotated[
+        str, typer.Argument(metavar="TRACE", help="A CSV with id,tenant,submit,duration,gpus; - is standard input.")
+    ],
+    cluster: Annotated[
+        list[str], typer.Option(metavar="FILE...", help="Nodes and VirtualClusters, or openb's node list.")
+    ],
+    # An option takes one value, so the files after the first arrive as arguments.
+    more_files: Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", hidden=True)] = None,
+    policy: Annotated[
+        PolicyName,
+        typer.Option(case_sensitive=False, help="Berth's engine, plain GPU counts, or each tenant alone on its cells."),
+    ] = PolicyName.BERTH,
+    no_borrow: Annotated[bool, typer.Option("--no-borrow", help="Keep each tenant to its guarantees.")] = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write an HTML page that compares all three policies.")
+    ] = None,
+    output: OutputOption = Output.TEXT,
+    levels: LevelsOption = None,
+    node_selector: NodeSelectorOption = "",
+) -> None:
+    """Replay a trace of jobs on a cluster, and show how each tenant fares."""
+    from berth.cli.files import display_name, read_text
+    from berth.simulate.fleet import load_fleet
+    from berth.simulate.policies import PRIVATE, Policy, run_all
+    from berth.simulate.summary import job_results, summarise
+    from berth.simulate.traces import read_trace
+    from berth.simulate.wording import doubts, headline, tenant_table
+    from berth.views.simulation import draw_table, progress
+
+    files = [*cluster, *(more_files or ())]
+    if report:
+        _check_report(report, inputs=[trace, *files])
+    notes: list[str] = []
+    settings = read_settings(levels, node_selector, offline=True)
+    fleet = load_fleet([(display_name(name), read_text(name)) for name in files], settings, notes)
+    text = read_text(trace)
+    with located(display_name(trace)):
+        jobs = read_trace(text, fleet.card)
+    policies = {
+        name: PRIVATE if name is PolicyName.PRIVATE else Policy(name.value, not no_borrow) for name in PolicyName
+    }
+    chosen = policies[policy]
+    notes += doubts(jobs, fleet, chosen)
+    for note in notes:
+        print(f"berth: note: {note}", file=sys.stderr)
+
+    wanted = list(policies.values()) if report else [chosen, PRIVATE]
+    with progress(len(jobs)) as advance:
+        outcomes = run_all(jobs, fleet, [chosen, *wanted], advance)
+    summaries = {each: summarise(jobs, fleet, each, outcomes[each], outcomes[PRIVATE]) for each in wanted}
+
+    if output is Output.JSON:
+        print_json({"jobs": job_results(jobs, outcomes[chosen]), "summary": summaries[chosen]})
+    else:
+        screen = console()
+        for line in draw_table(headline(chosen, summaries[chosen]), tenant_table(summaries[chosen])):
+            screen.print(line, soft_wrap=True)
+    if report:
+        from berth.simulate.report import render
+
+        _write(report, render(display_name(Path(trace).name), jobs, outcomes, summaries, notes))
+
+
+def _check_report(path: Path, inputs: list[str]) -> None:
+    """A replay can take minutes, so whatever would lose its report is said first."""
+    if not all(map(find_spec, ("matplotlib", "jinja2"))):
+        raise BadInput("--report needs matplotlib and jinja2; run: pip install 'berth-scheduler[report]'")
+    if path.resolve() in {Path(name).resolve() for name in inputs}:
+        raise BadInput(f"--report: {path} is one of the inputs; name another file")
+    if os.path.isdir(path) or not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
+        raise BadInput(f"--report: {path} cannot be written; name a file in a folder that exists and is yours")
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise BadInput(f"--report: {path} cannot be written ({error.strerror}); check the path") from None

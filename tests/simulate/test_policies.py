@@ -1,0 +1,136 @@
+import json
+import random
+from collections import Counter
+
+import pytest
+
+from berth.manifests.settings import Settings
+from berth.model.quantity import GIB
+from berth.simulate import policies
+from berth.simulate.fleet import load_fleet
+from berth.simulate.job import TraceJob
+from berth.simulate.policies import PRIVATE, Policy, run, run_all
+from berth.simulate.summary import Excess, Gangs, Waits, summarise
+from tests.build import cell, node, racks, team
+
+BERTH, QUOTA = Policy("berth"), Policy("quota")
+ALL = [BERTH, QUOTA, PRIVATE, Policy("berth", False), Policy("quota", False)]
+TWO_TEAMS = (*racks(2), team("a", cell(8)), team("b", cell(8)))
+
+
+def fleet(*manifests, notes=None):
+    return load_fleet([("cluster.json", json.dumps(manifests))], Settings(offline=True), [] if notes is None else notes)
+
+
+def trace(*rows):
+    """Each row is tenant, submit, duration, GPUs and so on."""
+    return [TraceJob(str(number), *row) for number, row in enumerate(rows)]
+
+
+def starts(jobs, cluster, policy):
+    return [outcome.run and outcome.run.start for outcome in run(jobs, cluster, policy)]
+
+
+def busy_trace(seed):
+    rng = random.Random(seed)
+    sizes = (1, 1, 2, 3, 4, 8, 16)
+    return trace(*((rng.choice("ab"), rng.randrange(9000), rng.randrange(2000), rng.choice(sizes)) for _ in range(80)))
+
+
+@pytest.mark.parametrize("policy", [BERTH, QUOTA], ids=str)
+def test_a_borrower_is_evicted_for_the_owner_and_starts_again(policy):
+    jobs = trace(("a", 0, 9000, 8), ("a", 0, 7200, 8), ("b", 1800, 100, 8))
+    cluster = fleet(*TWO_TEAMS)
+    outcomes = run(jobs, cluster, policy)
+    assert [each.run[:2] for each in outcomes] == [(0, 9000), (1900, 9100), (1800, 1900)]
+    summary = summarise(jobs, cluster, policy, outcomes, run(jobs, cluster, PRIVATE))
+    a = summary.tenants["a"]
+    assert (a.evictions, a.lost_gpu_hours, a.gpu_hours) == (1, 4, 40)
+    assert (a.wait, a.excess_wait) == (Waits(950, 1900, 1900), Excess(2, -3550, 0, 4500))
+    assert a.allocation == pytest.approx(40 * 3600 / (16 * 9100))
+
+
+@pytest.mark.parametrize("policy", [BERTH, QUOTA], ids=str)
+def test_a_borrower_becomes_safe_once_its_tenant_has_room(policy):
+    jobs = trace(("a", 0, 10, 8), ("a", 1, 1000, 8), ("nobody", 20, 1000, 8), ("b", 30, 10, 8))
+    assert [len(each.lost) for each in run(jobs, fleet(*TWO_TEAMS), policy)] == [0, 0, 1, 0]
+
+
+@pytest.mark.parametrize("policy", ALL, ids=str)
+def test_a_job_that_can_never_run_blocks_nobody(policy):
+    jobs = trace(("a", 0, 10, 24), ("a", 0, 10, 1, 0, ("T4",)), ("a", 0, 5000, 4), ("a", 4000, 0, 4))
+    assert starts(jobs, fleet(*TWO_TEAMS), policy) == [None, None, 0, 4000]
+
+
+@pytest.mark.parametrize("policy", ALL, ids=str)
+def test_what_only_borrowing_can_run(policy):
+    jobs = trace(("a", 0, 10, 16), ("nobody", 20, 10, 1))
+    assert starts(jobs, fleet(*TWO_TEAMS), policy) == ([0, 20] if policy.borrows else [None, None])
+
+
+@pytest.mark.parametrize("policy", [BERTH, QUOTA], ids=str)
+def test_a_borrowing_limit_holds(policy):
+    cluster = fleet(*racks(2), team("a", cell(8), borrowing={"limits": {"H100": 4}}))
+    assert starts(trace(("a", 0, 99, 8), ("a", 1, 50, 4), ("a", 2, 5, 4)), cluster, policy) == [0, 1, 51]
+
+
+@pytest.mark.parametrize("policy", ALL, ids=str)
+def test_a_large_job_is_whole_nodes_of_the_size_that_its_tenant_has(policy):
+    small = [node(f"t{n}", 4, model="T4") for n in range(2)]
+    cluster = fleet(*racks(2), *small, team("a", cell(16)), team("b", cell(8, gpuType="T4")))
+    first, second = run(trace(("a", 0, 10, 12), ("b", 0, 10, 8, 0, ("T4",))), cluster, policy)
+    assert (sorted(first.run.hosts), first.run.gpus) == (["a0-0", "a0-1"], 16)
+    assert sorted(second.run.hosts) == ["t0", "t1"]
+
+
+@pytest.mark.parametrize("policy", ALL, ids=str)
+def test_shares_cpu_and_priority_count(policy):
+    cluster = fleet(node("n", 1, cpu=4, mib=40960), team("a", cell(1)))
+    assert starts(trace(*[("a", 0, 10, 1, 0, (), 20 * GIB)] * 3), cluster, policy) == [0, 0, 10]
+    assert starts(trace(*[("a", 0, 10, 0, 0, (), 0, 3000)] * 2), cluster, policy) == [0, 10]
+    assert starts(trace(("a", 0, 10, 1), ("a", 0, 10, 1, 5)), cluster, policy) == [10, 0]
+
+
+@pytest.mark.parametrize("policy", [BERTH, QUOTA], ids=str)
+def test_gangs_are_tight_where_they_can_be(policy):
+    jobs, cluster = trace(("", 0, 10, 16), ("", 1, 10, 24), ("", 50, 10, 32)), fleet(*racks(3, 2))
+    outcomes = run(jobs, cluster, policy)
+    assert summarise(jobs, cluster, policy, outcomes, outcomes).overall.gangs == Gangs(
+        3, 3, {"subblock": 2, "block": 1}
+    )
+
+
+def test_a_guarantee_that_cannot_be_seated_is_left_out():
+    notes = []
+    cluster = fleet(*racks(1), team("a", cell(8)), team("b", cell(8)), notes=notes)
+    assert notes == ["8 of the GPUs guaranteed to b cannot be seated, and are left out"]
+    assert starts(trace(("a", 0, 1, 8), ("b", 0, 1, 8)), cluster, PRIVATE) == [0, None]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_without_borrowing_each_tenant_fares_as_it_would_alone(seed):
+    cluster = fleet(*racks(2, 2), team("a", cell(16, "subblock")), team("b", cell(8), cell(4, "node", 2)))
+    assert starts(busy_trace(seed), cluster, Policy("berth", False)) == starts(busy_trace(seed), cluster, PRIVATE)
+
+
+@pytest.mark.parametrize("policy", ALL, ids=str)
+def test_every_job_runs_in_full_and_no_node_is_overbooked(policy):
+    jobs = busy_trace(7)
+    outcomes = run(jobs, fleet(*racks(2, 2), team("a", cell(16)), team("b", cell(16))), policy)
+    assert all(
+        o.run.start >= j.submit and o.run.end - o.run.start == j.duration for j, o in zip(jobs, outcomes, strict=True)
+    )
+    runs = [each for outcome in outcomes for each in (*outcome.lost, outcome.run)]
+    for now in {each.start for each in runs}:
+        used = Counter()
+        for each in runs:
+            for host in each.hosts if each.start <= now < each.end else ():
+                used[host] += each.gpus / len(each.hosts)
+        assert max(used.values(), default=0) <= 8
+
+
+def test_a_second_process_gives_the_same_outcomes(monkeypatch):
+    jobs, cluster = busy_trace(0), fleet(*TWO_TEAMS)
+    alone = run_all(jobs, cluster, ALL)
+    monkeypatch.setattr(policies, "_WORTH_A_PROCESS", 0)
+    assert run_all(jobs, cluster, ALL) == alone
