@@ -65,7 +65,7 @@ def test_openb_shares_fill_a_card_of_any_size(tmp_path, nodes):
 def test_the_report_is_self_contained_and_names_stay_text(cluster_files, tmp_path, gpus):
     name = r"<script>$\x{$ 视觉"
     done = berth(
-        "simulate", "-", *cluster_files, "--report", tmp_path / "r.html", stdin=HEADER + f"x,{name},0,0,{gpus}"
+        "simulate", "-", *cluster_files, "--report", tmp_path / "r.html", stdin=HEADER + f"x,{name},0,1,{gpus}"
     )
     assert (done.returncode, len(done.stderr.splitlines())) == (0, 1)
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
