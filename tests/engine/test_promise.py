@@ -103,12 +103,17 @@ class History:
             self.world.apply(self.random_team(name))
 
     def restart(self):
-        before = self.guaranteed_gangs()
+        before, owners = self.guaranteed_gangs(), set(self.world.cluster.engine.seating.guaranteed)
         self.world.restart()
-        # Where the device plugin chose the GPUs, only their number is known again.
-        exact = {name for name, some in self.nodes.items() if len(some) == 2}
-        kept = self.guaranteed_gangs() | set(self.world.victims())
-        assert {gang for gang in before if set(self.world.hosts(gang)) <= exact} <= kept
+        # A waiting gang of a higher priority may take its tenant's cells, as it may at any time.
+        ledger = self.world.cluster.engine.ledger
+        taken = (
+            booking
+            for gang in self.world.cluster.engine.seating.guaranteed - owners
+            for booking in ledger.of_gang(gang)
+        )
+        if not any(booking.terms.priority for booking in taken):
+            assert before <= self.guaranteed_gangs() | set(self.world.victims())
 
     def intrude(self):
         """Another scheduler places a pod in what is really free."""

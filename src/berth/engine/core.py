@@ -12,10 +12,11 @@ from berth.engine.ledger import Ledger
 from berth.engine.owning import Owning
 from berth.engine.placer import Policy
 from berth.engine.queue import Round
+from berth.engine.records import CellRecord
 from berth.engine.seater import Seater
 from berth.engine.seating import Seating
 from berth.engine.standing import Standing, standing_of
-from berth.engine.upkeep import CellRecord, Upkeep
+from berth.engine.upkeep import Upkeep
 from berth.engine.usage import Usage
 from berth.engine.why import Explainer
 from berth.model.gang import Gang

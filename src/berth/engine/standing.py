@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from berth.engine import fit
 from berth.engine.cells import Cell, Seat
+from berth.engine.records import CellRecord, record_of
 from berth.engine.seating import Seating
-from berth.engine.upkeep import CellRecord, Upkeep
+from berth.engine.upkeep import Upkeep
 from berth.engine.usage import Usage, thousandths
 from berth.model.gang import GpuAsk
 
@@ -49,7 +50,7 @@ def standing_of(tenant: str, seating: Seating, upkeep: Upkeep, usage: Usage) -> 
         if causes:
             problems[f"{guarantee.title} is short{f' of {short} GPUs' if short else ''}: {'; '.join(causes[:3])}"] += 1
         if cell.occupied or (cell.seats and short):
-            standing.records.append(upkeep.record(cell))
+            standing.records.append(record_of(cell, seating))
         elif cell.seats:
             idle[guarantee.title] += 1
     standing.unseated = max(0, standing.unseated)

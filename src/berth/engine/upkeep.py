@@ -1,36 +1,18 @@
 """Keeps the seating true to the facts as tenants, hosts and other schedulers' pods come and go."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
-from typing import NamedTuple
 
 from berth.engine.adoption import Adopter
 from berth.engine.booking import Booking
-from berth.engine.cells import Cell, Seat, Size, seat_shape
+from berth.engine.cells import Cell, Seat, seat_shape
 from berth.engine.gpu_choice import gpu_slots
-from berth.engine.room import Gpus
+from berth.engine.records import CellRecord, Restorer
 from berth.engine.seater import Seater
 from berth.engine.seating import Seating
 from berth.engine.usage import Usage
 from berth.engine.view import Layout
 from berth.model.gang import Capacity
 from berth.model.tenant import Guarantee, Tenant
-
-
-class SeatRecord(NamedTuple):
-    size: Size
-    host: str | None
-    gpus: Gpus
-
-
-class CellRecord(NamedTuple):
-    """What is stored of a cell, so that a restart keeps each running gang's standing."""
-
-    title: str
-    seats: tuple[SeatRecord, ...]
-    gangs: tuple[str, ...]
-    idle: int = 0
-    """In a record without seats: how many such cells were seated and idle."""
 
 
 class Upkeep:
@@ -92,7 +74,12 @@ class Upkeep:
             self._tenants.update(seating.cells)
             self._short = self._may_seat_more = True
         self._seater.begin_round()
-        self._adopt(self._restore_records())
+        if self._records:
+            restorer = Restorer(seating, self._adopter)
+            self._adopt(restorer.restore(self._records))
+            self._records.clear()
+            for cell in restorer.stand_ins:
+                self._retiring.setdefault(cell.tenant, []).append(cell)
         for host in sorted(
             {s.host or "" for t in seating.cells for s in seating.seats(t)} if everything else self._hosts
         ):
@@ -114,13 +101,6 @@ class Upkeep:
     def stand_ins(self, tenant: str) -> list[Cell]:
         return self._retiring.get(tenant, [])
 
-    def record(self, cell: Cell) -> CellRecord:
-        users = (booking for seat in cell.seats for booking in self._seating.users(seat))
-        gangs = sorted({booking.gang for booking in users if booking.gang and not booking.held})
-        return CellRecord(
-            cell.guarantee.title, tuple(SeatRecord(s.size, s.host, s.gpus) for s in cell.seats), tuple(gangs)
-        )
-
     def sound(self, seat: Seat) -> bool:
         """Whether the seat, if it were empty, would be chosen as it is."""
         layout, guarantee = self._ledger.layout, seat.cell.guarantee
@@ -139,59 +119,6 @@ class Upkeep:
         for booking in users:
             self._seating.demote(booking.gang or "")
             self._tenants.add(booking.terms.tenant or "")
-
-    def _restore_records(self) -> list[str]:
-        """Returns the recorded gangs that could not be put back exactly as they were."""
-        seating = self._seating
-        seats: dict[str, list[Seat]] = {}
-        for tenant, record in self._records:
-            cells = (cell for cell in seating.cells.get(tenant, ()) if not cell.seats)
-            cells = (cell for cell in cells if cell.guarantee.title == record.title and not cell.senior)
-            for idle in islice(cells, max(0, record.idle)):
-                idle.senior = True
-            cell = next(cells, None) or self._stand_in_for(tenant, record)
-            if cell and sum(seat.size.gpus for seat in record.seats) == cell.guarantee.gpus:
-                self._restore_cell(cell, record)
-                for gang in record.gangs:
-                    seats.setdefault(gang, []).extend(cell.seats)
-        self._records.clear()
-        # No fit is tested, so that a cordon or a failed card demotes nobody.
-        return [gang for gang in seats if not self._restore_gang(gang, seats[gang])]
-
-    def _stand_in_for(self, tenant: str, record: CellRecord) -> Cell | None:
-        """A cell for a record whose guarantee has been edited away. Of its shape, only the seats are known."""
-        cells, hosts = self._seating.cells.get(tenant), self._ledger.hosts
-        if not cells or not record.gangs:
-            return None
-        models = {gpu.model for seat in record.seats if seat.host in hosts for gpu in hosts[seat.host].board.gpus}
-        gpus = sum(seat.size.gpus for seat in record.seats)
-        cells.append(Cell(tenant, Guarantee(record.title, gpus, tuple(sorted(models)), rules=cells[0].guarantee.rules)))
-        self._retiring.setdefault(tenant, []).append(cells[-1])
-        return cells[-1]
-
-    def _restore_cell(self, cell: Cell, record: CellRecord) -> None:
-        seating, hosts = self._seating, self._ledger.hosts
-        seating.divide(cell, [Seat(cell, seat.size) for seat in record.seats])
-        for seat, (size, host, gpus) in zip(cell.seats, record.seats, strict=True):
-            if host in hosts and len(set(gpus)) == len(gpus) == size.gpus:
-                taken = {gpu for other in seating.on(host) for gpu in other.gpus}
-                if set(gpus) <= set(range(len(hosts[host].board.gpus))) - taken:
-                    seating.place(seat, host, gpus)
-
-    def _restore_gang(self, gang: str, seats: list[Seat]) -> bool:
-        on_host: dict[str | None, list[Seat]] = {}
-        for seat in seats:
-            on_host.setdefault(seat.host, []).append(seat)
-        found = {}
-        for booking in self._adopter.needing_seats(gang):
-            own = (seat for seat in on_host.get(booking.host, ()) if seat.cell.tenant == booking.terms.tenant)
-            found[booking.uid] = next((seat for seat in own if set(booking.gpus) <= set(seat.gpus)), None)
-        if not found or not all(found.values()):
-            return False
-        for uid, its_seat in found.items():
-            self._seating.occupy(uid, its_seat)
-        self._seating.set_guaranteed(gang, True)
-        return True
 
     def _inspect(self, seat: Seat, check_domain: bool) -> None:
         seating, host = self._seating, self._ledger.hosts.get(seat.host or "")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from berth.engine.cells import Size
+from berth.engine.records import CellRecord, SeatRecord
 from berth.engine.standing import Standing
-from berth.engine.upkeep import CellRecord, SeatRecord
 from berth.engine.usage import WHOLE
 from berth.manifests import names
 from berth.manifests.annotations import parse_types

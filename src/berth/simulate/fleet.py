@@ -6,7 +6,7 @@ from functools import cached_property
 
 from berth.engine.booking import room_left
 from berth.engine.core import Engine
-from berth.engine.upkeep import CellRecord, SeatRecord
+from berth.engine.records import CellRecord, SeatRecord
 from berth.manifests.loading import load
 from berth.manifests.settings import Settings
 from berth.model.errors import BadInput, located
