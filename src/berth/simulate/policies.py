@@ -12,7 +12,7 @@ from berth.simulate.quota import QuotaScheduler
 from berth.simulate.replay import Outcome, replay
 from berth.simulate.sizing import Pods, Sizer
 
-_WORTH_A_PROCESS = 2000
+_WORTH_A_PROCESS = 1000
 """Fewer jobs replay in less time than a second Python takes to start."""
 
 
