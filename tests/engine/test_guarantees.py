@@ -359,3 +359,12 @@ def test_a_gang_is_tight_among_partly_used_seats():
     world = World(*fleet(3, 3), *running, team("a", cell(48, "block")))
     world.submit("g", 3, 4, namespace="a")
     assert (world.hosts("g"), world.guaranteed("g")) == (["a1-0", "a1-1", "a1-2"], True)
+
+
+def test_an_owner_opens_its_cell_away_from_borrowers_that_it_would_evict_later():
+    for busy in ("a0-0", "a0-1"):
+        world = World(*fleet(2), team("a", cell(8)))
+        world.submit("guest", namespace="other", spec=on(busy))
+        for number in range(8):
+            world.submit(f"own{number}", namespace="a")
+        assert world.victims() == []

@@ -151,11 +151,11 @@ class History:
                 yield len(idle), len(seat.gpus) * CPU_PER_GPU * 1000 - sum(b.shape.amount("cpu") for b in own)
 
     def guaranteed_gangs(self):
-        workloads, seating = self.world.cluster.workloads, self.world.cluster.engine.seating
+        seating = self.world.cluster.engine.seating
         return {
             each["metadata"]["annotations"]["berth.dev/gang"]
             for each in self.world.pods()
-            if self.is_live(each) and workloads.booking(each["metadata"]["name"]).gang in seating.guaranteed
+            if self.is_live(each) and each["metadata"]["name"] in seating.seat_of
         }
 
     def is_live(self, manifest):

@@ -7,7 +7,7 @@ import numpy as np
 from berth.engine.booking import Booking, room_left
 from berth.engine.clearing import Eviction, Patience, Way, clear_way, ways_in
 from berth.engine.draft import Draft, assign, draft_of, spread_of
-from berth.engine.placer import Placer, Policy
+from berth.engine.placer import Placer, Policy, any_gpu_room
 from berth.engine.room import Cards
 from berth.engine.search import Search
 from berth.engine.seating import Seating
@@ -15,6 +15,7 @@ from berth.engine.tree import Mask
 from berth.engine.usage import WHOLE, Usage, thousandths
 from berth.engine.view import Floats, View
 from berth.model.gang import Gang, Terms
+from berth.model.host import Host
 from berth.model.reasons import OverLimit
 
 
@@ -24,16 +25,15 @@ class Borrowing(Placer):
     def __init__(self, seating: Seating, usage: Usage, policy: Policy) -> None:
         super().__init__(seating.ledger, policy)
         self._seating, self._usage = seating, usage
+        self._numbers: dict[str, int] = {}
 
     def place(self, gang: Gang) -> Way | None:
         allowed = self._within_limits(gang)
         if allowed is not None and not allowed.any():
             return None
         draft = self._search(gang, self._ledger.view, allowed)
-        if draft and any(seat.users for piece in draft for seat in self._seating.on(piece.host)):
-            # An occupied seat cannot move away, so its owner's next pod would evict this gang.
-            safer, layout = self._search(gang, self._seating.spare_view, allowed), self._ledger.layout
-            draft = safer if safer and spread_of(layout, safer) <= spread_of(layout, draft) else draft
+        if draft and self._seating.cells:
+            draft = self._safer(gang, draft, allowed) or draft
         return self._booked(gang, Way(draft, []) if draft else self._by_priority(gang, allowed))
 
     def renew(self, gang: Gang, draft: Draft) -> Way | None:
@@ -65,8 +65,44 @@ class Borrowing(Placer):
                 return OverLimit(gang.terms.tenant or "", gpu_type, limit, borrowed / WHOLE, needed.max() / WHOLE)
         return None
 
+    def beyond_limits(self, gang: Gang) -> bool:
+        """Whether a limit would stop it even if its tenant borrowed nothing else."""
+        fits = [self._needed(gang, gpu_type) <= limit * WHOLE for gpu_type, limit in self._limits(gang.terms.tenant)]
+        return bool(fits) and not np.logical_and.reduce(fits).any()
+
+    def has_free_gpu(self, gang: Gang) -> bool:
+        return any_gpu_room(self._ledger.view)
+
     def past_limits(self, tenant: str | None) -> bool:
         return any(self._borrowed(tenant, gpu_type) > limit * WHOLE for gpu_type, limit in self._limits(tenant))
+
+    def _safer(self, gang: Gang, draft: Draft, allowed: Mask | None) -> Draft | None:
+        """As tight a place where it is less likely to be evicted.
+
+        An occupied seat cannot move away, so its owner's next pod would evict whoever is in it. Another
+        tenant's borrower is nearly as bad a neighbour: once it is promoted, a seat is fixed around it.
+        """
+        seating, ledger, tenant = self._seating, self._ledger, gang.terms.tenant
+
+        def company(host: Host) -> float:
+            """0 for none of a tenant's borrowers, the tenant's number if they are all one's, else -1."""
+            tenants = {b.terms.tenant for b in ledger.on(host.name) if b.terms.tenant and seating.borrows(b)}
+            return -1 if len(tenants) > 1 else sum(map(self._number, tenants))
+
+        companies = ledger.column_of("company", company)
+        friendly = (companies == 0) | (companies == (self._number(tenant) if tenant else 0))
+        rows = [ledger.layout.rows_of[piece.host][0] for piece in draft]
+        in_a_seat = any(seat.users for piece in draft for seat in seating.on(piece.host))
+        if not in_a_seat and friendly[rows].all():
+            return None
+        for mask in [friendly if allowed is None else friendly & allowed] + [allowed] * in_a_seat:
+            other = self._search(gang, seating.spare_view, mask)
+            if other and spread_of(ledger.layout, other) <= spread_of(ledger.layout, draft):
+                return other
+        return None
+
+    def _number(self, tenant: str) -> int:
+        return self._numbers.setdefault(tenant, len(self._numbers) + 1)
 
     def _booked(self, gang: Gang, way: Way | None) -> Way | None:
         if way:

@@ -65,6 +65,8 @@ class Way:
 class Eviction:
     """The cost of a way whose blockers are evicted, each with its whole gang."""
 
+    shortlist = SHORTLIST
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
@@ -89,6 +91,9 @@ class Eviction:
 class Patience:
     """The cost of a way whose blockers are left to finish."""
 
+    shortlist = 1
+    """A hold is looked at again after every change, so it need not be the best at once."""
+
     def cost(self, way: Way) -> tuple[float, ...]:
         return way.ready, len(way.blockers), _gpus(way.blockers)
 
@@ -104,18 +109,17 @@ def clear_way(sites: Sequence[Site], packer: Packer, price: Eviction | Patience)
     """The fewest occupants without whom the pieces fit. Their GPUs are chosen again if that spares anyone."""
     if all(map(_fits_as_drafted, sites)):
         return Way([piece for site in sites for piece in site.pieces], [])
-    if not all(_arrange(site, [], packer) for site in sites):
+    if not all(_has_room(site, site.room, packer) for site in sites):
         return None
     gangs: dict[str | None, list[Booking]] = {}
     for site in sites:
         for booking in site.occupants:
             gangs.setdefault(booking.gang or booking.uid, []).append(booking)
     # Sparing the small first evicts few gangs; sparing the large first evicts no more GPUs than are needed.
-    orders = [
-        sorted(gangs.values(), key=lambda g: (price.dearness(g), sign * _gpus(g), -g[0].started), reverse=True)
-        for sign in (-1, 1)
-    ]
-    return min((_reprieve(sites, order, packer) for order in orders[: 1 + (orders[0] != orders[1])]), key=price.cost)
+    facts = [(price.dearness(gang), _gpus(gang), -gang[0].started, gang) for gang in gangs.values()]
+    signs = (-1, 1) if len({gpus for _, gpus, _, _ in facts}) > 1 else (1,)
+    orders = ([f[-1] for f in sorted(facts, key=lambda f: (f[0], sign * f[1], f[2]), reverse=True)] for sign in signs)
+    return min((_reprieve(sites, order, packer) for order in orders), key=price.cost)
 
 
 def ways_in(
@@ -130,7 +134,11 @@ def ways_in(
 ) -> list[Way]:
     """Ways through a view that counts each row's `occupants` as gone, cheapest first."""
     ways = []
-    for placement in _shortlist(view, group, packer, weights, allowed):
+    seen: list[Placement] = []
+    for placement in _shortlist(view, group, packer, weights, allowed, price.shortlist):
+        if placement in seen:
+            continue
+        seen.append(placement)
         by_row: dict[int, Draft] = {}
         rows = (spot.row for role in group.roles() for spot in placement[role.order])
         for row, piece in zip(rows, draft_of(view, group, placement, seats), strict=True):
@@ -141,7 +149,9 @@ def ways_in(
     return [way for _, way in sorted(ways, key=lambda entry: entry[0])]
 
 
-def _shortlist(view: View, group: Group, packer: Packer, weights: Floats, allowed: Mask | None) -> Iterator[Placement]:
+def _shortlist(
+    view: View, group: Group, packer: Packer, weights: Floats, allowed: Mask | None, most: int
+) -> Iterator[Placement]:
     """The tightest placement, and those on the lightest rows. A hopeless gang costs one search."""
 
     def search(rows: Ints) -> Placement | None:
@@ -158,7 +168,7 @@ def _shortlist(view: View, group: Group, packer: Packer, weights: Floats, allowe
     rows = rows[np.argsort(weights[rows], kind="stable")]
     used = len({spot.row for spots in best.values() for spot in spots})
     if used == 1:
-        yield from filter(None, (search(rows[n : n + 1]) for n in range(min(len(rows), SHORTLIST))))
+        yield from filter(None, (search(rows[n : n + 1]) for n in range(min(len(rows), most))))
         if sum(role.pods for role in group.roles()) == 1:
             return
     # The shortest run of lightest rows that holds the gang: most often just as many as it needs.
@@ -176,19 +186,30 @@ def _shortlist(view: View, group: Group, packer: Packer, weights: Floats, allowe
 def _reprieve(sites: Sequence[Site], gangs: list[list[Booking]], packer: Packer) -> Way:
     """With everyone gone, put back each gang that leaves the pieces their room."""
     site_of = {booking.uid: number for number, site in enumerate(sites) for booking in site.occupants}
-    spared: list[list[Booking]] = [[] for _ in sites]
+    rooms = [site.room for site in sites]
     blockers = []
     for gang in gangs:
-        trying: dict[int, list[Booking]] = {}
+        trying: dict[int, Room] = {}
         for booking in gang:
-            trying.setdefault(site_of[booking.uid], list(spared[site_of[booking.uid]])).append(booking)
-        if all(_arrange(sites[number], staying, packer) for number, staying in trying.items()):
-            for number, staying in trying.items():
-                spared[number] = staying
+            number = site_of[booking.uid]
+            trying[number] = charged(trying.get(number) or rooms[number], [booking])
+        if all(_has_room(sites[number], room, packer) for number, room in trying.items()):
+            for number, room in trying.items():
+                rooms[number] = room
         else:
             blockers += gang
-    arranged = (_arrange(site, staying, packer) for site, staying in zip(sites, spared, strict=True))
-    return Way([piece for pieces in arranged for piece in pieces], blockers)
+    return Way(
+        [piece for site, room in zip(sites, rooms, strict=True) for piece in _arrange(site, room, packer)], blockers
+    )
+
+
+def _has_room(site: Site, room: Room, packer: Packer) -> bool:
+    first = site.pieces[0]
+    if any(piece.role is not first.role or piece.seat is not first.seat for piece in site.pieces):
+        return bool(_arrange(site, room, packer))
+    if first.seat in site.limits:  # Like pods need only be counted.
+        room = room._replace(cards=room.cards.within(site.limits[first.seat]))
+    return fit.room_slots(room, first.role.shape) >= len(site.pieces)
 
 
 def _fits_as_drafted(site: Site) -> bool:
@@ -203,9 +224,9 @@ def _fits_as_drafted(site: Site) -> bool:
     return True
 
 
-def _arrange(site: Site, staying: list[Booking], packer: Packer) -> Draft:
-    """The site's pieces, on GPUs that those who stay leave free; or nothing."""
-    room, limits = charged(site.room, staying), dict(site.limits)
+def _arrange(site: Site, room: Room, packer: Packer) -> Draft:
+    """The site's pieces, on GPUs that are free in this room; or nothing."""
+    limits = dict(site.limits)
     arranged: Draft = []
     for (role, seat), like in groupby(site.pieces, lambda piece: (piece.role, piece.seat)):
         pieces, ask = list(like), role.shape.gpus

@@ -77,6 +77,9 @@ class Dispatcher:
 
     def turn(self, stage: Round, key: str, now: float) -> None:
         gang, hold = self.waiting[key], self.holds.get(key)
+        if stage is Round.BORROW and not gang.group.peers and not self._could_ever_borrow(gang):
+            self.queue.cannot_borrow(key)
+            return
         if not self.may(stage, gang) or self._cancelled[key] > _MOST_CANCELLATIONS:
             return
         if hold and not hold.patient and hold.stage is stage and not self._renew(gang, hold, now):
@@ -135,6 +138,9 @@ class Dispatcher:
             self._borrowing.packer(None).observe(role.shape, role.pods)
             if gang.terms.tenant:
                 self._owning.packer(gang.terms.tenant).observe(role.shape, role.pods)
+
+    def _could_ever_borrow(self, gang: Gang) -> bool:
+        return gang.terms.capacity is not Capacity.GUARANTEED and not self._borrowing.beyond_limits(gang)
 
     def _held(self, key: str) -> list[Booking]:
         return [booking for booking in self._ledger.of_gang(key) if booking.held]
@@ -199,6 +205,8 @@ class Dispatcher:
         if rival != key and (key in self.holds or (rival and self.queue.turn(rival) < self.queue.turn(key))):
             return
         price, placer = Patience(), self._placers[stage]
+        if rival != key and _takes_one_gpu(gang) and not placer.has_free_gpu(gang):
+            return  # There is nothing to hold yet, and it will have its turn at the first GPU that frees.
         with self._ledger.journal.trial() as trial:
             self.lift(rival or key)
             way = placer.reserve(gang)
@@ -279,3 +287,7 @@ class Dispatcher:
         if self._starving.get((tenant, hold.stage)) == key:
             del self._starving[tenant, hold.stage]
         self.queue.room_grew(tenant)
+
+
+def _takes_one_gpu(gang: Gang) -> bool:
+    return sum(role.pods * role.shape.gpus.count for role in gang.group.roles()) == 1

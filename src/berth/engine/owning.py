@@ -11,7 +11,7 @@ from berth.engine.booking import Booking
 from berth.engine.cells import Seat
 from berth.engine.clearing import Eviction, Patience, Way, clear_way, ways_in
 from berth.engine.draft import Draft, assign, draft_of, spread_of
-from berth.engine.placer import Placer, Policy
+from berth.engine.placer import Placer, Policy, any_gpu_room
 from berth.engine.relocation import Relocation
 from berth.engine.room import Cards
 from berth.engine.search import Search
@@ -61,6 +61,9 @@ class Owning(Placer):
             self._seating.occupy(booking.uid, seat)
         self._seating.set_guaranteed(gang.key, True)
 
+    def has_free_gpu(self, gang: Gang) -> bool:
+        return any_gpu_room(self.views.promised(gang.terms.tenant or "").view)
+
     def has_gpus_for(self, gang: Gang, group: Group) -> bool:
         """Whether the free part of its cells is large enough, whatever its shape and place."""
         view = self.views.promised(gang.terms.tenant or "").view
@@ -105,7 +108,12 @@ class Owning(Placer):
         """Take the seats that were chosen, wherever they can be had with the fewest victims."""
         here = self._way(gang, draft)
         seats = {piece.seat for piece in draft if piece.seat}
-        if here and here.clear and (all(seat.users for seat in seats) or (len(seats) == 1 and not group.peers)):
+        idle = [seat for seat in seats if not seat.users]
+        if (
+            here
+            and here.clear
+            and (not idle or (len(seats) == 1 and not group.peers and not self._seating.lent(idle[0])))
+        ):
             return self._commit_best(gang, [here])
         moves = Relocation(self._seating, self._seater, self.packer(gang.terms.tenant), group, draft)
         # A seat that is part of a node can also slide over to other GPUs of that node.
@@ -135,14 +143,15 @@ class Owning(Placer):
     def _commit_best(self, gang: Gang, ways: Iterable[Way | None]) -> Way | None:
         ranked = list(filter(None, ways))
         if len(ranked) > 1:
-            ranked.sort(
-                key=lambda way: (
-                    self._eviction.cost(way)[:4],
-                    spread_of(self._ledger.layout, way.draft),
-                    self._eviction.cost(way),
-                )
-            )
+            ranked.sort(key=self._rank)
         return next((way for way in ranked[:_MOST_MOVES] if self._commit(gang, way)), None)
+
+    def _rank(self, way: Way) -> tuple[object, ...]:
+        """Fewest victims, then tightest, then the fewest borrowers left where the tenant's next pods will go."""
+        cost, gone = self._eviction.cost(way), {booking.uid for booking in way.blockers}
+        beside = (booking for host in {piece.host for piece in way.draft} for booking in self._ledger.on(host))
+        exposed = sum(self._seating.borrows(booking) and booking.uid not in gone for booking in beside)
+        return cost[:4], spread_of(self._ledger.layout, way.draft), exposed, cost
 
     def _commit(self, gang: Gang, way: Way) -> bool:
         draft = self._with_the_rest(gang, way.draft)

@@ -10,6 +10,7 @@ from berth.engine.draft import Draft
 from berth.engine.ledger import Ledger
 from berth.engine.packing import Packer
 from berth.engine.room import Cards
+from berth.engine.view import View
 from berth.model.gang import Terms
 
 HOLD_AFTER = 600
@@ -59,3 +60,7 @@ class Placer:
             room = room_left(self._ledger.hosts[host], (booking for booking, goes in verdicts if goes is False))
             sites.append(Site(room, [booking for booking, goes in verdicts if goes], pieces, limits))
         return sites
+
+
+def any_gpu_room(view: View) -> bool:
+    return bool(view.measure("any room", lambda cards: any(cards.free)).any())

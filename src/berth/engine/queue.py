@@ -29,8 +29,8 @@ class Turn(NamedTuple):
 class _Line:
     """Gangs that ask for the same thing. If the first does not fit, nobody behind it is tried."""
 
-    def __init__(self, form: tuple[Group, Terms, str | None]) -> None:
-        self.form, self.tenant = form, form[1].tenant
+    def __init__(self, form: tuple[Group, Terms, str | None], serial: int) -> None:
+        self.form, self.tenant, self.serial = form, form[1].tenant, serial
         self.turns: list[Turn] = []
 
 
@@ -41,6 +41,7 @@ class Queue:
         self._by_tenant: dict[str | None, set[_Line]] = {}
         self._worth_trying: dict[Round, set[_Line]] = {each: set() for each in Round}
         self._watching: set[_Line] = set()
+        self._may_borrow: set[_Line] = set()
         self._arrivals = count()
 
     def put(self, gang: Gang, alone: bool = False) -> None:
@@ -53,7 +54,7 @@ class Queue:
             return
         self.drop(gang.key)
         if form not in self._lines:
-            self._lines[form] = _Line(form)
+            self._lines[form] = _Line(form, next(self._arrivals))
             self._by_tenant.setdefault(gang.terms.tenant, set()).add(self._lines[form])
         line = self._lines[form]
         insort(line.turns, turn)
@@ -69,7 +70,7 @@ class Queue:
         del line.turns[position]
         if not line.turns:
             del self._lines[line.form]
-            for lines in (self._by_tenant[line.tenant], self._watching, *self._worth_trying.values()):
+            for lines in (self._by_tenant[line.tenant], self._watching, self._may_borrow, *self._worth_trying.values()):
                 lines.discard(line)
         elif position == 0:
             self.retry(line.turns[0].key)
@@ -80,6 +81,7 @@ class Queue:
     def retry(self, key: str) -> None:
         if key in self._entries:
             line = self._entries[key][0]
+            self._may_borrow.add(line)
             self._worth_trying[Round.BORROW].add(line)
             if line.tenant:
                 self._worth_trying[Round.OWN].add(line)
@@ -88,9 +90,13 @@ class Queue:
         """Its next turn at its own cells need not wait for them to change: room elsewhere may help too."""
         self._watching.add(self._entries[key][0])
 
+    def cannot_borrow(self, key: str) -> None:
+        """No amount of room will let it borrow. That stands until it is retried by name, or everyone is."""
+        self._may_borrow.discard(self._entries[key][0])
+
     def room_grew(self, tenant: str | None = None) -> None:
         """In the cluster, and in this tenant's cells."""
-        self._worth_trying[Round.BORROW].update(self._lines.values())
+        self._worth_trying[Round.BORROW].update(self._may_borrow)
         self._worth_trying[Round.OWN].update(self._watching, self._by_tenant.get(tenant, ()) if tenant else ())
         self._watching.clear()
 
@@ -108,7 +114,7 @@ class Queue:
 
         def place(line: _Line) -> tuple[Any, ...]:
             turn = line.turns[0]
-            return turn.fresh, turn.urgency, share(line.tenant) if contested else 0, turn[2:], line
+            return turn.fresh, turn.urgency, share(line.tenant) if contested else 0, turn[2:], line.serial, line
 
         heads = [place(line) for line in worth_trying]
         heapify(heads)

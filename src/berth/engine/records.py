@@ -41,7 +41,7 @@ class Restorer:
         self.stand_ins: list[Cell] = []
 
     def restore(self, records: Iterable[tuple[str, CellRecord]]) -> list[str]:
-        """Takes pairs of tenant and record. Returns the recorded gangs that could not be put back exactly as they were."""
+        """Takes pairs of tenant and record. Returns the gangs that could not be put back as they were."""
         seating = self._seating
         seats: dict[str, list[Seat]] = {}
         for tenant, record in records:

@@ -36,16 +36,24 @@ class Relocation:
             self._batches.setdefault((kind, seat.size, frozenset(pods.items())), []).append(seat)
 
     def clear_drafts(self) -> Iterator[Draft]:
-        """With every seat where no borrower is in the way: on open devices, then in other idle seats' places."""
+        """With every seat where no borrower is in the way.
+
+        Best is a place with no borrower at all, since the seat will stay there; and one that no other seat has.
+        """
         seating = self._seating
-        clear = {}
-        for key, seats in self._batches.items():
-            fits = (fit.slots(seating.spare_view, role.shape) >= n for role, n in self._pods[seats[0]].items())
-            clear[key] = np.logical_and.reduce([*fits, self._takers(seats[0])])
-        unseated = {}
+        takers = {key: self._takers(seats[0]) for key, seats in self._batches.items()}
+        clear, empty, unseated = {}, {}, {}
         for key, (seat, *_) in self._batches.items():
-            unseated[key] = clear[key] & (fit.slots(seating.open_view, seat_shape(seat.cell.guarantee, seat.size)) > 0)
-        yield from filter(None, map(self._moved, (unseated, clear)))
+            whole = seat_shape(seat.cell.guarantee, seat.size._replace(whole=False))
+            fits = (fit.slots(seating.spare_view, role.shape) >= n for role, n in self._pods[seat].items())
+            clear[key] = np.logical_and.reduce([*fits, takers[key]])
+            empty[key] = clear[key] & (fit.slots(seating.spare_view, whole) > 0)
+            unseated[key] = empty[key] & (fit.slots(seating.open_view, whole) > 0)
+        choices = [unseated]
+        for wider in (empty, clear):
+            if any((wider[key] != choices[-1][key]).any() for key in wider):
+                choices.append(wider)
+        return filter(None, map(self._moved, choices))
 
     def cheap_drafts(self, price: Eviction) -> Iterator[Draft]:
         """With the seats where few borrowers would be evicted."""

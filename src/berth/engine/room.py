@@ -1,6 +1,7 @@
 """What is free in one place."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from berth.model.gang import GpuAsk, Shape
@@ -20,10 +21,11 @@ class Cards(NamedTuple):
     blind: bool = False
     """The number of idle cards is known, but not which they are."""
 
-    @classmethod
-    def unused(cls, board: Board) -> "Cards":
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def unused(board: Board) -> "Cards":
         free = tuple(size if gpu.healthy else 0 for gpu, size in zip(board.gpus, board.sizes, strict=True))
-        return cls(board, free, not board.exact)
+        return Cards(board, free, not board.exact)
 
     def idle(self) -> Gpus:
         return tuple(gpu for gpu, size in enumerate(self.board.sizes) if self.free[gpu] == size)

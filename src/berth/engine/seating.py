@@ -81,6 +81,8 @@ class Seating:
         """What the seat offers when it is empty: its sound devices, and their part of the host."""
         host = self.ledger.hosts[seat.host or ""]
         shared = self._shared(host)
+        if len(seat.gpus) == len(host.board.gpus):
+            return Room(shared, self._sound(host, seat.gpus))
         part = {name: amount * len(seat.gpus) // len(host.board.gpus) for name, amount in shared.items()}
         # Devices that are too few to go round, such as a single network card, go to whoever is first.
         part |= {name: amount for name, amount in shared.items() if "/" in name and amount < len(host.board.gpus)}
@@ -132,6 +134,11 @@ class Seating:
                 cards[gpu] = 0
         return Room(free, room.cards._replace(free=tuple(cards)), room.ports)
 
+    def lent(self, seat: Seat) -> bool:
+        """Whether borrowers are on any of its devices."""
+        bookings = self.ledger.on(seat.host or "")
+        return any(self.borrows(booking) and not set(seat.gpus).isdisjoint(booking.gpus) for booking in bookings)
+
     def standard(self, seat: Seat) -> Standard:
         free = self.open_room(self.ledger.hosts[seat.host or ""]).free
         return Standard(free[CPU_EACH], free[MEMORY_EACH], free[ROOMY] >= 0)
@@ -142,7 +149,9 @@ class Seating:
 
     def crowded(self, host: Host) -> bool:
         """Whether other schedulers' pods have eaten into the CPU or memory that its seats carry."""
-        return self.open_room(host).free[ROOMY] < 0
+        return (
+            any(booking.gang is None for booking in self.ledger.on(host.name)) and self.open_room(host).free[ROOMY] < 0
+        )
 
     def validate(self) -> None:
         seats = [seat for cell in self.all_cells() for seat in cell.seats]
@@ -173,6 +182,8 @@ class Seating:
         """Those of the cards that are healthy and not in other schedulers' hands."""
         cards = Cards.unused(host.board)
         foreign = {gpu for booking in self.ledger.on(host.name) if booking.gang is None for gpu in booking.gpus}
+        if not foreign and len(gpus) == len(cards.free):
+            return cards
         return cards._replace(free=tuple(n if g in gpus and g not in foreign else 0 for g, n in enumerate(cards.free)))
 
     def _room_for_seats(self, host: Host, seats: list[Seat]) -> Room:

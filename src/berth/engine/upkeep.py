@@ -164,12 +164,13 @@ class Upkeep:
         self._short = self._may_seat_more = True
 
     def _seat_the_rest(self) -> bool:
-        """Cells that have lost devices come first, then those that replace others, then those that never had any."""
+        """In order: cells seated before a restart, those that have lost devices, replacements, and new ones."""
         seating, seater = self._seating, self._seater
         short = {cell: gpus for cell in seating.all_cells() if (gpus := cell.seated_gpus) < cell.guarantee.gpus}
         hardest_first = sorted(short, key=seater.hardness, reverse=True)
+        self._seat_each([cell for cell in hardest_first if cell.senior and not cell.seats])
         for cell in hardest_first:
-            if cell.seats and cell not in self.stand_ins(cell.tenant):
+            if cell.seats and cell.seated_gpus < cell.guarantee.gpus and cell not in self.stand_ins(cell.tenant):
                 seater.mend(cell)
         new = [cell for cell in hardest_first if not cell.seats and cell not in self.stand_ins(cell.tenant)]
         for tenant in list(self._retiring):
@@ -180,7 +181,7 @@ class Upkeep:
                 trial.keep()
         if not all_seated:
             age = {name: (tenant.created, position) for position, (name, tenant) in enumerate(seating.tenants.items())}
-            self._seat_each(sorted(new, key=lambda cell: (not cell.senior, age[cell.tenant])))
+            self._seat_each(sorted(new, key=lambda cell: age[cell.tenant]))
         self._short = any(cell.seated_gpus < cell.guarantee.gpus for cell in short)
         gainers = {cell.tenant for cell, gpus in short.items() if cell.seated_gpus > gpus}
         self._tenants |= gainers
