@@ -12,14 +12,12 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import print_table
-from berth.simulate.fill import berth_policy, fill
-from berth.simulate.fill_baselines import Fgd, best_fit
+from berth.simulate.fill import FIRST_SEED, fill
+from berth.simulate.fill_baselines import POLICIES
 from berth.simulate.openb import read_openb_nodes
 from berth.simulate.traces import read_trace
 
-POLICIES = {"berth": berth_policy, "fgd": Fgd, "best-fit": best_fit}
 PUBLISHED_AS = {"fgd": "FGD", "best-fit": "BestFit"}
-FIRST_SEED = 42
 
 
 def run(folder, trace, policy, seed):

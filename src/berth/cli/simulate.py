@@ -5,13 +5,17 @@ import sys
 from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from berth.cli.output import Output, OutputOption, console, print_json
 from berth.cli.settings import LevelsOption, NodeSelectorOption, read_settings
 from berth.model.errors import BadInput, located
+
+if TYPE_CHECKING:
+    from berth.model.host import Host
+    from berth.simulate.job import TraceJob
 
 
 class PolicyName(StrEnum):
@@ -37,6 +41,9 @@ def simulate(
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write an HTML page that compares all three policies.")
     ] = None,
+    fill: Annotated[
+        bool, typer.Option("--fill", help="Measure packing instead: fill the cluster, beside FGD and best fit.")
+    ] = False,
     output: OutputOption = Output.TEXT,
     levels: LevelsOption = None,
     node_selector: NodeSelectorOption = "",
@@ -51,6 +58,8 @@ def simulate(
     from berth.views.simulation import draw_table, progress
 
     files = [*cluster, *(more_files or ())]
+    if fill and (report or no_borrow or policy is not PolicyName.BERTH):
+        raise BadInput("--fill has no tenants and no queue; leave out --policy, --no-borrow and --report")
     if report:
         _check_report(report, inputs=[trace, *files])
     notes: list[str] = []
@@ -59,6 +68,9 @@ def simulate(
     text = read_text(trace)
     with located(display_name(trace)):
         jobs = read_trace(text, fleet.card)
+    if fill:
+        _show_fill(list(fleet.hosts.values()), jobs, output)
+        return
     policies = {
         name: PRIVATE if name is PolicyName.PRIVATE else Policy(name.value, not no_borrow) for name in PolicyName
     }
@@ -82,6 +94,19 @@ def simulate(
         from berth.simulate.report import render
 
         _write(report, render(display_name(Path(trace).name), jobs, outcomes, summaries, notes))
+
+
+def _show_fill(hosts: "list[Host]", jobs: "list[TraceJob]", output: Output) -> None:
+    from berth.simulate.fill import FIRST_SEED, fill
+    from berth.simulate.fill_baselines import POLICIES
+
+    results = {name: fill(hosts, jobs, policy, FIRST_SEED) for name, policy in POLICIES.items()}
+    if output is Output.JSON:
+        print_json({"allocated": {name: each._asdict() for name, each in results.items()}})
+        return
+    print("GPUs allocated   at 100% load   at 130% load")
+    for name, each in results.items():
+        print(f"{name:14} {each.at_100:13.2f}% {each.at_130:13.2f}%")
 
 
 def _check_report(path: Path, inputs: list[str]) -> None:

@@ -16,6 +16,7 @@ from berth.model.gang import Gang, Group, Role
 from berth.model.host import Host
 from berth.simulate.job import TraceJob
 
+FIRST_SEED = 42
 PEAK_LOAD = 130
 MOST_PODS = 1_000_000
 

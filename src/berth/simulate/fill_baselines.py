@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from berth.model.host import Host
-from berth.simulate.fill import Place, thousandths_each
+from berth.simulate.fill import Place, Policy, berth_policy, thousandths_each
 from berth.simulate.job import TraceJob
 
 _Array: TypeAlias = NDArray[Any]
@@ -118,3 +118,6 @@ class Fgd:
         usable = (free[..., None] * large_enough).sum(axis=2) * served
         fragmentation: _Array = free.sum(axis=2) - usable @ self._weight
         return fragmentation
+
+
+POLICIES: dict[str, Policy] = {"berth": berth_policy, "fgd": Fgd, "best-fit": best_fit}
