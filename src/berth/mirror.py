@@ -9,23 +9,16 @@ from berth.kube.api import Api
 from berth.kube.watch import Changed, Deleted, Interrupted, Listed, watch
 from berth.manifests import names
 from berth.manifests.cluster import Cluster
-from berth.manifests.schema import Job, Node, Object, Pod, PodDisruptionBudget, ResourceSlice, VirtualCluster, from_json
+from berth.manifests.kinds import KINDS
+from berth.manifests.schema import Object, PriorityClass, ResourceSlice, VirtualCluster, from_json
 from berth.model.errors import BadInput
 
 log = logging.getLogger(__name__)
 
-VIRTUAL_CLUSTERS = "/apis/berth.dev/v1alpha1/virtualclusters"
-SOURCES: dict[type[Object], tuple[str, dict[str, str]]] = {
-    Node: ("/api/v1/nodes", {}),
-    ResourceSlice: (
-        "/apis/resource.k8s.io/v1/resourceslices",
-        {"fieldSelector": f"spec.driver={names.DRIVER}"},
-    ),
-    VirtualCluster: (VIRTUAL_CLUSTERS, {}),
-    PodDisruptionBudget: ("/apis/policy/v1/poddisruptionbudgets", {}),
-    Job: ("/apis/batch/v1/jobs", {}),
-    Pod: ("/api/v1/pods", {}),
-}
+VIRTUAL_CLUSTERS = KINDS[VirtualCluster].path()
+SOURCES = [kind for kind in KINDS if kind is not PriorityClass]  # The API server puts the priority on each pod.
+
+_ONLY: dict[type[Object], dict[str, str]] = {ResourceSlice: {"fieldSelector": f"spec.driver={names.DRIVER}"}}
 
 
 class Mirror:
@@ -41,7 +34,7 @@ class Mirror:
         return not self._stale
 
     async def follow(self, kind: type[Object]) -> None:
-        async for event in watch(self._api, *SOURCES[kind]):
+        async for event in watch(self._api, KINDS[kind].path(), _ONLY.get(kind)):
             match event:
                 case Changed(item):
                     self._apply(self._cluster.put, item, kind)

@@ -38,17 +38,20 @@ class Eligibility:
                 self._passing(requirement),
             )
         if rules.affinity is not None:
-            matching = np.zeros(len(self._hosts), bool)
-            for term in rules.affinity:
-                matching |= self._all(map(self._passing, term))
-            yield "node affinity", matching
+            yield "node affinity", self._any(rules.affinity)
         for taint, rows in self._tainted.items():
             if not any(toleration.tolerates(taint) for toleration in rules.tolerations):
                 untainted = np.ones(len(self._hosts), bool)
                 untainted[rows] = False
                 yield "a cordon" if taint == CORDON else f"the taint {taint.key}", untainted
-        if rules.repelled:
-            yield "another pod's podAntiAffinity", self._all(map(self._passing, rules.repelled))
+        for demand in rules.demands:
+            yield demand.title, self._any(demand.alternatives)
+
+    def _any(self, alternatives: Iterable[Iterable[Requirement]]) -> Mask:
+        matching = np.zeros(len(self._hosts), bool)
+        for term in alternatives:
+            matching |= self._all(map(self._passing, term))
+        return matching
 
     def _all(self, masks: Iterable[Mask]) -> Mask:
         result = np.ones(len(self._hosts), bool)

@@ -6,11 +6,13 @@ from berth.engine.booking import Booking
 from berth.engine.core import Engine
 from berth.engine.decisions import Decision, Start
 from berth.engine.placer import Policy
-from berth.manifests import names
+from berth.manifests import names, relations, storage
 from berth.manifests.budgets import Budgets
 from berth.manifests.inventory import Inventory
+from berth.manifests.relations import Relations
 from berth.manifests.schema import Job, Node, Object, Pod, PodDisruptionBudget, ResourceSlice, VirtualCluster
 from berth.manifests.settings import Settings
+from berth.manifests.storage import Storage
 from berth.manifests.teams import Teams
 from berth.manifests.workloads import Workloads
 from berth.model.quantity import format_quantity
@@ -25,6 +27,10 @@ class Cluster:
         self.workloads = Workloads(self.engine, self.inventory, self.teams, settings)
         self.budgets = Budgets()
         self._victims: set[str] = set()
+        self._keepers: dict[type[Object], Relations | Storage] = {
+            **{kind.type: self.workloads.relations for kind in relations.KINDS},
+            **{kind.type: self.workloads.storage for kind in storage.KINDS},
+        }
 
     def put(self, item: Object) -> None:
         match item:
@@ -41,6 +47,8 @@ class Cluster:
             case PodDisruptionBudget():
                 self.budgets.put(item)
                 self.engine.budgets_changed()
+            case _ if keeper := self._keepers.get(type(item)):
+                keeper.put(item)
 
     def drop(self, item: Object) -> None:
         match item:
@@ -57,6 +65,8 @@ class Cluster:
             case PodDisruptionBudget():
                 self.budgets.drop(item)
                 self.engine.budgets_changed()
+            case _ if keeper := self._keepers.get(type(item)):
+                keeper.drop(item)
 
     def known(self, kind: type[Object]) -> Sequence[Object]:
         stores: dict[type[Object], Sequence[Object]] = {
@@ -67,17 +77,23 @@ class Cluster:
             VirtualCluster: list(self.teams.items.values()),
             PodDisruptionBudget: self.budgets.known(),
         }
-        return stores[kind]
+        return stores[kind] if kind in stores else self._keepers[kind].known(kind)
 
     def decide(self, now: float = 0) -> Iterator[Decision]:
         self.inventory.sync()
         self.workloads.sync()
-        for decision in self.engine.decide(now):
+        decisions = self.engine.decide(now)
+        while decision := next(decisions, None):
             if isinstance(decision, Start):
                 self.workloads.waiting.discard(decision.gang)
+                for booking in decision.bookings:
+                    self.workloads.placed(self.workloads.members[booking.uid].pod, booking.host)
             else:
                 self._victims = {uid for uid in (*self._victims, *decision.uids) if self._is_about_to_go(uid)}
             yield decision
+            # Pods that have just been placed can change where others may go.
+            if not self.engine.has_decisions and self.workloads.sync():
+                decisions = self.engine.decide(now)
 
     def budgets_allow(self, uids: Collection[str]) -> bool:
         members = self.workloads.members

@@ -12,21 +12,6 @@ from berth.model.rules import ANY_ADDRESS, NODE_NAME, NodeRules, Port, Requireme
 _OS_LABEL = "kubernetes.io/os"
 _NAMESPACE_LABEL = "kubernetes.io/metadata.name"
 
-# These tie a pod to a zone or a node, or count towards a node's limit on attached disks.
-_PLACED_VOLUMES = (
-    "persistentVolumeClaim",
-    "ephemeral",
-    "awsElasticBlockStore",
-    "azureDisk",
-    "azureFile",
-    "cinder",
-    "gcePersistentDisk",
-    "iscsi",
-    "portworxVolume",
-    "rbd",
-    "vsphereVolume",
-)
-
 
 def node_rules(pod: Pod) -> NodeRules:
     spec = pod.spec
@@ -85,8 +70,6 @@ def unsupported_fields(spec: PodSpec) -> Iterator[str]:
                 yield f"spec.affinity.{name}.{REQUIRED}"
     if any(spread.when_unsatisfiable != "ScheduleAnyway" for spread in spec.topology_spread_constraints):
         yield "spec.topologySpreadConstraints with DoNotSchedule"
-    for position, volume in enumerate(spec.volumes):
-        yield from (f"spec.volumes[{position}].{kind}" for kind in _PLACED_VOLUMES if volume.get(kind) is not None)
     if spec.resource_claims:
         yield "spec.resourceClaims"
     if spec.scheduling_group:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from berth.manifests import names
 from berth.manifests.jobs import completion_index, finished_pods, owning_job, pods_wanted
 from berth.manifests.pods import Member
-from berth.manifests.schema import Job, seconds
+from berth.manifests.schema import Job, Pod, seconds
 from berth.model.gang import Capacity, Gang, Group, Role, Shape, Terms
 from berth.model.reasons import Incomplete, Invalid, Reason
 
@@ -35,20 +35,24 @@ def assemble(
     members: Mapping[str, Member],
     jobs: Sequence[Job],
     host_of: Callable[[Member], str],
-    shape_of: Callable[[Member], Shape],
+    shape_of: Callable[[Member, Sequence[Pod]], Shape | Reason],
 ) -> Gang | None:
     """The gang, if any of it waits."""
     active = [members[uid] for uid in ranks_of(members.values())]
     roles: dict[tuple[_Rule, Shape], list[str]] = {}
     peers: dict[_Rule, set[str]] = {}
-    waiting = []
+    waiting, pods = [], [member.pod for member in active]
+    obstacle: Reason | None = None
     for member in active:
         rule = member.wishes.require, member.wishes.prefer
         if host := host_of(member):
             peers.setdefault(rule, set()).add(host)
         else:
             waiting.append(member)
-            roles.setdefault((rule, shape_of(member)), []).append(member.pod.identity)
+            shape = shape_of(member, pods)
+            if isinstance(shape, Reason):
+                obstacle, shape = obstacle or shape, member.shape
+            roles.setdefault((rule, shape), []).append(member.pod.identity)
     if not waiting:
         return None
     by_rule: dict[_Rule, list[Role]] = {rule: [] for rule in peers}
@@ -63,7 +67,7 @@ def assemble(
         members=tuple(map(tuple, roles.values())),
         terms=_terms(active),
         created=min(seconds(part.metadata.creation_timestamp) for part in (*jobs, *(m.pod for m in active))),
-        blocked=next((m.blocked for m in waiting if m.blocked), None) or _disagreement(active) or shortfall,
+        blocked=next((m.blocked for m in waiting if m.blocked), None) or obstacle or _disagreement(active) or shortfall,
     )
 
 

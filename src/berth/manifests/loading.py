@@ -10,15 +10,13 @@ from berth.manifests.annotations import MAX_PODS
 from berth.manifests.cluster import Cluster
 from berth.manifests.documents import read_documents
 from berth.manifests.jobs import check_job, owning_job, pods_to_create, pods_wanted
+from berth.manifests.kinds import KINDS
 from berth.manifests.schema import (
     Job,
     Node,
     Object,
     Pod,
-    PodDisruptionBudget,
     PriorityClass,
-    ResourceSlice,
-    VirtualCluster,
     from_document,
     seconds,
 )
@@ -26,15 +24,7 @@ from berth.manifests.settings import Settings
 from berth.manifests.spelling import check_spelling
 from berth.model.errors import BadInput, located, quoted
 
-_KINDS: dict[tuple[str, str], type[Object]] = {
-    ("", "Node"): Node,
-    ("", "Pod"): Pod,
-    ("batch", "Job"): Job,
-    ("resource.k8s.io", "ResourceSlice"): ResourceSlice,
-    ("scheduling.k8s.io", "PriorityClass"): PriorityClass,
-    ("policy", "PodDisruptionBudget"): PodDisruptionBudget,
-    ("berth.dev", "VirtualCluster"): VirtualCluster,
-}
+_KINDS = {(kind.group, kind.type.__name__): kind.type for kind in KINDS.values()}
 _GROUPS = {kind: group for group, kind in _KINDS}
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
@@ -155,7 +145,7 @@ def _title(document: dict[str, Any], number: int) -> str:
 
 def _settle_name(item: Object, serial: int) -> tuple[str, str]:
     meta = item.metadata
-    meta.namespace = (meta.namespace or "default") if isinstance(item, Pod | Job | PodDisruptionBudget) else ""
+    meta.namespace = (meta.namespace or "default") if KINDS[type(item)].namespaced else ""
     meta.name = meta.name or (meta.generate_name and f"{meta.generate_name}{serial}")
     for path, name in (("name", meta.name), ("namespace", meta.namespace or "-")):
         if not name or len(name) > 253 or "/" in name or not name.isprintable():

@@ -1,17 +1,21 @@
 """The required anti-affinity of running pods, as rules for those that wait."""
 
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Sequence
 
+from berth.engine.core import Engine
 from berth.manifests.constraints import Repulsion, repulsions
 from berth.manifests.inventory import Inventory
-from berth.manifests.schema import Pod
+from berth.manifests.schema import Kind, Object, Pod
 from berth.model.gang import Shape
-from berth.model.rules import Requirement
+from berth.model.reasons import Reason
+from berth.model.rules import Demand, Requirement
+
+KINDS: tuple[Kind, ...] = ()
 
 
-class Repellers:
-    def __init__(self, inventory: Inventory) -> None:
+class Relations:
+    def __init__(self, engine: Engine, inventory: Inventory) -> None:
         self._inventory = inventory
         self._pods: dict[str, tuple[str, tuple[Repulsion, ...]]] = {}
         self._hosts: dict[Repulsion, Counter[str]] = {}
@@ -19,11 +23,24 @@ class Repellers:
         self._outdated = False
         self._labels_seen = 0
 
-    def add(self, pod: Pod) -> None:
+    def put(self, item: Object) -> None:
+        raise TypeError(f"{type(item).__name__} is not one of its kinds")
+
+    drop = put
+
+    def known(self, kind: type[Object]) -> list[Object]:
+        return []
+
+    def dress(self, pod: Pod, shape: Shape) -> Shape:
+        """The shape under which a bound pod is booked."""
+        return shape
+
+    def add(self, pod: Pod, host: str) -> None:
+        """A pod is bound, or is being bound. It is told again whenever the pod changes."""
         if pod.identity not in self._pods and (terms := repulsions(pod)):
-            self._pods[pod.identity] = pod.spec.node_name, terms
+            self._pods[pod.identity] = host, terms
             for term in terms:
-                self._hosts.setdefault(term, Counter())[pod.spec.node_name] += 1
+                self._hosts.setdefault(term, Counter())[host] += 1
             self._outdated = True
 
     def remove(self, uid: str) -> None:
@@ -46,8 +63,8 @@ class Repellers:
                 self._rules[term] = Requirement(term.topology_key, "NotIn", tuple(domains))
         return self._rules != before
 
-    def confine(self, pod: Pod, shape: Shape) -> Shape:
+    def confine(self, pod: Pod, shape: Shape, gang: Sequence[Pod]) -> Shape | Reason:
         """The shape, kept out of the domains from which running pods repel this one."""
         meta = pod.metadata
         repelled = tuple(rule for term, rule in self._rules.items() if term.repels(meta.namespace, meta.labels))
-        return replace(shape, rules=replace(shape.rules, repelled=repelled)) if repelled else shape
+        return shape.also(Demand("another pod's podAntiAffinity", (repelled,))) if repelled else shape

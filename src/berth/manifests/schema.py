@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -46,6 +46,23 @@ class Object(Part):
     def identity(self) -> str:
         """Objects that were never stored have no UID."""
         return self.metadata.uid or f"{self.metadata.namespace}/{self.metadata.name}"
+
+
+class Kind(NamedTuple):
+    """Where the API server keeps objects of one type. The type's name is their `kind`."""
+
+    type: type[Object]
+    api_version: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def path(self, namespace: str = "") -> str:
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"/{'apis' if self.group else 'api'}/{self.api_version}{scope}/{self.plural}"
 
 
 class Condition(Part):

@@ -1,6 +1,6 @@
 """Keeps the engine's bookings and gangs in step with Pods and Jobs."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 from berth.engine.booking import Booking
@@ -10,9 +10,10 @@ from berth.manifests.gangs import assemble
 from berth.manifests.inventory import Inventory
 from berth.manifests.jobs import owning_job
 from berth.manifests.pods import Member, booking_of, read_member, salvage_member
-from berth.manifests.repellers import Repellers
+from berth.manifests.relations import Relations
 from berth.manifests.schema import Job, Pod
 from berth.manifests.settings import Settings
+from berth.manifests.storage import Storage
 from berth.manifests.teams import Teams
 from berth.model.errors import BadInput
 from berth.model.gang import Shape
@@ -33,7 +34,7 @@ class Workloads:
         self._owned: dict[_JobKey, set[str]] = {}
         self._changed: dict[str, None] = {}
         self._refused: dict[str, Reason] = {}
-        self._repellers = Repellers(inventory)
+        self.relations, self.storage = Relations(engine, inventory), Storage(engine, inventory, settings)
 
     def put_pod(self, pod: Pod) -> None:
         uid = pod.identity
@@ -53,8 +54,13 @@ class Workloads:
             self._release(uid)
         elif pod.spec.node_name:
             before = before if before and before.host == pod.spec.node_name else None
-            self._engine.book(booking_of(member, before, ours=pod.spec.scheduler_name == names.SCHEDULER))
-            self._repellers.add(pod)
+            booking = booking_of(member, before, ours=pod.spec.scheduler_name == names.SCHEDULER)
+            self._engine.book(booking._replace(shape=self.relations.dress(pod, booking.shape)))
+            self.placed(pod, booking.host)
+
+    def placed(self, pod: Pod, host: str) -> None:
+        self.relations.add(pod, host)
+        self.storage.add(pod, host)
 
     def drop_pod(self, pod: Pod) -> None:
         if member := self.members.pop(pod.identity, None):
@@ -114,9 +120,9 @@ class Workloads:
         if self._refused.pop(uid, None) and uid in self.members:
             self.put_pod(self.members[uid].pod)
 
-    def sync(self) -> None:
+    def sync(self) -> bool:
         """Tell the engine of the gangs that have changed: once each, however many of their pods did."""
-        if self._repellers.refresh():
+        if self.relations.refresh() | self.storage.refresh():
             self._changed.update(dict.fromkeys(sorted(self.waiting)))
         for key in self._changed:
             members = self.gangs.get(key, {})
@@ -128,7 +134,9 @@ class Workloads:
             else:
                 self._engine.drop_gang(key)
                 self.waiting.discard(key)
+        changed = bool(self._changed)
         self._changed.clear()
+        return changed
 
     def _is_placed_here(self, pod: Pod) -> bool:
         return self._settings.offline or pod.spec.scheduler_name == names.SCHEDULER
@@ -168,14 +176,16 @@ class Workloads:
 
     def _release(self, uid: str) -> None:
         self._engine.release(uid)
-        self._repellers.remove(uid)
+        self.relations.remove(uid)
+        self.storage.remove(uid)
 
     def _host_of(self, member: Member) -> str:
         booking = self.booking(member.pod.identity)
         return booking.host if booking else ""
 
-    def _shape_of(self, member: Member) -> Shape:
-        return self._repellers.confine(member.pod, member.shape)
+    def _shape_of(self, member: Member, gang: Sequence[Pod]) -> Shape | Reason:
+        shape = self.relations.confine(member.pod, member.shape, gang)
+        return self.storage.confine(member.pod, shape, gang) if isinstance(shape, Shape) else shape
 
 
 def _job_key(pod: Pod) -> _JobKey | None:

@@ -1,14 +1,14 @@
 """Work to be placed: pod shapes, the roles that repeat them, and the gangs that they form."""
 
 from collections.abc import Collection, Container, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
 from berth.model.links import Link
 from berth.model.reasons import Reason
-from berth.model.rules import NodeRules, Port
+from berth.model.rules import Demand, NodeRules, Port
 
 
 class GpuAsk(NamedTuple):
@@ -36,6 +36,9 @@ class Shape:
     @cached_property
     def _hash(self) -> int:
         return hash((self.requests, self.gpus, self.rules, self.ports))
+
+    def also(self, demand: Demand) -> "Shape":
+        return replace(self, rules=replace(self.rules, demands=(*self.rules.demands, demand)))
 
     def amount(self, resource: str) -> int:
         return next((amount for name, amount in self.requests if name == resource), 0)

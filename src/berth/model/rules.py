@@ -56,14 +56,20 @@ class Toleration(NamedTuple):
         return self.key in ("", taint.key) and self.value in (None, taint.value) and self.effect in ("", taint.effect)
 
 
+class Demand(NamedTuple):
+    """A rule that follows from something else, such as where a pod's volume is."""
+
+    title: str
+    alternatives: tuple[tuple[Requirement, ...], ...]
+
+
 @dataclass(frozen=True, slots=True)
 class NodeRules:
     selector: tuple[Requirement, ...] = ()
     affinity: tuple[tuple[Requirement, ...], ...] | None = None
     """Alternatives, each of which must hold in full. None accepts every node; no alternatives accept none."""
     tolerations: tuple[Toleration, ...] = ()
-    repelled: tuple[Requirement, ...] = ()
-    """What the anti-affinity of pods that are already running requires of this one."""
+    demands: tuple[Demand, ...] = ()
 
 
 ANY_ADDRESS = "0.0.0.0"

@@ -1,0 +1,28 @@
+"""Every kind of object that Berth reads."""
+
+from berth.manifests import relations, storage
+from berth.manifests.schema import (
+    Job,
+    Kind,
+    Node,
+    Pod,
+    PodDisruptionBudget,
+    PriorityClass,
+    ResourceSlice,
+    VirtualCluster,
+)
+
+KINDS = {
+    kind.type: kind
+    for kind in (
+        Kind(Node, "v1", "nodes", namespaced=False),
+        Kind(ResourceSlice, "resource.k8s.io/v1", "resourceslices", namespaced=False),
+        Kind(VirtualCluster, "berth.dev/v1alpha1", "virtualclusters", namespaced=False),
+        Kind(PriorityClass, "scheduling.k8s.io/v1", "priorityclasses", namespaced=False),
+        Kind(PodDisruptionBudget, "policy/v1", "poddisruptionbudgets"),
+        Kind(Job, "batch/v1", "jobs"),
+        Kind(Pod, "v1", "pods"),
+        *relations.KINDS,
+        *storage.KINDS,
+    )
+}
