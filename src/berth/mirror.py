@@ -10,13 +10,15 @@ from berth.kube.watch import Changed, Deleted, Interrupted, Listed, watch
 from berth.manifests import names
 from berth.manifests.cluster import Cluster
 from berth.manifests.kinds import KINDS
-from berth.manifests.schema import Object, PriorityClass, ResourceSlice, VirtualCluster, from_json
+from berth.manifests.operators import WRAPPERS
+from berth.manifests.schema import Object, Pod, PriorityClass, ResourceSlice, VirtualCluster, from_json
 from berth.model.errors import BadInput
 
 log = logging.getLogger(__name__)
 
 VIRTUAL_CLUSTERS = KINDS[VirtualCluster].path()
-SOURCES = [kind for kind in KINDS if kind is not PriorityClass]  # The API server puts the priority on each pod.
+# The API server puts the priority on each pod, and a wrapper's controller its annotations on what it wraps.
+SOURCES = [kind.type for kind in KINDS.values() if kind.type is not PriorityClass and kind not in WRAPPERS]
 
 _ONLY: dict[type[Object], dict[str, str]] = {ResourceSlice: {"fieldSelector": f"spec.driver={names.DRIVER}"}}
 
@@ -34,6 +36,8 @@ class Mirror:
         return not self._stale
 
     async def follow(self, kind: type[Object]) -> None:
+        while kind is Pod and self._stale - {Pod}:  # A running pod's gang is settled when it is first read.
+            await asyncio.sleep(0.02)
         async for event in watch(self._api, KINDS[kind].path(), _ONLY.get(kind)):
             match event:
                 case Changed(item):

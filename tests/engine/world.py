@@ -8,9 +8,12 @@ import msgspec
 from berth.engine.decisions import Cause, Start
 from berth.manifests import schema
 from berth.manifests.cluster import Cluster
+from berth.manifests.kinds import KINDS
 from berth.manifests.settings import Settings
 from berth.sandbox.fleet import gpu_node
 from tests.build import H100, pod, racks
+
+_TYPES = {kind.__name__: kind for kind in KINDS}
 
 
 def with_agent(manifest):
@@ -72,7 +75,7 @@ class World:
         for name in self.cluster.teams.items:
             self.objects["VirtualCluster", name]["status"] = msgspec.to_builtins(self.cluster.teams.status(name))
         self.cluster = Cluster(self.settings)
-        self.apply(*reversed(self.objects.values()))
+        self.apply(*sorted(list(self.objects.values())[::-1], key=lambda each: each["kind"] == "Pod"))
 
     def decide(self):
         while decisions := list(self.cluster.decide(self.now)):
@@ -119,4 +122,4 @@ class World:
 
 
 def _typed(manifest):
-    return schema.from_document(copy.deepcopy(manifest), getattr(schema, manifest["kind"]))
+    return schema.from_document(copy.deepcopy(manifest), _TYPES[manifest["kind"]])

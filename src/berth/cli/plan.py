@@ -20,7 +20,7 @@ def plan(
     ] = None,
     no_evict: NoEvictOption = False,
 ) -> None:
-    """Show where pods and Jobs would go, without a cluster.
+    """Show where pods and workloads would go, without a cluster.
 
     Exits with 0 if everything is placed, 1 if something waits and 2 on bad input.
     """

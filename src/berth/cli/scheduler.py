@@ -20,6 +20,9 @@ def scheduler(
     hold_after: Annotated[
         str, typer.Option(metavar="DURATION", help="How long a gang waits before room is held for it.")
     ] = "10m",
+    repair_within: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long a gang that has lost a member waits to be made whole.")
+    ] = "10m",
     reclaim_notice: Annotated[
         str,
         typer.Option(metavar="DURATION", help="How long a borrower has to leave, whatever its grace period or budget."),
@@ -36,6 +39,8 @@ def scheduler(
     settings = read_settings(levels, node_selector, evicts=not no_evict)
     with located("--hold-after"):
         settings = replace(settings, hold_after=parse_duration(hold_after))
+    with located("--repair-within"):
+        settings = replace(settings, repair_within=parse_duration(repair_within))
     with located("--reclaim-notice"):
         notice = parse_duration(reclaim_notice)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")

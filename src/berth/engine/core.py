@@ -19,7 +19,7 @@ from berth.engine.standing import Standing, standing_of
 from berth.engine.upkeep import Upkeep
 from berth.engine.usage import Usage
 from berth.engine.why import Explainer
-from berth.model.gang import Gang
+from berth.model.gang import Gang, Shape
 from berth.model.host import Host
 from berth.model.reasons import Reason
 from berth.model.tenant import Tenant
@@ -109,6 +109,29 @@ class Engine:
         if booking.gang is None:
             for seat in self.seating.on(booking.host):
                 self._queue.room_grew(seat.cell.tenant)
+
+    def hand_over(self, uid: str, successor: str, shape: Shape) -> Booking | None:
+        """Pass a booking, with its seat, to another pod of the gang, unless that pod does not fit in it."""
+        booking, layout = self.ledger.bookings[uid], self.ledger.layout
+        rows = layout.rows_of.get(booking.host)
+        if not rows or booking.leaving or not layout.eligibility.allowed(shape.rules)[rows[0]]:
+            return None
+        if (shape.gpus, shape.ports) != (booking.shape.gpus, booking.shape.ports):
+            return None
+        if any(amount > booking.shape.amount(resource) for resource, amount in shape.requests):
+            return None
+        self._dispatcher.cancel_hold(booking.gang or "")
+        seat, passed = self.seating.seat_of.get(uid), booking._replace(uid=successor, shape=shape)
+        self.seating.occupy(uid, None)
+        self.ledger.release(uid)
+        self.ledger.book(passed)
+        self.seating.occupy(successor, seat)
+        return passed
+
+    def give_up_on(self, gang: str) -> None:
+        """End what is left of a gang that has lost members and cannot get them back."""
+        if self._policy.evicts:
+            self._dispatcher.evict(gang, Cause.BROKEN)
 
     def spare(self, uids: Iterable[str]) -> None:
         """These pods were to be evicted, and will not be."""

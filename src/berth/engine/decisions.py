@@ -22,6 +22,8 @@ class Cause(StrEnum):
     """As for a reclaim, but the pods are terminating already."""
     PRIORITY = "priority"
     OVERTIME = "max-runtime"
+    BROKEN = "broken"
+    """The gang has lost members, and no room has been found for their replacements in time."""
 
 
 @dataclass(frozen=True, slots=True)

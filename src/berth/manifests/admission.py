@@ -1,19 +1,21 @@
 """What happens to a pod as it is created. The webhook serves this, and `berth plan` applies it."""
 
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from msgspec.structs import replace
 
 from berth.engine import fit
 from berth.engine.booking import room_left
+from berth.engine.core import Engine
 from berth.engine.gpu_choice import of_types
 from berth.engine.ledger import Ledger
 from berth.manifests import names
 from berth.manifests.annotations import Wishes, check_labels, read_wishes
-from berth.manifests.cluster import Cluster
 from berth.manifests.jobs import check_job, first_pod
 from berth.manifests.nodes import MODEL_LABELS
 from berth.manifests.pods import read_member
+from berth.manifests.roster import Post
 from berth.manifests.schema import (
     Affinity,
     Expression,
@@ -25,6 +27,8 @@ from berth.manifests.schema import (
     Resources,
     Toleration,
 )
+from berth.manifests.settings import Settings
+from berth.manifests.teams import Teams
 from berth.manifests.virtual_clusters import Sku, Team
 from berth.model.errors import BadInput, located, quoted
 from berth.model.gang import Shape
@@ -35,6 +39,14 @@ HOST_RESERVE = 4 * GIB
 """What `memoryLimit: host` leaves to the node."""
 
 
+class Facts(Protocol):
+    """What admission needs to know of a cluster."""
+
+    settings: Settings
+    engine: Engine
+    teams: Teams
+
+
 @dataclass
 class Admitted:
     pod: Pod
@@ -43,10 +55,10 @@ class Admitted:
     warnings: list[str] = field(default_factory=list)
 
 
-def admit(pod: Pod, job: Job | None, cluster: Cluster) -> Admitted:
+def admit(pod: Pod, job: Job | None, cluster: Facts, post: Post | None = None) -> Admitted:
     """Raises BadInput for a pod that is to be refused."""
     levels, ledger = cluster.settings.levels, cluster.engine.ledger
-    member = read_member(pod, job, levels)
+    member = read_member(pod, job, levels, post)
     wishes = member.wishes
     team = cluster.teams.of(pod.metadata.namespace, wishes.virtual_cluster)
     admitted = Admitted(pod)
@@ -60,14 +72,20 @@ def admit(pod: Pod, job: Job | None, cluster: Cluster) -> Admitted:
         limit = (sku.memory_limit or 0) * count
         if sku.memory_limit is None:
             sized = _with_sku(admitted.pod, wishes, sku, 0, [])
-            limit = max(sku.memory * count, _largest_host(ledger, read_member(sized, job, levels).shape) - HOST_RESERVE)
+            limit = max(
+                sku.memory * count, _largest_host(ledger, read_member(sized, job, levels, post).shape) - HOST_RESERVE
+            )
         admitted.pod = _with_sku(admitted.pod, wishes, sku, limit, admitted.warnings)
-    if wishes.gpu_types and not cluster.settings.offline and read_member(admitted.pod, job, levels).shape.gpus.count:
+    if (
+        wishes.gpu_types
+        and not cluster.settings.offline
+        and read_member(admitted.pod, job, levels, post).shape.gpus.count
+    ):
         admitted.pod = _with_type_affinity(admitted.pod, wishes.gpu_types, ledger)
     return admitted
 
 
-def check_workload(job: Job, cluster: Cluster) -> list[str]:
+def check_workload(job: Job, cluster: Facts) -> list[str]:
     """Refuse a Job whose pods would be refused. Returns their warnings."""
     check_job(job)
     check_labels(job.metadata.labels)

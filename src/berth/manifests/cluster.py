@@ -1,17 +1,23 @@
 """A cluster's objects and the engine that they feed. `berth plan` and the live scheduler both drive this."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from berth.engine.booking import Booking
 from berth.engine.core import Engine
 from berth.engine.decisions import Decision, Start
 from berth.engine.placer import Policy
 from berth.manifests import names, relations, storage
+from berth.manifests.admission import admit
 from berth.manifests.budgets import Budgets
 from berth.manifests.inventory import Inventory
+from berth.manifests.operators.base import Workload
 from berth.manifests.relations import Relations
+from berth.manifests.repairs import Repairs
+from berth.manifests.roster import Post
 from berth.manifests.schema import Job, Node, Object, Pod, PodDisruptionBudget, ResourceSlice, VirtualCluster
 from berth.manifests.settings import Settings
+from berth.manifests.staffing import is_unborn
 from berth.manifests.storage import Storage
 from berth.manifests.teams import Teams
 from berth.manifests.workloads import Workloads
@@ -24,7 +30,8 @@ class Cluster:
         self.engine = Engine(Policy(settings.evicts, settings.hold_after, self._budgets_allow_more))
         self.inventory = Inventory(self.engine, settings)
         self.teams = Teams(self.engine, settings)
-        self.workloads = Workloads(self.engine, self.inventory, self.teams, settings)
+        self.workloads = Workloads(self.engine, self.inventory, self.teams, settings, self._admit)
+        self._repairs = Repairs(self.engine, self.workloads, settings.repair_within)
         self.budgets = Budgets()
         self._victims: set[str] = set()
         self._keepers: dict[type[Object], Relations | Storage] = {
@@ -38,6 +45,8 @@ class Cluster:
                 self.workloads.put_pod(item)
             case Job():
                 self.workloads.put_job(item)
+            case Workload():
+                self.workloads.staffing.put(item)
             case Node():
                 self.inventory.put_node(item)
             case ResourceSlice():
@@ -56,6 +65,8 @@ class Cluster:
                 self.workloads.drop_pod(item)
             case Job():
                 self.workloads.drop_job(item)
+            case Workload():
+                self.workloads.staffing.drop(item)
             case Node():
                 self.inventory.drop_node(item)
             case ResourceSlice():
@@ -69,8 +80,11 @@ class Cluster:
                 keeper.drop(item)
 
     def known(self, kind: type[Object]) -> Sequence[Object]:
+        workloads = self.workloads
+        if issubclass(kind, Workload):
+            return [item for item in workloads.staffing.workloads.values() if type(item) is kind]
         stores: dict[type[Object], Sequence[Object]] = {
-            Pod: [member.pod for member in self.workloads.members.values()],
+            Pod: [*(m.pod for uid, m in workloads.members.items() if not is_unborn(uid)), *workloads.staffing.pods()],
             Job: list(self.workloads.jobs.values()),
             Node: list(self.inventory.nodes.values()),
             ResourceSlice: list(self.inventory.slices.values()),
@@ -82,18 +96,38 @@ class Cluster:
     def decide(self, now: float = 0) -> Iterator[Decision]:
         self.inventory.sync()
         self.workloads.sync()
+        self._repairs.check(now)
+        while self.workloads.handed_over:
+            yield self.workloads.handed_over.pop(0)
         decisions = self.engine.decide(now)
         while decision := next(decisions, None):
-            if isinstance(decision, Start):
-                self.workloads.waiting.discard(decision.gang)
-                for booking in decision.bookings:
-                    self.workloads.placed(self.workloads.members[booking.uid].pod, booking.host)
-            else:
-                self._victims = {uid for uid in (*self._victims, *decision.uids) if self._is_about_to_go(uid)}
-            yield decision
+            if real := self._note(decision):
+                yield real
             # Pods that have just been placed can change where others may go.
             if not self.engine.has_decisions and self.workloads.sync():
                 decisions = self.engine.decide(now)
+
+    @property
+    def has_decisions(self) -> bool:
+        """Whether `decide` must be read on before any fact is given."""
+        return bool(self.workloads.handed_over) or self.engine.has_decisions
+
+    def _note(self, decision: Decision) -> Decision | None:
+        """Returns the part of it that concerns pods which exist."""
+        workloads = self.workloads
+        if isinstance(decision, Start):
+            workloads.waiting.discard(decision.gang)
+            workloads.bereaved.discard(decision.gang)
+            for booking in decision.bookings:
+                workloads.placed(workloads.members[booking.uid].pod, booking.host)
+            bookings = tuple(booking for booking in decision.bookings if not is_unborn(booking.uid))
+            return Start(decision.gang, bookings) if bookings else None
+        uids = tuple(uid for uid in decision.uids if not is_unborn(uid))
+        self._victims = {uid for uid in (*self._victims, *uids) if self._is_about_to_go(uid)}
+        return replace(decision, uids=uids) if uids else None
+
+    def _admit(self, pod: Pod, post: Post) -> Pod:
+        return admit(pod, None, self, post).pod
 
     def budgets_allow(self, uids: Collection[str]) -> bool:
         members = self.workloads.members

@@ -8,7 +8,7 @@ from berth.manifests.jobs import completion_index, finished_pods, owning_job, po
 from berth.manifests.pods import Member
 from berth.manifests.schema import Job, Pod, seconds
 from berth.model.gang import Capacity, Gang, Group, Role, Shape, Terms
-from berth.model.reasons import Incomplete, Invalid, Reason
+from berth.model.reasons import Incomplete, Invalid, Outgrown, Reason
 
 _Rule = tuple[str | None, str | None]
 
@@ -18,8 +18,8 @@ def ranks_of(members: Collection[Member]) -> dict[str, int]:
     stated = {}
     for member in members:
         if member.active:
-            rank = member.wishes.rank
-            stated[member.pod.identity] = completion_index(member.pod) if rank is None else rank
+            known = member.wishes.rank, member.post.rank if member.post else None, completion_index(member.pod)
+            stated[member.pod.identity] = next((rank for rank in known if rank is not None), None)
     times = Counter(stated.values())
     unique = {uid: rank for uid, rank in stated.items() if rank is not None and times[rank] == 1}
     if len(unique) + times[None] < len(stated):  # Several Jobs in one gang each count from 0.
@@ -34,10 +34,11 @@ def ranks_of(members: Collection[Member]) -> dict[str, int]:
 def assemble(
     members: Mapping[str, Member],
     jobs: Sequence[Job],
+    missing: int,
     host_of: Callable[[Member], str],
     shape_of: Callable[[Member, Sequence[Pod]], Shape | Reason],
 ) -> Gang | None:
-    """The gang, if any of it waits."""
+    """The gang, if any of it waits. `missing` is the number of pods that its workload should have made by now."""
     active = [members[uid] for uid in ranks_of(members.values())]
     roles: dict[tuple[_Rule, Shape], list[str]] = {}
     peers: dict[_Rule, set[str]] = {}
@@ -58,7 +59,7 @@ def assemble(
     by_rule: dict[_Rule, list[Role]] = {rule: [] for rule in peers}
     for order, ((rule, shape), uids) in enumerate(roles.items()):
         by_rule.setdefault(rule, []).append(Role(shape, len(uids), order))
-    shortfall = _shortfall(members.values(), active, jobs, started=bool(peers))
+    shortfall = _shortfall(members.values(), active, jobs, missing, started=bool(peers))
     return Gang(
         key=waiting[0].gang,
         group=_nest(
@@ -66,9 +67,16 @@ def assemble(
         ),
         members=tuple(map(tuple, roles.values())),
         terms=_terms(active),
-        created=min(seconds(part.metadata.creation_timestamp) for part in (*jobs, *(m.pod for m in active))),
+        created=_created(jobs, active),
         blocked=next((m.blocked for m in waiting if m.blocked), None) or obstacle or _disagreement(active) or shortfall,
     )
+
+
+def _created(jobs: Sequence[Job], active: list[Member]) -> float:
+    """A gang is as old as its workload, so that it keeps its age when it is requeued."""
+    stamps = [seconds(part.metadata.creation_timestamp) for part in (*jobs, *(member.pod for member in active))]
+    stamps += (member.post.created for member in active if member.post and member.post.gang == member.gang)
+    return min(filter(None, stamps), default=0)
 
 
 def _nest(groups: list[Group]) -> Group:
@@ -117,13 +125,21 @@ def _disagreement(active: list[Member]) -> Reason | None:
     return None
 
 
-def _shortfall(members: Collection[Member], active: list[Member], jobs: Sequence[Job], started: bool) -> Reason | None:
+def _shortfall(
+    members: Collection[Member], active: list[Member], jobs: Sequence[Job], missing: int, started: bool
+) -> Reason | None:
+    if any(member.post and member.post.surplus and not member.pod.spec.node_name for member in active):
+        return Outgrown()
     if active[0].gang_name is None:
         return None
     if size := next((member.wishes.gang_size for member in active if member.wishes.gang_size), None):
         # With no member running, pods that have succeeded may be left from an earlier run of the same name.
         succeeded = sum(member.pod.status.phase == "Succeeded" for member in members) if started else 0
         size -= max(succeeded, sum(map(finished_pods, jobs)))
+    elif active[0].post:
+        size = len(active) + missing
     else:
         size = sum(map(pods_wanted, jobs))
+        if jobs and len(active) > size:
+            return Outgrown()
     return Incomplete(len(active), size) if len(active) < size else None

@@ -1,6 +1,6 @@
 """Every kind of object that Berth reads."""
 
-from berth.manifests import relations, storage
+from berth.manifests import operators, relations, storage
 from berth.manifests.schema import (
     Job,
     Kind,
@@ -22,6 +22,8 @@ KINDS = {
         Kind(PodDisruptionBudget, "policy/v1", "poddisruptionbudgets"),
         Kind(Job, "batch/v1", "jobs"),
         Kind(Pod, "v1", "pods"),
+        *operators.KINDS,
+        *operators.WRAPPERS,
         *relations.KINDS,
         *storage.KINDS,
     )

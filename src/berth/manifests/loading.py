@@ -1,37 +1,29 @@
 """Files of manifests, loaded into a cluster as if they had just been applied."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from berth.manifests.admission import admit, check_workload
-from berth.manifests.annotations import MAX_PODS
+from berth.manifests.annotations import MAX_PODS, check_labels, read_wishes
 from berth.manifests.cluster import Cluster
-from berth.manifests.documents import read_documents
-from berth.manifests.jobs import check_job, owning_job, pods_to_create, pods_wanted
-from berth.manifests.kinds import KINDS
+from berth.manifests.entries import Entry, read_entries
+from berth.manifests.jobs import owning_job, pods_to_create, pods_wanted
+from berth.manifests.operators import owner_key
+from berth.manifests.operators.apps import Deployment, ReplicaSet
+from berth.manifests.operators.base import Workload
+from berth.manifests.roster import is_active
 from berth.manifests.schema import (
     Job,
-    Node,
     Object,
     Pod,
     PriorityClass,
-    from_document,
-    seconds,
 )
 from berth.manifests.settings import Settings
-from berth.manifests.spelling import check_spelling
 from berth.model.errors import BadInput, located, quoted
 
-_KINDS = {(kind.group, kind.type.__name__): kind.type for kind in KINDS.values()}
-_GROUPS = {kind: group for group, kind in _KINDS}
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
-
-
-class _Entry(NamedTuple):
-    where: str
-    item: Object
 
 
 @dataclass
@@ -46,138 +38,124 @@ def load(files: Iterable[tuple[str, str]], settings: Settings) -> Loaded:
     """`files` are pairs of name and text."""
     loaded = Loaded(Cluster(settings))
     cluster, notes = loaded.cluster, loaded.notes
-    entries = _read(files, notes)
+    entries = _unwrapped(read_entries(files, notes))
     for where, item in entries:
         if not isinstance(item, Pod):
             with located(where):
                 cluster.put(item)
-    for _, item in entries:  # In a file, a name is enough to tell a pod's Job.
-        if isinstance(item, Pod) and (owner := owning_job(item)):
-            job = cluster.workloads.jobs.get((item.metadata.namespace, owner.name))
-            owner.uid = job.metadata.uid if job else owner.uid
-    owners = {
-        f"{item.metadata.namespace}/{owner.name}"
-        for _, item in entries
-        if isinstance(item, Pod) and (owner := owning_job(item))
-    }
-    for where, item in entries:
-        if isinstance(item, Job) and pods_wanted(item) != 0 and _name(item) not in owners:
-            with located(where):
-                check_workload(item, cluster)
-            if item.spec.suspend:
-                notes.append(f"Job {_name(item)} is suspended, and is planned as if it had been resumed")
     classes = {item.metadata.name: item for _, item in entries if isinstance(item, PriorityClass)}
-    running = []
-    for where, pod in _pods(entries):
+    pods = _Creator(cluster, entries, notes).all_pods()
+    staffing = cluster.workloads.staffing
+    for _, pod in pods:
         _apply_priority_class(pod, classes, notes)
+        staffing.take(pod)
+    posts = {uid: post for each in staffing.workloads.values() for uid, post in staffing.roster(each).posts.items()}
+    for where, pod in pods:
         with located(where):
-            if pod.spec.node_name:
-                running += [pod] if _is_active(pod) else []
-            elif _is_active(pod):
-                admitted = admit(pod, cluster.workloads.job_of(pod), cluster)
+            if is_active(pod) and not pod.spec.node_name:
+                admitted = admit(pod, cluster.workloads.job_of(pod), cluster, posts.get(pod.identity))
                 notes += admitted.warnings
                 loaded.unbound.append(pod := admitted.pod)
             cluster.put(pod)
-    cluster.budgets.work_out_statuses(running)
+    cluster.workloads.sync_posts()
+    cluster.workloads.order_by([pod.identity for _, pod in pods])
+    cluster.budgets.work_out_statuses([pod for _, pod in pods if pod.spec.node_name and is_active(pod)])
     return loaded
+
+
+def _unwrapped(entries: list[Entry]) -> list[Entry]:
+    """A wrapper becomes what it would create, unless that is in the input already."""
+    made = {
+        (owner.kind, item.metadata.namespace, owner.name)
+        for _, item in entries
+        for owner in item.metadata.owner_references
+    }
+    # A Deployment's pods name only its ReplicaSet, which a dump may leave out. They are taken to be its own.
+    deployments = {_name(item) for _, item in entries if isinstance(item, Deployment)}
+    sets = {_name(item) for _, item in entries if isinstance(item, ReplicaSet)}
+    for _, item in entries:
+        for owner in item.metadata.owner_references:
+            stem, namespace = owner.name.rpartition("-")[0], item.metadata.namespace
+            if (
+                owner.kind == "ReplicaSet"
+                and f"{namespace}/{owner.name}" not in sets
+                and f"{namespace}/{stem}" in deployments
+            ):
+                owner.name = stem
+    result = []
+    for where, item in entries:
+        inner = item.unwrapped() if isinstance(item, Workload) else item
+        if inner is item or (inner and (type(item).__name__, item.metadata.namespace, item.metadata.name) not in made):
+            result.append(Entry(where, inner))
+    return result
+
+
+class _Creator:
+    """Does what the controllers and operators would."""
+
+    def __init__(self, cluster: Cluster, entries: list[Entry], notes: list[str]) -> None:
+        self._cluster, self._entries, self._notes = cluster, entries, notes
+        self._names: set[str] = set()
+        self._of_job: dict[str, list[Pod]] = {}
+        self._created = 0
+        for _, pod in entries:
+            if isinstance(pod, Pod):
+                self._names.add(_name(pod))
+                cluster.workloads.staffing.take(pod)
+                if owner := owning_job(pod):  # In a file, a name is enough to tell a pod's Job.
+                    job = cluster.workloads.jobs.get((pod.metadata.namespace, owner.name))
+                    owner.uid = job.metadata.uid if job else owner.uid
+                    self._of_job.setdefault(f"{pod.metadata.namespace}/{owner.name}", []).append(pod)
+
+    def all_pods(self) -> list[tuple[str, Pod]]:
+        """The pods of the input, and in each workload's place those that it would still create."""
+        pods = []
+        for where, item in self._entries:
+            if isinstance(item, Pod):
+                pods.append((where, item))
+            elif isinstance(item, Job | Workload) and not self._is_a_part(item):
+                with located(where):
+                    made = self._from_job(item) if isinstance(item, Job) else self._from_workload(item)
+                pods += [(f"{where}: {field}", self._named(pod)) for field, pod in made]
+                if made and (item.spec.suspend if isinstance(item, Job) else item.suspended):
+                    self._notes.append(
+                        f"{type(item).__name__} {_name(item)} is suspended, and is planned as if resumed"
+                    )
+        return pods
+
+    def _is_a_part(self, item: Job | Workload) -> bool:
+        """Whether a larger workload in the input speaks for it, as a JobSet does for its Jobs."""
+        key = owner_key(Pod(replace(item.metadata, owner_references=[])))
+        return key in self._cluster.workloads.staffing.workloads and key is not None and key[0] is not type(item)
+
+    def _from_job(self, job: Job) -> list[tuple[str, Pod]]:
+        own = self._of_job.get(_name(job), [])
+        self._count(pods_wanted(job), "spec.parallelism")
+        if pods_wanted(job) and not own:
+            check_workload(job, self._cluster)
+        return [("spec.template", pod) for pod in pods_to_create(job, [pod for pod in own if is_active(pod)])]
+
+    def _from_workload(self, workload: Workload) -> list[tuple[str, Pod]]:
+        check_labels(workload.metadata.labels)
+        read_wishes(workload.metadata.annotations, self._cluster.settings.levels)
+        self._count(sum(crew.size for crew in workload.crews()), "spec")
+        vacancies = self._cluster.workloads.staffing.roster(workload).vacancies
+        return [(crew.where, crew.pod(position, workload.metadata.namespace)) for crew, position, _ in vacancies]
+
+    def _count(self, pods: int, field: str) -> None:
+        self._created += pods
+        if self._created > MAX_PODS:
+            raise BadInput(f"{field}: the workloads so far are past the limit of {MAX_PODS} pods; plan fewer")
+
+    def _named(self, pod: Pod) -> Pod:
+        while _name(pod) in self._names:
+            pod.metadata.name += "x"
+        self._names.add(_name(pod))
+        return pod
 
 
 def _name(item: Object) -> str:
     return f"{item.metadata.namespace}/{item.metadata.name}"
-
-
-def _is_active(pod: Pod) -> bool:
-    return pod.status.phase not in ("Succeeded", "Failed") and not pod.metadata.deletion_timestamp
-
-
-def _read(files: Iterable[tuple[str, str]], notes: list[str]) -> list[_Entry]:
-    entries: dict[tuple[str, str, str], _Entry] = {}
-    skipped: Counter[str] = Counter()
-    uids: set[str] = set()
-    for file, text in files:
-        with located(file):
-            for number, document in enumerate(read_documents(text), 1):
-                kind = document["kind"]
-                version = str(document.get("apiVersion") or "")
-                group = version.rpartition("/")[0] if version else _GROUPS.get(kind, "")
-                if (group, kind) not in _KINDS:
-                    if meant := next((k for k in _GROUPS if k != kind and k.lower() == kind.lower()), None):
-                        raise BadInput(f"{_title(document, number)}: kind: did you mean {meant!r}?")
-                    skipped[f"{kind} ({version})" if kind in _GROUPS else kind] += 1
-                    continue
-                title = _title(document, number)
-                with located(title):
-                    item = from_document(document, _KINDS[group, kind])
-                    _check_document(document, item)
-                    key = kind, *_settle_name(item, len(entries))
-                    if key in entries and entries[key].item != item:
-                        raise BadInput(f"it differs from {entries[key].where}; rename or remove one of them")
-                if key not in entries and item.metadata.uid in uids:  # It was copied from another, and renamed.
-                    item.metadata.uid = ""
-                uids.add(item.metadata.uid)
-                entries.setdefault(key, _Entry(f"{file}: {title}", item))
-    if skipped:
-        counted = ", ".join(f"{number} {quoted(kind)}" for kind, number in skipped.most_common(10))
-        notes.append(f"skipped {counted}: of workloads, only Pods and batch/v1 Jobs are planned")
-    if not any(isinstance(item, Node) for _, item in entries.values()):
-        notes.append("the input has no nodes; add the output of `kubectl get nodes -o yaml`")
-    return list(entries.values())
-
-
-def _check_document(document: dict[str, Any], item: Object) -> None:
-    if isinstance(item, Pod) and item.spec.containers:
-        check_spelling(document["spec"])
-    elif isinstance(item, Job):
-        check_job(item)
-        if item.spec.template.spec.containers:
-            with located("spec.template"):
-                check_spelling(document["spec"]["template"]["spec"])
-    with located("metadata.creationTimestamp"):
-        seconds(item.metadata.creation_timestamp)
-
-
-def _title(document: dict[str, Any], number: int) -> str:
-    meta = document.get("metadata")
-    meta = meta if isinstance(meta, dict) else {}
-    name = "/".join(str(part) for part in (meta.get("namespace"), meta.get("name") or meta.get("generateName")) if part)
-    return f"{document['kind']} {(name if name.isprintable() else quoted(name)) or f'(object {number})'}"
-
-
-def _settle_name(item: Object, serial: int) -> tuple[str, str]:
-    meta = item.metadata
-    meta.namespace = (meta.namespace or "default") if KINDS[type(item)].namespaced else ""
-    meta.name = meta.name or (meta.generate_name and f"{meta.generate_name}{serial}")
-    for path, name in (("name", meta.name), ("namespace", meta.namespace or "-")):
-        if not name or len(name) > 253 or "/" in name or not name.isprintable():
-            raise BadInput(f"metadata.{path}: {quoted(name)} is not a name; give 1 to 253 characters, without /")
-    return meta.namespace, meta.name
-
-
-def _pods(entries: list[_Entry]) -> list[tuple[str, Pod]]:
-    """The pods of the input, and in each Job's place those that it would still create."""
-    taken = {_name(item) for _, item in entries if isinstance(item, Pod)}
-    active: dict[str, list[Pod]] = {}
-    for _, item in entries:
-        if isinstance(item, Pod) and _is_active(item) and (owner := owning_job(item)):
-            active.setdefault(f"{item.metadata.namespace}/{owner.name}", []).append(item)
-    wanted = 0
-    for where, item in entries:
-        wanted += pods_wanted(item) if isinstance(item, Job) else 0
-        if wanted > MAX_PODS:
-            raise BadInput(
-                f"{where}: spec.parallelism: the Jobs so far are past the limit of {MAX_PODS} pods; plan fewer"
-            )
-    pods = []
-    for where, item in entries:
-        if isinstance(item, Pod):
-            pods.append((where, item))
-        elif isinstance(item, Job):
-            for pod in pods_to_create(item, active.get(_name(item), [])):
-                while pod.identity in taken:
-                    pod.metadata.name += "x"
-                taken.add(pod.identity)
-                pods.append((f"{where}: spec.template", pod))
-    return pods
 
 
 def _apply_priority_class(pod: Pod, classes: dict[str, PriorityClass], notes: list[str]) -> None:

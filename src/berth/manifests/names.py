@@ -3,6 +3,7 @@
 SCHEDULER = "berth"
 DRIVER = "gpu.berth.dev"
 GPU = "nvidia.com/gpu"
+TPU = "google.com/tpu"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 
 PREFIX = "berth.dev/"

@@ -1,5 +1,6 @@
 """One pod, read for scheduling."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -10,6 +11,7 @@ from berth.manifests.annotations import Wishes, check_labels, read_wishes, recor
 from berth.manifests.constraints import host_ports, node_rules, unsupported_fields
 from berth.manifests.jobs import completion_index, is_indexed, owning_job
 from berth.manifests.resources import check_resources, pod_requests
+from berth.manifests.roster import Post, is_active
 from berth.manifests.schema import Job, Pod, seconds
 from berth.model.errors import BadInput
 from berth.model.gang import GpuAsk, Shape, Terms
@@ -35,6 +37,7 @@ class Member:
     """None for an independent pod."""
     blocked: Reason | None = None
     tenant: str | None = None
+    post: Post | None = None
 
     @property
     def terms(self) -> Terms:
@@ -53,17 +56,17 @@ class Member:
 
     @property
     def active(self) -> bool:
-        return not self.finished and not self.pod.metadata.deletion_timestamp
+        return is_active(self.pod)
 
 
-def read_member(pod: Pod, job: Job | None, levels: tuple[Level, ...] | None) -> Member:
-    """Read a pod strictly. Its own annotations count for more than its Job's."""
+def read_member(pod: Pod, job: Job | None, levels: tuple[Level, ...] | None, post: Post | None = None) -> Member:
+    """Read a pod strictly. Its own annotations count for more than its Job's, and those than its workload's."""
     if not pod.spec.containers:
         raise BadInput("spec.containers: there are none; check the indentation, or add one")
     check_resources(pod.spec)
     check_labels(pod.metadata.labels)
-    wishes = read_wishes(annotations_of(pod, job), levels)
-    if not owning_job(pod):
+    wishes = read_wishes(_annotations(pod, job, post), levels)
+    if not owning_job(pod) and not (post and post.gang):
         _check_bare_gang(wishes)
     if wishes.sku_count and not wishes.sku:
         raise BadInput(f"metadata.annotations: {names.SKU_COUNT} needs {names.SKU}; add the name of a SKU")
@@ -75,22 +78,28 @@ def read_member(pod: Pod, job: Job | None, levels: tuple[Level, ...] | None) -> 
         blocked = Unsupported(pod.metadata.name, " and ".join(fields))
     elif wishes.gpu_types and (other := next((n for n, _ in shape.requests if n.startswith("nvidia.com/")), None)):
         blocked = Unsupported(pod.metadata.name, f"{names.GPU_TYPE} beside {other}")
-    return Member(pod, shape, wishes, *_gang(pod, job, wishes), blocked)
+    return Member(pod, shape, wishes, *_gang(pod, job, wishes, post), blocked, post=post)
 
 
-def salvage_member(pod: Pod, job: Job | None, levels: tuple[Level, ...] | None) -> Member:
+def salvage_member(pod: Pod, job: Job | None, levels: tuple[Level, ...] | None, post: Post | None) -> Member:
     """Read what can be read. A bad annotation must not hide a pod's use of a node, or part it from its gang."""
     good = {}
-    for key, text in annotations_of(pod, job).items():
+    for key, text in _annotations(pod, job, post).items():
         with suppress(BadInput):
             read_wishes({key: text}, levels)
             good[key] = text
     wishes = read_wishes(good, levels)
-    return Member(pod, _shape(pod, wishes, NodeRules()), wishes, *_gang(pod, job, wishes))
+    return Member(pod, _shape(pod, wishes, NodeRules()), wishes, *_gang(pod, job, wishes, post), post=post)
 
 
-def annotations_of(pod: Pod, job: Job | None) -> dict[str, str]:
-    return job.metadata.annotations | pod.metadata.annotations if job else pod.metadata.annotations
+def _annotations(pod: Pod, job: Job | None, post: Post | None) -> Mapping[str, str]:
+    if not job and not post:
+        return pod.metadata.annotations
+    return {
+        **(post.annotations if post else {}),
+        **(job.metadata.annotations if job else {}),
+        **pod.metadata.annotations,
+    }
 
 
 def booking_of(member: Member, before: Booking | None, ours: bool) -> Booking:
@@ -122,8 +131,10 @@ def _check_bare_gang(wishes: Wishes) -> None:
         raise BadInput(f"metadata.annotations: {names.GANG_SIZE} needs {names.GANG}; add the name that its pods share")
 
 
-def _gang(pod: Pod, job: Job | None, wishes: Wishes) -> tuple[str, str | None]:
+def _gang(pod: Pod, job: Job | None, wishes: Wishes, post: Post | None) -> tuple[str, str | None]:
     owner = owning_job(pod)
+    if post and post.gang and not wishes.gang and wishes.gang_size != 1:
+        return post.gang, post.gang_name
     if wishes.gang_size != 1 or (wishes.gang and not owner):
         if wishes.gang:
             return f"gang/{pod.metadata.namespace}/{wishes.gang}", wishes.gang

@@ -16,3 +16,4 @@ class Settings:
     """The input is all there is: every unbound pod is placed, and every GPU node is taken to have the agent."""
     evicts: bool = True
     hold_after: float = HOLD_AFTER
+    repair_within: float = 600

@@ -4,8 +4,8 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
-from berth.manifests.schema import REQUIRED, Affinity, PodSpec
-from berth.model.errors import BadInput, quoted, suggestion
+from berth.manifests.schema import REQUIRED, Affinity, PodSpec, from_document
+from berth.model.errors import BadInput, located, quoted, suggestion
 
 _RESOURCES = ("requests", "limits", "claims")
 
@@ -25,6 +25,20 @@ def check_spelling(spec: Any) -> None:
                 if key not in _RESOURCES:
                     where = f"spec.{kind}[{position}].resources"
                     raise BadInput(f"{where}: {quoted(key)} is not a field here; {suggestion(key, _RESOURCES)}")
+
+
+def check_pod_specs(part: Any, where: str) -> None:
+    """Check the pod templates of a workload, wherever its kind keeps them."""
+    if isinstance(part, list):
+        for position, item in enumerate(part):
+            check_pod_specs(item, f"{where}[{position}]")
+    elif isinstance(part, dict) and isinstance(spec := part.get("spec"), dict) and spec.get("containers"):
+        with located(where):
+            from_document(spec, PodSpec)
+            check_spelling(spec)
+    elif isinstance(part, dict):
+        for key, value in part.items():
+            check_pod_specs(value, f"{where}.{key}")
 
 
 def _check_near_misses(part: dict[str, Any], known: tuple[str, ...], where: str) -> None:

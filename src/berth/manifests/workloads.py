@@ -1,18 +1,22 @@
 """Keeps the engine's bookings and gangs in step with Pods and Jobs."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from berth.engine.booking import Booking
 from berth.engine.core import Engine
+from berth.engine.decisions import Start
 from berth.manifests import names
 from berth.manifests.gangs import assemble
 from berth.manifests.inventory import Inventory
 from berth.manifests.jobs import owning_job
 from berth.manifests.pods import Member, booking_of, read_member, salvage_member
 from berth.manifests.relations import Relations
+from berth.manifests.roster import Post, with_exclusion
 from berth.manifests.schema import Job, Pod
 from berth.manifests.settings import Settings
+from berth.manifests.staffing import Posting, Staffing, is_unborn, unborn_uid
 from berth.manifests.storage import Storage
 from berth.manifests.teams import Teams
 from berth.model.errors import BadInput
@@ -23,7 +27,9 @@ _JobKey = tuple[str, str]
 
 
 class Workloads:
-    def __init__(self, engine: Engine, inventory: Inventory, teams: Teams, settings: Settings) -> None:
+    def __init__(
+        self, engine: Engine, inventory: Inventory, teams: Teams, settings: Settings, admit: Callable[[Pod, Post], Pod]
+    ) -> None:
         self._engine, self._teams, self._settings = engine, teams, settings
         self.members: dict[str, Member] = {}
         """Every pod that uses a node or is Berth's to place, by UID."""
@@ -31,17 +37,30 @@ class Workloads:
         self.gangs: dict[str, dict[str, Member]] = {}
         self.waiting: set[str] = set()
         """The gangs that have a member without a place."""
+        self.bereaved: set[str] = set()
+        """The gangs that have lost a running member since they were last given room."""
         self._owned: dict[_JobKey, set[str]] = {}
         self._changed: dict[str, None] = {}
         self._refused: dict[str, Reason] = {}
         self.relations, self.storage = Relations(engine, inventory), Storage(engine, inventory, settings)
+        self.staffing = Staffing(lambda namespace, name: self.jobs.get((namespace, name)), settings.offline)
+        self._admit = admit
+        self.handed_over: list[Start] = []
+        """Binds for pods that have arrived to find their room waiting."""
 
     def put_pod(self, pod: Pod) -> None:
-        uid = pod.identity
-        if not pod.spec.node_name and not self._is_placed_here(pod):
-            return
+        if not self._is_placed_here(pod):
+            if pod.spec.node_name:
+                self._take(Posting(pod, None))
+        elif not self.staffing.take(pod):
+            self._take(Posting(pod, None))
+        elif posting := self.staffing.post(pod):
+            self._take(posting._replace(pod=pod))  # Its post may be about to change, but its room cannot wait.
+
+    def _take(self, posting: Posting) -> None:
+        pod, uid = posting.pod, posting.pod.identity
         before = self.booking(uid)
-        member = self._read(pod, before)
+        member = self._read(posting, before)
         if uid in self.members and self.members[uid].gang != member.gang:
             self._leave_gang(self.members[uid])
         self.members[uid] = member
@@ -55,14 +74,15 @@ class Workloads:
         elif pod.spec.node_name:
             before = before if before and before.host == pod.spec.node_name else None
             booking = booking_of(member, before, ours=pod.spec.scheduler_name == names.SCHEDULER)
-            self._engine.book(booking._replace(shape=self.relations.dress(pod, booking.shape)))
-            self.placed(pod, booking.host)
+            self._engine.book(booking._replace(shape=self.relations.dress(member.pod, booking.shape)))
+            self.placed(member.pod, booking.host)
 
     def placed(self, pod: Pod, host: str) -> None:
         self.relations.add(pod, host)
         self.storage.add(pod, host)
 
     def drop_pod(self, pod: Pod) -> None:
+        self.staffing.forget(pod.identity)
         if member := self.members.pop(pod.identity, None):
             self._release(pod.identity)
             self._leave_gang(member)
@@ -72,6 +92,7 @@ class Workloads:
         before, self.jobs[key] = self.jobs.get(key), job
         same = before and (before.identity, before.metadata.annotations) == (job.identity, job.metadata.annotations)
         for member in self.pods_of(job):
+            self.staffing.touch(self.staffing.owner(member.pod))
             if same:
                 self._changed[member.gang] = None
             else:
@@ -85,7 +106,8 @@ class Workloads:
 
     def read_again(self, namespaces: Container[str]) -> None:
         for member in [member for member in self.members.values() if member.pod.metadata.namespace in namespaces]:
-            self.put_pod(member.pod)
+            if not is_unborn(member.pod.identity):
+                self.put_pod(member.pod)
 
     def job_of(self, pod: Pod) -> Job | None:
         owner = owning_job(pod)
@@ -120,14 +142,27 @@ class Workloads:
         if self._refused.pop(uid, None) and uid in self.members:
             self.put_pod(self.members[uid].pod)
 
+    def sync_posts(self) -> None:
+        for postings, gangs in self.staffing.postings():
+            for posting in postings:
+                self._post(posting)
+            self._changed.update(dict.fromkeys(sorted(gangs)))
+
+    def order_by(self, uids: Iterable[str]) -> None:
+        """Let the gangs that the engine has yet to hear of arrive in the order of these pods."""
+        self._changed = dict.fromkeys(self.members[uid].gang for uid in uids) | self._changed
+
     def sync(self) -> bool:
         """Tell the engine of the gangs that have changed: once each, however many of their pods did."""
+        self.sync_posts()
         if self.relations.refresh() | self.storage.refresh():
             self._changed.update(dict.fromkeys(sorted(self.waiting)))
         for key in self._changed:
             members = self.gangs.get(key, {})
             jobs = {job.identity: job for member in members.values() if (job := self.job_of(member.pod))}
-            if gang := assemble(members, list(jobs.values()), self._host_of, self._shape_of):
+            owners = {owner for member in members.values() if (owner := self.staffing.owner(member.pod))}
+            missing = sum(self.staffing.missing[owner][key] for owner in owners)
+            if gang := assemble(members, list(jobs.values()), missing, self._host_of, self._shape_of):
                 # In a file, everything has just arrived.
                 self._engine.put_gang(replace(gang, created=0) if self._settings.offline else gang)
                 self.waiting.add(key)
@@ -138,17 +173,45 @@ class Workloads:
         self._changed.clear()
         return changed
 
-    def _is_placed_here(self, pod: Pod) -> bool:
-        return self._settings.offline or pod.spec.scheduler_name == names.SCHEDULER
+    def _post(self, posting: Posting) -> None:
+        pod, post, _ = posting
+        if post is None:
+            self.drop_pod(pod)
+        elif is_unborn(pod.identity):
+            with suppress(BadInput):  # Then reading it finds the same fault, and the gang waits on that.
+                pod = self._admit(pod, post)
+            self._take(Posting(pod, post))
+        else:
+            self._take(posting)
+            if (room := self.booking(unborn_uid(post))) and not self.booking(pod.identity):
+                self._hand_over(room, self.members[pod.identity])
 
-    def _read(self, pod: Pod, booking: Booking | None) -> Member:
+    def _hand_over(self, room: Booking, member: Member) -> None:
+        """Give a pod the room that was booked for it, if it has turned out as its template said."""
+        self.relations.remove(room.uid)
+        self.storage.remove(room.uid)
+        planned = self.members[room.uid]
+        same_company = member.pod.spec.affinity == planned.pod.spec.affinity and member.gang == planned.gang
+        shape = self._shape_of(member, [each.pod for each in self.gangs[member.gang].values() if each is not planned])
+        if not member.active or member.blocked or not same_company or isinstance(shape, Reason):
+            return
+        if booking := self._engine.hand_over(room.uid, member.pod.identity, shape):
+            self.placed(member.pod, booking.host)
+            self.handed_over.append(Start(member.gang, (booking,)))
+
+    def _is_placed_here(self, pod: Pod) -> bool:
+        return self._settings.offline or pod.spec.scheduler_name == names.SCHEDULER or is_unborn(pod.identity)
+
+    def _read(self, posting: Posting, booking: Booking | None) -> Member:
+        pod, post, blocked = posting
+        pod = with_exclusion(pod, post.exclusive) if post and post.exclusive else pod
         job, levels, meta = self.job_of(pod), self._settings.levels, pod.metadata
         try:
-            member = read_member(pod, job, levels)
+            member = read_member(pod, job, levels, post)
             if member.wishes.sku and names.SKU_APPLIED not in meta.annotations:
                 raise BadInput(f"{names.SKU} needs `berth webhook`, which did not see this pod; create it again")
         except BadInput as error:
-            member = salvage_member(pod, job, levels)
+            member = salvage_member(pod, job, levels, post)
             member.blocked = Invalid(meta.name, str(error))
         try:
             team = self._teams.of(meta.namespace, (booking and booking.terms.tenant) or member.wishes.virtual_cluster)
@@ -160,7 +223,7 @@ class Workloads:
             member.blocked = OwnerUnknown(f"Job {owner.name}")
         if booking and booking.gang:
             member.gang = booking.gang
-        member.blocked = member.blocked or self._refused.get(pod.identity)
+        member.blocked = blocked or member.blocked or self._refused.get(pod.identity)
         return member
 
     def _leave_gang(self, member: Member) -> None:
@@ -169,12 +232,15 @@ class Workloads:
             self._changed[member.gang] = None
             if not self.gangs[member.gang]:
                 del self.gangs[member.gang]
+                self.bereaved.discard(member.gang)
         if (key := _job_key(member.pod)) and key in self._owned:
             self._owned[key].discard(uid)
             if not self._owned[key]:
                 del self._owned[key]
 
     def _release(self, uid: str) -> None:
+        if (booking := self.booking(uid)) and booking.gang in self.gangs and not is_unborn(uid):
+            self.bereaved.add(booking.gang or "")
         self._engine.release(uid)
         self.relations.remove(uid)
         self.storage.remove(uid)

@@ -50,6 +50,12 @@ class Incomplete(Reason):
 
 
 @dataclass(frozen=True)
+class Outgrown(Reason):
+    def __str__(self) -> str:
+        return "Its workload has more pods than its spec asks for, so the gang's size is about to change."
+
+
+@dataclass(frozen=True)
 class OwnerUnknown(Reason):
     owner: str
 

@@ -11,7 +11,8 @@ from http import HTTPStatus
 from berth.engine.decisions import Cause, Evict
 from berth.kube.api import Api, ApiError
 from berth.manifests.cluster import Cluster
-from berth.manifests.schema import Job, Pod
+from berth.manifests.kinds import KINDS
+from berth.manifests.schema import Object, Pod
 from berth.scheduler.binder import pod_path
 from berth.scheduler.requeue import Requeuer
 
@@ -49,11 +50,12 @@ class Evictor:
                 self._cluster.engine.spare(pod.identity for pod in self._running(eviction))
                 self._changed.set()
                 return
-            pods = self._present(eviction)
-            jobs = await self.requeuer.stop_jobs(pods, winner if cause is not Cause.OVERTIME else None)
-            stopped = {member.pod.identity for job in jobs for member in workloads.pods_of(job)}
-            await asyncio.gather(*(self._tell(job, why) for job in jobs))
-            await self._until_terminating(stopped.intersection(eviction.uids))
+            requeued_for = None if cause is Cause.OVERTIME else winner or "repair"
+            stopped = await self.requeuer.stop(self._present(eviction), requeued_for)
+            await asyncio.gather(
+                *(self._tell(item, why) for item in {i.identity: i for i in stopped.values()}.values())
+            )
+            await self._until_terminating(set(stopped))
         await asyncio.gather(*(self._end(uid, cause, deadline) for uid in eviction.uids))
         await asyncio.sleep(_BUDGET_SECONDS)
         for uid in eviction.uids:
@@ -129,11 +131,10 @@ class Evictor:
         else:
             await self._api.request("POST", f"{pod_path(pod)}/eviction", eviction)
 
-    async def _tell(self, item: Pod | Job, message: str) -> None:
+    async def _tell(self, item: Object, message: str) -> None:
         meta, now = item.metadata, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        version = "v1" if isinstance(item, Pod) else "batch/v1"
         about = {
-            "apiVersion": version,
+            "apiVersion": KINDS[type(item)].api_version,
             "kind": type(item).__name__,
             "namespace": meta.namespace,
             "name": meta.name,
@@ -170,6 +171,7 @@ _WORDING = {
     Cause.HURRY: "It is slow to terminate, and {} is guaranteed its devices.",
     Cause.PRIORITY: "{} has a higher priority and needs its room.",
     Cause.OVERTIME: "It has reached its max-runtime.",
+    Cause.BROKEN: "Its gang has lost a member, and no room was found for a replacement in time.",
 }
 
 

@@ -87,7 +87,7 @@ class Scheduler:
                 await asyncio.gather(
                     self._reporter.write(reasons),
                     self._standings.write(standings),
-                    self._evictor.requeuer.resume_jobs(),
+                    self._evictor.requeuer.resume(),
                 )
 
     def _decide_for_a_while(self) -> bool:
@@ -99,7 +99,7 @@ class Scheduler:
             else:
                 self._spawn(self._evictor.evict(decision))
             # Facts must not arrive between a decision and its binds, so stop only when none is left over.
-            if time.monotonic() > deadline and not self._cluster.engine.has_decisions:
+            if time.monotonic() > deadline and not self._cluster.has_decisions:
                 self._changed.set()
                 return False
         return True

@@ -10,6 +10,7 @@ from http import HTTPStatus
 from berth.kube.api import STRATEGIC_PATCH, Api, ApiError
 from berth.manifests.cluster import Cluster
 from berth.manifests.schema import Pod
+from berth.manifests.staffing import is_unborn
 from berth.model.reasons import Reason
 from berth.scheduler.binder import pod_path
 
@@ -38,7 +39,8 @@ class Reporter:
         while self._round and len(pods) < _MOST_WRITES:
             key = self._round.pop()
             if reason := self._cluster.engine.why(key):
-                pods += [(member.pod, reason) for member in workloads.unplaced(key) if self._is_due(member.pod, reason)]
+                born = (member.pod for member in workloads.unplaced(key) if not is_unborn(member.pod.identity))
+                pods += [(pod, reason) for pod in born if self._is_due(pod, reason)]
         return pods
 
     def _is_due(self, pod: Pod, reason: Reason) -> bool:

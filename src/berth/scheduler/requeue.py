@@ -1,8 +1,8 @@
-"""Sends an evicted Job back to the queue, with its age and its retries intact.
+"""Sends an evicted workload back to the queue, with its age and its retries intact.
 
 The Job controller counts an evicted pod as a failure, but not one that it deletes itself because the Job is
 suspended. So a Job is suspended, and resumed once its pods are going. The Job is marked meanwhile, so that a
-scheduler which has restarted knows to resume it.
+scheduler which has restarted knows to resume it. Other kinds that can be suspended are treated alike.
 """
 
 import logging
@@ -12,6 +12,10 @@ from http import HTTPStatus
 from berth.kube.api import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
 from berth.manifests import names
 from berth.manifests.cluster import Cluster
+from berth.manifests.kinds import KINDS
+from berth.manifests.operators import key_of
+from berth.manifests.operators.base import Workload
+from berth.manifests.roster import is_active
 from berth.manifests.schema import Job, Pod
 from berth.scheduler.binder import pod_path
 
@@ -24,18 +28,22 @@ class Requeuer:
     def __init__(self, api: Api, cluster: Cluster) -> None:
         self._api, self._workloads = api, cluster.workloads
 
-    async def stop_jobs(self, victims: Collection[Pod], winner: str | None) -> list[Job]:
-        """Suspend each Job that loses all its pods; with no `winner`, its time is up, and it fails instead."""
+    async def stop(self, victims: Collection[Pod], why: str | None) -> dict[str, Job | Workload]:
+        """Suspend each workload that loses all its pods; with no `why`, time is up, and a Job fails instead.
+
+        Returns the victims that their controllers will now end, with the workload of each.
+        """
         uids = {pod.identity for pod in victims}
-        stopped = []
-        for job in {job.identity: job for pod in victims if (job := self._workloads.job_of(pod))}.values():
-            whole = all(member.pod.identity in uids for member in self._workloads.pods_of(job) if member.active)
-            # Another controller, such as JobSet's, would undo a suspension.
-            free = not job.spec.suspend and all(owner.kind == "CronJob" for owner in job.metadata.owner_references)
-            if whole and not winner and await self._patch(job, {}, {"activeDeadlineSeconds": 1}):
-                stopped.append(job)
-            if whole and winner and free and await self._patch(job, {names.REQUEUED_FOR: winner}, {"suspend": True}):
-                stopped.append(job)
+        stopped: dict[str, Job | Workload] = {}
+        for item in {each.identity: each for pod in victims if (each := self._workload_of(pod, bool(why)))}.values():
+            own = {pod.identity for pod in self._active_pods(item)}
+            # Another controller, such as a RayJob's, would undo a suspension.
+            free = not _suspended(item) and all(owner.kind == "CronJob" for owner in item.metadata.owner_references)
+            if not own <= uids or (why and not free):
+                continue
+            change = _suspension(item, True) if why else {"activeDeadlineSeconds": 1}
+            if await self._patch(item, {names.REQUEUED_FOR: why} if why else {}, change):
+                stopped |= dict.fromkeys(own, item)
         return stopped
 
     async def excuse(self, pod: Pod) -> None:
@@ -43,17 +51,37 @@ class Requeuer:
         patch = {"metadata": {"uid": pod.metadata.uid, "$deleteFromPrimitiveList/finalizers": [_TRACKING]}}
         await self._api.request("PATCH", pod_path(pod), patch, content_type=STRATEGIC_PATCH)
 
-    async def resume_jobs(self) -> None:
-        for job in [job for job in self._workloads.jobs.values() if names.REQUEUED_FOR in job.metadata.annotations]:
-            noticed = any(each.type == "Suspended" and each.status == "True" for each in job.status.conditions)
-            emptied = not any(member.active for member in self._workloads.pods_of(job))
-            if (noticed and emptied) or not job.spec.suspend:
-                await self._patch(job, {names.REQUEUED_FOR: None}, {"suspend": False}, job.metadata.resource_version)
+    async def resume(self) -> None:
+        everything: list[Job | Workload] = [
+            *self._workloads.jobs.values(),
+            *self._workloads.staffing.workloads.values(),
+        ]
+        for item in [item for item in everything if names.REQUEUED_FOR in item.metadata.annotations]:
+            if isinstance(item, Job) and item.spec.suspend and not _noticed(item):
+                continue
+            if not _suspended(item) or not self._active_pods(item):
+                await self._patch(
+                    item, {names.REQUEUED_FOR: None}, _suspension(item, False), item.metadata.resource_version
+                )
 
-    async def _patch(self, job: Job, annotations: dict[str, str | None], spec: object, version: str = "") -> bool:
-        meta = job.metadata
+    def _workload_of(self, pod: Pod, to_suspend: bool) -> Job | Workload | None:
+        staffing = self._workloads.staffing
+        key = staffing.owner(pod)
+        if to_suspend and key in staffing.workloads and key and key[0].SUSPEND:
+            return staffing.workloads[key]
+        return self._workloads.job_of(pod)
+
+    def _active_pods(self, item: Job | Workload) -> list[Pod]:
+        if isinstance(item, Job):
+            return [member.pod for member in self._workloads.pods_of(item) if member.active]
+        return list(filter(is_active, self._workloads.staffing.pods(key_of(item))))
+
+    async def _patch(
+        self, item: Job | Workload, annotations: dict[str, str | None], spec: object, version: str = ""
+    ) -> bool:
+        meta = item.metadata
         only_if = {"resourceVersion": version} if version else {"uid": meta.uid}
-        path = f"/apis/batch/v1/namespaces/{meta.namespace}/jobs/{meta.name}"
+        path = f"{KINDS[type(item)].path(meta.namespace)}/{meta.name}"
         try:
             await self._api.request(
                 "PATCH",
@@ -66,3 +94,19 @@ class Requeuer:
                 log.warning("%s", error)
             return False
         return True
+
+
+def _suspended(item: Job | Workload) -> bool:
+    return item.spec.suspend if isinstance(item, Job) else item.suspended
+
+
+def _noticed(job: Job) -> bool:
+    return any(each.type == "Suspended" and each.status == "True" for each in job.status.conditions)
+
+
+def _suspension(item: Job | Workload, suspend: bool) -> object:
+    """The patch to its spec."""
+    change: object = suspend
+    for key in reversed(("suspend",) if isinstance(item, Job) else item.SUSPEND):
+        change = {key: change}
+    return change

@@ -15,6 +15,9 @@ from berth.kube.api import Api, ApiError
 from berth.manifests.admission import admit, check_workload
 from berth.manifests.cluster import Cluster
 from berth.manifests.jobs import owning_job
+from berth.manifests.kinds import KINDS
+from berth.manifests.operators import owner_key
+from berth.manifests.roster import Post, roster_of
 from berth.manifests.schema import Job, Object, Part, Pod, VirtualCluster, from_document, from_json
 from berth.manifests.teams import Teams
 from berth.mirror import VIRTUAL_CLUSTERS
@@ -50,8 +53,8 @@ class Reviewer:
 
     async def mutate(self, request: Request) -> dict[str, object]:
         pod = request.read(Pod)
-        job = await self._job_of(pod)
-        admitted = await self._judge(lambda cluster: admit(pod, job, cluster))
+        job, post = await self._job_of(pod), await self._post_of(pod)
+        admitted = await self._judge(lambda cluster: admit(pod, job, cluster, post))
         response: dict[str, object] = {"warnings": admitted.warnings}
         if patch := json_patch(request.object, pod, admitted.pod):
             response |= {"patchType": "JSONPatch", "patch": b64encode(msgspec.json.encode(patch)).decode()}
@@ -65,14 +68,21 @@ class Reviewer:
         """Asked for, because a Job's first pods can arrive before a watch would tell of it."""
         if not (owner := owning_job(pod)):
             return None
-        namespace, name = (quote(part, safe="") for part in (pod.metadata.namespace, owner.name))
+        job = await self._get(Job, pod.metadata.namespace, owner.name)
+        return job if job and job.metadata.uid == owner.uid else None
+
+    async def _post_of(self, pod: Pod) -> Post | None:
+        workload = await self._get(*key) if (key := owner_key(pod)) else None
+        return roster_of(workload, [pod], lambda _: None).posts.get(pod.identity) if workload else None
+
+    async def _get(self, kind: type[_O], namespace: str, name: str) -> _O | None:
+        path = f"{KINDS[kind].path(quote(namespace, safe=''))}/{quote(name, safe='')}"
         try:
-            job = from_json(await self._api.request("GET", f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}"), Job)
+            return from_json(await self._api.request("GET", path), kind)
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 return None
             raise
-        return job if job.metadata.uid == owner.uid else None
 
     async def _judge(self, rule: Callable[[Cluster], _T]) -> _T:
         """A refusal is final, so it must not come of a VirtualCluster that the watch has yet to deliver."""

@@ -1,0 +1,105 @@
+"""JobSet: one gang of all its Jobs."""
+
+from collections.abc import Sequence
+from hashlib import sha1
+from typing import ClassVar
+
+from msgspec import field
+
+from berth.manifests import names
+from berth.manifests.annotations import MAX_PODS
+from berth.manifests.jobs import pods_wanted
+from berth.manifests.operators.base import Crew, Exclusive, Workload, counted
+from berth.manifests.schema import Job, Part, Pod
+
+_PREFIX = "jobset.sigs.k8s.io/"
+_NAME, _ROLE, _JOB_INDEX, JOB_KEY = (
+    _PREFIX + key for key in ("jobset-name", "replicatedjob-name", "job-index", "job-key")
+)
+_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+_BY_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"
+
+
+class _Dependency(Part):
+    name: str = ""
+    status: str = ""
+
+
+class _ReplicatedJob(Part):
+    name: str = ""
+    replicas: int = 1
+    template: Job = field(default_factory=Job)
+    depends_on: list[_Dependency] = []
+
+
+class _StartupPolicy(Part):
+    startup_policy_order: str = ""
+
+
+class _Spec(Part):
+    replicated_jobs: list[_ReplicatedJob] = []
+    startup_policy: _StartupPolicy | None = None
+    suspend: bool = False
+
+
+class _Status(Part):
+    terminal_state: str = ""
+
+
+class JobSet(Workload):
+    MARKS: ClassVar = (_ROLE, _JOB_INDEX)
+    SUSPEND: ClassVar = ("suspend",)
+
+    spec: _Spec = field(default_factory=_Spec)
+    status: _Status = field(default_factory=_Status)
+
+    @classmethod
+    def owner_of(cls, pod: Pod) -> str | None:
+        return pod.metadata.labels.get(_NAME)
+
+    gang_of = owner_of
+
+    @property
+    def suspended(self) -> bool:
+        return self.spec.suspend
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.status.terminal_state)
+
+    def crews(self) -> Sequence[Crew]:
+        meta, roles = self.metadata, self.spec.replicated_jobs
+        in_order = bool(self.spec.startup_policy and self.spec.startup_policy.startup_policy_order == "InOrder")
+        # What must complete before the rest begins never runs beside it, so it is a gang of its own.
+        preludes = {each.name for role in roles for each in role.depends_on if each.status == "Complete"}
+        crews: list[Crew] = []
+        ranks: dict[str, int] = {}
+        for position, role in enumerate(roles):
+            where, size = f"spec.replicatedJobs[{position}]", pods_wanted(role.template)
+            counted(where, role.replicas, max(1, role.template.spec.parallelism))
+            counted("spec.replicatedJobs", len(crews) + role.replicas)
+            gang = f"{meta.name}-{role.name}" if role.name in preludes else meta.name
+            hints = meta.annotations | role.template.metadata.annotations
+            key = "" if _BY_SELECTOR in hints else hints.get(_EXCLUSIVE, "")
+            waits = (in_order and position > 0) or any(each.status == "Ready" for each in role.depends_on)
+            for index in range(role.replicas):
+                job = f"{meta.name}-{role.name}-{index}"
+                job_key = sha1(f"{meta.namespace}/{job}".encode(), usedforsecurity=False).hexdigest()
+                crews.append(
+                    Crew(
+                        job,
+                        f"{where}.template.spec.template",
+                        role.template.spec.template,
+                        size,
+                        gang,
+                        first_rank=ranks.get(gang, 0),
+                        labels={_NAME: meta.name, _ROLE: role.name, _JOB_INDEX: str(index), JOB_KEY: job_key},
+                        index_label=names.COMPLETION_INDEX,
+                        late_from=0 if waits else 1 if key else MAX_PODS,
+                        annotations=role.template.metadata.annotations,
+                        exclusive=Exclusive(key, JOB_KEY, job_key) if key else None,
+                        job=job,
+                    )
+                )
+                ranks[gang] = ranks.get(gang, 0) + max(size, role.template.spec.completions or 0)
+        return crews

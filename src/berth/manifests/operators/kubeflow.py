@@ -1,0 +1,115 @@
+"""PyTorchJob and MPIJob: one gang of all their replicas."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from msgspec import field
+
+from berth.manifests.operators.base import Crew, Workload, counted
+from berth.manifests.schema import Condition, Part, Pod, Template
+
+_PREFIX = "training.kubeflow.org/"
+_NAME, _OPERATOR, _TYPE, _ROLE, _INDEX = (
+    _PREFIX + key for key in ("job-name", "operator-name", "replica-type", "job-role", "replica-index")
+)
+
+
+class _Replicas(Part):
+    replicas: int = 1
+    template: Template = field(default_factory=Template)
+
+
+class _RunPolicy(Part):
+    suspend: bool = False
+
+
+class _Elastic(Part):
+    min_replicas: int | None = None
+
+
+class _Spec(Part):
+    pytorch_replica_specs: dict[str, _Replicas] = {}
+    elastic_policy: _Elastic | None = None
+    mpi_replica_specs: dict[str, _Replicas] = {}
+    launcher_creation_policy: str = ""
+    run_launcher_as_worker: bool = False
+    run_policy: _RunPolicy = field(default_factory=_RunPolicy)
+
+
+class _Status(Part):
+    conditions: list[Condition] = []
+
+
+class _TrainingJob(Workload):
+    SUSPEND: ClassVar = ("runPolicy", "suspend")
+    OPERATOR: ClassVar[str]
+    API_VERSION: ClassVar[str]
+
+    spec: _Spec = field(default_factory=_Spec)
+    status: _Status = field(default_factory=_Status)
+
+    @classmethod
+    def owner_of(cls, pod: Pod) -> str | None:
+        labels = pod.metadata.labels
+        owned = any(o.kind == cls.__name__ and o.api_version == cls.API_VERSION for o in pod.metadata.owner_references)
+        return labels.get(_NAME) if owned or labels.get(_OPERATOR) == cls.OPERATOR else None
+
+    gang_of = owner_of
+
+    @property
+    def suspended(self) -> bool:
+        return self.spec.run_policy.suspend
+
+    @property
+    def finished(self) -> bool:
+        return any(each.type in ("Succeeded", "Failed") and each.status == "True" for each in self.status.conditions)
+
+    def sort(self, pods: Collection[Pod], crews: Sequence[Crew]) -> Iterator[tuple[Pod, Crew | None]]:
+        for pod in pods:
+            labels = pod.metadata.labels
+            role = (labels.get(_TYPE) or labels.get(_ROLE, "")).lower()
+            own = [crew for crew in crews if crew.labels[_TYPE] == role]
+            yield pod, next((crew for crew in own if (crew.position(pod) or 0) < crew.size), None)
+
+    def _crews(self, key: str, specs: dict[str, _Replicas]) -> list[Crew]:
+        """The master or launcher has the first rank."""
+        name = self.metadata.name
+        crews: list[Crew] = []
+        for role in sorted(specs, key=lambda role: role.lower() == "worker"):
+            size = counted(f"spec.{key}.{role}.replicas", specs[role].replicas)
+            labels = {_NAME: name, _OPERATOR: self.OPERATOR, _TYPE: role.lower()}
+            where, rank = f"spec.{key}.{role}.template", sum(crew.size for crew in crews)
+            crews.append(Crew(f"{name}-{role.lower()}", where, specs[role].template, size, name, rank, labels, _INDEX))
+        return crews
+
+
+class PyTorchJob(_TrainingJob):
+    OPERATOR: ClassVar = "pytorchjob-controller"
+    API_VERSION: ClassVar = "kubeflow.org/v1"
+
+    def crews(self) -> Sequence[Crew]:
+        crews = self._crews("pytorchReplicaSpecs", self.spec.pytorch_replica_specs)
+        least = self.spec.elastic_policy.min_replicas if self.spec.elastic_policy else None
+        if crews and least is not None and 0 < least < crews[-1].size:  # The others join as they can.
+            workers = crews.pop()
+            crews += [
+                replace(workers, size=least),
+                replace(workers, size=workers.size - least, first_index=least, gang=None),
+            ]
+        return crews
+
+
+class MPIJob(_TrainingJob):
+    OPERATOR: ClassVar = "mpi-operator"
+    API_VERSION: ClassVar = "kubeflow.org/v2beta1"
+
+    def crews(self) -> Sequence[Crew]:
+        crews = []
+        for crew in self._crews("mpiReplicaSpecs", self.spec.mpi_replica_specs):
+            if crew.labels[_TYPE] == "worker":
+                crews.append(replace(crew, first_index=int(self.spec.run_launcher_as_worker)))
+            else:
+                late = self.spec.launcher_creation_policy == "WaitForWorkersReady"
+                crews.append(replace(crew, late_from=0) if late else crew)
+        return crews

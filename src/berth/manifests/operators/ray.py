@@ -1,0 +1,150 @@
+"""RayCluster: a gang of the head and the workers that it must have. RayJob and RayService wrap one."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from msgspec import field
+
+from berth.manifests.operators.base import Crew, Workload, counted, number
+from berth.manifests.schema import Part, Pod, Template, seconds
+
+CLUSTER, GROUP, NODE_TYPE = "ray.io/cluster", "ray.io/group", "ray.io/node-type"
+REPLICA_INDEX, HOST_INDEX = "ray.io/worker-group-replica-index", "ray.io/replica-host-index"
+REPLICA_NAME, OLD_REPLICA = "ray.io/worker-group-replica-name", "replicaIndex"
+
+
+class _Head(Part):
+    template: Template = field(default_factory=Template)
+
+
+class WorkerGroup(Part):
+    group_name: str = ""
+    replicas: int = 0
+    min_replicas: int = 0
+    max_replicas: int = 2**31 - 1
+    num_of_hosts: int = 1
+    suspend: bool = False
+    template: Template = field(default_factory=Template)
+
+    @property
+    def wanted(self) -> int:
+        return 0 if self.suspend else max(self.min_replicas, min(self.replicas, self.max_replicas))
+
+
+class _Spec(Part):
+    head_group_spec: _Head = field(default_factory=_Head)
+    worker_group_specs: list[WorkerGroup] = []
+    enable_in_tree_autoscaling: bool = False
+    suspend: bool = False
+
+
+class RayCluster(Workload):
+    SUSPEND: ClassVar = ("suspend",)
+
+    spec: _Spec = field(default_factory=_Spec)
+
+    @classmethod
+    def owner_of(cls, pod: Pod) -> str | None:
+        labels = pod.metadata.labels
+        return labels.get(CLUSTER) if labels.get(NODE_TYPE) in ("head", "worker") else None
+
+    @property
+    def suspended(self) -> bool:
+        return self.spec.suspend
+
+    def crews(self) -> Sequence[Crew]:
+        """The head, then a crew for each replica of each group."""
+        name = self.metadata.name
+        labels = {CLUSTER: name, NODE_TYPE: "head", GROUP: "headgroup"}
+        crews = [
+            Crew(f"{name}-head", "spec.headGroupSpec.template", self.spec.head_group_spec.template, 1, name, 0, labels)
+        ]
+        rank = 1
+        for position, group in enumerate(self.spec.worker_group_specs):
+            counted(f"spec.workerGroupSpecs[{position}].replicas", group.wanted, max(1, group.num_of_hosts))
+            counted("spec.workerGroupSpecs", len(crews) + group.wanted)
+            # Without an autoscaler, a minimum that was left at 0 says nothing, and every replica is needed.
+            needed = group.min_replicas if group.min_replicas or self.spec.enable_in_tree_autoscaling else group.wanted
+            for replica in range(group.wanted):
+                crews.append(self._replica(position, replica))
+                if replica < needed:
+                    crews[-1] = replace(crews[-1], gang=name, first_rank=rank)
+                    rank += crews[-1].size
+        return crews
+
+    def sort(self, pods: Collection[Pod], crews: Sequence[Crew]) -> Iterator[tuple[Pod, Crew | None]]:
+        """Indices can be missing, or have gaps after scaling down, so replicas take the places in turn."""
+        yield from ((pod, crews[0]) for pod in pods if pod.metadata.labels[NODE_TYPE] == "head")
+        workers: dict[str, list[Pod]] = {}
+        for pod in pods:
+            if pod.metadata.labels[NODE_TYPE] == "worker":
+                workers.setdefault(pod.metadata.labels.get(GROUP, ""), []).append(pod)
+        for position, group in enumerate(self.spec.worker_group_specs):
+            own = [crew for crew in crews[1:] if crew.labels[GROUP] == group.group_name]
+            for turn, replica in enumerate(_replicas(workers.pop(group.group_name, []), max(1, group.num_of_hosts))):
+                crew = own[turn] if turn < len(own) else self._replica(position, turn)
+                yield from ((pod, crew) for pod in replica)
+        yield from ((pod, None) for some in workers.values() for pod in some)
+
+    def _replica(self, position: int, replica: int) -> Crew:
+        group = self.spec.worker_group_specs[position]
+        name, hosts = f"{self.metadata.name}-{group.group_name}-{replica}", max(1, group.num_of_hosts)
+        labels = {
+            CLUSTER: self.metadata.name,
+            NODE_TYPE: "worker",
+            GROUP: group.group_name,
+            REPLICA_INDEX: str(replica),
+        }
+        crew = Crew(name, f"spec.workerGroupSpecs[{position}].template", group.template, hosts, labels=labels)
+        if hosts == 1:
+            return crew
+        return replace(
+            crew, gang=name, labels=labels | {REPLICA_NAME: f"{group.group_name}-{replica}"}, index_label=HOST_INDEX
+        )
+
+
+def _replicas(pods: list[Pod], hosts: int) -> list[list[Pod]]:
+    """Those that run come first. Pods that name no replica are grouped by age."""
+    named: dict[str, list[Pod]] = {}
+    nameless = []
+    for pod in sorted(pods, key=_seniority):
+        labels = pod.metadata.labels
+        if hosts > 1 and (name := labels.get(REPLICA_NAME) or labels.get(OLD_REPLICA)):
+            named.setdefault(name, []).append(pod)
+        else:
+            nameless.append(pod)
+    replicas = [*named.values(), *(nameless[start : start + hosts] for start in range(0, len(nameless), hosts))]
+    return sorted(replicas, key=lambda replica: _seniority(replica[0]))
+
+
+def _seniority(pod: Pod) -> tuple[bool, int, float, str]:
+    meta = pod.metadata
+    return (
+        not pod.spec.node_name,
+        number(meta.labels.get(REPLICA_INDEX)) or 0,
+        seconds(meta.creation_timestamp),
+        meta.name,
+    )
+
+
+class _JobSpec(Part):
+    ray_cluster_spec: _Spec | None = None
+
+
+class RayJob(Workload):
+    spec: _JobSpec = field(default_factory=_JobSpec)
+
+    def unwrapped(self) -> RayCluster | None:
+        return RayCluster(self.metadata, self.spec.ray_cluster_spec) if self.spec.ray_cluster_spec else None
+
+
+class _ServiceSpec(Part):
+    ray_cluster_config: _Spec | None = None
+
+
+class RayService(Workload):
+    spec: _ServiceSpec = field(default_factory=_ServiceSpec)
+
+    def unwrapped(self) -> RayCluster | None:
+        return RayCluster(self.metadata, self.spec.ray_cluster_config) if self.spec.ray_cluster_config else None

@@ -1,0 +1,119 @@
+"""Which of a workload's pods is which, and which are still to come."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from itertools import count, islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from berth.manifests import names
+from berth.manifests.jobs import pods_wanted
+from berth.manifests.operators.base import Crew, Exclusive, Workload
+from berth.manifests.schema import Affinity, Expression, Job, LabelSelector, Pod, PodAffinity, PodSpec, PodTerm, seconds
+
+_FOR_ACCELERATORS = (names.REQUIRE_TOPOLOGY, names.PREFER_TOPOLOGY, names.GPU_MEMORY, names.SKU, names.SKU_COUNT)
+"""On a workload, these are meant for its workers, and would strand a launcher or a head."""
+
+
+class Post(NamedTuple):
+    """A pod's place in its workload."""
+
+    annotations: Mapping[str, str] = {}
+    """Those that it inherits."""
+    gang: str | None = None
+    gang_name: str | None = None
+    rank: int | None = None
+    created: float = 0
+    exclusive: Exclusive | None = None
+    surplus: bool = False
+    """The workload's spec, as it was last seen, has no place for it."""
+
+
+class Vacancy(NamedTuple):
+    crew: Crew
+    position: int
+    post: Post
+
+    @property
+    def late(self) -> bool:
+        return self.position >= self.crew.late_from
+
+
+@dataclass
+class Roster:
+    posts: dict[str, Post] = field(default_factory=dict)
+    """By UID, for the pods that have not ended."""
+    vacancies: list[Vacancy] = field(default_factory=list)
+
+
+def roster_of(workload: Workload, pods: Collection[Pod], job_named: Callable[[str], Job | None]) -> Roster:
+    crews, roster = list(workload.crews()), Roster()
+    has_accelerators = any(
+        _has_accelerators(spec) for spec in {id(c.template): c.template.spec for c in crews}.values()
+    )
+    created = seconds(workload.metadata.creation_timestamp)
+    # A pod that has succeeded will not be replaced, so it still fills its place.
+    counted = [pod for pod in pods if pod.status.phase == "Succeeded" or is_active(pod)]
+    staff: dict[Crew, list[Pod]] = {crew: [] for crew in crews}
+    for pod, crew in workload.sort(counted, crews):
+        if crew:
+            staff.setdefault(crew, []).append(pod)
+        else:
+            roster.posts[pod.identity] = Post(surplus=True)
+    for crew, members in staff.items():
+        post = _post_in(workload, crew, has_accelerators)._replace(created=created)
+        size = crew.size
+        if job := job_named(crew.job):
+            size, members = pods_wanted(job), [pod for pod in members if is_active(pod)]
+        stated = {pod.identity: crew.position(pod) for pod in members}
+        taken = set(stated.values())
+        unused = (position for position in count() if position not in taken)
+        for uid, position in stated.items():
+            rank = crew.first_rank + (next(unused) if position is None else position)
+            roster.posts[uid] = post._replace(rank=rank, surplus=bool(crew.gang) and len(members) > size)
+        for position in islice(unused, 0 if workload.finished else max(0, size - len(members))):
+            roster.vacancies.append(Vacancy(crew, position, post._replace(rank=crew.first_rank + position)))
+    return roster
+
+
+def is_active(pod: Pod) -> bool:
+    return pod.status.phase not in ("Succeeded", "Failed") and not pod.metadata.deletion_timestamp
+
+
+def with_exclusion(pod: Pod, exclusive: Exclusive) -> Pod:
+    """The operator gives these terms to the leader only, and pins its followers later. Here all are placed at once."""
+    key, label, value = exclusive
+    value = pod.metadata.labels.get(label, value)
+    together = PodTerm(key, LabelSelector({}, [Expression(label, "In", [value])]), [], LabelSelector())
+    others = [Expression(label, "Exists"), Expression(label, "NotIn", [value])]
+    apart = PodTerm(key, LabelSelector({}, others), [], LabelSelector())
+    affinity = pod.spec.affinity or Affinity()
+
+    def adding(rule: PodAffinity | None, term: PodTerm) -> PodAffinity:
+        def is_the_operators(each: PodTerm) -> bool:
+            selector = each.label_selector
+            return each.topology_key == key and bool(
+                selector and any(e.key == label for e in selector.match_expressions)
+            )
+
+        return PodAffinity([*(each for each in (rule.required if rule else ()) if not is_the_operators(each)), term])
+
+    affinity = Affinity(
+        affinity.node_affinity, adding(affinity.pod_affinity, together), adding(affinity.pod_anti_affinity, apart)
+    )
+    metadata = replace(pod.metadata, labels={**pod.metadata.labels, label: value})
+    return Pod(metadata, replace(pod.spec, affinity=affinity), pod.status)
+
+
+def _post_in(workload: Workload, crew: Crew, has_accelerators: bool) -> Post:
+    meta = workload.metadata
+    helper = has_accelerators and not _has_accelerators(crew.template.spec)
+    inherited = {key: text for key, text in meta.annotations.items() if not (helper and key in _FOR_ACCELERATORS)}
+    gang = crew.gang and f"{type(workload).__name__.lower()}/{meta.namespace}/{crew.gang}/{meta.uid}"
+    return Post({**inherited, **crew.annotations}, gang, crew.gang, exclusive=crew.exclusive)
+
+
+def _has_accelerators(spec: PodSpec) -> bool:
+    amounts = (each.resources.limits | each.resources.requests for each in spec.containers)
+    return any(some.get(name, "0") != "0" for some in amounts for name in (names.GPU, names.TPU))

@@ -1,0 +1,140 @@
+"""Each kind of workload on the sandbox. Their operators cannot be installed here, so these tests play them."""
+
+from tests.build import SUBBLOCK, cell, job, pod, team
+from tests.live import bound, reason_of
+from tests.operators import (
+    JOBSET,
+    definition,
+    job_key,
+    jobset,
+    jobset_pod,
+    kubeflow_pod,
+    lws,
+    lws_pod,
+    mpi,
+    pytorch,
+    ray,
+    ray_pod,
+    template,
+    workload,
+)
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def install(cluster, *kinds):
+    cluster.apply(*map(definition, kinds))
+    names = [f"crd/{definition(kind)['metadata']['name']}" for kind in kinds]
+    cluster.kubectl("wait", "--for=condition=Established", *names)
+
+
+def hosts(cluster, prefix, count):
+    pods = cluster.wait(lambda: len(found := bound(cluster, prefix)) == count and found)
+    return [each["spec"]["nodeName"] for each in pods]
+
+
+def test_kubeflow_and_ray_gangs_with_definitions_that_come_later(cluster):
+    cluster.start_berth()
+    install(cluster, "PyTorchJob", "MPIJob", "RayCluster")
+    torch, openmpi, cluster_of_rays = pytorch("torch", 2), mpi("mpi", 2), ray("ray", 3, least=1, hosts=2)
+    cluster.apply(torch, openmpi, cluster_of_rays, kubeflow_pod(torch, "Master"), kubeflow_pod(torch, "Worker", 0))
+    cluster.wait(lambda: reason_of(cluster.get("pod", "torch-master-0"))[1] == "Only 2 of the gang's 3 pods exist.")
+    cluster.apply(kubeflow_pod(torch, "Worker", 1), kubeflow_pod(openmpi, "Launcher"))
+    cluster.apply(*(kubeflow_pod(openmpi, "Worker", index) for index in range(2)))
+    cluster.apply(
+        ray_pod(cluster_of_rays),
+        *(ray_pod(cluster_of_rays, replica, host) for replica in range(2) for host in range(2)),
+    )
+    cluster.apply(ray_pod(cluster_of_rays, 2, 0))
+
+    torch_hosts = hosts(cluster, "torch", 3)
+    assert torch_hosts == sorted(torch_hosts)
+    assert len({host[:-2] for host in torch_hosts}) == 1
+    hosts(cluster, "mpi", 3)
+    cluster.wait(lambda: reason_of(cluster.get("pod", "ray-g-2-0"))[1] == "Only 1 of the gang's 2 pods exist.")
+    hosts(cluster, "ray", 5)
+
+
+def test_followers_that_come_after_their_leader_is_bound(cluster):
+    install(cluster, "JobSet", "LeaderWorkerSet")
+    cluster.start_berth()
+    sliced, serving = jobset("set", 2, 3, exclusive=SUBBLOCK), lws("lws", 1, 4)
+
+    def exclusion(index):
+        key = f"{JOBSET}job-key"
+        own = {"key": key, "operator": "In", "values": [job_key(sliced, index)]}
+        others = [{"key": key, "operator": "Exists"}, own | {"operator": "NotIn"}]
+        terms = [
+            {
+                REQUIRED: [
+                    {"topologyKey": SUBBLOCK, "namespaceSelector": {}, "labelSelector": {"matchExpressions": each}}
+                ]
+            }
+            for each in ([own], others)
+        ]
+        return dict(zip(("podAffinity", "podAntiAffinity"), terms, strict=True))
+
+    leaders = [jobset_pod(sliced, index, 0, affinity=exclusion(index)) for index in range(2)]
+    cluster.apply(sliced, serving, *leaders, lws_pod(serving, 0, 0))
+    subblocks = [host[5:7] for host in hosts(cluster, "set", 2)]
+    (leader,) = hosts(cluster, "lws", 1)
+    cluster.apply(job("rival", 7, 8))
+    cluster.wait(lambda: sum("room for 6" in reason_of(each)[1] for each in cluster.pods()) == 7)
+
+    for index, subblock in enumerate(subblocks):
+        cluster.apply(*(jobset_pod(sliced, index, host, nodeSelector={SUBBLOCK: subblock}) for host in (1, 2)))
+    cluster.apply(*(lws_pod(serving, 0, index) for index in (1, 2, 3)))
+    assert [host[5:7] for host in hosts(cluster, "set", 6)] == [subblocks[0]] * 3 + [subblocks[1]] * 3
+    assert subblocks[0] != subblocks[1]
+    assert hosts(cluster, "lws", 4) == [f"{leader[:-1]}{index}" for index in range(4)]
+
+
+def test_deployments_and_statefulsets_through_their_real_controllers(cluster):
+    cluster.start_berth()
+    for kind in ("Deployment", "StatefulSet"):
+        name = kind.lower()
+        pods = template(labels={"app": name}, spec={"restartPolicy": "Always"})
+        spec = {"replicas": 2, "selector": {"matchLabels": {"app": name}}, "template": pods}
+        cluster.apply(workload(kind, name, spec, {"berth.dev/gpu-memory": "30Gi"}))
+        hosts(cluster, name, 2)
+    assert {each["metadata"]["annotations"]["berth.dev/gpu-memory"] for each in cluster.pods()} == {"30Gi"}
+    cluster.kubectl("delete", "deployments,statefulsets", "--all")
+
+
+def test_a_reclaimed_workload_is_suspended_and_resumed(cluster):
+    install(cluster, "PyTorchJob")
+    cluster.start_berth("--node-selector", "kubernetes.io/hostname=h100-a1-0")
+    owner, torch = cluster.new_namespace(), pytorch("torch", 1, gpus=4)
+    cluster.apply(
+        team("owner", cell(8), namespaces=[owner]), torch, kubeflow_pod(torch, "Master"), kubeflow_pod(torch, "Worker")
+    )
+    hosts(cluster, "torch", 2)
+    cluster.apply(pod("own", 8, namespace=owner))
+
+    def suspended():
+        return cluster.get("pytorchjob", "torch")["spec"].get("runPolicy", {}).get("suspend")
+
+    cluster.wait(suspended)
+    cluster.kubectl("delete", "pods", "--all")
+    cluster.wait(lambda: bound(cluster, "own", owner))
+    cluster.wait(lambda: suspended() is False)
+
+
+def test_f08_a_job_that_cannot_be_repaired_is_requeued(cluster):
+    cluster.start_berth("--repair-within", "2s", "--node-selector", f"{SUBBLOCK}=a1")
+    cluster.apply(job("train", 4, 8, job_spec={"backoffLimit": 1}))
+    first = hosts(cluster, "train", 4)
+    cluster.kubectl("cordon", first[0])
+    cluster.kubectl("delete", "pod", bound(cluster)[0]["metadata"]["name"])
+    cluster.wait(lambda: not bound(cluster) and len(cluster.pods()) == 4, timeout=60)
+    cluster.kubectl("uncordon", first[0])
+    hosts(cluster, "train", 4)
+
+
+def test_f52_only_a_lack_of_nodes_is_unschedulable(cluster):
+    cluster.start_berth("--node-selector", f"{SUBBLOCK}=a1")
+    cluster.apply(job("big", 5, 8), pod("proud", 1, capacity="guaranteed"), pod("early", 1, gang="g", gang_size=2))
+    cluster.wait(lambda: len(pods := cluster.pods()) == 7 and all(reason_of(each)[0] for each in pods))
+    codes = {each["metadata"]["name"][:3]: reason_of(each)[0] for each in cluster.pods()}
+    assert codes == {"big": "Unschedulable", "pro": "NoCell", "ear": "Incomplete"}
+    assert sum(reason_of(each)[0] == "Unschedulable" for each in cluster.pods()) == 5
