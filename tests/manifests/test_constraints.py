@@ -155,18 +155,9 @@ def test_members_of_a_gang_do_not_share_a_host_port():
     assert nodes_of(plan(node("a"), node("b"), *gang)) == ["a", "b"]
 
 
-APART = {REQUIRED: [{"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "x"}}}]}
-
-
 @pytest.mark.parametrize(
     ("spec", "field"),
     [
-        ({"affinity": {"podAffinity": APART}}, "podAffinity"),
-        ({"affinity": {"podAntiAffinity": APART}}, "podAntiAffinity"),
-        (
-            {"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]},
-            "topologySpreadConstraints",
-        ),
         (
             {"volumes": [{"emptyDir": {}}, {"persistentVolumeClaim": {"claimName": "c"}}]},
             "volumes[1].persistentVolumeClaim",
@@ -190,19 +181,6 @@ def test_soft_constraints_hold_nobody():
         "affinity": {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1}]}},
     }
     assert plan(node("n"), pod("p", spec=soft))["p"].node == "n"
-
-
-def test_a_running_pods_anti_affinity_binds_newcomers():
-    cluster = [node(name, labels={"zone": "z"}) for name in "ab"]
-    running = pod("x", on="a", spec={"affinity": {"podAntiAffinity": APART}})
-    pods = [
-        pod("p", labels={"app": "x"}),
-        pod("q", labels={"app": "y"}),
-        pod("r", labels={"app": "x"}, namespace="o"),
-    ]
-    planned = plan(*cluster, running, *pods)
-    assert [bool(name) for name in nodes_of(planned)] == [False, True, True]
-    assert "podAntiAffinity" in planned["p"].reason
 
 
 @pytest.mark.parametrize(

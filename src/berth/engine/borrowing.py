@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from berth.engine.booking import Booking, room_left
-from berth.engine.clearing import Eviction, Patience, Way, clear_way, ways_in
+from berth.engine.clearing import Eviction, Patience, Way, clear_way, keeping_ties, ways_in
 from berth.engine.draft import Draft, assign, draft_of, spread_of
 from berth.engine.placer import Placer, Policy, any_gpu_room
 from berth.engine.room import Cards
@@ -38,8 +38,9 @@ class Borrowing(Placer):
 
     def renew(self, gang: Gang, draft: Draft) -> Way | None:
         """The way to a place that was held, as things now stand."""
-        sites = self._sites(draft, self._yields_to(gang.terms), {})
-        way = clear_way(sites, self.packer(None), self._eviction)
+        may_go = self._yields_to(gang.terms)
+        way = clear_way(self._sites(draft, may_go, {}), self.packer(None), self._eviction)
+        way = keeping_ties(self._ledger, way, may_go)
         return self._booked(gang, way if way and self.budgets_allow(way.victims) else None)
 
     def reserve(self, gang: Gang) -> Way | None:
@@ -138,7 +139,7 @@ class Borrowing(Placer):
         def occupants(row: int) -> list[Booking]:
             return list(filter(may_go, ledger.on(view.hosts[row].name)))
 
-        return ways_in(view, gang.group, self.packer(None), price, weights, occupants, allowed=allowed)
+        return ways_in(ledger, view, gang.group, self.packer(None), price, weights, occupants, may_go, allowed=allowed)
 
     def _limits(self, tenant: str | None) -> tuple[tuple[str, int], ...]:
         return self._seating.tenants[tenant].limits if tenant in self._seating.tenants else ()

@@ -13,6 +13,7 @@ import numpy as np
 from berth.engine import fit
 from berth.engine.booking import Booking, charged
 from berth.engine.cells import Seat
+from berth.engine.company import Company, MayGo
 from berth.engine.draft import Draft, draft_of
 from berth.engine.gpu_sets import Ints
 from berth.engine.ledger import Ledger
@@ -22,6 +23,7 @@ from berth.engine.search import Placement, Search
 from berth.engine.tree import Mask
 from berth.engine.view import Floats, View
 from berth.model.gang import Group
+from berth.model.ties import Ties
 
 SHORTLIST = 12
 """How many places for a one-node gang are costed exactly."""
@@ -122,20 +124,48 @@ def clear_way(sites: Sequence[Site], packer: Packer, price: Eviction | Patience)
     return min((_reprieve(sites, order, packer) for order in orders), key=price.cost)
 
 
+def keeping_ties(ledger: Ledger, way: Way | None, may_go: MayGo) -> Way | None:
+    """The way, with the pods that anti-affinity adds to its blockers; or None if it breaks a rule even so."""
+    if way is None or not (hosts := hosts_by_ties(way.draft)):
+        return way
+    census = ledger.layout.census
+    company = Company(census, may_go)
+    pods = {ties: company.named(names) for ties, names in hosts.items()}
+    rivals = (booking for ties, nodes in pods.items() for booking in company.rivals(ties, nodes))
+    way.blockers = list({booking.uid: booking for booking in (*way.blockers, *rivals)}.values())
+    # A pod must not evict the one that it wants to be near.
+    gone = {b.uid for b in way.blockers} | {b.uid for gang in way.victims for b in ledger.of_gang(gang)}
+    if Company(census, may_go, gone).accepts(pods):
+        return way
+    census.disappoint(pods)
+    return None
+
+
+def hosts_by_ties(draft: Draft) -> dict[Ties, list[str]]:
+    hosts: dict[Ties, list[str]] = {}
+    for piece in draft:
+        if piece.role.shape.ties:
+            hosts.setdefault(piece.role.shape.ties, []).append(piece.host)
+    return hosts
+
+
 def ways_in(
+    ledger: Ledger,
     view: View,
     group: Group,
     packer: Packer,
     price: Eviction | Patience,
     weights: Floats,
     occupants: Callable[[int], list[Booking]],
+    may_go: MayGo,
     seats: Sequence[Seat] = (),
     allowed: Mask | None = None,
 ) -> list[Way]:
     """Ways through a view that counts each row's `occupants` as gone, cheapest first."""
     ways = []
     seen: list[Placement] = []
-    for placement in _shortlist(view, group, packer, weights, allowed, price.shortlist):
+    company = Company(view.layout.census, may_go) if group.ties() else None
+    for placement in _shortlist(view, group, packer, company, weights, allowed, price.shortlist):
         if placement in seen:
             continue
         seen.append(placement)
@@ -144,22 +174,22 @@ def ways_in(
         for row, piece in zip(rows, draft_of(view, group, placement, seats), strict=True):
             by_row.setdefault(row, []).append(piece)
         sites = [Site(view.rooms[row], occupants(row), pieces) for row, pieces in by_row.items()]
-        if way := clear_way(sites, packer, price):
+        if way := keeping_ties(ledger, clear_way(sites, packer, price), may_go):
             ways.append(((price.cost(way), view.tree.spread(list(by_row))), way))
     return [way for _, way in sorted(ways, key=lambda entry: entry[0])]
 
 
 def _shortlist(
-    view: View, group: Group, packer: Packer, weights: Floats, allowed: Mask | None, most: int
+    view: View, group: Group, packer: Packer, company: Company | None, weights: Floats, allowed: Mask | None, most: int
 ) -> Iterator[Placement]:
     """The tightest placement, and those on the lightest rows. A hopeless gang costs one search."""
 
     def search(rows: Ints) -> Placement | None:
         mask = np.zeros(len(view), bool)
         mask[rows] = True
-        return Search(view, packer, group).run(mask)
+        return Search(view, packer, group, company).run(mask)
 
-    best = Search(view, packer, group).run(allowed)
+    best = Search(view, packer, group, company).run(allowed)
     if best is None:
         return
     yield best

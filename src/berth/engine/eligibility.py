@@ -20,6 +20,7 @@ class Eligibility:
             for taint in host.taints:
                 self._tainted.setdefault(taint, []).append(row)
         self._labels: dict[str, tuple[dict[str | None, int], Ints]] = {}
+        self._domains: dict[str, Ints] = {}
         self._allowed: dict[NodeRules, Mask] = {}
 
     def allowed(self, rules: NodeRules) -> Mask:
@@ -46,6 +47,15 @@ class Eligibility:
                 yield "a cordon" if taint == CORDON else f"the taint {taint.key}", untainted
         for demand in rules.demands:
             yield demand.title, self._any(demand.alternatives)
+
+    def domains(self, key: str) -> Ints:
+        """A number for each host's value of this label, or -1 where it has none."""
+        if key not in self._domains:
+            if len(self._domains) > _MOST_KEPT:
+                self._domains.clear()
+            numbers, per_host = self._label(key)
+            self._domains[key] = np.where(per_host == numbers.get(None, -1), -1, per_host)
+        return self._domains[key]
 
     def _any(self, alternatives: Iterable[Iterable[Requirement]]) -> Mask:
         matching = np.zeros(len(self._hosts), bool)

@@ -1,11 +1,13 @@
 """Why a search failed, in the terms of the fit test that failed it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from berth.engine import fit
+from berth.engine.company import Company
 from berth.engine.gpu_choice import gpu_slots, of_types
 from berth.engine.gpu_sets import Ints
 from berth.engine.packing import Packer
@@ -17,6 +19,7 @@ from berth.model.gang import GpuAsk, Group, Role, Shape
 from berth.model.links import LINK_FLOORS
 from berth.model.quantity import format_amount, format_size
 from berth.model.reasons import Blocker, CardTooSmall, LevelMissing, NoRoom, Reason, RolesClash
+from berth.model.ties import HOSTNAME, NobodyToFollow, TiedToFullNodes, Ties, TiesUnmet
 
 _MOST_BLOCKERS = 5
 _FLOOR_NAMES = {link: name for name, link in LINK_FLOORS.items()}
@@ -24,6 +27,9 @@ _FLOOR_NAMES = {link: name for name, link in LINK_FLOORS.items()}
 
 def explain(view: View, packer: Packer, root: Group) -> Reason:
     roles = list(root.roles())
+    company = Company(view.layout.census)
+    if _lacks_a_leader(company, root.ties()):
+        return NobodyToFollow()
     for role in roles:
         if too_small := _card_too_small(view, role.shape.gpus):
             return too_small
@@ -31,14 +37,42 @@ def explain(view: View, packer: Packer, root: Group) -> Reason:
         if group.require and view.tree.tier(group.require) is None:
             return LevelMissing(group.require)
         for role in group.roles():
-            if no_room := _no_room(view, group, role):
-                return no_room
+            if no_room := _no_room(view, group, role, list(_tie_checks(view, company, role, root))):
+                return TiedToFullNodes(no_room) if _is_pinned(company, role.shape.ties, root) else no_room
     for group in root.groups():
         if short := _short_total(view, group):
             return RolesClash(len(roles), group.require, needed=short[0], free=short[1])
     search = Search(view, packer, root)
     search.run()
+    if fields := tuple(dict.fromkeys(field for ties in root.ties() for field in ties.fields)):
+        return TiesUnmet(sum(role.pods for role in roles), fields, root.require, search.gave_up)
     return RolesClash(len(roles), root.require, search.gave_up)
+
+
+def _lacks_a_leader(company: Company, gang: list[Ties]) -> bool:
+    """Whether some member's affinity leads to no pod that runs or could be placed, however many nodes there were."""
+    waiting = {ties for ties in gang if ties.near and not ties.follows(ties) and not company.has_leader(ties)}
+    while led := {ties for ties in waiting if any(ties.follows(other) for other in gang if other not in waiting)}:
+        waiting -= led
+    return bool(waiting)
+
+
+def _is_pinned(company: Company, ties: Ties | None, root: Group) -> bool:
+    """Whether affinity would keep it off any new node."""
+    if not ties or all(term.key != HOSTNAME for term in ties.near):
+        return False
+    return company.has_leader(ties) and not any(ties.follows(other) for other in root.ties() if other != ties)
+
+
+def _tie_checks(view: View, company: Company, role: Role, root: Group) -> Iterator[tuple[str, Mask, None]]:
+    """The rules about other pods, but for those that the gang's own members could change the outcome of."""
+    if not (ties := role.shape.ties):
+        return
+    alone = sum(each.pods for each in root.roles()) == 1
+    near = () if any(ties.follows(other) for other in root.ties() if other != ties) else ties.near
+    nodes = company.numbers(view.hosts)
+    for rule, passing in company.checks(replace(ties, near=near, even=ties.even if alone else ())):
+        yield rule, passing[nodes], None
 
 
 def _short_total(view: View, group: Group) -> tuple[str, str] | None:
@@ -68,13 +102,13 @@ def _card_too_small(view: View, ask: GpuAsk) -> CardTooSmall | None:
     return CardTooSmall(ask.memory, size, model, view.hosts[row].name) if 0 < size < ask.memory else None
 
 
-def _no_room(view: View, group: Group, role: Role) -> NoRoom | None:
+def _no_room(view: View, group: Group, role: Role, tie_checks: Sequence[tuple[str, Mask, None]]) -> NoRoom | None:
     if not len(view):
         return NoRoom(role.pods, describe(role.shape), 0, None, "", ())
     tree = view.tree
     tier = tree.tier(group.require) if group.require else tree.top
     assert tier is not None
-    checks = list(_checks(view, role.shape))
+    checks = [*_checks(view, role.shape), *tie_checks]
     if tier < tree.top:
         checks.insert(0, (f"a missing {tree.levels[tier].keys[0]} label", tree.labelled[tier], None))
     for row in {row for host in group.peers for row in view.rows_of.get(host, ())}:

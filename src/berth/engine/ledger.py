@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from berth.engine.booking import Booking, presume_devices, room_left
+from berth.engine.census import Census
 from berth.engine.journal import Journal
 from berth.engine.room import Room
 from berth.engine.view import Floats, Layout, View
@@ -31,6 +32,7 @@ class Ledger:
 
     def __init__(self) -> None:
         self.journal = Journal()
+        self.census = Census()
         self.levels: tuple[Level, ...] = ()
         self.hosts: dict[str, Host] = {}
         self.bookings: dict[str, Booking] = {}
@@ -95,7 +97,9 @@ class Ledger:
     def layout(self) -> Layout:
         if self._layout is None:
             places = sorted((path_of(self.levels, host.labels), name) for name, host in self.hosts.items())
-            self._layout = Layout(self.levels, [path for path, _ in places], [self.hosts[name] for _, name in places])
+            hosts = [self.hosts[name] for _, name in places]
+            self._layout = Layout(self.levels, [path for path, _ in places], hosts, self.census)
+            self.census.set_own(hosts)
             self.forget_derived()
         return self._layout
 
@@ -135,6 +139,10 @@ class Ledger:
         ours = {uid: booking for uid, booking in self.bookings.items() if booking.gang}
         assert {b.uid: b for gang in self._gangs for b in self.of_gang(gang) if b.gang == gang} == ours
         assert self.priorities == Counter(booking.terms.priority for booking in ours.values())
+        counted = {
+            b.uid: b for ties, some in self.census.residents.items() for b in some.values() if b.shape.ties == ties
+        }
+        assert counted == {uid: booking for uid, booking in self.bookings.items() if booking.shape.ties}
         for key, derived in self._derived.items():
             if isinstance(derived.values, View):
                 derived.values.validate()
@@ -155,6 +163,7 @@ class Ledger:
         self._write(uid, booking)
 
     def _write(self, uid: str, booking: Booking | None) -> None:
+        self.census.replace(self.bookings.get(uid), booking)
         if before := self.bookings.pop(uid, None):
             # A booking that is only updated keeps its place, which settles who was first on a device.
             if not booking or booking.host != before.host:

@@ -9,7 +9,8 @@ from berth.engine import fit
 from berth.engine.adoption import Adopter
 from berth.engine.booking import Booking
 from berth.engine.cells import Seat
-from berth.engine.clearing import Eviction, Patience, Way, clear_way, ways_in
+from berth.engine.clearing import Eviction, Patience, Way, clear_way, hosts_by_ties, keeping_ties, ways_in
+from berth.engine.company import Company
 from berth.engine.draft import Draft, assign, draft_of, spread_of
 from berth.engine.placer import Placer, Policy, any_gpu_room
 from berth.engine.relocation import Relocation
@@ -87,10 +88,20 @@ class Owning(Placer):
                     return way
             if not all(seat.users for seat in own.seats) and (way := self._where_there_is_room(gang)):
                 return way
-        return self._by_priority(gang, group, own)
+        return self._despite_borrowers(gang, group, own) or self._by_priority(gang, group, own)
 
-    def _search(self, gang: Gang, group: Group, own: TenantView) -> Draft | None:
-        placement = Search(own.view, self.packer(gang.terms.tenant), group).run()
+    def _despite_borrowers(self, gang: Gang, group: Group, own: TenantView) -> Way | None:
+        """A borrower's anti-affinity must not keep an owner out of its cells."""
+        if not group.ties():
+            return None
+        draft = self._search(gang, group, own, Company(self._ledger.census, self._gives_way))
+        return self._secure(gang, group, draft) if draft else None
+
+    def _gives_way(self, booking: Booking) -> bool:
+        return booking.gang is not None and (booking.leaving or self._seating.borrows(booking))
+
+    def _search(self, gang: Gang, group: Group, own: TenantView, company: Company | None = None) -> Draft | None:
+        placement = Search(own.view, self.packer(gang.terms.tenant), group, company).run()
         return draft_of(own.view, group, placement, own.seats) if placement else None
 
     def _tighter_in_place(self, gang: Gang, group: Group, draft: Draft) -> Way | None:
@@ -136,9 +147,10 @@ class Owning(Placer):
         def may_go(booking: Booking) -> bool | None:
             if booking.held and not seating.borrows(booking):
                 return None  # It is in other seats, which have their own part of the host.
-            return booking.gang is not None and (booking.leaving or seating.borrows(booking))
+            return self._gives_way(booking)
 
-        return clear_way(self._sites(draft, may_go, limits), self.packer(gang.terms.tenant), self._eviction)
+        way = clear_way(self._sites(draft, may_go, limits), self.packer(gang.terms.tenant), self._eviction)
+        return keeping_ties(self._ledger, way, self._gives_way)
 
     def _commit_best(self, gang: Gang, ways: Iterable[Way | None]) -> Way | None:
         ranked = list(filter(None, ways))
@@ -185,8 +197,16 @@ class Owning(Placer):
             return draft
         view, rest = self._ledger.view, gang.group.only(set(range(len(gang.members))) - placed.keys(), placed)
         plain = view.measure("gpus", lambda cards: len(cards.free)) == 0
-        placement = Search(view, self.packer(gang.terms.tenant), rest).run(plain)
+        placement = Search(view, self.packer(gang.terms.tenant), rest, self._company_of(draft)).run(plain)
         return [*draft, *draft_of(view, rest, placement)] if placement else None
+
+    def _company_of(self, draft: Draft) -> Company | None:
+        if not (hosts := hosts_by_ties(draft)):
+            return None
+        company = Company(self._ledger.census)
+        for ties, names in hosts.items():
+            company.plan(ties, company.named(names))
+        return company
 
     def _where_there_is_room(self, gang: Gang) -> Way | None:
         """Its seats may be on hosts that it does not accept, or too far apart. Try to bring them to it."""
@@ -229,7 +249,9 @@ class Owning(Placer):
         occupants = [[booking for booking in self._seating.users(seat) if booking.uid in gone] for seat in own.seats]
         weights = np.array([price.weight(some) for some in occupants])
         view, packer = self.views.without(own, gone), self.packer(gang.terms.tenant)
-        return ways_in(view, group, packer, price, weights, occupants.__getitem__, own.seats)
+        return ways_in(
+            self._ledger, view, group, packer, price, weights, occupants.__getitem__, lambda b: b.uid in gone, own.seats
+        )
 
 
 def _idle_seats(draft: Draft) -> int:

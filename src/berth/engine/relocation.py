@@ -11,6 +11,7 @@ import numpy as np
 from berth.engine import fit
 from berth.engine.cells import Seat, seat_shape
 from berth.engine.clearing import SHORTLIST, Eviction
+from berth.engine.company import Company
 from berth.engine.draft import Draft
 from berth.engine.gpu_sets import Ints
 from berth.engine.packing import Packer
@@ -46,7 +47,7 @@ class Relocation:
         for key, (seat, *_) in self._batches.items():
             whole = seat_shape(seat.cell.guarantee, seat.size._replace(whole=False))
             fits = (fit.slots(seating.spare_view, role.shape) >= n for role, n in self._pods[seat].items())
-            clear[key] = np.logical_and.reduce([*fits, takers[key]])
+            clear[key] = np.logical_and.reduce([*fits, takers[key], self._welcoming(seat)])
             empty[key] = clear[key] & (fit.slots(seating.spare_view, whole) > 0)
             unseated[key] = empty[key] & (fit.slots(seating.open_view, whole) > 0)
         choices = [unseated]
@@ -87,6 +88,15 @@ class Relocation:
         if (tier := self._tier(seat)) is not None and not cell.occupied:
             gpus = fit.card_slots(view, GpuAsk(1, types=cell.guarantee.types)) * self._seater.rows_for(cell)
             rows &= view.tree.holders(tier, gpus, cell.guarantee.gpus)[view.tree.domain_of[tier]]
+        return rows
+
+    def _welcoming(self, seat: Seat) -> Mask:
+        """The hosts that the pods which already run leave open to the seat's own."""
+        rows = np.ones(len(self._ledger.layout.hosts), bool)
+        for ties in filter(None, (role.shape.ties for role in self._pods[seat])):
+            company = Company(self._ledger.census)
+            nodes = company.allowed(ties) if company.has_leader(ties) else company.unrepelled(ties)
+            rows &= nodes[: len(rows)]
         return rows
 
     def _tier(self, seat: Seat) -> int | None:

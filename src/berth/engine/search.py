@@ -3,6 +3,7 @@
 Like pods are placed directly, and exactly. Unlike roles compete for the same room, so they are placed
 hardest first, and an earlier role is moved when a later one finds no place. That part has a budget.
 Roles that ask for the same GPUs, such as a master and its workers, are first tried as one.
+Where members have rules about one another, those that are followed go first, and each role is checked as it lands.
 
 Each step is a generator that yields once for every way to take it, with the view charged accordingly.
 """
@@ -17,10 +18,12 @@ import numpy as np
 
 from berth.engine import fit
 from berth.engine.alternatives import allotments, every_spread, thinner
+from berth.engine.company import Company
 from berth.engine.gpu_sets import Ints
 from berth.engine.packing import Packer
 from berth.engine.room import Gpus
 from berth.engine.spread import Counts, Spreader
+from berth.engine.tied import Tied, leaders_first
 from berth.engine.tree import Mask
 from berth.engine.view import View
 from berth.model.gang import GpuAsk, Group, Role, Shape
@@ -50,10 +53,13 @@ _Ways: TypeAlias = Generator[bool, None, None]
 class Search:
     """One attempt to place one group. The view is left as it was found."""
 
-    def __init__(self, view: View, packer: Packer, group: Group) -> None:
+    def __init__(self, view: View, packer: Packer, group: Group, company: Company | None = None) -> None:
         self._view, self._tree, self._packer, self._root = view, view.tree, packer, group
         self._roles = {role.order: role for role in group.roles()}
         self._spots: dict[int, list[Spot]] = {}
+        ties = group.ties()
+        self._tied = Tied(view, company or Company(view.layout.census)) if ties else None
+        self._entangled = any(each.fields for each in ties)
         self._retries, self._guesses = RETRIES, GUESSES
         self.gave_up = False
         """Whether a failure is down to the budget, so that a placement may exist."""
@@ -63,10 +69,14 @@ class Search:
             return None
         rows = np.ones(len(self._view), bool) if allowed is None else allowed
         with closing(self._group(self._root, rows)) as ways:
-            return dict(self._spots) if next(ways, False) else None
+            if next(ways, False):
+                return dict(self._spots)
+        if self._tied:
+            self._view.layout.census.disappoint(filter(self._tied.company.binds, self._root.ties()))
+        return None
 
     def _group(self, group: Group, rows: Mask) -> _Ways:
-        parts = _in_order(group.parts)
+        parts = _in_turn(group) if self._entangled else _in_order(group.parts)
         for attempt, domain in enumerate(self._domains(group, rows)):
             if attempt and group is not self._root and not self._may_retry():
                 return
@@ -89,12 +99,12 @@ class Search:
 
     def _part(self, part: _Part, rows: Mask) -> _Ways:
         if isinstance(part, Role):
-            return self._role(part, rows)
+            return self._tied_role(part, rows) if self._entangled else self._role(part, rows)
         return self._group(part, rows) if isinstance(part, Group) else self._kin(part, rows)
 
     def _kin(self, roles: _Kin, rows: Mask) -> _Ways:
         """Placed one by one, the first role would take a snug fit that leaves the others outside."""
-        slots = {role.order: fit.slots(self._view, role.shape) * rows for role in roles}
+        slots = {role.order: self._slots(role.shape) * rows for role in roles}
         pods, largest = sum(role.pods for role in roles), roles[0]
         spreader = Spreader(self._view, self._packer, largest.shape)
         for shared in (np.maximum.reduce(list(slots.values())), slots[largest.order]):
@@ -108,12 +118,34 @@ class Search:
         yield from self._parts(roles, rows)
 
     def _role(self, role: Role, rows: Mask) -> _Ways:
-        slots = fit.slots(self._view, role.shape) * rows
+        slots = self._slots(role.shape) * rows
         if slots.sum() < role.pods:
             return
         best = Spreader(self._view, self._packer, role.shape).spread(slots, role.pods, self._near())
         yield from self._take({role.order: self._seat(role, best)})
-        # A later role found no place.
+        yield from self._second_thoughts(role, rows, slots, best)
+
+    def _tied_role(self, role: Role, rows: Mask) -> _Ways:
+        assert self._tied is not None
+        slots = self._tied.slots(role.shape) * rows
+        if slots.sum() < role.pods:
+            return
+        spreader, near = Spreader(self._view, self._packer, role.shape), self._near()
+
+        def tightest(slots: Ints) -> Counts:
+            return spreader.spread(slots, role.pods, near)
+
+        best = None
+        for counts in self._tied.proposals(role, slots, self._waiting(role), tightest):
+            if best and not self._may_retry():
+                return
+            best = best or counts
+            yield from self._take({role.order: self._seat(role, counts)})
+        if best:
+            yield from self._second_thoughts(role, rows, slots, best)
+
+    def _second_thoughts(self, role: Role, rows: Mask, slots: Ints, best: Counts) -> _Ways:
+        """A later role found no place."""
         for spots in self._even_seatings(role, slots, best):
             if not self._may_guess():
                 break
@@ -137,7 +169,7 @@ class Search:
         """All the rest, starting on the rows that are of least use to the roles that still wait."""
         wanted = np.zeros(len(slots))
         for other in self._waiting(role):
-            room = fit.slots(self._view, other.shape) * rows
+            room = self._slots(other.shape) * rows
             wanted += room * other.pods / max(1, room.sum())
         candidates = np.flatnonzero(slots)
         order = candidates[np.argsort(wanted[candidates], kind="stable")].tolist()
@@ -170,7 +202,24 @@ class Search:
             for gpus in self._packer.choose(rooms[row].cards, ask, counts[row])
         ]
 
+    def _slots(self, shape: Shape) -> Ints:
+        return self._tied.most(shape) if self._tied else fit.slots(self._view, shape)
+
     def _take(self, placement: Placement) -> _Ways:
+        return self._take_if_allowed(placement) if self._entangled else self._charge(placement)
+
+    def _take_if_allowed(self, placement: Placement) -> _Ways:
+        ((order, spots),) = placement.items()
+        ties = self._roles[order].shape.ties
+        assert self._tied is not None
+        assert ties is not None
+        company, nodes = self._tied.company, self._tied.nodes[[spot.row for spot in spots]]
+        if company.admits(ties, nodes):
+            with company.planning(ties, nodes):
+                if len(self._spots) + 1 < len(self._roles) or company.is_even():
+                    yield from self._charge(placement)
+
+    def _charge(self, placement: Placement) -> _Ways:
         view = self._view
         self._spots.update(placement)
         with view.trial():
@@ -202,7 +251,7 @@ class Search:
         pods: Counter[Shape] = Counter()
         for role in sorted(group.roles(), key=_hardness, reverse=True):
             pods[role.shape] += role.pods
-        needs = [(fit.slots(self._view, shape) * rows, number) for shape, number in pods.items()]
+        needs = [(self._slots(shape) * rows, number) for shape, number in pods.items()]
         if len(pods) > 1:
             needs += [(have * rows, needed) for _, have, needed in totals(self._view, pods)]
         lead = Spreader(self._view, self._packer, next(iter(pods)))
@@ -280,6 +329,17 @@ def _in_order(parts: Sequence[Role | Group]) -> Sequence[_Part]:
             kin[part.shape.gpus] = [part]
             ordered.append(kin[part.shape.gpus])
     return [part[0] if isinstance(part, list) and len(part) == 1 else part for part in ordered]
+
+
+def _in_turn(group: Group) -> Sequence[_Part]:
+    """Hardest first, but after those that they follow."""
+    roles = list(group.roles())
+    depths = {role.order: depth for role, depth in zip(roles, leaders_first(roles), strict=True)}
+
+    def depth(part: Role | Group) -> int:
+        return depths[part.order] if isinstance(part, Role) else max(map(depth, part.parts))
+
+    return sorted(sorted(group.parts, key=_hardness, reverse=True), key=depth)
 
 
 def _hardness(part: Role | Group) -> tuple[int, ...]:

@@ -87,7 +87,7 @@ class TenantViews:
         places.sort(key=lambda place: place[0])
         seats = [seat for _, seat in places]
         hosts = [self._ledger.hosts[seat.host or ""] for seat in seats]
-        layout = Layout(self._ledger.levels, [path for path, _ in places], hosts)
+        layout = Layout(self._ledger.levels, [path for path, _ in places], hosts, self._ledger.census)
         return TenantView(View(layout, list(map(self._room, seats))), seats)
 
     def _room(self, seat: Seat) -> Room:

@@ -62,6 +62,10 @@ class Upkeep:
         return bool(self._hosts or self._tenants)
 
     def settle(self) -> bool:
+        """Returns whether everyone who waits should try again."""
+        return self._settle_cells() | self._ledger.census.take_news()
+
+    def _settle_cells(self) -> bool:
         """Seat, mend and adopt. Returns whether any cell may have gained devices."""
         seating = self._seating
         if not seating.cells:

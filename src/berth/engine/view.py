@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from berth.engine.census import Census
 from berth.engine.eligibility import Eligibility
 from berth.engine.gpu_sets import Ints
 from berth.engine.room import Cards, Room
@@ -25,9 +26,12 @@ _MOST_TABLES = 512
 class Layout:
     """Places in tree order. Views that differ only in what they count as free share one."""
 
-    def __init__(self, levels: tuple[Level, ...], paths: Sequence[Path], hosts: Sequence[Host]) -> None:
+    def __init__(
+        self, levels: tuple[Level, ...], paths: Sequence[Path], hosts: Sequence[Host], census: Census | None = None
+    ) -> None:
         self.tree = _shared_tree(levels, tuple(paths))
         self.hosts = hosts
+        self.census = census or Census()
         self.eligibility = Eligibility(hosts)
         self.rows_of: dict[str, list[int]] = {}
         for row, host in enumerate(hosts):

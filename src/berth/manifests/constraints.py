@@ -1,16 +1,14 @@
 """A pod's hard constraints. Each is either translated here, or named as one that Berth cannot honour."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 from berth.manifests import schema
 from berth.manifests.schema import REQUIRED, NodeTerm, Pod, PodSpec
-from berth.manifests.selectors import equal_to, is_usable, read_expression, read_selector, selects
+from berth.manifests.selectors import equal_to, is_usable, read_expression
 from berth.model.errors import BadInput, located, quoted
 from berth.model.rules import ANY_ADDRESS, NODE_NAME, NodeRules, Port, Requirement, Toleration
 
 _OS_LABEL = "kubernetes.io/os"
-_NAMESPACE_LABEL = "kubernetes.io/metadata.name"
 
 
 def node_rules(pod: Pod) -> NodeRules:
@@ -61,15 +59,6 @@ def host_ports(spec: PodSpec) -> tuple[Port, ...]:
 
 
 def unsupported_fields(spec: PodSpec) -> Iterator[str]:
-    if affinity := spec.affinity:
-        for name, rule in (
-            ("podAffinity", affinity.pod_affinity),
-            ("podAntiAffinity", affinity.pod_anti_affinity),
-        ):
-            if rule and rule.required:
-                yield f"spec.affinity.{name}.{REQUIRED}"
-    if any(spread.when_unsatisfiable != "ScheduleAnyway" for spread in spec.topology_spread_constraints):
-        yield "spec.topologySpreadConstraints with DoNotSchedule"
     if spec.resource_claims:
         yield "spec.resourceClaims"
     if spec.scheduling_group:
@@ -78,35 +67,3 @@ def unsupported_fields(spec: PodSpec) -> Iterator[str]:
         yield "spec.workloadRef"
     if spec.security_context and spec.security_context.supplemental_groups_policy == "Strict":
         yield "spec.securityContext.supplementalGroupsPolicy: Strict"
-
-
-class Repulsion(NamedTuple):
-    """A running pod's required anti-affinity. It binds newcomers that have none of their own."""
-
-    topology_key: str
-    pods: tuple[Requirement, ...]
-    namespaces: tuple[str, ...]
-    namespace_selector: tuple[Requirement, ...] | None
-
-    def repels(self, namespace: str, labels: Mapping[str, str]) -> bool:
-        in_scope = namespace in self.namespaces
-        if not in_scope and self.namespace_selector is not None:
-            # Only a namespace's name is known here. Its other labels are taken to match, which is the safe side.
-            by_name = (requirement for requirement in self.namespace_selector if requirement.key == _NAMESPACE_LABEL)
-            in_scope = selects(by_name, {_NAMESPACE_LABEL: namespace})
-        return in_scope and selects(self.pods, labels)
-
-
-def repulsions(pod: Pod) -> tuple[Repulsion, ...]:
-    rule = pod.spec.affinity and pod.spec.affinity.pod_anti_affinity
-    with located(f"spec.affinity.podAntiAffinity.{REQUIRED}"):
-        return tuple(
-            Repulsion(
-                term.topology_key,
-                read_selector(term.label_selector),
-                tuple(term.namespaces or (() if term.namespace_selector else [pod.metadata.namespace])),
-                read_selector(term.namespace_selector) if term.namespace_selector else None,
-            )
-            for term in (rule.required if rule else ())
-            if term.label_selector
-        )

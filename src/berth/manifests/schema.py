@@ -169,6 +169,8 @@ class PodTerm(Part):
     label_selector: LabelSelector | None = None
     namespaces: list[str] = []
     namespace_selector: LabelSelector | None = None
+    match_label_keys: list[str] = []
+    mismatch_label_keys: list[str] = []
 
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -190,6 +192,13 @@ class Affinity(Part):
 
 class Spread(Part):
     when_unsatisfiable: str = "DoNotSchedule"
+    topology_key: str = ""
+    max_skew: int = 0
+    min_domains: int | None = None
+    label_selector: LabelSelector | None = None
+    match_label_keys: list[str] = []
+    node_affinity_policy: str = ""
+    node_taints_policy: str = ""
 
 
 class Named(Part):

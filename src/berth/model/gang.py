@@ -9,6 +9,7 @@ from typing import NamedTuple
 from berth.model.links import Link
 from berth.model.reasons import Reason
 from berth.model.rules import Demand, NodeRules, Port
+from berth.model.ties import Ties
 
 
 class GpuAsk(NamedTuple):
@@ -29,13 +30,14 @@ class Shape:
     gpus: GpuAsk = field(default_factory=GpuAsk)
     rules: NodeRules = field(default_factory=NodeRules)
     ports: tuple[Port, ...] = ()
+    ties: Ties | None = None
 
     def __hash__(self) -> int:
         return self._hash
 
     @cached_property
     def _hash(self) -> int:
-        return hash((self.requests, self.gpus, self.rules, self.ports))
+        return hash((self.requests, self.gpus, self.rules, self.ports, self.ties))
 
     def also(self, demand: Demand) -> "Shape":
         return replace(self, rules=replace(self.rules, demands=(*self.rules.demands, demand)))
@@ -68,6 +70,9 @@ class Group(NamedTuple):
                 yield part
             else:
                 yield from part.roles()
+
+    def ties(self) -> list[Ties]:
+        return [role.shape.ties for role in self.roles() if role.shape.ties]
 
     def only(self, orders: Container[int], placed: Mapping[int, Collection[str]]) -> "Group":
         """Just these roles. Those in `placed`, on the hosts given there, become peers."""
