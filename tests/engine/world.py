@@ -75,7 +75,8 @@ class World:
         for name in self.cluster.teams.items:
             self.objects["VirtualCluster", name]["status"] = msgspec.to_builtins(self.cluster.teams.status(name))
         self.cluster = Cluster(self.settings)
-        self.apply(*sorted(list(self.objects.values())[::-1], key=lambda each: each["kind"] == "Pod"))
+        backwards = list(self.objects.values())[::-1]
+        self.apply(*sorted(backwards, key=lambda each: each["kind"] == "Pod"))
 
     def decide(self):
         while decisions := list(self.cluster.decide(self.now)):

@@ -84,7 +84,6 @@ def is_active(pod: Pod) -> bool:
 def with_exclusion(pod: Pod, exclusive: Exclusive) -> Pod:
     """The operator gives these terms to the leader only, and pins its followers later. Here all are placed at once."""
     key, label, value = exclusive
-    value = pod.metadata.labels.get(label, value)
     together = PodTerm(key, LabelSelector({}, [Expression(label, "In", [value])]), [], LabelSelector())
     others = [Expression(label, "Exists"), Expression(label, "NotIn", [value])]
     apart = PodTerm(key, LabelSelector({}, others), [], LabelSelector())
