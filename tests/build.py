@@ -1,6 +1,7 @@
 """Short ways to write manifests, and to plan them."""
 
 import json
+import math
 
 from berth.manifests.loading import load
 from berth.manifests.plan import make_plan
@@ -52,6 +53,27 @@ def node(
         "metadata": {"name": name, "labels": labels, "annotations": annotations},
         "spec": spec,
         "status": {"allocatable": allocatable, "capacity": allocatable},
+    }
+
+
+def tpu_slice(pool, topology="2x2x2", accelerator="tpu-v4-podslice", chips=4, **options):
+    """The nodes of one slice, as GKE labels and taints them."""
+    keys = "cloud.google.com/gke-tpu-accelerator", "cloud.google.com/gke-tpu-topology", "cloud.google.com/gke-nodepool"
+    labels = dict(zip(keys, (accelerator, topology, pool), strict=True))
+    taints = [{"key": "google.com/tpu", "value": "present", "effect": "NoSchedule"}]
+    more = {"google.com/tpu": str(chips), "ephemeral-storage": "1Ti"}
+    hosts = max(1, math.prod(map(int, topology.split("x"))) // chips)
+    return [node(f"{pool}-{n}", 0, labels=labels, more=more, taints=taints, **options) for n in range(hosts)]
+
+
+def on_tpus(topology="2x2x2", accelerator="tpu-v4-podslice", chips=4):
+    """The part of a pod's spec that asks for one host of such a slice."""
+    selector = {"cloud.google.com/gke-tpu-accelerator": accelerator, "cloud.google.com/gke-tpu-topology": topology}
+    main = {"name": "main", "image": "example", "resources": {"limits": {"google.com/tpu": str(chips)}}}
+    return {
+        "nodeSelector": selector,
+        "containers": [main],
+        "tolerations": [{"key": "google.com/tpu", "operator": "Exists"}],
     }
 
 

@@ -158,11 +158,7 @@ def test_members_of_a_gang_do_not_share_a_host_port():
 @pytest.mark.parametrize(
     ("spec", "field"),
     [
-        (
-            {"volumes": [{"emptyDir": {}}, {"persistentVolumeClaim": {"claimName": "c"}}]},
-            "volumes[1].persistentVolumeClaim",
-        ),
-        ({"volumes": [{"ephemeral": {}}]}, "ephemeral"),
+        ({"volumes": [{"emptyDir": {}}, {"gcePersistentDisk": {}}]}, "volumes[1].gcePersistentDisk"),
         ({"resourceClaims": [{"name": "c"}]}, "resourceClaims"),
         ({"schedulingGates": [{"name": "example.com/gate"}]}, "schedulingGates"),
         ({"schedulingGroup": {"podGroupName": "g"}}, "schedulingGroup"),

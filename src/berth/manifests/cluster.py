@@ -21,6 +21,7 @@ from berth.manifests.staffing import is_unborn
 from berth.manifests.storage import Storage
 from berth.manifests.teams import Teams
 from berth.manifests.workloads import Workloads
+from berth.model.host import TPU
 from berth.model.quantity import format_quantity
 
 
@@ -160,6 +161,8 @@ class Cluster:
             annotations[names.MAX_RUNTIME] = f"{booking.terms.max_runtime}s"
         if booking.shape.gpus.memory:
             annotations[names.GPU_MEMORY] = format_quantity("memory", booking.shape.gpus.memory)
+        if booking.shape.gpus.types == (TPU,):
+            return annotations
         if booking.gpus and self.engine.ledger.hosts[booking.host].board.exact:
             annotations[names.GPUS] = ",".join(map(str, booking.gpus))
         elif booking.gpus:

@@ -2,15 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
 
-from berth.manifests import names
+from berth.manifests import names, tpu
 from berth.manifests.jobs import completion_index, finished_pods, owning_job, pods_wanted
 from berth.manifests.pods import Member
 from berth.manifests.schema import Job, Pod, seconds
 from berth.model.gang import Capacity, Gang, Group, Role, Shape, Terms
+from berth.model.host import TPU
 from berth.model.reasons import Incomplete, Invalid, Outgrown, Reason
 
-_Rule = tuple[str | None, str | None]
+
+class _Rule(NamedTuple):
+    require: str | None
+    prefer: str | None
+    slice: tuple[str, int] | None
 
 
 def ranks_of(members: Collection[Member]) -> dict[str, int]:
@@ -39,13 +45,14 @@ def assemble(
     shape_of: Callable[[Member, Sequence[Pod]], Shape | Reason],
 ) -> Gang | None:
     """The gang, if any of it waits. `missing` is the number of pods that its workload should have made by now."""
-    active = [members[uid] for uid in ranks_of(members.values())]
+    ranks = ranks_of(members.values())
+    active = [members[uid] for uid in ranks]
     roles: dict[tuple[_Rule, Shape], list[str]] = {}
     peers: dict[_Rule, set[str]] = {}
     waiting, pods = [], [member.pod for member in active]
     obstacle: Reason | None = None
-    for member in active:
-        rule = member.wishes.require, member.wishes.prefer
+    for member, rank in zip(active, ranks.values(), strict=True):
+        rule = _Rule(member.wishes.require, member.wishes.prefer, _slice(member, rank))
         if host := host_of(member):
             peers.setdefault(rule, set()).add(host)
         else:
@@ -62,14 +69,32 @@ def assemble(
     shortfall = _shortfall(members.values(), active, jobs, missing, started=bool(peers))
     return Gang(
         key=waiting[0].gang,
-        group=_nest(
-            [Group(tuple(parts), *rule, tuple(sorted(peers.get(rule, ())))) for rule, parts in by_rule.items()]
-        ),
+        group=_nest(_groups(by_rule, peers)),
         members=tuple(map(tuple, roles.values())),
         terms=_terms(active),
         created=_created(jobs, active),
         blocked=next((m.blocked for m in waiting if m.blocked), None) or obstacle or _disagreement(active) or shortfall,
     )
+
+
+def _slice(member: Member, rank: int) -> tuple[str, int] | None:
+    """Which multi-host TPU slice of the gang the member is in."""
+    if member.shape.gpus.types != (TPU,) or (hosts := tpu.hosts_per_slice(member.pod.spec)) == 1:
+        return None
+    crew, position = (member.post.crew, member.post.position) if member.post and member.post.crew else ("", rank)
+    return crew, position // hosts
+
+
+def _groups(by_rule: Mapping[_Rule, list[Role]], peers: Mapping[_Rule, set[str]]) -> list[Group]:
+    """One for each pair of topology annotations, with one inside it for each TPU slice."""
+    parts: dict[tuple[str | None, str | None], list[Role | Group]] = {}
+    hosts: dict[tuple[str | None, str | None], set[str]] = {}
+    for rule, roles in by_rule.items():
+        own = peers.get(rule, set())
+        in_slice = Group(tuple(roles), tpu.SLICE_LEVEL, peers=tuple(sorted(own)))
+        parts.setdefault(rule[:2], []).extend([in_slice] if rule.slice and roles else roles)
+        hosts.setdefault(rule[:2], set()).update(own)
+    return [Group(tuple(some), *key, tuple(sorted(hosts[key]))) for key, some in parts.items()]
 
 
 def _created(jobs: Sequence[Job], active: list[Member]) -> float:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Hashable, Iterable, Mapping
 
+from berth.manifests.tpu import SLICE, SLICE_LEVEL
 from berth.model.errors import BadInput, quoted, suggestion
 from berth.model.topology import NODE, Level, path_of
 
@@ -18,6 +19,8 @@ _NVLINK_PART = "accelerator.topograph.run/sub-domain"
 _IMPLIED = "implied by neighbours: "
 """Starts a key that no real label or selector can have."""
 
+_SLICES = Level(SLICE_LEVEL, (SLICE,))
+
 _MOST_LAYERS = 9
 _LABEL_KEY = re.compile(r"([a-z0-9.-]{1,253}/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 
@@ -32,6 +35,7 @@ def _known_levels(eks_depth: int) -> tuple[Level, ...]:
     return (
         *_by_key(["topology.kubernetes.io/region"]),
         Level("zone", ("topology.kubernetes.io/zone", "topology.k8s.aws/zone-id")),
+        _SLICES,  # A large slice spans sub-blocks.
         *_by_key(f"{_TOPOGRAPH_TIER}{tier}" for tier in range(_MOST_LAYERS, 1, -1)),
         *_by_key([f"{_OLD_TOPOGRAPH}core", *layers[: eks_depth - 2]]),
         Level(
@@ -113,9 +117,9 @@ def imply_domains(
 ) -> tuple[tuple[Level, ...], dict[str, dict[str, str]]]:
     """Labels that put a node in the wider domains of its neighbours, by node, and levels that read them too.
 
-    A narrower name tells the wider one only if no name at its level is seen under two. NVLink is never implied.
+    A narrower name tells the wider one only if no name at its level is seen under two. NVLink and TPU slices never are.
     """
-    network = [level for level in levels if level.name not in (_NVLINK, _NVLINK_PART)]
+    network = [level for level in levels if level.name not in (_NVLINK, _NVLINK_PART, SLICE_LEVEL)]
     names = [{node: name for node, labels in nodes.items() if (name := level.domain(labels))} for level in network]
     implied: dict[str, dict[str, str]] = {}
     for depth, (level, wider) in enumerate(zip(network, names, strict=True)):
@@ -149,7 +153,7 @@ def parse_levels(text: str) -> tuple[Level, ...]:
         if any(level.answers_to(name) or level.answers_to(key) for level in (NODE, *levels)):
             raise BadInput(f"{quoted(entry)} repeats a level; name each one once")
         levels.append(Level(name, (key,)))
-    return tuple(levels)
+    return tuple(levels) if any(level.name == SLICE_LEVEL for level in levels) else (_SLICES, *levels)
 
 
 def check_level(word: str, configured: tuple[Level, ...] | None) -> str:

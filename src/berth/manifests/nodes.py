@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
-from berth.manifests import names
+from berth.manifests import names, tpu
 from berth.manifests.card_sizes import card_size
 from berth.manifests.resources import parse_amounts
 from berth.manifests.schema import Node, ResourceSlice
@@ -40,6 +40,11 @@ def read_host(node: Node, published: Board | None, assume_agent: bool) -> Host:
             raise BadInput(f"{names.GPU}: {count} is past the limit of {MAX_GPUS} on a node; check the number")
     if allocatable:
         allocatable.setdefault("pods", _DEFAULT_PODS)
+    if chips := min(allocatable.pop(names.TPU, 0), MAX_GPUS):
+        # Chips are counted like GPUs that a device plugin hands out, and slices are a level of the network.
+        name, labels = node.metadata.name, node.metadata.labels
+        board = _board((Gpu(tpu.model_of(labels.get(tpu.ACCELERATOR, ""))),) * chips, None, False)
+        return Host(name, allocatable, board, {**labels, tpu.SLICE: tpu.slice_of(name, labels, chips)}, _taints(node))
     board = published or _labelled_board(node, count, assume_agent)
     return Host(node.metadata.name, allocatable, board, node.metadata.labels, _taints(node))
 

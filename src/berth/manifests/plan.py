@@ -11,6 +11,7 @@ from berth.manifests.loading import Loaded
 from berth.manifests.resources import Amounts, pod_limits, pod_requests
 from berth.manifests.schema import Pod
 from berth.model.errors import BadInput, quoted, suggestion
+from berth.model.host import TPU
 from berth.model.quantity import format_quantity
 
 
@@ -67,7 +68,7 @@ def make_plan(loaded: Loaded) -> Plan:
                 gang=member.gang_name,
                 rank=ranks.get(pod.identity),
                 node=booking.host if booking else None,
-                gpus=booking.gpus if booking else (),
+                gpus=booking.gpus if booking and booking.shape.gpus.types != (TPU,) else (),
                 guaranteed=bool(booking and not cluster.engine.seating.borrows(booking)),
                 reason=None if booking else str(cluster.engine.why(member.gang)),
                 env={},

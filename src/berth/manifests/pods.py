@@ -13,14 +13,17 @@ from berth.manifests.jobs import completion_index, is_indexed, owning_job
 from berth.manifests.resources import check_resources, pod_requests
 from berth.manifests.roster import Post, is_active
 from berth.manifests.schema import Job, Pod, seconds
+from berth.manifests.tpu import NO_TPUS, SLICE
 from berth.model.errors import BadInput
 from berth.model.gang import GpuAsk, Shape, Terms
+from berth.model.host import TPU
 from berth.model.quantity import LARGEST
 from berth.model.reasons import Gated, Reason, Unsupported
-from berth.model.rules import NodeRules
+from berth.model.rules import Demand, NodeRules, Requirement
 from berth.model.topology import Level
 
 _MOST_GPUS = 2**16
+_TPUS = Demand("having no TPUs", ((Requirement(SLICE, "Exists"),),))
 _MIRROR = "kubernetes.io/config.mirror"
 
 
@@ -76,7 +79,11 @@ def read_member(pod: Pod, job: Job | None, levels: tuple[Level, ...] | None, pos
         blocked = Gated(pod.metadata.name, pod.spec.scheduling_gates[0].name)
     elif fields := list(unsupported_fields(pod.spec)):
         blocked = Unsupported(pod.metadata.name, " and ".join(fields))
-    elif wishes.gpu_types and (other := next((n for n, _ in shape.requests if n.startswith("nvidia.com/")), None)):
+    elif (
+        wishes.gpu_types
+        and shape.gpus.types != (TPU,)
+        and (other := next((n for n, _ in shape.requests if n.startswith("nvidia.com/")), None))
+    ):
         blocked = Unsupported(pod.metadata.name, f"{names.GPU_TYPE} beside {other}")
     return Member(pod, shape, wishes, *_gang(pod, job, wishes, post), blocked, post=post)
 
@@ -148,9 +155,12 @@ def _shape(pod: Pod, wishes: Wishes, rules: NodeRules) -> Shape:
     requests = pod_requests(pod)
     count = min(requests.pop(names.GPU, 0), _MOST_GPUS) or int(bool(wishes.gpu_memory))
     # A launcher takes its workload's annotations too. With no GPU of its own, they do not bind it.
-    gpus = (
-        GpuAsk(count, wishes.gpu_memory, wishes.gpu_types, wishes.gpu_link if count > 1 else 0) if count else GpuAsk()
-    )
+    gpus = GpuAsk()
+    if count:
+        gpus = GpuAsk(count, wishes.gpu_memory, wishes.gpu_types, wishes.gpu_link if count > 1 else 0)
+        rules = replace(rules, demands=(NO_TPUS,))
+    elif chips := min(requests.pop(names.TPU, 0), _MOST_GPUS):
+        gpus, rules = GpuAsk(chips, types=(TPU,)), replace(rules, demands=(_TPUS,))
     amounts = sorted((name, min(amount, LARGEST)) for name, amount in (requests | {"pods": 1}).items() if amount)
     return _shared_shape(tuple(amounts), gpus, rules, host_ports(pod.spec))
 

@@ -26,6 +26,8 @@ class Post(NamedTuple):
     rank: int | None = None
     created: float = 0
     exclusive: Exclusive | None = None
+    crew: str = ""
+    position: int = 0
     surplus: bool = False
     """The workload's spec, as it was last seen, has no place for it."""
 
@@ -70,10 +72,10 @@ def roster_of(workload: Workload, pods: Collection[Pod], job_named: Callable[[st
         taken = set(stated.values())
         unused = (position for position in count() if position not in taken)
         for uid, position in stated.items():
-            rank = crew.first_rank + (next(unused) if position is None else position)
-            roster.posts[uid] = post._replace(rank=rank, surplus=bool(crew.gang) and len(members) > size)
+            own = _at(post, crew, next(unused) if position is None else position)
+            roster.posts[uid] = own._replace(surplus=bool(crew.gang) and len(members) > size)
         for position in islice(unused, 0 if workload.finished else max(0, size - len(members))):
-            roster.vacancies.append(Vacancy(crew, position, post._replace(rank=crew.first_rank + position)))
+            roster.vacancies.append(Vacancy(crew, position, _at(post, crew, position)))
     return roster
 
 
@@ -103,6 +105,10 @@ def with_exclusion(pod: Pod, exclusive: Exclusive) -> Pod:
     )
     metadata = replace(pod.metadata, labels={**pod.metadata.labels, label: value})
     return Pod(metadata, replace(pod.spec, affinity=affinity), pod.status)
+
+
+def _at(post: Post, crew: Crew, position: int) -> Post:
+    return post._replace(rank=crew.first_rank + position, crew=crew.name, position=position)
 
 
 def _post_in(workload: Workload, crew: Crew, has_accelerators: bool) -> Post:

@@ -62,7 +62,7 @@ class Teams:
     def status(self, name: str) -> VirtualClusterStatus:
         problems = [self._errors[name]] if name in self._errors else []
         if name in self._teams:
-            return write_status(self._engine.standing(name), [*problems, *self._teams[name].unsupported])
+            return write_status(self._engine.standing(name), problems)
         # Its records are kept for when the spec is mended.
         return write_status(Standing(records=read_records(self.items[name])), problems)
 

@@ -9,7 +9,7 @@ from berth.engine.cells import Size
 from berth.engine.records import CellRecord, SeatRecord
 from berth.engine.standing import Standing
 from berth.engine.usage import WHOLE
-from berth.manifests import names
+from berth.manifests import names, tpu
 from berth.manifests.annotations import parse_types
 from berth.manifests.constraints import read_tolerations
 from berth.manifests.levels import check_level
@@ -24,9 +24,10 @@ from berth.manifests.schema import (
 )
 from berth.manifests.selectors import equal_to
 from berth.model.errors import BadInput, located, quoted, suggestion
+from berth.model.host import TPU
 from berth.model.links import LINK_FLOORS
 from berth.model.quantity import parse_quantity, parse_size
-from berth.model.rules import NodeRules, Requirement, Toleration
+from berth.model.rules import Demand, NodeRules, Requirement, Toleration
 from berth.model.tenant import Guarantee, Tenant
 from berth.model.topology import Level
 
@@ -63,21 +64,16 @@ class Team:
     tenant: Tenant
     namespaces: frozenset[str]
     skus: dict[str, Sku]
-    unsupported: tuple[str, ...]
 
 
 def read_team(item: VirtualCluster, levels: tuple[Level, ...] | None) -> Team:
     spec = item.spec
     cells: list[Guarantee] = []
-    unsupported = []
     for position, guarantee in enumerate(spec.guarantees):
         with located(f"spec.guarantees[{position}]"):
             if not 0 <= guarantee.count <= MAX_CELLS - len(cells):
                 raise BadInput(f"count: {guarantee.count} will not do; the limit is {MAX_CELLS} cells in all")
-            if guarantee.tpu_type:
-                unsupported.append(f"tpuType {quoted(guarantee.tpu_type)} is not seated: Berth does not place TPUs")
-            else:
-                cells += [_guarantee(guarantee, levels)] * guarantee.count
+            cells += [_guarantee(guarantee, levels)] * guarantee.count
     if odd := next((name for name in spec.namespaces if not re.fullmatch(r"[a-z0-9-]{1,63}", name)), None):
         raise BadInput(f"spec.namespaces: {quoted(odd)} is not a namespace; list each one by its name")
     skus = {}
@@ -96,10 +92,12 @@ def read_team(item: VirtualCluster, levels: tuple[Level, ...] | None) -> Team:
         created = seconds(item.metadata.creation_timestamp)
     limits = tuple(sorted(spec.borrowing.limits.items()))
     tenant = Tenant(item.metadata.name, tuple(cells), limits, Fraction(str(spec.borrowing.weight)), created)
-    return Team(tenant, frozenset(spec.namespaces), skus, tuple(unsupported))
+    return Team(tenant, frozenset(spec.namespaces), skus)
 
 
 def _guarantee(spec: GuaranteeSpec, levels: tuple[Level, ...] | None) -> Guarantee:
+    if spec.tpu_type:
+        return _slice(spec)
     if not 1 <= spec.gpus <= MAX_CELL_GPUS:
         raise BadInput(f"gpus: {spec.gpus} will not do; write a number from 1 to {MAX_CELL_GPUS}")
     with located("gpuType"):
@@ -110,14 +108,30 @@ def _guarantee(spec: GuaranteeSpec, levels: tuple[Level, ...] | None) -> Guarant
         if spec.within.upper().startswith("NVL") and not link and "domain" not in spec.within.lower():
             raise BadInput(f"{quoted(spec.within)} is not a link; {suggestion(spec.within, LINK_FLOORS)}")
         level = check_level(spec.within, levels) if spec.within and not link else None
-    tolerations = (*read_tolerations(spec.tolerations, "tolerations"), Toleration(names.GPU))
+    words = [str(spec.gpus), ",".join(types) or "GPUs", *(["within", spec.within] if spec.within else [])]
+    return Guarantee(_title(spec, words), spec.gpus, types, level, link, _rules(spec, names.GPU, tpu.NO_TPUS))
+
+
+def _slice(spec: GuaranteeSpec) -> Guarantee:
+    if spec.gpus or spec.gpu_type or spec.within:
+        raise BadInput("tpuType names one whole slice; remove gpus, gpuType and within, and use count for more")
+    with located("tpuType"):
+        kind = tpu.parse_slice_type(spec.tpu_type)
+    shaped = Requirement(tpu.ACCELERATOR, "In", (kind.accelerator,)), Requirement(tpu.TOPOLOGY, "In", kind.topologies)
+    rules = _rules(spec, names.TPU, Demand("another kind of slice", (shaped,)))
+    return Guarantee(_title(spec, [spec.tpu_type]), kind.chips, (TPU,), tpu.SLICE_LEVEL, 0, rules)
+
+
+def _rules(spec: GuaranteeSpec, accelerator_taint: str, demand: Demand) -> NodeRules:
+    tolerations = (*read_tolerations(spec.tolerations, "tolerations"), Toleration(accelerator_taint))
     named = {*spec.node_selector, *(toleration.key for toleration in tolerations)}
     not_spot = () if named & {"", *(requirement.key for requirement in _NOT_SPOT)} else _NOT_SPOT
-    words = [str(spec.gpus), ",".join(types) or "GPUs"]
-    words += ["within", spec.within] if spec.within else []
-    words += ["on", ",".join(f"{k}={v}" for k, v in sorted(spec.node_selector.items()))] if spec.node_selector else []
-    rules = NodeRules((*equal_to(spec.node_selector), *not_spot), None, tolerations)
-    return Guarantee(" ".join(words), spec.gpus, types, level, link, rules)
+    return NodeRules((*equal_to(spec.node_selector), *not_spot), None, tolerations, (demand,))
+
+
+def _title(spec: GuaranteeSpec, words: list[str]) -> str:
+    selector = ",".join(f"{key}={value}" for key, value in sorted(spec.node_selector.items()))
+    return " ".join([*words, "on", selector] if selector else words)
 
 
 def _sku(spec: SkuSpec) -> Sku:

@@ -9,6 +9,9 @@ from berth.model.links import LinkGraph
 from berth.model.quantity import GIB
 from berth.model.rules import Taint
 
+TPU = "TPU"
+"""The type of every TPU chip. The engine counts chips as it counts GPUs."""
+
 
 @dataclass(frozen=True, slots=True)
 class Gpu:

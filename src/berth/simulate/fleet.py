@@ -9,6 +9,7 @@ from berth.engine.core import Engine
 from berth.engine.records import CellRecord, SeatRecord
 from berth.manifests.loading import load
 from berth.manifests.settings import Settings
+from berth.manifests.tpu import SLICE
 from berth.model.errors import BadInput, located
 from berth.model.host import Host
 from berth.model.tenant import Tenant
@@ -88,6 +89,7 @@ def load_fleet(files: Sequence[tuple[str, str]], settings: Settings, notes: list
     hosts = listed + [
         replace(host, allocatable=room_left(host, (b for b in ledger.on(host.name) if b.system)).free)
         for host in ledger.hosts.values()
+        if SLICE not in host.labels  # A trace asks for GPUs.
     ]
     if not hosts:
         raise BadInput("the cluster has no nodes; add the output of `kubectl get nodes -o yaml` to --cluster")
