@@ -54,7 +54,7 @@ def test_bad_pods_stop_nobody(cluster):
     cluster.wait(lambda: bound(cluster, "good"))
     cluster.wait(lambda: "did you mean" in reason_of(cluster.get("pod", "typo"))[1])
     cluster.wait(lambda: "ruled out by memory" in reason_of(cluster.get("pod", "vast"))[1])
-    cluster.wait(lambda: reason_of(cluster.get("pod", "claim"))[0] == "Unsupported")
+    cluster.wait(lambda: reason_of(cluster.get("pod", "claim"))[0] == "StorageMissing")
 
 
 def test_shares_survive_a_restart_and_an_edited_annotation(cluster):
