@@ -109,7 +109,7 @@ class Claims:
             return Invalid(mount.pod.metadata.name, f"{mount.field}: claimName is missing; add it")
         claim = self._claims.get(mount.key)
         if claim is None:
-            if self._offline and mount.ephemeral is not None:
+            if mount.ephemeral is not None and self._is_imagined(mount.pod):
                 return _from_template(mount)
             return self._missing(mount, f"PersistentVolumeClaim {mount.claim}")
         if claim.metadata.deletion_timestamp:
@@ -162,11 +162,15 @@ class Claims:
 
     def _class_name(self, claim: PersistentVolumeClaim) -> str:
         name = claim.metadata.annotations.get(OLD_CLASS_NAME, claim.spec.storage_class_name)
-        if name is not None or not self._offline:
+        if name is not None or not self._is_imagined(claim):
             return name or ""
         # The API server would fill in the newest default.
         defaults = (c.metadata for c in self._classes.values() if c.metadata.annotations.get(DEFAULT_CLASS) == "true")
         return max(defaults, key=lambda meta: meta.creation_timestamp or "", default=Metadata()).name
+
+    def _is_imagined(self, item: Object) -> bool:
+        """Whether it is only being planned, so that no controller will complete it."""
+        return self._offline or not item.metadata.resource_version
 
     def _missing(self, mount: Mount, what: str) -> Reason:
         return StorageMissing(mount.pod.metadata.name, what, self._offline)

@@ -11,7 +11,7 @@ from berth.manifests.claims import Backing, ClaimKey, Claims, Mount, mounts_of
 from berth.manifests.inventory import Inventory
 from berth.manifests.schema import Kind, Object, Pod
 from berth.manifests.settings import Settings
-from berth.manifests.storage_reasons import ClaimInUse, ClaimShared, Provisioning
+from berth.manifests.storage_reasons import ClaimInUse, ClaimShared, Provisioning, TiedToVolume
 from berth.manifests.storage_schema import CSIDriver, CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from berth.manifests.volume_reach import affinity_terms, reach
 from berth.model.gang import Shape
@@ -51,6 +51,7 @@ class Storage:
         self._users: dict[ClaimKey, set[str]] = {}
         self._waiting: dict[str, set[ClaimKey]] = {}
         """The claims of each pod that has been asked about and has no place yet."""
+        self._pinned: set[str] = set()
         self._stalled: dict[str, tuple[str, Reason]] = {}
         self._needs: _Needs | None = None
         self._outdated = False
@@ -92,6 +93,7 @@ class Storage:
 
     def remove(self, uid: str) -> None:
         self._waiting.pop(uid, None)
+        self._pinned.discard(uid)
         if uid in self._placed:
             pod, host = self._placed.pop(uid)
             self._moved(pod, host)
@@ -126,7 +128,14 @@ class Storage:
                 if isinstance(finding, Reason):
                     return finding
                 demands.append(finding)
+        self._pinned.discard(pod.identity)
+        if any(map(_names_its_nodes, demands)):
+            self._pinned.add(pod.identity)
         return reduce(Shape.also, dict.fromkeys(demands), shape)
+
+    def qualify(self, pod: Pod, reason: Reason) -> Reason:
+        """Keeps an autoscaler from buying nodes for a pod whose storage would keep it off them."""
+        return TiedToVolume(reason) if reason.more_nodes_would_help and pod.identity in self._pinned else reason
 
     def _findings(self, mount: Mount, needs: _Needs, shares_gpus: bool) -> Iterator[Demand | Reason]:
         backing = self.claims.backing(mount)
@@ -215,6 +224,13 @@ def _inline_disks(pod: Pod) -> Iterator[str]:
 
 def _only_on(title: str, hosts: list[str]) -> Demand:
     return Demand(title, ((Requirement(NODE_NAME, "In", tuple(sorted(set(hosts)))),),))
+
+
+def _names_its_nodes(demand: Demand) -> bool:
+    return all(
+        any(rule.key in (NODE_NAME, _HOSTNAME) and rule.operator == "In" for rule in term)
+        for term in demand.alternatives
+    )
 
 
 def _keeps_to_one_node(backing: Backing) -> bool:

@@ -78,8 +78,29 @@ class ProvisioningFailed(ClaimReason):
 
 
 @dataclass(frozen=True)
+class ProvisioningOverdue(ClaimReason):
+    provisioner: str
+    seconds: float
+
+    def __str__(self) -> str:
+        return self._which(
+            f"{self.provisioner} did not provision in {self.seconds:g} s; check that it runs, and the claim's events"
+        )
+
+
+@dataclass(frozen=True)
 class VolumeOutOfReach(ClaimReason):
     host: str
 
     def __str__(self) -> str:
         return self._which(f"was given a volume that node {self.host} cannot reach")
+
+
+@dataclass(frozen=True)
+class TiedToVolume(Reason):
+    """There is no room where the pod's storage is, and a new node would not have that storage."""
+
+    cause: Reason
+
+    def __str__(self) -> str:
+        return str(self.cause)
