@@ -14,7 +14,9 @@ from berth.sandbox.fleet import default_fleet
 from berth.sandbox.lifecycle import says_ready
 
 _CLUSTER_SCOPED = (
-    "nodes,resourceslices,priorityclasses,virtualclusters,mutatingwebhookconfigurations,validatingwebhookconfigurations"
+    "nodes,resourceslices,priorityclasses,virtualclusters,persistentvolumes,storageclasses,"
+    "mutatingwebhookconfigurations,validatingwebhookconfigurations,"
+    "validatingadmissionpolicies,validatingadmissionpolicybindings"
 )
 _serial = itertools.count()
 

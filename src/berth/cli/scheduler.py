@@ -27,6 +27,9 @@ def scheduler(
         str,
         typer.Option(metavar="DURATION", help="How long a borrower has to leave, whatever its grace period or budget."),
     ] = "120s",
+    volume_timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long a gang keeps its room while its volumes are provisioned.")
+    ] = "120s",
 ) -> None:
     """Schedule the pods that have `schedulerName: berth`, until stopped."""
     import asyncio
@@ -43,5 +46,7 @@ def scheduler(
         settings = replace(settings, repair_within=parse_duration(repair_within))
     with located("--reclaim-notice"):
         notice = parse_duration(reclaim_notice)
+    with located("--volume-timeout"):
+        patience = parse_duration(volume_timeout)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    asyncio.run(serve(kubeconfig, context, settings, notice))
+    asyncio.run(serve(kubeconfig, context, settings, notice, patience))

@@ -2,22 +2,39 @@
 
 import asyncio
 import logging
+import time
+from collections.abc import Coroutine, Iterable, Sequence
+from dataclasses import dataclass
 from http import HTTPStatus
 
 from berth.engine.booking import Booking
 from berth.engine.decisions import Start
 from berth.kube.api import Api, ApiError
+from berth.manifests.claims import Mount, mounts_of
 from berth.manifests.cluster import Cluster
 from berth.manifests.schema import Pod
-from berth.model.reasons import BindRefused
+from berth.manifests.storage_reasons import Provisioning, ProvisioningFailed
+from berth.model.reasons import BindRefused, Reason
+from berth.scheduler.provisioner import REFUSALS, Provisioner
 
 log = logging.getLogger(__name__)
 
 IN_FLIGHT = 32
 """More binds at once made the API server no faster."""
 
+_POLL_SECONDS = 0.2
 _RETRY_SECONDS = 1
 _REFUSAL_SECONDS = 10
+
+_Tasks = set[asyncio.Task[None]]
+
+
+@dataclass(frozen=True)
+class Overtaken(Reason):
+    change: str
+
+    def __str__(self) -> str:
+        return f"It will be placed again, because {self.change} before it was bound."
 
 
 def pod_path(pod: Pod) -> str:
@@ -25,71 +42,145 @@ def pod_path(pod: Pod) -> str:
 
 
 class Binder:
-    def __init__(self, api: Api, cluster: Cluster, changed: asyncio.Event) -> None:
-        self._api, self._cluster, self._changed = api, cluster, changed
+    def __init__(self, api: Api, cluster: Cluster, changed: asyncio.Event, volume_timeout: float) -> None:
+        self._api, self._cluster, self._changed, self._volume_timeout = api, cluster, changed, volume_timeout
+        self._workloads = cluster.workloads
         self._slots = asyncio.Semaphore(IN_FLIGHT)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._preparations: _Tasks = set()
+        self._binds: _Tasks = set()
+        self._rehearses = False
+        """Dry runs double a gang's requests, so they begin only when the API server is seen to refuse a bind."""
+        self.delayed: dict[str, Reason] = {}
+        """Why each pod that has a place is not being bound yet."""
 
     def start(self, start: Start) -> None:
-        members = self._cluster.workloads.members
-        hosts = sorted({booking.host for booking in start.bookings})
-        title = self._cluster.workloads.title(start.gang)
+        members, bookings = self._workloads.members, start.bookings
+        hosts = sorted({booking.host for booking in bookings})
+        title = self._workloads.title(start.gang)
         log.info("placed %s on %s%s", title, ", ".join(hosts[:8]), ", ..." * bool(hosts[8:]))
-        for booking in start.bookings:
-            task = asyncio.create_task(self._bind(members[booking.uid].pod, self._binding(booking)))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+        mounts = [(mount, booking.host) for booking in bookings for mount in mounts_of(members[booking.uid].pod)]
+        if mounts or (self._rehearses and len(bookings) > 1):
+            _spawn(self._preparations, self._prepare(bookings, mounts))
+        else:
+            self._bind_all(bookings)
 
     async def finish(self, seconds: float) -> None:
         """Let the binds that are under way land, so that no gang is left in part."""
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=seconds)
+        for task in self._preparations:
+            task.cancel()
+        if self._binds:
+            await asyncio.wait(self._binds, timeout=seconds)
 
-    def _binding(self, booking: Booking) -> object:
+    async def _prepare(self, bookings: Sequence[Booking], mounts: list[tuple[Mount, str]]) -> None:
+        """Bind the whole gang if nothing stands in the way of any member, and otherwise free its room."""
+        obstacle = await self._await_volumes(bookings, mounts)
+        if not obstacle and self._rehearses and len(bookings) > 1:
+            obstacle = next(filter(None, await asyncio.gather(*map(self._rehearse, bookings))), None)
+        if obstacle := obstacle or self._first_change(bookings):
+            self._take_back(bookings, obstacle)
+        else:
+            self._bind_all(filter(None, (self._workloads.booking(booking.uid) for booking in bookings)))
+
+    async def _await_volumes(self, bookings: Sequence[Booking], mounts: list[tuple[Mount, str]]) -> Reason | None:
+        provisioner = Provisioner(self._api, self._cluster, self._slots, mounts)
+        deadline = time.monotonic() + self._volume_timeout
+        uids = [booking.uid for booking in bookings]
+        try:
+            while isinstance(reason := self._first_change(bookings) or await provisioner.advance(), Provisioning):
+                if time.monotonic() > deadline:
+                    return provisioner.give_up(self._volume_timeout)
+                self.delayed |= dict.fromkeys(uids, reason)
+                await asyncio.sleep(_POLL_SECONDS)
+            return reason
+        finally:
+            for uid in uids:
+                self.delayed.pop(uid, None)
+
+    async def _rehearse(self, booking: Booking) -> Reason | None:
+        async with self._slots:
+            if pod := self._unbound(booking.uid):
+                try:
+                    path = f"{pod_path(pod)}/binding"
+                    await self._api.request("POST", path, self._binding(pod, booking), params={"dryRun": "All"})
+                except ApiError as error:
+                    if error.status in REFUSALS:
+                        return BindRefused(pod.metadata.name, str(error))
+        return None
+
+    def _bind_all(self, bookings: Iterable[Booking]) -> None:
+        for booking in bookings:
+            _spawn(self._binds, self._bind(booking, self._binding(self._workloads.members[booking.uid].pod, booking)))
+
+    def _binding(self, pod: Pod, booking: Booking) -> object:
         # The annotations land in the same write as the node, and the UID keeps a namesake from being bound.
-        name = self._cluster.workloads.members[booking.uid].pod.metadata.name
         return {
             "apiVersion": "v1",
             "kind": "Binding",
             "metadata": {
-                "name": name,
+                "name": pod.metadata.name,
                 "uid": booking.uid,
                 "annotations": self._cluster.bind_annotations(booking),
             },
             "target": {"kind": "Node", "name": booking.host},
         }
 
-    async def _bind(self, pod: Pod, binding: object) -> None:
-        while self._unbound(pod.identity):
+    async def _bind(self, booking: Booking, binding: object) -> None:
+        while pod := self._unbound(booking.uid):
             try:
                 async with self._slots:
-                    await self._api.request("POST", f"{pod_path(pod)}/binding", binding)
+                    if change := self._node_change(booking):
+                        self._take_back([booking], change)
+                    else:
+                        await self._api.request("POST", f"{pod_path(pod)}/binding", binding)
                 return
             except ApiError as error:
                 if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
                     return  # It is gone, going or bound already. The watch will say which.
                 log.warning("%s", error)
-                if error.status in (
-                    HTTPStatus.BAD_REQUEST,
-                    HTTPStatus.FORBIDDEN,
-                    HTTPStatus.UNPROCESSABLE_ENTITY,
-                ):
-                    self._give_up(pod, error)
+                if error.status in REFUSALS:
+                    self._rehearses = True
+                    self._take_back([booking], BindRefused(pod.metadata.name, str(error)))
                     return
             # The bind may have landed, so its room stays booked. Asking again is harmless.
             await asyncio.sleep(_RETRY_SECONDS)
 
-    def _unbound(self, uid: str) -> bool:
-        member = self._cluster.workloads.members.get(uid)
-        return member is not None and not member.pod.spec.node_name
+    def _unbound(self, uid: str) -> Pod | None:
+        member = self._workloads.members.get(uid)
+        return member.pod if member and not member.pod.spec.node_name else None
 
-    def _give_up(self, pod: Pod, error: ApiError) -> None:
-        workloads = self._cluster.workloads
+    def _first_change(self, bookings: Iterable[Booking]) -> Reason | None:
+        return next(filter(None, (self._member_change(each) or self._node_change(each) for each in bookings)), None)
 
+    def _member_change(self, booking: Booking) -> Reason | None:
+        current = self._workloads.booking(booking.uid)
+        stays = current and current.host == booking.host and self._workloads.members[booking.uid].active
+        return None if stays else Overtaken("a member left the gang")
+
+    def _node_change(self, booking: Booking) -> Reason | None:
+        host = self._cluster.engine.ledger.hosts.get(booking.host)
+        if host is None:
+            return Overtaken(f"node {booking.host} went away")
+        for taint in host.taints:
+            if not any(toleration.tolerates(taint) for toleration in booking.shape.rules.tolerations):
+                return Overtaken(f"node {booking.host} gained the taint {taint.key}")
+        return None
+
+    def _take_back(self, bookings: Sequence[Booking], reason: Reason) -> None:
         def ask_again() -> None:
-            workloads.lift_refusal(pod.identity)
+            for booking in bookings:
+                self._workloads.lift_refusal(booking.uid)
             self._changed.set()
 
-        workloads.take_back(pod.identity, BindRefused(pod.metadata.name, str(error)))
+        log.info("took back a placement: %s", reason)
+        for booking in bookings:
+            self._workloads.take_back(booking.uid, reason)
         self._changed.set()
-        asyncio.get_running_loop().call_later(_REFUSAL_SECONDS, ask_again)
+        # Other reasons are facts that the next placement will see. These would only happen again.
+        pause = _REFUSAL_SECONDS if isinstance(reason, BindRefused | ProvisioningFailed) else 0
+        asyncio.get_running_loop().call_later(pause, ask_again)
+
+
+def _spawn(tasks: _Tasks, work: Coroutine[None, None, None]) -> None:
+    task = asyncio.create_task(work)
+    tasks.add(task)
+    task.add_done_callback(tasks.discard)

@@ -29,22 +29,24 @@ _REPORT_SHARE = 0.1
 _SHUTDOWN_SECONDS = 20
 
 
-async def serve(kubeconfig: Path | None, context: str | None, settings: Settings, notice: float) -> None:
+async def serve(
+    kubeconfig: Path | None, context: str | None, settings: Settings, notice: float, volume_timeout: float
+) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with connect(kubeconfig, context) as api:
-        await Scheduler(api, settings, notice).run(stop)
+        await Scheduler(api, settings, notice, volume_timeout).run(stop)
 
 
 class Scheduler:
-    def __init__(self, api: Api, settings: Settings, notice: float) -> None:
+    def __init__(self, api: Api, settings: Settings, notice: float, volume_timeout: float) -> None:
         self._cluster = Cluster(settings)
         self._changed = asyncio.Event()
         self._mirror = Mirror(api, self._cluster, self._changed)
-        self._binder = Binder(api, self._cluster, self._changed)
+        self._binder = Binder(api, self._cluster, self._changed, volume_timeout)
         self._evictor = Evictor(api, self._cluster, self._changed, notice)
-        self._reporter = Reporter(api, self._cluster)
+        self._reporter = Reporter(api, self._cluster, self._binder.delayed)
         self._standings = Standings(api, self._cluster)
         self._group = asyncio.TaskGroup()
         self._tasks: set[asyncio.Task[None]] = set()

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from http import HTTPStatus
 
@@ -23,8 +24,8 @@ _FIGURES_SECONDS = 15
 
 
 class Reporter:
-    def __init__(self, api: Api, cluster: Cluster) -> None:
-        self._api, self._cluster = api, cluster
+    def __init__(self, api: Api, cluster: Cluster, delayed: Mapping[str, Reason]) -> None:
+        self._api, self._cluster, self._delayed = api, cluster, delayed
         self._round: list[str] = []
         self._recent: set[str] = set()
         self._recent_until = 0.0
@@ -35,7 +36,8 @@ class Reporter:
         if time.monotonic() > self._recent_until:
             self._recent, self._recent_until = set(), time.monotonic() + _FIGURES_SECONDS
         self._round = self._round or sorted(workloads.waiting)
-        pods: list[tuple[Pod, Reason]] = []
+        delayed = ((member.pod, why) for uid, why in self._delayed.items() if (member := workloads.members.get(uid)))
+        pods = [entry for entry in delayed if self._is_due(*entry)][:_MOST_WRITES]
         while self._round and len(pods) < _MOST_WRITES:
             key = self._round.pop()
             if reason := self._cluster.engine.why(key):
@@ -44,7 +46,7 @@ class Reporter:
         return pods
 
     def _is_due(self, pod: Pod, reason: Reason) -> bool:
-        shown, wanted = _shown(pod), _wording(reason)
+        shown, wanted = _shown(pod), self._wording(pod, reason)
         if shown == wanted or pod.spec.scheduling_gates:  # The API server owns the condition of a gated pod.
             return False
         # On a busy cluster the figures in a reason change with every bind. They can wait; its gist cannot.
@@ -56,7 +58,7 @@ class Reporter:
             await asyncio.gather(*(self._write(*entry) for entry in pods[start : start + _MOST_WRITES]))
 
     async def _write(self, pod: Pod, reason: Reason) -> None:
-        code, message = _wording(reason)
+        code, message = self._wording(pod, reason)
         condition = {"type": "PodScheduled", "status": "False", "reason": code, "message": message}
         if _shown(pod) is None:
             condition["lastTransitionTime"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
@@ -72,9 +74,9 @@ class Reporter:
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
                 log.warning("%s", error)
 
-
-def _wording(reason: Reason) -> tuple[str, str]:
-    return "Unschedulable" if reason.more_nodes_would_help else type(reason).__name__, str(reason)
+    def _wording(self, pod: Pod, reason: Reason) -> tuple[str, str]:
+        reason = self._cluster.workloads.storage.qualify(pod, reason)
+        return "Unschedulable" if reason.more_nodes_would_help else type(reason).__name__, str(reason)
 
 
 def _gist(message: str) -> str:
