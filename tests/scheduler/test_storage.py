@@ -1,6 +1,7 @@
 """Storage on the sandbox. Its API server and controllers are real; the tests play only the external provisioner."""
 
 import json
+import time
 
 from tests.build import job, pod
 from tests.live import bound, reason_of
@@ -42,7 +43,9 @@ def test_f42_no_member_binds_until_every_claim_is_bound(cluster):
     selected = selections(cluster, 2)
     first, second = selected.items()
     provision(cluster, *first)
-    cluster.wait(lambda: all(second[0] in reason_of(each)[1] for each in cluster.pods()))
+    cluster.wait(lambda: cluster.get("pvc", first[0])["status"]["phase"] == "Bound")
+    assert "disk.example.com has been asked" in shown(cluster, "Provisioning", 2)
+    time.sleep(0.6)  # Three looks at the claims
     assert bound(cluster) == []
 
     provision(cluster, *second)
