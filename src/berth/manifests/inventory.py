@@ -6,7 +6,7 @@ from dataclasses import replace
 from berth.engine.core import Engine
 from berth.manifests import names
 from berth.manifests.levels import detect_levels, imply_domains
-from berth.manifests.nodes import read_host, read_published
+from berth.manifests.nodes import read_host, read_published, with_slice
 from berth.manifests.schema import Node, ResourceSlice
 from berth.manifests.selectors import selects
 from berth.manifests.settings import Settings
@@ -28,7 +28,7 @@ class Inventory:
         self._implied: dict[str, dict[str, str]] = {}
 
     def put_node(self, node: Node) -> None:
-        name = node.metadata.name
+        name, node = node.metadata.name, with_slice(node)
         self.relabelled += name not in self.nodes or node.metadata.labels != self.labels_of(name)
         self.nodes[name] = node
         self._refresh(name)

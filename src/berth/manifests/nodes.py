@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from berth.manifests import names, tpu
 from berth.manifests.card_sizes import card_size
 from berth.manifests.resources import parse_amounts
@@ -41,12 +43,19 @@ def read_host(node: Node, published: Board | None, assume_agent: bool) -> Host:
     if allocatable:
         allocatable.setdefault("pods", _DEFAULT_PODS)
     if chips := min(allocatable.pop(names.TPU, 0), MAX_GPUS):
-        # Chips are counted like GPUs that a device plugin hands out, and slices are a level of the network.
-        name, labels = node.metadata.name, node.metadata.labels
-        board = _board((Gpu(tpu.model_of(labels.get(tpu.ACCELERATOR, ""))),) * chips, None, False)
-        return Host(name, allocatable, board, {**labels, tpu.SLICE: tpu.slice_of(name, labels, chips)}, _taints(node))
+        # Chips are counted like GPUs that a device plugin hands out.
+        published = _board((Gpu(tpu.model_of(node.metadata.labels.get(tpu.ACCELERATOR, ""))),) * chips, None, False)
     board = published or _labelled_board(node, count, assume_agent)
     return Host(node.metadata.name, allocatable, board, node.metadata.labels, _taints(node))
+
+
+def with_slice(node: Node) -> Node:
+    """A TPU node, labelled with the slice that it is part of."""
+    meta, chips = node.metadata, (node.status.allocatable or node.status.capacity).get(names.TPU, "0")
+    if not is_integer(chips) or int(chips) <= 0:
+        return node
+    labels = {**meta.labels, tpu.SLICE: tpu.slice_of(meta.name, meta.labels, int(chips))}
+    return replace(node, metadata=replace(meta, labels=labels))
 
 
 def read_published(inventory: ResourceSlice) -> Board:

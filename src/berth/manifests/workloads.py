@@ -135,6 +135,9 @@ class Workloads:
         member = self.members.get(uid)
         if member and not member.pod.spec.node_name:
             self._release(uid)
+            for other in list(self.gangs.get(member.gang, ())):  # Its followers' room is no use without it.
+                if is_unborn(other):
+                    self._release(other)
             self._refused[uid] = reason
             self.put_pod(member.pod)
 
