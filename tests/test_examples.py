@@ -87,3 +87,9 @@ def test_ctrl_c_leaves_nothing_behind(scratch):
     assert processes
     assert not any(process.running() for process in processes)
     assert not list(scratch.iterdir())
+
+
+def test_the_teams_example_fits_its_cluster():
+    done = berth("plan", EXAMPLES / "cluster.yaml", EXAMPLES / "teams.yaml")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "vision: 10 guaranteed, 8 used, 4 borrowed, 0 unseated" in done.stdout
