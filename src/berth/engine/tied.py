@@ -50,6 +50,10 @@ class Tied:
                 yield from self._within(role, ties, inside, tightest)
         if not first:
             yield from self._within(role, ties, slots, tightest)
+        elif any(other.shape.ties and other.shape.ties.near != ties.near for other in followers):
+            # They follow on other keys, and need not all share the narrowest domain.
+            for inside in self._homes(role, slots, [], tightest):
+                yield from self._within(role, ties, inside, tightest)
 
     def _depends_on(self, role: Role, leader: Ties) -> bool:
         ties = role.shape.ties

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from berth.model.reasons import Reason
 from berth.model.rules import NodeRules, Requirement
@@ -111,7 +111,7 @@ class TiedToFullNodes(Reason):
 
 @dataclass(frozen=True)
 class TiesUnmet(Reason):
-    more_nodes_would_help: ClassVar[bool] = True
+    more_nodes_would_help = True
     pods: int
     fields: tuple[str, ...]
     level: str | None
@@ -119,5 +119,6 @@ class TiesUnmet(Reason):
 
     def __str__(self) -> str:
         where = f" in one {self.level}" if self.level else ""
-        outcome = "the search reached its limit before it found a placement" if self.gave_up else "no placement exists"
-        return f"For the gang's {self.pods} pods, {outcome}{where} that keeps their {' and '.join(self.fields)}."
+        limit = " before the search reached its limit" if self.gave_up else ""
+        rules = " and ".join(self.fields)
+        return f"The gang's {self.pods} pods found no place{where} that keeps their {rules}{limit}."
