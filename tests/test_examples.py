@@ -90,6 +90,6 @@ def test_ctrl_c_leaves_nothing_behind(scratch):
 
 
 def test_the_teams_example_fits_its_cluster():
-    done = berth("plan", EXAMPLES / "cluster.yaml", EXAMPLES / "teams.yaml")
+    done = berth("plan", CLUSTER, CLUSTER.with_name("teams.yaml"))
     assert (done.returncode, done.stderr) == (0, "")
     assert "vision: 10 guaranteed, 8 used, 4 borrowed, 0 unseated" in done.stdout

@@ -49,7 +49,7 @@ def test_a_job_takes_one_whole_slice_and_passes_over_broken_ones():
     nodes = [*tpu_slice("a")[:1], *tpu_slice("b")[:1], *tpu_slice("c")]
     planned = plan(*nodes, job("j", 2, spec=on_tpus()), job("k", 2, spec=on_tpus()))
     assert pools(planned) == ["c", "c", None, None]
-    assert "in one tpu-slice" in planned["k-0"].reason
+    assert "2 pods of 4 TPU chips in one tpu-slice" in planned["k-0"].reason
     assert planned["j-0"].gpus == ()
 
 

@@ -16,6 +16,7 @@ from berth.engine.search import Search, totals
 from berth.engine.tree import Mask
 from berth.engine.view import View
 from berth.model.gang import GpuAsk, Group, Role, Shape
+from berth.model.host import TPU
 from berth.model.links import LINK_FLOORS
 from berth.model.quantity import format_amount, format_size
 from berth.model.reasons import Blocker, CardTooSmall, LevelMissing, NoRoom, Reason, RolesClash
@@ -160,6 +161,10 @@ def _checks(view: View, shape: Shape) -> Iterator[tuple[str, Mask, _Amounts | No
 
 def _gpu_checks(view: View, ask: GpuAsk) -> Iterator[tuple[str, Mask, _Amounts | None]]:
     """Everything that the GPU limit asks but the link, one rule at a time."""
+    if ask.types == (TPU,):
+        chips = fit.card_slots(view, GpuAsk(1, types=ask.types))
+        yield "free TPU chips", chips >= ask.count, ("chips", ask.count, chips)
+        return
     yield "having no GPUs", view.measure("gpus", lambda cards: len(cards.free)) > 0, None
     if ask.types:
         typed = view.measure(("typed", ask.types), lambda cards: any(of_types(cards.board, ask.types)))
@@ -200,7 +205,7 @@ def _link_checks(view: View, ask: GpuAsk, passing: Mask) -> Iterator[tuple[str, 
 def describe(shape: Shape) -> str:
     """The request that defines a pod, in a few words."""
     ask = shape.gpus
-    gpus = f"{ask.count} GPU{'' if ask.count == 1 else 's'}"
+    gpus = f"{ask.count} {'TPU chip' if ask.types == (TPU,) else 'GPU'}{'' if ask.count == 1 else 's'}"
     if ask.count:
         return f"{format_size(ask.memory)} on {gpus}" if ask.memory else gpus
     others = [f"{format_amount(name, amount)} {name}" for name, amount in shape.requests if name != "pods"]

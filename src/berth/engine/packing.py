@@ -83,13 +83,15 @@ class Packer:
 
         before, after, premium, opened, kinds = view.measure_each((self._edition, ask, pods), change, 5, rows).T
         kind = kinds.astype(np.int64)
-        kept_before, kept_after = before, after
+        kept_before, kept_after = before.copy(), after.copy()
         for resource in _STEEPNESS:
             needs, spread = self._appetites(resource, len(self._kinds))
             if needs.any():
                 free, taken = view.free(resource)[rows], min(shape.amount(resource) * pods, LARGEST)
-                kept_before = kept_before * _kept(resource, free, before * needs[kind], spread[kind])
-                kept_after = kept_after * _kept(resource, free - taken, after * needs[kind], spread[kind])
+                short = np.flatnonzero(free - taken < _AMPLE * before * needs[kind])
+                each, varied, free = needs[kind[short]], spread[kind[short]], free[short]
+                kept_before[short] *= _kept(resource, free, before[short] * each, varied)
+                kept_after[short] *= _kept(resource, free - taken, after[short] * each, varied)
         lost: Floats = kept_before - kept_after
         if not ask.count:  # With CPU to spare everywhere, it still keeps away from GPUs, and from idle ones most.
             lost += (kind > 0) / 100 + before / 1e4

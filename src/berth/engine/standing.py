@@ -10,6 +10,7 @@ from berth.engine.seating import Seating
 from berth.engine.upkeep import Upkeep
 from berth.engine.usage import Usage, thousandths
 from berth.model.gang import GpuAsk
+from berth.model.host import TPU
 
 
 @dataclass
@@ -48,7 +49,9 @@ def standing_of(tenant: str, seating: Seating, upkeep: Upkeep, usage: Usage) -> 
                 causes.append(f"other schedulers' pods use some of its CPU or memory on {host.name}")
         standing.unseated += short
         if causes:
-            problems[f"{guarantee.title} is short{f' of {short} GPUs' if short else ''}: {'; '.join(causes[:3])}"] += 1
+            problems[
+                f"{guarantee.title} is short{f' of {short} {_unit(cell)}s' if short else ''}: {'; '.join(causes[:3])}"
+            ] += 1
         if cell.occupied or (cell.seats and short):
             standing.records.append(record_of(cell, seating))
         elif cell.seats:
@@ -61,7 +64,7 @@ def standing_of(tenant: str, seating: Seating, upkeep: Upkeep, usage: Usage) -> 
 
 def _unsound(seat: Seat, seating: Seating) -> tuple[int, str]:
     if failed := seat.size.gpus - len(seating.carried(seat).cards.idle()):
-        return failed, f"GPUs on {seat.host} have failed or are in other schedulers' hands"
+        return failed, f"{_unit(seat.cell)}s on {seat.host} have failed or are in other schedulers' hands"
     return len(seating.room(seat).cards.idle()), f"{seat.host} is cordoned, tainted or no longer matches"
 
 
@@ -72,11 +75,15 @@ def _no_devices(cell: Cell, seating: Seating) -> str:
         return f"no node has a label for {guarantee.level}"
     gpus = fit.card_slots(view, GpuAsk(1, types=guarantee.types)) * view.eligibility.allowed(guarantee.rules)
     if not gpus.any():
-        return "no suitable GPU is left unpromised"
+        return f"no suitable {_unit(cell)} is left unpromised"
     if cell.seats:
         return "no whole replacement is unpromised" + (f" in its {guarantee.level}" if guarantee.level else "")
     most = int(view.tree.sums(tier, gpus * view.tree.labelled[tier]).max())
     where = f" in one {guarantee.level}" if guarantee.level else ""
     if most < guarantee.gpus:
-        return f"at most {most} suitable GPUs are unpromised{where}, {guarantee.gpus - most} too few"
-    return f"the unpromised GPUs{where} are not {'linked as asked' if guarantee.link else 'on whole nodes'}"
+        return f"at most {most} suitable {_unit(cell)}s are unpromised{where}, {guarantee.gpus - most} too few"
+    return f"the unpromised {_unit(cell)}s{where} are not {'linked as asked' if guarantee.link else 'on whole nodes'}"
+
+
+def _unit(cell: Cell) -> str:
+    return "TPU chip" if cell.guarantee.types == (TPU,) else "GPU"

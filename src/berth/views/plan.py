@@ -10,6 +10,7 @@ from rich.text import Text
 
 from berth.engine.fit import card_slots
 from berth.engine.view import View
+from berth.manifests import names
 from berth.manifests.cluster import Cluster
 from berth.manifests.plan import Plan, PlannedPod
 from berth.model.gang import GpuAsk
@@ -66,7 +67,7 @@ def draw_plan(plan: Plan, cluster: Cluster) -> Iterator[Text]:
         lines = [Text(f"  {_some(titles)}: {reason}") for reason, titles in waiting.items()]
         yield from _at_most(lines[:MOST_LINES], len(lines))
     if cluster.teams.items:
-        yield Text("\nVirtual clusters, in GPUs", "bold")
+        yield Text("\nVirtual clusters, in devices", "bold")
         for name in cluster.teams.items:
             status = cluster.teams.status(name)
             figures = f"{status.used:g} used, {status.borrowed:g} borrowed, {status.unseated} unseated"
@@ -78,7 +79,7 @@ def _node_map(view: View, placed: list[_Gang]) -> Iterator[Text]:
     users: dict[tuple[str, int | None], list[_Gang]] = {}
     for gang in placed:
         for pod in gang.pods:
-            for slot in pod.gpus or (None,):
+            for slot in pod.gpus or range(int(pod.requests.get(names.TPU, 0))) or (None,):
                 if gang not in (here := users.setdefault((pod.node or "", slot), [])):
                     here.append(gang)
     tree = view.tree
