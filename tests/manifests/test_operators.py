@@ -116,7 +116,7 @@ def test_a_job_that_must_complete_first_is_a_gang_of_its_own():
     manifest["spec"]["replicatedJobs"].append(
         first | {"name": "then", "dependsOn": [{"name": "w", "status": "Complete"}]}
     )
-    assert gangs(plan(node("n"), manifest)) == [("s-w", True), ("s", False)]
+    assert gangs(plan(node("n"), manifest)) == [("s-0", True), ("s-1", False)]
 
 
 def test_pods_without_their_workload_are_still_a_gang():

@@ -70,7 +70,7 @@ def _pod(job: Job, index: int) -> Pod:
         Metadata(
             name=f"{meta.name}-{index}",
             namespace=meta.namespace,
-            labels={"job-name": meta.name, "batch.kubernetes.io/job-name": meta.name, **template.metadata.labels},
+            labels={**names.job_labels(meta.name), **template.metadata.labels},
             annotations={**annotations, names.COMPLETION_INDEX: str(index)} if is_indexed(job) else annotations,
             owner_references=[Owner("batch/v1", "Job", meta.name, meta.uid)],
         ),

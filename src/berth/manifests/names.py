@@ -28,3 +28,8 @@ SKU_APPLIED = "berth.dev/sku-applied"
 REQUEUED_FOR = "berth.dev/requeued-for"
 
 GPU_TOPOLOGY = "berth.dev/gpu-topology"
+
+
+def job_labels(job: str) -> dict[str, str]:
+    """What the Job controller puts on each pod."""
+    return {"job-name": job, "batch.kubernetes.io/job-name": job}

@@ -25,7 +25,7 @@ class Post(NamedTuple):
     gang_name: str | None = None
     rank: int | None = None
     created: float = 0
-    exclusive: Exclusive | None = None
+    exclusive: tuple[Exclusive, ...] = ()
     crew: str = ""
     position: int = 0
     surplus: bool = False
@@ -37,10 +37,6 @@ class Vacancy(NamedTuple):
     position: int
     post: Post
 
-    @property
-    def late(self) -> bool:
-        return self.position >= self.crew.late_from
-
 
 @dataclass
 class Roster:
@@ -50,13 +46,15 @@ class Roster:
 
 
 def roster_of(workload: Workload, pods: Collection[Pod], job_named: Callable[[str], Job | None]) -> Roster:
-    crews, roster = list(workload.crews()), Roster()
+    # A pod that has succeeded, and will not be replaced, still fills its place.
+    counted = [
+        pod for pod in pods if is_active(pod) or (workload.RUNS_TO_COMPLETION and pod.status.phase == "Succeeded")
+    ]
+    crews, roster = list(workload.crews(counted)), Roster()
     has_accelerators = any(
         _has_accelerators(spec) for spec in {id(c.template): c.template.spec for c in crews}.values()
     )
     created = seconds(workload.metadata.creation_timestamp)
-    # A pod that has succeeded will not be replaced, so it still fills its place.
-    counted = [pod for pod in pods if pod.status.phase == "Succeeded" or is_active(pod)]
     staff: dict[Crew, list[Pod]] = {crew: [] for crew in crews}
     for pod, crew in workload.sort(counted, crews):
         if crew:
@@ -66,7 +64,7 @@ def roster_of(workload: Workload, pods: Collection[Pod], job_named: Callable[[st
     for crew, members in staff.items():
         post = _post_in(workload, crew, has_accelerators)._replace(created=created)
         size = crew.size
-        if job := job_named(crew.job):
+        if (job := job_named(crew.job)) and not _will_be_replaced(job):
             size, members = pods_wanted(job), [pod for pod in members if is_active(pod)]
         stated = {pod.identity: crew.position(pod) for pod in members}
         taken = set(stated.values())
@@ -105,6 +103,11 @@ def with_exclusion(pod: Pod, exclusive: Exclusive) -> Pod:
     )
     metadata = replace(pod.metadata, labels={**pod.metadata.labels, label: value})
     return Pod(metadata, replace(pod.spec, affinity=affinity), pod.status)
+
+
+def _will_be_replaced(job: Job) -> bool:
+    failed = any(each.type == "Failed" and each.status == "True" for each in job.status.conditions)
+    return failed or bool(job.metadata.deletion_timestamp)
 
 
 def _at(post: Post, crew: Crew, position: int) -> Post:

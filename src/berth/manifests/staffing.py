@@ -4,8 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from berth.manifests import names
 from berth.manifests.operators import WorkloadKey, key_of, owner_key
-from berth.manifests.operators.base import Workload
+from berth.manifests.operators.base import Crew, Workload
 from berth.manifests.roster import Post, Roster, is_active, roster_of
 from berth.manifests.schema import Job, Pod
 from berth.model.errors import BadInput
@@ -59,8 +62,10 @@ class Staffing:
             self.forget(pod.identity)
         if key:
             self._owners[pod.identity] = key
-            self._pods.setdefault(key, {})[pod.identity] = pod
-            self.touch(key)
+            before = self._pods.setdefault(key, {}).get(pod.identity)
+            self._pods[key][pod.identity] = pod
+            if not before or _as_rostered(before) != _as_rostered(pod) or not self.post(pod):
+                self.touch(key)
         return key is not None
 
     def forget(self, uid: str) -> None:
@@ -98,16 +103,11 @@ class Staffing:
             yield news, {each.post.gang for each in now.values() if each.post and each.post.gang}
 
     def _post_all(self, key: WorkloadKey) -> dict[str, Posting]:
-        kind, namespace, name = key
+        kind, _, name = key
         pods, self.missing[key] = self._pods[key], Counter()
         if key not in self.workloads:
             unknown = None if self._offline else OwnerUnknown(f"{kind.__name__} {name}")
-            gangs = {uid: kind.gang_of(pod) for uid, pod in pods.items()}
-            posts = {
-                uid: Post({}, gang and f"{kind.__name__.lower()}/{namespace}/{gang}/", gang)
-                for uid, gang in gangs.items()
-            }
-            return {uid: Posting(pod, posts[uid], unknown) for uid, pod in pods.items()}
+            return {uid: Posting(pod, _post_by_labels(kind, pod), unknown) for uid, pod in pods.items()}
         try:
             roster = self.roster(self.workloads[key])
         except BadInput as error:
@@ -115,14 +115,37 @@ class Staffing:
             return {uid: Posting(pod, Post(), Invalid(pod.metadata.name, problem)) for uid, pod in pods.items()}
         postings = {uid: Posting(pod, roster.posts.get(uid, Post())) for uid, pod in pods.items()}
         alive = {each.post.gang: each.pod for each in postings.values() if each.post and is_active(each.pod)}
-        for vacancy in roster.vacancies:
-            if (gang := vacancy.post.gang) and gang in alive:
-                if vacancy.crew.template.spec.scheduler_name != alive[gang].spec.scheduler_name and not self._offline:
-                    continue  # That role is another scheduler's, and Berth will never see its pods.
-                if vacancy.late:
-                    pod = vacancy.crew.pod(vacancy.position, namespace)
-                    pod.metadata.uid = unborn_uid(vacancy.post)
-                    postings[pod.identity] = Posting(pod, vacancy.post)
-                else:
-                    self.missing[key][gang] += 1
+        schedulers = (
+            {crew.template.spec.scheduler_name for crew in self.workloads[key].crews()} if roster.vacancies else ()
+        )
+        for crew, position, post in roster.vacancies:
+            # A role that is left to another scheduler never shows its pods here.
+            elsewhere = names.SCHEDULER in schedulers and crew.template.spec.scheduler_name != names.SCHEDULER
+            unganged = {**post.annotations, **crew.template.metadata.annotations}.get(names.GANG_SIZE) == "1"
+            if not post.gang or post.gang not in alive or unganged or (elsewhere and not self._offline):
+                continue
+            if position >= crew.late_from:
+                postings[unborn_uid(post)] = Posting(_unborn(crew, position, post, alive[post.gang]), post)
+            else:
+                self.missing[key][post.gang] += 1
         return postings
+
+
+def _unborn(crew: Crew, position: int, post: Post, peer: Pod) -> Pod:
+    pod = crew.pod(position, peer.metadata.namespace)
+    pod.metadata.uid = unborn_uid(post)
+    # Only the API server can resolve a priority class.
+    return Pod(
+        pod.metadata, replace(pod.spec, priority=peer.spec.priority, preemption_policy=peer.spec.preemption_policy)
+    )
+
+
+def _post_by_labels(kind: type[Workload], pod: Pod) -> Post:
+    gang, size = kind.gang_of(pod), kind.size_of(pod)
+    key = gang and f"{kind.__name__.lower()}/{pod.metadata.namespace}/{gang}/"
+    return Post({names.GANG_SIZE: str(size)} if size else {}, key, gang)
+
+
+def _as_rostered(pod: Pod) -> object:
+    """All that a roster reads of a pod that can change. Most updates are to its status, and change none of it."""
+    return pod.metadata.labels, pod.spec.node_name, is_active(pod), pod.status.phase == "Succeeded"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 
 from berth.engine.booking import Booking
 from berth.engine.core import Engine
@@ -207,7 +208,7 @@ class Workloads:
 
     def _read(self, posting: Posting, booking: Booking | None) -> Member:
         pod, post, blocked = posting
-        pod = with_exclusion(pod, post.exclusive) if post and post.exclusive else pod
+        pod = reduce(with_exclusion, post.exclusive, pod) if post else pod
         job, levels, meta = self.job_of(pod), self._settings.levels, pod.metadata
         try:
             member = read_member(pod, job, levels, post)

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
+from msgspec.structs import replace
+
 from berth.manifests.annotations import MAX_PODS
 from berth.manifests.schema import Metadata, Object, Owner, Pod, Template
 from berth.model.errors import BadInput
@@ -38,7 +40,9 @@ class Crew:
     late_from: int = MAX_PODS
     """Pods from this position on are created only once others are bound or ready."""
     annotations: Mapping[str, str] = field(default_factory=dict)
-    exclusive: Exclusive | None = None
+    exclusive: tuple[Exclusive, ...] = ()
+    claims: tuple[str, ...] = ()
+    """Each pod mounts, for each of these, a claim that is named after both."""
     job: str = ""
     """The Job through which they are made, if any. Its status knows of pods that have finished and gone."""
     owner: Owner | None = None
@@ -48,10 +52,11 @@ class Crew:
         index, meta = self.first_index + position, self.template.metadata
         labels = {**meta.labels, **self.labels, **({self.index_label: str(index)} if self.index_label else {})}
         owners = [self.owner] if self.owner else []
-        return Pod(
-            Metadata(f"{self.name}-{index}", "", namespace, "", "", labels, meta.annotations, owners),
-            self.template.spec,
-        )
+        name, spec = f"{self.name}-{index}", self.template.spec
+        if self.claims:
+            volumes = [{"name": each, "persistentVolumeClaim": {"claimName": f"{each}-{name}"}} for each in self.claims]
+            spec = replace(spec, volumes=[*spec.volumes, *volumes])
+        return Pod(Metadata(name, "", namespace, "", "", labels, meta.annotations, owners), spec)
 
     def position(self, pod: Pod) -> int | None:
         meta = pod.metadata
@@ -66,14 +71,23 @@ class Workload(Object):
     SUSPEND: ClassVar[tuple[str, ...]] = ()
     """The path to its suspend field, if it has one."""
 
+    RUNS_TO_COMPLETION: ClassVar[bool] = False
+    """Whether a pod that has succeeded is left unreplaced."""
+
     @classmethod
     def owner_of(cls, pod: Pod) -> str | None:
         """The name of the workload of this kind that the pod is part of."""
-        return next((owner.name for owner in pod.metadata.owner_references if owner.kind == cls.__name__), None)
+        owners = pod.metadata.owner_references
+        return next((each.name for each in owners if (each.api_version, each.kind) == ("apps/v1", cls.__name__)), None)
 
     @classmethod
     def gang_of(cls, pod: Pod) -> str | None:
         """What a pod's labels alone say, for a file that leaves the workload out."""
+        return None
+
+    @classmethod
+    def size_of(cls, pod: Pod) -> int | None:
+        """The size of its gang, if the operator writes that on each pod."""
         return None
 
     @property
@@ -88,7 +102,8 @@ class Workload(Object):
         """The workload whose crews it has: itself, or the one that it creates."""
         return self
 
-    def crews(self) -> Sequence[Crew]:
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
+        """`pods` are those that it has, some of which may date from an earlier spec."""
         return ()
 
     def sort(self, pods: Collection[Pod], crews: Sequence[Crew]) -> Iterator[tuple[Pod, Crew | None]]:

@@ -1,6 +1,6 @@
 """JobSet: one gang of all its Jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from hashlib import sha1
 from typing import ClassVar
 
@@ -10,7 +10,7 @@ from berth.manifests import names
 from berth.manifests.annotations import MAX_PODS
 from berth.manifests.jobs import pods_wanted
 from berth.manifests.operators.base import Crew, Exclusive, Workload, counted
-from berth.manifests.schema import Job, Part, Pod
+from berth.manifests.schema import Condition, Job, Part, Pod
 
 _PREFIX = "jobset.sigs.k8s.io/"
 _NAME, _ROLE, _JOB_INDEX, JOB_KEY = (
@@ -43,12 +43,13 @@ class _Spec(Part):
 
 
 class _Status(Part):
-    terminal_state: str = ""
+    conditions: list[Condition] = []
 
 
 class JobSet(Workload):
     MARKS: ClassVar = (_ROLE, _JOB_INDEX)
     SUSPEND: ClassVar = ("suspend",)
+    RUNS_TO_COMPLETION: ClassVar = True
 
     spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)
@@ -65,23 +66,28 @@ class JobSet(Workload):
 
     @property
     def finished(self) -> bool:
-        return bool(self.status.terminal_state)
+        return any(each.type in ("Completed", "Failed") and each.status == "True" for each in self.status.conditions)
 
-    def crews(self) -> Sequence[Crew]:
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
         meta, roles = self.metadata, self.spec.replicated_jobs
         in_order = bool(self.spec.startup_policy and self.spec.startup_policy.startup_policy_order == "InOrder")
-        # What must complete before the rest begins never runs beside it, so it is a gang of its own.
-        preludes = {each.name for role in roles for each in role.depends_on if each.status == "Complete"}
+        # What follows another's completion never runs beside it, so each such stage is a gang of its own.
+        stages: dict[str, int] = {}
+        for role in roles:
+            after = (stages.get(each.name, 0) + (each.status == "Complete") for each in role.depends_on)
+            stages[role.name] = max(after, default=0)
         crews: list[Crew] = []
         ranks: dict[str, int] = {}
         for position, role in enumerate(roles):
             where, size = f"spec.replicatedJobs[{position}]", pods_wanted(role.template)
             counted(where, role.replicas, max(1, role.template.spec.parallelism))
             counted("spec.replicatedJobs", len(crews) + role.replicas)
-            gang = f"{meta.name}-{role.name}" if role.name in preludes else meta.name
+            gang = f"{meta.name}-{stages[role.name]}" if any(stages.values()) else meta.name
             hints = meta.annotations | role.template.metadata.annotations
             key = "" if _BY_SELECTOR in hints else hints.get(_EXCLUSIVE, "")
-            waits = (in_order and position > 0) or any(each.status == "Ready" for each in role.depends_on)
+            waits = (in_order and position > 0) or any(
+                stages.get(each.name) == stages[role.name] for each in role.depends_on
+            )
             for index in range(role.replicas):
                 job = f"{meta.name}-{role.name}-{index}"
                 job_key = sha1(f"{meta.namespace}/{job}".encode(), usedforsecurity=False).hexdigest()
@@ -93,11 +99,17 @@ class JobSet(Workload):
                         size,
                         gang,
                         first_rank=ranks.get(gang, 0),
-                        labels={_NAME: meta.name, _ROLE: role.name, _JOB_INDEX: str(index), JOB_KEY: job_key},
+                        labels={
+                            _NAME: meta.name,
+                            _ROLE: role.name,
+                            _JOB_INDEX: str(index),
+                            JOB_KEY: job_key,
+                            **names.job_labels(job),
+                        },
                         index_label=names.COMPLETION_INDEX,
                         late_from=0 if waits else 1 if key else MAX_PODS,
                         annotations=role.template.metadata.annotations,
-                        exclusive=Exclusive(key, JOB_KEY, job_key) if key else None,
+                        exclusive=(Exclusive(key, JOB_KEY, job_key),) if key else (),
                         job=job,
                     )
                 )

@@ -1,12 +1,13 @@
 """PyTorchJob and MPIJob: one gang of all their replicas."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
 from msgspec import field
 
-from berth.manifests.operators.base import Crew, Workload, counted
+from berth.manifests.operators.base import Crew, Workload, counted, number
 from berth.manifests.schema import Condition, Part, Pod, Template
 
 _PREFIX = "training.kubeflow.org/"
@@ -44,7 +45,7 @@ class _Status(Part):
 class _TrainingJob(Workload):
     SUSPEND: ClassVar = ("runPolicy", "suspend")
     OPERATOR: ClassVar[str]
-    API_VERSION: ClassVar[str]
+    RUNS_TO_COMPLETION: ClassVar = True
 
     spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)
@@ -52,7 +53,9 @@ class _TrainingJob(Workload):
     @classmethod
     def owner_of(cls, pod: Pod) -> str | None:
         labels = pod.metadata.labels
-        owned = any(o.kind == cls.__name__ and o.api_version == cls.API_VERSION for o in pod.metadata.owner_references)
+        owned = any(
+            o.kind == cls.__name__ and o.api_version.startswith("kubeflow.org/") for o in pod.metadata.owner_references
+        )
         return labels.get(_NAME) if owned or labels.get(_OPERATOR) == cls.OPERATOR else None
 
     gang_of = owner_of
@@ -66,11 +69,14 @@ class _TrainingJob(Workload):
         return any(each.type in ("Succeeded", "Failed") and each.status == "True" for each in self.status.conditions)
 
     def sort(self, pods: Collection[Pod], crews: Sequence[Crew]) -> Iterator[tuple[Pod, Crew | None]]:
-        for pod in pods:
+        """Running pods take the places in the gang first, since any of an elastic job's workers will do."""
+        staffed: Counter[Crew] = Counter()
+        for pod in sorted(pods, key=lambda pod: (not pod.spec.node_name, number(pod.metadata.labels.get(_INDEX)) or 0)):
             labels = pod.metadata.labels
             role = (labels.get(_TYPE) or labels.get(_ROLE, "")).lower()
-            own = [crew for crew in crews if crew.labels[_TYPE] == role]
-            yield pod, next((crew for crew in own if (crew.position(pod) or 0) < crew.size), None)
+            crew = next((each for each in crews if each.labels[_TYPE] == role and staffed[each] < each.size), None)
+            staffed.update([crew] if crew else [])
+            yield pod, crew
 
     def _crews(self, key: str, specs: dict[str, _Replicas]) -> list[Crew]:
         """The master or launcher has the first rank."""
@@ -78,7 +84,7 @@ class _TrainingJob(Workload):
         crews: list[Crew] = []
         for role in sorted(specs, key=lambda role: role.lower() == "worker"):
             size = counted(f"spec.{key}.{role}.replicas", specs[role].replicas)
-            labels = {_NAME: name, _OPERATOR: self.OPERATOR, _TYPE: role.lower()}
+            labels = {_NAME: name, _OPERATOR: self.OPERATOR, _TYPE: role.lower(), _ROLE: role.lower()}
             where, rank = f"spec.{key}.{role}.template", sum(crew.size for crew in crews)
             crews.append(Crew(f"{name}-{role.lower()}", where, specs[role].template, size, name, rank, labels, _INDEX))
         return crews
@@ -86,25 +92,29 @@ class _TrainingJob(Workload):
 
 class PyTorchJob(_TrainingJob):
     OPERATOR: ClassVar = "pytorchjob-controller"
-    API_VERSION: ClassVar = "kubeflow.org/v1"
 
-    def crews(self) -> Sequence[Crew]:
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
         crews = self._crews("pytorchReplicaSpecs", self.spec.pytorch_replica_specs)
         least = self.spec.elastic_policy.min_replicas if self.spec.elastic_policy else None
         if crews and least is not None and 0 < least < crews[-1].size:  # The others join as they can.
             workers = crews.pop()
             crews += [
                 replace(workers, size=least),
-                replace(workers, size=workers.size - least, first_index=least, gang=None),
+                replace(
+                    workers,
+                    size=workers.size - least,
+                    first_index=least,
+                    first_rank=workers.first_rank + least,
+                    gang=None,
+                ),
             ]
         return crews
 
 
 class MPIJob(_TrainingJob):
     OPERATOR: ClassVar = "mpi-operator"
-    API_VERSION: ClassVar = "kubeflow.org/v2beta1"
 
-    def crews(self) -> Sequence[Crew]:
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
         crews = []
         for crew in self._crews("mpiReplicaSpecs", self.spec.mpi_replica_specs):
             if crew.labels[_TYPE] == "worker":

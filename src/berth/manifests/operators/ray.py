@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from msgspec import field
+from msgspec import field, structs
 
 from berth.manifests.operators.base import Crew, Workload, counted, number
 from berth.manifests.schema import Part, Pod, Template, seconds
@@ -53,7 +53,7 @@ class RayCluster(Workload):
     def suspended(self) -> bool:
         return self.spec.suspend
 
-    def crews(self) -> Sequence[Crew]:
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
         """The head, then a crew for each replica of each group."""
         name = self.metadata.name
         labels = {CLUSTER: name, NODE_TYPE: "head", GROUP: "headgroup"}
@@ -128,23 +128,32 @@ def _seniority(pod: Pod) -> tuple[bool, int, float, str]:
     )
 
 
-class _JobSpec(Part):
+class _Progress(Part):
+    ray_cluster_name: str = ""
+    job_deployment_status: str = ""
+    active_service_status: "_Progress | None" = None
+
+
+class _WrapperSpec(Part):
     ray_cluster_spec: _Spec | None = None
-
-
-class RayJob(Workload):
-    spec: _JobSpec = field(default_factory=_JobSpec)
-
-    def unwrapped(self) -> RayCluster | None:
-        return RayCluster(self.metadata, self.spec.ray_cluster_spec) if self.spec.ray_cluster_spec else None
-
-
-class _ServiceSpec(Part):
     ray_cluster_config: _Spec | None = None
 
 
-class RayService(Workload):
-    spec: _ServiceSpec = field(default_factory=_ServiceSpec)
+class _Wrapper(Workload):
+    spec: _WrapperSpec = field(default_factory=_WrapperSpec)
+    status: _Progress = field(default_factory=_Progress)
 
     def unwrapped(self) -> RayCluster | None:
-        return RayCluster(self.metadata, self.spec.ray_cluster_config) if self.spec.ray_cluster_config else None
+        spec = self.spec.ray_cluster_spec or self.spec.ray_cluster_config
+        if spec is None or self.status.job_deployment_status in ("Complete", "Failed"):
+            return None
+        name = (self.status.active_service_status or self.status).ray_cluster_name or self.metadata.name
+        return RayCluster(structs.replace(self.metadata, name=name), spec)
+
+
+class RayJob(_Wrapper):
+    pass
+
+
+class RayService(_Wrapper):
+    pass
