@@ -61,6 +61,7 @@ def test_admission_tolerates_the_accelerators_taint():
         ([pod("p", capacity="guarenteed")], "did you mean 'guaranteed'"),
         ([team("a", cell(8, "sublock"))], r"guarantees\[0\]: within: .* did you mean 'subblock'"),
         ([team("a", {"gpuTyp": "H100", "gpus": 8})], "did you mean 'gpuType'"),
+        ([team("a", namespaces=["*"])], "list each one"),
         ([team("a", cell(0))], "gpus: 0 will not do"),
         ([team("a", cell(8, count=10**9))], "limit is 20000 cells"),
         ([team("a", skus=[{"name": "s", "memory": "8Gi", "memoryLimit": "4Gi"}])], "below memory"),

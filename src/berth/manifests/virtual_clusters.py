@@ -1,7 +1,6 @@
 """One VirtualCluster, read as a tenant and its SKUs; and a tenant's standing, written as its status."""
 
 import math
-import re
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -74,7 +73,7 @@ def read_team(item: VirtualCluster, levels: tuple[Level, ...] | None) -> Team:
             if not 0 <= guarantee.count <= MAX_CELLS - len(cells):
                 raise BadInput(f"count: {guarantee.count} will not do; the limit is {MAX_CELLS} cells in all")
             cells += [_guarantee(guarantee, levels)] * guarantee.count
-    if odd := next((name for name in spec.namespaces if not re.fullmatch(r"[a-z0-9-]{1,63}", name)), None):
+    if odd := next((name for name in spec.namespaces if "*" in name), None):
         raise BadInput(f"spec.namespaces: {quoted(odd)} is not a namespace; list each one by its name")
     skus = {}
     for position, sku in enumerate(spec.skus):
