@@ -96,16 +96,21 @@ class Cluster:
     def stop_berth(self):
         self._stop("scheduler")
 
-    def start_webhook(self):
-        """Register it and run it. Returns its URL."""
-        webhook = configure_webhook(self._scratch, self.kubeconfig)
+    def start_webhook(self, *flags, name="webhook", only=None):
+        """Register it and run it, and return its URL. Several can run, each for `only` the objects with some labels."""
+        (directory := self._scratch / name if only else self._scratch).mkdir(exist_ok=True)
+        webhook = configure_webhook(directory, self.kubeconfig)
+        for configuration in webhook.configurations if only else ():
+            configuration["metadata"]["name"] = name
+            for each in configuration["webhooks"]:
+                each["objectSelector"] = {"matchLabels": only}
         self.apply(*webhook.configurations)
-        self._start(*webhook.arguments)
+        self._start(*webhook.arguments, *flags, name=name)
         return webhook.configurations[0]["webhooks"][0]["clientConfig"]["url"].rpartition("/")[0]
 
-    def stop_webhook(self):
+    def stop_webhook(self, name="webhook"):
         """It stays registered, as in an outage."""
-        self._stop("webhook")
+        self._stop(name)
 
     def berth_log(self):
         """Everything that Berth has logged in this test."""
@@ -121,11 +126,12 @@ class Cluster:
             self.wait(self._delete_pods)
             self._restore_fleet()
 
-    def _start(self, name, *arguments):
+    def _start(self, verb, *arguments, name=None):
+        name = name or verb
         assert name not in self._programs, f"the {name} is already running"
         log = self._scratch / f"{name}-{len(self._logs)}.log"
         self._logs.append(log)
-        command = [sys.executable, "-m", "berth", name, *arguments]
+        command = [sys.executable, "-m", "berth", verb, *arguments]
         with log.open("wb") as output:
             self._programs[name] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         self.wait(lambda: says_ready(log), timeout=60)

@@ -18,8 +18,12 @@ def webhook(
     levels: LevelsOption = None,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen. In a pod, 0.0.0.0.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(metavar="NUMBER", min=1, max=65535, help="The port to listen on.")] = 8443,
+    # The API server gives up on a create after 34 seconds. The rest is for clocks that differ.
+    reserve_for: Annotated[
+        int, typer.Option(metavar="SECONDS", min=1, help="How long a TPU worker ID waits for its pod to appear.")
+    ] = 45,
 ) -> None:
-    """Apply SKUs to Berth's pods as they are created, and refuse bad annotations, until stopped."""
+    """Give pods their SKUs and TPU identities as they are created, and refuse mistakes, until stopped."""
     import asyncio
     import logging
 
@@ -28,4 +32,4 @@ def webhook(
 
     settings, tls = read_settings(levels), reloading_context(cert_file, key_file)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    asyncio.run(serve(kubeconfig, context, settings, host, port, tls))
+    asyncio.run(serve(kubeconfig, context, settings, host, port, tls, reserve_for))

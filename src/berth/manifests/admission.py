@@ -12,10 +12,12 @@ from berth.engine.gpu_choice import of_types
 from berth.engine.ledger import Ledger
 from berth.manifests import names
 from berth.manifests.annotations import Wishes, check_labels, read_wishes
+from berth.manifests.constraints import node_rules
 from berth.manifests.jobs import check_job, first_pod
 from berth.manifests.nodes import MODEL_LABELS
+from berth.manifests.operators.base import Workload
 from berth.manifests.pods import read_member
-from berth.manifests.roster import Post
+from berth.manifests.roster import Post, roster_of
 from berth.manifests.schema import (
     Affinity,
     Expression,
@@ -29,6 +31,10 @@ from berth.manifests.schema import (
 )
 from berth.manifests.settings import Settings
 from berth.manifests.teams import Teams
+from berth.manifests.tpu import chips_of, hosts_per_slice
+from berth.manifests.tpu_admission import TpuFacts, identify
+from berth.manifests.tpu_checks import check_tpu_job, check_tpu_workload
+from berth.manifests.tpu_workers import with_slice_affinity
 from berth.manifests.virtual_clusters import Sku, Team
 from berth.model.errors import BadInput, located, quoted
 from berth.model.gang import Shape
@@ -50,22 +56,21 @@ class Facts(Protocol):
 @dataclass
 class Admitted:
     pod: Pod
-    """It shares with the original whatever is unchanged. Only annotations, one container's resources,
-    tolerations and required node affinity can differ."""
+    """It shares with the original whatever is unchanged."""
     warnings: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    """What its first TPU container gained."""
 
 
-def admit(pod: Pod, job: Job | None, cluster: Facts, post: Post | None = None) -> Admitted:
+def admit(pod: Pod, job: Job | None, cluster: Facts, post: Post | None = None, tpu: TpuFacts | None = None) -> Admitted:
     """Raises BadInput for a pod that is to be refused."""
     levels, ledger = cluster.settings.levels, cluster.engine.ledger
     member = read_member(pod, job, levels, post)
     wishes = member.wishes
     team = cluster.teams.of(pod.metadata.namespace, wishes.virtual_cluster)
-    admitted = Admitted(pod)
-    taint = Taint(names.GPU, "present")
-    if (member.shape.gpus.count or wishes.sku) and not any(t.tolerates(taint) for t in member.shape.rules.tolerations):
-        toleration = Toleration(names.GPU, "Exists", effect="NoSchedule")
-        admitted.pod = replace(pod, spec=replace(pod.spec, tolerations=[*pod.spec.tolerations, toleration]))
+    admitted = _with_tpus(pod, tpu or TpuFacts())
+    if (member.shape.gpus.count and not any(chips_of(pod.spec))) or wishes.sku:
+        admitted.pod = _tolerating(admitted.pod, names.GPU)
     # A stored pod has been through this. Its SKU may have changed since, but its resources cannot.
     if wishes.sku and not (cluster.settings.offline and names.SKU_APPLIED in pod.metadata.annotations):
         sku, count = _find_sku(wishes.sku, team), wishes.sku_count or 1
@@ -78,6 +83,7 @@ def admit(pod: Pod, job: Job | None, cluster: Facts, post: Post | None = None) -
         admitted.pod = _with_sku(admitted.pod, wishes, sku, limit, admitted.warnings)
     if (
         wishes.gpu_types
+        and not any(chips_of(pod.spec))
         and not cluster.settings.offline
         and read_member(admitted.pod, job, levels, post).shape.gpus.count
     ):
@@ -85,13 +91,53 @@ def admit(pod: Pod, job: Job | None, cluster: Facts, post: Post | None = None) -
     return admitted
 
 
+def admit_for_another_scheduler(pod: Pod, tpu: TpuFacts) -> Admitted:
+    """For a KubeRay TPU pod. It gets its identity, and none of Berth's other rules."""
+    admitted = _with_tpus(pod, tpu)
+    if hosts_per_slice(pod.spec) > 1:
+        admitted.pod = with_slice_affinity(admitted.pod)
+    return admitted
+
+
 def check_workload(job: Job, cluster: Facts) -> list[str]:
     """Refuse a Job whose pods would be refused. Returns their warnings."""
     check_job(job)
+    check_tpu_job(job)
     check_labels(job.metadata.labels)
     read_wishes(job.metadata.annotations, cluster.settings.levels)
     with located("spec.template"):
         return admit(first_pod(job), job, cluster).warnings
+
+
+def check_operated(workload: Workload, cluster: Facts) -> list[str]:
+    """The same for an operator's workload, of whose templates only those for Berth are held to Berth's rules."""
+    check_tpu_workload(workload)
+    crews = {crew.where: crew for crew in workload.crews() if crew.template.spec.scheduler_name == names.SCHEDULER}
+    if crews:
+        check_labels(workload.metadata.labels)
+        read_wishes(workload.metadata.annotations, cluster.settings.levels)
+    warnings = []
+    for where, crew in crews.items():
+        pod = crew.pod(0, workload.metadata.namespace)
+        post = roster_of(workload, [pod], lambda _: None).posts.get(pod.identity)
+        with located(where):
+            warnings += admit(pod, None, cluster, post, TpuFacts(workload)).warnings
+    return warnings
+
+
+def _with_tpus(pod: Pod, facts: TpuFacts) -> Admitted:
+    admitted = Admitted(pod)
+    if any(chips_of(pod.spec)):
+        admitted.pod, admitted.env = identify(_tolerating(pod, names.TPU), facts, admitted.warnings)
+    return admitted
+
+
+def _tolerating(pod: Pod, resource: str) -> Pod:
+    """Nodes with accelerators are tainted with the name of the resource."""
+    if any(each.tolerates(Taint(resource, "present")) for each in node_rules(pod).tolerations):
+        return pod
+    toleration = Toleration(resource, "Exists", effect="NoSchedule")
+    return replace(pod, spec=replace(pod.spec, tolerations=[*pod.spec.tolerations, toleration]))
 
 
 def _find_sku(name: str, team: Team | None) -> Sku:

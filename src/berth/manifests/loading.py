@@ -10,9 +10,10 @@ from berth.manifests.annotations import MAX_PODS, check_labels, read_wishes
 from berth.manifests.cluster import Cluster
 from berth.manifests.entries import Entry, read_entries
 from berth.manifests.jobs import owning_job, pods_to_create, pods_wanted
-from berth.manifests.operators import owner_key
+from berth.manifests.operators import key_of, owner_key
 from berth.manifests.operators.apps import Deployment, ReplicaSet
 from berth.manifests.operators.base import Workload
+from berth.manifests.operators.ray import RayCluster
 from berth.manifests.roster import is_active
 from berth.manifests.schema import (
     Job,
@@ -21,6 +22,10 @@ from berth.manifests.schema import (
     PriorityClass,
 )
 from berth.manifests.settings import Settings
+from berth.manifests.tpu import hosts_per_slice
+from berth.manifests.tpu_admission import TpuFacts
+from berth.manifests.tpu_checks import check_tpu_workload
+from berth.manifests.tpu_workers import RayGroup, WorkerId, held_ids, next_id, stated_id, tpu_group_of
 from berth.model.errors import BadInput, located, quoted
 
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
@@ -32,6 +37,8 @@ class Loaded:
     unbound: list[Pod] = field(default_factory=list)
     """In input order, with those that Jobs would create."""
     notes: list[str] = field(default_factory=list)
+    env: dict[str, dict[str, str]] = field(default_factory=dict)
+    """What admission added, by the pod's UID."""
 
 
 def load(files: Iterable[tuple[str, str]], settings: Settings) -> Loaded:
@@ -50,17 +57,38 @@ def load(files: Iterable[tuple[str, str]], settings: Settings) -> Loaded:
         _apply_priority_class(pod, classes, notes)
         staffing.take(pod)
     posts = {uid: post for each in staffing.workloads.values() for uid, post in staffing.roster(each).posts.items()}
+    workers = _number_workers(pods)
     for where, pod in pods:
         with located(where):
             if is_active(pod) and not pod.spec.node_name:
-                admitted = admit(pod, cluster.workloads.job_of(pod), cluster, posts.get(pod.identity))
-                notes += admitted.warnings
+                key = staffing.owner(pod)
+                tpu = TpuFacts(staffing.workloads.get(key) if key else None, workers.get(pod.identity))
+                admitted = admit(pod, cluster.workloads.job_of(pod), cluster, posts.get(pod.identity), tpu)
+                notes += (warning for warning in admitted.warnings if warning not in notes)
+                loaded.env[pod.identity] = admitted.env
                 loaded.unbound.append(pod := admitted.pod)
             cluster.put(pod)
     cluster.workloads.sync_posts()
     cluster.workloads.order_by([pod.identity for _, pod in pods])
     cluster.budgets.work_out_statuses([pod for _, pod in pods if pod.spec.node_name and is_active(pod)])
     return loaded
+
+
+def _number_workers(pods: list[tuple[str, Pod]]) -> dict[str, WorkerId | None]:
+    """By UID, what the webhook would reserve for the Ray TPU pods that state no ID."""
+    groups: dict[RayGroup, list[Pod]] = {}
+    for where, pod in pods:
+        with located(where):
+            if group := tpu_group_of(pod):
+                groups.setdefault(group, []).append(pod)
+    workers = {}
+    for members in groups.values():
+        taken = held_ids(members)
+        for pod in members:
+            if is_active(pod) and not pod.spec.node_name and not stated_id(pod):
+                worker = workers[pod.identity] = next_id(taken, hosts_per_slice(pod.spec))
+                taken |= {worker} if worker else set()
+    return workers
 
 
 def _unwrapped(entries: list[Entry]) -> list[Entry]:
@@ -138,9 +166,14 @@ class _Creator:
     def _from_workload(self, workload: Workload) -> list[tuple[str, Pod]]:
         check_labels(workload.metadata.labels)
         read_wishes(workload.metadata.annotations, self._cluster.settings.levels)
+        check_tpu_workload(workload)
         self._count(sum(crew.size for crew in workload.crews()), "spec")
-        vacancies = self._cluster.workloads.staffing.roster(workload).vacancies
-        return [(crew.where, crew.pod(position, workload.metadata.namespace)) for crew, position, _ in vacancies]
+        staffing = self._cluster.workloads.staffing
+        vacancies = staffing.roster(workload).vacancies
+        made = [(crew.where, crew.pod(position, workload.metadata.namespace)) for crew, position, _ in vacancies]
+        if isinstance(workload, RayCluster):
+            workload.renumber([pod for _, pod in made], list(filter(is_active, staffing.pods(key_of(workload)))))
+        return made
 
     def _count(self, pods: int, field: str) -> None:
         self._created += pods

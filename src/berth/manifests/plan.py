@@ -71,7 +71,7 @@ def make_plan(loaded: Loaded) -> Plan:
                 gpus=booking.gpus if booking and booking.shape.gpus.types != (TPU,) else (),
                 guaranteed=bool(booking and not cluster.engine.seating.borrows(booking)),
                 reason=None if booking else str(cluster.engine.why(member.gang)),
-                env={},
+                env=loaded.env.get(pod.identity, {}),
                 requests=_as_text(pod_requests(pod)),
                 limits=_as_text(pod_limits(pod.spec)),
             )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from berth.manifests import names
 from berth.manifests.documents import as_typed_text
 from berth.model.errors import BadInput, quoted, suggestion
 
@@ -141,11 +142,23 @@ class ContainerPort(Part):
     host_ip: str = msgspec.field(default="", name="hostIP")
 
 
+class EnvVar(Part):
+    name: str = ""
+    value: str = ""
+    value_from: dict[str, Any] | None = None
+
+
 class Container(Part):
     name: str = ""
     resources: Resources = _empty(Resources)
     ports: list[ContainerPort] = []
     restart_policy: str = ""
+    env: list[EnvVar] = []
+
+    def __post_init__(self) -> None:
+        # Only a TPU container's is ever read, and it can be the larger part of a pod.
+        if self.env and names.TPU not in self.resources.limits and names.TPU not in self.resources.requests:
+            self.env = []
 
 
 class Toleration(Part):
@@ -232,6 +245,8 @@ class PodSpec(Part):
     scheduling_group: Any = None
     workload_ref: Any = None
     security_context: SecurityContext | None = None
+    hostname: str = ""
+    subdomain: str = ""
 
 
 class ContainerStatus(Part):

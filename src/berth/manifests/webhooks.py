@@ -4,6 +4,10 @@ from base64 import b64encode
 from typing import Any
 
 from berth.manifests import names
+from berth.manifests.kinds import KINDS
+from berth.manifests.operators.jobset import JobSet
+from berth.manifests.operators.ray import CLUSTER, GROUP, RayCluster
+from berth.manifests.schema import Job, Object, Pod
 
 MUTATE = "/mutate"
 VALIDATE = "/validate"
@@ -12,48 +16,93 @@ VALIDATE = "/validate"
 def webhook_configurations(url: str, authority: bytes) -> list[dict[str, Any]]:
     """`authority` is the PEM certificate that vouches for the server at `url`."""
 
-    def configuration(kind: str, name: str, path: str, rule: dict[str, Any], when: dict[str, str]) -> dict[str, Any]:
-        webhook = {
-            "name": name,
+    def webhook(path: str, kind: type[Object], when: dict[str, str]) -> dict[str, Any]:
+        served = KINDS[kind]
+        rule = {
+            "apiGroups": [served.group],
+            "apiVersions": [served.api_version.rpartition("/")[2]],
+            "resources": [served.plural],
+            "operations": ["CREATE"] if path == MUTATE else ["CREATE", "UPDATE"],
+        }
+        return {
+            "name": f"{served.plural}.berth.dev",
             "clientConfig": {"url": url + path, "caBundle": b64encode(authority).decode()},
-            "rules": [{"apiVersions": ["v1"], **rule}],
+            "rules": [rule],
             # The API server works these out itself, so an outage blocks only what matches them.
             "matchConditions": [{"name": title, "expression": expression} for title, expression in when.items()],
             "failurePolicy": "Fail",
-            "sideEffects": "None",
+            # A pod's review may reserve a TPU worker ID.
+            "sideEffects": "NoneOnDryRun" if path == MUTATE else "None",
             "admissionReviewVersions": ["v1"],
         }
+
+    def configuration(kind: str, path: str, conditions: dict[type[Object], dict[str, str]]) -> dict[str, Any]:
         return {
             "apiVersion": "admissionregistration.k8s.io/v1",
             "kind": kind,
             "metadata": {"name": "berth"},
-            "webhooks": [webhook],
+            "webhooks": [webhook(path, *each) for each in conditions.items()],
         }
 
-    wishes_change = " || ".join(
-        _has_new_wish(f"{one}.{place}", f"{other}.{place}")
-        for place in ("metadata", "spec.template.metadata")
-        for one, other in (("object", "oldObject"), ("oldObject", "object"))
-    )
     return [
+        configuration("MutatingWebhookConfiguration", MUTATE, {Pod: _pods()}),
         configuration(
-            "MutatingWebhookConfiguration",
-            "pods.berth.dev",
-            MUTATE,
-            {"apiGroups": [""], "resources": ["pods"], "operations": ["CREATE"]},
-            {"asks-for-berth": _asks_for_berth("object.spec")},
-        ),
-        configuration(
-            "ValidatingWebhookConfiguration",
-            "jobs.berth.dev",
-            VALIDATE,
-            {"apiGroups": ["batch"], "resources": ["jobs"], "operations": ["CREATE", "UPDATE"]},
-            {
-                "asks-for-berth": _asks_for_berth("object.spec.template.spec"),
-                "new-or-reannotated": f"oldObject == null || {wishes_change}",
-            },
+            "ValidatingWebhookConfiguration", VALIDATE, {Job: _jobs(), RayCluster: _ray_clusters(), JobSet: _jobsets()}
         ),
     ]
+
+
+def _pods() -> dict[str, str]:
+    of_ray = " && ".join(f"'{label}' in object.metadata.?labels.orValue({{}})" for label in (CLUSTER, GROUP))
+    return {"for-berth-or-ray-on-tpus": f"{_asks_for_berth('object.spec')} || {of_ray} && {_has_tpus('object.spec')}"}
+
+
+def _jobs() -> dict[str, str]:
+    return {
+        "asks-for-berth": _asks_for_berth("object.spec.template.spec"),
+        "new-or-reannotated": f"oldObject == null || {_wishes_change('metadata', 'spec.template.metadata')}",
+    }
+
+
+def _ray_clusters() -> dict[str, str]:
+    """Scaling and suspending do not count as changes, so they go on while the webhook is down."""
+    groups = "spec.?workerGroupSpecs.orValue([])"
+    reshaped = " || ".join(
+        f"object.{groups}.map(group, group.{part}) != oldObject.{groups}.map(group, group.{part})"
+        for part in ("?groupName.orValue('')", "?numOfHosts.orValue(1)", "?template.orValue({})")
+    )
+    head, worker = "object.spec.?headGroupSpec.?template.?spec", "group.?template.?spec"
+    return {
+        "for-berth-or-on-tpus": f"{_asks_for_berth(head)} || "
+        f"object.{groups}.exists(group, {_asks_for_berth(worker)} || {_has_tpus(worker)})",
+        "new-or-changed": f"oldObject == null || {_wishes_change('metadata')} || {reshaped}",
+    }
+
+
+def _jobsets() -> dict[str, str]:
+    spec = "job.?template.?spec.?template.?spec"
+    return {
+        "for-berth-or-on-tpus": "object.?spec.?replicatedJobs.orValue([])"
+        f".exists(job, {_asks_for_berth(spec)} || {_has_tpus(spec)})",
+        "new-or-reannotated": f"oldObject == null || {_wishes_change('metadata')}",
+    }
+
+
+def _has_tpus(pod_spec: str) -> str:
+    """The system's own namespace is left alone, so that an outage cannot reach it."""
+    return (
+        f"request.namespace != 'kube-system' && {pod_spec}.?containers.orValue([])"
+        f".exists(each, '{names.TPU}' in each.?resources.?limits.orValue({{}}) "
+        f"|| '{names.TPU}' in each.?resources.?requests.orValue({{}}))"
+    )
+
+
+def _wishes_change(*places: str) -> str:
+    return " || ".join(
+        _has_new_wish(f"{one}.{place}", f"{other}.{place}")
+        for place in places
+        for one, other in (("object", "oldObject"), ("oldObject", "object"))
+    )
 
 
 def _asks_for_berth(pod_spec: str) -> str:

@@ -6,32 +6,41 @@ from contextlib import suppress
 from copy import copy
 from http import HTTPStatus
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 import msgspec
 
 from berth.engine.core import Engine
 from berth.kube.api import Api, ApiError
-from berth.manifests.admission import admit, check_workload
+from berth.manifests import names
+from berth.manifests.admission import Admitted, admit, admit_for_another_scheduler, check_operated, check_workload
 from berth.manifests.cluster import Cluster
 from berth.manifests.jobs import owning_job
-from berth.manifests.kinds import KINDS
 from berth.manifests.operators import owner_key
-from berth.manifests.roster import Post, roster_of
+from berth.manifests.operators.base import Workload
+from berth.manifests.operators.jobset import JobSet
+from berth.manifests.operators.ray import HEADLESS_SERVICE, RayCluster
+from berth.manifests.roster import roster_of
 from berth.manifests.schema import Job, Object, Part, Pod, VirtualCluster, from_document, from_json
 from berth.manifests.teams import Teams
+from berth.manifests.tpu import hosts_per_slice
+from berth.manifests.tpu_admission import TpuFacts
+from berth.manifests.tpu_workers import stated_id, tpu_group_of
 from berth.mirror import VIRTUAL_CLUSTERS
 from berth.model.errors import BadInput
+from berth.webhook.lookup import Listing, Lookup
 from berth.webhook.patch import json_patch
+from berth.webhook.reservations import Reservations
 
 _T = TypeVar("_T")
 _O = TypeVar("_O", bound=Object)
+_OPERATED: dict[str, type[Workload]] = {"RayCluster": RayCluster, "JobSet": JobSet}
 
 
 class Request(Part):
     uid: str
     object: dict[str, Any]
     namespace: str = "default"
+    dry_run: bool = False
 
     def read(self, kind: type[_O]) -> _O:
         if self.object.get("kind") != kind.__name__:
@@ -41,48 +50,59 @@ class Request(Part):
         return item
 
 
-class _Listing(Part):
-    items: list[msgspec.Raw]
-
-
 class Reviewer:
     """Each method returns what the response has to add to "allowed", or raises BadInput to refuse."""
 
-    def __init__(self, api: Api, cluster: Cluster) -> None:
-        self._api, self._cluster = api, cluster
+    def __init__(self, api: Api, cluster: Cluster, reservations: Reservations) -> None:
+        self._api, self._cluster, self._reservations = api, cluster, reservations
+        self._lookup = Lookup(api)
 
     async def mutate(self, request: Request) -> dict[str, object]:
         pod = request.read(Pod)
-        job, post = await self._job_of(pod), await self._post_of(pod)
-        admitted = await self._judge(lambda cluster: admit(pod, job, cluster, post))
+        ours = pod.spec.scheduler_name == names.SCHEDULER or not tpu_group_of(pod)
+        facts = TpuFacts(await self._workload_of(pod) if ours else None, service=await self._service_of(pod))
+        admitted = await self._admit(pod, facts, ours)
+        # Only now, so that a pod that is refused above holds no ID.
+        if (group := tpu_group_of(pod)) and not stated_id(pod):
+            choose = self._reservations.preview if request.dry_run else self._reservations.reserve
+            worker = await choose(group, hosts_per_slice(pod.spec))
+            admitted = await self._admit(pod, facts._replace(worker=worker), ours)
         response: dict[str, object] = {"warnings": admitted.warnings}
         if patch := json_patch(request.object, pod, admitted.pod):
             response |= {"patchType": "JSONPatch", "patch": b64encode(msgspec.json.encode(patch)).decode()}
         return response
 
     async def validate(self, request: Request) -> dict[str, object]:
+        if kind := _OPERATED.get(str(request.object.get("kind"))):
+            workload = request.read(kind)
+            return {"warnings": await self._judge(lambda cluster: check_operated(workload, cluster))}
         job = request.read(Job)
         return {"warnings": await self._judge(lambda cluster: check_workload(job, cluster))}
+
+    async def _admit(self, pod: Pod, facts: TpuFacts, ours: bool) -> Admitted:
+        if not ours:
+            return admit_for_another_scheduler(pod, facts)
+        job, workload = await self._job_of(pod), facts.workload
+        post = roster_of(workload, [pod], lambda _: None).posts.get(pod.identity) if workload else None
+        return await self._judge(lambda cluster: admit(pod, job, cluster, post, facts))
 
     async def _job_of(self, pod: Pod) -> Job | None:
         """Asked for, because a Job's first pods can arrive before a watch would tell of it."""
         if not (owner := owning_job(pod)):
             return None
-        job = await self._get(Job, pod.metadata.namespace, owner.name)
+        job = await self._lookup.named(Job, pod.metadata.namespace, owner.name)
         return job if job and job.metadata.uid == owner.uid else None
 
-    async def _post_of(self, pod: Pod) -> Post | None:
-        workload = await self._get(*key) if (key := owner_key(pod)) else None
-        return roster_of(workload, [pod], lambda _: None).posts.get(pod.identity) if workload else None
+    async def _workload_of(self, pod: Pod) -> Workload | None:
+        return await self._lookup.named(*key) if (key := owner_key(pod)) else None
 
-    async def _get(self, kind: type[_O], namespace: str, name: str) -> _O | None:
-        path = f"{KINDS[kind].path(quote(namespace, safe=''))}/{quote(name, safe='')}"
-        try:
-            return from_json(await self._api.request("GET", path), kind)
-        except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                return None
-            raise
+    async def _service_of(self, pod: Pod) -> str:
+        """KubeRay has changed how it names a cluster's headless Service, but not how it labels it."""
+        if not (group := tpu_group_of(pod)) or hosts_per_slice(pod.spec) == 1:
+            return ""
+        services = await self._lookup.labelled("services", Object, group.namespace, {HEADLESS_SERVICE: group.cluster})
+        # An upgrade of KubeRay can leave two, and either serves. A slice's hosts must only agree.
+        return min((each.metadata.name for each in services), default="")
 
     async def _judge(self, rule: Callable[[Cluster], _T]) -> _T:
         """A refusal is final, so it must not come of a VirtualCluster that the watch has yet to deliver."""
@@ -93,7 +113,7 @@ class Reviewer:
 
     async def _virtual_clusters(self) -> list[VirtualCluster]:
         try:
-            listing = from_json(await self._api.request("GET", VIRTUAL_CLUSTERS), _Listing)
+            listing = from_json(await self._api.request("GET", VIRTUAL_CLUSTERS), Listing)
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 return []

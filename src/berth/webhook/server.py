@@ -19,6 +19,7 @@ from berth.manifests.settings import Settings
 from berth.manifests.webhooks import MUTATE, VALIDATE
 from berth.mirror import Mirror
 from berth.model.errors import BadInput
+from berth.webhook.reservations import NoFreeId, Reservations
 from berth.webhook.reviewer import Request, Reviewer
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,13 @@ class _Review(Part):
 
 
 async def serve(
-    kubeconfig: Path | None, context: str | None, settings: Settings, host: str, port: int, tls: ssl.SSLContext
+    kubeconfig: Path | None,
+    context: str | None,
+    settings: Settings,
+    host: str,
+    port: int,
+    tls: ssl.SSLContext,
+    reserve_for: float,
 ) -> None:
     stop, changed = asyncio.Event(), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -43,8 +50,9 @@ async def serve(
     async with connect(kubeconfig, context) as api:
         cluster = Cluster(settings)
         mirror = Mirror(api, cluster, changed, _KINDS)
+        reservations = Reservations(api, reserve_for)
         runner = web.AppRunner(
-            _application(Reviewer(api, cluster)), access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS
+            _application(Reviewer(api, cluster, reservations)), access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS
         )
 
         async def listen() -> None:
@@ -69,6 +77,7 @@ async def serve(
             raise errors.exceptions[0] from None
         finally:
             await runner.cleanup()
+            await reservations.close()
 
 
 def _application(reviewer: Reviewer) -> web.Application:
@@ -87,6 +96,8 @@ async def _answer(review: Callable[[Request], Awaitable[dict[str, object]]], cal
         response = {"allowed": True, **await review(request)}
     except BadInput as error:
         response = _refusal(HTTPStatus.BAD_REQUEST, str(error))
+    except NoFreeId as error:
+        response = _refusal(HTTPStatus.CONFLICT, str(error))
     except ApiError as error:
         log.warning("%s", error)
         response = _refusal(HTTPStatus.SERVICE_UNAVAILABLE, f"Berth cannot read the cluster; try again: {error}")

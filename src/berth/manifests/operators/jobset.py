@@ -36,9 +36,14 @@ class _StartupPolicy(Part):
     startup_policy_order: str = ""
 
 
+class _Network(Part):
+    subdomain: str = ""
+
+
 class _Spec(Part):
     replicated_jobs: list[_ReplicatedJob] = []
     startup_policy: _StartupPolicy | None = None
+    network: _Network = field(default_factory=_Network)
     suspend: bool = False
 
 

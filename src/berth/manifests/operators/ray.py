@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import ClassVar
 
 from msgspec import field, structs
@@ -12,6 +13,24 @@ from berth.manifests.schema import Part, Pod, Template, seconds
 CLUSTER, GROUP, NODE_TYPE = "ray.io/cluster", "ray.io/group", "ray.io/node-type"
 REPLICA_INDEX, HOST_INDEX = "ray.io/worker-group-replica-index", "ray.io/replica-host-index"
 REPLICA_NAME, OLD_REPLICA = "ray.io/worker-group-replica-name", "replicaIndex"
+HEADLESS_SERVICE = "ray.io/headless-worker-svc"
+
+
+def replica_of(pod: Pod) -> int | None:
+    labels = pod.metadata.labels
+    return number(labels.get(OLD_REPLICA, "").rpartition("-")[2] or labels.get(REPLICA_INDEX))
+
+
+def host_of(pod: Pod) -> int | None:
+    """Its place in its replica. Where KubeRay gives none, admission has put one at the end of its hostname."""
+    labels = pod.metadata.labels
+    replica, _, host = pod.spec.hostname.rpartition("-")
+    return number(labels.get(HOST_INDEX) or (host if replica == labels.get(OLD_REPLICA) else None))
+
+
+class _Replica(Crew):
+    def position(self, pod: Pod) -> int | None:
+        return host_of(pod) if self.index_label else None
 
 
 class _Head(Part):
@@ -87,6 +106,25 @@ class RayCluster(Workload):
                 yield from ((pod, crew) for pod in replica)
         yield from ((pod, None) for some in workers.values() for pod in some)
 
+    def renumber(self, new: list[Pod], present: list[Pod]) -> None:
+        """A new pod is labelled with its replica's turn. It takes its peers' index instead, or the lowest free one."""
+        replicas: dict[tuple[str, str], tuple[int, str | None]] = {}
+        for pod, crew in self.sort(present, self.crews()):
+            if crew and REPLICA_INDEX in crew.labels and (index := replica_of(pod)) is not None:
+                replicas[crew.labels[GROUP], crew.labels[REPLICA_INDEX]] = index, pod.metadata.labels.get(REPLICA_NAME)
+        used = {(group, index) for (group, _), (index, _) in replicas.items()}
+        free = {group: _unused(group, used) for group, _ in used}
+        for labels in (pod.metadata.labels for pod in new):
+            if labels[NODE_TYPE] == "head" or labels[GROUP] not in free:
+                continue
+            group, _ = turn = labels[GROUP], labels[REPLICA_INDEX]
+            if turn not in replicas:
+                replicas[turn] = next(free[group]), None
+            index, name = replicas[turn]
+            labels[REPLICA_INDEX] = str(index)
+            if REPLICA_NAME in labels:
+                labels[REPLICA_NAME] = name or f"{group}-{index}"
+
     def _replica(self, position: int, replica: int) -> Crew:
         group = self.spec.worker_group_specs[position]
         name, hosts = f"{self.metadata.name}-{group.group_name}-{replica}", max(1, group.num_of_hosts)
@@ -96,12 +134,16 @@ class RayCluster(Workload):
             GROUP: group.group_name,
             REPLICA_INDEX: str(replica),
         }
-        crew = Crew(name, f"spec.workerGroupSpecs[{position}].template", group.template, hosts, labels=labels)
+        crew = _Replica(name, f"spec.workerGroupSpecs[{position}].template", group.template, hosts, labels=labels)
         if hosts == 1:
             return crew
         return replace(
             crew, gang=name, labels=labels | {REPLICA_NAME: f"{group.group_name}-{replica}"}, index_label=HOST_INDEX
         )
+
+
+def _unused(group: str, used: set[tuple[str, int]]) -> Iterator[int]:
+    return (index for index in count() if (group, index) not in used)
 
 
 def _replicas(pods: list[Pod], hosts: int) -> list[list[Pod]]:
