@@ -4,6 +4,7 @@ from tests.build import job, node, nodes_of, plan, pod, racks
 from tests.engine.world import World, fleet
 from tests.operators import (
     JOBSET,
+    KUBEFLOW,
     LWS,
     POOL,
     jobset,
@@ -11,9 +12,11 @@ from tests.operators import (
     kubeflow_pod,
     lws,
     lws_pod,
+    mpi,
     pytorch,
     ray,
     ray_pod,
+    template,
     workload,
 )
 
@@ -114,3 +117,27 @@ def test_another_projects_statefulset_is_not_waited_for():
     made = pod("k-0", 1)
     made["metadata"]["ownerReferences"] = [{"apiVersion": "apps.kruise.io/v1beta1", "kind": "StatefulSet", "name": "k"}]
     assert all(hosts(World(*fleet(1), made)).values())
+
+
+def test_an_mpijobs_launcher_job_is_not_planned_twice():
+    launcher = job("m-launcher", 1, labels={f"{KUBEFLOW}job-name": "m", f"{KUBEFLOW}operator-name": "mpi-operator"})
+    assert [bool(name) for name in nodes_of(plan(*racks(2), mpi("m", 2), launcher))] == [True] * 3
+
+
+def test_a_statefulsets_claims_place_its_pods():
+    claim = {
+        "metadata": {"name": "data"},
+        "spec": {"storageClassName": "disk", "resources": {"requests": {"storage": "1Gi"}}},
+    }
+    owner = workload(
+        "StatefulSet", "web", {"template": template(), "ordinals": {"start": 5}, "volumeClaimTemplates": [claim]}
+    )
+    where = [{"matchLabelExpressions": [{"key": "kubernetes.io/hostname", "values": ["a0-2"]}]}]
+    disks = {
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "StorageClass",
+        "metadata": {"name": "disk"},
+        "provisioner": "example.com/disk",
+    }
+    disks |= {"volumeBindingMode": "WaitForFirstConsumer", "allowedTopologies": where}
+    assert plan(*racks(3), disks, owner)["web-5"].node == "a0-2"

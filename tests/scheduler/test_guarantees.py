@@ -120,7 +120,7 @@ def test_the_scheduler_needs_no_definition_and_notices_one(cluster):
     cluster.kubectl("delete", "crd", "virtualclusters.berth.dev")
     try:
         cluster.start_berth()
-        cluster.apply(pod("early", 1))
+        cluster.apply(pod("early", 1, gpu_type="H100"))
         cluster.wait(lambda: standings(cluster) == {"early": None})
     finally:
         cluster.apply(virtual_cluster_definition())

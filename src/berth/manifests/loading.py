@@ -9,9 +9,9 @@ from berth.manifests.admission import admit, check_workload
 from berth.manifests.annotations import MAX_PODS, check_labels, read_wishes
 from berth.manifests.cluster import Cluster
 from berth.manifests.entries import Entry, read_entries
-from berth.manifests.jobs import owning_job, pods_to_create, pods_wanted
+from berth.manifests.jobs import first_pod, owning_job, pods_to_create, pods_wanted
 from berth.manifests.operators import key_of, owner_key
-from berth.manifests.operators.apps import Deployment, ReplicaSet
+from berth.manifests.operators.apps import Deployment, ReplicaSet, StatefulSet
 from berth.manifests.operators.base import Workload
 from berth.manifests.operators.ray import RayCluster
 from berth.manifests.roster import is_active
@@ -22,6 +22,7 @@ from berth.manifests.schema import (
     PriorityClass,
 )
 from berth.manifests.settings import Settings
+from berth.manifests.storage_schema import PersistentVolumeClaim
 from berth.manifests.tpu import hosts_per_slice
 from berth.manifests.tpu_admission import TpuFacts
 from berth.manifests.tpu_checks import check_tpu_workload
@@ -126,6 +127,7 @@ class _Creator:
         self._names: set[str] = set()
         self._of_job: dict[str, list[Pod]] = {}
         self._created = 0
+        self._claims = {_name(item) for _, item in entries if isinstance(item, PersistentVolumeClaim)}
         for _, pod in entries:
             if isinstance(pod, Pod):
                 self._names.add(_name(pod))
@@ -153,8 +155,9 @@ class _Creator:
 
     def _is_a_part(self, item: Job | Workload) -> bool:
         """Whether a larger workload in the input speaks for it, as a JobSet does for its Jobs."""
-        key = owner_key(Pod(replace(item.metadata, owner_references=[])))
-        return key in self._cluster.workloads.staffing.workloads and key is not None and key[0] is not type(item)
+        marked = [item.metadata, first_pod(item).metadata] if isinstance(item, Job) else [item.metadata]
+        keys = filter(None, (owner_key(Pod(replace(meta, owner_references=[]))) for meta in marked))
+        return any(key in self._cluster.workloads.staffing.workloads and key[0] is not type(item) for key in keys)
 
     def _from_job(self, job: Job) -> list[tuple[str, Pod]]:
         own = self._of_job.get(_name(job), [])
@@ -173,6 +176,10 @@ class _Creator:
         made = [(crew.where, crew.pod(position, workload.metadata.namespace)) for crew, position, _ in vacancies]
         if isinstance(workload, RayCluster):
             workload.renumber([pod for _, pod in made], list(filter(is_active, staffing.pods(key_of(workload)))))
+        elif isinstance(workload, StatefulSet):
+            for claim in workload.claims_for(pod for _, pod in made):
+                if _name(claim) not in self._claims:
+                    self._cluster.put(claim)
         return made
 
     def _count(self, pods: int, field: str) -> None:

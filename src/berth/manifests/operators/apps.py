@@ -1,13 +1,14 @@
 """Deployments, ReplicaSets and StatefulSets. Their pods are independent."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import product
 
 from msgspec import field
 
 from berth.manifests.operators.base import Crew, Workload, counted
-from berth.manifests.schema import Object, Owner, Part, Pod, Template, from_document
+from berth.manifests.schema import Metadata, Owner, Part, Pod, Template
+from berth.manifests.storage_schema import ClaimTemplate, PersistentVolumeClaim
 
 
 class _Ordinals(Part):
@@ -18,7 +19,7 @@ class _Spec(Part):
     replicas: int = 1
     template: Template = field(default_factory=Template)
     ordinals: _Ordinals = field(default_factory=_Ordinals)
-    volume_claim_templates: list[dict[str, Any]] = []
+    volume_claim_templates: list[ClaimTemplate] = []
 
 
 class _Replicated(Workload):
@@ -37,12 +38,19 @@ class ReplicaSet(_Replicated):
 class StatefulSet(_Replicated):
     def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
         (crew,) = super().crews()
-        claims = tuple(from_document(each, Object).metadata.name for each in self.spec.volume_claim_templates)
+        claims = tuple(each.metadata.name for each in self.spec.volume_claim_templates)
         return [
             replace(
                 crew, index_label="apps.kubernetes.io/pod-index", first_index=self.spec.ordinals.start, claims=claims
             )
         ]
+
+    def claims_for(self, pods: Iterable[Pod]) -> Iterator[PersistentVolumeClaim]:
+        """As its controller would create them."""
+        for pod, template in product(pods, self.spec.volume_claim_templates):
+            name = f"{template.metadata.name}-{pod.metadata.name}"
+            meta = Metadata(name=name, namespace=self.metadata.namespace, annotations=template.metadata.annotations)
+            yield PersistentVolumeClaim(meta, template.spec)
 
 
 class Deployment(_Replicated):
