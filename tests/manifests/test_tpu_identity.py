@@ -290,6 +290,10 @@ def test_only_tpu_containers_keep_their_environment():
         (job("j" * 62, 4, spec=tpu_spec()), "at most 61 characters"),
         (jobset("s", 2, 3, 0, spec=tpu_spec()), r"replicatedJobs\[0\].template: spec.parallelism.*; write 4"),
         (jobset("s" * 58, 2, 4, 0, spec=tpu_spec()), "at most 57 characters"),
+        (ray_cluster(group("2x2x2", 2, chips=8)), "google.com/tpu comes to 8.*ask for 4$"),
+        (ray_cluster(group("2x4", 2, accelerator=V6E, chips=1)), "ask for 4 or 8$"),
+        (job("j", 4, spec=tpu_spec(), job_spec={"completions": 8}), "must run at once; write 8"),
+        (job("j", 4, spec=tpu_spec(), gang_size=1), "would split a slice.*write 4"),
         (pod("p", spec=tpu_spec("4x5", V6E)), "the nearest is 4x4"),
         (pod("p", spec=tpu_spec("999x999", "tpu-next")), "ask for all the chips of a host"),
     ],
@@ -297,6 +301,14 @@ def test_only_tpu_containers_keep_their_environment():
 def test_refusals_give_a_value_that_works(manifest, message):
     with pytest.raises(BadInput, match=message):
         loaded(manifest)
+
+
+def test_a_group_name_leaves_room_for_the_autoscaler():
+    owner = ray_cluster(group(name="g" * 59) | {"maxReplicas": 20})
+    assert loaded(owner).unbound
+    owner["spec"]["enableInTreeAutoscaling"] = True
+    with pytest.raises(BadInput, match="at most 58 characters"):
+        loaded(owner)
 
 
 def test_a_refusal_is_exit_status_two(tmp_path):

@@ -107,3 +107,32 @@ def test_single_host_slices_share_a_pool():
     ]
     planned = plan(*nodes, team("default", {"tpuType": "v4-8", "count": 2}), job("j", 2, spec=on_tpus("2x2x1")))
     assert [(each.node, each.guaranteed) for each in planned.values()] == [("n0", True), ("n1", True)]
+
+
+@pytest.mark.parametrize("as_jobs", [True, False])
+def test_a_launcher_does_not_shift_the_slices_of_its_gang(as_jobs):
+    if as_jobs:
+        members = [job("boss", 1, gang="g", gang_size=5), job("j", 4, gang="g", gang_size=5, spec=on_tpus())]
+    else:
+        members = [pod(f"p{n}", gang="g", gang_size=5, rank=n, spec=on_tpus() if n else {}) for n in range(5)]
+    planned = plan(node("cpu", 0), *tpu_slice("a"), *tpu_slice("b"), *members)
+    assert pools(planned) in (["cpu", *"aabb"], ["cpu", *"bbaa"])
+
+
+def test_jobs_of_one_gang_take_slices_of_different_sizes():
+    sizes = {"small": (2, "2x2x2"), "wide": (4, "2x2x4")}
+    jobs = [job(name, pods, gang="g", gang_size=6, spec=on_tpus(shape)) for name, (pods, shape) in sizes.items()]
+    assert pools(plan(*tpu_slice("a"), *tpu_slice("b", "2x2x4"), *jobs)) == [*"aabbbb"]
+
+
+def test_a_job_without_indexes_takes_a_whole_slice_too():
+    broken, unindexed = [tpu_slice("a")[0], tpu_slice("b")[0]], job("j", 2, indexed=False, spec=on_tpus())
+    assert pools(plan(*broken, unindexed)) == [None, None]
+    assert pools(plan(*broken, *tpu_slice("c"), unindexed)) == ["c", "c"]
+
+
+@pytest.mark.parametrize(("hosts", "chips", "where"), [(2, 4, ["pair", "pair"]), (1, 8, ["lone"])])
+def test_two_by_four_is_one_host_or_two(hosts, chips, where):
+    kind = "2x4", "tpu-v6e-slice"
+    nodes = [*tpu_slice("lone", *kind, chips=8), *tpu_slice("pair", *kind)]
+    assert pools(plan(*nodes, job("j", hosts, spec=on_tpus(*kind, chips)))) == where

@@ -122,9 +122,7 @@ def test_refusals_at_apply_and_what_an_outage_spares(cluster):
     cluster.start_webhook()
     for scheduler in ("berth", DEFAULT):
         assert "write 4" in cluster.refusal(ray_cluster(group(hosts=2, schedulerName=scheduler), scheduler=scheduler))
-        assert "the nearest is" in cluster.refusal(
-            jobset("s", 1, 4, 0, spec=tpu_spec("3x3x3", schedulerName=scheduler))
-        )
+    assert "the nearest is" in cluster.refusal(jobset("s", 1, 4, 0, spec=tpu_spec("3x3x3")))
     assert "at most 59 characters" in cluster.refusal(ray_cluster(group(name="g" * 60)))
     assert "write 4" in cluster.refusal(job("j", 3, spec=tpu_spec()))
     assert "needs a virtual cluster" in cluster.refusal(jobset("s", 1, 1, sku="small"))
@@ -135,7 +133,7 @@ def test_refusals_at_apply_and_what_an_outage_spares(cluster):
     assert "failed calling webhook" in cluster.refusal(worker(group(schedulerName=DEFAULT), "tpu"))
     plain = json.loads(json.dumps([ray("gpus", 1), jobset("gpus", 1, 1)]).replace('"berth"', f'"{DEFAULT}"'))
     cluster.apply(*plain, ray_pod(plain[0], 0), pod("not-ray", spec=tpu_spec(schedulerName=DEFAULT)))
-    cluster.apply(ray_cluster(group(replicas=2)))
+    cluster.apply(ray_cluster(group(replicas=2)), jobset("theirs", 1, 4, 0, spec=tpu_spec(schedulerName=DEFAULT)))
 
 
 def test_f43_ids_stay_unique_and_dense(cluster):

@@ -1,7 +1,7 @@
 """From the members of a gang to the roles and groups that the engine places."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from berth.manifests import names, tpu
@@ -51,8 +51,8 @@ def assemble(
     peers: dict[_Rule, set[str]] = {}
     waiting, pods = [], [member.pod for member in active]
     obstacle: Reason | None = None
-    for member, rank in zip(active, ranks.values(), strict=True):
-        rule = _Rule(member.wishes.require, member.wishes.prefer, _slice(member, rank))
+    for member, its_slice in zip(active, _slices(active, ranks.values()), strict=True):
+        rule = _Rule(member.wishes.require, member.wishes.prefer, its_slice)
         if host := host_of(member):
             peers.setdefault(rule, set()).add(host)
         else:
@@ -77,12 +77,21 @@ def assemble(
     )
 
 
-def _slice(member: Member, rank: int) -> tuple[str, int] | None:
-    """Which multi-host TPU slice of the gang the member is in."""
-    if member.shape.gpus.types != (TPU,) or (hosts := tpu.hosts_per_slice(member.pod.spec)) == 1:
-        return None
-    crew, position = (member.post.crew, member.post.position) if member.post and member.post.crew else ("", rank)
-    return crew, position // hosts
+def _slices(members: list[Member], ranks: Iterable[int]) -> Iterator[tuple[str, int] | None]:
+    """Which multi-host TPU slice of the gang each member is in. This must agree with the identity that it is given."""
+    alike: Counter[str] = Counter()
+    for earlier, (member, rank) in enumerate(zip(members, ranks, strict=True)):
+        pod = member.pod
+        if member.shape.gpus.types != (TPU,) or (hosts := tpu.hosts_per_slice(pod.spec)) == 1:
+            yield None
+        elif member.post and member.post.crew:
+            yield member.post.crew, member.post.position // hosts
+        elif (owner := owning_job(pod)) and (index := completion_index(pod)) is not None:
+            yield owner.name, index // hosts
+        else:  # A launcher, or a pod for another kind of slice, takes a rank but none of these hosts.
+            kind = f"{pod.spec.node_selector.get(tpu.ACCELERATOR)}/{pod.spec.node_selector[tpu.TOPOLOGY]}"
+            yield kind, (rank - (earlier - alike[kind])) // hosts
+            alike[kind] += 1
 
 
 def _groups(by_rule: Mapping[_Rule, list[Role]], peers: Mapping[_Rule, set[str]]) -> list[Group]:

@@ -54,7 +54,7 @@ def with_slice(node: Node) -> Node:
     meta, chips = node.metadata, (node.status.allocatable or node.status.capacity).get(names.TPU, "0")
     if not is_integer(chips) or int(chips) <= 0:
         return node
-    labels = {**meta.labels, tpu.SLICE: tpu.slice_of(meta.name, meta.labels, int(chips))}
+    labels = {**meta.labels, **tpu.slice_labels(meta.name, meta.labels, int(chips))}
     return replace(node, metadata=replace(meta, labels=labels))
 
 

@@ -13,7 +13,7 @@ from berth.manifests.jobs import completion_index, is_indexed, owning_job
 from berth.manifests.resources import check_resources, pod_requests
 from berth.manifests.roster import Post, is_active
 from berth.manifests.schema import Job, Pod, seconds
-from berth.manifests.tpu import NO_TPUS, SLICE
+from berth.manifests.tpu import LONE_HOST, NO_TPUS, SLICE, hosts_per_slice
 from berth.model.errors import BadInput
 from berth.model.gang import GpuAsk, Shape, Terms
 from berth.model.host import TPU
@@ -24,6 +24,7 @@ from berth.model.topology import Level
 
 _MOST_GPUS = 2**16
 _TPUS = Demand("having no TPUs", ((Requirement(SLICE, "Exists"),),))
+_MULTI_HOST = Demand("being a single-host TPU slice", ((Requirement(LONE_HOST, "DoesNotExist"),),))
 _MIRROR = "kubernetes.io/config.mirror"
 
 
@@ -146,7 +147,7 @@ def _gang(pod: Pod, job: Job | None, wishes: Wishes, post: Post | None) -> tuple
         if wishes.gang:
             return f"gang/{pod.metadata.namespace}/{wishes.gang}", wishes.gang
         indexed = is_indexed(job) if job else completion_index(pod) is not None
-        if owner and (indexed or wishes.gang_size or wishes.require or wishes.prefer):
+        if owner and (indexed or wishes.gang_size or wishes.require or wishes.prefer or hosts_per_slice(pod.spec) > 1):
             return f"job/{pod.metadata.namespace}/{owner.name}/{owner.uid}", owner.name
     return f"pod/{pod.identity}", None
 
@@ -160,7 +161,8 @@ def _shape(pod: Pod, wishes: Wishes, rules: NodeRules) -> Shape:
         gpus = GpuAsk(count, wishes.gpu_memory, wishes.gpu_types, wishes.gpu_link if count > 1 else 0)
         rules = replace(rules, demands=(NO_TPUS,))
     elif chips := min(requests.pop(names.TPU, 0), _MOST_GPUS):
-        gpus, rules = GpuAsk(chips, types=(TPU,)), replace(rules, demands=(_TPUS,))
+        demands = (_TPUS, _MULTI_HOST) if hosts_per_slice(pod.spec) > 1 else (_TPUS,)
+        gpus, rules = GpuAsk(chips, types=(TPU,)), replace(rules, demands=demands)
     amounts = sorted((name, min(amount, LARGEST)) for name, amount in (requests | {"pods": 1}).items() if amount)
     return _shared_shape(tuple(amounts), gpus, rules, host_ports(pod.spec))
 

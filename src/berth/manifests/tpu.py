@@ -20,6 +20,9 @@ NODE_POOL = "cloud.google.com/gke-nodepool"
 SLICE = "berth.dev/tpu-slice"
 """Berth works this label out for each TPU node, unless the node has it: where a pool is not one slice, set it."""
 
+LONE_HOST = "berth.dev/tpu-lone-host"
+"""Berth gives this label, in its own view only, to a node that has all the chips of its topology."""
+
 SLICE_LEVEL = "tpu-slice"
 
 NO_TPUS = Demand("having TPUs, not GPUs", ((Requirement(SLICE, "DoesNotExist"),),))
@@ -116,11 +119,18 @@ def hosts_per_slice(spec: PodSpec) -> int:
     return max(1, math.prod(shape) // chips) if shape and (chips := sum(chips_of(spec))) else 1
 
 
-def slice_of(node: str, labels: Mapping[str, str], chips: int) -> str:
+def chips_per_host(accelerator: str, shape: Shape) -> tuple[int, ...]:
+    """What the hosts of such a slice can have; nothing if the accelerator is not known here."""
+    if all(each.accelerator != accelerator for each in GENERATIONS):
+        return ()
+    return (4, 8) if shape == (2, 4) else (min(4, math.prod(shape)),)
+
+
+def slice_labels(node: str, labels: Mapping[str, str], chips: int) -> dict[str, str]:
     """A multi-host slice is a node pool. A pool of single hosts is as many slices as it has nodes."""
-    if labels.get(SLICE):
-        return labels[SLICE]
-    return labels.get(NODE_POOL, node) if math.prod(_shape(labels.get(TOPOLOGY, ""))) > chips else node
+    if math.prod(_shape(labels.get(TOPOLOGY, ""))) > chips:
+        return {SLICE: labels.get(SLICE) or labels.get(NODE_POOL, node)}
+    return {SLICE: labels.get(SLICE) or node, LONE_HOST: "true"}
 
 
 def model_of(accelerator: str) -> str:

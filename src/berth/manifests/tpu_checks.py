@@ -2,11 +2,12 @@
 
 import re
 
-from berth.manifests.operators.base import Workload
+from berth.manifests import names
+from berth.manifests.operators.base import Workload, number
 from berth.manifests.operators.jobset import JobSet
 from berth.manifests.operators.ray import RayCluster, WorkerGroup
 from berth.manifests.schema import Job, PodSpec
-from berth.manifests.tpu import ACCELERATOR, TOPOLOGY, check_topology, chips_of, hosts_per_slice
+from berth.manifests.tpu import ACCELERATOR, TOPOLOGY, check_topology, chips_of, chips_per_host, hosts_per_slice
 from berth.model.errors import BadInput, located, quoted
 
 _LONGEST_LABEL = 63
@@ -18,13 +19,18 @@ _MOST_HOSTS = 4096
 
 
 def check_tpu_pod(spec: PodSpec, *, needs_topology: bool = False) -> None:
-    with located(f"spec.nodeSelector[{TOPOLOGY}]"):
-        if topology := spec.node_selector.get(TOPOLOGY):
-            check_topology(spec.node_selector.get(ACCELERATOR, ""), topology)
-        elif needs_topology:
-            raise BadInput("a Ray pod with TPUs needs this; add the shape of its slice, such as 2x2x1 or 4x4")
-        if hosts_per_slice(spec) > _MOST_HOSTS:
-            raise BadInput(f"{topology} is more than {_MOST_HOSTS} such pods; ask for all the chips of a host")
+    field, accelerator = f"spec.nodeSelector[{TOPOLOGY}]", spec.node_selector.get(ACCELERATOR, "")
+    if not (topology := spec.node_selector.get(TOPOLOGY)):
+        if needs_topology:
+            raise BadInput(f"{field}: a Ray pod with TPUs needs this; add the shape of its slice, such as 2x2x1 or 4x4")
+        return
+    with located(field):
+        sizes = chips_per_host(accelerator, check_topology(accelerator, topology))
+    if sizes and (chips := sum(chips_of(spec))) not in sizes:
+        fix = " or ".join(map(str, sizes))
+        raise BadInput(f"spec.containers: {names.TPU} comes to {chips}, but a pod takes a whole host; ask for {fix}")
+    if hosts_per_slice(spec) > _MOST_HOSTS:
+        raise BadInput(f"{field}: {topology} is more than {_MOST_HOSTS} such pods; ask for all the chips of a host")
 
 
 def check_tpu_job(job: Job) -> None:
@@ -38,7 +44,16 @@ def check_tpu_job(job: Job) -> None:
         if pods % hosts:
             fix = (pods // hosts + 1) * hosts
             raise BadInput(f"spec.{field}: {pods} is not a whole number of slices, as {_slice(spec)}; write {fix}")
-    if hosts > 1 and job.metadata.name:
+    if hosts == 1:
+        return
+    if 0 < job.spec.parallelism < (job.spec.completions or 0):  # The next slice's pods would come one by one.
+        raise BadInput(f"spec.parallelism: all of a multi-host Job must run at once; write {job.spec.completions}")
+    size = number({**job.metadata.annotations, **job.spec.template.metadata.annotations}.get(names.GANG_SIZE))
+    if size and size < hosts:
+        raise BadInput(
+            f"{names.GANG_SIZE}: {size} would split a slice, as {_slice(spec)}; write {job.spec.parallelism}"
+        )
+    if job.metadata.name:
         _check_name("metadata.name", job.metadata.name, f"-{_last_index(job)}")
 
 
@@ -60,18 +75,18 @@ def check_group_name(field: str, name: str, replica: int, hosts: int) -> None:
 def _check_ray_cluster(cluster: RayCluster) -> None:
     for position, group in enumerate(cluster.spec.worker_group_specs):
         if any(chips_of(group.template.spec)):
-            _check_group(f"spec.workerGroupSpecs[{position}]", group)
+            _check_group(f"spec.workerGroupSpecs[{position}]", group, cluster.most_replicas(group))
             if group.num_of_hosts > 1:
                 _check_name("metadata.name", cluster.metadata.name, "", _LONGEST_RAY_CLUSTER)
 
 
-def _check_group(where: str, group: WorkerGroup) -> None:
+def _check_group(where: str, group: WorkerGroup, replicas: int) -> None:
     spec = group.template.spec
     with located(f"{where}.template"):
         check_tpu_pod(spec, needs_topology=True)
     if group.num_of_hosts != (hosts := hosts_per_slice(spec)):
         raise BadInput(f"{where}.numOfHosts: {group.num_of_hosts} will not do, as {_slice(spec)}; write {hosts}")
-    check_group_name(f"{where}.groupName", group.group_name, max(0, group.wanted - 1), hosts)
+    check_group_name(f"{where}.groupName", group.group_name, max(0, replicas - 1), hosts)
 
 
 def _check_jobset(jobset: JobSet) -> None:

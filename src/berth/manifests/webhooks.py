@@ -82,8 +82,7 @@ def _ray_clusters() -> dict[str, str]:
 def _jobsets() -> dict[str, str]:
     spec = "job.?template.?spec.?template.?spec"
     return {
-        "for-berth-or-on-tpus": "object.?spec.?replicatedJobs.orValue([])"
-        f".exists(job, {_asks_for_berth(spec)} || {_has_tpus(spec)})",
+        "asks-for-berth": f"object.?spec.?replicatedJobs.orValue([]).exists(job, {_asks_for_berth(spec)})",
         "new-or-reannotated": f"oldObject == null || {_wishes_change('metadata')}",
     }
 

@@ -14,6 +14,7 @@ CLUSTER, GROUP, NODE_TYPE = "ray.io/cluster", "ray.io/group", "ray.io/node-type"
 REPLICA_INDEX, HOST_INDEX = "ray.io/worker-group-replica-index", "ray.io/replica-host-index"
 REPLICA_NAME, OLD_REPLICA = "ray.io/worker-group-replica-name", "replicaIndex"
 HEADLESS_SERVICE = "ray.io/headless-worker-svc"
+_UNLIMITED = 2**31 - 1
 
 
 def replica_of(pod: Pod) -> int | None:
@@ -41,7 +42,7 @@ class WorkerGroup(Part):
     group_name: str = ""
     replicas: int = 0
     min_replicas: int = 0
-    max_replicas: int = 2**31 - 1
+    max_replicas: int = _UNLIMITED
     num_of_hosts: int = 1
     suspend: bool = False
     template: Template = field(default_factory=Template)
@@ -71,6 +72,11 @@ class RayCluster(Workload):
     @property
     def suspended(self) -> bool:
         return self.spec.suspend
+
+    def most_replicas(self, group: WorkerGroup) -> int:
+        """As far as the spec says."""
+        grows = self.spec.enable_in_tree_autoscaling and group.max_replicas < _UNLIMITED
+        return max(group.wanted, group.max_replicas if grows else 0)
 
     def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
         """The head, then a crew for each replica of each group."""
