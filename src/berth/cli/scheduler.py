@@ -1,19 +1,23 @@
 """`berth scheduler`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from berth.cli.settings import LevelsOption, NodeSelectorOption, NoEvictOption, read_settings
+from berth.cli.settings import (
+    ContextOption,
+    KubeconfigOption,
+    LevelsOption,
+    NodeSelectorOption,
+    NoEvictOption,
+    read_settings,
+)
 from berth.model.errors import located
 
 
 def scheduler(
-    kubeconfig: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="By default kubectl's, or the pod's service account.")
-    ] = None,
-    context: Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig's context.")] = None,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
     levels: LevelsOption = None,
     node_selector: NodeSelectorOption = "",
     no_evict: NoEvictOption = False,

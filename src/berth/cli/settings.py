@@ -1,5 +1,6 @@
-"""The options that say how a cluster is read, shared by `plan` and `scheduler`."""
+"""The options that say how a cluster is reached and read, shared by the commands."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -20,6 +21,10 @@ NodeSelectorOption = Annotated[
     str,
     typer.Option(metavar="SELECTOR", show_default=False, help="Use only the nodes that match, as in kubectl's -l."),
 ]
+KubeconfigOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="By default kubectl's, or the pod's service account.")
+]
+ContextOption = Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig's context.")]
 NoEvictOption = Annotated[
     bool, typer.Option("--no-evict", help="Evict nothing: not for an owner, a priority or max-runtime.")
 ]

@@ -5,16 +5,14 @@ from typing import Annotated
 
 import typer
 
-from berth.cli.settings import LevelsOption, read_settings
+from berth.cli.settings import ContextOption, KubeconfigOption, LevelsOption, read_settings
 
 
 def webhook(
     cert_file: Annotated[Path, typer.Option(metavar="FILE", help="The server's certificate, as PEM.")],
     key_file: Annotated[Path, typer.Option(metavar="FILE", help="Its key. Both are read again when they change.")],
-    kubeconfig: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="By default kubectl's, or the pod's service account.")
-    ] = None,
-    context: Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig's context.")] = None,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
     levels: LevelsOption = None,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen. In a pod, 0.0.0.0.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(metavar="NUMBER", min=1, max=65535, help="The port to listen on.")] = 8443,

@@ -41,7 +41,7 @@ class Eligibility:
         if rules.affinity is not None:
             yield "node affinity", self._any(rules.affinity)
         for taint, rows in self._tainted.items():
-            if not any(toleration.tolerates(taint) for toleration in rules.tolerations):
+            if not rules.tolerates(taint):
                 untainted = np.ones(len(self._hosts), bool)
                 untainted[rows] = False
                 yield "a cordon" if taint == CORDON else f"the taint {taint.key}", untainted

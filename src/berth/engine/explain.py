@@ -79,7 +79,7 @@ def _tie_checks(view: View, company: Company, role: Role, root: Group) -> Iterat
 def _short_total(view: View, group: Group) -> tuple[str, str] | None:
     """What the roles need between them and the most that one domain has, if that is too little."""
     tree = view.tree
-    tier = tree.tier(group.require) if group.require else tree.top
+    tier = tree.bound(group.require)
     assert tier is not None
     pods: Counter[Shape] = Counter()
     for role in group.roles():
@@ -107,7 +107,7 @@ def _no_room(view: View, group: Group, role: Role, tie_checks: Sequence[tuple[st
     if not len(view):
         return NoRoom(role.pods, describe(role.shape), 0, None, "", ())
     tree = view.tree
-    tier = tree.tier(group.require) if group.require else tree.top
+    tier = tree.bound(group.require)
     assert tier is not None
     checks = [*_checks(view, role.shape), *tie_checks]
     if tier < tree.top:
@@ -165,7 +165,7 @@ def _gpu_checks(view: View, ask: GpuAsk) -> Iterator[tuple[str, Mask, _Amounts |
         chips = fit.card_slots(view, GpuAsk(1, types=ask.types))
         yield "free TPU chips", chips >= ask.count, ("chips", ask.count, chips)
         return
-    yield "having no GPUs", view.measure("gpus", lambda cards: len(cards.free)) > 0, None
+    yield "having no GPUs", fit.card_counts(view) > 0, None
     if ask.types:
         typed = view.measure(("typed", ask.types), lambda cards: any(of_types(cards.board, ask.types)))
         yield f"gpu-type {','.join(ask.types)}", typed > 0, None

@@ -7,7 +7,7 @@ import numpy as np
 from berth.engine.gpu_choice import gpu_slots
 from berth.engine.gpu_sets import Ints
 from berth.engine.room import Gpus, Room
-from berth.engine.view import View
+from berth.engine.view import Floats, View
 from berth.model.gang import GpuAsk, Shape
 
 GPUS = "GPUs"
@@ -40,6 +40,11 @@ def limits(view: View, shape: Shape) -> Iterator[tuple[str, Ints]]:
 
 def card_slots(view: View, ask: GpuAsk) -> Ints:
     return view.measure(("slots", ask), lambda cards: gpu_slots(cards, ask)).astype(np.int64)
+
+
+def card_counts(view: View) -> Floats:
+    """Whether they are free or not."""
+    return view.measure("gpus", lambda cards: len(cards.free))
 
 
 def room_slots(room: Room, shape: Shape) -> int:

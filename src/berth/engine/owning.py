@@ -196,7 +196,7 @@ class Owning(Placer):
         if len(placed) == len(gang.members):
             return draft
         view, rest = self._ledger.view, gang.group.only(set(range(len(gang.members))) - placed.keys(), placed)
-        plain = view.measure("gpus", lambda cards: len(cards.free)) == 0
+        plain = fit.card_counts(view) == 0
         placement = Search(view, self.packer(gang.terms.tenant), rest, self._company_of(draft)).run(plain)
         return [*draft, *draft_of(view, rest, placement)] if placement else None
 
@@ -211,7 +211,7 @@ class Owning(Placer):
     def _where_there_is_room(self, gang: Gang) -> Way | None:
         """Its seats may be on hosts that it does not accept, or too far apart. Try to bring them to it."""
         view, tenant = self._seating.spare_view, gang.terms.tenant or ""
-        suitable = view.measure("gpus", lambda cards: len(cards.free)) == 0
+        suitable = fit.card_counts(view) == 0
         for guarantee in set(self._seating.tenants[tenant].cells):
             typed = fit.card_slots(self._seating.movable_view, GpuAsk(1, types=guarantee.types)) > 0
             suitable |= typed & view.eligibility.allowed(guarantee.rules)

@@ -234,7 +234,7 @@ class Search:
     def _domains(self, group: Group, rows: Mask) -> Iterator[Mask]:
         """The domains that could hold the group, best first: by level, then by its hardest role."""
         tree = self._tree
-        widest = tree.tier(group.require) if group.require else tree.top
+        widest = tree.bound(group.require)
         if widest is None:
             return
         rows = rows & tree.labelled[widest]

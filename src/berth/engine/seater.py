@@ -111,8 +111,7 @@ class Seater:
         return rows & layout.tree.rows(tier, layout.tree.domain_of[tier][layout.rows_of[anchor][0]]) if anchor else rows
 
     def _tier(self, cell: Cell) -> int | None:
-        tree = self._ledger.layout.tree
-        return tree.tier(cell.guarantee.level) if cell.guarantee.level else tree.top
+        return self._ledger.layout.tree.bound(cell.guarantee.level)
 
     def _lift(self, seat: Seat, debts: Debts) -> None:
         self._owe(seat, debts)
@@ -168,7 +167,7 @@ class Seater:
         idle = fit.card_slots(view, GpuAsk(1, types=cell.guarantee.types)) * self.rows_for(cell)
         if idle.sum() < cell.guarantee.gpus:
             return []
-        size = view.measure("gpus", lambda cards: len(cards.free))
+        size = fit.card_counts(view)
         sizes, numbers = np.unique(idle[(idle == size) & (idle > 0)], return_counts=True)
         return divisions(
             cell.guarantee, dict(zip(sizes.tolist(), numbers.tolist(), strict=True)), int(size[idle > 0].max())

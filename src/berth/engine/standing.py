@@ -70,7 +70,7 @@ def _unsound(seat: Seat, seating: Seating) -> tuple[int, str]:
 
 def _no_devices(cell: Cell, seating: Seating) -> str:
     guarantee, view = cell.guarantee, seating.open_view
-    tier = view.tree.tier(guarantee.level) if guarantee.level else view.tree.top
+    tier = view.tree.bound(guarantee.level)
     if tier is None:
         return f"no node has a label for {guarantee.level}"
     gpus = fit.card_slots(view, GpuAsk(1, types=guarantee.types)) * view.eligibility.allowed(guarantee.rules)

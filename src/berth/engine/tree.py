@@ -39,6 +39,10 @@ class Tree:
         self.starts = [np.flatnonzero(np.diff(domains, prepend=-1)) for domains in self.domain_of]
         self._real = [labelled[starts] for labelled, starts in zip(self.labelled, self.starts, strict=True)]
 
+    def bound(self, level: str | None) -> int | None:
+        """The tier to which a rule confines: the top if it names no level."""
+        return self.tier(level) if level else self.top
+
     def tier(self, word: str) -> int | None:
         return next((tier for tier, level in enumerate(self.levels) if level.answers_to(word)), None)
 

@@ -30,6 +30,11 @@ class ApiError(Exception):
         self.status = status
         self.retry_after = retry_after
 
+    @property
+    def outdated(self) -> bool:
+        """Whether the object has gone or changed since it was read. That is routine, and a watch will tell how."""
+        return self.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+
 
 class Status(msgspec.Struct):
     """How the server words a failure."""

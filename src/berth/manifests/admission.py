@@ -134,7 +134,7 @@ def _with_tpus(pod: Pod, facts: TpuFacts) -> Admitted:
 
 def _tolerating(pod: Pod, resource: str) -> Pod:
     """Nodes with accelerators are tainted with the name of the resource."""
-    if any(each.tolerates(Taint(resource, "present")) for each in node_rules(pod).tolerations):
+    if node_rules(pod).tolerates(Taint(resource, "present")):
         return pod
     toleration = Toleration(resource, "Exists", effect="NoSchedule")
     return replace(pod, spec=replace(pod.spec, tolerations=[*pod.spec.tolerations, toleration]))

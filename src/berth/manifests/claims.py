@@ -182,8 +182,7 @@ def _from_template(mount: Mount) -> PersistentVolumeClaim | Reason:
         _size(template.spec.resources.requests)
     except BadInput as error:
         return Invalid(mount.pod.metadata.name, f"{mount.field}: {error}")
-    meta = Metadata(mount.claim, namespace=mount.pod.metadata.namespace, annotations=template.metadata.annotations)
-    return PersistentVolumeClaim(meta, template.spec)
+    return template.claim(mount.claim, mount.pod.metadata.namespace)
 
 
 def _owns(pod: Pod, claim: PersistentVolumeClaim) -> bool:

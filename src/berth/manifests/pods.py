@@ -56,7 +56,7 @@ class Member:
 
     @property
     def finished(self) -> bool:
-        return self.pod.status.phase in ("Succeeded", "Failed")
+        return self.pod.finished
 
     @property
     def active(self) -> bool:

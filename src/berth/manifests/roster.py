@@ -78,7 +78,7 @@ def roster_of(workload: Workload, pods: Collection[Pod], job_named: Callable[[st
 
 
 def is_active(pod: Pod) -> bool:
-    return pod.status.phase not in ("Succeeded", "Failed") and not pod.metadata.deletion_timestamp
+    return not pod.finished and not pod.metadata.deletion_timestamp
 
 
 def with_exclusion(pod: Pod, exclusive: Exclusive) -> Pod:

@@ -268,6 +268,10 @@ class Pod(Object):
     spec: PodSpec = _empty(PodSpec)
     status: PodStatus = _empty(PodStatus)
 
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
 
 class Template(Part):
     metadata: Metadata = _empty(Metadata)

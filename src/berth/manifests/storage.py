@@ -17,6 +17,7 @@ from berth.manifests.volume_reach import affinity_terms, reach
 from berth.model.gang import Shape
 from berth.model.reasons import Reason, Unsupported
 from berth.model.rules import NODE_NAME, Demand, Requirement
+from berth.model.ties import HOSTNAME
 from berth.model.topology import NODE
 
 KINDS = (
@@ -29,7 +30,6 @@ KINDS = (
 
 _DISKS = frozenset({"persistentVolumeClaim", "ephemeral", *INLINE_DISKS})
 _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
-_HOSTNAME = NODE.keys[0]
 
 
 @dataclass
@@ -228,7 +228,7 @@ def _only_on(title: str, hosts: list[str]) -> Demand:
 
 def _names_its_nodes(demand: Demand) -> bool:
     return all(
-        any(rule.key in (NODE_NAME, _HOSTNAME) and rule.operator == "In" for rule in term)
+        any(rule.key in (NODE_NAME, HOSTNAME) and rule.operator == "In" for rule in term)
         for term in demand.alternatives
     )
 
@@ -238,11 +238,11 @@ def _keeps_to_one_node(backing: Backing) -> bool:
     if isinstance(backing.source, StorageClass):
         return bool(backing.claim.selected_node)
     terms = (demand.alternatives[0] for demand in reach(backing) if len(demand.alternatives) == 1)
-    return any((rule.key, rule.operator, len(rule.values)) == (_HOSTNAME, "In", 1) for term in terms for rule in term)
+    return any((rule.key, rule.operator, len(rule.values)) == (HOSTNAME, "In", 1) for term in terms for rule in term)
 
 
 def _stay_together(pods: list[Pod]) -> bool:
-    hostnames = {pod.spec.node_selector.get(_HOSTNAME) for pod in pods}
+    hostnames = {pod.spec.node_selector.get(HOSTNAME) for pod in pods}
     return (len(hostnames) == 1 and None not in hostnames) or all(
         NODE.answers_to(pod.metadata.annotations.get(names.REQUIRE_TOPOLOGY, "")) for pod in pods
     )

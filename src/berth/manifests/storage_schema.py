@@ -34,6 +34,10 @@ class ClaimTemplate(Part):
     spec: ClaimSpec
     metadata: Metadata = field(default_factory=Metadata)
 
+    def claim(self, name: str, namespace: str) -> PersistentVolumeClaim:
+        meta = Metadata(name, namespace=namespace, annotations=self.metadata.annotations)
+        return PersistentVolumeClaim(meta, self.spec)
+
 
 class Ephemeral(Part):
     volume_claim_template: ClaimTemplate

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from berth.manifests.jobs import completion_index, owning_job
 from berth.manifests.operators.base import Workload, number
-from berth.manifests.operators.jobset import JobSet
+from berth.manifests.operators.jobset import JOB_INDEX, NAME, ROLE, JobSet
 from berth.manifests.operators.ray import CLUSTER, GROUP
 from berth.manifests.schema import Container, EnvVar, Pod, PodSpec
 from berth.manifests.tpu import ACCELERATOR, chips_of, hosts_per_slice
@@ -15,7 +15,6 @@ from berth.manifests.tpu_workers import WorkerId
 NUM_SLICES, COORDINATOR = "MEGASCALE_NUM_SLICES", "MEGASCALE_COORDINATOR_ADDRESS"
 _HOST_IP = "TPU_DEVICE_PLUGIN_HOST_IP"
 _MEGASCALE_PORT, _PROCESS_PORT, _PLUGIN_PORT = 8081, 8471, 2112
-_JOBSET_MARKS = tuple(f"jobset.sigs.k8s.io/{key}" for key in ("jobset-name", "replicatedjob-name", "job-index"))
 
 
 class Identity(NamedTuple):
@@ -48,7 +47,7 @@ def ray_identity(pod: Pod, worker: WorkerId, service: str = "") -> Identity:
 def job_identity(pod: Pod, workload: Workload | None) -> Identity | None:
     """A Job of several slices fills them in the order of its indexes. None for a pod of no Indexed Job."""
     index, hosts = completion_index(pod), hosts_per_slice(pod.spec)
-    jobset, role, job_index = (pod.metadata.labels.get(mark, "") for mark in _JOBSET_MARKS)
+    jobset, role, job_index = (pod.metadata.labels.get(mark, "") for mark in (NAME, ROLE, JOB_INDEX))
     if index is None:
         return None
     if jobset and role:

@@ -19,6 +19,7 @@ from berth.manifests.operators.ray import (
 )
 from berth.manifests.schema import Affinity, Expression, LabelSelector, Pod, PodAffinity, PodTerm
 from berth.manifests.tpu import NODE_POOL, chips_of, hosts_per_slice
+from berth.model.ties import NAMESPACE_NAME
 
 
 class WorkerId(NamedTuple):
@@ -50,7 +51,7 @@ def stated_id(pod: Pod) -> WorkerId | None:
 
 def held_ids(pods: Iterable[Pod]) -> set[WorkerId]:
     """A terminating pod still answers to its name, so it keeps its ID. One that has ended does not."""
-    running = (pod for pod in pods if pod.status.phase not in ("Succeeded", "Failed"))
+    running = (pod for pod in pods if not pod.finished)
     return {worker for pod in running if (worker := stated_id(pod))}
 
 
@@ -85,7 +86,7 @@ def with_slice_affinity(pod: Pod) -> Pod:
         own = rule.required if rule else []
         return PodAffinity([*own, *(each for each in terms if each not in own)])
 
-    tenants = LabelSelector({}, [Expression("kubernetes.io/metadata.name", "NotIn", ["kube-system"])])
+    tenants = LabelSelector({}, [Expression(NAMESPACE_NAME, "NotIn", ["kube-system"])])
     peers = term(Expression(key, "In", replica), Expression(CLUSTER, "In", cluster))
     siblings = term(Expression(key, "NotIn", replica), Expression(CLUSTER, "In", cluster))
     strangers = term(Expression(CLUSTER, "NotIn", cluster), Expression(key, "Exists"), namespaces=tenants)

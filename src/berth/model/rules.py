@@ -71,6 +71,9 @@ class NodeRules:
     tolerations: tuple[Toleration, ...] = ()
     demands: tuple[Demand, ...] = ()
 
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.tolerations)
+
 
 ANY_ADDRESS = "0.0.0.0"
 

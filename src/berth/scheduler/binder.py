@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Coroutine, Iterable, Sequence
 from dataclasses import dataclass
-from http import HTTPStatus
 
 from berth.engine.booking import Booking
 from berth.engine.decisions import Start
@@ -134,7 +133,7 @@ class Binder:
                         await self._api.request("POST", f"{pod_path(pod)}/binding", binding)
                 return
             except ApiError as error:
-                if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                if error.outdated:
                     return  # It is gone, going or bound already. The watch will say which.
                 log.warning("%s", error)
                 if error.status in REFUSALS:
@@ -161,7 +160,7 @@ class Binder:
         if host is None:
             return Overtaken(f"node {booking.host} went away")
         for taint in host.taints:
-            if not any(toleration.tolerates(taint) for toleration in booking.shape.rules.tolerations):
+            if not booking.shape.rules.tolerates(taint):
                 return Overtaken(f"node {booking.host} gained the taint {taint.key}")
         return None
 

@@ -87,7 +87,7 @@ class Provisioner:
                 await self._api.request("PATCH", path, patch, content_type=MERGE_PATCH)
             self._replaced[pending.claim.identity] = meta.resource_version
         except ApiError as error:
-            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            if not error.outdated:
                 log.warning("%s", error)
             if error.status in REFUSALS:
                 return ProvisioningFailed(*pending.mount.names, str(error))

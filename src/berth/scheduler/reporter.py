@@ -6,7 +6,6 @@ import re
 import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from http import HTTPStatus
 
 from berth.kube.api import STRATEGIC_PATCH, Api, ApiError
 from berth.manifests.cluster import Cluster
@@ -71,7 +70,7 @@ class Reporter:
             await self._api.request("PATCH", f"{pod_path(pod)}/status", patch, content_type=STRATEGIC_PATCH)
             self._recent.add(pod.identity)
         except ApiError as error:
-            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            if not error.outdated:
                 log.warning("%s", error)
 
     def _wording(self, pod: Pod, reason: Reason) -> tuple[str, str]:

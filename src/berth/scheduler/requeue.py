@@ -7,7 +7,6 @@ scheduler which has restarted knows to resume it. Other kinds that can be suspen
 
 import logging
 from collections.abc import Collection
-from http import HTTPStatus
 
 from berth.kube.api import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
 from berth.manifests import names
@@ -90,7 +89,7 @@ class Requeuer:
                 content_type=MERGE_PATCH,
             )
         except ApiError as error:
-            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            if not error.outdated:
                 log.warning("%s", error)
             return False
         return True

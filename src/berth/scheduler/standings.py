@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Iterator
-from http import HTTPStatus
 from itertools import islice
 
 import msgspec
@@ -55,5 +54,5 @@ class Standings:
         try:
             await self._api.request("PATCH", path, patch, content_type=MERGE_PATCH)
         except ApiError as error:
-            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            if not error.outdated:
                 log.warning("%s", error)

@@ -95,12 +95,12 @@ class Bins:
         if shape not in self._needs:
             if len(self._needs) > 1024:
                 self._needs.clear()
-            ask, tolerations = shape.gpus, shape.rules.tolerations
+            ask = shape.gpus
             suits = self._sizes > 0
             for row, host in enumerate(self.hosts if ask.types else ()):
                 for index, gpu in enumerate(host.board.gpus):
                     suits[row, index] &= any(map(gpu.is_type, ask.types))
-            allowed = [all(any(t.tolerates(taint) for t in tolerations) for taint in h.taints) for h in self.hosts]
+            allowed = [all(map(shape.rules.tolerates, host.taints)) for host in self.hosts]
             cards = np.where(suits, ask.memory or self._sizes, self._sizes + 1)
             self._needs[shape] = _Need(cards, np.array(allowed), list(shape.requests))
         return self._needs[shape]

@@ -8,6 +8,7 @@ from math import inf
 from typing import NamedTuple, TypeAlias
 
 from berth.engine.usage import WHOLE, thousandths
+from berth.model.host import Gpu
 from berth.simulate.bins import Bins, Spot
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob
@@ -37,7 +38,7 @@ _Line: TypeAlias = tuple[str, Pods]
 
 class QuotaScheduler:
     def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._card = fleet, fleet.card
+        self._fleet, self._card = fleet, Gpu(memory=fleet.card)
         self._bins = Bins(fleet)
         self._firm = Bins(fleet)
         """As if there were no borrowers."""
@@ -53,7 +54,7 @@ class QuotaScheduler:
         self._events: list[Started | Evicted] = []
 
     def submit(self, index: int, job: TraceJob, pods: Pods) -> None:
-        each = min(WHOLE, -(-WHOLE * job.gpu_memory // self._card)) if job.gpu_memory else WHOLE
+        each = thousandths(job.gpu_memory, self._card)
         charge = each * pods.shape.gpus.count * pods.number
         self._jobs[index] = _Job(_Turn(-job.priority, job.submit, index), job.tenant, pods, charge)
         self._enqueue(self._jobs[index])

@@ -29,7 +29,7 @@ class _Place(NamedTuple):
     taints: tuple[Taint, ...]
 
     def slots(self, shape: Shape) -> int:
-        welcome = all(any(each.tolerates(taint) for each in shape.rules.tolerations) for taint in self.taints)
+        welcome = all(map(shape.rules.tolerates, self.taints))
         return room_slots(Room(dict(self.free), self.cards), shape) if welcome else 0
 
 

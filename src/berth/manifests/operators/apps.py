@@ -7,7 +7,7 @@ from itertools import product
 from msgspec import field
 
 from berth.manifests.operators.base import Crew, Workload, counted
-from berth.manifests.schema import Metadata, Owner, Part, Pod, Template
+from berth.manifests.schema import Owner, Part, Pod, Template
 from berth.manifests.storage_schema import ClaimTemplate, PersistentVolumeClaim
 
 
@@ -48,9 +48,7 @@ class StatefulSet(_Replicated):
     def claims_for(self, pods: Iterable[Pod]) -> Iterator[PersistentVolumeClaim]:
         """As its controller would create them."""
         for pod, template in product(pods, self.spec.volume_claim_templates):
-            name = f"{template.metadata.name}-{pod.metadata.name}"
-            meta = Metadata(name=name, namespace=self.metadata.namespace, annotations=template.metadata.annotations)
-            yield PersistentVolumeClaim(meta, template.spec)
+            yield template.claim(f"{template.metadata.name}-{pod.metadata.name}", self.metadata.namespace)
 
 
 class Deployment(_Replicated):

@@ -13,7 +13,7 @@ from berth.manifests.operators.base import Crew, Exclusive, Workload, counted
 from berth.manifests.schema import Condition, Job, Part, Pod
 
 _PREFIX = "jobset.sigs.k8s.io/"
-_NAME, _ROLE, _JOB_INDEX, JOB_KEY = (
+NAME, ROLE, JOB_INDEX, JOB_KEY = (
     _PREFIX + key for key in ("jobset-name", "replicatedjob-name", "job-index", "job-key")
 )
 _EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
@@ -52,7 +52,7 @@ class _Status(Part):
 
 
 class JobSet(Workload):
-    MARKS: ClassVar = (_ROLE, _JOB_INDEX)
+    MARKS: ClassVar = (ROLE, JOB_INDEX)
     SUSPEND: ClassVar = ("suspend",)
     RUNS_TO_COMPLETION: ClassVar = True
 
@@ -61,7 +61,7 @@ class JobSet(Workload):
 
     @classmethod
     def owner_of(cls, pod: Pod) -> str | None:
-        return pod.metadata.labels.get(_NAME)
+        return pod.metadata.labels.get(NAME)
 
     gang_of = owner_of
 
@@ -105,9 +105,9 @@ class JobSet(Workload):
                         gang,
                         first_rank=ranks.get(gang, 0),
                         labels={
-                            _NAME: meta.name,
-                            _ROLE: role.name,
-                            _JOB_INDEX: str(index),
+                            NAME: meta.name,
+                            ROLE: role.name,
+                            JOB_INDEX: str(index),
                             JOB_KEY: job_key,
                             **names.job_labels(job),
                         },
