@@ -10,11 +10,11 @@ from itertools import count
 from statistics import median
 
 from benchmarks.harness import GPUS_PER_NODE, print_table
-from berth.engine.core import Engine
-from berth.engine.decisions import Start
+from berth.engine.cycle.decisions import Start
+from berth.engine.engine import Engine
 from berth.model.gang import Gang, GpuAsk, Group, Role, Shape, Terms
-from berth.model.host import Board, Gpu, Host
 from berth.model.links import LinkGraph, nvlink
+from berth.model.node_info import Board, Gpu, Host
 from berth.model.quantity import GIB, MIB
 from berth.model.tenant import Guarantee, Tenant
 from berth.model.topology import Level

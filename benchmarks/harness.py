@@ -4,10 +4,10 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from berth.engine.decisions import Start
-from berth.manifests.cluster import Cluster
-from berth.manifests.schema import Node, Pod, from_document
-from berth.manifests.settings import Settings
+from berth.cache.cluster import Cluster
+from berth.engine.cycle.decisions import Start
+from berth.translate.objects.core import Node, Pod, from_document
+from berth.translate.objects.settings import Settings
 
 GPUS_PER_NODE = 8
 SEEDS = range(5)

@@ -20,8 +20,8 @@ from benchmarks.harness import pod_manifest, print_table
 from benchmarks.live_plane import mebibytes
 from benchmarks.live_speed import GANG, fleet
 from berth.kube.events import timestamp
-from berth.manifests.settings import Settings
 from berth.scheduler.loop import Scheduler
+from berth.translate.objects.settings import Settings
 
 WAVE = 25 * GANG
 

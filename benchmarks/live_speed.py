@@ -14,10 +14,10 @@ from typing import NamedTuple
 import berth
 from benchmarks.harness import GPUS_PER_NODE, NETWORK_LABELS, pod_manifest, print_table
 from benchmarks.live_plane import PODS, Plane, cpu_seconds, empty_plane, mebibytes
-from berth.manifests import names
 from berth.sandbox.binaries import fetch_binaries
 from berth.sandbox.fleet import gpu_node
 from berth.sandbox.lifecycle import says_ready
+from berth.translate.objects import names
 
 BACKLOG, GANG = 3_000, 8
 NODES_PER_SUBBLOCK, NODES_PER_BLOCK = 16, 256

@@ -17,12 +17,12 @@ from fractions import Fraction
 from pathlib import Path
 
 from benchmarks.harness import GPUS_PER_NODE, node_manifest
-from berth.manifests.settings import Settings
 from berth.simulate.fleet import Fleet, load_fleet
 from berth.simulate.job import TraceJob
 from berth.simulate.policies import PRIVATE, Policy, run
 from berth.simulate.summary import Excess, Summary, summarise
 from berth.simulate.traces import read_trace
+from berth.translate.objects.settings import Settings
 
 NODES_PER_SUBBLOCK = 16
 POLICIES = (PRIVATE, Policy("berth", borrows=False), Policy("berth"), Policy("quota", borrows=False), Policy("quota"))

@@ -3,9 +3,9 @@
 import json
 import math
 
-from berth.manifests.loading import load
-from berth.manifests.plan import make_plan
-from berth.manifests.settings import Settings
+from berth.plan.loader import load
+from berth.plan.planner import make_plan
+from berth.translate.objects.settings import Settings
 
 BLOCK = "cloud.google.com/gce-topology-block"
 SUBBLOCK = "cloud.google.com/gce-topology-subblock"

@@ -8,10 +8,10 @@ import time
 
 import pytest
 
-from berth.manifests.names import STANDING
 from berth.sandbox.extensions import configure_webhook
 from berth.sandbox.fleet import default_fleet
 from berth.sandbox.lifecycle import says_ready
+from berth.translate.objects.names import STANDING
 from tests.reader import Reader
 
 _CLUSTER_SCOPED = (

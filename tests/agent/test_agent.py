@@ -18,10 +18,10 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from berth.kube import credentials
 from berth.kube.api import ApiError, connect
-from berth.manifests.names import AGENT_CONDITION
-from berth.manifests.nodes import read_published
-from berth.manifests.schema import ResourceSlice, from_json
 from berth.sandbox.fleet import cpu_node
+from berth.translate.nodes.reader import read_published
+from berth.translate.objects.core import ResourceSlice, from_json
+from berth.translate.objects.names import AGENT_CONDITION
 from tests.command import berth
 from tests.fake_nvml.machines import FakeNvml, dgx1
 

@@ -2,10 +2,10 @@ import msgspec
 import pytest
 
 from berth.agent.grants import grants_of
-from berth.manifests.claim_schema import ResourceClaim
 from berth.model.errors import BadInput
 from berth.model.machine import Card, Machine
 from berth.model.quantity import GIB
+from berth.translate.objects.resource_claims import ResourceClaim
 
 MACHINE = Machine(
     (

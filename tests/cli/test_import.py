@@ -6,12 +6,12 @@ from collections import Counter
 import pytest
 import yaml
 
-from berth.manifests.hived_config import import_hived
-from berth.manifests.levels import parse_levels
+from berth.importers.hived_convert import import_hived
 from berth.model.errors import BadInput
+from berth.translate.nodes.topology_levels import parse_levels
 from tests.build import loaded, node, plan
 from tests.command import berth
-from tests.manifests.dialects.test_dialects import hived
+from tests.translate.workloads.compat.test_compat import hived
 
 CONFIG = """
 webServerAddress: ":30096"

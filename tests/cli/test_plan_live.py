@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from berth.manifests.entries import read_entries
-from berth.manifests.overlay import overlay
-from berth.manifests.plan import drain, make_plan
-from berth.manifests.settings import Settings
+from berth.plan.files import read_entries
+from berth.plan.live_overlay import overlay
+from berth.plan.planner import drain, make_plan
 from berth.sandbox.chart import manifests, render
+from berth.translate.objects.settings import Settings
 from tests.accounts import reader
 from tests.agents import IN_POOL, agent_node
 from tests.build import cell, job, node, pod, team

@@ -2,8 +2,8 @@
 
 import pytest
 
-from berth.manifests.reporting import reports_of, tightest_domain, weakest_link
-from berth.manifests.schema import Job, Pod, from_document
+from berth.translate.objects.core import Job, Pod, from_document
+from berth.translate.status.workload_state import reports_of, tightest_domain, weakest_link
 
 SPEC = {"schedulerName": "berth", "containers": [{"name": "main", "resources": {"limits": {"nvidia.com/gpu": "2"}}}]}
 

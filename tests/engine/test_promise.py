@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 
-from berth.engine.decisions import Cause
+from berth.engine.cycle.decisions import Cause
 from tests.build import cell, node, pod, team
-from tests.engine.world import World, with_agent
+from tests.world import World, with_agent
 
 TENANTS = ["a", "b", "c"]
 CPU_PER_GPU = 8

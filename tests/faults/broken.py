@@ -3,8 +3,8 @@
 import sys
 
 from berth.cli import main
-from berth.engine.core import Engine
-from berth.engine.decisions import Cause, Evict, Start
+from berth.engine.cycle.decisions import Cause, Evict, Start
+from berth.engine.engine import Engine
 from berth.scheduler.binder import Binder
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from berth.manifests import operators
-from berth.manifests.kinds import KINDS
-from berth.mirror import SOURCES
+from berth.informer.watching import SOURCES
 from berth.sandbox.binaries import fetch_helm
 from berth.sandbox.chart import CHART, manifests, render
 from berth.sandbox.errors import SandboxUnavailable
+from berth.translate.workloads import operators
+from berth.translate.workloads.kinds import KINDS
 from tests.command import berth
 
 pytestmark = pytest.mark.live

@@ -8,7 +8,7 @@ import pytest
 
 from berth.install.doctor import preflight
 from berth.kube.api import connect
-from berth.manifests import names
+from berth.translate.objects import names
 from tests.accounts import reader
 from tests.agents import agent_node
 from tests.build import cell, job, node, pod

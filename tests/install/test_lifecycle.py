@@ -11,11 +11,11 @@ import grpc
 import pytest
 import yaml
 
-from berth.certificates import Authority, expiry
-from berth.manifests.names import AGENT_CONDITION, GPUS, SKU_APPLIED
 from berth.sandbox.control_plane import LOOPBACK, free_ports
 from berth.sandbox.fleet import cpu_node
 from berth.sandbox.lifecycle import Sandbox
+from berth.serving.certificates import Authority, expiry
+from berth.translate.objects.names import AGENT_CONDITION, GPUS, SKU_APPLIED
 from berth.webhook.renewal import EXPIRES
 from tests.agent.cgroup_trees import Tree
 from tests.agent.test_agent import DRA, encode

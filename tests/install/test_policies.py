@@ -7,10 +7,10 @@ from collections import namedtuple
 import pytest
 
 from berth.kube.api import JSON, MERGE_PATCH, ApiError, connect
-from berth.manifests import names
-from berth.manifests.annotations import WRITTEN_BY_BERTH
 from berth.sandbox.chart import NAMESPACE, manifests, render
 from berth.sandbox.lifecycle import Sandbox
+from berth.translate.objects import names
+from berth.translate.workloads.spec.annotations import WRITTEN_BY_BERTH
 from tests.accounts import account
 from tests.agents import IN_POOL, agent_node
 from tests.build import cell, job, pod

@@ -11,8 +11,8 @@ from aiohttp import web
 
 from berth.kube import watch as watching
 from berth.kube.api import connect
-from berth.manifests.settings import Settings
 from berth.scheduler.loop import Scheduler
+from berth.translate.objects.settings import Settings
 from tests.build import node, pod
 
 PODS, NODES, SLICES = "/api/v1/pods", "/api/v1/nodes", "/apis/resource.k8s.io/v1/resourceslices"

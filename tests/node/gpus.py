@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import contextmanager
 
-from berth.manifests.names import AGENT_CONDITION, GPUS
+from berth.translate.objects.names import AGENT_CONDITION, GPUS
 from tests.fake_nvml.machines import FakeNvml, hgx_h100
 
 SHOW = "ls /dev; env"

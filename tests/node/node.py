@@ -4,8 +4,8 @@ import json
 import subprocess
 import sys
 
-from berth.manifests.names import AGENT_CONDITION
 from berth.sandbox.lifecycle import says_ready
+from berth.translate.objects.names import AGENT_CONDITION
 from tests import build
 from tests.live import Cluster
 from tests.node.image import IMAGE

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from berth.manifests.names import GPU
+from berth.translate.objects.names import GPU
 from tests.node import stock_plugin
 from tests.node.gpus import Gpus
 from tests.node.node import pod

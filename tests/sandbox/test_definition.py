@@ -3,8 +3,8 @@
 import msgspec.inspect
 import yaml
 
-from berth.manifests.schema import VirtualCluster
 from berth.sandbox.extensions import virtual_cluster_definition
+from berth.translate.objects.core import VirtualCluster
 from tests.live import virtual_cluster
 
 EXAMPLE = """

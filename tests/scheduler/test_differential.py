@@ -12,8 +12,8 @@ import time
 from typing import NamedTuple
 
 from berth.kube.api import connect
-from berth.manifests.schema import REQUIRED
 from berth.sandbox.kubelet import STOP_SECONDS
+from berth.translate.objects.core import REQUIRED
 from tests.build import container, node, plan, pod
 from tests.live import reason_of
 

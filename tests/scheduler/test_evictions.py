@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from berth.manifests.names import REQUEUED_FOR
 from berth.sandbox.kubelet import STOP_SECONDS
+from berth.translate.objects.names import REQUEUED_FOR
 from tests.build import job, pod
 from tests.live import bound, names_of, reason_of, virtual_cluster
 

@@ -1,10 +1,10 @@
 """GKE's gate on the sandbox: Berth pins the pods, and the real kube-scheduler binds them."""
 
-from berth.manifests.schema import REQUIRED
+from berth.translate.objects.core import REQUIRED
 from tests.agents import IN_POOL, POOL, agent_node
 from tests.build import BLOCK, cell, job, node, pod
+from tests.cache.test_gated_pods import gated, on_nodes
 from tests.live import bound, names_of, standings, virtual_cluster
-from tests.manifests.test_gate import gated, on_nodes
 from tests.operators import jobset, jobset_pod
 from tests.scheduler.test_operators import hosts, install
 

@@ -2,8 +2,8 @@
 
 import time
 
-from berth.manifests.names import STANDING
 from berth.sandbox.extensions import virtual_cluster_definition
+from berth.translate.objects.names import STANDING
 from tests.build import SUBBLOCK, job, pod
 from tests.live import bound, reason_of, standings, virtual_cluster
 

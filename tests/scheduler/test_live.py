@@ -3,7 +3,7 @@
 import json
 import time
 
-from berth.manifests.names import COMPLETION_INDEX, GPUS, GPUS_CHOSEN_BY
+from berth.translate.objects.names import COMPLETION_INDEX, GPUS, GPUS_CHOSEN_BY
 from tests.build import SUBBLOCK, job, node, pod, topo
 from tests.command import berth
 from tests.live import bound, reason_of

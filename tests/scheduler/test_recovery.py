@@ -6,15 +6,15 @@ import json
 
 import pytest
 
-from berth.engine.decisions import Cause
-from berth.engine.search import Search
+from berth.engine.cycle.decisions import Cause
+from berth.engine.placement.search import Search
 from berth.kube.api import ApiError
-from berth.manifests.schema import Pod, from_document
 from berth.model.reasons import BindRefused
 from berth.scheduler import binder
-from berth.scheduler.reporter import Reporter
+from berth.scheduler.pod_conditions import Reporter
+from berth.translate.objects.core import Pod, from_document
 from tests.build import cell, node, pod, team
-from tests.engine.world import World, fleet
+from tests.world import World, fleet
 
 
 def member(rank, size, **options):

@@ -4,13 +4,13 @@ from collections import Counter
 
 import pytest
 
-from berth.manifests.settings import Settings
 from berth.model.quantity import GIB
 from berth.simulate import policies
 from berth.simulate.fleet import load_fleet
 from berth.simulate.job import TraceJob
 from berth.simulate.policies import PRIVATE, Policy, run, run_all
 from berth.simulate.summary import Excess, Gangs, Waits, summarise
+from berth.translate.objects.settings import Settings
 from tests.build import cell, node, racks, team
 
 BERTH, QUOTA = Policy("berth"), Policy("quota")

@@ -6,9 +6,9 @@ import socket
 import ssl
 from urllib.parse import urlsplit
 
-from berth.certificates import Authority
-from berth.manifests.names import GPU, GPU_MEMORY, REQUEUED_FOR, SKU_APPLIED
-from berth.manifests.schema import REQUIRED
+from berth.serving.certificates import Authority
+from berth.translate.objects.core import REQUIRED
+from berth.translate.objects.names import GPU, GPU_MEMORY, REQUEUED_FOR, SKU_APPLIED
 from tests.build import H100, container, job, pod
 from tests.command import berth
 from tests.live import virtual_cluster

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from berth.kube.api import ApiError, connect
-from berth.manifests.schema import REQUIRED
+from berth.translate.objects.core import REQUIRED
 from tests.build import job, pod, tpu_slice
 from tests.live import bound
 from tests.operators import POOL, definition, jobset, jobset_pod, ray, ray_pod

@@ -11,7 +11,7 @@ import msgspec
 import yaml
 
 from berth.agent.offer import Refusal
-from berth.manifests import names
+from berth.translate.objects import names
 
 TOOLKIT_KIND = "nvidia.com/gpu"
 CLAIM_KIND = f"{names.DRIVER}/claim"

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from berth.manifests import names
-from berth.manifests.claim_schema import ResourceClaim, Result
 from berth.model.errors import BadInput
 from berth.model.machine import Card, Machine
 from berth.model.quantity import MIB, format_size
+from berth.translate.objects import names
+from berth.translate.objects.resource_claims import ResourceClaim, Result
 
 
 @dataclass(frozen=True, slots=True)

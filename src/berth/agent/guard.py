@@ -13,8 +13,8 @@ from berth.agent.pressure import Offender, Threshold, choose_victim, describe_of
 from berth.kube.api import Api, ApiError
 from berth.kube.events import Subject, tell
 from berth.kube.watch import Changed, Deleted, Listed, watch
-from berth.manifests.schema import Pod, from_json, seconds
 from berth.model.quantity import MIB
+from berth.translate.objects.core import Pod, from_json, seconds
 
 log = logging.getLogger(__name__)
 

@@ -24,7 +24,7 @@ from berth.model.links import LinkGraph
 from berth.model.machine import Machine
 from berth.nvml.health import follow
 from berth.nvml.library import NoNvml
-from berth.telemetry import Address, probes
+from berth.serving.telemetry import Address, probes
 
 log = logging.getLogger(__name__)
 

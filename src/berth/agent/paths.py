@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from berth.manifests import names
+from berth.translate.objects import names
 
 
 @dataclass(frozen=True, slots=True)

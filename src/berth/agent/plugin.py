@@ -15,10 +15,10 @@ from berth.agent.grants import Grant, grants_of
 from berth.agent.offer import Refusal
 from berth.agent.protocol import DRA_PLUGIN, REGISTRATION, service
 from berth.kube.api import Api, ApiError
-from berth.manifests import names
-from berth.manifests.claim_schema import ResourceClaim
 from berth.model.errors import BadInput
 from berth.model.machine import Machine
+from berth.translate.objects import names
+from berth.translate.objects.resource_claims import ResourceClaim
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
-from berth.manifests.resources import pod_requests
-from berth.manifests.schema import Pod
 from berth.model.errors import BadInput, quoted
 from berth.model.quantity import MIB, format_size, parse_size
+from berth.translate.objects.core import Pod
+from berth.translate.objects.pod_resources import pod_requests
 
 _PERCENTAGE = re.compile(r"([0-9]{1,3}(?:\.[0-9]{1,6})?) *%")
 _SYSTEM_CRITICAL = 2_000_000_000

@@ -13,9 +13,9 @@ from berth.agent.offer import SWITCHED_OFF, Refusal, describe
 from berth.kube.api import STRATEGIC_PATCH, Api
 from berth.kube.events import Subject, tell, timestamp
 from berth.kube.watch import Changed, Deleted, Interrupted, Listed, watch
-from berth.manifests import names
-from berth.manifests.slices import resource_slice
 from berth.model.machine import Machine
+from berth.translate.nodes.resource_slice import resource_slice
+from berth.translate.objects import names
 
 log = logging.getLogger(__name__)
 

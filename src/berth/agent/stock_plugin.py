@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from berth.agent.offer import Refusal
-from berth.manifests import names
+from berth.translate.objects import names
 
 _SOCKETS = ("nvidia-gpu*.sock", "nvidia.sock", "nvidiaGPU*.sock")
 """NVIDIA's, its early releases' and GKE's. The sockets for MIG devices serve cards that the agent leaves alone."""

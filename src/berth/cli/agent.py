@@ -49,7 +49,7 @@ def agent(
     from berth.agent.loop import serve
     from berth.agent.paths import Paths
     from berth.agent.pressure import parse_threshold
-    from berth.manifests.smi import read_links
+    from berth.formats.nvidia_smi import read_links
 
     links = None
     if topology is not None:

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import BinaryIO
 
-from berth.manifests.text import decode
+from berth.formats.encoding import decode
 from berth.model.errors import BadInput, located
 
 STANDARD_INPUT = "-"

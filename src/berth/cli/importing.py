@@ -27,8 +27,8 @@ def hived(
 
     What cannot be carried over is named on standard error.
     """
-    from berth.manifests.dialects.hived import dns_name
-    from berth.manifests.hived_config import import_hived
+    from berth.importers.hived_convert import import_hived
+    from berth.translate.workloads.compat.hived import dns_name
 
     for name in namespaces or ():
         if name != dns_name(name):

@@ -15,7 +15,7 @@ from berth.model.errors import BadInput, located
 
 if TYPE_CHECKING:
     from berth.kube.api import Api
-    from berth.manifests.settings import Settings
+    from berth.translate.objects.settings import Settings
 
 _NO_IMAGE = "no image of Berth is published; build one from its Dockerfile, push it, and name it with --image"
 
@@ -90,7 +90,7 @@ def uninstall(
     from berth.install.dependents import dependents
     from berth.install.release import Release, installed_in
     from berth.install.removal import remove
-    from berth.manifests.names import SCHEDULER
+    from berth.translate.objects.names import SCHEDULER
 
     async def run(api: "Api") -> None:
         if not (namespace := await installed_in(api)):

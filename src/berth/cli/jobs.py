@@ -15,7 +15,7 @@ from berth.model.errors import BadInput, located, quoted, suggestion
 
 if TYPE_CHECKING:
     from berth.kube.api import Api
-    from berth.manifests.report import Report, State, Worker
+    from berth.translate.status.workload_report import Report, State, Worker
 
 TIMED_OUT, UNSUCCESSFUL = 124, 125
 _FIRST_LOOK_SECONDS = 5
@@ -131,8 +131,8 @@ def wait(
     from berth.client.jobs import check_own_kind, find_job
     from berth.client.lifetime import follow
     from berth.kube.api import ApiError
-    from berth.manifests.report import State
     from berth.model.quantity import parse_duration
+    from berth.translate.status.workload_report import State
 
     with located("--timeout"):
         limit = (
@@ -205,7 +205,7 @@ def delete(
 
 
 def _states(words: list[str]) -> set["State"]:
-    from berth.manifests.report import State
+    from berth.translate.status.workload_report import State
 
     known = {state.lower(): {state} for state in State}
     xpk = {"queued": [State.WAITING], "successful": [State.SUCCEEDED], "finished": [State.SUCCEEDED, State.FAILED]}

@@ -20,8 +20,8 @@ from berth.cli.settings import (
 from berth.model.errors import BadInput, located
 
 if TYPE_CHECKING:
-    from berth.manifests.loading import Loaded
-    from berth.manifests.settings import Settings
+    from berth.plan.loader import Loaded
+    from berth.translate.objects.settings import Settings
 
 
 def plan(
@@ -44,8 +44,8 @@ def plan(
     Exits with 0 if everything is placed, 1 if something waits and 2 on bad input or a cluster that cannot be read.
     """
     from berth.cli.files import display_name, read_text
-    from berth.manifests.loading import load
-    from berth.manifests.plan import drain, make_plan
+    from berth.plan.loader import load
+    from berth.plan.planner import drain, make_plan
 
     settings = read_settings(levels, node_selector, scheduler_names, offline=not live, evicts=not no_evict)
     if not live and (kubeconfig or context):
@@ -75,7 +75,7 @@ def plan(
 def _load_live(
     texts: list[tuple[str, str]], given: "Settings", kubeconfig: Path | None, context: str | None, namespace: str | None
 ) -> "Loaded":
-    from berth.client.trial import load_live
+    from berth.client.live_plan import load_live
 
     try:
         return in_namespace(kubeconfig, context, namespace, lambda api, default: load_live(api, texts, given, default))

@@ -8,7 +8,7 @@ import typer
 from berth.model.errors import located
 
 if TYPE_CHECKING:
-    from berth.telemetry import Address
+    from berth.serving.telemetry import Address
 
 
 class LogFormat(StrEnum):
@@ -23,7 +23,7 @@ LogFormatOption = Annotated[LogFormat, typer.Option(help="Text for people, or a 
 
 
 def start_serving(http: str | None, log_format: LogFormat) -> "Address | None":
-    from berth.telemetry import parse_address, start_logging
+    from berth.serving.telemetry import parse_address, start_logging
 
     start_logging(as_json=log_format is LogFormat.JSON)
     with located("--http"):

@@ -9,7 +9,7 @@ import typer
 from berth.model.errors import BadInput, located, quoted
 
 if TYPE_CHECKING:
-    from berth.manifests.settings import Settings
+    from berth.translate.objects.settings import Settings
 
 LevelsOption = Annotated[
     str | None,
@@ -45,10 +45,10 @@ def read_settings(
     offline: bool = False,
     evicts: bool = True,
 ) -> "Settings":
-    from berth.manifests.levels import parse_levels
-    from berth.manifests.names import SCHEDULER
-    from berth.manifests.selectors import parse_selector
-    from berth.manifests.settings import Settings
+    from berth.translate.nodes.topology_levels import parse_levels
+    from berth.translate.objects.names import SCHEDULER
+    from berth.translate.objects.selectors import parse_selector
+    from berth.translate.objects.settings import Settings
 
     with located("--levels"):
         configured = None if levels is None else parse_levels(levels)

@@ -14,7 +14,7 @@ from berth.cli.settings import LevelsOption, NodeSelectorOption, read_settings
 from berth.model.errors import BadInput, located
 
 if TYPE_CHECKING:
-    from berth.model.host import Host
+    from berth.model.node_info import Host
     from berth.simulate.job import TraceJob
 
 

@@ -12,7 +12,7 @@ from berth.cli.settings import ContextOption, KubeconfigOption
 from berth.model.errors import BadInput, located
 
 if TYPE_CHECKING:
-    from berth.client.order import Order
+    from berth.client.job_request import Order
     from berth.client.schedulers import Presence
     from berth.kube.api import Api
 
@@ -92,9 +92,9 @@ def submit(
 
     For example: berth submit train --image IMAGE --gpus 8 --nodes 4 -- torchrun train.py
     """
-    from berth.client import order as reading
+    from berth.client import job_request as reading
     from berth.client.schedulers import AUTO, check_scheduler
-    from berth.manifests import names
+    from berth.translate.objects import names
 
     if cluster is not None:
         raise BadInput("Berth finds its cluster as kubectl does; use --context for --cluster, --project and --zone")
@@ -184,7 +184,7 @@ def _variables(files: list[str], given: list[str]) -> dict[str, str]:
 
 
 def _manifests(order: "Order", wanted: str, berth: "Presence | None", namespace: str | None) -> list[dict[str, Any]]:
-    from berth.client.blueprint import job_of, service_of
+    from berth.client.job_manifest import job_of, service_of
     from berth.client.schedulers import choose
 
     choice = choose(order, wanted, berth)

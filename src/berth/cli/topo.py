@@ -26,7 +26,7 @@ def topo(
 
     With no file and nothing piped in, it shows this machine. Or: nvidia-smi topo -m | berth topo --gpus 4
     """
-    from berth.manifests.smi import read_links
+    from berth.formats.nvidia_smi import read_links
     from berth.views.links import draw_links, draw_machine
 
     if (text := _given_text(file)) is None:
@@ -68,7 +68,7 @@ def _this_machine() -> Machine:
 
 
 def _best_sets(graph: LinkGraph | None, usable: list[int], size: int | None) -> list[tuple[int, ...]]:
-    from berth.engine.gpu_sets import best_set
+    from berth.engine.devices.link_sets import best_set
 
     if graph is None or not usable:
         if size is not None:

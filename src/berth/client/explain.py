@@ -6,10 +6,10 @@ from berth.client.jobs import Listing, find_job
 from berth.client.overview import find_berth
 from berth.client.schedulers import Presence
 from berth.kube.api import Api
-from berth.manifests import names
-from berth.manifests.report import Explanation, Report, State
-from berth.manifests.reporting import tightest_domain, weakest_link
-from berth.manifests.schema import Part
+from berth.translate.objects import names
+from berth.translate.objects.core import Part
+from berth.translate.status.workload_report import Explanation, Report, State
+from berth.translate.status.workload_state import tightest_domain, weakest_link
 
 
 class _Event(Part):

@@ -10,12 +10,12 @@ import msgspec
 
 from berth.client.overview import visible_summary
 from berth.kube.api import Api, ApiError
-from berth.manifests.kinds import KINDS
-from berth.manifests.report import GANG, JOB, POD, Report, State
-from berth.manifests.reporting import reports_of
-from berth.manifests.schema import Job, Metadata, Part, Pod, from_json
-from berth.manifests.summary import Summary
 from berth.model.errors import BadInput, quoted, suggestion
+from berth.translate.objects.core import Job, Metadata, Part, Pod, from_json
+from berth.translate.status.cluster_summary import Summary
+from berth.translate.status.workload_report import GANG, JOB, POD, Report, State
+from berth.translate.status.workload_state import reports_of
+from berth.translate.workloads.kinds import KINDS
 
 POLL_SECONDS = 1
 

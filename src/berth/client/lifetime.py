@@ -7,9 +7,9 @@ from http import HTTPStatus
 
 from berth.client.jobs import POLL_SECONDS, NoSuchJob, find_job
 from berth.kube.api import Api, ApiError
-from berth.manifests.kinds import KINDS
-from berth.manifests.report import JOB, Report, State
-from berth.manifests.schema import Job, Object, Pod, from_json
+from berth.translate.objects.core import Job, Object, Pod, from_json
+from berth.translate.status.workload_report import JOB, Report, State
+from berth.translate.workloads.kinds import KINDS
 
 _OUTAGE_SECONDS = 300
 """A wait of days must outlast an upgrade of the control plane."""

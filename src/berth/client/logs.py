@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Callable
 from berth.client.jobs import NoSuchJob
 from berth.client.lifetime import follow
 from berth.kube.api import Api
-from berth.manifests.report import Report, State, Worker
 from berth.model.errors import BadInput
+from berth.translate.status.workload_report import Report, State, Worker
 
 _SILENCE_SECONDS = 30
 _FOR_EVER = 10**8

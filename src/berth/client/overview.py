@@ -7,8 +7,8 @@ import msgspec
 from berth.client.schedulers import Presence
 from berth.kube.api import Api, ApiError, if_allowed
 from berth.kube.lease import current_leader
-from berth.manifests.summary import CONFIG_MAPS, KEY, NAME, NAMESPACE, Summary
 from berth.model.errors import BadInput
+from berth.translate.status.cluster_summary import CONFIG_MAPS, KEY, NAME, NAMESPACE, Summary
 
 
 class _ConfigMap(msgspec.Struct):

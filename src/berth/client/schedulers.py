@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from berth.client.order import Order, check_name, flag_of
-from berth.manifests import names
-from berth.manifests.gate import GATE
-from berth.manifests.summary import Summary
+from berth.client.job_request import Order, check_name, flag_of
 from berth.model.errors import BadInput, quoted, suggestion
+from berth.translate.objects import names
+from berth.translate.status.cluster_summary import Summary
+from berth.translate.workloads.spec.gke_gate import GATE
 
 AUTO, BERTH, DEFAULT, GKE = "auto", names.SCHEDULER, "default-scheduler", GATE.rstrip("-")
 

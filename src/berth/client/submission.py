@@ -3,10 +3,10 @@
 from contextlib import suppress
 from http import HTTPStatus
 
-from berth.client.blueprint import Manifest
+from berth.client.job_manifest import Manifest
 from berth.kube.api import Api, ApiError
-from berth.manifests.schema import Object, from_json
 from berth.model.errors import BadInput
+from berth.translate.objects.core import Object, from_json
 
 _TRIAL = {"dryRun": "All"}
 

@@ -6,8 +6,8 @@ from http import HTTPStatus
 from typing import Any
 
 from berth.kube.api import Api, ApiError
-from berth.manifests import operators
-from berth.manifests.gate import GATE
+from berth.translate.workloads import operators
+from berth.translate.workloads.spec.gke_gate import GATE
 
 _COLLECTIONS = [
     "/api/v1/pods",

@@ -9,9 +9,9 @@ from typing import TypeAlias
 from berth.install.checks import hardware, installation, workloads
 from berth.install.checks.survey import Findings, Survey, warning
 from berth.kube.api import Api, ApiError
-from berth.manifests.settings import Settings
 from berth.model.errors import BadInput
 from berth.model.finding import Finding
+from berth.translate.objects.settings import Settings
 
 _Check: TypeAlias = Callable[[Survey], Findings]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from berth.kube.api import Api, ApiError
 from berth.kube.lease import current_leader
-from berth.manifests import names
+from berth.translate.objects import names
 
 _POLL_SECONDS = 1
 _TRIAL = {

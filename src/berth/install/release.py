@@ -11,9 +11,9 @@ from typing import Any
 import yaml
 
 from berth.kube.api import Api, ApiError
-from berth.manifests.schema import Object, from_json
 from berth.sandbox.chart import CHART, RELEASE, HelmError, helm, manifests, render
 from berth.sandbox.extensions import virtual_cluster_definition
+from berth.translate.objects.core import Object, from_json
 from berth.webhook.renewal import CONFIGURATIONS
 
 NO_IMAGE = "no-image.invalid/berth"

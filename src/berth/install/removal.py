@@ -6,7 +6,8 @@ from http import HTTPStatus
 from berth.install.release import Release
 from berth.kube import lease
 from berth.kube.api import STRATEGIC_PATCH, Api, ApiError
-from berth.manifests import names, summary
+from berth.translate.objects import names
+from berth.translate.status import cluster_summary
 from berth.webhook.renewal import CONFIGURATIONS
 
 _NODES = "/api/v1/nodes"
@@ -19,7 +20,7 @@ async def remove(release: Release) -> None:
         await _unless_gone(api, "DELETE", path)
     await release.remove()
     # Last, because with its account gone, no part of Berth can write these again.
-    for path in (f"{lease.LEASES}/{lease.NAME}", f"{summary.CONFIG_MAPS}/{summary.NAME}"):
+    for path in (f"{lease.LEASES}/{lease.NAME}", f"{cluster_summary.CONFIG_MAPS}/{cluster_summary.NAME}"):
         await _unless_gone(api, "DELETE", path)
     withdrawal = {"status": {"conditions": [{"type": names.AGENT_CONDITION, "$patch": "delete"}]}}
     for node in json.loads(await api.request("GET", _NODES))["items"]:

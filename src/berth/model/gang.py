@@ -6,11 +6,11 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from berth.model.affinity import Ties
 from berth.model.links import Link
+from berth.model.node_rules import Demand, NodeRules, Port
 from berth.model.quantity import MIB
 from berth.model.reasons import Reason
-from berth.model.rules import Demand, NodeRules, Port
-from berth.model.ties import Ties
 
 WHOLE = 1_000_000
 """A card, in the parts that a fraction counts."""

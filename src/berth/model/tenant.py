@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from berth.model.links import Link
-from berth.model.rules import NodeRules
+from berth.model.node_rules import NodeRules
 
 
 @dataclass(frozen=True, slots=True)

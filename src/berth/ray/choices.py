@@ -6,11 +6,11 @@ from typing import Any
 
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
-from berth.manifests.card_sizes import REPORTED_MIB
 from berth.model.errors import BadInput
 from berth.model.quantity import MIB
 from berth.ray.nodes import SIZE_LABEL, Node
 from berth.ray.request import STEPS, InGroup, Options, Request
+from berth.translate.nodes.gpu_memory_sizes import REPORTED_MIB
 
 ASKED_LABEL = "berth.dev/gpu-memory"
 """No node has it, so `!20GB` rules none out. It is there for Ray's lists to show what was asked."""

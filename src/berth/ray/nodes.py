@@ -9,8 +9,8 @@ from typing import Any
 import ray
 
 from berth.model.errors import BadInput, quoted
+from berth.model.node_rules import Requirement
 from berth.model.quantity import MIB
-from berth.model.rules import Requirement
 from berth.ray.machine import local_card_mib
 from berth.ray.request import ACCELERATOR, NODE_ID, STEPS, Request
 

@@ -15,8 +15,8 @@ from ray.util.scheduling_strategies import (
 )
 
 from berth.model.errors import BadInput, located
+from berth.model.node_rules import Requirement
 from berth.model.quantity import MIB, parse_size
-from berth.model.rules import Requirement
 
 Options: TypeAlias = Mapping[str, Any]
 

@@ -5,7 +5,7 @@ import socket
 from contextlib import ExitStack
 from pathlib import Path
 
-from berth.certificates import Authority, signing_key
+from berth.serving.certificates import Authority, signing_key
 
 LOOPBACK = "127.0.0.1"
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from berth.certificates import Authority
 from berth.sandbox.chart import CHART, manifests, render
 from berth.sandbox.control_plane import LOOPBACK, free_ports, write_private
 from berth.sandbox.fleet import Manifest
+from berth.serving.certificates import Authority
 
 _ANY_PORT = f"https://{LOOPBACK}"
 

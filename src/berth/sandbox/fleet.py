@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any, TypeAlias
 
-from berth.manifests.slices import resource_slice
-from berth.manifests.smi import read_links
+from berth.formats.nvidia_smi import read_links
 from berth.model.links import LinkGraph
 from berth.model.machine import Card, Machine
 from berth.model.quantity import MIB
+from berth.translate.nodes.resource_slice import resource_slice
 
 Manifest: TypeAlias = dict[str, Any]
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import platformdirs
 
+from berth.informer.watching import VIRTUAL_CLUSTERS
 from berth.kube.api import Api, ApiError, connect
-from berth.mirror import VIRTUAL_CLUSTERS
 from berth.sandbox import control_plane
 from berth.sandbox.binaries import fetch_binaries, fetch_helm
 from berth.sandbox.errors import SandboxError

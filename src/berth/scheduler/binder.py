@@ -9,21 +9,21 @@ from http import HTTPStatus
 
 import msgspec
 
-from berth.engine.booking import Booking, is_crowded_out
-from berth.engine.decisions import Start
+from berth.cache.bind_annotations import bind_annotations
+from berth.cache.cluster import Cluster
+from berth.engine.cycle.decisions import Start
+from berth.engine.state.assignment import Booking, is_crowded_out
 from berth.kube.api import MERGE_PATCH, Api, ApiError
-from berth.manifests import names
-from berth.manifests.bound import bind_annotations
-from berth.manifests.claims import Mount, mounts_of
-from berth.manifests.cluster import Cluster
-from berth.manifests.gate import is_gated, pinned
-from berth.manifests.handover import claim_of
-from berth.manifests.schema import Pod, from_json, seconds
-from berth.manifests.storage_reasons import Provisioning, ProvisioningFailed
 from berth.model.reasons import BindRefused, Reason
 from berth.scheduler import metrics
-from berth.scheduler.allocator import allocate
-from berth.scheduler.provisioner import REFUSALS, Provisioner
+from berth.scheduler.claim_writer import allocate
+from berth.scheduler.volume_binder import REFUSALS, Provisioner
+from berth.translate.objects import names
+from berth.translate.objects.core import Pod, from_json, seconds
+from berth.translate.volumes.claims import Mount, mounts_of
+from berth.translate.volumes.reasons import Provisioning, ProvisioningFailed
+from berth.translate.workloads.spec.gke_gate import is_gated, pinned
+from berth.translate.workloads.spec.gpu_claim import claim_of
 
 log = logging.getLogger(__name__)
 

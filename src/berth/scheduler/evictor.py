@@ -7,14 +7,14 @@ import time
 from contextlib import suppress
 from http import HTTPStatus
 
-from berth.engine.decisions import Cause, Evict
+from berth.cache.cluster import Cluster
+from berth.engine.cycle.decisions import Cause, Evict
 from berth.kube.api import Api, ApiError
 from berth.kube.events import Subject, tell
-from berth.manifests.cluster import Cluster
-from berth.manifests.kinds import KINDS
-from berth.manifests.schema import Object, Pod
 from berth.scheduler.binder import pod_path
 from berth.scheduler.requeue import Requeuer
+from berth.translate.objects.core import Object, Pod
+from berth.translate.workloads.kinds import KINDS
 
 log = logging.getLogger(__name__)
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from berth.kube.api import connect
 from berth.kube.lease import Lease
-from berth.manifests.settings import Settings
 from berth.scheduler import metrics
 from berth.scheduler.loop import Scheduler
-from berth.telemetry import Address, probes
+from berth.serving.telemetry import Address, probes
+from berth.translate.objects.settings import Settings
 
 log = logging.getLogger(__name__)
 

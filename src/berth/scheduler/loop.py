@@ -6,19 +6,19 @@ import logging
 import time
 from collections.abc import Coroutine
 
-from berth.engine.decisions import Start
+from berth.cache.cluster import Cluster
+from berth.engine.cycle.decisions import Start
+from berth.informer.watching import SOURCES, Mirror
 from berth.kube.api import Api
-from berth.manifests.cluster import Cluster
-from berth.manifests.settings import Settings
-from berth.mirror import SOURCES, Mirror
 from berth.scheduler import metrics
 from berth.scheduler.binder import Binder
-from berth.scheduler.enqueuer import VOLCANO, Enqueuer
 from berth.scheduler.evictor import Evictor
-from berth.scheduler.publisher import Publisher
-from berth.scheduler.reporter import Reporter
-from berth.scheduler.standings import Standings
-from berth.scheduler.unpinner import Unpinner
+from berth.scheduler.pod_conditions import Reporter
+from berth.scheduler.status_writer import Standings
+from berth.scheduler.stranded_pods import Unpinner
+from berth.scheduler.summary_writer import Publisher
+from berth.scheduler.volcano_podgroups import VOLCANO, Enqueuer
+from berth.translate.objects.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from berth.manifests.summary import Summary
+from berth.translate.status.cluster_summary import Summary
 
 LEADER = Gauge("berth_leader", "Whether this replica holds the Lease.")
 CURRENT = Gauge("berth_view_current", "Whether every watch is working. Nothing is decided otherwise.")

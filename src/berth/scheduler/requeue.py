@@ -8,15 +8,15 @@ scheduler which has restarted knows to resume it. Other kinds that can be suspen
 import logging
 from collections.abc import Collection
 
+from berth.cache.cluster import Cluster
 from berth.kube.api import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
-from berth.manifests import names
-from berth.manifests.cluster import Cluster
-from berth.manifests.kinds import KINDS
-from berth.manifests.operators import key_of
-from berth.manifests.operators.base import Workload
-from berth.manifests.roster import is_active
-from berth.manifests.schema import Job, Pod
 from berth.scheduler.binder import pod_path
+from berth.translate.objects import names
+from berth.translate.objects.core import Job, Pod
+from berth.translate.workloads.kinds import KINDS
+from berth.translate.workloads.operators import key_of
+from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.membership import is_active
 
 log = logging.getLogger(__name__)
 

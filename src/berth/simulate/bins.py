@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.engine.gpu_sets import Ints
-from berth.engine.tree import Mask
-from berth.engine.view import Floats
+from berth.engine.devices.link_sets import Ints
+from berth.engine.state.topology_tree import Mask
+from berth.engine.state.view import Floats
 from berth.model.gang import Shape
 from berth.model.topology import path_of
 from berth.simulate.fleet import Fleet

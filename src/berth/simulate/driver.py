@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from berth.engine.decisions import Start
-from berth.engine.usage import WHOLE, thousandths
+from berth.engine.cycle.decisions import Start
+from berth.engine.guarantees.usage import WHOLE, thousandths
 from berth.model.gang import Gang, Group, Role, Terms
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.engine.core import Engine
+from berth.engine.engine import Engine
 from berth.model.errors import BadInput
 from berth.model.gang import Gang, Group, Role
-from berth.model.host import Host
+from berth.model.node_info import Host
 from berth.simulate.job import TraceJob
 
 FIRST_SEED = 42

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from berth.model.host import Host
+from berth.model.node_info import Host
 from berth.simulate.fill import Place, Policy, berth_policy, thousandths_each
 from berth.simulate.job import TraceJob
 

@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from berth.engine.booking import room_left
-from berth.engine.core import Engine
-from berth.engine.records import CellRecord, SeatRecord
-from berth.manifests.loading import load
-from berth.manifests.settings import Settings
-from berth.manifests.tpu import SLICE
+from berth.engine.engine import Engine
+from berth.engine.guarantees.checkpoint import CellRecord, SeatRecord
+from berth.engine.state.assignment import room_left
 from berth.model.errors import BadInput, located
-from berth.model.host import Host
+from berth.model.node_info import Host
 from berth.model.tenant import Tenant
 from berth.model.topology import Level
+from berth.plan.loader import load
 from berth.simulate.openb import CARD, is_openb_nodes, read_openb_nodes
+from berth.translate.nodes.tpu_shapes import SLICE
+from berth.translate.objects.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 from functools import cache
 
-from berth.manifests.nodes import MAX_GPUS
 from berth.model.errors import BadInput
-from berth.model.host import Board, Gpu, Host
+from berth.model.node_info import Board, Gpu, Host
 from berth.model.quantity import MIB
 from berth.simulate.columns import Column, name
 from berth.simulate.table import Header, find_header, read_table
+from berth.translate.nodes.reader import MAX_GPUS
 
 CARD = 32_000 * MIB
 PODS_PER_NODE = 1001

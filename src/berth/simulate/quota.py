@@ -7,8 +7,8 @@ from heapq import heapify, heappop, heappush
 from math import inf
 from typing import NamedTuple, TypeAlias
 
-from berth.engine.usage import WHOLE, thousandths
-from berth.model.host import Gpu
+from berth.engine.guarantees.usage import WHOLE, thousandths
+from berth.model.node_info import Gpu
 from berth.simulate.bins import Bins, Spot
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from berth.engine.fit import room_slots
-from berth.engine.room import Cards, Room
-from berth.manifests import names
+from berth.engine.devices.free_resources import Cards, Room
+from berth.engine.placement.fit import room_slots
 from berth.model.gang import Shape
-from berth.model.rules import NodeRules, Taint, Toleration
+from berth.model.node_rules import NodeRules, Taint, Toleration
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob
+from berth.translate.objects import names
 
 
 class Pods(NamedTuple):

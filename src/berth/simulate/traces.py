@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from itertools import repeat
 
-from berth.manifests.annotations import parse_types
 from berth.model.errors import BadInput, quoted
 from berth.model.quantity import GIB, MIB
 from berth.simulate.columns import Column, name
 from berth.simulate.job import TraceJob
 from berth.simulate.openb import CARD
 from berth.simulate.table import MAX_PREAMBLE, Table, find_header, read_table
+from berth.translate.workloads.spec.annotations import parse_types
 
 MAX_GPUS = 1_000_000
 MAX_PRIORITY = 2**31 - 1

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.table import Table
 from rich.text import Text
 
-from berth.manifests.report import Explanation, State, Worker
+from berth.translate.status.workload_report import Explanation, State, Worker
 from berth.views.jobs import devices_of
 from berth.views.tables import age, table
 

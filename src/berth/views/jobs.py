@@ -2,8 +2,8 @@
 
 from rich.table import Table
 
-from berth.manifests.report import Report
 from berth.model.quantity import format_size
+from berth.translate.status.workload_report import Report
 from berth.views.tables import age, table
 
 

@@ -8,14 +8,14 @@ from string import ascii_letters
 
 from rich.text import Text
 
-from berth.engine.fit import card_slots
-from berth.engine.view import View
-from berth.manifests import names
-from berth.manifests.cluster import Cluster
-from berth.manifests.outline import MOST_NODES, drawn_tier, heading, models, telling_tiers
-from berth.manifests.plan import Plan, PlannedPod
+from berth.cache.cluster import Cluster
+from berth.cache.map_outline import MOST_NODES, drawn_tier, heading, models, telling_tiers
+from berth.engine.placement.fit import card_slots
+from berth.engine.state.view import View
 from berth.model.gang import GpuAsk
 from berth.model.links import link_name
+from berth.plan.planner import Plan, PlannedPod
+from berth.translate.objects import names
 
 MOST_LINES = 40
 

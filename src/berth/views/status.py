@@ -7,8 +7,8 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from berth.manifests.summary import DeviceType, Place, Summary, Waiting
 from berth.model.quantity import GIB
+from berth.translate.status.cluster_summary import DeviceType, Place, Summary, Waiting
 from berth.views.tables import age, table
 
 _MOST_QUEUED = 20

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from prometheus_client import Gauge
 
-from berth.certificates import expiry
 from berth.model.errors import BadInput
+from berth.serving.certificates import expiry
 
 log = logging.getLogger(__name__)
 

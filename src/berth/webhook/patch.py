@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from berth.manifests.schema import Object
+from berth.translate.objects.core import Object
 
 Operation = dict[str, Any]
 

@@ -18,9 +18,9 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from berth.certificates import LIFETIME, Authority, Identity, expiry, serves
 from berth.kube.api import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
 from berth.model.errors import BadInput, quoted
+from berth.serving.certificates import LIFETIME, Authority, Identity, expiry, serves
 from berth.webhook.certificate import reloading_context
 
 log = logging.getLogger(__name__)

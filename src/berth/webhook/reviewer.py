@@ -9,27 +9,27 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from berth.engine.core import Engine
+from berth.cache.cluster import Cluster
+from berth.cache.tenants import Teams
+from berth.engine.engine import Engine
+from berth.informer.watching import VIRTUAL_CLUSTERS
 from berth.kube.api import Api, ApiError
-from berth.manifests import names
-from berth.manifests.admission import Admitted, admit, admit_for_another_scheduler, check_operated, check_workload
-from berth.manifests.cluster import Cluster
-from berth.manifests.jobs import owning_job
-from berth.manifests.operators import owner_key
-from berth.manifests.operators.base import Workload
-from berth.manifests.operators.jobset import JobSet
-from berth.manifests.operators.ray import HEADLESS_SERVICE, RayCluster
-from berth.manifests.roster import roster_of
-from berth.manifests.schema import Job, Object, Part, Pod, VirtualCluster, from_document, from_json
-from berth.manifests.teams import Teams
-from berth.manifests.tpu import hosts_per_slice
-from berth.manifests.tpu_admission import TpuFacts
-from berth.manifests.tpu_workers import stated_id, tpu_group_of
-from berth.mirror import VIRTUAL_CLUSTERS
 from berth.model.errors import BadInput
+from berth.translate.admission.rules import Admitted, admit, admit_for_another_scheduler, check_operated, check_workload
+from berth.translate.admission.tpu.mutate import TpuFacts
+from berth.translate.admission.tpu.worker_ids import stated_id, tpu_group_of
+from berth.translate.nodes.tpu_shapes import hosts_per_slice
+from berth.translate.objects import names
+from berth.translate.objects.core import Job, Object, Part, Pod, VirtualCluster, from_document, from_json
+from berth.translate.workloads.operators import owner_key
+from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.jobset import JobSet
+from berth.translate.workloads.operators.membership import roster_of
+from berth.translate.workloads.operators.ray import HEADLESS_SERVICE, RayCluster
+from berth.translate.workloads.spec.batch_job import owning_job
 from berth.webhook.lookup import Listing, Lookup
 from berth.webhook.patch import Operation, json_patch
-from berth.webhook.reservations import Reservations
+from berth.webhook.tpu_worker_ids import Reservations
 
 _T = TypeVar("_T")
 _O = TypeVar("_O", bound=Object)

@@ -13,16 +13,16 @@ import msgspec
 from aiohttp import web
 from prometheus_client import Counter
 
+from berth.cache.cluster import Cluster
+from berth.informer.watching import Mirror
 from berth.kube.api import ApiError, connect
-from berth.manifests.cluster import Cluster
-from berth.manifests.schema import Node, Object, Part, ResourceSlice, VirtualCluster
-from berth.manifests.settings import Settings
-from berth.mirror import Mirror
 from berth.model.errors import BadInput
-from berth.telemetry import Address, probes
+from berth.serving.telemetry import Address, probes
+from berth.translate.objects.core import Node, Object, Part, ResourceSlice, VirtualCluster
+from berth.translate.objects.settings import Settings
 from berth.webhook.renewal import Renewer, SecretName
-from berth.webhook.reservations import NoFreeId, Reservations
 from berth.webhook.reviewer import Request, Reviewer
+from berth.webhook.tpu_worker_ids import NoFreeId, Reservations
 
 log = logging.getLogger(__name__)
 

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from berth.engine.core import Engine
+from berth.cache.nodes import Inventory
+from berth.engine.engine import Engine
 from berth.install.checks.survey import Findings, Survey, ok, some, warning
-from berth.manifests import names
-from berth.manifests.inventory import Inventory
-from berth.manifests.nodes import is_divided
-from berth.manifests.schema import Node, ResourceSlice
 from berth.model.errors import BadInput
-from berth.model.host import TPU, Host
+from berth.model.node_info import TPU, Host
+from berth.translate.nodes.reader import is_divided
+from berth.translate.objects import names
+from berth.translate.objects.core import Node, ResourceSlice
 
 _NETWORK = ("block", "subblock")
 _NOT_THE_NETWORK = ("zone", "topology.kubernetes.io/region")

@@ -7,7 +7,7 @@ from typing import Any
 
 from cryptography import x509
 
-from berth.client.deployed import Component, read_component
+from berth.client.scheduler_settings import Component, read_component
 from berth.install.checks.survey import ADMISSION, Findings, Survey, error, ok, title, warning
 from berth.kube.api import if_allowed
 from berth.kube.lease import current_leader

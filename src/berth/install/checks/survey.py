@@ -8,12 +8,12 @@ from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 
-from berth.client.deployed import deployed_settings
+from berth.client.scheduler_settings import deployed_settings
+from berth.informer.snapshot import list_kind
 from berth.kube.api import Api, ApiError
-from berth.manifests.schema import Object
-from berth.manifests.settings import Settings
 from berth.model.finding import Finding, Severity
-from berth.snapshot import list_kind
+from berth.translate.objects.core import Object
+from berth.translate.objects.settings import Settings
 
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 

@@ -4,22 +4,22 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from berth.cache.cluster import Cluster
 from berth.install.checks.survey import ADMISSION, Findings, Survey, error, ok, some, title, warning
-from berth.manifests import names
-from berth.manifests.cluster import Cluster
-from berth.manifests.constraints import node_rules
-from berth.manifests.gate import is_for_berth
-from berth.manifests.handover import claim_of
-from berth.manifests.jobs import owning_job, pods_wanted
-from berth.manifests.nodes import has_agent
-from berth.manifests.operators import KINDS as OPERATED
-from berth.manifests.operators.base import Workload
-from berth.manifests.resources import pod_requests
-from berth.manifests.roster import is_active
-from berth.manifests.schema import Job, Node, Object, Pod, PodSpec, ResourceSlice, VirtualCluster
-from berth.manifests.settings import Settings
 from berth.model.errors import BadInput
-from berth.model.rules import Taint
+from berth.model.node_rules import Taint
+from berth.translate.nodes.reader import has_agent
+from berth.translate.objects import names
+from berth.translate.objects.core import Job, Node, Object, Pod, PodSpec, ResourceSlice, VirtualCluster
+from berth.translate.objects.pod_resources import pod_requests
+from berth.translate.objects.settings import Settings
+from berth.translate.workloads.operators import KINDS as OPERATED
+from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.membership import is_active
+from berth.translate.workloads.spec.batch_job import owning_job, pods_wanted
+from berth.translate.workloads.spec.gke_gate import is_for_berth
+from berth.translate.workloads.spec.gpu_claim import claim_of
+from berth.translate.workloads.spec.node_constraints import node_rules
 
 _KUEUE = "kueue.x-k8s.io"
 

@@ -1,0 +1,157 @@
+"""Gives pods their ties: the rules that they set about other pods, and the badge by which such rules see them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+
+from berth.cache.nodes import Inventory
+from berth.engine.engine import Engine
+from berth.model.affinity import Badge, Labels, Selection, Ties
+from berth.model.errors import BadInput
+from berth.model.gang import Shape
+from berth.model.node_info import Host
+from berth.model.node_rules import Taint
+from berth.model.reasons import Invalid, Reason
+from berth.translate.objects.core import Kind, Node, Object, Pod
+from berth.translate.workloads.spec.pod_affinity import has_ties, read_apart, read_ties
+
+
+class Namespace(Object):
+    pass
+
+
+KINDS: tuple[Kind, ...] = (Kind(Namespace, "v1", "namespaces", namespaced=False),)
+
+
+class Relations:
+    """No pod has ties until some pod has a rule. From then on all have a badge, with the labels that rules read."""
+
+    def __init__(self, engine: Engine, inventory: Inventory) -> None:
+        self._ledger, self._census, self._inventory = engine.ledger, engine.ledger.census, inventory
+        self._namespaces: dict[str, Object] = {}
+        self._bound: dict[str, Pod] = {}
+        self._in_use = False
+        self._keys: set[str] = set()
+        self._namespace_keys: set[str] = set()
+        self._badges_changed = False
+        self._labels_seen = -1
+        self._gang: Sequence[Pod] = ()
+
+    def put(self, item: Object) -> None:
+        name = item.metadata.name
+        before, self._namespaces[name] = self._namespace_labels(name), item
+        if self._namespace_labels(name) != before:
+            self._issue_badges()
+
+    def drop(self, item: Object) -> None:
+        self._namespaces.pop(item.metadata.name, None)
+
+    def known(self, kind: type[Object]) -> list[Object]:
+        return list(self._namespaces.values())
+
+    def dress(self, pod: Pod, shape: Shape) -> Shape:
+        """The shape under which a bound pod is booked."""
+        if apart := read_apart(pod):
+            self._learn([term.pods for term in apart])
+        return _with_ties(shape, Ties(self._badge(pod), apart=apart)) if self._in_use else shape
+
+    def add(self, pod: Pod) -> None:
+        """A pod is bound, or is being bound. It is told again whenever the pod changes."""
+        before, self._bound[pod.identity] = self._bound.get(pod.identity), pod
+        if not self._in_use:
+            return
+        self._rebook(pod)
+        if before is None:
+            self._census.arrived(Ties(self._badge(pod)))
+        elif (self._badge(before), _is_leaving(before)) != (self._badge(pod), _is_leaving(pod)):
+            self._census.departed()
+
+    def remove(self, uid: str) -> None:
+        if self._bound.pop(uid, None):
+            self._census.departed()
+
+    def refresh(self) -> bool:
+        """Whether the shapes of waiting pods have changed since the last call."""
+        self._survey_nodes()
+        changed, self._badges_changed, self._gang = self._badges_changed, False, ()
+        return changed
+
+    def confine(self, pod: Pod, shape: Shape, gang: Sequence[Pod]) -> Shape | Reason:
+        """The shape under which a pod waits."""
+        if gang is not self._gang:  # Its badge must show what any other member's rules read.
+            self._gang = gang
+            for member in filter(has_ties, gang):
+                with suppress(BadInput):  # That member's own turn reports it.
+                    self._learn(_selections(read_ties(member, Badge(""))))
+        if not self._in_use and not has_ties(pod):
+            return shape
+        try:
+            ties = read_ties(pod, Badge(""))
+        except BadInput as error:
+            return Invalid(pod.metadata.name, str(error))
+        self._learn(_selections(ties))
+        return _with_ties(shape, replace(ties, badge=self._badge(pod)))
+
+    def _learn(self, selections: Sequence[Selection]) -> None:
+        keys = {rule.key for pods in selections for rule in pods.labels}
+        namespace_keys = {rule.key for pods in selections for rule in pods.namespace_selector or ()}
+        if not (self._in_use and keys <= self._keys and namespace_keys <= self._namespace_keys):
+            self._in_use = True
+            self._keys |= keys
+            self._namespace_keys |= namespace_keys
+            self._survey_nodes()
+            self._issue_badges()
+
+    def _issue_badges(self) -> None:
+        self._badges_changed = True
+        self._census.departed()
+        for pod in self._bound.values():
+            self._rebook(pod)
+
+    def _rebook(self, pod: Pod) -> None:
+        booking = self._ledger.bookings.get(pod.identity)
+        if booking and not booking.held:
+            shape = _with_ties(booking.shape, Ties(self._badge(pod), apart=read_apart(pod)))
+            if shape != booking.shape:
+                self._ledger.book(booking._replace(shape=shape))
+
+    def _badge(self, pod: Pod) -> Badge:
+        meta = pod.metadata
+        return Badge(meta.namespace, _only(self._keys, meta.labels), self._namespace_labels(meta.namespace))
+
+    def _namespace_labels(self, name: str) -> Labels | None:
+        if not self._namespace_keys:
+            return ()
+        return _only(self._namespace_keys, self._namespaces[name].metadata.labels) if name in self._namespaces else None
+
+    def _survey_nodes(self) -> None:
+        if self._in_use and self._labels_seen != self._inventory.relabelled:
+            self._labels_seen = self._inventory.relabelled
+            others = sorted(self._inventory.nodes.keys() - self._ledger.hosts.keys())
+            self._census.set_others([_outline(self._inventory.nodes[name]) for name in others])
+
+
+@lru_cache(maxsize=4096)
+def _with_ties(shape: Shape, ties: Ties) -> Shape:
+    """Like pods share one shape, which makes comparing them cheap."""
+    return replace(shape, ties=ties)
+
+
+def _selections(ties: Ties) -> list[Selection]:
+    return [*(term.pods for term in ties.near + ties.apart), *(rule.pods for rule in ties.even)]
+
+
+def _only(keys: set[str], labels: dict[str, str]) -> Labels:
+    return tuple(sorted(item for item in labels.items() if item[0] in keys))
+
+
+def _is_leaving(pod: Pod) -> bool:
+    return bool(pod.metadata.deletion_timestamp)
+
+
+def _outline(node: Node) -> Host:
+    taints = (
+        Taint(each.key, each.value, each.effect) for each in node.spec.taints if each.effect != "PreferNoSchedule"
+    )
+    return Host(node.metadata.name, labels=node.metadata.labels, allocatable={}, taints=tuple(taints))

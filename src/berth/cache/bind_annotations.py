@@ -1,0 +1,34 @@
+"""What Berth writes on a pod as it binds it."""
+
+from berth.cache.cluster import Cluster
+from berth.engine.state.assignment import Booking
+from berth.model.links import link_name
+from berth.model.node_info import TPU, Board, Host
+from berth.model.quantity import format_quantity
+from berth.translate.objects import names
+
+
+def bind_annotations(cluster: Cluster, booking: Booking) -> dict[str, str]:
+    """What a restart needs to know, even of a Job that is deleted first, and what a tenant cannot read on the node."""
+    ledger, terms, ask = cluster.engine.ledger, booking.terms, booking.shape.gpus
+    host = ledger.hosts.get(booking.host) or Host(booking.host, {})  # If it has gone, the bind will not be sent.
+    domains = (f"{level.name}={name}" for level in ledger.levels if (name := level.domain(host.labels)))
+    annotations = {
+        names.STANDING: cluster.teams.items and cluster.standing(booking),
+        names.IGNORED: "\n".join(cluster.workloads.members[booking.uid].ignored),
+        names.VIRTUAL_CLUSTER: terms.tenant,
+        names.MAX_RUNTIME: terms.max_runtime and f"{terms.max_runtime}s",
+        names.GPU_MEMORY: ask.memory and format_quantity("memory", ask.memory),
+        names.PLACED: cluster.repairs.sizes.get(booking.gang or ""),
+        names.DOMAINS: ",".join(domains),
+    }
+    if booking.gpus and ask.types != (TPU,):
+        annotations |= _devices(host.board, booking.gpus)
+    return {key: str(value) for key, value in annotations.items() if value}
+
+
+def _devices(board: Board, gpus: tuple[int, ...]) -> dict[str, str]:
+    if not board.exact:
+        return {names.GPUS_CHOSEN_BY: "device-plugin"}
+    link = board.links and max(gpus) < len(board.links) and board.links.weakest(gpus)
+    return {names.GPUS: ",".join(map(str, gpus)), names.WEAKEST_LINK: link_name(link) if link else ""}

@@ -1,0 +1,192 @@
+"""A cluster's objects and the engine that they feed. `berth plan` and the live scheduler both drive this."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from berth.cache import affinity, volumes
+from berth.cache.affinity import Relations
+from berth.cache.disruption_budgets import Budgets
+from berth.cache.gated_pods import Pins
+from berth.cache.nodes import Inventory
+from berth.cache.owners import is_unborn
+from berth.cache.partial_gangs import Repairs
+from berth.cache.pods import Workloads
+from berth.cache.quarantine import Quarantine
+from berth.cache.resource_claims import Allocations
+from berth.cache.tenants import Teams
+from berth.cache.volumes import Storage
+from berth.engine.actions.base import Policy
+from berth.engine.cycle.decisions import Decision, Start
+from berth.engine.engine import Engine
+from berth.engine.state.assignment import Booking
+from berth.translate.admission.rules import admit
+from berth.translate.objects.core import Job, Node, Object, Pod, PodDisruptionBudget, ResourceSlice, VirtualCluster
+from berth.translate.objects.resource_claims import ResourceClaim
+from berth.translate.objects.settings import Settings
+from berth.translate.workloads.compat import POD_GROUPS
+from berth.translate.workloads.compat.context import Known
+from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.membership import Post
+
+
+class Cluster:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.engine = Engine(Policy(settings.evicts, settings.hold_after, self._budgets_allow_more))
+        self.inventory = Inventory(self.engine, settings)
+        self.teams = Teams(self.engine, settings)
+        self.workloads = Workloads(self.engine, self.inventory, self.teams, settings, self._admit)
+        self._allocations = Allocations(self.engine, self.inventory, self.workloads)
+        self.pins = Pins(self.engine, self.workloads, self.inventory, settings)
+        self.quarantine = Quarantine(self.inventory)
+        self.repairs = Repairs(self.engine, self.workloads, settings.repair_within)
+        self.budgets = Budgets()
+        self._victims: set[str] = set()
+        self._keepers: dict[type[Object], Relations | Storage] = {
+            **{kind.type: self.workloads.relations for kind in affinity.KINDS},
+            **{kind.type: self.workloads.storage for kind in volumes.KINDS},
+        }
+
+    def put(self, item: Object) -> None:
+        match item:
+            case Pod():
+                self.quarantine.put(item)
+                self.pins.put(item)
+            case Job():
+                self.workloads.put_job(item)
+            case Workload():
+                self.workloads.staffing.put(item)
+            case Node():
+                self.inventory.put_node(item)
+            case ResourceSlice():
+                self._allocations.renumbered(item.spec.node_name)
+                self.inventory.put_slice(item)
+            case ResourceClaim():
+                self._allocations.put(item)
+            case VirtualCluster() if namespaces := self.teams.put(item):
+                self.workloads.read_again(namespaces)
+            case PodDisruptionBudget():
+                self.budgets.put(item)
+                self.engine.budgets_changed()
+            case _ if type(item) in POD_GROUPS:
+                self.workloads.put_pod_group(item)
+            case _ if keeper := self._keepers.get(type(item)):
+                keeper.put(item)
+
+    def drop(self, item: Object) -> None:
+        match item:
+            case Pod():
+                self.quarantine.drop(item)
+                self.pins.drop(item)
+            case Job():
+                self.workloads.drop_job(item)
+            case Workload():
+                self.workloads.staffing.drop(item)
+            case Node():
+                self.inventory.drop_node(item)
+            case ResourceSlice():
+                self.inventory.drop_slice(item)
+            case ResourceClaim():
+                self._allocations.drop(item)
+            case VirtualCluster():
+                self.workloads.read_again(self.teams.drop(item))
+            case PodDisruptionBudget():
+                self.budgets.drop(item)
+                self.engine.budgets_changed()
+            case _ if type(item) in POD_GROUPS:
+                self.workloads.drop_pod_group(item)
+            case _ if keeper := self._keepers.get(type(item)):
+                keeper.drop(item)
+
+    def known(self, kind: type[Object]) -> Sequence[Object]:
+        workloads = self.workloads
+        if issubclass(kind, Workload):
+            return [item for item in workloads.staffing.workloads.values() if type(item) is kind]
+        if kind in POD_GROUPS:
+            return [item for item in workloads.pod_groups.items.values() if type(item) is kind]
+        born = (member.pod for uid, member in workloads.members.items() if not is_unborn(uid))
+        stores: dict[type[Object], Sequence[Object]] = {
+            Pod: [*born, *workloads.staffing.pods(), *self.pins.unbound.values()],
+            Job: list(self.workloads.jobs.values()),
+            Node: list(self.inventory.nodes.values()),
+            ResourceSlice: list(self.inventory.slices.values()),
+            ResourceClaim: list(self._allocations.claims.values()),
+            VirtualCluster: list(self.teams.items.values()),
+            PodDisruptionBudget: self.budgets.known(),
+        }
+        return stores[kind] if kind in stores else self._keepers[kind].known(kind)
+
+    def sync(self) -> None:
+        """Tell the engine what follows from several objects together."""
+        self.workloads.sync_posts()  # First, as pods can name levels.
+        self.inventory.keep_levels(level for each in self.workloads.members.values() for level in each.wishes.levels())
+        self.inventory.sync()
+        self._allocations.sync()
+
+    def decide(self, now: float = 0) -> Iterator[Decision]:
+        self.inventory.expire(now)
+        self.quarantine.check(now)
+        self.pins.check(now)
+        self.sync()
+        self.workloads.sync()
+        self.repairs.check(now)
+        while self.workloads.handed_over:
+            yield self._started(self.workloads.handed_over.pop(0))
+        decisions = self.engine.decide(now)
+        while decision := next(decisions, None):
+            if real := self._note(decision):
+                yield real
+            # Pods that have just been placed can change where others may go.
+            if not self.engine.has_decisions and self.workloads.sync():
+                decisions = self.engine.decide(now)
+
+    @property
+    def has_decisions(self) -> bool:
+        """Whether `decide` must be read on before any fact is given."""
+        return bool(self.workloads.handed_over) or self.engine.has_decisions
+
+    def _note(self, decision: Decision) -> Decision | None:
+        """Returns the part of it that concerns pods which exist."""
+        workloads = self.workloads
+        if isinstance(decision, Start):
+            workloads.started(decision.gang)
+            self.repairs.placed(decision.gang)
+            for booking in decision.bookings:
+                workloads.placed(workloads.members[booking.uid].pod, booking.host)
+            bookings = tuple(booking for booking in decision.bookings if not is_unborn(booking.uid))
+            return self._started(Start(decision.gang, bookings)) if bookings else None
+        uids = tuple(uid for uid in decision.uids if not is_unborn(uid))
+        self._victims = {uid for uid in (*self._victims, *uids) if self._is_about_to_go(uid)}
+        return replace(decision, uids=uids) if uids else None
+
+    def _started(self, start: Start) -> Start:
+        for booking in start.bookings:
+            self.quarantine.placed(booking.uid)
+        return start
+
+    @property
+    def known_to_pods(self) -> Known:
+        return Known(self.settings, self.teams.namespaces, self.workloads.pod_groups.items)
+
+    def _admit(self, pod: Pod, post: Post) -> Pod:
+        return admit(pod, None, self, post).pod
+
+    def budgets_allow(self, uids: Collection[str]) -> bool:
+        members = self.workloads.members
+        return not self.budgets or self.budgets.allow([members[uid].pod for uid in uids if uid in members])
+
+    def _budgets_allow_more(self, uids: Collection[str]) -> bool:
+        """A budget's status does not yet show the evictions that have been decided but not made."""
+        if not self.budgets:
+            return True
+        pods = [self.workloads.members[uid].pod for uid in uids]
+        return self.budgets.allow(
+            pods, [self.workloads.members[u].pod for u in self._victims if self._is_about_to_go(u)]
+        )
+
+    def _is_about_to_go(self, uid: str) -> bool:
+        booking = self.workloads.booking(uid)
+        return booking is not None and booking.leaving and self.workloads.members[uid].active
+
+    def standing(self, booking: Booking) -> str:
+        return "borrowing" if self.engine.seating.borrows(booking) else "guaranteed"

@@ -1,0 +1,88 @@
+"""Follows the pods that come through GKE's gate, from their arrival until kube-scheduler has bound them."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from berth.cache.nodes import Inventory
+from berth.cache.pods import Workloads
+from berth.engine.engine import Engine
+from berth.model.reasons import Reason
+from berth.translate.objects.core import Pod
+from berth.translate.objects.settings import Settings
+from berth.translate.workloads.operators.membership import is_active
+from berth.translate.workloads.spec.gke_gate import is_gated, pinned_to, unpinned
+
+GATHER_SECONDS = 5
+"""Where nothing gives a gang's size, it is whole once no pod has joined for this long."""
+
+
+@dataclass(frozen=True)
+class Gathering(Reason):
+    def __str__(self) -> str:
+        return "More pods with the same gate may be coming. To start without this pause, add berth.dev/gang-size."
+
+
+class Pins:
+    def __init__(self, engine: Engine, workloads: Workloads, inventory: Inventory, settings: Settings) -> None:
+        self._engine, self._workloads, self._inventory, self._settings = engine, workloads, inventory, settings
+        self.unbound: dict[str, Pod] = {}
+        self._gathering: set[str] = set()
+        self._since: dict[str, float] = {}
+        self._deciding = False
+
+    def put(self, pod: Pod) -> None:
+        """Pass a pod on. A pinned one can go nowhere else, so it is passed on as if it were bound."""
+        uid, spec, settings = pod.identity, pod.spec, self._settings
+        self.unbound.pop(uid, None)
+        is_new = uid not in self._workloads.members
+        node = pinned_to(spec) if settings.serves_gate and not spec.node_name and not spec.scheduling_gates else None
+        if node and settings.offline:
+            pod = replace(pod, spec=unpinned(spec))
+        elif node and spec.scheduler_name not in settings.scheduler_names:
+            if is_active(pod):
+                self.unbound[uid] = pod
+            if self._is_genuine(uid, node):
+                pod = replace(pod, spec=replace(spec, node_name=node))
+        self._workloads.put_pod(pod)
+        if is_new and settings.gke_gate and is_gated(spec) and self._lacks_a_size(uid):
+            self._gathering.add(uid)
+            self._workloads.take_back(uid, Gathering())
+
+    def drop(self, pod: Pod) -> None:
+        self.unbound.pop(pod.identity, None)
+        self._workloads.drop_pod(pod)
+
+    def check(self, now: float) -> None:
+        if not self._deciding:  # After a restart, these pods show only when they began to wait.
+            for booking in filter(None, map(self._workloads.booking, self.unbound)):
+                self._engine.book(booking._replace(started=now))
+        self._deciding = True
+        self._since = {uid: self._since.get(uid, now) for uid in (*self._gathering, *self.unbound)}
+        for uid in sorted(self._gathering):
+            if now >= self._since[uid] + GATHER_SECONDS:
+                self._gathering.remove(uid)
+                del self._since[uid]
+                self._workloads.lift_refusal(uid)
+
+    def stranded(self, now: float) -> list[tuple[Pod, str]]:
+        """The pinned pods that are not going to be bound, and why."""
+        found, patience = [], self._settings.pin_timeout
+        for uid, pod in self.unbound.items():
+            node = pinned_to(pod.spec)
+            if node not in self._inventory.nodes:
+                found.append((pod, f"It is pinned to node {node}, which has gone."))
+            elif now >= self._since.get(uid, now) + patience:
+                said = next((each.message for each in pod.status.conditions if each.reason == "Unschedulable"), "")
+                why = f"{pod.spec.scheduler_name} did not bind it to node {node} within {patience:g} s. {said}"
+                found.append((pod, why.strip()))
+        return found
+
+    def _is_genuine(self, uid: str, node: str) -> bool:
+        """Anyone can write a pin, and would hold a node with it. Only those from before a restart go unchecked."""
+        booking = self._workloads.booking(uid)
+        return not self._deciding or (booking is not None and booking.host == node)
+
+    def _lacks_a_size(self, uid: str) -> bool:
+        member = self._workloads.members.get(uid)
+        return member is not None and member.gang.startswith("gate/") and not member.wishes.gang_size

@@ -1,0 +1,27 @@
+"""What a map of the cluster shows, for `berth plan` and `berth status` alike."""
+
+from berth.engine.state.topology_tree import Tree
+from berth.model.node_info import Host
+
+MOST_NODES = 64
+"""A larger cluster is drawn as its domains."""
+
+_MOST_DOMAINS = 40
+
+
+def drawn_tier(tree: Tree) -> int:
+    """The finest above the nodes that has few enough domains for a line each."""
+    return next(tier for tier in range(1, tree.top + 1) if len(tree.starts[tier]) <= _MOST_DOMAINS)
+
+
+def telling_tiers(tree: Tree, lowest: int = 1) -> list[int]:
+    """Widest first, without the tiers at which every node is on its own."""
+    return [tier for tier in reversed(range(lowest, tree.top)) if len(tree.starts[tier]) < len(tree.starts[0])]
+
+
+def heading(tree: Tree, tier: int, row: int) -> str:
+    return f"{tree.levels[tier].name} {tree.name(tier, row).rpartition('/')[2]}"
+
+
+def models(host: Host) -> str:
+    return ", ".join(dict.fromkeys(gpu.model for gpu in host.board.gpus if gpu.model))

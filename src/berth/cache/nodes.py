@@ -1,0 +1,197 @@
+"""Keeps the engine's hosts in step with Nodes and ResourceSlices."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from sys import intern
+from typing import NamedTuple
+
+from msgspec import structs
+
+from berth.engine.engine import Engine
+from berth.model.errors import BadInput
+from berth.model.node_info import Board, Host
+from berth.model.node_rules import QUARANTINE
+from berth.translate.nodes.reader import has_agent, read_clique, read_devices, read_host, read_published, with_slice
+from berth.translate.nodes.topology_levels import AGENT_CLIQUE, detect_levels, imply_domains, is_usual, with_levels
+from berth.translate.objects import names
+from berth.translate.objects.core import Metadata, Node, ResourceSlice, SliceSpec
+from berth.translate.objects.selectors import selects
+from berth.translate.objects.settings import Settings
+from berth.translate.workloads.spec.gpu_claim import AGENT
+
+GRACE_SECONDS = 60
+"""How long a deleted slice stands. A restarting kubelet deletes it, and that should move no cell and evict nobody.
+
+A deleted Node stands as long, cordoned, while guaranteed pods run on it. It may be back in a moment.
+"""
+
+
+class _Published(NamedTuple):
+    """All that is needed of a slice, in a tenth of its memory."""
+
+    slice_name: str
+    board: Board
+    devices: dict[int, str]
+    clique: str | None
+
+
+class Inventory:
+    """An object that raises BadInput leaves its node out of use, or without its agent's devices."""
+
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self._engine = engine
+        self._settings = settings
+        self.nodes: dict[str, Node] = {}
+        self.slices: dict[str, ResourceSlice] = {}
+        """Only enough of each to drop it by."""
+        self._published: dict[str, _Published] = {}
+        self._missed: dict[str, float | None] = {}
+        """The nodes whose slice has been deleted but still stands, and since when, once `expire` has seen it."""
+        self._absent: dict[str, float | None] = {}
+        """Likewise, those whose Node has."""
+        self.agents: set[str] = set()
+        """The nodes on which a pod gets GPUs only by a claim."""
+        self._quarantined: set[str] = set()
+        self.relabelled = 0
+        """Counts the changes to node labels."""
+        self._detected_at = -1
+        self._wanted: dict[str, None] = {}
+        self._implied: dict[str, dict[str, str]] = {}
+
+    def put_node(self, node: Node) -> None:
+        name, node = node.metadata.name, with_slice(node)
+        # Labels are most of a node. Like nodes share their words, and an update shares them all with its host.
+        if name in self.nodes and node.metadata.labels == self.nodes[name].metadata.labels:
+            node.metadata.labels = self.nodes[name].metadata.labels
+        else:
+            node.metadata.labels = {intern(key): intern(value) for key, value in node.metadata.labels.items()}
+            self.relabelled += 1
+        self.nodes[name] = node
+        self._absent.pop(name, None)
+        self._refresh(name)
+
+    def drop_node(self, node: Node) -> None:
+        name = node.metadata.name
+        if known := self._keeps_a_promise(name) and self.nodes.get(name):
+            self.nodes[name] = structs.replace(known, spec=structs.replace(known.spec, unschedulable=True))
+            self._absent.setdefault(name, None)
+            self._refresh(name)
+        else:
+            self._forget_node(name)
+
+    def put_slice(self, inventory: ResourceSlice) -> None:
+        if inventory.spec.driver == names.DRIVER:
+            name, node = inventory.metadata.name, inventory.spec.node_name
+            self.slices[name] = ResourceSlice(Metadata(name, uid=inventory.metadata.uid), SliceSpec(node_name=node))
+            self._missed.pop(node, None)
+            board = Board()
+            try:
+                board = read_published(inventory)
+            finally:
+                self._published[node] = _Published(name, board, read_devices(inventory), read_clique(inventory))
+                self._refresh(node)
+
+    def drop_slice(self, inventory: ResourceSlice) -> None:
+        self.slices.pop(inventory.metadata.name, None)
+        node = inventory.spec.node_name
+        if node in self._published and self._published[node].slice_name == inventory.metadata.name:
+            self._missed.setdefault(node, None)
+            self._refresh(node)
+
+    def expire(self, now: float) -> None:
+        for node, since in list(self._absent.items()):
+            self._absent[node] = since = now if since is None else since
+            if now >= since + GRACE_SECONDS or not self._keeps_a_promise(node):
+                self._forget_node(node)
+        for node, since in list(self._missed.items()):
+            if since is None:
+                self._missed[node] = now
+            elif now >= since + GRACE_SECONDS:
+                self._forget_slice(node)
+                with suppress(BadInput):  # That was reported when the node was read.
+                    self._refresh(node)
+
+    def quarantine(self, node: str, on: bool) -> None:
+        if on != (node in self._quarantined):
+            self._quarantined ^= {node}
+            with suppress(BadInput):  # That was reported when the node was read.
+                self._refresh(node)
+
+    def devices(self, node: str) -> Mapping[int, str]:
+        """The names of the agent's devices, by index."""
+        return self._published[node].devices if node in self._published else {}
+
+    def want_level(self, word: str) -> None:
+        """A pod names this level, which may be a label that Berth would not have known for one."""
+        if word not in self._wanted and not is_usual(word):
+            self._wanted[word], self._detected_at = None, -1
+
+    def keep_levels(self, named: Iterable[str]) -> None:
+        """Forget the levels that no pod names any more, once the network has to be read again anyway."""
+        if self._wanted and self._detected_at != self.relabelled:
+            still = set(named)
+            self._wanted = {word: None for word in self._wanted if word in still}
+
+    def labels_of(self, node: str) -> Mapping[str, str]:
+        return self.nodes[node].metadata.labels if node in self.nodes else {}
+
+    def sync(self) -> None:
+        if self._detected_at != self.relabelled:
+            self._detected_at = self.relabelled
+            self._detect_network()
+
+    def _detect_network(self) -> None:
+        hosts, levels = self._engine.ledger.hosts, self._settings.levels
+        labels = {name: self._host_labels(name) for name in hosts}
+        before = self._implied
+        levels, self._implied = imply_domains(detect_levels(labels.values()) if levels is None else levels, labels)
+        implied = [{**own, **self._implied[name]} if name in self._implied else own for name, own in labels.items()]
+        self._engine.set_levels(with_levels(levels, self._wanted, implied))
+        for name in sorted({*before, *self._implied} & hosts.keys()):
+            self._engine.put_host(self._relabel(hosts[name]))
+
+    def _host_labels(self, name: str) -> Mapping[str, str]:
+        """The node's own, and what the agent adds to them."""
+        added = {AGENT: ""} if name in self.agents and not self._settings.offline else {}
+        if name in self._published and (clique := self._published[name].clique):
+            added[AGENT_CLIQUE] = clique
+        return {**self.labels_of(name), **added} if added else self.labels_of(name)
+
+    def _relabel(self, host: Host) -> Host:
+        own, implied = self._host_labels(host.name), self._implied.get(host.name)
+        return replace(host, labels={**own, **implied} if implied else own)
+
+    def _keeps_a_promise(self, node: str) -> bool:
+        running = (each for each in self._engine.ledger.on(node) if not each.held and not each.leaving)
+        return not self._settings.offline and any(each.uid in self._engine.seating.seat_of for each in running)
+
+    def _forget_node(self, name: str) -> None:
+        self.relabelled += 1
+        self.nodes.pop(name, None)
+        self._absent.pop(name, None)
+        self._refresh(name)
+
+    def _forget_slice(self, node: str) -> None:
+        del self._missed[node], self._published[node]
+
+    def _refresh(self, name: str) -> None:
+        node, host = self.nodes.get(name), None
+        if name in self._missed and not (node and has_agent(node, published=False)):
+            self._forget_slice(name)  # No agent says that it offers GPUs, so none will write the slice again.
+        self.agents.discard(name)
+        try:
+            if node and selects(self._settings.node_selector, node.metadata.labels):
+                board = self._published[name].board if name in self._published else None
+                if has_agent(node, published=board is not None):
+                    self.agents.add(name)
+                host = self._relabel(read_host(node, board, assume_agent=self._settings.offline))
+        finally:
+            before = self._engine.ledger.hosts.get(name)
+            self.relabelled += (host and host.labels) != (before and before.labels)
+            if host is None:
+                self._engine.drop_host(name)
+            elif name in self._quarantined:
+                self._engine.put_host(replace(host, taints=(*host.taints, QUARANTINE)))
+            else:
+                self._engine.put_host(host)

@@ -1,0 +1,152 @@
+"""Keeps each workload's roster up to date, and stands in for the pods that its operator has yet to create."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from berth.model.errors import BadInput
+from berth.model.reasons import Invalid, OwnerUnknown, Reason
+from berth.translate.objects import names
+from berth.translate.objects.core import Job, Pod
+from berth.translate.objects.settings import Settings
+from berth.translate.workloads.operators import WorkloadKey, key_of, owner_key
+from berth.translate.workloads.operators.base import Crew, Workload
+from berth.translate.workloads.operators.membership import Post, Roster, is_active, roster_of
+from berth.translate.workloads.spec.gke_gate import is_for_berth
+
+_UNBORN = "unborn/"
+
+
+def is_unborn(uid: str) -> bool:
+    return uid.startswith(_UNBORN)
+
+
+def unborn_uid(post: Post) -> str:
+    return f"{_UNBORN}{post.gang}/{post.rank}"
+
+
+class Posting(NamedTuple):
+    pod: Pod
+    post: Post | None
+    """None takes away a pod that stood in for an unborn one."""
+    blocked: Reason | None = None
+
+
+class Staffing:
+    def __init__(self, job_named: Callable[[str, str], Job | None], settings: Settings) -> None:
+        self._job_named, self._offline, self._settings = job_named, settings.offline, settings
+        self.workloads: dict[WorkloadKey, Workload] = {}
+        self.missing: dict[WorkloadKey, Counter[str]] = {}
+        """For each workload and each of its gangs, the pods that should exist by now and do not."""
+        self._pods: dict[WorkloadKey, dict[str, Pod]] = {}
+        self._posted: dict[WorkloadKey, dict[str, Posting]] = {}
+        self._owners: dict[str, WorkloadKey] = {}
+        self._changed: dict[WorkloadKey, None] = {}
+
+    def put(self, item: Workload) -> None:
+        self.workloads[key_of(item)] = item
+        self.touch(key_of(item))
+
+    def drop(self, item: Workload) -> None:
+        self.workloads.pop(key_of(item), None)
+        self.touch(key_of(item))
+
+    def touch(self, key: WorkloadKey | None) -> None:
+        if key and key in self._pods:
+            self._changed[key] = None
+
+    def take(self, pod: Pod) -> bool:
+        """Whether the pod is part of a workload. If so, it comes back from `postings`."""
+        key = owner_key(pod)
+        if key != self._owners.get(pod.identity):
+            self.forget(pod.identity)
+        if key:
+            self._owners[pod.identity] = key
+            before = self._pods.setdefault(key, {}).get(pod.identity)
+            self._pods[key][pod.identity] = pod
+            if not before or _as_rostered(before) != _as_rostered(pod) or not self.post(pod):
+                self.touch(key)
+        return key is not None
+
+    def forget(self, uid: str) -> None:
+        if key := self._owners.pop(uid, None):
+            del self._pods[key][uid]
+            self._posted.get(key, {}).pop(uid, None)
+            self.touch(key)
+
+    def pods(self, key: WorkloadKey | None = None) -> list[Pod]:
+        return [pod for each in ([key] if key else self._pods) for pod in self._pods.get(each, {}).values()]
+
+    def owner(self, pod: Pod) -> WorkloadKey | None:
+        return self._owners.get(pod.identity)
+
+    def post(self, pod: Pod) -> Posting | None:
+        key = self.owner(pod)
+        return self._posted.get(key, {}).get(pod.identity) if key else None
+
+    def roster(self, workload: Workload) -> Roster:
+        namespace = workload.metadata.namespace
+        return roster_of(workload, self.pods(key_of(workload)), lambda name: self._job_named(namespace, name))
+
+    def postings(self) -> Iterator[tuple[list[Posting], set[str]]]:
+        """For each workload that has changed: the pods whose posts have, and all its gangs."""
+        changed, self._changed = self._changed, {}
+        for key in changed:
+            before, now = self._posted.pop(key, {}), self._post_all(key)
+            if now:
+                self._posted[key] = now
+            else:
+                del self._pods[key], self.missing[key]
+            news = [each for uid, each in now.items() if each != before.get(uid)]
+            # After the pods that take their places, so that they can hand their room over.
+            news += [Posting(each.pod, None) for uid, each in before.items() if uid not in now]
+            yield news, {each.post.gang for each in now.values() if each.post and each.post.gang}
+
+    def _post_all(self, key: WorkloadKey) -> dict[str, Posting]:
+        kind, _, name = key
+        pods, self.missing[key] = self._pods[key], Counter()
+        if key not in self.workloads:
+            unknown = None if self._offline else OwnerUnknown(f"{kind.__name__} {name}")
+            return {uid: Posting(pod, _post_by_labels(kind, pod), unknown) for uid, pod in pods.items()}
+        try:
+            roster = self.roster(self.workloads[key])
+        except BadInput as error:
+            problem = f"its {kind.__name__} is at fault: {error}"
+            return {uid: Posting(pod, Post(), Invalid(pod.metadata.name, problem)) for uid, pod in pods.items()}
+        postings = {uid: Posting(pod, roster.posts.get(uid, Post())) for uid, pod in pods.items()}
+        alive = {each.post.gang: each.pod for each in postings.values() if each.post and is_active(each.pod)}
+        crews = self.workloads[key].crews() if roster.vacancies else ()
+        names_berth = any(is_for_berth(crew.template.spec, self._settings) for crew in crews)
+        for crew, position, post in roster.vacancies:
+            # A role that is left to another scheduler never shows its pods here.
+            elsewhere = names_berth and not is_for_berth(crew.template.spec, self._settings)
+            unganged = {**post.annotations, **crew.template.metadata.annotations}.get(names.GANG_SIZE) == "1"
+            if not post.gang or post.gang not in alive or unganged or (elsewhere and not self._offline):
+                continue
+            if position >= crew.late_from:
+                postings[unborn_uid(post)] = Posting(_unborn(crew, position, post, alive[post.gang]), post)
+            else:
+                self.missing[key][post.gang] += 1
+        return postings
+
+
+def _unborn(crew: Crew, position: int, post: Post, peer: Pod) -> Pod:
+    pod = crew.pod(position, peer.metadata.namespace)
+    pod.metadata.uid = unborn_uid(post)
+    # Only the API server can resolve a priority class.
+    return Pod(
+        pod.metadata, replace(pod.spec, priority=peer.spec.priority, preemption_policy=peer.spec.preemption_policy)
+    )
+
+
+def _post_by_labels(kind: type[Workload], pod: Pod) -> Post:
+    gang, size = kind.gang_of(pod), kind.size_of(pod)
+    key = gang and f"{kind.__name__.lower()}/{pod.metadata.namespace}/{gang}/"
+    return Post({names.GANG_SIZE: str(size)} if size else {}, key, gang)
+
+
+def _as_rostered(pod: Pod) -> object:
+    """All that a roster reads of a pod that can change. Most updates are to its status, and change none of it."""
+    return pod.metadata.labels, pod.spec.node_name, is_active(pod), pod.status.phase == "Succeeded"

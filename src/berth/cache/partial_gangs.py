@@ -1,0 +1,78 @@
+"""Releases gangs that run in part and have waited too long to be made whole.
+
+Each bind records how many pods its gang then has a place for, up to any minimum. So the pods alone tell, to any leader,
+a gang that is short from one that only waits to grow, and which can work as it is.
+"""
+
+from berth.cache.owners import is_unborn
+from berth.cache.pods import Workloads
+from berth.engine.engine import Engine
+from berth.translate.objects import names
+from berth.translate.objects.core import seconds
+from berth.translate.workloads.pod_info import Member
+
+UNSTARTED_SECONDS = 30
+"""For a gang that was bound only in part, and so has no work to lose. A new leader gives any gang this long."""
+
+
+class Repairs:
+    def __init__(self, engine: Engine, workloads: Workloads, patience: float) -> None:
+        self._engine, self._workloads, self._patience = engine, workloads, patience
+        self._deadlines: dict[str, float] = {}
+        self._growing: set[str] = set()
+        """Gangs that were seen to run whole while more of their pods waited."""
+        self.sizes: dict[str, int] = {}
+        """What the binds of each gang are to record."""
+
+    def placed(self, gang: str) -> None:
+        if len(members := self._workloads.gangs.get(gang, {})) > 1:
+            size = sum(not booking.leaving for booking in self._engine.ledger.of_gang(gang))
+            self.sizes[gang] = _needed(size, next(iter(members.values())))
+
+    def check(self, now: float) -> None:
+        workloads = self._workloads
+        while workloads.touched:
+            key = workloads.touched.pop()
+            if key not in workloads.gangs:
+                self.sizes.pop(key, None)
+                self._growing.discard(key)
+            if key in workloads.waiting or key in self._deadlines:
+                self._review(key, now)
+        for key in sorted(key for key, deadline in self._deadlines.items() if now >= deadline):
+            if key in workloads.waiting:
+                self._engine.give_up_on(key)
+                self._deadlines[key] = now + self._patience
+
+    def _review(self, key: str, now: float) -> None:
+        """A deadline lasts until the missing pods are bound, not just placed, since a bind can be refused."""
+        starts: list[tuple[float, int]] = []
+        unbound: list[Member] = []
+        for uid, member in self._workloads.gangs.get(key, {}).items():
+            booking = self._workloads.booking(uid)
+            if booking and not booking.leaving and (member.pod.spec.node_name or is_unborn(uid)):
+                starts.append((booking.started, recorded_size(member)))
+            elif member.active and not member.pod.spec.node_name:
+                unbound.append(member)
+        recorded = [each for each in starts if each[1]]
+        if not unbound or not recorded:
+            self._deadlines.pop(key, None)
+            self._growing.discard(key)
+        elif len(starts) >= max(recorded)[1]:
+            self._deadlines.pop(key, None)
+            self._growing.add(key)
+        elif key not in self._deadlines:
+            created = (seconds(member.pod.metadata.creation_timestamp) or now for member in unbound)
+            # The pods that were waiting already say nothing of when a member was lost.
+            since = now if key in self._growing else max(created)
+            never_whole = since <= min(starts)[0]
+            left = 0 if never_whole else since + self._patience - now
+            self._deadlines[key] = now + min(self._patience, max(left, UNSTARTED_SECONDS))
+
+
+def recorded_size(member: Member) -> int:
+    text = member.pod.metadata.annotations.get(names.PLACED, "")
+    return _needed(int(text) if text.isdecimal() and len(text) < 10 else 0, member)
+
+
+def _needed(size: int, member: Member) -> int:
+    return min(size, member.wishes.gang_size or 1) if member.wishes.elastic else size

@@ -1,0 +1,88 @@
+"""Keeps the engine's bookings in step with the claims on the agent's devices."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from berth.cache.nodes import Inventory
+from berth.cache.pods import Workloads
+from berth.engine.engine import Engine
+from berth.engine.state.assignment import Booking
+from berth.model.errors import BadInput
+from berth.model.gang import GpuAsk, Shape
+from berth.translate.objects.resource_claims import ResourceClaim
+from berth.translate.workloads.spec.gpu_claim import claim_of
+
+
+class Allocations:
+    """A pod's own claim says which GPUs its booking has. Any other claim is a booking of its own."""
+
+    def __init__(self, engine: Engine, inventory: Inventory, workloads: Workloads) -> None:
+        self._engine, self._inventory, self._workloads = engine, inventory, workloads
+        self.claims: dict[str, ResourceClaim] = {}
+        self._on: dict[str, set[str]] = {}
+        self._changed: set[str] = set()
+
+    def put(self, claim: ResourceClaim) -> None:
+        self.drop(claim)
+        if claim.results:
+            self.claims[claim.identity] = claim
+            self._on.setdefault(_node(claim), set()).add(claim.identity)
+            self._changed.add(claim.identity)
+
+    def drop(self, claim: ResourceClaim) -> None:
+        if known := self.claims.pop(claim.identity, None):
+            self._on[_node(known)].discard(known.identity)
+            if not self._on[_node(known)]:
+                del self._on[_node(known)]
+            self._changed.add(known.identity)
+
+    def renumbered(self, node: str) -> None:
+        """Claims name cards by UUID and bookings by index, which a reboot can change."""
+        self._changed.update(self._on.get(node, ()))
+
+    def sync(self) -> None:
+        """Apart from `put`, so that a claim is judged with its pod and its node known, whichever came first."""
+        for key in sorted(self._changed):
+            claim, uid = self.claims.get(key), f"claim/{key}"
+            owner = self._owner(claim) if claim else None
+            if claim and not owner and (gpus := self._indices(claim)):
+                # Whoever wrote that claim could name any share, and nothing holds them to it.
+                self._engine.book(Booking(uid, _node(claim), Shape((), GpuAsk(len(gpus))), gpus))
+            else:
+                self._engine.release(uid)
+            if claim and owner:
+                self._correct(owner, claim)
+        self._changed.clear()
+
+    def _owner(self, claim: ResourceClaim) -> str | None:
+        """The pod of Berth's that this claim was written for."""
+        for user in claim.status.reserved_for:
+            pod = member.pod if (member := self._workloads.members.get(user.uid)) else None
+            if pod and self._workloads.is_ours(pod) and claim_of(pod) == claim.metadata.name:
+                return user.uid
+        return None
+
+    def _correct(self, uid: str, claim: ResourceClaim) -> None:
+        """A pod's annotations are its owner's to edit. Its claim's allocation is not."""
+        booking, gpus = self._workloads.booking(uid), self._indices(claim)
+        if not booking or self._workloads.members[uid].pod.spec.node_name != _node(claim):
+            return  # The claim may be left from a placement that was taken back.
+        ask = booking.shape.gpus
+        with suppress(BadInput):
+            ask = ask.of(claim.share(claim.results[0].request))
+        offered = self._inventory.devices(_node(claim))
+        if len(gpus) < ask.count and gpus == tuple(gpu for gpu in booking.gpus if gpu in offered):
+            return  # It has lost a card, whose index no other has taken.
+        ask = ask._replace(count=len(gpus))
+        if (gpus, ask) != (booking.gpus, booking.shape.gpus):
+            self._engine.release(uid)
+            self._engine.book(booking._replace(shape=replace(booking.shape, gpus=ask), gpus=gpus, recorded=None))
+
+    def _indices(self, claim: ResourceClaim) -> tuple[int, ...]:
+        devices = {result.device for result in claim.results}
+        return tuple(sorted(index for index, name in self._inventory.devices(_node(claim)).items() if name in devices))
+
+
+def _node(claim: ResourceClaim) -> str:
+    """The agent names its pool after its node, and one claim cannot span two."""
+    return claim.results[0].pool

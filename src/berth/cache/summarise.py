@@ -1,0 +1,132 @@
+"""Sums up a cluster that has settled."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from berth.cache.cluster import Cluster
+from berth.cache.map_outline import MOST_NODES, drawn_tier, heading, models, telling_tiers
+from berth.engine.devices.free_resources import Cards
+from berth.engine.devices.link_sets import Ints
+from berth.engine.placement import fit
+from berth.engine.state.view import View
+from berth.model.gang import GpuAsk, Shape
+from berth.model.node_rules import NodeRules, Toleration
+from berth.translate.objects import names
+from berth.translate.status.cluster_summary import DeviceType, Fit, Place, Share, Summary, Waiting
+
+MOST_WAITING = 200
+"""A ConfigMap holds 1 MiB."""
+
+_AS_ADMITTED = NodeRules(tolerations=(Toleration(names.GPU), Toleration(names.TPU)))
+
+
+def summarise(cluster: Cluster) -> Summary:
+    view, teams = cluster.engine.ledger.view, cluster.teams
+    statuses = ((name, teams.status(name)) for name in sorted(teams.items))
+    return Summary(
+        nodes=len(view),
+        agent_nodes=len(cluster.inventory.agents),
+        levels=[level.name for level in reversed(view.tree.levels)],
+        scheduler_names=sorted(cluster.settings.scheduler_names),
+        serves_gke_gate=cluster.settings.gke_gate,
+        places=list(_nodes(view) if len(view) <= MOST_NODES else _domains(view)),
+        types=_types(view),
+        virtual_clusters=[
+            Share(name, each.guaranteed, each.used, each.borrowed, each.unseated, each.problems[:5])
+            for name, each in statuses
+        ],
+        waiting=len(cluster.workloads.waiting),
+        queue=list(_queue(cluster)),
+    )
+
+
+def _nodes(view: View) -> Iterator[Place]:
+    for row, (host, room) in enumerate(zip(view.hosts, view.rooms, strict=True)):
+        gpus, sizes = host.board.gpus, host.board.sizes
+        marks = "".join(
+            "!" if not gpu.healthy else "." if free == size else "+" if free else "#"
+            for gpu, size, free in zip(gpus, sizes, room.cards.free, strict=True)
+        )
+        yield Place([*_path(view, 1, row), host.name], 1, len(gpus), marks.count("."), marks, models(host))
+
+
+def _domains(view: View) -> Iterator[Place]:
+    tree = view.tree
+    tier = drawn_tier(tree)
+    idle = view.measure("idle", lambda cards: len(cards.idle()))
+    columns = (
+        tree.sums(tier, each.astype(np.int64)).tolist() for each in (np.ones(len(view)), fit.card_counts(view), idle)
+    )
+    for row, nodes, gpus, free in zip(tree.starts[tier].tolist(), *columns, strict=True):
+        path = _path(view, tier, row)
+        if tier == tree.top or not tree.labelled[tier][row]:
+            path.append("the cluster" if tier == tree.top else view.hosts[row].name + " and others" * (nodes > 1))
+        yield Place(path, nodes, gpus, free)
+
+
+def _path(view: View, lowest: int, row: int) -> list[str]:
+    tree = view.tree
+    return [heading(tree, tier, row) for tier in telling_tiers(tree, lowest) if tree.labelled[tier][row]]
+
+
+def _types(view: View) -> list[DeviceType]:
+    types: dict[str, DeviceType] = {}
+    widths: dict[str, Counter[int]] = {}
+    for cards, nodes in Counter(room.cards for room in view.rooms).items():
+        for gpu, size, free in zip(cards.board.gpus, cards.board.sizes, cards.free, strict=True):
+            if not gpu.healthy:
+                gpu = next((each for each in cards.board.gpus if each.healthy), gpu)  # A lost card tells no model.
+                types.setdefault(gpu.model, DeviceType(gpu.model)).failed += nodes
+                continue
+            kind = types.setdefault(gpu.model, DeviceType(gpu.model))
+            kind.gpus += nodes
+            kind.idle += nodes * (free == size)
+            if gpu.memory:
+                kind.memory += nodes * size
+                kind.free_memory += nodes * free
+                kind.largest_share = max(kind.largest_share, free * cards.board.exact)
+            widths.setdefault(gpu.model, Counter())[len(cards.free)] += nodes
+    for model, kind in types.items():
+        if model in widths:
+            kind.largest_gangs = list(_largest_gangs(view, model, widths[model].most_common(1)[0][0]))
+    return sorted(types.values(), key=lambda kind: kind.model)
+
+
+def _largest_gangs(view: View, model: str, width: int) -> Iterator[Fit]:
+    """Of pods that each take a whole node's devices or, if there is no such node, as many as any node has idle."""
+
+    def idle_of_model(cards: Cards) -> int:
+        return sum(cards.board.gpus[gpu].model == model for gpu in cards.idle())
+
+    tree = view.tree
+    usable = fit.slots(view, Shape((("pods", 1),), GpuAsk(), _AS_ADMITTED)) > 0
+    idle: Ints = view.measure(("idle", model), idle_of_model).astype(np.int64) * usable
+    if not (each := min(width, int(idle.max()))):
+        return
+    shown = 0
+    for tier in range(tree.top + 1):
+        pods = int(tree.sums(tier, idle // each * tree.labelled[tier]).max())
+        if pods > shown:
+            yield Fit(tree.levels[tier].name if tier < tree.top else "", shown := pods, each)
+
+
+def _queue(cluster: Cluster) -> Iterator[Waiting]:
+    engine, workloads = cluster.engine, cluster.workloads
+    for place, gang in enumerate(engine.in_turn()[:MOST_WAITING], 1):
+        namespace, _, name = workloads.title(gang.key).partition("/")
+        roles = list(gang.group.roles())
+        yield Waiting(
+            namespace,
+            name,
+            pods=sum(role.pods for role in roles),
+            gpus=sum(role.pods * role.shape.gpus.count for role in roles),
+            virtual_cluster=gang.terms.tenant,
+            priority=gang.terms.priority,
+            since=gang.created,
+            place=None if gang.blocked else place,
+            # Every tenant can read this, and the whole sentence can quote a manifest.
+            reason=type(engine.why(gang.key)).__name__,
+            pod=workloads.members[gang.members[0][0]].pod.metadata.name,
+        )

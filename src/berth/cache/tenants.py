@@ -1,0 +1,81 @@
+"""Keeps the engine's tenants in step with VirtualClusters, and says which one a pod belongs to."""
+
+from berth.engine.engine import Engine
+from berth.engine.guarantees.tenant_status import Standing
+from berth.model.errors import BadInput, quoted
+from berth.translate.objects import names
+from berth.translate.objects.core import VirtualCluster, VirtualClusterStatus
+from berth.translate.objects.settings import Settings
+from berth.translate.tenants.spec import Team, read_records, read_team, write_status
+
+
+class Teams:
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self._engine, self._settings = engine, settings
+        self.items: dict[str, VirtualCluster] = {}
+        self.namespaces: dict[str, frozenset[str]] = {}
+        """By the spec that is in force, for each item."""
+        self._teams: dict[str, Team] = {}
+        self._errors: dict[str, str] = {}
+        self._by_namespace: dict[str, list[Team]] = {}
+
+    def put(self, item: VirtualCluster) -> frozenset[str]:
+        """Returns the namespaces whose pods must be read again. A bad edit leaves the last good spec in force."""
+        name = item.metadata.name
+        before, self.items[name] = self.items.get(name), item
+        self.namespaces.setdefault(name, frozenset())
+        if before and before.spec == item.spec:
+            return frozenset()
+        try:
+            team = read_team(item, self._settings.levels)
+        except BadInput as error:
+            self._errors[name] = f"This spec is not in force: {error}"
+            raise
+        self._errors.pop(name, None)
+        self._engine.put_tenant(team.tenant, read_records(item))
+        return self._replace(name, team)
+
+    def drop(self, item: VirtualCluster) -> frozenset[str]:
+        name = item.metadata.name
+        self.items.pop(name, None)
+        self.namespaces.pop(name, None)
+        self._errors.pop(name, None)
+        self._engine.drop_tenant(name)
+        return self._replace(name, None)
+
+    def of(self, namespace: str, wanted: str | None) -> Team | None:
+        """The virtual cluster of a pod in this namespace, which may name the one that it wants."""
+        own = self._by_namespace.get(namespace, [])
+        if team := next((team for team in own if team.tenant.name == wanted), None):
+            return team
+        choices = ", ".join(team.tenant.name for team in own)
+        if wanted:
+            problem = f"does not list namespace {namespace}" if wanted in self._teams else "does not exist"
+            fix = f"use {choices}" if own else "remove the annotation, or have the namespace added to one"
+            raise BadInput(f"metadata.annotations[{names.VIRTUAL_CLUSTER}]: {quoted(wanted)} {problem}; {fix}")
+        if len(own) > 1:
+            raise BadInput(
+                f"namespace {namespace} is in several virtual clusters; set {names.VIRTUAL_CLUSTER} to one of {choices}"
+            )
+        return own[0] if own else None
+
+    def only_one_of(self, namespace: str) -> Team | None:
+        own = self._by_namespace.get(namespace, [])
+        return own[0] if len(own) == 1 else None
+
+    def status(self, name: str) -> VirtualClusterStatus:
+        problems = [self._errors[name]] if name in self._errors else []
+        if name in self._teams:
+            return write_status(self._engine.standing(name), problems)
+        # Its records are kept for when the spec is mended.
+        return write_status(Standing(records=read_records(self.items[name])), problems)
+
+    def _replace(self, name: str, team: Team | None) -> frozenset[str]:
+        before = self._teams.pop(name, None)
+        if team:
+            self._teams[name], self.namespaces[name] = team, team.namespaces
+        self._by_namespace.clear()
+        for _, each in sorted(self._teams.items()):
+            for namespace in each.namespaces:
+                self._by_namespace.setdefault(namespace, []).append(each)
+        return frozenset().union(*(each.namespaces for each in (before, team) if each))

@@ -1,0 +1,248 @@
+"""Where a pod's volumes let it run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+from berth.cache.nodes import Inventory
+from berth.engine.engine import Engine
+from berth.model.affinity import HOSTNAME
+from berth.model.gang import Shape
+from berth.model.node_rules import NODE_NAME, Demand, Requirement
+from berth.model.reasons import Reason, Unsupported
+from berth.model.topology import NODE
+from berth.translate.objects import names
+from berth.translate.objects.core import Kind, Object, Pod
+from berth.translate.objects.settings import Settings
+from berth.translate.objects.storage import CSIDriver, CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from berth.translate.volumes.attach_limits import INLINE_DISKS, Attachments, driver_of
+from berth.translate.volumes.claims import Backing, ClaimKey, Claims, Mount, mounts_of
+from berth.translate.volumes.node_affinity import affinity_terms, reach
+from berth.translate.volumes.reasons import ClaimInUse, ClaimShared, Provisioning, TiedToVolume
+
+KINDS = (
+    Kind(PersistentVolumeClaim, "v1", "persistentvolumeclaims"),
+    Kind(PersistentVolume, "v1", "persistentvolumes", namespaced=False),
+    Kind(StorageClass, "storage.k8s.io/v1", "storageclasses", namespaced=False),
+    Kind(CSIDriver, "storage.k8s.io/v1", "csidrivers", namespaced=False),
+    Kind(CSINode, "storage.k8s.io/v1", "csinodes", namespaced=False),
+)
+
+_DISKS = frozenset({"persistentVolumeClaim", "ephemeral", *INLINE_DISKS})
+_NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
+
+
+@dataclass
+class _Needs:
+    """What a gang mounts. It is worked out once for all of its members."""
+
+    gang: Sequence[Pod]
+    sharers: dict[ClaimKey, dict[str, Pod]] = field(default_factory=dict)
+    by_driver: dict[str, list[Backing]] = field(default_factory=dict)
+    demands: dict[tuple[str, bool], list[Demand]] = field(default_factory=dict)
+
+
+class Storage:
+    def __init__(self, engine: Engine, inventory: Inventory, settings: Settings) -> None:
+        self._engine, self._inventory = engine, inventory
+        self.claims = Claims(settings.offline)
+        self._attachments = Attachments(self.claims)
+        self._placed: dict[str, tuple[Pod, str]] = {}
+        self._users: dict[ClaimKey, set[str]] = {}
+        self._waiting: dict[str, set[ClaimKey]] = {}
+        """The claims of each pod that has been asked about and has no place yet."""
+        self._pinned: set[str] = set()
+        self._stalled: dict[str, tuple[str, Reason]] = {}
+        self._needs: _Needs | None = None
+        self._outdated = False
+        self._labels_seen = 0
+
+    def put(self, item: Object) -> None:
+        if isinstance(item, PersistentVolume) and item.spec.node_affinity.required:
+            affinity_terms(item.spec.node_affinity.required)  # Bad ones are refused here, where the object is known.
+        if isinstance(item, PersistentVolumeClaim) and (item.spec.volume_name or not item.selected_node):
+            self._stalled.pop(item.identity, None)
+        if isinstance(item, CSIDriver | CSINode):
+            self._attachments.put(item)
+        else:
+            self.claims.put(item)
+        self._changed()
+
+    def drop(self, item: Object) -> None:
+        self._stalled.pop(item.identity, None)
+        if isinstance(item, CSIDriver | CSINode):
+            self._attachments.drop(item)
+        else:
+            self.claims.drop(item)
+        self._changed()
+
+    def known(self, kind: type[Object]) -> list[Object]:
+        return [item for item in (*self.claims.known(), *self._attachments.known()) if isinstance(item, kind)]
+
+    def add(self, pod: Pod, host: str) -> None:
+        """A pod is bound, or is being bound. It is told again whenever the pod changes."""
+        uid = pod.identity
+        if not _has_disks(pod) or (uid in self._placed and self._placed[uid][1] == host):
+            return
+        self.remove(uid)
+        self._placed[uid] = pod, host
+        self._attachments.add(pod, host)
+        for mount in mounts_of(pod):
+            self._users.setdefault(mount.key, set()).add(uid)
+        self._moved(pod, host)
+
+    def remove(self, uid: str) -> None:
+        self._waiting.pop(uid, None)
+        self._pinned.discard(uid)
+        if uid in self._placed:
+            pod, host = self._placed.pop(uid)
+            self._moved(pod, host)
+            self._attachments.remove(pod, host)
+            for key in {mount.key for mount in mounts_of(pod)}:
+                self._users[key].remove(uid)
+                if not self._users[key]:
+                    del self._users[key]
+
+    def stall(self, claim: PersistentVolumeClaim, reason: Reason) -> None:
+        """Its provisioner is overdue. Its pods wait, holding no room, until it is bound or its selection changes."""
+        self._stalled[claim.identity] = claim.selected_node, reason
+        self._changed()
+
+    def refresh(self) -> bool:
+        """Whether `confine` may answer differently since the last call."""
+        outdated = self._outdated or self._labels_seen != self._inventory.relabelled
+        self._outdated, self._labels_seen, self._needs = False, self._inventory.relabelled, None
+        return outdated and bool(self._waiting)
+
+    def confine(self, pod: Pod, shape: Shape, gang: Sequence[Pod]) -> Shape | Reason:
+        """The shape, kept to the nodes on which the pod's volumes can be used. `gang` includes the pod."""
+        if not _has_disks(pod):
+            return shape
+        if inline := next(_inline_disks(pod), None):
+            return Unsupported(pod.metadata.name, inline)
+        mounts, needs = mounts_of(pod), self._needs_of(gang)
+        self._waiting[pod.identity] = {mount.key for mount in mounts}
+        demands: list[Demand] = []
+        for mount in mounts:
+            for finding in self._findings(mount, needs, shares_gpus=shape.gpus.shares):
+                if isinstance(finding, Reason):
+                    return finding
+                demands.append(finding)
+        self._pinned.discard(pod.identity)
+        if any(map(_names_its_nodes, demands)):
+            self._pinned.add(pod.identity)
+        return reduce(Shape.also, dict.fromkeys(demands), shape)
+
+    def qualify(self, pod: Pod, reason: Reason) -> Reason:
+        """Keeps an autoscaler from buying nodes for a pod whose storage would keep it off them."""
+        return TiedToVolume(reason) if reason.more_nodes_would_help and pod.identity in self._pinned else reason
+
+    def _findings(self, mount: Mount, needs: _Needs, shares_gpus: bool) -> Iterator[Demand | Reason]:
+        backing = self.claims.backing(mount)
+        if isinstance(backing, Reason):
+            yield backing
+            return
+        sharers = list(needs.sharers[mount.key].values())
+        if isinstance(backing.source, StorageClass):
+            yield from self._provisioning(backing, backing.source, len(sharers))
+        yield from reach(backing)
+        yield from self._access(backing, sharers)
+        if driver := driver_of(backing.source):
+            if (driver, shares_gpus) not in needs.demands:
+                found = self._attachments.demands(
+                    driver, needs.by_driver[driver], self._engine.ledger.hosts, shares_gpus
+                )
+                needs.demands[driver, shares_gpus] = list(found)
+            yield from needs.demands[driver, shares_gpus]
+
+    def _provisioning(self, backing: Backing, storage_class: StorageClass, sharers: int) -> Iterator[Demand | Reason]:
+        mount, claim, _ = backing
+        if not claim.selected_node:
+            if need := self._unsupported_need(claim, storage_class):
+                yield Unsupported(mount.pod.metadata.name, f"{mount.field}, whose claim {mount.claim} needs {need}")
+            return
+        host, reason = self._stalled.get(claim.identity, ("", None))
+        if reason and host == claim.selected_node:
+            yield reason
+        elif sharers > 1 and not backing.single_node:  # Where the others may go is known once the volume is.
+            yield Provisioning(*mount.names, storage_class.provisioner)
+        else:
+            yield _only_on(f"the node selected for claim {mount.claim}", [claim.selected_node])
+
+    def _unsupported_need(self, claim: PersistentVolumeClaim, storage_class: StorageClass) -> str | None:
+        if storage_class.provisioner in _NO_PROVISIONER:
+            return f"matching to a static volume (StorageClass {storage_class.metadata.name} has no provisioner)"
+        if claim.spec.selector:
+            return "matching to a static volume (it has a selector)"
+        if volume := self.claims.static_match(claim):
+            return f"matching to a static volume ({volume.metadata.name} is available)"
+        if self._attachments.spec(driver := driver_of(storage_class)).storage_capacity:
+            return f"capacity tracking (storageCapacity of CSIDriver {driver})"
+        return None
+
+    def _access(self, backing: Backing, sharers: list[Pod]) -> Iterator[Demand | Reason]:
+        mount, claim, _ = backing
+        exclusive = "ReadWriteOncePod" in claim.spec.access_modes
+        if not exclusive and not backing.single_node:
+            return
+        users = [self._placed[uid] for uid in sorted(self._users.get(mount.key, ())) if uid != mount.pod.identity]
+        if exclusive:
+            others = [pod for pod, _ in users] or [pod for pod in sharers if pod.identity != mount.pod.identity]
+            if others:
+                yield ClaimInUse(*mount.names, others[0].metadata.name)
+        elif users:
+            yield _only_on(f"ReadWriteOnce claim {mount.claim} being in use elsewhere", [host for _, host in users])
+        elif len(sharers) > 1 and not _keeps_to_one_node(backing) and not _stay_together(sharers):
+            yield ClaimShared(*mount.names)
+
+    def _needs_of(self, gang: Sequence[Pod]) -> _Needs:
+        if self._needs is None or self._needs.gang is not gang:
+            self._needs = needs = _Needs(gang)
+            for mount in (mount for pod in gang for mount in mounts_of(pod)):
+                needs.sharers.setdefault(mount.key, {})[mount.pod.identity] = mount.pod
+                if isinstance(backing := self.claims.backing(mount), Backing):
+                    needs.by_driver.setdefault(driver_of(backing.source), []).append(backing)
+        return self._needs
+
+    def _moved(self, pod: Pod, host: str) -> None:
+        keys = {mount.key for mount in mounts_of(pod)}
+        if self._attachments.is_tight(host) or any(not keys.isdisjoint(wanted) for wanted in self._waiting.values()):
+            self._changed()
+
+    def _changed(self) -> None:
+        self._outdated, self._needs = True, None
+
+
+def _has_disks(pod: Pod) -> bool:
+    return any(not _DISKS.isdisjoint(volume) for volume in pod.spec.volumes)
+
+
+def _inline_disks(pod: Pod) -> Iterator[str]:
+    for position, volume in enumerate(pod.spec.volumes):
+        yield from (f"spec.volumes[{position}].{kind}" for kind in INLINE_DISKS if volume.get(kind) is not None)
+
+
+def _only_on(title: str, hosts: list[str]) -> Demand:
+    return Demand(title, ((Requirement(NODE_NAME, "In", tuple(sorted(set(hosts)))),),))
+
+
+def _names_its_nodes(demand: Demand) -> bool:
+    return all(
+        any(rule.key in (NODE_NAME, HOSTNAME) and rule.operator == "In" for rule in term)
+        for term in demand.alternatives
+    )
+
+
+def _keeps_to_one_node(backing: Backing) -> bool:
+    """As a local volume does, or a claim whose node has been selected."""
+    if isinstance(backing.source, StorageClass):
+        return bool(backing.claim.selected_node)
+    terms = (demand.alternatives[0] for demand in reach(backing) if len(demand.alternatives) == 1)
+    return any((rule.key, rule.operator, len(rule.values)) == (HOSTNAME, "In", 1) for term in terms for rule in term)
+
+
+def _stay_together(pods: list[Pod]) -> bool:
+    hostnames = {pod.spec.node_selector.get(HOSTNAME) for pod in pods}
+    return (len(hostnames) == 1 and None not in hostnames) or all(
+        NODE.answers_to(pod.metadata.annotations.get(names.REQUIRE_TOPOLOGY, "")) for pod in pods
+    )

@@ -1,0 +1,35 @@
+"""Gathers what `berth plan --live` needs, by reading alone."""
+
+import time
+from dataclasses import replace
+
+from berth.client.overview import read_summary
+from berth.client.scheduler_settings import deployed_settings
+from berth.informer.snapshot import take_snapshot
+from berth.kube.api import Api, if_allowed
+from berth.plan.files import read_entries
+from berth.plan.live_overlay import overlay
+from berth.plan.loader import Loaded
+from berth.translate.objects.settings import Settings
+
+
+async def load_live(api: Api, files: list[tuple[str, str]], given: Settings, namespace: str) -> Loaded:
+    """What is `given` in flags counts for more than the running scheduler's own."""
+    notes: list[str] = []
+    entries = read_entries(files, notes, namespace)
+    deployed = await deployed_settings(api)
+    settings = replace(
+        deployed,
+        levels=given.levels or deployed.levels,
+        node_selector=given.node_selector or deployed.node_selector,
+        evicts=given.evicts and deployed.evicts,
+        scheduler_names=given.scheduler_names | deployed.scheduler_names,
+    )
+    loaded = overlay(entries, await take_snapshot(api, notes), settings, time.time())
+    if not settings.levels and (summary := await if_allowed(read_summary(api))):
+        loaded.cluster.sync()
+        known = {level.name for level in loaded.cluster.engine.ledger.view.tree.levels}
+        if unknown := [level for level in summary.levels if level not in known]:
+            notes.append(f"the scheduler also has the levels {', '.join(unknown)}; give its --levels to plan with them")
+    loaded.notes[:0] = notes
+    return loaded

@@ -1,0 +1,1 @@
+"""Does a gang run in its cells or borrow, and who must go?"""

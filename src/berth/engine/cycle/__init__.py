@@ -1,0 +1,1 @@
+"""Whose turn is it, and does it start, preempt, reserve or wait?"""

@@ -1,0 +1,39 @@
+"""What the engine asks of its shell."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TypeAlias
+
+from berth.engine.state.assignment import Booking
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """Bind these pods. They are in the ledger already, so no later decision waits for the binds."""
+
+    gang: str
+    bookings: tuple[Booking, ...]
+
+
+class Cause(StrEnum):
+    RECLAIM = "reclaim"
+    """The owner needs the devices. A disruption budget or a grace period can delay this only by the notice."""
+    HURRY = "hurry"
+    """As for a reclaim, but the pods are terminating already."""
+    PRIORITY = "priority"
+    OVERTIME = "max-runtime"
+    BROKEN = "broken"
+    """The gang has lost members, and no room has been found for their replacements in time."""
+
+
+@dataclass(frozen=True, slots=True)
+class Evict:
+    """End these pods. They keep their room until they are reported gone."""
+
+    gang: str
+    uids: tuple[str, ...]
+    cause: Cause
+    for_gang: str | None = None
+
+
+Decision: TypeAlias = Start | Evict

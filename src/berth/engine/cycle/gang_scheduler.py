@@ -1,0 +1,311 @@
+"""One gang's turn: start it, make room for it, hold room for it, or pass."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+
+from berth.engine.actions.base import Policy
+from berth.engine.actions.borrow import Borrowing
+from berth.engine.actions.guaranteed import Owning
+from berth.engine.actions.victims import Patience, Way
+from berth.engine.cycle.decisions import Cause, Decision, Evict, Start
+from berth.engine.cycle.queue import Queue, Round
+from berth.engine.guarantees.reconciler import Upkeep
+from berth.engine.guarantees.seat_map import Seating
+from berth.engine.state.assignment import Booking
+from berth.model.gang import Capacity, Gang
+
+_MOST_CANCELLATIONS = 16
+"""A gang whose hold is made and cancelled this often sits out the round, so that no dispute can hang it."""
+
+
+@dataclass
+class Hold:
+    stage: Round
+    way: Way
+    patient: bool
+    """Those in its way are left to finish. Otherwise they are on their way out."""
+    hurried: set[str] = field(default_factory=set)
+
+
+class Dispatcher:
+    def __init__(self, seating: Seating, upkeep: Upkeep, owning: Owning, borrowing: Borrowing, policy: Policy) -> None:
+        self._seating, self._ledger, self._upkeep, self._policy = seating, seating.ledger, upkeep, policy
+        self._borrowing = borrowing
+        self._placers: dict[Round, Owning | Borrowing] = {Round.OWN: owning, Round.BORROW: borrowing}
+        self._owning = owning
+        self.queue = Queue()
+        self.waiting: dict[str, Gang] = {}
+        self.holds: dict[str, Hold] = {}
+        self.decisions: deque[Decision] = deque()
+        self._starving: dict[tuple[str | None, Round], str] = {}
+        """Each tenant's one gang for which room accumulates. More such holds would idle the cluster."""
+        self._alarms: list[tuple[float, str]] = []
+        self._alarmed: set[str] = set()
+        self._cancelled: Counter[str] = Counter()
+
+    def put(self, gang: Gang) -> None:
+        if gang != self.waiting.get(gang.key):
+            before = self.waiting.get(gang.key)
+            if not gang.blocked and (before is None or before.blocked):
+                self._learn_from(gang)
+            self.cancel_hold(gang.key)
+            self.waiting[gang.key] = gang
+            if gang.blocked:
+                self.queue.drop(gang.key)
+            else:
+                self.queue.put(gang)
+
+    def drop(self, key: str) -> None:
+        self.cancel_hold(key)
+        self.waiting.pop(key, None)
+        self.queue.drop(key)
+
+    def may(self, stage: Round, gang: Gang) -> bool:
+        """A gang has one standing, so a replacement for a borrower's member borrows too."""
+        started_borrowing = gang.key not in self._seating.guaranteed and self.is_running(gang.key)
+        if stage is Round.BORROW:
+            return started_borrowing or gang.terms.capacity is not Capacity.GUARANTEED
+        wants_cells = gang.terms.capacity is not Capacity.BORROWED
+        return wants_cells and not started_borrowing and gang.terms.tenant in self._seating.cells
+
+    def is_starving(self, gang: Gang, stage: Round) -> bool:
+        return self._starving.get((gang.terms.tenant, stage)) == gang.key
+
+    def is_running(self, key: str) -> bool:
+        return any(not booking.held and not booking.leaving for booking in self._ledger.of_gang(key))
+
+    def turn(self, stage: Round, key: str, now: float) -> None:
+        gang, hold = self.waiting[key], self.holds.get(key)
+        if stage is Round.BORROW and not gang.group.peers and not self._could_ever_borrow(gang):
+            self.queue.cannot_borrow(key)
+            return
+        if not self.may(stage, gang) or self._cancelled[key] > _MOST_CANCELLATIONS:
+            return
+        if gang.group.peers and not self.is_running(key):
+            return  # Those that it would join are being evicted.
+        # Its fewest members alone would take a snug domain, and leave the others outside.
+        may_move = not hold or hold.patient or hold.stage is stage
+        if gang.whole and may_move and (way := self._free_way(stage, gang.whole)):
+            self._carry_out(stage, gang.whole, way, now)
+            return
+        if hold and not hold.patient and hold.stage is stage and not self._renew(gang, hold, now):
+            self.cancel_hold(key)
+        if key in self.waiting and not self._place(stage, gang, now) and not self._backfill(stage, gang, now):
+            self._reserve(stage, gang, now)
+        if stage is Round.OWN and key in self.waiting:
+            making_room = key in self.holds and not self.is_starving(gang, stage)
+            if making_room or self._owning.has_gpus_for(gang, gang.group):
+                self.queue.watch_cluster(key)
+
+    def cancel_hold(self, key: str) -> None:
+        if key in self.holds:
+            for booking in self._ledger.of_gang(key):
+                self._upkeep.changed(booking)
+            self.lift(key)
+            self._forget_hold(key)
+            self._cancelled[key] += 1
+            self.queue.put(self.waiting[key])
+
+    def lift(self, key: str) -> None:
+        """Take a gang's hold out of the ledger. In a trial, this shows the room as that gang may see it."""
+        for booking in self._held(key):
+            self._seating.occupy(booking.uid, None)
+            self._ledger.release(booking.uid)
+        if not self._ledger.of_gang(key):
+            self._seating.set_guaranteed(key, False)
+
+    def evict(self, gang: str, cause: Cause, for_gang: str | None = None) -> None:
+        self.cancel_hold(gang)
+        pods = [booking for booking in self._ledger.of_gang(gang) if not booking.leaving]
+        for booking in pods:
+            self._ledger.book(booking._replace(leaving=True))
+        if pods:
+            self.decisions.append(Evict(gang, tuple(booking.uid for booking in pods), cause, for_gang))
+
+    def next_alarm(self) -> float | None:
+        while self._alarms and self._alarms[0][1] not in self.waiting:
+            self._alarmed.discard(heappop(self._alarms)[1])
+        return self._alarms[0][0] if self._alarms else None
+
+    def begin(self, now: float) -> None:
+        """Start a round of decisions."""
+        for key, times in self._cancelled.items():
+            if times > _MOST_CANCELLATIONS:
+                self.queue.retry(key)
+        self._cancelled.clear()
+        while (due := self.next_alarm()) is not None and due <= now:
+            key = heappop(self._alarms)[1]
+            self._alarmed.discard(key)
+            self.queue.retry(key)
+
+    def _learn_from(self, gang: Gang) -> None:
+        """A tenant's cells are packed for its own mix, so that they fare as they would on their own."""
+        for role in gang.group.roles():
+            self._borrowing.packer(None).observe(role.shape, role.pods)
+            if gang.terms.tenant:
+                self._owning.packer(gang.terms.tenant).observe(role.shape, role.pods)
+
+    def _could_ever_borrow(self, gang: Gang) -> bool:
+        return gang.terms.capacity is not Capacity.GUARANTEED and not self._borrowing.beyond_limits(gang)
+
+    def _held(self, key: str) -> list[Booking]:
+        return [booking for booking in self._ledger.of_gang(key) if booking.held]
+
+    def _free_way(self, stage: Round, gang: Gang) -> Way | None:
+        """A place that costs nobody anything, booked as a hold."""
+        with self._ledger.journal.trial() as trial:
+            self.lift(gang.key)
+            way = self._placers[stage].place(gang)
+            if not way or way.blockers or way.demoted:
+                return None
+            trial.keep()
+        return way
+
+    def _renew(self, gang: Gang, hold: Hold, now: float) -> bool:
+        with self._ledger.journal.trial() as trial:
+            self.lift(gang.key)
+            way = self._placers[hold.stage].renew(gang, hold.way.draft)
+            if way:
+                trial.keep()
+        if way:
+            self._carry_out(hold.stage, gang, way, now)
+        return way is not None
+
+    def _place(self, stage: Round, gang: Gang, now: float) -> bool:
+        """Look for a place. One that is not clear is taken only if it beats what is held already."""
+        hold = self.holds.get(gang.key)
+        with self._ledger.journal.trial() as trial:
+            self.lift(gang.key)
+            if stage is Round.BORROW and hold and hold.stage is Round.OWN and not hold.patient:
+                return False  # Its own devices are being cleared for it.
+            way = self._placers[stage].place(gang)
+            if way is None:
+                return False
+            starving = self.is_starving(gang, stage)
+            if hold and not way.clear and not (hold.patient and (starving or self._can_clear(gang, way))):
+                return False
+            trial.keep()
+        self._carry_out(stage, gang, way, now)
+        return gang.key not in self.waiting or not self.holds[gang.key].patient
+
+    def _backfill(self, stage: Round, gang: Gang, now: float) -> bool:
+        """Start it in room that is held, if it will be gone before that room is ready."""
+        ends = now + gang.terms.max_runtime
+        if not gang.terms.max_runtime or gang.key in self.holds or not self._policy.evicts:
+            return False
+        lenders = [key for key, hold in self.holds.items() if hold.patient and ends <= hold.way.ready < float("inf")]
+        held = [booking for key in lenders for booking in self._held(key)]
+        if not held:
+            return False
+        with self._ledger.journal.trial() as trial:
+            for booking in held:  # Their seats stay occupied, and so stay where they are.
+                self._ledger.release(booking.uid)
+            if not (way := self._free_way(stage, gang)):
+                return False
+            trial.keep()
+            for booking in held:
+                self._ledger.book(booking)
+        self._carry_out(stage, gang, way, now)
+        return True
+
+    def _reserve(self, stage: Round, gang: Gang, now: float) -> None:
+        """Hold the place that frees soonest for a gang that has waited long, or move its hold to a better one."""
+        key, slot = gang.key, (gang.terms.tenant, stage)
+        if now < gang.created + self._policy.hold_after:
+            if key not in self._alarmed:
+                self._alarmed.add(key)
+                heappush(self._alarms, (gang.created + self._policy.hold_after, key))
+            return
+        rival = self._starving.get(slot)
+        if rival != key and (key in self.holds or (rival and self.queue.turn(rival) < self.queue.turn(key))):
+            return
+        price, placer = Patience(), self._placers[stage]
+        if rival != key and _takes_one_gpu(gang) and not placer.has_free_gpu(gang):
+            return  # There is nothing to hold yet, and it will have its turn at the first GPU that frees.
+        with self._ledger.journal.trial() as trial:
+            self.lift(rival or key)
+            way = placer.reserve(gang)
+            if way is None or not way.blockers:
+                if rival == key:
+                    trial.keep()
+                    self._forget_hold(key)
+                return
+            if rival == key:
+                present = self.holds[key].way
+                present.blockers = [b for b in present.blockers if b.uid in self._ledger.bookings]
+                if present.blockers and price.cost(present) <= price.cost(way):
+                    return
+            placer.hold(gang, way.draft)
+            trial.keep()
+        if rival:
+            self._forget_hold(rival)
+            self.queue.put(self.waiting[rival], alone=rival == key)
+        self.holds[key], self._starving[slot] = Hold(stage, way, patient=True), key
+        self.queue.put(gang, alone=True)
+
+    def _can_clear(self, gang: Gang, way: Way) -> bool:
+        return not way.victims or (gang.terms.preempts and self._policy.evicts)
+
+    def _carry_out(self, stage: Round, gang: Gang, way: Way, now: float) -> None:
+        """Act on a way that is booked as a hold."""
+        before = self.holds.get(gang.key)
+        if before and (before.patient or before.way.draft != way.draft):
+            self._forget_hold(gang.key)
+        for other in {*way.demoted, *(booking.gang or "" for booking in way.blockers if booking.held)}:
+            self.cancel_hold(other)
+        for other in way.demoted:
+            if other not in way.victims and self._borrowing.past_limits(gang.terms.tenant):
+                self.evict(other, Cause.PRIORITY, gang.key)
+            for booking in self._ledger.of_gang(other):
+                self._upkeep.changed(booking)
+            self.queue.room_grew(gang.terms.tenant)
+        if way.clear:
+            self._start(stage, gang, now)
+            return
+        hold = self.holds[gang.key] = Hold(
+            stage, way, not self._can_clear(gang, way), before.hurried if before else set()
+        )
+        self.queue.put(gang, alone=True)
+        if not hold.patient:
+            self._make_room(gang, hold)
+            if not before and not way.demoted:  # A second look would find what the first has just found.
+                self.queue.tried(stage, gang.key)
+
+    def _make_room(self, gang: Gang, hold: Hold) -> None:
+        reclaims = hold.stage is Round.OWN
+        slow: dict[str, list[str]] = {}
+        for booking in hold.way.blockers:
+            if booking.leaving and booking.uid not in hold.hurried and self._seating.borrows(booking):
+                slow.setdefault(booking.gang or "", []).append(booking.uid)
+        if reclaims and self._policy.evicts:
+            self.decisions += (Evict(key, tuple(uids), Cause.HURRY, gang.key) for key, uids in slow.items())
+        for victim in hold.way.victims:
+            self.evict(
+                victim, Cause.RECLAIM if reclaims and victim not in hold.way.demoted else Cause.PRIORITY, gang.key
+            )
+        hold.hurried.update(booking.uid for booking in hold.way.blockers)
+
+    def _start(self, stage: Round, gang: Gang, now: float) -> None:
+        bookings = tuple(booking._replace(held=False, started=now) for booking in self._held(gang.key))
+        for booking in bookings:
+            self._ledger.book(booking)
+        if stage is Round.BORROW:
+            if any(self._ledger.hosts[booking.host].board.gpus for booking in bookings):
+                self._seating.demote(gang.key)
+            for booking in bookings:
+                self._upkeep.changed(booking)
+        self.holds.pop(gang.key, None)
+        self.drop(gang.key)
+        self.decisions.append(Start(gang.key, bookings))
+
+    def _forget_hold(self, key: str) -> None:
+        """The room that it kept, and its tenant's right to a hold, are free for others."""
+        hold, tenant = self.holds.pop(key), self.waiting[key].terms.tenant
+        if self._starving.get((tenant, hold.stage)) == key:
+            del self._starving[tenant, hold.stage]
+        self.queue.room_grew(tenant)
+
+
+def _takes_one_gpu(gang: Gang) -> bool:
+    return sum(role.pods * role.shape.gpus.count for role in gang.group.roles()) == 1

@@ -1,0 +1,1 @@
+"""Which devices of one node does a pod get?"""

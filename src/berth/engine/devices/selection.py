@@ -1,0 +1,195 @@
+"""How many pods a node's cards can take, and which cards they get."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
+
+from berth.engine.devices.free_resources import Cards, Gpus
+from berth.engine.devices.link_sets import GRADE_BITS, SetTable, even_grade, gpus_of, mask_of, table_of
+from berth.model.gang import GpuAsk
+from berth.model.links import Link
+from berth.model.node_info import Board, Gpu
+
+MOST_SHARES = 256
+"""Of one size on one card. Kubelets allow fewer pods than this on a whole node."""
+
+_EXACT_SHARES = 16
+"""Linked shares are counted exactly up to this many on a node, and greedily beyond."""
+
+
+def card_room(cards: Cards, ask: GpuAsk) -> tuple[int, ...]:
+    """For each card, how many pods could use it."""
+    board = cards.board
+    if ask.shares and not board.exact:
+        return (0,) * len(cards.free)
+    return tuple(
+        min(free // ask.bytes_on(size), MOST_SHARES) if allowed else 0
+        for free, size, allowed in zip(cards.free, board.sizes, of_types(board, ask.types), strict=True)
+    )
+
+
+@lru_cache(maxsize=1024)
+def of_types(board: Board, types: tuple[str, ...]) -> tuple[bool, ...]:
+    allowed = tuple(not types or any(map(gpu.is_type, types)) for gpu in board.gpus)
+    # A device plugin may hand out any of its cards.
+    return allowed if board.exact or all(allowed) else (False,) * len(allowed)
+
+
+@lru_cache(maxsize=4096)
+def gpu_slots(cards: Cards, ask: GpuAsk) -> int:
+    """How many pods with this ask fit at once."""
+    room = card_room(cards, ask)
+    worst, table = _links(cards)
+    if ask.count == 1 or ask.link <= worst:
+        return _rounds(room, ask.count)
+    if table is None:
+        return 0
+    if ask.shares:
+        return _linked_rounds(room, [gpus_of(mask) for mask in _sets(table, room, ask)])
+    return table.most_disjoint(_usable(room), ask.count, ask.link)
+
+
+def choose_gpus(cards: Cards, ask: GpuAsk, pods: int, worth: Callable[[Cards], float]) -> tuple[Gpus, ...]:
+    """The cards for each of `pods` pods, which must fit."""
+    if not ask.count:
+        return ((),) * pods
+    if not ask.shares:
+        return _choose_whole(cards, ask, pods)
+    chosen = []
+    for later in reversed(range(pods)):
+        gpus = next(
+            gpus
+            for gpus in _share_choices(cards, ask, worth)
+            if not later or gpu_slots(cards.less(ask, gpus), ask) >= later
+        )
+        chosen.append(gpus)
+        cards = cards.less(ask, gpus)
+    return tuple(chosen)
+
+
+def extend_gpus(cards: Cards, ask: GpuAsk, needed: set[int]) -> Gpus | None:
+    """The best whole cards for one ask that include the `needed` ones."""
+    usable, required = _usable(card_room(cards, ask)), mask_of(needed)
+    worst, table = _links(cards)
+    if required & ~usable or not len(needed) <= ask.count <= usable.bit_count():
+        return None
+    if table and ask.count > 1:
+        sets = table.sets(usable, ask.count, ask.link)
+        sets = sets[sets & required == required]
+        return gpus_of(int(sets[table.grade[sets].argmax()])) if len(sets) else None
+    if ask.count > 1 and ask.link > worst:
+        return None
+    return tuple(sorted([*needed, *gpus_of(usable & ~required)][: ask.count]))
+
+
+def link_grade(cards: Cards, chosen: tuple[Gpus, ...]) -> int:
+    """Higher is better: the worst pod's links, then those of all the pods together."""
+    worst, table = _links(cards)
+    together = tuple({gpu for gpus in chosen for gpu in gpus})
+
+    def grade(gpus: Gpus) -> int:
+        if len(gpus) < 2:
+            return 0
+        return int(table.grade[mask_of(gpus)]) if table else even_grade(worst, len(gpus))
+
+    # Shares of one card have no link to grade, and must not be spread out for the sake of one.
+    distinct = len(together) == sum(map(len, chosen))
+    return min(map(grade, chosen)) << GRADE_BITS | (grade(together) if distinct else 0)
+
+
+def weakest_link(cards: Cards, gpus: Gpus) -> Link:
+    """The worst link that a pod on these GPUs can meet, or 0 if that is not known."""
+    worst, table = _links(cards)
+    return int(table.weakest[mask_of(gpus)]) if table else worst
+
+
+def links_differ(cards: Cards) -> bool:
+    """Whether the choice of cards can change a pod's links."""
+    return _links(cards)[1] is not None
+
+
+def _links(cards: Cards) -> tuple[Link, SetTable | None]:
+    """The board's worst link, and the table to choose by if choosing can do better than that."""
+    worst, table = _board_links(cards.board)
+    return worst, None if cards.blind else table
+
+
+@lru_cache(maxsize=256)
+def _board_links(board: Board) -> tuple[Link, SetTable | None]:
+    links = {link for row in board.links.rows for link in row if link} if board.links else set()
+    return min(links, default=0), table_of(board.links) if board.links and len(links) > 1 else None
+
+
+def _usable(room: tuple[int, ...]) -> int:
+    return mask_of(gpu for gpu, pods in enumerate(room) if pods)
+
+
+def _sets(table: SetTable, room: tuple[int, ...], ask: GpuAsk) -> list[int]:
+    masks: list[int] = table.sets(_usable(room), ask.count, ask.link).tolist()
+    return masks
+
+
+@lru_cache(maxsize=4096)
+def _choose_whole(cards: Cards, ask: GpuAsk, pods: int) -> tuple[Gpus, ...]:
+    room = card_room(cards, ask)
+    _, table = _links(cards)
+    if table:
+        sets = table.best_disjoint(_usable(room), mask_of(cards.idle()), ask.count, ask.link, pods)
+        return tuple(map(gpus_of, sets))
+    smallest_first = sorted(gpus_of(_usable(room)), key=cards.free.__getitem__)
+    return tuple(tuple(sorted(smallest_first[pod * ask.count :][: ask.count])) for pod in range(pods))
+
+
+def _share_choices(cards: Cards, ask: GpuAsk, worth: Callable[[Cards], float]) -> Iterator[Gpus]:
+    """Where one pod's shares could go, best first. One of them leaves room for as many more as can fit."""
+    room = card_room(cards, ask)
+    _, table = _links(cards)
+    fullest_first = sorted(gpus_of(_usable(room)), key=cards.free.__getitem__)
+    if ask.count == 1:
+        if not table:
+            unlike: dict[tuple[int, Gpu], int] = {}
+            for gpu in fullest_first:
+                unlike.setdefault((cards.free[gpu], cards.board.gpus[gpu]), gpu)
+            fullest_first = list(unlike.values())
+        choices = [(gpu,) for gpu in fullest_first]
+        yield from sorted(choices, key=lambda gpus: -worth(cards.less(ask, gpus))) if choices[1:] else choices
+    elif table:
+        graded = [(-table.grade[mask], gpus_of(mask)) for mask in _sets(table, room, ask)]
+        graded.sort(key=lambda entry: (entry[0], sum(cards.free[gpu] for gpu in entry[1])))
+        yield from (gpus for _, gpus in graded)
+    else:
+        yield tuple(sorted(fullest_first[: ask.count]))
+        yield tuple(sorted(sorted(fullest_first, key=room.__getitem__)[-ask.count :]))
+
+
+def _rounds(room: tuple[int, ...], size: int) -> int:
+    """How often `size` distinct cards can be taken, if any card can go with any other."""
+    roomiest_first = sorted(room, reverse=True)
+    if size > len(room):
+        return 0
+    # However roomy they are, the `spared` best cards serve each round only once.
+    return min(sum(roomiest_first[spared:]) // (size - spared) for spared in range(size))
+
+
+def _linked_rounds(room: tuple[int, ...], sets: list[Gpus]) -> int:
+    """How often one of `sets` can be taken."""
+
+    def possible(room: tuple[int, ...]) -> list[Gpus]:
+        return [gpus for gpus in sets if all(room[gpu] for gpu in gpus)]
+
+    def less(room: tuple[int, ...], gpus: Gpus) -> tuple[int, ...]:
+        return tuple(pods - (gpu in gpus) for gpu, pods in enumerate(room))
+
+    @cache
+    def exactly(room: tuple[int, ...]) -> int:
+        best = 0
+        for gpus in possible(room):
+            best = max(best, 1 + exactly(less(room, gpus)))
+            if best == _rounds(room, len(gpus)):
+                break
+        return best
+
+    taken = 0
+    while (choices := possible(room)) and sum(room[gpu] for gpu in set().union(*choices)) > _EXACT_SHARES:
+        room = less(room, max(choices, key=lambda gpus: sorted(room[gpu] for gpu in gpus)))
+        taken += 1
+    return taken + exactly(room)

@@ -1,0 +1,252 @@
+"""Finds devices for cells, moving idle seats out of one another's way where it must."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from berth.engine.devices.selection import extend_gpus
+from berth.engine.guarantees.cells import Cell, Seat, Size, Standard, divisions, seat_shape, whole_node
+from berth.engine.guarantees.seat_map import Seating
+from berth.engine.placement import fit
+from berth.engine.placement.search import Search
+from berth.engine.scoring.node_scorer import Packer
+from berth.engine.state.topology_tree import Mask
+from berth.engine.state.view import View
+from berth.model.gang import GpuAsk, Group, Role
+
+_SEARCHES_TO_SEAT = 1024
+"""The budget for rearranging idle seats to make room for a cell."""
+
+_SEARCHES_TO_MOVE = 256
+"""The same, shared by all the moves that one round makes for the sake of running or waiting pods."""
+
+_REPACK_ROUNDS = 12
+_ALL = slice(None)
+
+
+class Debt(NamedTuple):
+    gpus: int
+    standard: Standard | None = None
+    """Unless it is None, the cell keeps the sizes of its seats, and gets hosts that are this good."""
+
+
+Debts: TypeAlias = dict[Cell, Debt]
+"""What cells had before seats were taken from them. No move stands until they have as much again."""
+
+
+class Seater:
+    def __init__(self, seating: Seating) -> None:
+        self._seating, self._ledger = seating, seating.ledger
+        self._packer = Packer()
+        self._searches = 0
+
+    def begin_round(self) -> None:
+        self._searches = _SEARCHES_TO_MOVE
+
+    def seat(self, cell: Cell) -> bool:
+        """Give a cell all that it lacks, at no other cell's cost."""
+        seating, guarantee = self._seating, cell.guarantee
+        if fit.card_slots(seating.open_view, GpuAsk(1)).sum() < guarantee.gpus - cell.seated_gpus:
+            return False
+        if self._complete(cell):
+            return True
+        with self._ledger.journal.trial() as trial:
+            debts: Debts = {}
+            if not self._complete(cell, debts):
+                return False
+            if self._restore_all(debts):
+                trial.keep()
+                return True
+        self._searches = _SEARCHES_TO_SEAT
+        return self._repack({cell: Debt(guarantee.gpus)})
+
+    def mend(self, cell: Cell) -> None:
+        """Give a cell that has lost devices as many as can be found."""
+        if not self.seat(cell):
+            self._restore(cell, Debt(cell.guarantee.gpus))
+
+    def uncrowd(self, seat: Seat) -> None:
+        """Move an idle seat to where its whole part of the host is to be had, if there is such a place."""
+        with self._ledger.journal.trial() as trial:
+            self._seating.place(seat, None)
+            if self._fill(seat.cell, [seat], standard=Standard(roomy=True)):
+                trial.keep()
+
+    def may_sit_on(self, seat: Seat, host: str) -> bool:
+        (row,) = self._ledger.layout.rows_of[host]
+        return seat.host == host or (not seat.users and self.rows_for(seat.cell, slice(row, row + 1))[0])
+
+    def move(self, seat: Seat, host_name: str, needed: set[int], debts: Debts) -> bool:
+        """Put a seat on a host, over the `needed` devices. Call inside a trial, and `repay` before keeping it."""
+        seating, cell, layout = self._seating, seat.cell, self._ledger.layout
+        host, (row,) = self._ledger.hosts[host_name], layout.rows_of[host_name]
+        if not self.may_sit_on(seat, host_name):
+            return False
+        self._lift(seat, debts)
+        for room in (seating.open_room(host), seating.movable_room(host)):
+            if seat.size.whole and not room.free.get(whole_node(seat.size.gpus)):
+                continue
+            if gpus := extend_gpus(room.cards, seat_shape(cell.guarantee, seat.size).gpus, needed):
+                break
+        else:
+            return False
+        self._take(seat, host_name, gpus, debts)
+        if (tier := self._tier(cell)) is not None and tier < layout.tree.top:
+            domains = layout.tree.domain_of[tier]
+            for other in cell.seats:
+                if other.host and not other.users and domains[layout.rows_of[other.host][0]] != domains[row]:
+                    self._lift(other, debts)
+        return True
+
+    def repay(self, debts: Debts) -> bool:
+        with self._ledger.journal.trial() as trial:
+            if self._restore_all(debts):
+                trial.keep()
+                return True
+        return self._repack(debts)
+
+    def rows_for(self, cell: Cell, among: slice = _ALL) -> Mask:
+        """The hosts that the cell's rules, and its seats that cannot move, allow."""
+        layout, tier = self._ledger.layout, self._tier(cell)
+        if tier is None:
+            return np.zeros(len(layout.hosts), bool)[among]
+        rows = layout.eligibility.allowed(cell.guarantee.rules)[among] & layout.tree.labelled[tier][among]
+        if anchor := tier < layout.tree.top and next((seat.host for seat in cell.seats if seat.users), None):
+            domains = layout.tree.domain_of[tier]
+            rows &= domains[among] == domains[layout.rows_of[anchor][0]]
+        return rows
+
+    def _tier(self, cell: Cell) -> int | None:
+        return self._ledger.layout.tree.bound(cell.guarantee.level)
+
+    def _lift(self, seat: Seat, debts: Debts) -> None:
+        self._owe(seat, debts)
+        self._seating.place(seat, None)
+
+    def _owe(self, seat: Seat, debts: Debts) -> None:
+        gpus, standard = debts.get(seat.cell) or Debt(seat.cell.seated_gpus)
+        if seat.host and seat.cell.settled:
+            cpu, memory, roomy = zip(self._seating.standard(seat), standard or Standard(), strict=True)
+            standard = Standard(max(cpu), max(memory), any(roomy))
+        debts[seat.cell] = Debt(gpus, standard)
+
+    def _take(self, seat: Seat, host: str, gpus: tuple[int, ...], debts: Debts) -> None:
+        for other in [other for other in self._seating.on(host) if not set(gpus).isdisjoint(other.gpus)]:
+            self._lift(other, debts)
+        self._seating.place(seat, host, gpus)
+
+    def _restore_all(self, debts: Debts) -> bool:
+        return all(self._restore(cell, debts[cell]) for cell in sorted(debts, key=self.hardness, reverse=True))
+
+    def _restore(self, cell: Cell, debt: Debt) -> bool:
+        """Bring a cell back to what it had from open devices, and to all of its size if possible."""
+        if cell.seated_gpus >= debt.gpus or self._complete(cell, standard=debt.standard):
+            return True
+        hopeless: set[Size] = set()
+        for seat in cell.seats:
+            wanted = not seat.host and seat.size not in hopeless and cell.seated_gpus < debt.gpus
+            if wanted and not self._fill(cell, [seat], standard=debt.standard):
+                hopeless.add(seat.size)
+        return cell.seated_gpus >= debt.gpus
+
+    def _complete(self, cell: Cell, debts: Debts | None = None, standard: Standard | None = None) -> bool:
+        """Seat what is missing; or, if the cell is idle, all of it afresh. Given `debts`, displace idle seats."""
+        seating = self._seating
+        missing = [seat for seat in cell.seats if not seat.host]
+        if missing and self._fill(cell, missing, debts, standard):
+            return True
+        if cell.occupied:
+            return False
+        with self._ledger.journal.trial() as trial:
+            owed = {cell: Debt(0, standard)}
+            for seat in cell.seats:
+                self._lift(seat, owed)
+            view = seating.open_view if debts is None else seating.movable_view
+            for sizes in [[seat.size for seat in cell.seats]] if standard else self._divisions(cell, view):
+                seating.divide(cell, [Seat(cell, size) for size in sizes])
+                if self._fill(cell, cell.seats, debts, standard and owed[cell].standard):
+                    trial.keep()
+                    return True
+        return False
+
+    def _divisions(self, cell: Cell, view: View) -> list[list[Size]]:
+        idle = fit.card_slots(view, GpuAsk(1, types=cell.guarantee.types)) * self.rows_for(cell)
+        if idle.sum() < cell.guarantee.gpus:
+            return []
+        size = fit.card_counts(view)
+        sizes, numbers = np.unique(idle[(idle == size) & (idle > 0)], return_counts=True)
+        return divisions(
+            cell.guarantee, dict(zip(sizes.tolist(), numbers.tolist(), strict=True)), int(size[idle > 0].max())
+        )
+
+    def _fill(
+        self, cell: Cell, seats: Sequence[Seat], debts: Debts | None = None, standard: Standard | None = None
+    ) -> bool:
+        """Place these seats of a cell, all or none, in the domain of its others."""
+        guarantee = cell.guarantee
+        others = sorted({seat.host for seat in cell.seats if seat.host})
+        view = self._seating.open_view if debts is None else self._seating.movable_view
+        allowed = self._seating.meeting(view, standard or Standard())
+        if debts is not None:  # A cell gains nothing by displacing itself.
+            allowed[[view.rows_of[host][0] for host in others]] = False
+        by_size: dict[Size, list[Seat]] = {}
+        for seat in seats:
+            by_size.setdefault(seat.size, []).append(seat)
+        for roomy in (True,) if standard and standard.roomy else (True, False):
+            roles = (
+                Role(seat_shape(guarantee, size, roomy), len(some), n) for n, (size, some) in enumerate(by_size.items())
+            )
+            group = Group(tuple(roles), guarantee.level, peers=tuple(others) if guarantee.level else ())
+            if placement := Search(view, self._packer, group).run(allowed):
+                for order, some in enumerate(by_size.values()):
+                    for seat, spot in zip(some, placement[order], strict=True):
+                        self._take(seat, view.hosts[spot.row].name, spot.gpus, {} if debts is None else debts)
+                return True
+        return False
+
+    def _repack(self, wanted: Debts) -> bool:
+        """Lift every idle seat and place them all again. A cell that is left out goes first in the next round."""
+        if self._searches <= 0:
+            return False
+        self._searches -= _REPACK_ROUNDS
+        # Only the cells that sit where a wanted one could are in its way.
+        layout = self._ledger.layout
+        rows = np.logical_or.reduce([self._rows_of_its_type(cell) for cell in wanted])
+        idle = [
+            seat
+            for row in np.flatnonzero(rows).tolist()
+            for seat in self._seating.on(layout.hosts[row].name)
+            if not seat.users
+        ]
+        if len({seat.cell for seat in idle}) > self._searches:
+            return False
+        debts = dict(wanted)
+        for seat in idle:
+            if seat.cell not in wanted or wanted[seat.cell].standard:
+                self._owe(seat, debts)
+        order = sorted(debts, key=self.hardness, reverse=True)
+        tried: list[list[Cell]] = []
+        while order not in tried and len(tried) < _REPACK_ROUNDS and self._searches > 0:
+            self._searches -= len(order)
+            tried.append(order)
+            with self._ledger.journal.trial() as trial:
+                for seat in idle:
+                    self._seating.place(seat, None)
+                left_out = next((cell for cell in order if not self._restore(cell, debts[cell])), None)
+                if left_out is None:
+                    trial.keep()
+                    return True
+            order = [left_out, *(cell for cell in order if cell is not left_out)]
+        return False
+
+    def _rows_of_its_type(self, cell: Cell) -> Mask:
+        view, guarantee = self._seating.movable_view, cell.guarantee
+        return (fit.card_slots(view, GpuAsk(1, types=guarantee.types)) > 0) & view.eligibility.allowed(guarantee.rules)
+
+    def hardness(self, cell: Cell) -> tuple[bool, bool, int, bool, bool]:
+        """Tied to a domain first, then tied to a level, and the larger before the smaller."""
+        guarantee = cell.guarantee
+        tied = bool(guarantee.level or guarantee.link)
+        selective = any(requirement.operator == "In" for requirement in guarantee.rules.selector)
+        return tied and cell.occupied, tied, guarantee.gpus, selective, bool(guarantee.types)

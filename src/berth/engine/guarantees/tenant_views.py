@@ -1,0 +1,118 @@
+"""Each tenant's cells as a cluster of their own."""
+
+from collections.abc import Collection
+from operator import itemgetter
+from typing import NamedTuple
+
+from berth.engine.devices.free_resources import Room
+from berth.engine.guarantees.cells import Seat
+from berth.engine.guarantees.seat_map import Seating
+from berth.engine.state.view import Layout, View
+from berth.model.topology import Path, path_of
+
+
+class TenantView(NamedTuple):
+    view: View
+    seats: list[Seat]
+    """Its rows."""
+
+
+class TenantViews:
+    """The tree of a tenant's view is the shape that was promised, not where the seats happen to be.
+
+    So a tenant's choices depend on its own history alone, and no neighbour can fragment its cells.
+    """
+
+    def __init__(self, seating: Seating) -> None:
+        self._seating, self._ledger = seating, seating.ledger
+        self._touched = self._ledger.journal.watch()
+        self._cluster: Layout | None = None
+        self._views: dict[str, TenantView] = {}
+        self._paths: dict[str, dict[tuple[int, Seat, str], Path]] = {}
+        """By tenant, then by the cell's number, the seat and its host."""
+        self._rooms: dict[Seat, Room] = {}
+        self._stale: dict[str, set[Seat]] = {}
+
+    def promised(self, tenant: str) -> TenantView:
+        self.catch_up()
+        if tenant in self._seating.moved or tenant not in self._views:
+            self._seating.moved.discard(tenant)
+            self._follow_seats(tenant)
+        own = self._views[tenant]
+        for seat in self._stale.pop(tenant, ()):
+            for row in own.view.rows_of.get(seat.host or "", ()):
+                own.view.set(row, self._room(own.seats[row]))
+        return own
+
+    def actual(self, tenant: str) -> TenantView:
+        """Its seats in the real tree, which may hold them closer together than was promised."""
+        self.catch_up()
+        levels, hosts = self._ledger.levels, self._ledger.hosts
+        return self._build([(path_of(levels, hosts[s.host or ""].labels), s) for s in self._seating.seats(tenant)])
+
+    def without(self, own: TenantView, uids: Collection[str]) -> View:
+        """The same rows, with these pods gone."""
+        rooms = [
+            room if seat.users.isdisjoint(uids) else self._seating.room(seat, without=uids)
+            for seat, room in zip(own.seats, own.view.rooms, strict=True)
+        ]
+        return View(own.view.layout, rooms)
+
+    def catch_up(self) -> None:
+        if self._cluster is not self._ledger.layout:
+            self._cluster = self._ledger.layout
+            self._views.clear()
+            self._paths.clear()
+        for host in self._touched.take():
+            for seat in self._seating.on(host):
+                self._rooms.pop(seat, None)
+                if seat.cell.tenant in self._views:
+                    self._stale.setdefault(seat.cell.tenant, set()).add(seat)
+        if len(self._rooms) > 64 * (1 + len(self._cluster.hosts)):  # Seats that are gone would stay for ever.
+            self._rooms.clear()
+
+    def validate(self) -> None:
+        for tenant in self._seating.cells:
+            view, seats = self.promised(tenant)
+            view.validate()
+            assert set(seats) == set(self._seating.seats(tenant))
+            assert [host.name for host in view.hosts] == [seat.host for seat in seats]
+            assert view.rooms == [self._seating.room(seat) for seat in seats]
+
+    def _follow_seats(self, tenant: str) -> None:
+        known, cells = self._paths.get(tenant), enumerate(self._seating.cells.get(tenant, ()))
+        places = [(number, seat, seat.host) for number, cell in cells for seat in cell.seats if seat.host]
+        if known is None or places != list(known):  # Most moves were part of a trial that has been undone.
+            paths = {place: (known and known.get(place)) or self._promised_path(*place[:2]) for place in places}
+            self._paths[tenant] = paths
+            self._views[tenant] = self._build(
+                [(path, seat) for (_, seat, _), path in paths.items()], self._views.get(tenant)
+            )
+
+    def _build(self, places: list[tuple[Path, Seat]], old: TenantView | None = None) -> TenantView:
+        places.sort(key=itemgetter(0))
+        seats = [seat for _, seat in places]
+        hosts = [self._ledger.hosts[seat.host or ""] for seat in seats]
+        layout = Layout(self._ledger.levels, [path for path, _ in places], hosts, self._ledger.census)
+        rooms = list(map(self._room, seats))
+        if old is None or len(old.seats) != len(seats):
+            return TenantView(View(layout, rooms), seats)
+        old.view.rearrange(layout, rooms)
+        old.seats[:] = seats
+        return old
+
+    def _room(self, seat: Seat) -> Room:
+        if seat not in self._rooms:
+            self._rooms[seat] = self._seating.room(seat)
+        return self._rooms[seat]
+
+    def _promised_path(self, number: int, seat: Seat) -> Path:
+        """A cell is one domain at the level that was promised and above. Below it, nothing is known."""
+        levels, level = self._ledger.levels, seat.cell.guarantee.level
+        if len(seat.cell.seats) > 1:
+            known = next((depth + 1 for depth, each in enumerate(levels) if level and each.answers_to(level)), 0)
+        else:
+            known = len(levels)
+        labels = self._ledger.hosts[seat.host or ""].labels
+        name = f"{number:06}"
+        return tuple(name if depth < known and each.domain(labels) else "" for depth, each in enumerate(levels))

@@ -1,0 +1,1 @@
+"""Where does a gang fit, and why not?"""

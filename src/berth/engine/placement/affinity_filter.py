@@ -1,0 +1,216 @@
+"""The part of the fit test that depends on other pods: those that run, and members of the gang already planned."""
+
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from berth.engine.devices.link_sets import Ints
+from berth.engine.state.affinity_index import Census
+from berth.engine.state.assignment import Booking
+from berth.engine.state.topology_tree import Mask
+from berth.model.affinity import AFFINITY, ANTI_AFFINITY, HOSTNAME, SPREAD, Evenness, Ties
+from berth.model.node_info import Host
+
+MayGo: TypeAlias = Callable[[Booking], bool | None]
+
+_OWN, _THEIRS = f"its {ANTI_AFFINITY}", f"another pod's {ANTI_AFFINITY}"
+
+
+class Tally(NamedTuple):
+    """The pods that one spread rule counts."""
+
+    rule: Evenness
+    domain_of: Ints
+    """By node."""
+    domains: Ints
+    """Those that have a node which counts."""
+    pods: Ints
+    """By domain."""
+
+    def excess(self, nodes: Ints) -> Ints:
+        """How far the domain of each node is above the emptiest."""
+        least = self.pods[self.domains].min() if len(self.domains) >= self.rule.min_domains else 0
+        above: Ints = self.pods[self.domain_of[nodes]] - least
+        return above
+
+
+class Company:
+    """Pods are given as arrays of node numbers, with one entry for each pod. Masks are by node number too.
+
+    Pods for which `may_go` holds repel nobody, if their eviction is a fair remedy. Those in `gone` attract nobody.
+    """
+
+    def __init__(self, census: Census, may_go: MayGo | None = None, gone: Container[str] = ()) -> None:
+        self._census, self._nodes, self._may_go, self._gone = census, census.nodes, may_go, gone
+        self._size = len(self._nodes.number_of)
+        self._planned: list[tuple[Ties, Ints]] = []
+        self._repelled: dict[Ties, dict[str, Mask]] = {}
+        self._followed: dict[Ties, Ints] = {}
+        self._counted: dict[Evenness, Ints] = {}
+
+    def numbers(self, hosts: Iterable[Host]) -> Ints:
+        if hosts is self._nodes.own:
+            return np.arange(len(self._nodes.own))
+        return self.named(host.name for host in hosts)
+
+    def named(self, hosts: Iterable[str]) -> Ints:
+        number_of = self._nodes.number_of
+        return np.array([number_of[host] for host in hosts if host in number_of], np.int64)
+
+    def domains(self, key: str) -> Ints:
+        """A number for each node's domain, or -1 where it lacks the label."""
+        return self._nodes.eligibility.domains(key)
+
+    def plan(self, ties: Ties, nodes: Ints) -> None:
+        self._planned.append((ties, nodes))
+
+    @contextmanager
+    def planning(self, ties: Ties, nodes: Ints) -> Iterator[None]:
+        self.plan(ties, nodes)
+        try:
+            yield
+        finally:
+            self._planned.pop()
+
+    def checks(self, ties: Ties) -> Iterator[tuple[str, Mask]]:
+        """Each rule's name, and the nodes that pass it for one more pod."""
+        yield from ((title, ~nodes) for title, nodes in self._repelled_from(ties).items())
+        if ties.near:
+            yield f"its {AFFINITY}", self._near(ties)
+        for tally in self.tallies(ties):
+            even = tally.excess(np.arange(self._size)) + tally.rule.pods.has(ties.badge) <= tally.rule.skew
+            yield f"its {SPREAD} on {tally.rule.key}", even & (tally.domain_of >= 0)
+
+    def unrepelled(self, ties: Ties) -> Mask:
+        """The nodes that anti-affinity leaves. Planning more pods can only take from them."""
+        shunned: dict[str, list[Ints]] = {}
+        for other, nodes in self._planned:
+            for _, key in _clashes(ties, other):
+                shunned.setdefault(key, []).append(nodes)
+        masks = [self._beside(key, np.concatenate(nodes)) for key, nodes in shunned.items()]
+        return ~self._any([*masks, *self._repelled_from(ties).values()])
+
+    def allowed(self, ties: Ties) -> Mask:
+        """Where such pods may be, evenness aside: that depends on where all of them go."""
+        nodes = self.unrepelled(ties)
+        for rule in ties.even:
+            nodes &= self.domains(rule.key) >= 0
+        return nodes & self._near(ties) if ties.near else nodes
+
+    def binds(self, ties: Ties) -> bool:
+        return bool(ties.fields or self._repelled_from(ties))
+
+    def has_leader(self, ties: Ties) -> bool:
+        leaders = self._leaders(ties)
+        return any((self.domains(term.key)[leaders] >= 0).any() for term in ties.near)
+
+    def goes_first(self, ties: Ties) -> bool:
+        """A pod that follows its like may go anywhere while there is none. The rest must then join it."""
+        return follows(ties, ties) and not self.has_leader(ties)
+
+    def admits(self, ties: Ties, nodes: Ints) -> bool:
+        """Whether these like pods may be planned next, evenness aside."""
+        for key in ties.shuns(ties):
+            domains = self.domains(key)[nodes]
+            if len(np.unique(domains[domains >= 0])) < np.count_nonzero(domains >= 0):
+                return False
+        if self.goes_first(ties) and any(np.ptp(self.domains(term.key)[nodes]) for term in ties.near):
+            return False
+        return bool(self.allowed(ties)[nodes].all())
+
+    def is_even(self) -> bool:
+        """Whether each planned pod would pass its spread rules if it were the last to come."""
+        return all(
+            (tally.excess(nodes) <= tally.rule.skew).all()
+            for ties, nodes in self._planned
+            for tally in self.tallies(ties)
+        )
+
+    def accepts(self, pods: Mapping[Ties, Ints]) -> bool:
+        """Whether these pods can arrive one after another. They are left planned."""
+        waiting = dict(pods)
+        while ties := next((ties for ties, nodes in waiting.items() if self.admits(ties, nodes)), None):
+            self.plan(ties, waiting.pop(ties))
+        return not waiting and self.is_even()
+
+    def rivals(self, ties: Ties, nodes: Ints) -> Iterator[Booking]:
+        """The pods that were taken to go, and would have to."""
+        for _, key, booking, goes in self._clashing(ties):
+            if goes and self._beside(key, nodes)[self.named([booking.host])].any():
+                yield booking
+
+    def tallies(self, ties: Ties) -> list[Tally]:
+        return [self._tally(rule) for rule in ties.even]
+
+    def _tally(self, rule: Evenness) -> Tally:
+        if rule not in self._counted:
+            present = self._present(lambda other: rule.pods.has(other.badge))
+            self._counted[rule] = self.named(booking.host for booking in present if not booking.leaving)
+        planned = (nodes for other, nodes in self._planned if rule.pods.has(other.badge))
+        nodes = np.concatenate([self._counted[rule], *planned])
+        domain_of, counted = self.domains(rule.key), self._nodes.eligibility.allowed(rule.nodes)
+        pods = np.bincount(domain_of[nodes[counted[nodes]]], minlength=self._size + 1)
+        return Tally(rule, domain_of, np.unique(domain_of[counted]), pods)
+
+    def _near(self, ties: Ties) -> Mask:
+        if self.goes_first(ties):
+            return ~self._any(self.domains(term.key) < 0 for term in ties.near)
+        leaders = self._leaders(ties)
+        return ~self._any(~self._beside(term.key, leaders) for term in ties.near)
+
+    def _leaders(self, ties: Ties) -> Ints:
+        if ties not in self._followed:
+            self._followed[ties] = self.named(b.host for b in self._present(lambda other: follows(ties, other)))
+        return np.concatenate([self._followed[ties], *(at for other, at in self._planned if follows(ties, other))])
+
+    def _present(self, wanted: Callable[[Ties], bool]) -> Iterator[Booking]:
+        """A hold repels, or it could be spoilt. It attracts nobody, since its pod may never come."""
+        for ties, bookings in self._census.residents.items():
+            if wanted(ties):
+                yield from (b for b in bookings.values() if not b.held and b.uid not in self._gone)
+
+    def _repelled_from(self, ties: Ties) -> dict[str, Mask]:
+        if ties not in self._repelled:
+            hosts: dict[str, dict[str, list[str]]] = {}
+            for title, key, booking, goes in self._clashing(ties):
+                if not goes:
+                    hosts.setdefault(title, {}).setdefault(key, []).append(booking.host)
+            self._repelled[ties] = {
+                title: self._any(self._beside(key, self.named(names)) for key, names in by_key.items())
+                for title, by_key in sorted(hosts.items())
+            }
+        return self._repelled[ties]
+
+    def _clashing(self, ties: Ties) -> Iterator[tuple[str, str, Booking, bool]]:
+        for other, bookings in self._census.residents.items():
+            for title, key in _clashes(ties, other):
+                for booking in bookings.values():
+                    # A rule of a pod's own making may empty its node, but not a whole zone.
+                    fair = title == _THEIRS or key == HOSTNAME or booking.held or booking.leaving
+                    yield title, key, booking, bool(self._may_go and fair and self._may_go(booking))
+
+    def _beside(self, key: str, nodes: Ints) -> Mask:
+        """The nodes that share a domain with one of these."""
+        domains = self.domains(key)
+        occupied = np.zeros(self._size + 1, bool)
+        occupied[domains[nodes]] = True
+        occupied[-1] = False
+        return occupied[domains]
+
+    def _any(self, masks: Iterable[Mask]) -> Mask:
+        result = np.zeros(self._size, bool)
+        for mask in masks:
+            result |= mask
+        return result
+
+
+follows = lru_cache(maxsize=1 << 15)(Ties.follows)
+
+
+@lru_cache(maxsize=1 << 15)
+def _clashes(ties: Ties, other: Ties) -> tuple[tuple[str, str], ...]:
+    """Whose rule keeps the two apart, and on which key."""
+    return (*((_OWN, key) for key in ties.shuns(other)), *((_THEIRS, key) for key in other.shuns(ties)))

@@ -1,0 +1,128 @@
+"""Where like pods go: the tightest domain that holds them, and inside it the fewest children."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from berth.engine.devices.free_resources import Cards
+from berth.engine.devices.link_sets import Ints
+from berth.engine.devices.selection import link_grade, weakest_link
+from berth.engine.placement.fewest_domains import fewest_rows
+from berth.engine.placement.fit import card_slots
+from berth.engine.scoring.node_scorer import Packer
+from berth.engine.state.view import Floats, View
+from berth.model.gang import Shape
+from berth.model.links import Link
+
+Counts: TypeAlias = dict[int, int]
+"""Pods by row."""
+
+
+class Spreader:
+    """Spreads pods of one shape. Every method takes `slots`: how many of them each row may take."""
+
+    def __init__(self, view: View, packer: Packer, shape: Shape) -> None:
+        self._view, self._tree, self._packer, self._shape = view, view.tree, packer, shape
+
+    def spread(self, slots: Ints, pods: int, near: Sequence[int]) -> Counts:
+        """The best place for the pods, which must fit, next to the rows in `near` if there are any."""
+        counts = self._spread(slots, pods, near)
+        ask = self._shape.gpus
+        if len(counts) == 1 or ask.count < 2:
+            return counts
+        # Better links inside the nodes are taken wherever they cost nothing in the network.
+        weakest = min(self._weakest(self._view.rooms[row].cards, number) for row, number in counts.items())
+        offered = self._view.measure(("link", ask), lambda cards: self._weakest(cards, 1), np.flatnonzero(slots))
+        for link in np.unique(offered[offered > weakest])[::-1]:
+            stricter = replace(self._shape, gpus=ask._replace(link=int(link)))
+            fewer = np.minimum(slots, card_slots(self._view, stricter.gpus))
+            if fewer.sum() >= pods:
+                better = Spreader(self._view, self._packer, stricter)._spread(fewer, pods, near)
+                if self._tree.spread([*near, *better]) <= self._tree.spread([*near, *counts]):
+                    return better
+        return counts
+
+    def ranked(self, tier: int, domains: Ints, slots: Ints, pods: int) -> Iterator[int]:
+        """Domains that hold the pods, best first."""
+        while len(domains):
+            best = self._best(tier, domains, slots, pods)
+            yield best
+            domains = domains[domains != best]
+
+    def _spread(self, slots: Ints, pods: int, near: Sequence[int]) -> Counts:
+        tree = self._tree
+        if near:
+            for domains in tree.domain_of:
+                beside = slots * np.isin(domains, domains[list(near)])
+                if beside.sum() >= pods:
+                    slots = beside
+                    break
+        top, domain = self._tightest(slots, pods)
+        if top == 0:
+            return {domain: pods}
+        slots = slots * tree.rows(top, domain)
+        counts = self._fill(top, slots, pods)
+        # The roomiest children are the fewest, but other children may hold the pods in fewer of their own.
+        spans = tree.spread(list(counts))[::-1]
+        if any(spans[tier] > tree.fewest(top, tier, slots, pods)[domain] for tier in range(top - 1)):
+            other = self._fill(top, slots * fewest_rows(tree, top, domain, slots, pods), pods)
+            return min(counts, other, key=lambda each: tree.spread(list(each)))
+        return counts
+
+    def _fill(self, top: int, slots: Ints, pods: int) -> Counts:
+        """The fewest children of the one domain that has slots, then the fewest of theirs, and so on down."""
+        tree = self._tree
+        for tier in reversed(range(top)):
+            # The roomiest are filled until one more can hold the rest; that one should be a snug fit.
+            room = tree.sums(tier, slots)
+            roomiest = np.argsort(-room, kind="stable")
+            filled = roomiest[: np.searchsorted(np.cumsum(room[roomiest]), pods)]
+            rest = pods - int(room[filled].sum())
+            chosen = np.zeros(len(room), bool)
+            chosen[filled] = True
+            inner, last = self._tightest(slots * ~chosen[tree.domain_of[tier]], rest)
+            chosen[tree.domain_of[tier][tree.starts[inner][last]]] = True
+            slots = slots * chosen[tree.domain_of[tier]]
+        return {**dict(zip(filled.tolist(), slots[filled].tolist(), strict=True)), last: rest}
+
+    def _tightest(self, slots: Ints, pods: int) -> tuple[int, int]:
+        """The tier and number of the best domain that holds the pods."""
+        for tier in range(self._tree.top + 1):
+            if len(domains := np.flatnonzero(self._tree.holders(tier, slots, pods))):
+                return tier, self._best(tier, domains, slots, pods)
+        raise ValueError("the pods do not fit")
+
+    def _best(self, tier: int, domains: Ints, slots: Ints, pods: int) -> int:
+        view, tree, ask = self._view, self._tree, self._shape.gpus
+        if tier == 0 and len(domains) > 1:
+            if ask.count > 1 or (ask.count and pods > 1 and not ask.shares):
+                grades = view.measure(("grade", ask, pods), lambda cards: self._grade(cards, pods), domains)
+                domains = _least(domains, -grades)
+            domains = _least(domains, self._packer.loss(view, self._shape, pods, domains).round(9))
+        # Then the least room to spare, the fewest children, and the fuller parent, so that empty domains stay empty.
+        for above in range(tier, tree.top):
+            if len(domains) > 1:
+                ancestors = tree.domain_of[above][tree.starts[tier][domains]]
+                domains = _least(domains, tree.sums(above, slots)[ancestors])
+            if tier and above == tier:
+                domains = self._least_divided(tier, domains, slots, pods)
+        return int(domains[0])
+
+    def _least_divided(self, tier: int, domains: Ints, slots: Ints, pods: int) -> Ints:
+        for below in reversed(range(tier)):
+            if len(domains) > 1 and (below or slots.max() > 1):
+                domains = _least(domains, self._tree.fewest(tier, below, slots, pods)[domains])
+        return domains
+
+    def _grade(self, cards: Cards, pods: int) -> int:
+        return link_grade(cards, self._packer.choose(cards, self._shape.gpus, pods))
+
+    def _weakest(self, cards: Cards, pods: int) -> Link:
+        return min(weakest_link(cards, gpus) for gpus in self._packer.choose(cards, self._shape.gpus, pods))
+
+
+def _least(choices: Ints, costs: Ints | Floats) -> Ints:
+    cheapest: Ints = choices[costs == costs.min()]
+    return cheapest

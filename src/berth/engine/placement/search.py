@@ -1,0 +1,362 @@
+"""Placing a whole gang in a view.
+
+Like pods are placed directly, and exactly. Unlike roles compete for the same room, so they are placed
+hardest first, and an earlier role is moved when a later one finds no place. That part has a budget.
+Roles that ask for the same GPUs, such as a master and its workers, are first tried as one.
+Where members have rules about one another, those that are followed go first, and each role is checked as it lands.
+
+Each step is a generator that yields once for every way to take it, with the view charged accordingly.
+"""
+
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from itertools import groupby, islice, product
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from berth.engine.devices.free_resources import Gpus
+from berth.engine.devices.link_sets import Ints
+from berth.engine.placement import fit
+from berth.engine.placement.affinity_filter import Company
+from berth.engine.placement.affinity_search import Tied, leaders_first
+from berth.engine.placement.backtracking import allotments, every_spread, thinner
+from berth.engine.placement.domain_choice import Counts, Spreader
+from berth.engine.scoring.node_scorer import Packer
+from berth.engine.state.topology_tree import Mask
+from berth.engine.state.view import View
+from berth.model.gang import GpuAsk, Group, Role, Shape
+from berth.model.quantity import GIB
+
+RETRIES = 400
+"""Second thoughts allowed at each level of the tree."""
+
+GUESSES = 64
+"""Even spreads allowed besides. They are counted apart, or a later role's retries would leave none for them."""
+
+_USUAL_CARD = 80 * GIB
+"""For telling whether a fraction or a number of bytes is the harder to place."""
+
+
+class Spot(NamedTuple):
+    row: int
+    gpus: Gpus
+
+
+Placement: TypeAlias = dict[int, list[Spot]]
+"""A spot for each pod, by the order of its role."""
+
+_Kin: TypeAlias = list[Role]
+"""Roles of one group that ask for the same GPUs."""
+
+_Part: TypeAlias = Role | Group | _Kin
+_Ways: TypeAlias = Generator[bool, None, None]
+
+
+class Search:
+    """One attempt to place one group. The view is left as it was found."""
+
+    def __init__(self, view: View, packer: Packer, group: Group, company: Company | None = None) -> None:
+        self._view, self._tree, self._packer, self._root = view, view.tree, packer, group
+        self._roles = {role.order: role for role in group.roles()}
+        self._spots: dict[int, list[Spot]] = {}
+        ties = group.ties()
+        self._tied = Tied(view, company or Company(view.layout.census)) if ties else None
+        self._entangled = any(each.fields for each in ties)
+        self._retries, self._guesses = RETRIES, GUESSES
+        self.gave_up = False
+        """Whether a failure is down to the budget, so that a placement may exist."""
+
+    def run(self, allowed: Mask | None = None) -> Placement | None:
+        if not len(self._view):
+            return None
+        rows = np.ones(len(self._view), bool) if allowed is None else allowed
+        with closing(self._group(self._root, rows)) as ways:
+            if next(ways, False):
+                return dict(self._spots)
+        if self._tied:
+            self._view.layout.census.disappoint(filter(self._tied.company.binds, self._root.ties()))
+        return None
+
+    def _group(self, group: Group, rows: Mask) -> _Ways:
+        parts = _in_turn(group) if self._entangled else _in_order(group.parts)
+        for attempt, domain in enumerate(self._domains(group, rows)):
+            if attempt and group is not self._root and not self._may_retry():
+                return
+            yield from self._parts(parts, domain)
+
+    def _parts(self, parts: Sequence[_Part], rows: Mask) -> _Ways:
+        # A stack rather than recursion: a gang of bare pods can have as many roles as pods.
+        stack = [self._part(parts[0], rows)]
+        try:
+            while stack:
+                if not next(stack[-1], False):
+                    stack.pop()
+                elif len(stack) < len(parts):
+                    stack.append(self._part(parts[len(stack)], rows))
+                else:
+                    yield True
+        finally:
+            while stack:
+                stack.pop().close()
+
+    def _part(self, part: _Part, rows: Mask) -> _Ways:
+        if isinstance(part, Role):
+            return self._tied_role(part, rows) if self._entangled else self._role(part, rows)
+        return self._group(part, rows) if isinstance(part, Group) else self._kin(part, rows)
+
+    def _kin(self, roles: _Kin, rows: Mask) -> _Ways:
+        """Placed one by one, the first role would take a snug fit that leaves the others outside."""
+        slots = {role.order: self._slots(role.shape) * rows for role in roles}
+        pods, largest = sum(role.pods for role in roles), roles[0]
+        spreader = Spreader(self._view, self._packer, largest.shape)
+        for shared in (np.maximum.reduce(list(slots.values())), slots[largest.order]):
+            if shared.sum() >= pods:
+                spots = self._seat(largest, spreader.spread(shared, pods, self._near()))
+                if placement := _deal(self._view, roles, slots, spots):
+                    yield from self._take(placement)
+                    if not (self._may_guess() or self._may_retry()):
+                        return
+                    break
+        yield from self._parts(roles, rows)
+
+    def _role(self, role: Role, rows: Mask) -> _Ways:
+        slots = self._slots(role.shape) * rows
+        if slots.sum() < role.pods:
+            return
+        best = Spreader(self._view, self._packer, role.shape).spread(slots, role.pods, self._near())
+        yield from self._take({role.order: self._seat(role, best)})
+        yield from self._second_thoughts(role, rows, slots, best)
+
+    def _tied_role(self, role: Role, rows: Mask) -> _Ways:
+        assert self._tied is not None
+        slots = self._tied.slots(role.shape) * rows
+        if slots.sum() < role.pods:
+            return
+        spreader, near = Spreader(self._view, self._packer, role.shape), self._near()
+
+        def tightest(slots: Ints) -> Counts:
+            return spreader.spread(slots, role.pods, near)
+
+        best = None
+        for counts in self._tied.proposals(role, slots, self._waiting(role), tightest):
+            if best and not self._may_retry():
+                return
+            best = best or counts
+            yield from self._take({role.order: self._seat(role, counts)})
+        if best:
+            yield from self._second_thoughts(role, rows, slots, best)
+
+    def _second_thoughts(self, role: Role, rows: Mask, slots: Ints, best: Counts) -> _Ways:
+        """A later role found no place."""
+        for spots in self._even_seatings(role, slots, best):
+            if not self._may_guess():
+                break
+            yield from self._take({role.order: spots})
+        if self._may_retry():
+            for spots in self._other_seatings(role, rows, slots, best):
+                if not self._may_retry():
+                    return
+                yield from self._take({role.order: spots})
+
+    def _even_seatings(self, role: Role, slots: Ints, best: Counts) -> Iterator[list[Spot]]:
+        """Roles that need different things often fit only side by side, on every node or on every card."""
+        spreader = Spreader(self._view, self._packer, role.shape)
+        yield from islice(self._on_other_cards(role, best), 1)
+        for fewer in thinner(slots, role.pods, max(best.values())):
+            counts = spreader.spread(fewer, role.pods, self._near())
+            yield self._seat(role, counts)
+            yield from islice(self._on_other_cards(role, counts), 1)
+
+    def _other_seatings(self, role: Role, rows: Mask, slots: Ints, best: Counts) -> Iterator[list[Spot]]:
+        """All the rest, starting on the rows that are of least use to the roles that still wait."""
+        wanted = np.zeros(len(slots))
+        for other in self._waiting(role):
+            room = self._slots(other.shape) * rows
+            wanted += room * other.pods / max(1, room.sum())
+        candidates = np.flatnonzero(slots)
+        order = candidates[np.argsort(wanted[candidates], kind="stable")].tolist()
+        yield from (self._seat(role, counts) for counts in every_spread(order, slots, role.pods) if counts != best)
+        for counts in every_spread(order, slots, role.pods):
+            yield from self._on_other_cards(role, counts)
+
+    def _on_other_cards(self, role: Role, counts: Counts) -> Iterator[list[Spot]]:
+        ask, later = role.shape.gpus, [other.shape.gpus for other in self._waiting(role) if other.shape.gpus.count]
+        if not ask.count or not later or not any(each.shares or each.types or each.link for each in (ask, *later)):
+            return  # Any card is as good as another.
+        rows, links_count = sorted(counts), any(each.link for each in (ask, *later))
+        options = [allotments(self._view.rooms[row].cards, ask, counts[row], links_count) for row in rows]
+        self.gave_up |= not all(option.complete for option in options)
+        if all(len(option.each) == 1 and option.complete for option in options):
+            return
+        for choice in product(*(option.each for option in options)):
+            yield [
+                Spot(row, gpus)
+                for row, cards in zip(rows, choice, strict=True)
+                for gpus in self._packer.choose(cards, ask, counts[row])
+            ]
+
+    def _seat(self, role: Role, counts: Counts) -> list[Spot]:
+        """The best cards on each row, in tree order."""
+        rooms, ask = self._view.rooms, role.shape.gpus
+        return [
+            Spot(row, gpus)
+            for row in sorted(counts)
+            for gpus in self._packer.choose(rooms[row].cards, ask, counts[row])
+        ]
+
+    def _slots(self, shape: Shape) -> Ints:
+        return self._tied.most(shape) if self._tied else fit.slots(self._view, shape)
+
+    def _take(self, placement: Placement) -> _Ways:
+        return self._take_if_allowed(placement) if self._entangled else self._charge(placement)
+
+    def _take_if_allowed(self, placement: Placement) -> _Ways:
+        ((order, spots),) = placement.items()
+        ties = self._roles[order].shape.ties
+        assert self._tied is not None
+        assert ties is not None
+        company, nodes = self._tied.company, self._tied.nodes[[spot.row for spot in spots]]
+        if company.admits(ties, nodes):
+            with company.planning(ties, nodes):
+                if len(self._spots) + 1 < len(self._roles) or company.is_even():
+                    yield from self._charge(placement)
+
+    def _charge(self, placement: Placement) -> _Ways:
+        view = self._view
+        self._spots.update(placement)
+        with view.trial():
+            if len(self._spots) < len(self._roles):
+                for order, spots in placement.items():
+                    for row, here in groupby(spots, key=lambda spot: spot.row):
+                        view.set(row, view.rooms[row].less(self._roles[order].shape, [spot.gpus for spot in here]))
+            yield True
+        for order in placement:
+            del self._spots[order]
+
+    def _domains(self, group: Group, rows: Mask) -> Iterator[Mask]:
+        """The domains that could hold the group, best first: by level, then by its hardest role."""
+        tree = self._tree
+        widest = tree.bound(group.require)
+        if widest is None:
+            return
+        rows = rows & tree.labelled[widest]
+        preferred = tree.tier(group.prefer) if group.prefer else None
+        if preferred is not None and preferred < widest and not tree.labelled[preferred][rows].all():
+            yield from self._domains_up_to(preferred, group, rows & tree.labelled[preferred])
+        yield from self._domains_up_to(widest, group, rows)
+
+    def _domains_up_to(self, widest: int, group: Group, rows: Mask) -> Iterator[Mask]:
+        tree, peers = self._tree, self._peers(group)
+        if widest == tree.top and len(self._roles) == 1 and not peers:
+            yield rows  # Spreading a role finds its tightest domain anyway.
+            return
+        pods: Counter[Shape] = Counter()
+        for role in sorted(group.roles(), key=_hardness, reverse=True):
+            pods[role.shape] += role.pods
+        needs = [(self._slots(shape) * rows, number) for shape, number in pods.items()]
+        if len(pods) > 1:
+            needs += [(have * rows, needed) for _, have, needed in totals(self._view, pods)]
+        lead = Spreader(self._view, self._packer, next(iter(pods)))
+        for tier in range(widest + 1):
+            if group is self._root:
+                self._retries, self._guesses, self.gave_up = RETRIES, GUESSES, False
+            holders = np.logical_and.reduce([tree.holders(tier, *need) for need in needs])
+            for domain in set(tree.domain_of[tier][peers].tolist()):
+                holders &= np.arange(len(holders)) == domain
+            for domain in lead.ranked(tier, np.flatnonzero(holders), *needs[0]):
+                yield rows & tree.rows(tier, domain)
+
+    def _waiting(self, besides: Role) -> list[Role]:
+        return [role for order, role in self._roles.items() if role is not besides and order not in self._spots]
+
+    def _near(self) -> list[int]:
+        return [*self._peers(self._root), *{spot.row for spots in self._spots.values() for spot in spots}]
+
+    def _peers(self, group: Group) -> list[int]:
+        return [row for host in group.peers for row in self._view.rows_of.get(host, ())]
+
+    def _may_retry(self) -> bool:
+        self._retries -= 1
+        self.gave_up |= self._retries < 0
+        return self._retries >= 0
+
+    def _may_guess(self) -> bool:
+        self._guesses -= 1
+        return self._guesses >= 0
+
+
+def totals(view: View, pods: Counter[Shape]) -> Iterator[tuple[str, Ints, int]]:
+    """A resource, what each row has of it, and what these pods need between them. It rules out hopeless domains."""
+    whole = sum(shape.gpus.count * number for shape, number in pods.items() if not shape.gpus.shares)
+    yield fit.GPUS, fit.card_slots(view, GpuAsk(1)), whole
+    for resource in ("cpu", "memory", "pods"):
+        needed = sum(shape.amount(resource) * number for shape, number in pods.items())
+        if needed * len(view) < 2**63:
+            yield resource, np.minimum(view.free(resource), needed), needed
+
+
+def _deal(view: View, roles: _Kin, slots: dict[int, Ints], spots: list[Spot]) -> Placement | None:
+    """Hand the spots out in rank order, but first to the roles that can use the fewest of them."""
+    rows = [spot.row for spot in spots]
+    rooms = {row: view.rooms[row] for row in rows}
+    placement: Placement = {}
+    for role in sorted(roles, key=lambda role: (np.count_nonzero(slots[role.order][rows]), role.order)):
+        taken: list[Spot] = []
+        left = []
+        for spot in spots:
+            row, gpus = spot
+            if len(taken) < role.pods and slots[role.order][row] and fit.takes(rooms[row], role.shape, gpus):
+                rooms[row] = rooms[row].less(role.shape, [gpus])
+                taken.append(spot)
+            else:
+                left.append(spot)
+        if len(taken) < role.pods:
+            return None
+        placement[role.order], spots = taken, left
+    return placement
+
+
+def _in_order(parts: Sequence[Role | Group]) -> Sequence[_Part]:
+    """Hardest first, with kin together."""
+    if len(parts) == 1:
+        return parts
+    ordered: list[_Part] = []
+    kin: dict[GpuAsk, _Kin] = {}
+    for part in sorted(parts, key=_hardness, reverse=True):
+        if isinstance(part, Group) or not part.shape.gpus.count:
+            ordered.append(part)
+        elif part.shape.gpus in kin:
+            kin[part.shape.gpus].append(part)
+        else:
+            kin[part.shape.gpus] = [part]
+            ordered.append(kin[part.shape.gpus])
+    return [part[0] if isinstance(part, list) and len(part) == 1 else part for part in ordered]
+
+
+def _in_turn(group: Group) -> Sequence[_Part]:
+    """Hardest first, but after those that they follow."""
+    roles = list(group.roles())
+    depths = {role.order: depth for role, depth in zip(roles, leaders_first(roles), strict=True)}
+
+    def depth(part: Role | Group) -> int:
+        return depths[part.order] if isinstance(part, Role) else max(map(depth, part.parts))
+
+    return sorted(sorted(group.parts, key=_hardness, reverse=True), key=depth)
+
+
+def _hardness(part: Role | Group) -> tuple[int, ...]:
+    if isinstance(part, Group):
+        return (1 + bool(part.require), *max(map(_hardness, part.parts))[1:])
+    ask, shape = part.shape.gpus, part.shape
+    return (
+        0,
+        ask.count,
+        not ask.shares,
+        ask.bytes_on(_USUAL_CARD),
+        ask.link,
+        part.pods * ask.count,
+        shape.amount("cpu"),
+        shape.amount("memory"),
+    )

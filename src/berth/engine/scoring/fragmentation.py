@@ -1,0 +1,122 @@
+"""What a node's free cards are worth, given the mix of requests that has been arriving.
+
+The weights here are the same for every cluster. docs/architecture.md says how they were chosen.
+"""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from berth.engine.devices.free_resources import Cards
+from berth.engine.devices.selection import gpu_slots
+from berth.engine.scoring.share_prices import CardPrices
+from berth.model.gang import GpuAsk
+from berth.model.links import NVLINK
+from berth.model.node_info import Board, Gpu
+
+_TRUST = 0.65
+"""In the prices. The rest of a card's worth is in proportion to what is free, since the mix can change."""
+
+_TIDINESS = 0.1
+"""Makes free room worth more on one card than split over two, so that a tie goes to the fuller card."""
+
+_IDLE_NODE = 0.03
+_LINKED_PAIR = 0.25
+_FULL_SPREAD = 0.3
+"""The variation among pods, in CPU or memory per GPU, at which all of a node's slack counts."""
+
+_PAIR = GpuAsk(2, link=NVLINK)
+_MOST_KEPT = 4096
+
+
+class Request(NamedTuple):
+    ask: GpuAsk
+    cpu: int
+    memory: int
+
+
+class Appraisal(NamedTuple):
+    usable: float
+    """GPUs' worth of room that the mix can fill, if the node has the CPU and memory for it."""
+    premium: float
+    """For being in one piece."""
+    idle: int
+
+
+class Appetite(NamedTuple):
+    """How much of a resource the mix takes with each GPU."""
+
+    per_gpu: float
+    spread: float
+    """From 0, if every pod takes the same, to 1."""
+
+
+class Worth:
+    def __init__(self, mix: Mapping[Request, float]) -> None:
+        self.mix = mix
+        self.asks: dict[GpuAsk, float] = {}
+        for (ask, _, _), pods in mix.items():
+            self.asks[ask] = self.asks.get(ask, 0) + pods
+        self._shares = {ask: pods * ask.count for ask, pods in self.asks.items() if ask.shares}
+        self._prices: dict[int, CardPrices] = {}
+        self._card = lru_cache(_MOST_KEPT)(self._appraise_card)
+        self._premium = lru_cache(_MOST_KEPT)(self._intact_premium)
+        self.appraise = lru_cache(_MOST_KEPT)(self._appraise)
+
+    def total(self, cards: Cards) -> float:
+        usable, premium, _ = self.appraise(cards)
+        return usable + premium
+
+    def appetite(self, resource: str, gpu: Gpu) -> Appetite:
+        """On cards like this one."""
+        pods = [(gpus_in(r.ask, gpu) * number, getattr(r, resource) * number) for r, number in self.mix.items()]
+        gpus, amount = sum(gpus for gpus, _ in pods), sum(amount for _, amount in pods)
+        if not amount:
+            return Appetite(0, 0)
+        mean = amount / gpus
+        deviation = math.sqrt(sum(its * (total / its - mean) ** 2 for its, total in pods) / gpus)
+        return Appetite(mean, min(1, deviation / mean / _FULL_SPREAD))
+
+    def _appraise(self, cards: Cards) -> Appraisal:
+        sizes = cards.board.sizes
+        usable = tidiness = 0.0
+        for value, tidy in map(self._card, sizes, cards.free):
+            usable += value
+            tidiness += tidy
+        idle = tuple(map(int.__eq__, sizes, cards.free))
+        return Appraisal(usable, tidiness + self._premium(cards.board, idle, cards.blind), sum(idle))
+
+    def _appraise_card(self, size: int, free: int) -> tuple[float, float]:
+        part = priced = free / size
+        if self._shares and 0 < free < size:
+            if size not in self._prices:
+                self._prices[size] = CardPrices(size, self._shares_of(size))
+            priced = self._prices[size].worth(free)
+        return _TRUST * priced + (1 - _TRUST) * part, -_TIDINESS * math.sqrt(part)
+
+    def _shares_of(self, size: int) -> dict[int, float]:
+        """How often each number of bytes is asked of a card of this size."""
+        shares: dict[int, float] = {}
+        for ask, times in self._shares.items():
+            shares[ask.bytes_on(size)] = shares.get(ask.bytes_on(size), 0) + times
+        return shares
+
+    def _intact_premium(self, board: Board, idle: tuple[bool, ...], blind: bool) -> float:
+        """For each ask of several GPUs, its share of the demand times the idle GPUs that it could use here."""
+        if sum(idle) < 2:
+            return 0
+        cards = Cards(board, tuple(size * is_idle for size, is_idle in zip(board.sizes, idle, strict=True)), blind)
+        demand = {ask: pods * gpus_in(ask, board.gpus[0]) for ask, pods in self.asks.items()}
+        wide = (ask for ask in demand if ask.count > 1 and not ask.shares)
+        premium = sum(demand[ask] * ask.count * gpu_slots(cards, ask) for ask in wide) / (sum(demand.values()) or 1)
+        # Whatever has arrived so far, a whole node may be wanted, or one of a board's few good pairs.
+        premium += _IDLE_NODE * all(idle)
+        if board.links and (board.links.weakest(tuple(range(len(idle)))) or NVLINK) < NVLINK:
+            premium += _LINKED_PAIR * gpu_slots(cards, _PAIR)
+        return premium
+
+
+def gpus_in(ask: GpuAsk, gpu: Gpu) -> float:
+    """How many cards like this one an ask amounts to."""
+    return ask.count * (min(1, ask.bytes_on(gpu.memory) / gpu.memory) if gpu.memory else 1)

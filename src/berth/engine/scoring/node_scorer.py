@@ -1,0 +1,176 @@
+"""Which of several places that fit is the one to use up: the one where the least worth is destroyed."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from berth.engine.devices.free_resources import Cards, Gpus
+from berth.engine.devices.link_sets import Ints
+from berth.engine.devices.selection import choose_gpus
+from berth.engine.scoring.fragmentation import Request, Worth, gpus_in
+from berth.engine.state.view import Floats, View
+from berth.model.gang import GpuAsk, Shape
+from berth.model.node_info import Board, Gpu
+from berth.model.quantity import LARGEST
+
+_RELEARN = 1.25
+"""The mix is priced again each time that arrivals have grown by this factor."""
+
+_MEMORY = 20_000
+"""At this many arrivals, all so far count half."""
+
+_MOST_REQUESTS = 256
+
+_STEEPNESS = {"cpu": 4, "memory": 10}
+"""How soon slack stops mattering. CPU is what GPU nodes run out of."""
+
+_AMPLE = 2
+"""A node with this many times what its free GPUs need is not short."""
+
+_SCARCEST = 4
+_LARGE_CARD = 0.5
+"""The premium on an idle card, for the part by which it is larger than the cluster's smallest."""
+
+
+class _Market(NamedTuple):
+    """The kinds of card in a view, and the demand that can use only some of them."""
+
+    sizes: Floats
+    tied: Floats
+    """For each such ask, its share of all demand."""
+    allowed: Floats
+    """For each such ask and each kind, 1 or 0."""
+
+
+class Packer:
+    """It learns from arrivals alone. One that has seen none packs by best fit."""
+
+    def __init__(self) -> None:
+        self._arrivals: dict[Request, float] = {}
+        self._count = self._priced_at = 0.0
+        self._kinds: dict[Gpu, int] = {}
+        self._edition = 0
+        self._adopt(Worth({}))
+
+    def observe(self, shape: Shape, pods: int) -> None:
+        if not shape.gpus.count:
+            return
+        request = Request(shape.gpus, shape.amount("cpu"), shape.amount("memory"))
+        self._arrivals[request] = self._arrivals.get(request, 0) + pods
+        self._count += pods
+        if self._count > _MEMORY:
+            self._arrivals = {request: number / 2 for request, number in self._commonest().items()}
+            self._count, self._priced_at = self._count / 2, self._priced_at / 2
+
+    def choose(self, cards: Cards, ask: GpuAsk, pods: int) -> tuple[Gpus, ...]:
+        return choose_gpus(cards, ask, pods, self._current().total)
+
+    def loss(self, view: View, shape: Shape, pods: int, rows: Ints) -> Floats:
+        """The worth that these pods would destroy on each of `rows`."""
+        worth, ask = self._current(), shape.gpus
+
+        def change(cards: Cards) -> tuple[float, ...]:
+            before = worth.appraise(cards)
+            after = worth.appraise(cards.less(ask, (gpu for gpus in self.choose(cards, ask, pods) for gpu in gpus)))
+            return (
+                before.usable,
+                after.usable,
+                before.premium - after.premium,
+                before.idle - after.idle,
+                self._kind(cards.board),
+            )
+
+        before, after, premium, opened, kinds = view.measure_each((self, ask, pods), change, 5, rows, self._edition).T
+        kind = kinds.astype(np.int64)
+        kept_before, kept_after = before.copy(), after.copy()
+        for resource in _STEEPNESS:
+            needs, spread = self._appetites(resource, len(self._kinds))
+            if needs.any():
+                free, taken = view.free(resource)[rows], min(shape.amount(resource) * pods, LARGEST)
+                short = np.flatnonzero(free - taken < _AMPLE * before * needs[kind])
+                each, varied, free = needs[kind[short]], spread[kind[short]], free[short]
+                kept_before[short] *= _kept(resource, free, before[short] * each, varied)
+                kept_after[short] *= _kept(resource, free - taken, after[short] * each, varied)
+        lost: Floats = kept_before - kept_after
+        if not ask.count:  # With CPU to spare everywhere, it still keeps away from GPUs, and from idle ones most.
+            lost += (kind > 0) / 100 + before / 1e4
+        if len(self._kinds) <= 2:
+            lost += premium
+            return lost
+        scarcity, sizes = self._weights(view)
+        large = _LARGE_CARD * (1 - sizes[kind].min() / sizes[kind]) * opened
+        weighted: Floats = (lost * scarcity[kind] + premium + large) * sizes[kind]
+        return weighted
+
+    def _current(self) -> Worth:
+        if self._count > self._priced_at * _RELEARN:
+            self._priced_at = self._count
+            self._adopt(Worth(self._commonest()))
+        return self._worth
+
+    def _adopt(self, worth: Worth) -> None:
+        self._worth = worth
+        self._edition += 1
+        self._kinds.setdefault(Gpu(healthy=False), 0)  # For nodes without GPUs
+        self._kind = lru_cache(256)(self._kind_of)
+        self._appetites = lru_cache(8)(self._appetites_of)
+        self._market = lru_cache(1)(self._market_of)
+
+    def _commonest(self) -> dict[Request, float]:
+        return dict(sorted(self._arrivals.items(), key=lambda entry: -entry[1])[:_MOST_REQUESTS])
+
+    def _kind_of(self, board: Board) -> int:
+        """A board of mixed cards counts as its largest."""
+        largest = max((gpu for gpu in board.gpus if gpu.healthy), key=lambda gpu: gpu.memory, default=None)
+        return self._kinds.setdefault(largest, len(self._kinds)) if largest else 0
+
+    def _appetites_of(self, resource: str, _kinds: int) -> Floats:
+        return np.array([self._worth.appetite(resource, gpu) for gpu in self._kinds], float).T
+
+    def _market_of(self, _kinds: int) -> _Market:
+        gpus = list(self._kinds)
+        known = [gpu.memory for gpu in gpus if gpu.memory]
+        typical = Gpu(memory=sum(known) // len(known) if known else 0)
+        demand: dict[tuple[bool, ...], float] = {}
+        for ask, pods in self._worth.asks.items():
+            allowed = tuple(
+                g.healthy and g.memory >= ask.bytes_on(g.memory) and (not ask.types or any(map(g.is_type, ask.types)))
+                for g in gpus
+            )
+            demand[allowed] = demand.get(allowed, 0) + pods * gpus_in(ask, typical)
+        tied = {allowed: amount for allowed, amount in demand.items() if not all(allowed[1:])}
+        return _Market(
+            np.array([gpu.memory / typical.memory if gpu.memory else 1.0 for gpu in gpus]),
+            np.array(list(tied.values())) / (sum(demand.values()) or 1),
+            np.array(list(tied), float).reshape(len(tied), len(gpus)),
+        )
+
+    def _weights(self, view: View) -> tuple[Floats, Floats]:
+        """For each kind of card, how scarce it is and how large.
+
+        Scarcity compares the demand that is tied to a kind with that kind's share of what is still free.
+        """
+        market = self._market(len(self._kinds))
+        if not len(market.tied):
+            return np.ones(len(market.sizes)), market.sizes
+        usable, kinds = view.measure_each(
+            self, lambda c: (self._worth.appraise(c).usable, self._kind(c.board)), 2, edition=self._edition
+        ).T
+        market = self._market(len(self._kinds))
+        supply = np.bincount(kinds.astype(np.int64), usable, len(market.sizes)) + 1e-3
+        pressure = (market.tied / np.maximum(market.allowed @ supply / supply.sum(), 1e-9)) @ market.allowed
+        return 1 + np.minimum(pressure, _SCARCEST), market.sizes
+
+
+def _kept(resource: str, free: Ints, needed: Floats, spread: Floats) -> Floats:
+    """The part of a node's free GPUs that will be used before this resource runs out.
+
+    If all pods take the same, that is simply the part for which there is enough. If they differ, slack helps too.
+    """
+    cover = np.minimum(free / np.maximum(needed, 1e-9), _AMPLE)
+    steepness = _STEEPNESS[resource]
+    varied = np.maximum(0, 1 - 2 * (np.exp(-steepness * cover) - math.exp(-steepness * _AMPLE)))
+    kept: Floats = spread * varied + (1 - spread) * np.minimum(cover, 1)
+    return kept

@@ -1,0 +1,1 @@
+"""What runs where, and how is a trial undone?"""

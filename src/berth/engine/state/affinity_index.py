@@ -1,0 +1,71 @@
+"""Where the pods are that other pods' rules can see."""
+
+from collections.abc import Iterable, Sequence
+
+from berth.engine.state.assignment import Booking
+from berth.engine.state.node_filter import Eligibility
+from berth.model.affinity import Selection, Ties
+from berth.model.node_info import Host
+
+
+class Nodes:
+    """Every node, numbered. Berth's own come first, in the order of the cluster's rows."""
+
+    def __init__(self, own: Sequence[Host], others: Sequence[Host]) -> None:
+        self.own = own
+        self.eligibility = Eligibility([*own, *others])
+        self.number_of = {host.name: number for number, host in enumerate((*own, *others))}
+
+
+class Census:
+    """It is empty until some pod has a rule about other pods."""
+
+    def __init__(self) -> None:
+        self.residents: dict[Ties, dict[str, Booking]] = {}
+        self._own: Sequence[Host] = ()
+        self._others: Sequence[Host] = ()
+        self._nodes: Nodes | None = None
+        self._awaited: set[Selection] = set()
+        self._anyone_waits = self._news = False
+
+    @property
+    def nodes(self) -> Nodes:
+        self._nodes = self._nodes or Nodes(self._own, self._others)
+        return self._nodes
+
+    def set_own(self, hosts: Sequence[Host]) -> None:
+        self._own, self._nodes = hosts, None
+
+    def set_others(self, hosts: Sequence[Host]) -> None:
+        """Nodes that Berth does not use. The pods on them are still in a zone."""
+        if list(hosts) != list(self._others):
+            self._others, self._nodes = hosts, None
+            self.departed()
+
+    def replace(self, before: Booking | None, after: Booking | None) -> None:
+        if before and (ties := before.shape.ties):
+            del self.residents[ties][before.uid]
+            if not self.residents[ties]:
+                del self.residents[ties]
+        if after and (ties := after.shape.ties):
+            self.residents.setdefault(ties, {})[after.uid] = after
+
+    def disappoint(self, waiting: Iterable[Ties]) -> None:
+        """These found no place, and may find one when other pods come or go."""
+        for ties in waiting:
+            self._anyone_waits = True
+            self._awaited.update((term.pods for term in ties.near), (rule.pods for rule in ties.even))
+
+    def arrived(self, ties: Ties) -> None:
+        self._news = self._news or any(pods.has(ties.badge) for pods in self._awaited)
+
+    def departed(self) -> None:
+        self._news |= self._anyone_waits
+
+    def take_news(self) -> bool:
+        """Whether those who were disappointed should try again."""
+        if not self._news:
+            return False
+        self._awaited.clear()
+        self._anyone_waits = self._news = False
+        return True

@@ -1,0 +1,92 @@
+"""Which hosts a pod's selectors and tolerations allow, however full they are."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from berth.engine.devices.link_sets import Ints
+from berth.engine.state.topology_tree import Mask
+from berth.model.node_info import Host
+from berth.model.node_rules import CORDON, NODE_NAME, QUARANTINE, NodeRules, Requirement, Taint
+
+_MOST_KEPT = 256
+_TITLES = {CORDON: "a cordon", QUARANTINE: "a quarantine for rejecting pods, as the node's Events tell"}
+
+
+class Eligibility:
+    def __init__(self, hosts: Sequence[Host]) -> None:
+        self._hosts = hosts
+        self._tainted: dict[Taint, list[int]] = {}
+        for row, host in enumerate(hosts):
+            for taint in host.taints:
+                self._tainted.setdefault(taint, []).append(row)
+        self._labels: dict[str, tuple[dict[str | None, int], Ints]] = {}
+        self._domains: dict[str, Ints] = {}
+        self._allowed: dict[NodeRules, Mask] = {}
+
+    def allowed(self, rules: NodeRules) -> Mask:
+        if rules not in self._allowed:
+            if len(self._allowed) > _MOST_KEPT:
+                self._allowed.clear()
+            self._allowed[rules] = self._all(mask for _, mask in self.checks(rules))
+        return self._allowed[rules]
+
+    def checks(self, rules: NodeRules) -> Iterator[tuple[str, Mask]]:
+        """Each rule's name, and the hosts that pass it."""
+        for requirement in rules.selector:
+            wanted = "=" if requirement.operator == "In" else "!="
+            yield (
+                f"nodeSelector {requirement.key}{wanted}{','.join(requirement.values)}",
+                self._passing(requirement),
+            )
+        if rules.affinity is not None:
+            keys = sorted({each.key or "the node's name" for term in rules.affinity for each in term})
+            yield f"node affinity{' on ' * bool(keys)}{', '.join(keys[:3])}", self._any(rules.affinity)
+        for taint, rows in self._tainted.items():
+            if not rules.tolerates(taint):
+                untainted = np.ones(len(self._hosts), bool)
+                untainted[rows] = False
+                yield _TITLES.get(taint, f"the taint {taint.key}"), untainted
+        for demand in rules.demands:
+            yield demand.title, self._any(demand.alternatives)
+
+    def domains(self, key: str) -> Ints:
+        """A number for each host's value of this label, or -1 where it has none."""
+        if key not in self._domains:
+            if len(self._domains) > _MOST_KEPT:
+                self._domains.clear()
+            numbers, per_host = self._label(key)
+            self._domains[key] = np.where(per_host == numbers.get(None, -1), -1, per_host)
+        return self._domains[key]
+
+    def _any(self, alternatives: Iterable[Iterable[Requirement]]) -> Mask:
+        matching = np.zeros(len(self._hosts), bool)
+        for term in alternatives:
+            matching |= self._all(map(self._passing, term))
+        return matching
+
+    def _all(self, masks: Iterable[Mask]) -> Mask:
+        result = np.ones(len(self._hosts), bool)
+        for mask in masks:
+            result &= mask
+        return result
+
+    def _passing(self, requirement: Requirement) -> Mask:
+        numbers, per_host = self._label(requirement.key)
+        if requirement.operator == "In":  # The usual case, and with host names there are as many values as hosts.
+            passes = np.zeros(len(numbers), bool)
+            passes[[numbers[value] for value in requirement.values if value in numbers]] = True
+        else:
+            passes = np.array([requirement.allows(value) for value in numbers], bool)
+        return passes[per_host]
+
+    def _label(self, key: str) -> tuple[dict[str | None, int], Ints]:
+        """A number for each value that the label has, and each host's number."""
+        if key not in self._labels:
+            if len(self._labels) > _MOST_KEPT:
+                self._labels.clear()
+            numbers: dict[str | None, int] = {}
+            values = (host.name if key == NODE_NAME else host.labels.get(key) for host in self._hosts)
+            per_host = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
+            self._labels[key] = numbers, per_host
+        return self._labels[key]

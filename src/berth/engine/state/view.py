@@ -1,0 +1,152 @@
+"""Capacity laid out for searching."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berth.engine.devices.free_resources import Cards, Room
+from berth.engine.devices.link_sets import Ints
+from berth.engine.state.affinity_index import Census
+from berth.engine.state.node_filter import Eligibility
+from berth.engine.state.topology_tree import Tree
+from berth.model.node_info import Host
+from berth.model.topology import Level, Path
+
+Floats: TypeAlias = NDArray[np.float64]
+
+_SPARE_STATES = 2048
+_MOST_TABLES = 256
+
+
+class Layout:
+    """Places in tree order. Views that differ only in what they count as free share one."""
+
+    def __init__(
+        self, levels: tuple[Level, ...], paths: Sequence[Path], hosts: Sequence[Host], census: Census | None = None
+    ) -> None:
+        self.tree = _shared_tree(levels, tuple(paths))
+        self.hosts = hosts
+        self.census = census or Census()
+        self.eligibility = Eligibility(hosts)
+        self.rows_of: dict[str, list[int]] = {}
+        for row, host in enumerate(hosts):
+            self.rows_of.setdefault(host.name, []).append(row)
+
+
+# A tenant's layout is made again whenever one of its seats moves, but its tree stays the same.
+_shared_tree = lru_cache(maxsize=64)(Tree)
+
+
+class View:
+    """One row for each place, in tree order, with its free room in columns.
+
+    A search reads whole columns, so its cost hardly grows with the cluster. Changes made inside `trial`
+    are undone when it ends.
+    """
+
+    def __init__(self, layout: Layout, rooms: list[Room]) -> None:
+        self.rooms = rooms
+        self._take_up(layout)
+        self.rows_with_ports = {row for row, room in enumerate(self.rooms) if room.ports}
+        self._columns: dict[str, Ints] = {}
+        self._journal: list[tuple[int, Room]] | None = None
+        self._number_states()
+
+    def __len__(self) -> int:
+        return len(self.rooms)
+
+    def free(self, resource: str) -> Ints:
+        if resource not in self._columns:
+            column = np.array([max(0, room.free.get(resource, 0)) for room in self.rooms], np.int64)
+            if not column.any() and not any(resource in room.free for room in self.rooms):
+                return column  # Not kept: pods can name any number of resources that no node has.
+            self._columns[resource] = column
+        return self._columns[resource]
+
+    def measure(self, key: Hashable, of: Callable[[Cards], float], rows: Ints | None = None) -> Floats:
+        """`of` each row's cards. It is called once for each distinct state, and remembered under `key`."""
+        return self.measure_each(key, of, 1, rows)[:, 0]
+
+    def measure_each(
+        self,
+        key: Hashable,
+        of: Callable[[Cards], float | tuple[float, ...]],
+        width: int,
+        rows: Ints | None = None,
+        edition: int = 0,
+    ) -> Floats:
+        """The same, with a column for each of several measures. A new `edition` replaces what was remembered."""
+        known, table = self._tables.get(key, (None, None))
+        if table is None or known != edition:
+            table = np.empty((0, width))
+        if len(table) < len(self._states):
+            if len(self._tables) > _MOST_TABLES:
+                self._tables.clear()
+            table = np.concatenate([table, np.full((2 * len(self._states) - len(table), width), np.nan)])
+            self._tables[key] = edition, table
+        states = self._state_of if rows is None else self._state_of[rows]
+        values = table.take(states, axis=0)
+        if math.isnan(values.sum()):
+            for state in sorted(set(states[np.isnan(values[:, 0])].tolist())):
+                table[state] = of(self._states[state])
+            values = table.take(states, axis=0)
+        return values
+
+    def rearrange(self, layout: Layout, rooms: list[Room]) -> None:
+        """Show as many other places. What has been measured is kept."""
+        self._take_up(layout)
+        for row, room in enumerate(rooms):
+            self.set(row, room)
+
+    def set(self, row: int, room: Room) -> None:
+        if room is self.rooms[row]:
+            return
+        if self._journal is not None:
+            self._journal.append((row, self.rooms[row]))
+        self._write(row, room)
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        outer, self._journal = self._journal, []
+        try:
+            yield
+        finally:
+            for row, room in reversed(self._journal):
+                self._write(row, room)
+            self._journal = outer
+
+    def validate(self) -> None:
+        for resource, column in self._columns.items():
+            assert column.tolist() == [max(0, room.free.get(resource, 0)) for room in self.rooms], resource
+        assert [self._states[state] for state in self._state_of] == [room.cards for room in self.rooms]
+        assert self.rows_with_ports == {row for row, room in enumerate(self.rooms) if room.ports}
+
+    def _take_up(self, layout: Layout) -> None:
+        self.layout, self.tree, self.hosts, self.rows_of = layout, layout.tree, layout.hosts, layout.rows_of
+        self.eligibility = layout.eligibility
+
+    def _write(self, row: int, room: Room) -> None:
+        self.rooms[row] = room
+        for resource, column in self._columns.items():
+            column[row] = max(0, room.free.get(resource, 0))
+        (self.rows_with_ports.add if room.ports else self.rows_with_ports.discard)(row)
+        if len(self._states) > len(self.rooms) + _SPARE_STATES:
+            self._number_states()  # Shares of odd sizes would otherwise add states for ever.
+        self._state_of[row] = self._number(room.cards)
+
+    def _number_states(self) -> None:
+        self._states: list[Cards] = []
+        self._numbers: dict[Cards, int] = {}
+        self._tables: dict[Hashable, tuple[int, Floats]] = {}
+        self._state_of = np.array([self._number(room.cards) for room in self.rooms], np.int64)
+
+    def _number(self, cards: Cards) -> int:
+        number = self._numbers.setdefault(cards, len(self._states))
+        if number == len(self._states):
+            self._states.append(cards)
+        return number

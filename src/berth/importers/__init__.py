@@ -1,0 +1,1 @@
+"""Other schedulers' configurations, converted to VirtualClusters."""

@@ -1,0 +1,1 @@
+"""Fills a cache from the API server."""

@@ -1,0 +1,87 @@
+"""Watches the API server, and keeps a Cluster equal to what it says."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from http import HTTPStatus
+
+from berth.cache.cluster import Cluster
+from berth.kube.api import Api
+from berth.kube.watch import Changed, Deleted, Interrupted, Listed, Relisting, watch
+from berth.model.errors import BadInput
+from berth.translate.objects import names
+from berth.translate.objects.core import (
+    Node,
+    Object,
+    Pod,
+    PriorityClass,
+    ResourceSlice,
+    VirtualCluster,
+    from_json,
+    trimmed,
+)
+from berth.translate.workloads.kinds import KINDS
+from berth.translate.workloads.operators import WRAPPERS
+
+log = logging.getLogger(__name__)
+
+VIRTUAL_CLUSTERS = KINDS[VirtualCluster].path()
+# The API server puts the priority on each pod, and a wrapper's controller its annotations on what it wraps.
+SOURCES = [kind.type for kind in KINDS.values() if kind.type is not PriorityClass and kind not in WRAPPERS]
+
+ONLY: dict[type[Object], dict[str, str]] = {ResourceSlice: {"fieldSelector": f"spec.driver={names.DRIVER}"}}
+
+
+class Mirror:
+    def __init__(
+        self, api: Api, cluster: Cluster, changed: asyncio.Event, kinds: Iterable[type[Object]] = SOURCES
+    ) -> None:
+        self._api, self._cluster, self._changed = api, cluster, changed
+        self._stale = set(kinds)
+
+    @property
+    def current(self) -> bool:
+        """Whether every list has been applied and is being followed. Nothing may be decided otherwise."""
+        return not self._stale
+
+    async def follow(self, kind: type[Object]) -> None:
+        # A running pod's gang is settled when it is first read. That takes its owners, but not its hardware.
+        while kind is Pod and self._stale - {Pod, Node, ResourceSlice}:
+            await asyncio.sleep(0.02)
+        trim = partial(trimmed, kind=kind) if kind in (Node, Pod) else bytes
+        async for event in watch(self._api, KINDS[kind].path(), ONLY.get(kind), vigilant=True, trim=trim):
+            match event:
+                case Changed(item):
+                    self._apply(self._cluster.put, item, kind)
+                case Deleted(item):
+                    self._apply(self._cluster.drop, item, kind)
+                case Listed(items):
+                    self._replace(kind, items)
+                    items.clear()  # This name would keep them for as long as the watch lasts.
+                    self._stale.discard(kind)
+                case Relisting():
+                    self._stale.add(kind)
+                case Interrupted(error):
+                    fix = "; grant list and watch on it" if error.status == HTTPStatus.FORBIDDEN else ""
+                    log.warning("paused until this works: %s%s", error, fix)
+                    self._stale.add(kind)
+            self._changed.set()
+
+    def _replace(self, kind: type[Object], items: list[bytes]) -> None:
+        listed = {from_json(item, Object).identity for item in items}
+        for known in self._cluster.known(kind):
+            if known.identity not in listed:
+                with suppress(BadInput):  # From a node that was bad before its inventory went.
+                    self._cluster.drop(known)
+        for item in items:
+            self._apply(self._cluster.put, item, kind)
+
+    def _apply(self, change: Callable[[Object], None], item: bytes, kind: type[Object]) -> None:
+        try:
+            change(from_json(item, kind))
+        except BadInput as error:
+            log.warning("cannot use %s %s: %s", kind.__name__, from_json(item, Object).metadata.name, error)
+        except Exception:  # It would be listed again after a restart, and stop the scheduler for everyone.
+            log.exception("cannot use %s %s", kind.__name__, from_json(item, Object).metadata.name)

@@ -1,1 +1,0 @@
-"""Kubernetes objects, translated to the model and back."""

@@ -1,0 +1,124 @@
+"""The rules by which a pod's place depends on where other pods are."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from berth.model.node_rules import NodeRules, Requirement
+from berth.model.reasons import Reason
+
+HOSTNAME = "kubernetes.io/hostname"
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
+
+AFFINITY, ANTI_AFFINITY, SPREAD = "podAffinity", "podAntiAffinity", "topologySpreadConstraints"
+
+Labels = tuple[tuple[str, str], ...]
+
+
+class Badge(NamedTuple):
+    """What selections can see of a pod."""
+
+    namespace: str
+    labels: Labels = ()
+    """Only those that some selection reads, so that pods stay alike."""
+    namespace_labels: Labels | None = None
+    """None if the Namespace has not been seen."""
+
+
+class Selection(NamedTuple):
+    """A set of pods. By default it is empty."""
+
+    labels: tuple[Requirement, ...] = ()
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: tuple[Requirement, ...] | None = None
+
+    def has(self, badge: Badge, if_unsure: bool = False) -> bool:
+        labels = dict(badge.labels)
+        return all(rule.allows(labels.get(rule.key)) for rule in self.labels) and self._covers(badge, if_unsure)
+
+    def _covers(self, badge: Badge, if_unsure: bool) -> bool:
+        if badge.namespace in self.namespaces or self.namespace_selector is None:
+            return badge.namespace in self.namespaces
+        labels = {**dict(badge.namespace_labels or ()), NAMESPACE_NAME: badge.namespace}
+        return all(
+            if_unsure
+            if badge.namespace_labels is None and rule.key != NAMESPACE_NAME
+            else rule.allows(labels.get(rule.key))
+            for rule in self.namespace_selector
+        )
+
+
+class Term(NamedTuple):
+    pods: Selection
+    key: str
+    """The node label whose values are the domains."""
+
+
+class Evenness(NamedTuple):
+    """No domain may have more than `skew` of these pods beyond the emptiest."""
+
+    pods: Selection
+    key: str
+    skew: int
+    min_domains: int
+    """With fewer domains, the emptiest is taken to have none."""
+    nodes: NodeRules
+    """The nodes that count."""
+
+
+@dataclass(frozen=True)
+class Ties:
+    badge: Badge
+    near: tuple[Term, ...] = ()
+    apart: tuple[Term, ...] = ()
+    even: tuple[Evenness, ...] = ()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.badge, self.near, self.apart, self.even))
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The kinds of rule that the pod itself sets."""
+        rules = {AFFINITY: self.near, ANTI_AFFINITY: self.apart, SPREAD: self.even}
+        return tuple(name for name, some in rules.items() if some)
+
+    def follows(self, other: "Ties") -> bool:
+        """One pod has to satisfy all of its affinity terms."""
+        return bool(self.near) and all(term.pods.has(other.badge) for term in self.near)
+
+    def shuns(self, other: "Ties") -> list[str]:
+        """The keys of the domains that it will not share with the other."""
+        return [term.key for term in self.apart if term.pods.has(other.badge, if_unsure=True)]
+
+
+@dataclass(frozen=True)
+class NobodyToFollow(Reason):
+    def __str__(self) -> str:
+        return f"Its {AFFINITY} selects no pod that is on a node, nor any that could go first."
+
+
+@dataclass(frozen=True)
+class TiedToFullNodes(Reason):
+    cause: Reason
+
+    def __str__(self) -> str:
+        return f"{self.cause} Its {AFFINITY} allows only nodes that already run the pods that it selects."
+
+
+@dataclass(frozen=True)
+class TiesUnmet(Reason):
+    more_nodes_would_help = True
+    pods: int
+    fields: tuple[str, ...]
+    level: str | None
+    gave_up: bool
+
+    def __str__(self) -> str:
+        where = f" in one {self.level}" if self.level else ""
+        limit = " before the search reached its limit" if self.gave_up else ""
+        rules = " and ".join(self.fields)
+        return f"The gang's {self.pods} pods found no place{where} that keeps their {rules}{limit}."

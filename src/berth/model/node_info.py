@@ -1,0 +1,81 @@
+"""A node, as far as placement is concerned."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+
+from berth.model.links import LinkGraph
+from berth.model.node_rules import Taint
+from berth.model.quantity import GIB
+
+TPU = "TPU"
+"""The type of every TPU chip. The engine counts chips as it counts GPUs."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    model: str = ""
+    memory: int = 0
+    """Bytes, or 0 where the size is unknown or the device is not a card of its own."""
+    healthy: bool = True
+
+    def is_type(self, wanted: str) -> bool:
+        return _is_type(self.model, self.memory, wanted)
+
+
+@dataclass(frozen=True)
+class Board:
+    """The GPUs of one node, by index."""
+
+    gpus: tuple[Gpu, ...] = ()
+    links: LinkGraph | None = None
+    exact: bool = True
+    """Whether Berth chooses the devices. Otherwise the device plugin does, and only their number counts."""
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        # Boards key the engine's caches, and hashing a link matrix would cost more than most lookups save.
+        return hash((self.gpus, self.links, self.exact))
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """What each card has free when idle. An unsized card counts one byte, which no share fits."""
+        return tuple(gpu.memory or 1 for gpu in self.gpus)
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    name: str
+    allocatable: Mapping[str, int]
+    """Everything but GPUs: millicores for `cpu`, whole units for the rest."""
+    board: Board = field(default_factory=Board)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    """Those that keep pods off. A cordon is one of them."""
+
+
+@lru_cache(maxsize=4096)
+def _is_type(model: str, memory: int, wanted: str) -> bool:
+    """Match whole words, so that A10 is not A100 but RTX4090 is `RTX-4090`."""
+    words = _words(model)
+    runs = {"".join(words[i:j]) for i in range(len(words)) for j in range(i + 1, len(words) + 1)}
+    names_size = any(_gigabytes(word) for word in words)
+
+    def matches(word: str) -> bool:
+        # Cards report a few percent less than they are sold with, and some names leave the size out.
+        sold = _gigabytes(word)
+        return word in runs or bool(sold and not names_size and 0.92 <= memory / (sold * GIB) <= 1.02)
+
+    return all(map(matches, _words(wanted)))
+
+
+def _words(name: str) -> list[str]:
+    return [word for word in re.findall(r"[a-z0-9]+", name.lower()) if word not in ("nvidia", "tesla")][:16]
+
+
+def _gigabytes(word: str) -> int:
+    return int(word[:-2]) if re.fullmatch(r"[0-9]{1,4}gb", word) else 0

@@ -1,0 +1,57 @@
+"""Files of manifests, laid over a cluster's own objects as if they were applied now."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from berth.cache.cluster import Cluster
+from berth.cache.gated_pods import GATHER_SECONDS
+from berth.model.errors import BadInput
+from berth.plan import volcano_job
+from berth.plan.files import Entry
+from berth.plan.loader import Loaded, add_entries
+from berth.translate.objects.core import Job, Object, Pod, VirtualCluster, seconds
+from berth.translate.objects.settings import Settings
+from berth.translate.workloads.operators import WRAPPERS
+from berth.translate.workloads.operators.base import Workload
+
+_UNWATCHED = tuple(kind.type for kind in WRAPPERS)
+
+
+def overlay(entries: list[Entry], stored: Sequence[Object], settings: Settings, now: float) -> Loaded:
+    """`stored` has its pods last, since a running pod's gang is settled when it is first read."""
+    # Whatever this machine's clock says, the files come after all that waits already.
+    now = max([now, *(seconds(item.metadata.creation_timestamp) for item in stored)]) + 1
+    created = datetime.fromtimestamp(now, UTC).isoformat()
+    loaded = Loaded(Cluster(settings), now=now)
+    by_name = {_key(item): item for item in stored}
+    for entry in entries:
+        _as_applied(entry, by_name.pop(_key(entry.item), None), created, loaded.notes)
+    existing = list(by_name.values())
+    for item in (item for item in existing if not isinstance(item, _UNWATCHED)):
+        try:
+            loaded.cluster.put(item)
+        except BadInput as error:
+            loaded.notes.append(f"cannot use {type(item).__name__} {item.metadata.name}: {error}")
+    loaded.cluster.sync()
+    add_entries(loaded, entries, existing, created)
+    loaded.cluster.pins.check(now - 2 * GATHER_SECONDS)  # No more pods are coming, so no gang pauses for them.
+    return loaded
+
+
+def _as_applied(entry: Entry, stored: Object | None, created: str, notes: list[str]) -> None:
+    """Work cannot be made twice. Anything else, such as a VirtualCluster, takes the place of its namesake."""
+    where, item = entry
+    if isinstance(item, Pod | Job | Workload | volcano_job.Job):
+        if stored:
+            raise BadInput(f"{where}: it exists in the cluster already; give this one another name")
+        meta = item.metadata
+        meta.uid, meta.resource_version, meta.creation_timestamp = "", "", created
+    elif stored:
+        notes.append(f"{where} exists in the cluster already, and is planned as this file would change it")
+        if isinstance(item, VirtualCluster) and isinstance(stored, VirtualCluster):
+            item.status = stored.status
+
+
+def _key(item: Object) -> tuple[type[Object], str, str]:
+    """A stored object that has no namespace is read as in the default one."""
+    return type(item), item.metadata.namespace or "default", item.metadata.name

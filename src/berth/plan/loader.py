@@ -1,0 +1,264 @@
+"""Files of manifests, loaded into a cluster as if they had just been applied."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from berth.cache.cluster import Cluster
+from berth.model.errors import BadInput, located, quoted
+from berth.plan import volcano_job
+from berth.plan.files import Entry, read_entries
+from berth.translate.admission.rules import admit, check_workload
+from berth.translate.admission.tpu.mutate import TpuFacts
+from berth.translate.admission.tpu.validate import check_tpu_workload
+from berth.translate.admission.tpu.worker_ids import RayGroup, WorkerId, held_ids, next_id, stated_id, tpu_group_of
+from berth.translate.nodes.tpu_shapes import hosts_per_slice
+from berth.translate.objects import names
+from berth.translate.objects.core import (
+    Job,
+    Node,
+    Object,
+    Pod,
+    PriorityClass,
+)
+from berth.translate.objects.settings import Settings
+from berth.translate.objects.storage import PersistentVolumeClaim
+from berth.translate.workloads.operators import key_of, owner_key
+from berth.translate.workloads.operators.apps import Deployment, ReplicaSet, StatefulSet
+from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.membership import Post, is_active
+from berth.translate.workloads.operators.ray import RayCluster
+from berth.translate.workloads.spec.annotations import MAX_PODS, check_labels, read_wishes
+from berth.translate.workloads.spec.batch_job import first_pod, owning_job, pods_to_create, pods_wanted
+
+_SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
+
+@dataclass
+class Loaded:
+    cluster: Cluster
+    unbound: list[Pod] = field(default_factory=list)
+    """In input order, with those that Jobs would create."""
+    notes: list[str] = field(default_factory=list)
+    env: dict[str, dict[str, str]] = field(default_factory=dict)
+    """What admission added, by the pod's UID."""
+    now: float = 0
+
+    def take_over(self, pod: Pod) -> None:
+        """Offline, the engine is given every pod. Beside a cluster's own, one that is to be planned must name Berth."""
+        if not (self.cluster.settings.offline or pod.spec.node_name or self.cluster.workloads.is_ours(pod)):
+            self.notes.append(f"pods for {quoted(pod.spec.scheduler_name)} are planned as if they named Berth")
+            pod.spec = replace(pod.spec, scheduler_name=names.SCHEDULER)
+
+
+def load(files: Iterable[tuple[str, str]], settings: Settings, namespace: str = "default") -> Loaded:
+    """`files` are pairs of name and text."""
+    loaded = Loaded(Cluster(settings))
+    entries = read_entries(files, loaded.notes, namespace)
+    if not any(isinstance(item, Node) for _, item in entries):
+        loaded.notes.append("the input has no nodes; add the output of `kubectl get nodes -o yaml`")
+    add_entries(loaded, entries)
+    return loaded
+
+
+def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object] = (), created: str = "") -> None:
+    """`existing` is what the cluster holds already, and `created` the time at which the new pods join it."""
+    cluster, notes = loaded.cluster, loaded.notes
+    entries = _unwrapped(_without_volcano_jobs(entries))
+    for where, item in entries:
+        if not isinstance(item, Pod):
+            with located(where):
+                cluster.put(item)
+    everything = [*existing, *(item for _, item in entries)]
+    classes = {item.metadata.name: item for item in everything if isinstance(item, PriorityClass)}
+    pods = _Creator(cluster, entries, existing, notes).all_pods()
+    staffing = cluster.workloads.staffing
+    for _, pod in pods:
+        _apply_priority_class(pod, classes, notes)
+        pod.metadata.creation_timestamp = created or pod.metadata.creation_timestamp
+        loaded.take_over(pod)
+        staffing.take(pod)
+    rosters = (staffing.roster(item) for _, item in entries if isinstance(item, Workload))
+    posts = {uid: post for roster in rosters for uid, post in roster.posts.items()}
+    workers = _number_workers(pods)
+    for where, pod in pods:
+        with located(where):
+            if is_active(pod) and not pod.spec.node_name:
+                if cluster.settings.offline or pod.spec.scheduler_name in cluster.settings.scheduler_names:
+                    pod = _admitted(loaded, pod, posts.get(pod.identity), workers.get(pod.identity))
+                loaded.unbound.append(pod)
+            cluster.put(pod)
+    cluster.workloads.sync_posts()
+    cluster.workloads.order_by([pod.identity for _, pod in pods])
+    bound = (pod for pod in everything if isinstance(pod, Pod) and pod.spec.node_name)
+    cluster.budgets.work_out_statuses(list(filter(is_active, bound)))
+
+
+def _admitted(loaded: Loaded, pod: Pod, post: Post | None, worker: WorkerId | None) -> Pod:
+    workloads = loaded.cluster.workloads
+    key = workloads.staffing.owner(pod)
+    tpu = TpuFacts(workloads.staffing.workloads.get(key) if key else None, worker)
+    admitted = admit(pod, workloads.job_of(pod), loaded.cluster, post, tpu, unique=pod.identity)
+    loaded.notes += (warning for warning in admitted.warnings if warning not in loaded.notes)
+    loaded.env[pod.identity] = admitted.env
+    return admitted.pod
+
+
+def _number_workers(pods: list[tuple[str, Pod]]) -> dict[str, WorkerId | None]:
+    """By UID, what the webhook would reserve for the Ray TPU pods that state no ID."""
+    groups: dict[RayGroup, list[Pod]] = {}
+    for where, pod in pods:
+        with located(where):
+            if group := tpu_group_of(pod):
+                groups.setdefault(group, []).append(pod)
+    workers = {}
+    for members in groups.values():
+        taken = held_ids(members)
+        for pod in members:
+            if is_active(pod) and not pod.spec.node_name and not stated_id(pod):
+                worker = workers[pod.identity] = next_id(taken, hosts_per_slice(pod.spec))
+                taken |= {worker} if worker else set()
+    return workers
+
+
+def _without_volcano_jobs(entries: list[Entry]) -> list[Entry]:
+    """Each becomes those of its pods, and its PodGroup, that are not in the input already."""
+    made: dict[str, list[Object]] = {}
+    for _, item in entries:
+        if owner := volcano_job.job_of(item):
+            made.setdefault(f"{item.metadata.namespace}/{owner}", []).append(item)
+    taken = {(type(item), _name(item)) for _, item in entries}
+    result, pods = [], 0
+    for where, item in entries:
+        if not isinstance(item, volcano_job.Job):
+            result.append(Entry(where, item))
+            continue
+        if (pods := pods + item.size) > MAX_PODS:
+            raise BadInput(f"{where}: the workloads so far are past the limit of {MAX_PODS} pods; plan fewer")
+        for source, part in item.missing(made.get(_name(item), ())):
+            if (key := (type(part), _name(part))) in taken:
+                raise BadInput(f"{where}: it would create {_name(part)}, and that name is taken; rename one of them")
+            taken.add(key)
+            result.append(Entry(f"{where}: {source}", part))
+    return result
+
+
+def _unwrapped(entries: list[Entry]) -> list[Entry]:
+    """A wrapper becomes what it would create, unless that is in the input already."""
+    made = {
+        (owner.kind, item.metadata.namespace, owner.name)
+        for _, item in entries
+        for owner in item.metadata.owner_references
+    }
+    # A Deployment's pods name only its ReplicaSet, which a dump may leave out. They are taken to be its own.
+    deployments = {_name(item) for _, item in entries if isinstance(item, Deployment)}
+    sets = {_name(item) for _, item in entries if isinstance(item, ReplicaSet)}
+    for _, item in entries:
+        for owner in item.metadata.owner_references:
+            stem, namespace = owner.name.rpartition("-")[0], item.metadata.namespace
+            if (
+                owner.kind == "ReplicaSet"
+                and f"{namespace}/{owner.name}" not in sets
+                and f"{namespace}/{stem}" in deployments
+            ):
+                owner.name = stem
+    result = []
+    for where, item in entries:
+        inner = item.unwrapped() if isinstance(item, Workload) else item
+        if inner is item or (inner and (type(item).__name__, item.metadata.namespace, item.metadata.name) not in made):
+            result.append(Entry(where, inner))
+    return result
+
+
+class _Creator:
+    """Does what the controllers and operators would."""
+
+    def __init__(self, cluster: Cluster, entries: list[Entry], existing: Sequence[Object], notes: list[str]) -> None:
+        self._cluster, self._entries, self._notes = cluster, entries, notes
+        self._names = {_name(item) for item in existing if isinstance(item, Pod)}
+        self._of_job: dict[str, list[Pod]] = {}
+        self._created = 0
+        everything = (*existing, *(item for _, item in entries))
+        self._claims = {_name(item) for item in everything if isinstance(item, PersistentVolumeClaim)}
+        for _, pod in entries:
+            if isinstance(pod, Pod):
+                self._names.add(_name(pod))
+                cluster.workloads.staffing.take(pod)
+                if owner := owning_job(pod):  # In a file, a name is enough to tell a pod's Job.
+                    job = cluster.workloads.jobs.get((pod.metadata.namespace, owner.name))
+                    owner.uid = job.metadata.uid if job else owner.uid
+                    self._of_job.setdefault(f"{pod.metadata.namespace}/{owner.name}", []).append(pod)
+
+    def all_pods(self) -> list[tuple[str, Pod]]:
+        """The pods of the input, and in each workload's place those that it would still create."""
+        pods = []
+        for where, item in self._entries:
+            if isinstance(item, Pod):
+                pods.append((where, item))
+            elif isinstance(item, Job | Workload) and not self._is_a_part(item):
+                with located(where):
+                    made = self._from_job(item) if isinstance(item, Job) else self._from_workload(item)
+                pods += [(f"{where}: {field}", self._named(pod)) for field, pod in made]
+                if made and (item.spec.suspend if isinstance(item, Job) else item.suspended):
+                    self._notes.append(
+                        f"{type(item).__name__} {_name(item)} is suspended, and is planned as if resumed"
+                    )
+        return pods
+
+    def _is_a_part(self, item: Job | Workload) -> bool:
+        """Whether a larger workload in the input speaks for it, as a JobSet does for its Jobs."""
+        marked = [item.metadata, first_pod(item).metadata] if isinstance(item, Job) else [item.metadata]
+        keys = filter(None, (owner_key(Pod(replace(meta, owner_references=[]))) for meta in marked))
+        return any(key in self._cluster.workloads.staffing.workloads and key[0] is not type(item) for key in keys)
+
+    def _from_job(self, job: Job) -> list[tuple[str, Pod]]:
+        own = self._of_job.get(_name(job), [])
+        self._count(pods_wanted(job), "spec.parallelism")
+        if pods_wanted(job) and not own:
+            check_workload(job, self._cluster)
+        return [("spec.template", pod) for pod in pods_to_create(job, [pod for pod in own if is_active(pod)])]
+
+    def _from_workload(self, workload: Workload) -> list[tuple[str, Pod]]:
+        check_labels(workload.metadata.labels)
+        read_wishes(workload.metadata.annotations, self._cluster.settings.levels)
+        check_tpu_workload(workload)
+        self._count(sum(crew.size for crew in workload.crews()), "spec")
+        staffing = self._cluster.workloads.staffing
+        vacancies = staffing.roster(workload).vacancies
+        made = [(crew.where, crew.pod(position, workload.metadata.namespace)) for crew, position, _ in vacancies]
+        if isinstance(workload, RayCluster):
+            workload.renumber([pod for _, pod in made], list(filter(is_active, staffing.pods(key_of(workload)))))
+        elif isinstance(workload, StatefulSet):
+            for claim in workload.claims_for(pod for _, pod in made):
+                if _name(claim) not in self._claims:
+                    self._cluster.put(claim)
+        return made
+
+    def _count(self, pods: int, field: str) -> None:
+        self._created += pods
+        if self._created > MAX_PODS:
+            raise BadInput(f"{field}: the workloads so far are past the limit of {MAX_PODS} pods; plan fewer")
+
+    def _named(self, pod: Pod) -> Pod:
+        while _name(pod) in self._names:
+            pod.metadata.name += "x"
+        self._names.add(_name(pod))
+        return pod
+
+
+def _name(item: Object) -> str:
+    return f"{item.metadata.namespace}/{item.metadata.name}"
+
+
+def _apply_priority_class(pod: Pod, classes: dict[str, PriorityClass], notes: list[str]) -> None:
+    spec, name = pod.spec, pod.spec.priority_class_name
+    if spec.priority is not None:
+        return
+    defaults = sorted((each for each in classes.values() if each.global_default), key=lambda each: each.value)
+    if found := classes.get(name) if name else next(iter(defaults), None):
+        spec.priority, spec.preemption_policy = found.value, spec.preemption_policy or found.preemption_policy
+        return
+    spec.priority = _SYSTEM_PRIORITIES.get(name, 0)
+    if name and name not in _SYSTEM_PRIORITIES:
+        notes.append(f"PriorityClass {quoted(name)} is not in the input, so its pods have priority 0")

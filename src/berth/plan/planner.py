@@ -1,0 +1,113 @@
+"""What the scheduler would do with a set of manifests."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from berth.engine.cycle.decisions import Cause, Evict
+from berth.model.errors import BadInput, quoted, suggestion
+from berth.model.node_info import TPU
+from berth.model.quantity import format_quantity
+from berth.plan.loader import Loaded
+from berth.translate.objects.core import Pod
+from berth.translate.objects.pod_resources import Amounts, pod_limits, pod_requests
+from berth.translate.workloads.gangs import ranks_of
+
+
+@dataclass(slots=True)
+class PlannedPod:
+    namespace: str
+    name: str
+    gang: str | None
+    rank: int | None
+    node: str | None
+    gpus: tuple[int, ...]
+    guaranteed: bool
+    reason: str | None
+    env: dict[str, str]
+    requests: dict[str, str]
+    limits: dict[str, str]
+
+
+@dataclass
+class Plan:
+    """Its fields are the JSON of `berth plan`."""
+
+    pods: list[PlannedPod] = field(default_factory=list)
+    evictions: list[dict[str, str]] = field(default_factory=list)
+
+
+def make_plan(loaded: Loaded) -> Plan:
+    cluster, workloads = loaded.cluster, loaded.cluster.workloads
+    plan = Plan()
+    planned = {workloads.members[pod.identity].gang for pod in loaded.unbound}
+    # Victims are taken to leave at once. Pods that were terminating already stay, as they may for a long time.
+    while evictions := _evictions(loaded):
+        for eviction in evictions:
+            winner = workloads.title(eviction.for_gang or eviction.gang).partition("/")[2]
+            for pod in [workloads.members[uid].pod for uid in eviction.uids]:
+                if pod.spec.node_name:
+                    if cluster.settings.offline or eviction.for_gang in planned:
+                        plan.evictions.append(
+                            {"namespace": pod.metadata.namespace, "name": pod.metadata.name, "for": winner}
+                        )
+                    cluster.budgets.spend(pod)
+                    cluster.drop(pod)
+                else:  # It was placed in this plan only.
+                    cluster.engine.release(pod.identity)
+                    cluster.put(pod)
+        cluster.engine.budgets_changed()
+    ranks: dict[str, int] = {}
+    for pod in loaded.unbound:
+        member, booking = workloads.members[pod.identity], workloads.booking(pod.identity)
+        if member.gang_name and pod.identity not in ranks:
+            ranks |= ranks_of(workloads.gangs[member.gang].values())
+        plan.pods.append(
+            PlannedPod(
+                namespace=pod.metadata.namespace,
+                name=pod.metadata.name,
+                gang=member.gang_name,
+                rank=ranks.get(pod.identity),
+                node=booking.host if booking else None,
+                gpus=booking.gpus if booking and booking.shape.gpus.types != (TPU,) else (),
+                guaranteed=bool(booking and not cluster.engine.seating.borrows(booking)),
+                reason=None if booking else str(cluster.engine.why(member.gang)),
+                env=loaded.env.get(pod.identity, {}),
+                requests=_as_text(pod_requests(pod)),
+                limits=_as_text(pod_limits(pod.spec)),
+            )
+        )
+    hosts = cluster.engine.ledger.hosts
+    if any(pod.node and pod.gpus and not hosts[pod.node].board.exact for pod in plan.pods):
+        loaded.notes.append("on nodes without the agent the device plugin chooses the GPUs, so theirs may differ")
+    for name in cluster.teams.items:
+        loaded.notes += (f"VirtualCluster {name}: {problem}" for problem in cluster.teams.status(name).problems)
+    return plan
+
+
+def _evictions(loaded: Loaded) -> list[Evict]:
+    decisions = loaded.cluster.decide(loaded.now)
+    return [each for each in decisions if isinstance(each, Evict) and each.cause is not Cause.HURRY]
+
+
+def drain(loaded: Loaded, names: Iterable[str]) -> None:
+    """Take nodes away from a cluster that has settled. Their pods wait again, as their replacements would."""
+    cluster, nodes = loaded.cluster, loaded.cluster.inventory.nodes
+    cluster.sync()
+    cluster.engine.settle()
+    for name in dict.fromkeys(names):
+        if name not in nodes:
+            raise BadInput(f"{quoted(name)} is not a node of the input; {suggestion(name, sorted(nodes)[:2000])[:200]}")
+        for booking in [each for each in cluster.engine.ledger.on(name) if each.uid in cluster.workloads.members]:
+            pod = cluster.workloads.members[booking.uid].pod
+            cluster.drop(pod)
+            if not booking.system and not booking.leaving:
+                loaded.unbound.append(Pod(pod.metadata, replace(pod.spec, node_name="")))
+                loaded.take_over(loaded.unbound[-1])
+                cluster.put(loaded.unbound[-1])
+        cluster.drop(nodes[name])
+
+
+def _as_text(amounts: Amounts) -> dict[str, str]:
+    return {resource: format_quantity(resource, amount) for resource, amount in sorted(amounts.items())}

@@ -1,0 +1,138 @@
+"""Tells each waiting pod why, in its PodScheduled condition or an Event, and names quarantined nodes and stuck pods."""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Mapping
+
+from berth.cache.cluster import Cluster
+from berth.cache.owners import is_unborn
+from berth.kube.api import STRATEGIC_PATCH, Api, ApiError
+from berth.kube.events import Subject, tell, timestamp
+from berth.model.reasons import Reason
+from berth.scheduler.binder import pod_path
+from berth.translate.objects.core import Pod, seconds
+from berth.translate.workloads.spec.gke_gate import is_gated
+
+log = logging.getLogger(__name__)
+
+_MOST_WRITES = 64
+"""In one round, so that a long queue cannot crowd out binds."""
+
+_FIGURES_SECONDS = 15
+
+_STUCK_SECONDS = 60
+"""A pod that outlasts its grace period by this long is named."""
+
+
+class Reporter:
+    def __init__(self, api: Api, cluster: Cluster, delayed: Mapping[str, Reason]) -> None:
+        self._api, self._cluster, self._delayed = api, cluster, delayed
+        self._round: list[str] = []
+        self._recent: set[str] = set()
+        self._recent_until = 0.0
+        self._told: dict[str, str] = {}
+        """The gist of the last Event of each pod behind GKE's gate."""
+        self._stuck: set[str] = set()
+        self._next_search = 0.0
+
+    def outdated(self) -> list[tuple[Pod, Reason]]:
+        """The next pods whose condition is not what it should be. Gangs take turns from call to call."""
+        workloads = self._cluster.workloads
+        if time.monotonic() > self._recent_until:
+            self._recent, self._recent_until = set(), time.monotonic() + _FIGURES_SECONDS
+            self._told = {uid: gist for uid, gist in self._told.items() if uid in workloads.members}
+        self._round = self._round or sorted(workloads.waiting)
+        delayed = ((member.pod, why) for uid, why in self._delayed.items() if (member := workloads.members.get(uid)))
+        pods = [entry for entry in delayed if self._is_due(*entry)][:_MOST_WRITES]
+        while self._round and len(pods) < _MOST_WRITES:
+            key = self._round.pop()
+            if reason := self._cluster.engine.why(key):
+                born = (member.pod for member in workloads.unplaced(key) if not is_unborn(member.pod.identity))
+                pods += [(pod, reason) for pod in born if self._is_due(pod, reason)]
+        return pods
+
+    def _is_due(self, pod: Pod, reason: Reason) -> bool:
+        shown, wanted = _shown(pod), self._wording(pod, reason)
+        if pod.spec.scheduling_gates:  # The API server owns the condition of a gated pod.
+            return is_gated(pod.spec) and self._told.get(pod.identity) != _gist(wanted[1])
+        if shown == wanted:
+            return False
+        # On a busy cluster the figures in a reason change with every bind. They can wait; its gist cannot.
+        same_gist = shown and (shown[0], _gist(shown[1])) == (wanted[0], _gist(wanted[1]))
+        return not same_gist or pod.identity not in self._recent
+
+    async def write(self, pods: list[tuple[Pod, Reason]]) -> None:
+        for start in range(0, len(pods), _MOST_WRITES):
+            await asyncio.gather(*(self._write(*entry) for entry in pods[start : start + _MOST_WRITES]))
+
+    async def announce(self) -> None:
+        await self._announce_quarantines()
+        if time.monotonic() > self._next_search:
+            self._next_search = time.monotonic() + _FIGURES_SECONDS
+            await self._announce_stuck_pods()
+
+    async def _announce_stuck_pods(self) -> None:
+        """Berth never removes one by force: its containers may still run, and hold the devices."""
+        workloads, limit = self._cluster.workloads, time.time() - _STUCK_SECONDS
+        going = (each.pod for each in workloads.members.values() if each.pod.metadata.deletion_timestamp)
+        stuck = {
+            pod.identity: pod
+            for pod in going
+            if workloads.is_ours(pod) and not pod.finished and seconds(pod.metadata.deletion_timestamp) < limit
+        }
+        self._stuck &= stuck.keys()
+        for pod in [pod for uid, pod in stuck.items() if uid not in self._stuck][:_MOST_WRITES]:
+            self._stuck.add(pod.identity)
+            meta, node = pod.metadata, pod.spec.node_name
+            message = (
+                f"Pod {meta.namespace}/{meta.name} should have ended by {meta.deletion_timestamp}, and keeps its "
+                f"room on {node}. If the machine is off, delete the Node or taint it node.kubernetes.io/out-of-service."
+            )
+            log.warning("%s", message)
+            await tell(self._api, Subject("Pod", meta.name, meta.uid, meta.namespace), "StuckTerminating", message)
+            if job := workloads.job_of(pod):
+                subject = Subject("Job", job.metadata.name, job.metadata.uid, meta.namespace, "batch/v1")
+                await tell(self._api, subject, "StuckTerminating", message)
+
+    async def _announce_quarantines(self) -> None:
+        notices = self._cluster.quarantine.notices
+        while notices:
+            name, message = notices.pop(0)
+            log.warning("quarantined %s: %s", name, message)
+            if node := self._cluster.inventory.nodes.get(name):
+                await tell(self._api, Subject("Node", name, node.metadata.uid), "Quarantined", message)
+
+    async def _write(self, pod: Pod, reason: Reason) -> None:
+        code, message = self._wording(pod, reason)
+        if pod.spec.scheduling_gates:
+            self._told[pod.identity], meta = _gist(message), pod.metadata
+            await tell(self._api, Subject("Pod", meta.name, meta.uid, meta.namespace), "FailedScheduling", message)
+            return
+        condition = {"type": "PodScheduled", "status": "False", "reason": code, "message": message}
+        if _shown(pod) is None:
+            condition["lastTransitionTime"] = timestamp()
+        # The version keeps this from overwriting the condition of a pod that has been bound meanwhile.
+        patch = {
+            "metadata": {"resourceVersion": pod.metadata.resource_version},
+            "status": {"conditions": [condition]},
+        }
+        try:
+            await self._api.request("PATCH", f"{pod_path(pod)}/status", patch, content_type=STRATEGIC_PATCH)
+            self._recent.add(pod.identity)
+        except ApiError as error:
+            if not error.outdated:
+                log.warning("%s", error)
+
+    def _wording(self, pod: Pod, reason: Reason) -> tuple[str, str]:
+        reason = self._cluster.workloads.storage.qualify(pod, reason)
+        return "Unschedulable" if reason.more_nodes_would_help else type(reason).__name__, str(reason)
+
+
+def _gist(message: str) -> str:
+    return re.sub(r"\(.*?\)|[^ ]*[0-9][^ ]*|nodes?", "", message)
+
+
+def _shown(pod: Pod) -> tuple[str, str] | None:
+    return next(((c.reason, c.message) for c in pod.status.conditions if c.type == "PodScheduled"), None)

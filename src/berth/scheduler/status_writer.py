@@ -1,0 +1,58 @@
+"""Publishes how each virtual cluster and each running pod stands."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from itertools import chain, islice
+
+import msgspec
+
+from berth.cache.cluster import Cluster
+from berth.informer.watching import VIRTUAL_CLUSTERS
+from berth.kube.api import MERGE_PATCH, Api, ApiError
+from berth.scheduler.binder import pod_path
+from berth.translate.objects import names
+
+log = logging.getLogger(__name__)
+
+_MOST_WRITES = 128
+
+
+class Standings:
+    def __init__(self, api: Api, cluster: Cluster) -> None:
+        self._api, self._cluster = api, cluster
+
+    def outdated(self) -> list[tuple[str, object]]:
+        """The path and patch of each object that does not show the truth."""
+        return list(islice(chain(self._virtual_clusters(), self._pods()), _MOST_WRITES))
+
+    async def write(self, patches: list[tuple[str, object]]) -> None:
+        await asyncio.gather(*(self._write(*each) for each in patches))
+
+    def _virtual_clusters(self) -> Iterator[tuple[str, object]]:
+        teams = self._cluster.teams
+        for name, item in teams.items.items():
+            if (status := teams.status(name)) != item.status:
+                patch = {"metadata": {"uid": item.metadata.uid}, "status": msgspec.to_builtins(status)}
+                yield f"{VIRTUAL_CLUSTERS}/{name}/status", patch
+
+    def _pods(self) -> Iterator[tuple[str, object]]:
+        cluster = self._cluster
+        for uid, member in cluster.workloads.members.items():
+            pod, booking = member.pod, cluster.workloads.booking(uid)
+            shown = pod.metadata.annotations.get(names.STANDING)
+            running = booking and booking.gang and pod.spec.node_name and member.active
+            if (
+                booking
+                and running
+                and (shown or cluster.teams.items)
+                and shown != (standing := cluster.standing(booking))
+            ):
+                yield pod_path(pod), {"metadata": {"uid": uid, "annotations": {names.STANDING: standing}}}
+
+    async def _write(self, path: str, patch: object) -> None:
+        try:
+            await self._api.request("PATCH", path, patch, content_type=MERGE_PATCH)
+        except ApiError as error:
+            if not error.outdated:
+                log.warning("%s", error)

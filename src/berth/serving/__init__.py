@@ -1,0 +1,1 @@
+"""What every server of Berth has: probes, metrics, logs and certificates."""

@@ -1,0 +1,1 @@
+"""What happens to a pod or a workload as it is created."""

@@ -1,0 +1,251 @@
+"""What happens to a pod as it is created. The webhook serves this, and `berth plan` applies it."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from berth.cache.nodes import Inventory
+from berth.cache.tenants import Teams
+from berth.engine.devices.selection import of_types
+from berth.engine.engine import Engine
+from berth.engine.placement import fit
+from berth.engine.state.assignment import room_left
+from berth.engine.state.cluster_state import Ledger
+from berth.model.errors import BadInput, located, quoted
+from berth.model.gang import Shape
+from berth.model.node_rules import Taint
+from berth.model.quantity import GIB, format_quantity, parse_quantity
+from berth.model.reasons import OwnerUnknown
+from berth.translate.admission.tpu.mutate import TpuFacts, identify
+from berth.translate.admission.tpu.validate import check_tpu_job, check_tpu_workload
+from berth.translate.admission.tpu.worker_ids import with_slice_affinity
+from berth.translate.nodes.reader import MODEL_LABELS
+from berth.translate.nodes.tpu_shapes import chips_of, hosts_per_slice
+from berth.translate.objects import names
+from berth.translate.objects.core import (
+    Affinity,
+    Container,
+    Expression,
+    Job,
+    NodeAffinity,
+    NodeTerm,
+    NodeTerms,
+    Pod,
+    Toleration,
+)
+from berth.translate.objects.settings import Settings
+from berth.translate.tenants.spec import Sku, Team
+from berth.translate.workloads.compat.context import Known
+from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.membership import Post, roster_of
+from berth.translate.workloads.pod_info import lacks_gpu_limit, read_member
+from berth.translate.workloads.spec.annotations import Wishes, check_labels, read_wishes
+from berth.translate.workloads.spec.batch_job import check_job, first_pod
+from berth.translate.workloads.spec.gpu_claim import claim_of, with_claim
+from berth.translate.workloads.spec.node_constraints import node_rules
+
+HOST_RESERVE = 4 * GIB
+"""What `memoryLimit: host` leaves to the node."""
+
+
+class Facts(Protocol):
+    """What admission needs to know of a cluster."""
+
+    settings: Settings
+    engine: Engine
+    inventory: Inventory
+    teams: Teams
+
+    @property
+    def known_to_pods(self) -> Known: ...
+
+
+@dataclass
+class Admitted:
+    pod: Pod
+    """It shares with the original whatever is unchanged."""
+    warnings: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    """What its first TPU container gained."""
+
+
+def admit(
+    pod: Pod, job: Job | None, cluster: Facts, post: Post | None = None, tpu: TpuFacts | None = None, unique: str = ""
+) -> Admitted:
+    """Raises BadInput for a pod that is to be refused. `unique` names its claim, as it has no UID or name yet."""
+    known, ledger = cluster.known_to_pods, cluster.engine.ledger
+    member = read_member(pod, job, known, post)
+    wishes = member.wishes
+    # A PodGroup that has not been seen may be what names the virtual cluster.
+    undecided = isinstance(member.blocked, OwnerUnknown) and not wishes.sku
+    team = None if undecided else cluster.teams.of(pod.metadata.namespace, wishes.virtual_cluster)
+    admitted = _with_tpus(pod, tpu or TpuFacts())
+    admitted.warnings += (f"ignored {note}" for note in member.ignored)
+    if lacks_gpu_limit(member):
+        admitted.pod = _with_gpu_limit(admitted.pod, wishes)
+    if (member.shape.gpus.count and not any(chips_of(pod.spec))) or wishes.sku:
+        admitted.pod = _tolerating(admitted.pod, names.GPU)
+    # A stored pod has been through this. Its SKU may have changed since, but its resources cannot.
+    if wishes.sku and not (cluster.settings.offline and names.SKU_APPLIED in pod.metadata.annotations):
+        sku, count = _find_sku(wishes.sku, team), wishes.sku_count or 1
+        limit = (sku.memory_limit or 0) * count
+        if sku.memory_limit is None:
+            sized = _with_sku(admitted.pod, wishes, sku, 0, [])
+            limit = max(
+                sku.memory * count, _largest_host(ledger, read_member(sized, job, known, post).shape) - HOST_RESERVE
+            )
+        admitted.pod = _with_sku(admitted.pod, wishes, sku, limit, admitted.warnings)
+    if cluster.settings.offline:
+        return admitted
+    if not wishes.sku:
+        admitted.pod = _without_sku_record(admitted.pod)
+    gpus = (read_member(admitted.pod, job, known, post) if wishes.sku else member).shape.gpus
+    has_gpus = gpus.count and not any(chips_of(pod.spec))
+    if has_gpus and wishes.gpu_types:
+        admitted.pod = _with_type_affinity(admitted.pod, wishes.gpu_types, ledger)
+    # A pod that names its own node is never scheduled, so nobody would write its claim.
+    if (has_gpus and cluster.inventory.agents and not pod.spec.node_name) or claim_of(pod):
+        admitted.pod = with_claim(admitted.pod, unique)
+    return admitted
+
+
+def admit_for_another_scheduler(pod: Pod, tpu: TpuFacts) -> Admitted:
+    """For a KubeRay TPU pod. It gets its identity, and none of Berth's other rules."""
+    admitted = _with_tpus(pod, tpu)
+    if hosts_per_slice(pod.spec) > 1:
+        admitted.pod = with_slice_affinity(admitted.pod)
+    return admitted
+
+
+def check_workload(job: Job, cluster: Facts) -> list[str]:
+    """Refuse a Job whose pods would be refused. Returns their warnings."""
+    check_job(job)
+    check_tpu_job(job)
+    check_labels(job.metadata.labels)
+    read_wishes(job.metadata.annotations, cluster.settings.levels)
+    with located("spec.template"):
+        return admit(first_pod(job), job, cluster).warnings
+
+
+def check_operated(workload: Workload, cluster: Facts) -> list[str]:
+    """The same for an operator's workload, of whose templates only those for Berth are held to Berth's rules."""
+    check_tpu_workload(workload)
+    ours = cluster.settings.scheduler_names
+    crews = {crew.where: crew for crew in workload.crews() if crew.template.spec.scheduler_name in ours}
+    if crews:
+        check_labels(workload.metadata.labels)
+        read_wishes(workload.metadata.annotations, cluster.settings.levels)
+    warnings = []
+    for where, crew in crews.items():
+        pod = crew.pod(0, workload.metadata.namespace)
+        post = roster_of(workload, [pod], lambda _: None).posts.get(pod.identity)
+        with located(where):
+            warnings += admit(pod, None, cluster, post, TpuFacts(workload)).warnings
+    return warnings
+
+
+def _with_tpus(pod: Pod, facts: TpuFacts) -> Admitted:
+    admitted = Admitted(pod)
+    if any(chips_of(pod.spec)):
+        admitted.pod, admitted.env = identify(_tolerating(pod, names.TPU), facts, admitted.warnings)
+    return admitted
+
+
+def _tolerating(pod: Pod, resource: str) -> Pod:
+    """Nodes with accelerators are tainted with the name of the resource."""
+    if node_rules(pod).tolerates(Taint(resource, "present")):
+        return pod
+    toleration = Toleration(resource, "Exists", effect="NoSchedule")
+    return replace(pod, spec=replace(pod.spec, tolerations=[*pod.spec.tolerations, toleration]))
+
+
+def _with_gpu_limit(pod: Pod, wishes: Wishes) -> Pod:
+    name, limit = wishes.gpu_container or pod.spec.containers[0].name, {names.GPU: str(wishes.gpus or 1)}
+
+    def limited(container: Container) -> Container:
+        own = container.resources
+        given = replace(own, requests=own.requests | limit, limits=own.limits | limit)
+        return replace(container, resources=given) if container.name == name else container
+
+    first, others = list(map(limited, pod.spec.init_containers)), list(map(limited, pod.spec.containers))
+    return replace(pod, spec=replace(pod.spec, init_containers=first, containers=others))
+
+
+def _find_sku(name: str, team: Team | None) -> Sku:
+    with located(f"metadata.annotations[{names.SKU}]"):
+        if team is None:
+            raise BadInput(f"{quoted(name)} needs a virtual cluster, and this namespace is in none; ask for resources")
+        if name not in team.skus:
+            known = f"use one of {', '.join(team.skus)}" if team.skus else "it has none, so ask for resources"
+            raise BadInput(f"{quoted(name)} is not a SKU of {team.tenant.name}; {known}")
+    return team.skus[name]
+
+
+def _with_sku(pod: Pod, wishes: Wishes, sku: Sku, memory_limit: int, warnings: list[str]) -> Pod:
+    """The SKU goes to the container that asks for GPUs, or else to the first."""
+    count = wishes.sku_count or 1
+    containers = list(pod.spec.containers)
+    position = next((n for n, each in enumerate(containers) if names.GPU in each.resources.limits), 0)
+    stated = containers[position].resources
+    requests, limits = dict(stated.requests), dict(stated.limits)
+    amounts = {"cpu": sku.cpu * count, "memory": sku.memory * count, names.GPU: sku.gpus * count}
+    for resource, amount in amounts.items():
+        own = requests.get(resource) or limits.get(resource)
+        if amount or resource == names.GPU:
+            if own and parse_quantity(resource, own) != amount:
+                warnings.append(f"SKU {wishes.sku} sets {resource} to {format_quantity(resource, amount)}, not {own}")
+            requests[resource] = format_quantity(resource, amount)
+    if sku.gpus:
+        limits[names.GPU] = requests[names.GPU]
+    else:
+        del requests[names.GPU]
+        limits.pop(names.GPU, None)
+    if memory_limit:
+        limits["memory"] = format_quantity("memory", memory_limit)
+    if "cpu" in limits and parse_quantity("cpu", limits["cpu"]) < amounts["cpu"]:
+        limits["cpu"] = requests["cpu"]
+    containers[position] = replace(containers[position], resources=replace(stated, requests=requests, limits=limits))
+
+    annotations = {**pod.metadata.annotations, names.SKU_APPLIED: f"{count} x {wishes.sku}"}
+    # More of a share is a larger share, unless the SKU says on how many GPUs it is.
+    if share := sku.gpu_memory * (1 if sku.gpus else count):
+        if wishes.gpu_memory not in (0, share):
+            raise BadInput(f"metadata.annotations[{names.GPU_MEMORY}]: SKU {wishes.sku} sets this; remove one of them")
+        annotations[names.GPU_MEMORY] = format_quantity("memory", share)
+    return Pod(replace(pod.metadata, annotations=annotations), replace(pod.spec, containers=containers), pod.status)
+
+
+def _without_sku_record(pod: Pod) -> Pod:
+    """No admission policy can tell the webhook's record from one that a tenant wrote."""
+    annotations = {key: text for key, text in pod.metadata.annotations.items() if key != names.SKU_APPLIED}
+    return replace(pod, metadata=replace(pod.metadata, annotations=annotations))
+
+
+def _largest_host(ledger: Ledger, shape: Shape) -> int:
+    """The most memory on a node that could run the pod."""
+    empty = ledger.view_of("empty", lambda host: room_left(host, ()))
+    return int((empty.free("memory") * (fit.slots(empty, shape) > 0)).max(initial=0))
+
+
+def _with_type_affinity(pod: Pod, types: tuple[str, ...], ledger: Ledger) -> Pod:
+    """Autoscalers read node affinity. It is added only if it rules out no node, and no type, that is wanted."""
+    hosts = [host for host in ledger.hosts.values() if any(of_types(host.board, types))]
+    values: dict[str, set[str]] = {}
+    for host in hosts:
+        # A cloud's own label comes first: a node pool has it even while it has no nodes.
+        key = next((key for key in reversed(MODEL_LABELS) if key in host.labels), None)
+        if key is None:
+            return pod
+        values.setdefault(key, set()).add(host.labels[key])
+    if not all(any(any(of_types(host.board, (each,))) for host in hosts) for each in types):
+        return pod
+    affinity = pod.spec.affinity or Affinity()
+    required = affinity.node_affinity and affinity.node_affinity.required
+    wanted = [Expression(key, "In", sorted(some)) for key, some in sorted(values.items())]
+    own = required.node_selector_terms if required else [NodeTerm()]
+    if required and any(term == NodeTerm() or any(each in term.match_expressions for each in wanted) for term in own):
+        return pod
+    terms = [replace(term, match_expressions=[*term.match_expressions, each]) for term in own for each in wanted]
+    affinity = replace(affinity, node_affinity=NodeAffinity(NodeTerms(terms)))
+    return replace(pod, spec=replace(pod.spec, affinity=affinity))

@@ -1,0 +1,1 @@
+"""The identity of TPU workers, and the checks on their workloads."""

@@ -1,0 +1,1 @@
+"""The API types that Berth reads, and the names that it uses in them."""

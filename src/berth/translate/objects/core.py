@@ -1,0 +1,482 @@
+"""The fields of Kubernetes objects that Berth reads. The rest are skipped unparsed."""
+
+import re
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from berth.formats.documents import as_typed_text
+from berth.model.errors import BadInput, quoted, suggestion
+from berth.translate.objects import names
+
+
+class Part(msgspec.Struct, rename="camel", gc=False):
+    """msgspec copies an empty default for each instance, so `= {}` below shares nothing."""
+
+
+def _empty(kind: Any) -> Any:
+    return msgspec.field(default_factory=kind)
+
+
+class Owner(Part):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class Metadata(Part):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = "default"
+    uid: str = ""
+    resource_version: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: list[Owner] = []
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int = 0
+
+
+class Object(Part):
+    metadata: Metadata = _empty(Metadata)
+
+    @property
+    def identity(self) -> str:
+        """Objects that were never stored have no UID."""
+        return self.metadata.uid or f"{self.metadata.namespace}/{self.metadata.name}"
+
+
+class Kind(NamedTuple):
+    """Where the API server keeps objects of one type. The type's name is their `kind`."""
+
+    type: type[Object]
+    api_version: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def path(self, namespace: str = "") -> str:
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"/{'apis' if self.group else 'api'}/{self.api_version}{scope}/{self.plural}"
+
+
+class Condition(Part):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str | None = None
+
+
+class Expression(Part):
+    key: str
+    operator: str
+    values: list[str] = []
+
+
+class LabelSelector(Part):
+    match_labels: dict[str, str] = {}
+    match_expressions: list[Expression] = []
+
+
+class Taint(Part):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class NodeSpec(Part):
+    taints: list[Taint] = []
+    unschedulable: bool = False
+
+
+class NodeStatus(Part):
+    allocatable: dict[str, str] = {}
+    capacity: dict[str, str] = {}
+    conditions: list[Condition] = []
+
+    def __post_init__(self) -> None:
+        # The kubelet's own would be kept for every node, and never read.
+        self.conditions = [each for each in self.conditions if each.type == names.AGENT_CONDITION]
+
+
+class Node(Object):
+    spec: NodeSpec = _empty(NodeSpec)
+    status: NodeStatus = _empty(NodeStatus)
+
+
+class Attribute(Part):
+    number: int | None = msgspec.field(default=None, name="int")
+    string: str = ""
+
+
+class Capacity(Part):
+    value: str = "0"
+
+
+class Device(Part):
+    name: str = ""
+    attributes: dict[str, Attribute] = {}
+    capacity: dict[str, Capacity] = {}
+
+
+class SliceSpec(Part):
+    driver: str = ""
+    node_name: str = ""
+    devices: list[Device] = []
+
+
+class ResourceSlice(Object):
+    spec: SliceSpec = _empty(SliceSpec)
+
+
+class ClaimUse(Part):
+    name: str = ""
+    request: str | None = None
+
+
+class Resources(Part):
+    requests: dict[str, str] = {}
+    limits: dict[str, str] = {}
+    claims: list[ClaimUse] = []
+
+
+class ContainerPort(Part):
+    container_port: int = 0
+    host_port: int = 0
+    protocol: str = "TCP"
+    host_ip: str = msgspec.field(default="", name="hostIP")
+
+
+class EnvVar(Part):
+    name: str = ""
+    value: str = ""
+    value_from: dict[str, Any] | None = None
+
+
+class Container(Part):
+    name: str = ""
+    resources: Resources = _empty(Resources)
+    ports: list[ContainerPort] = []
+    restart_policy: str = ""
+    env: list[EnvVar] = []
+
+    def __post_init__(self) -> None:
+        # Only a TPU container's is ever read, and it can be the larger part of a pod.
+        if self.env and names.TPU not in self.resources.limits and names.TPU not in self.resources.requests:
+            self.env = []
+
+
+class Toleration(Part):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class NodeTerm(Part):
+    match_expressions: list[Expression] = []
+    match_fields: list[Expression] = []
+
+
+class NodeTerms(Part):
+    node_selector_terms: list[NodeTerm] = []
+
+
+class PodTerm(Part):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: list[str] = []
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: list[str] = []
+    mismatch_label_keys: list[str] = []
+
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class NodeAffinity(Part):
+    required: NodeTerms | None = msgspec.field(default=None, name=REQUIRED)
+
+
+class PodAffinity(Part):
+    required: list[PodTerm] = msgspec.field(default=[], name=REQUIRED)
+
+
+class Affinity(Part):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class Spread(Part):
+    when_unsatisfiable: str = "DoNotSchedule"
+    topology_key: str = ""
+    max_skew: int = 0
+    min_domains: int | None = None
+    label_selector: LabelSelector | None = None
+    match_label_keys: list[str] = []
+    node_affinity_policy: str = ""
+    node_taints_policy: str = ""
+
+
+class Named(Part):
+    name: str = ""
+
+
+class PodClaim(Named):
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
+
+
+class SecurityContext(Part):
+    supplemental_groups_policy: str = ""
+
+
+class PodSpec(Part):
+    containers: list[Container] = []
+    init_containers: list[Container] = []
+    resources: Resources | None = None
+    overhead: dict[str, str] = {}
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    priority: int | None = None
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+    termination_grace_period_seconds: int = 30
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    tolerations: list[Toleration] = []
+    host_network: bool = False
+    os: Named | None = None
+    topology_spread_constraints: list[Spread] = []
+    volumes: list[dict[str, Any]] = []
+    resource_claims: list[PodClaim] = []
+    scheduling_gates: list[Named] = []
+    scheduling_group: Any = None
+    workload_ref: Any = None
+    security_context: SecurityContext | None = None
+    hostname: str = ""
+    subdomain: str = ""
+
+    def __post_init__(self) -> None:
+        # Nearly every pod has one for its token. It is never read, and would be a third of the pod.
+        for volume in self.volumes:
+            if "projected" in volume:
+                volume["projected"] = None
+
+
+class ContainerStatus(Part):
+    name: str = ""
+    allocated_resources: dict[str, str] = {}
+    resources: Resources | None = None
+
+
+class PodStatus(Part):
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    nominated_node_name: str = ""
+    conditions: list[Condition] = []
+    container_statuses: list[ContainerStatus] = []
+    init_container_statuses: list[ContainerStatus] = []
+    allocated_resources: dict[str, str] = {}
+    resources: Resources | None = None
+
+
+class Pod(Object):
+    spec: PodSpec = _empty(PodSpec)
+    status: PodStatus = _empty(PodStatus)
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def comes_with_node(self) -> bool:
+        """Whether it is a DaemonSet's pod or a static one."""
+        meta = self.metadata
+        static = "kubernetes.io/config.mirror" in meta.annotations
+        return static or any(owner.kind in ("DaemonSet", "Node") for owner in meta.owner_references)
+
+
+class Template(Part):
+    metadata: Metadata = _empty(Metadata)
+    spec: PodSpec = _empty(PodSpec)
+
+
+class JobSpec(Part):
+    template: Template = _empty(Template)
+    parallelism: int = 1
+    completions: int | None = None
+    completion_mode: str = "NonIndexed"
+    suspend: bool = False
+
+
+class JobStatus(Part):
+    succeeded: int = 0
+    completed_indexes: str = ""
+    failed_indexes: str = ""
+    conditions: list[Condition] = []
+
+
+class Job(Object):
+    spec: JobSpec = _empty(JobSpec)
+    status: JobStatus = _empty(JobStatus)
+
+
+class PriorityClass(Object):
+    value: int = 0
+    global_default: bool = False
+    preemption_policy: str = ""
+
+
+class BudgetSpec(Part):
+    selector: LabelSelector | None = None
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+
+
+class BudgetStatus(Part):
+    disruptions_allowed: int | None = None
+
+
+class PodDisruptionBudget(Object):
+    spec: BudgetSpec = _empty(BudgetSpec)
+    status: BudgetStatus = _empty(BudgetStatus)
+
+
+class Exact(Part, forbid_unknown_fields=True):
+    """Berth's own fields. All of them are known, so any other is a mistake."""
+
+
+class GuaranteeSpec(Exact):
+    gpu_type: str = ""
+    gpus: int = 0
+    tpu_type: str = ""
+    within: str = ""
+    count: int = 1
+    node_selector: dict[str, str] = {}
+    tolerations: list[Toleration] = []
+
+
+class SkuSpec(Exact):
+    name: str
+    gpus: int = 0
+    gpu_memory: str = ""
+    cpu: str = ""
+    memory: str = ""
+    memory_limit: str = ""
+
+
+class BorrowingSpec(Exact):
+    limits: dict[str, int] = {}
+    weight: float = 1
+
+
+class VirtualClusterSpec(Exact):
+    namespaces: list[str] = []
+    guarantees: list[GuaranteeSpec] = []
+    skus: list[SkuSpec] = []
+    borrowing: BorrowingSpec = _empty(BorrowingSpec)
+
+
+class SeatStatus(Part):
+    size: int
+    whole: bool = False
+    node: str = ""
+    gpus: list[int] = []
+
+
+class CellStatus(Part):
+    guarantee: str
+    seats: list[SeatStatus] = []
+    gangs: list[str] = []
+    idle: int = 0
+
+
+class VirtualClusterStatus(Part):
+    guaranteed: int = 0
+    used: float = 0
+    borrowed: float = 0
+    unseated: int = 0
+    message: str = ""
+    problems: list[str] = []
+    cells: list[CellStatus] = []
+
+
+class VirtualCluster(Object):
+    spec: VirtualClusterSpec = _empty(VirtualClusterSpec)
+    status: VirtualClusterStatus | None = None
+
+
+_T = TypeVar("_T", bound=Part)
+
+
+def from_json(data: bytes, kind: type[_T]) -> _T:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.ValidationError:
+        return from_document(msgspec.json.decode(data), kind)
+
+
+def trimmed(data: bytes, kind: type[Part]) -> bytes:
+    """Without what Berth does not read, which is most of a real node or pod."""
+    try:
+        # A copy, since the encoder's own result keeps its spare room.
+        return memoryview(msgspec.json.encode(msgspec.json.decode(data, type=kind))).tobytes()
+    except msgspec.ValidationError:
+        return data
+
+
+def from_document(document: Any, kind: type[_T]) -> _T:
+    try:
+        return msgspec.convert(document, kind)
+    except msgspec.ValidationError:
+        pass
+    try:  # People type numbers for strings, and leave fields empty.
+        return msgspec.convert(as_typed_text(document), kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(_reworded(str(error))) from None
+
+
+_TYPE_WORDS = {
+    "str": "text",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "a mapping",
+}
+
+
+def _reworded(error: str) -> str:
+    problem, _, path = error.partition(" - at `$.")
+    field = path.rstrip("`").removesuffix("[...]")
+    if types := re.fullmatch(r"Expected `(\w+)[^`]*`, got `(\w+)`", problem):
+        wanted, found = (_TYPE_WORDS.get(name, name) for name in types.groups())
+        problem = f"found {found}; write {wanted}"
+    elif missing := re.fullmatch(r"Object missing required field `(\w+)`", problem):
+        problem = f"{missing[1]} is missing; add it"
+    elif unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+        parts = (VirtualClusterSpec, GuaranteeSpec, SkuSpec, BorrowingSpec)
+        known = [name for part in parts for name in part.__struct_encode_fields__ if name != unknown[1]]
+        problem = f"{quoted(unknown[1])} is not a field here; {suggestion(unknown[1], known)}"
+    return f"{field}: {problem}" if field else problem
+
+
+def seconds(timestamp: str | None) -> float:
+    """A Kubernetes time as seconds since 1970, or 0 for none."""
+    if not timestamp:
+        return 0
+    try:
+        moment = datetime.fromisoformat(timestamp)
+    except ValueError:
+        raise BadInput(f"{quoted(timestamp)} is not a time; write it like 2026-01-31T08:00:00Z") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

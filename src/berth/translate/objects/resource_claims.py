@@ -1,0 +1,73 @@
+"""The fields of a ResourceClaim that Berth reads."""
+
+from typing import Any
+
+import msgspec
+
+from berth.model.errors import BadInput, located, quoted
+from berth.model.quantity import MIB, parse_quantity
+from berth.translate.objects import names
+from berth.translate.objects.core import Object, Part
+
+
+class Result(Part):
+    request: str = ""
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    admin_access: bool = False
+
+
+class Opaque(Part):
+    driver: str = ""
+    parameters: Any = None
+
+
+class Config(Part):
+    requests: list[str] = []
+    opaque: Opaque | None = None
+
+
+class Devices(Part):
+    results: list[Result] = []
+    config: list[Config] = []
+
+
+class Allocation(Part):
+    devices: Devices = msgspec.field(default_factory=Devices)
+
+
+class Consumer(Part):
+    uid: str = ""
+
+
+class ClaimStatus(Part):
+    allocation: Allocation | None = None
+    reserved_for: list[Consumer] = []
+
+
+class ResourceClaim(Object):
+    status: ClaimStatus = msgspec.field(default_factory=ClaimStatus)
+
+    @property
+    def devices(self) -> Devices:
+        return self.status.allocation.devices if self.status.allocation else Devices()
+
+    @property
+    def results(self) -> list[Result]:
+        """Those that take up one of the agent's devices. Admin access is for monitors, which take nothing."""
+        return [each for each in self.devices.results if each.driver == names.DRIVER and not each.admin_access]
+
+    def share(self, request: str) -> int:
+        """Bytes on each of the request's devices, or 0 for whole devices."""
+        # An allocator that chose among alternatives writes request/alternative.
+        spellings = {request, request.partition("/")[0]}
+        # A class's configuration comes before the claim's own, which overrides it.
+        for config in reversed(self.devices.config):
+            match config.opaque:
+                case Opaque(names.DRIVER, {"memory": size}) if not config.requests or spellings & {*config.requests}:
+                    with located("parameters.memory"):
+                        if (share := parse_quantity("memory", str(size))) < MIB:
+                            raise BadInput(f"{quoted(str(size))} will not do; give from 1Mi")
+                    return share
+        return 0

@@ -1,0 +1,27 @@
+"""How a cluster's objects are to be read."""
+
+from dataclasses import dataclass
+
+from berth.engine.actions.base import HOLD_AFTER
+from berth.model.node_rules import Requirement
+from berth.model.topology import Level
+from berth.translate.objects import names
+
+
+@dataclass(frozen=True)
+class Settings:
+    levels: tuple[Level, ...] | None = None
+    """Detected from node labels, unless given."""
+    node_selector: tuple[Requirement, ...] = ()
+    offline: bool = False
+    """The input is all there is: every unbound pod is placed, and every GPU node is taken to have the agent."""
+    evicts: bool = True
+    hold_after: float = HOLD_AFTER
+    repair_within: float = 600
+    scheduler_names: frozenset[str] = frozenset({names.SCHEDULER})
+    gke_gate: bool = False
+    pin_timeout: float = 120
+
+    @property
+    def serves_gate(self) -> bool:
+        return self.gke_gate or self.offline

@@ -1,0 +1,1 @@
+"""What Berth reports of a workload and of the cluster."""

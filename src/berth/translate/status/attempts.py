@@ -1,0 +1,48 @@
+"""Which of a workload's pods still count. Those that have ended stay in Kubernetes beside their replacements."""
+
+import re
+from collections.abc import Iterable
+
+from berth.translate.objects.core import seconds
+from berth.translate.workloads.pod_info import Member, placed_at
+from berth.translate.workloads.spec.batch_job import completion_index, owning_job
+
+
+def latest_tries(members: list[Member]) -> list[Member]:
+    """In order of rank."""
+
+    def slot(member: Member) -> str:
+        job, index = owning_job(member.pod), completion_index(member.pod)
+        return f"{job.name}-{index}" if job and index is not None else member.pod.metadata.name
+
+    by_age = sorted(_unreplaced(members), key=lambda member: (member.active, _created(member)))
+    slots = {slot(member): member for member in by_age}
+    in_order = sorted(slots, key=lambda name: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(10), name))
+    return sorted(map(slots.__getitem__, in_order), key=lambda member: member.wishes.rank or 0)
+
+
+def _unreplaced(members: list[Member]) -> Iterable[Member]:
+    """A bare pod replaces one of its own rank, if they have ranks, that was placed before it came and has ended."""
+    kept: dict[str, Member] = {}
+    ended: dict[str, float] = {}  # When each was placed.
+    for member in sorted(members, key=_created):
+        uid, wishes, created = member.pod.identity, member.wishes, _created(member)
+        if member.gang_name and not owning_job(member.pod):
+            earlier = (kept[other] for other, placed in ended.items() if placed < created)
+            replaced = min((each for each in earlier if each.wishes.rank == wishes.rank), key=_succeeded, default=None)
+            # With neither a rank nor a full gang to go by, one that follows a success is only a further member.
+            is_full = not wishes.elastic and wishes.gang_size and len(kept) >= wishes.gang_size
+            if replaced and (wishes.rank is not None or is_full or not _succeeded(replaced)):
+                del kept[replaced.pod.identity], ended[replaced.pod.identity]
+            if not member.active:
+                ended[uid] = placed_at(member.pod)
+        kept[uid] = member
+    return kept.values()
+
+
+def _succeeded(member: Member) -> bool:
+    return member.pod.status.phase == "Succeeded"
+
+
+def _created(member: Member) -> float:
+    return seconds(member.pod.metadata.creation_timestamp)

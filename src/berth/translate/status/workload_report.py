@@ -1,0 +1,79 @@
+"""How a workload stands: the JSON of `berth list` and `berth explain`."""
+
+from enum import StrEnum
+
+from berth.translate.status.cluster_summary import Part
+
+SUBMITTED = {"app.kubernetes.io/managed-by": "berth"}
+"""The labels by which a submitted job is known, whichever scheduler it went to."""
+
+JOB, GANG, POD = "Job", "Gang", "Pod"
+"""A gang is of bare pods. Any other kind is an operator's."""
+
+
+class State(StrEnum):
+    WAITING = "Waiting"
+    STARTING = "Starting"
+    RUNNING = "Running"
+    SUSPENDED = "Suspended"
+    DELETING = "Deleting"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+class Worker(Part):
+    name: str
+    uid: str
+    rank: int
+    phase: str
+    gated: bool
+    node: str | None
+    gpus: list[int]
+    """Their indices, where Berth chose them."""
+    weakest_link: str | None
+    domains: dict[str, str]
+    """By level, widest first."""
+    reason: str
+    """Why it waits, cannot start or has failed."""
+    container: str
+    """The one whose log is shown."""
+
+
+class Report(Part):
+    namespace: str
+    name: str
+    kind: str
+    uid: str
+    """Of a Job."""
+    gangs: list[str]
+    state: State
+    reason: str
+    scheduler: str
+    created: float
+    size: int
+    devices: int
+    device: str
+    gpu_memory: int
+    priority: str | None
+    virtual_cluster: str | None
+    standing: str | None
+    ignored: list[str]
+    pods: list[Worker]
+    """In order of rank, with only the latest try of each."""
+    replaced: dict[str, str]
+    """The names of the earlier tries, with their UIDs."""
+    place: int | None = None
+    """In the queue, from 1."""
+
+    @property
+    def ended(self) -> bool:
+        return self.state in (State.SUCCEEDED, State.FAILED)
+
+
+class Explanation(Report, kw_only=True):
+    queue_length: int = 0
+    within: str | None = None
+    """The tightest domain that holds all its pods."""
+    weakest_link: str | None = None
+    """Between two GPUs of one pod."""
+    notes: list[str]

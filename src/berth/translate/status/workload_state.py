@@ -1,0 +1,190 @@
+"""Works out how each workload stands, as far as its own Jobs and pods show."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import count
+
+from berth.cache.partial_gangs import recorded_size
+from berth.model.links import PCIE_LINKS, nvlink
+from berth.model.node_info import TPU
+from berth.translate.objects import names
+from berth.translate.objects.core import Job, Object, Pod, seconds
+from berth.translate.objects.settings import Settings
+from berth.translate.status.attempts import latest_tries
+from berth.translate.status.workload_report import GANG, JOB, POD, SUBMITTED, Report, State, Worker
+from berth.translate.workloads.compat.context import Known
+from berth.translate.workloads.operators import owner_key
+from berth.translate.workloads.operators.apps import Deployment, ReplicaSet
+from berth.translate.workloads.pod_info import Member, salvage_member
+from berth.translate.workloads.spec.annotations import recorded_gpus
+from berth.translate.workloads.spec.batch_job import completion_index, first_pod, owning_job, pods_at_once
+from berth.translate.workloads.spec.gke_gate import gate_name, is_gated
+
+
+def reports_of(
+    jobs: Iterable[Job], pods: Iterable[Pod], troubles: Mapping[str, str], scheduler_names: Iterable[str] = ()
+) -> list[Report]:
+    """Those of Berth's, oldest first. `troubles` is what ails each pod's containers, by its UID."""
+    settings = Settings(scheduler_names=frozenset({names.SCHEDULER, *scheduler_names}))
+    known, by_uid = Known(settings, {}, {}), {job.identity: job for job in jobs}
+    groups: dict[tuple[str, str, str], tuple[dict[str, Job], list[Member]]] = defaultdict(lambda: ({}, []))
+
+    def is_ours(pod: Pod) -> bool:
+        submitted = SUBMITTED.items() <= pod.metadata.labels.items()
+        return submitted or pod.spec.scheduler_name in settings.scheduler_names or bool(gate_name(pod.spec))
+
+    for job in by_uid.values():
+        if is_ours(pod := first_pod(job)):
+            groups[_workload_of(pod, None)][0][job.identity] = job
+    for pod in filter(is_ours, pods):
+        owner = owning_job(pod)
+        job_of_pod = by_uid.get(owner.uid) if owner else None
+        if job_of_pod or not owner:  # The pods of a deleted Job are on their way out.
+            member = salvage_member(pod, job_of_pod, known, None)
+            its_jobs, members = groups[_workload_of(pod, member.gang_name)]
+            members.append(member)
+            if job_of_pod:
+                its_jobs[job_of_pod.identity] = job_of_pod
+    reports = (_report(key, [*each.values()], members, troubles, known) for key, (each, members) in groups.items())
+    return sorted(reports, key=lambda report: (report.namespace, report.created, report.name))
+
+
+def tightest_domain(workers: list[Worker]) -> str | None:
+    if len({worker.node for worker in workers}) == 1:
+        return f"node {workers[0].node}"
+    shared = [level for level, name in workers[0].domains.items() if all(w.domains.get(level) == name for w in workers)]
+    return f"{shared[-1]} {workers[0].domains[shared[-1]]}" if shared else None
+
+
+def weakest_link(workers: list[Worker]) -> str | None:
+    links = (worker.weakest_link for worker in workers if worker.weakest_link)
+    return min(links, key=lambda name: PCIE_LINKS.get(name) or nvlink(int(name[2:])), default=None)
+
+
+def _workload_of(pod: Pod, gang: str | None) -> tuple[str, str, str]:
+    namespace = pod.metadata.namespace
+    if operated := owner_key(pod):
+        kind, _, name = operated
+        stem, _, version = name.rpartition("-")
+        if kind is ReplicaSet and version == pod.metadata.labels.get("pod-template-hash"):
+            kind, name = Deployment, stem
+        return namespace, kind.__name__, name
+    if job := owning_job(pod):
+        return namespace, JOB, job.name
+    return (namespace, GANG, gang) if gang else (namespace, POD, pod.metadata.name)
+
+
+def _report(
+    key: tuple[str, str, str], jobs: list[Job], members: list[Member], troubles: Mapping[str, str], known: Known
+) -> Report:
+    namespace, kind, name = key
+    every_try, members = [member.pod.metadata for member in members], latest_tries(members)
+    latest = {member.pod.metadata.name for member in members}
+    workers = [_worker(member.pod, rank, troubles) for member, rank in zip(members, _ranks(members), strict=False)]
+    # A Job tells what it asks for even while it has no pods.
+    asks = [(salvage_member(first_pod(job), job, known, None), pods_at_once(job)) for job in jobs]
+    bare = [member for member in members if not owning_job(member.pod)]
+    asks += [(member, 1) for member in bare]
+    size = sum(job.spec.completions or job.spec.parallelism for job in jobs) + len(bare)
+    if kind == GANG:
+        size = max(size, asks[0][0].wishes.gang_size or 0, *map(recorded_size, members))
+    if kind == JOB and members:  # Only a pod shows what a SKU came to.
+        asks = [(members[0], asks[0][1])]
+    first, largest = asks[0][0], max((member.shape.gpus for member, _ in asks), key=lambda ask: ask.count)
+    notes = next((member.pod.metadata.annotations for member in members if member.pod.spec.node_name), {})
+    state, reason = _state(jobs, members, workers, size)
+    objects: list[Object] = [*jobs, *(member.pod for member in members)]
+    return Report(
+        namespace,
+        name,
+        kind,
+        uid=jobs[0].metadata.uid if kind == JOB else "",
+        gangs=sorted({member.wishes.gang for member, _ in asks if member.wishes.gang}),
+        state=state,
+        reason=reason,
+        scheduler="gke-gate" if gate_name(first.pod.spec) else first.pod.spec.scheduler_name,
+        created=min(seconds(each.metadata.creation_timestamp) for each in objects),
+        size=size,
+        devices=sum(member.shape.gpus.count * pods for member, pods in asks),
+        device=TPU if largest.types == (TPU,) else "GPU",
+        gpu_memory=largest.memory,
+        priority=first.pod.spec.priority_class_name or None,
+        virtual_cluster=notes.get(names.VIRTUAL_CLUSTER) or first.wishes.virtual_cluster,
+        standing=notes.get(names.STANDING),
+        ignored=notes.get(names.IGNORED, "").splitlines(),
+        pods=workers,
+        replaced={meta.name: meta.uid for meta in every_try if meta.name not in latest},
+    )
+
+
+def _ranks(members: list[Member]) -> Iterable[int]:
+    """Their own, unless some lack one or several count from 0."""
+    own = [completion_index(each.pod) if each.wishes.rank is None else each.wishes.rank for each in members]
+    stated = [rank for rank in own if rank is not None]
+    return stated if len(set(stated)) == len(members) else count()
+
+
+def _worker(pod: Pod, rank: int, troubles: Mapping[str, str]) -> Worker:
+    meta = pod.metadata
+    # A pod's owner can edit these.
+    link = re.fullmatch(rf"NV[0-9]{{1,2}}|{'|'.join(PCIE_LINKS)}", meta.annotations.get(names.WEAKEST_LINK, ""))
+    unscheduled = next(
+        (c.message for c in pod.status.conditions if (c.type, c.status) == ("PodScheduled", "False")), ""
+    )
+    return Worker(
+        meta.name,
+        meta.uid,
+        rank,
+        phase="Terminating" if meta.deletion_timestamp and not pod.finished else pod.status.phase,
+        gated=is_gated(pod.spec),
+        node=pod.spec.node_name or None,
+        gpus=list(recorded_gpus(meta.annotations)),
+        weakest_link=link[0] if link else None,
+        domains=dict(re.findall(r"([^,=]+)=([^,]*)", meta.annotations.get(names.DOMAINS, ""))),
+        reason=unscheduled or pod.status.message or troubles.get(meta.uid, ""),
+        container=meta.annotations.get("kubectl.kubernetes.io/default-container") or pod.spec.containers[0].name,
+    )
+
+
+def _state(jobs: list[Job], members: list[Member], workers: list[Worker], size: int) -> tuple[State, str]:
+    def why(some: list[Worker]) -> str:
+        return next((f"Rank {w.rank}: {w.reason}" if w.node else w.reason for w in some if w.reason), "")
+
+    pods = [member.pod for member in members]
+    holding = [{c.type: c for c in job.status.conditions if c.status == "True"} for job in jobs]
+    failed = [worker for worker in workers if worker.phase == "Failed"]
+    live = [worker for worker in workers if worker.phase in ("Pending", "Running")]
+    owners: list[Object] = [*(jobs or pods)]
+    if failure := next((each["Failed"] for each in holding if "Failed" in each), None):
+        return State.FAILED, " ".join(filter(None, (f"{failure.message.rstrip('.')}.", why(failed))))
+    if all("Complete" in each for each in holding) if jobs else all(w.phase == "Succeeded" for w in workers):
+        if not jobs and len(workers) < size:
+            return State.FAILED, f"Only {len(workers)} of its {size} pods succeeded. The rest were evicted or deleted."
+        return State.SUCCEEDED, ""
+    if all(each.metadata.deletion_timestamp for each in owners):
+        return State.DELETING, ""
+    if failed and not jobs and not (live and owner_key(pods[0])):  # An operator may replace a pod.
+        return State.FAILED, why(failed)
+    if jobs and all(job.spec.suspend for job in jobs):
+        requeued = names.REQUEUED_FOR in jobs[0].metadata.annotations
+        return (State.WAITING, "It was evicted, and is going back to the queue.") if requeued else (State.SUSPENDED, "")
+    if waiting := [worker for worker in live if not worker.node]:
+        if any(worker.phase == "Running" for worker in live) and _can_work(members, size):
+            verb = "wait" if waiting[1:] else "waits"
+            return State.RUNNING, f"{len(waiting)} of its pods {verb}. {why(waiting)}".strip()
+        return State.WAITING, why(waiting)
+    if starting := [worker for worker in live if worker.phase == "Pending"]:
+        return State.STARTING, why(starting)
+    if live or (workers and all(worker.phase == "Succeeded" for worker in workers)):
+        return State.RUNNING, ""
+    return State.WAITING, why(failed)
+
+
+def _can_work(members: list[Member], size: int) -> bool:
+    """Whether those that are placed are all that it needs, as for a gang with a minimum or for independent pods."""
+    placed = [each for each in members if each.pod.spec.node_name and each.pod.status.phase != "Failed"]
+    # A PodGroup is not read here, but its pods have no record only if its minimum is one.
+    is_whole_or_nothing = any(each.gang_name and not each.pod_groups for each in placed)
+    needed = max(map(recorded_size, placed)) or (size if is_whole_or_nothing else 1)
+    return len(placed) >= needed

@@ -1,0 +1,1 @@
+"""VirtualClusters: their spec and their status."""

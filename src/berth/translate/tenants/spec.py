@@ -1,0 +1,188 @@
+"""One VirtualCluster, read as a tenant and its SKUs; and a tenant's standing, written as its status."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+from berth.engine.guarantees.cells import Size
+from berth.engine.guarantees.checkpoint import CellRecord, SeatRecord
+from berth.engine.guarantees.tenant_status import Standing
+from berth.engine.guarantees.usage import WHOLE
+from berth.model.errors import BadInput, located, quoted, suggestion
+from berth.model.links import LINK_FLOORS
+from berth.model.node_info import TPU
+from berth.model.node_rules import Demand, NodeRules, Requirement, Toleration
+from berth.model.quantity import parse_quantity, parse_size
+from berth.model.tenant import Guarantee, Tenant
+from berth.model.topology import Level
+from berth.translate.nodes import tpu_shapes
+from berth.translate.nodes.topology_levels import check_level
+from berth.translate.objects import names
+from berth.translate.objects.core import (
+    CellStatus,
+    GuaranteeSpec,
+    SeatStatus,
+    SkuSpec,
+    VirtualCluster,
+    VirtualClusterStatus,
+    seconds,
+)
+from berth.translate.objects.selectors import equal_to
+from berth.translate.workloads.spec.annotations import parse_types
+from berth.translate.workloads.spec.node_constraints import read_tolerations
+
+MAX_CELLS = 20_000
+MAX_CELL_GPUS = 1_000_000
+
+# A promise cannot rest on a node that its cloud may take back.
+_NOT_SPOT = tuple(
+    Requirement(key, "NotIn", (value,))
+    for key, value in {
+        "cloud.google.com/gke-spot": "true",
+        "cloud.google.com/gke-preemptible": "true",
+        "eks.amazonaws.com/capacityType": "SPOT",
+        "karpenter.sh/capacity-type": "spot",
+        "kubernetes.azure.com/scalesetpriority": "spot",
+    }.items()
+)
+
+
+@dataclass(frozen=True)
+class Sku:
+    gpus: int
+    gpu_memory: int
+    cpu: int
+    memory: int
+    memory_limit: int | None
+    """None for as much as the host can spare."""
+
+
+@dataclass(frozen=True)
+class Team:
+    """All that a VirtualCluster's spec says."""
+
+    tenant: Tenant
+    namespaces: frozenset[str]
+    skus: dict[str, Sku]
+
+
+def read_team(item: VirtualCluster, levels: tuple[Level, ...] | None) -> Team:
+    spec = item.spec
+    cells: list[Guarantee] = []
+    for position, guarantee in enumerate(spec.guarantees):
+        with located(f"spec.guarantees[{position}]"):
+            if not 0 <= guarantee.count <= MAX_CELLS - len(cells):
+                raise BadInput(f"count: {guarantee.count} will not do; the limit is {MAX_CELLS} cells in all")
+            cells += [_guarantee(guarantee, levels)] * guarantee.count
+    if odd := next((name for name in spec.namespaces if "*" in name), None):
+        raise BadInput(f"spec.namespaces: {quoted(odd)} is not a namespace; list each one by its name")
+    skus = {}
+    for position, sku in enumerate(spec.skus):
+        with located(f"spec.skus[{position}]"):
+            if sku.name in skus:
+                raise BadInput(f"name: {quoted(sku.name)} is taken; give each SKU its own")
+            skus[sku.name] = _sku(sku)
+    for gpu_type, limit in spec.borrowing.limits.items():
+        with located("spec.borrowing.limits"):
+            if len(parse_types(gpu_type)) > 1 or not 0 <= limit <= MAX_CELL_GPUS:
+                raise BadInput(f"{quoted(gpu_type)}: give one type and up to {MAX_CELL_GPUS} devices, as in H100: 16")
+    if not (math.isfinite(spec.borrowing.weight) and spec.borrowing.weight >= 0):
+        raise BadInput(f"spec.borrowing.weight: {spec.borrowing.weight} will not do; write 0 or more")
+    with located("metadata.creationTimestamp"):
+        created = seconds(item.metadata.creation_timestamp)
+    limits = tuple(sorted(spec.borrowing.limits.items()))
+    tenant = Tenant(item.metadata.name, tuple(cells), limits, Fraction(str(spec.borrowing.weight)), created)
+    return Team(tenant, frozenset(spec.namespaces), skus)
+
+
+def _guarantee(spec: GuaranteeSpec, levels: tuple[Level, ...] | None) -> Guarantee:
+    if spec.tpu_type:
+        return _slice(spec)
+    if not 1 <= spec.gpus <= MAX_CELL_GPUS:
+        raise BadInput(f"gpus: {spec.gpus} will not do; write a number from 1 to {MAX_CELL_GPUS}")
+    with located("gpuType"):
+        types = parse_types(spec.gpu_type) if spec.gpu_type else ()
+    # `node` is the level, and only `NODE` the link.
+    link = 0 if spec.within in ("node", "Node") else LINK_FLOORS.get(spec.within.upper(), 0)
+    with located("within"):
+        if spec.within.upper().startswith("NVL") and not link and "domain" not in spec.within.lower():
+            raise BadInput(f"{quoted(spec.within)} is not a link; {suggestion(spec.within, LINK_FLOORS)}")
+        level = check_level(spec.within, levels) if spec.within and not link else None
+    words = [str(spec.gpus), ",".join(types) or "GPUs", *(["within", spec.within] if spec.within else [])]
+    return Guarantee(_title(spec, words), spec.gpus, types, level, link, _rules(spec, names.GPU, tpu_shapes.NO_TPUS))
+
+
+def _slice(spec: GuaranteeSpec) -> Guarantee:
+    if spec.gpus or spec.gpu_type or spec.within:
+        raise BadInput("tpuType names one whole slice; remove gpus, gpuType and within, and use count for more")
+    with located("tpuType"):
+        kind = tpu_shapes.parse_slice_type(spec.tpu_type)
+    shaped = (
+        Requirement(tpu_shapes.ACCELERATOR, "In", (kind.accelerator,)),
+        Requirement(tpu_shapes.TOPOLOGY, "In", kind.topologies),
+    )
+    rules = _rules(spec, names.TPU, Demand("another kind of slice", (shaped,)))
+    return Guarantee(_title(spec, [spec.tpu_type]), kind.chips, (TPU,), tpu_shapes.SLICE_LEVEL, 0, rules)
+
+
+def _rules(spec: GuaranteeSpec, accelerator_taint: str, demand: Demand) -> NodeRules:
+    tolerations = (*read_tolerations(spec.tolerations, "tolerations"), Toleration(accelerator_taint))
+    named = {*spec.node_selector, *(toleration.key for toleration in tolerations)}
+    not_spot = () if named & {"", *(requirement.key for requirement in _NOT_SPOT)} else _NOT_SPOT
+    return NodeRules((*equal_to(spec.node_selector), *not_spot), None, tolerations, (demand,))
+
+
+def _title(spec: GuaranteeSpec, words: list[str]) -> str:
+    selector = ",".join(f"{key}={value}" for key, value in sorted(spec.node_selector.items()))
+    return " ".join([*words, "on", selector] if selector else words)
+
+
+def _sku(spec: SkuSpec) -> Sku:
+    if not 0 <= spec.gpus <= MAX_CELL_GPUS:
+        raise BadInput(f"gpus: {spec.gpus} will not do; write 0 or more")
+    with located("cpu"):
+        cpu = parse_quantity("cpu", spec.cpu or "0")
+    sizes = {}
+    for field, text in {"gpuMemory": spec.gpu_memory, "memory": spec.memory, "memoryLimit": spec.memory_limit}.items():
+        with located(field):
+            sizes[field] = parse_size(text) if text and (field, text) != ("memoryLimit", "host") else 0
+    if 0 < sizes["memoryLimit"] < sizes["memory"]:
+        raise BadInput(f"memoryLimit: {spec.memory_limit} is below memory, {spec.memory}; raise it, or write host")
+    if spec.memory_limit and not spec.memory:
+        raise BadInput("memoryLimit needs memory, which is the part that is guaranteed; add it")
+    limit = None if spec.memory_limit == "host" else sizes["memoryLimit"] or sizes["memory"]
+    return Sku(spec.gpus, sizes["gpuMemory"], cpu, sizes["memory"], limit)
+
+
+def read_records(item: VirtualCluster) -> list[CellRecord]:
+    return [
+        CellRecord(
+            cell.guarantee,
+            tuple(SeatRecord(Size(s.size, s.whole), s.node or None, tuple(s.gpus)) for s in cell.seats if s.size > 0),
+            tuple(cell.gangs),
+            cell.idle,
+        )
+        for cell in (item.status.cells if item.status else ())
+    ]
+
+
+def write_status(standing: Standing, problems: list[str]) -> VirtualClusterStatus:
+    problems = [*problems, *standing.problems]
+    more = f" (and {len(problems) - 1} more)" if problems[1:] else ""
+    return VirtualClusterStatus(
+        guaranteed=standing.guaranteed,
+        used=standing.used / WHOLE,
+        borrowed=standing.borrowed / WHOLE,
+        unseated=standing.unseated,
+        message=problems[0] + more if problems else "",
+        problems=problems[:100],
+        cells=[
+            CellStatus(
+                record.title,
+                [SeatStatus(s.size.gpus, s.size.whole, s.host or "", list(s.gpus)) for s in record.seats],
+                list(record.gangs),
+                record.idle,
+            )
+            for record in standing.records
+        ],
+    )

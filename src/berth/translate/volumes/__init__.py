@@ -1,0 +1,1 @@
+"""Where the volumes of a pod let it run."""

@@ -1,0 +1,135 @@
+"""CSI drivers on nodes, and how many more volumes each can attach."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+
+from berth.model.node_info import Host
+from berth.model.node_rules import NODE_NAME, Demand, Requirement
+from berth.translate.objects import names
+from berth.translate.objects.core import Object, Pod
+from berth.translate.objects.pod_resources import Amounts, pod_requests
+from berth.translate.objects.storage import CSIDriver, CSINode, DriverSpec, PersistentVolume, StorageClass
+from berth.translate.volumes.claims import Backing, ClaimKey, Claims, mounts_of
+
+# The old in-tree disks are served by CSI drivers: the field, the provisioner, and the driver.
+_MIGRATED = (
+    ("awsElasticBlockStore", "kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
+    ("azureDisk", "kubernetes.io/azure-disk", "disk.csi.azure.com"),
+    ("azureFile", "kubernetes.io/azure-file", "file.csi.azure.com"),
+    ("cinder", "kubernetes.io/cinder", "cinder.csi.openstack.org"),
+    ("gcePersistentDisk", "kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
+    ("portworxVolume", "kubernetes.io/portworx-volume", "pxd.portworx.com"),
+    ("vsphereVolume", "kubernetes.io/vsphere-volume", "csi.vsphere.vmware.com"),
+)
+_BY_FIELD = {field: driver for field, _, driver in _MIGRATED}
+_BY_PROVISIONER = {provisioner: driver for _, provisioner, driver in _MIGRATED}
+
+INLINE_DISKS = (*_BY_FIELD, "iscsi", "rbd")
+"""These tie a pod to a zone or a node, or count towards a node's limit, with no claim to say how."""
+
+
+def driver_of(source: PersistentVolume | StorageClass) -> str:
+    if isinstance(source, StorageClass):
+        return _BY_PROVISIONER.get(source.provisioner, source.provisioner)
+    spec = source.spec
+    if spec.csi:
+        return spec.csi.driver
+    fields = zip(spec.__struct_fields__, spec.__struct_encode_fields__, strict=True)
+    return next((_BY_FIELD[field] for name, field in fields if field in _BY_FIELD and getattr(spec, name)), "")
+
+
+class Attachments:
+    def __init__(self, claims: Claims) -> None:
+        self._claims = claims
+        self._drivers: dict[str, CSIDriver] = {}
+        self._nodes: dict[str, CSINode] = {}
+        self._limits: dict[str, dict[str, int]] = {}
+        self._pods: dict[str, dict[str, Pod]] = {}
+        self._volumes: Counter[str] = Counter()
+        """Of any kind, by node. This bound spares most nodes an exact count."""
+        self._largest_ask = 0
+
+    def put(self, item: CSIDriver | CSINode) -> None:
+        name = item.metadata.name
+        if isinstance(item, CSIDriver):
+            self._drivers[name] = item
+        else:
+            self._nodes[name] = item
+            counts = ((driver.name, driver.allocatable.count) for driver in item.spec.drivers or ())
+            self._limits[name] = {driver: count for driver, count in counts if count is not None}
+
+    def drop(self, item: CSIDriver | CSINode) -> None:
+        for store in (self._drivers,) if isinstance(item, CSIDriver) else (self._nodes, self._limits):
+            store.pop(item.metadata.name, None)
+
+    def known(self) -> list[Object]:
+        return [*self._drivers.values(), *self._nodes.values()]
+
+    def spec(self, driver: str) -> DriverSpec:
+        return self._drivers[driver].spec if driver in self._drivers else DriverSpec()
+
+    def add(self, pod: Pod, host: str) -> None:
+        self._pods.setdefault(host, {})[pod.identity] = pod
+        self._volumes[host] += len(pod.spec.volumes)
+
+    def remove(self, pod: Pod, host: str) -> None:
+        del self._pods[host][pod.identity]
+        self._volumes[host] -= len(pod.spec.volumes)
+        if not self._pods[host]:
+            del self._pods[host], self._volumes[host]
+
+    def is_tight(self, host: str) -> bool:
+        """Whether what is attached to the node could matter to anyone who has asked."""
+        return any(self._volumes[host] + self._largest_ask > limit for limit in self._limits.get(host, {}).values())
+
+    def demands(
+        self, driver: str, backings: Collection[Backing], hosts: Mapping[str, Host], shares_gpus: bool
+    ) -> Iterator[Demand]:
+        """Where a gang can attach these volumes of one driver."""
+        if self.spec(driver).prevent_pod_scheduling_if_missing:
+            yield _avoid(f"lacking the CSI driver {driver}", [name for name in hosts if not self._runs(name, driver)])
+        if full := list(self._full(driver, backings, hosts, shares_gpus)):
+            yield _avoid(f"the attach limit of {driver}", full)
+
+    def _runs(self, host: str, driver: str) -> bool:
+        return host in self._nodes and any(each.name == driver for each in self._nodes[host].spec.drivers or ())
+
+    def _full(
+        self, driver: str, backings: Collection[Backing], hosts: Mapping[str, Host], shares_gpus: bool
+    ) -> Iterator[str]:
+        """The members' nodes are not chosen yet, so each node must have room for as many as it could hold."""
+        wanted = {backing.mount.key for backing in backings}
+        self._largest_ask = max(self._largest_ask, len(wanted))
+        per_pod = max(Counter(backing.mount.pod.identity for backing in backings).values())
+        least = _least_requests([backing.mount.pod for backing in backings])
+        if shares_gpus:
+            least.pop(names.GPU, None)
+        for name, limits in self._limits.items():
+            if driver in limits and name in hosts and self._volumes[name] + len(wanted) > limits[driver]:
+                attached = set(self._attached(name, driver))
+                new = min(len(wanted - attached), per_pod * _most_pods(hosts[name], least))
+                if new and len(attached) + new > limits[driver]:
+                    yield name
+
+    def _attached(self, host: str, driver: str) -> Iterator[ClaimKey]:
+        for uid, pod in self._pods.get(host, {}).items():
+            for mount in mounts_of(pod):
+                if (source := self._claims.source(mount)) and driver_of(source) == driver:
+                    yield mount.key
+            for position, volume in enumerate(pod.spec.volumes):
+                if any(_BY_FIELD.get(field) == driver for field in volume):
+                    yield uid, str(position)
+
+
+def _avoid(title: str, hosts: list[str]) -> Demand:
+    return Demand(title, ((Requirement(NODE_NAME, "NotIn", tuple(sorted(hosts))),),))
+
+
+def _least_requests(pods: list[Pod]) -> Amounts:
+    first, *others = map(pod_requests, pods)
+    return {name: min([amount, *(other.get(name, 0) for other in others)]) for name, amount in first.items()}
+
+
+def _most_pods(host: Host, requests: Amounts) -> int:
+    has = {**host.allocatable, names.GPU: len(host.board.gpus)}
+    return min(has.get(name, 0) // amount for name, amount in (requests | {"pods": 1}).items() if amount)

@@ -1,0 +1,42 @@
+"""What pods that were written for other schedulers ask for, in Berth's terms. Their names go no further than this."""
+
+from itertools import chain
+
+from berth.model.errors import BadInput
+from berth.translate.objects.core import Kind
+from berth.translate.workloads.compat import coscheduling, hami, hived, kai, kueue, volcano
+from berth.translate.workloads.compat.context import Reading
+
+KINDS = (
+    Kind(volcano.PodGroup, "scheduling.volcano.sh/v1beta1", "podgroups"),
+    Kind(coscheduling.PodGroup, "scheduling.x-k8s.io/v1alpha1", "podgroups"),
+    Kind(kai.PodGroup, "scheduling.run.ai/v2alpha2", "podgroups"),
+)
+POD_GROUPS = frozenset(kind.type for kind in KINDS)
+
+RESOURCES = frozenset({*hami.RESOURCES, *hived.RESOURCES, *volcano.RESOURCES})
+"""They look like a node's resources, but only tell a scheduler something. A kubelet passes over those that it lacks."""
+
+_DIALECTS = kueue, volcano, coscheduling, kai, hami, hived
+_PREFIXES = tuple(prefix for dialect in _DIALECTS for prefix in dialect.PREFIXES)
+_RECORDS = frozenset({*kueue.RECORDS, *volcano.RECORDS, *kai.RECORDS, *hami.RECORDS, *hived.RECORDS})
+"""What those schedulers and their controllers write on a pod for themselves."""
+
+
+def translate(reading: Reading, *, strict: bool) -> None:
+    """Unless `strict`, a mistake costs only the rest of its own dialect."""
+    keys = chain(reading.annotations, reading.labels)
+    if not any(key.startswith(_PREFIXES) for key in keys) and RESOURCES.isdisjoint(reading.requests):
+        return
+    for dialect in _DIALECTS:
+        try:
+            dialect.read(reading)
+        except BadInput:
+            if strict:
+                raise
+    for source in reading.unasked(_asks_something):
+        reading.ignore(source, "Berth does not read it")
+
+
+def _asks_something(key: str) -> bool:
+    return "/" in key and key.startswith(_PREFIXES) and key not in _RECORDS

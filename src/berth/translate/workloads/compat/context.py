@@ -1,0 +1,191 @@
+"""One pod as the dialects see it, and what they have made of it so far."""
+
+from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from berth.model.errors import BadInput, located, quoted
+from berth.model.gang import WHOLE
+from berth.model.reasons import OwnerUnknown, Reason, Unsupported
+from berth.translate.nodes.topology_levels import check_any_level
+from berth.translate.objects import names
+from berth.translate.objects.core import Job, Object, Pod
+from berth.translate.objects.pod_resources import Amounts
+from berth.translate.objects.settings import Settings
+from berth.translate.workloads.compat.fields import Field
+from berth.translate.workloads.operators.membership import Post
+from berth.translate.workloads.spec.annotations import Wishes, stated
+from berth.translate.workloads.spec.batch_job import owning_job, pods_at_once
+
+GroupKey: TypeAlias = tuple[type[Object], str, str]
+"""A PodGroup's kind, namespace and name."""
+
+_G = TypeVar("_G", bound=Object)
+_IMPLIED_QUEUES = ("default", "default-queue")
+"""Volcano's and KAI's controllers write these where the author named none."""
+
+_SAME_SLOT = {"gpu_fraction": "gpu_memory"}
+
+
+class Known(NamedTuple):
+    """What reading a pod needs to know of its cluster."""
+
+    settings: Settings
+    teams: Mapping[str, Container[str]]
+    """Each virtual cluster's namespaces."""
+    pod_groups: Mapping[GroupKey, Object]
+
+
+@dataclass
+class Reading:
+    pod: Pod
+    job: Job | None
+    post: Post | None
+    known: Known
+    annotations: Mapping[str, str]
+    """Its own, and those that it inherits."""
+    requests: Amounts
+    wishes: Wishes
+    ignored: list[str] = field(default_factory=list)
+    """What was recognised and has no effect, and why."""
+    blocked: Reason | None = None
+    pod_groups: list[GroupKey] = field(default_factory=list)
+    """Those that it names, found or not."""
+    _asked: set[str] = field(default_factory=set)
+
+    # What the pod says.
+
+    @cached_property
+    def labels(self) -> Mapping[str, str]:
+        inherited = {**(self.post.labels if self.post else {}), **(self.job.metadata.labels if self.job else {})}
+        return inherited | self.pod.metadata.labels
+
+    def annotation(self, key: str) -> Field:
+        return self._ask(f"metadata.annotations[{key}]", self.annotations.get(key, "").strip())
+
+    def own_annotation(self, key: str) -> Field:
+        """For a key that its scheduler reads on pods alone. On a workload it could be anyone's."""
+        return self.annotation(key) if key in self.pod.metadata.annotations else Field(key, "")
+
+    def label(self, key: str) -> Field:
+        return self._ask(f"metadata.labels[{key}]", self.labels.get(key, ""))
+
+    def unasked(self, is_meant: Callable[[str], bool]) -> Iterator[Field]:
+        """The labels and annotations that no dialect has looked at."""
+        for part, entries in (("annotations", self.annotations), ("labels", self.labels)):
+            for key in filter(is_meant, entries):
+                if (where := f"metadata.{part}[{key if key.isprintable() else quoted(key)}]") not in self._asked:
+                    yield Field(where, entries[key])
+
+    def _ask(self, where: str, text: str) -> Field:
+        self._asked.add(where)
+        return Field(where, text)
+
+    def resources(self, name: str) -> dict[str, Field]:
+        """By container."""
+        spec = self.pod.spec
+        amounts = {
+            each.name: each.resources.requests | each.resources.limits
+            for each in (*spec.init_containers, *spec.containers)
+        }
+        return {key: Field(f"resources[{name}]", some[name].strip()) for key, some in amounts.items() if name in some}
+
+    def pod_group(self, kind: type[_G], name: Field) -> _G | None:
+        key = kind, self.pod.metadata.namespace, name.name()
+        self.pod_groups.append(key)
+        group = self.known.pod_groups.get(key)
+        if group is None and not self.has_workload_gang:
+            self.wish(name, gang=name.text)
+            self.blocked = self.blocked or OwnerUnknown(f"PodGroup {name.text}")
+        return group if isinstance(group, kind) else None
+
+    def level(self, word: Field) -> str:
+        with located(word.where):
+            return check_any_level(word.text, self.known.settings.levels)
+
+    @property
+    def has_workload_gang(self) -> bool:
+        """Then a group that its operator has made says less than Berth knows already, as of pods still to come."""
+        return bool(self.post and self.post.gang)
+
+    @property
+    def role_size(self) -> int | None:
+        """How many pods its template makes for one gang. A bare pod cannot tell how many are like it."""
+        if self.post and self.post.gang:
+            return self.post.role_size
+        if self.job:
+            return pods_at_once(self.job)
+        return None
+
+    # What is made of it.
+
+    def wish(self, source: Field, **wishes: Any) -> None:
+        for name, value in wishes.items():
+            other, *said = self._said.setdefault(_SAME_SLOT.get(name, name), (source, name, value))
+            if said == [name, value]:
+                self.wishes = replace(self.wishes, **{name: value})
+            elif not self.pod.spec.node_name:  # A bound pod also has what Berth made of these, in Berth's own words.
+                raise BadInput(
+                    f"{source.where} ({quoted(source.text)}) disagrees with {other.where} ({quoted(other.text)}); "
+                    "remove one of them"
+                )
+
+    def share(self, source: Field, part: int) -> None:
+        self.wish(source, gpu_fraction=part if part < WHOLE else 0)
+        if part == WHOLE:
+            self.one_card_at_least(source)
+
+    def one_card_at_least(self, source: Field) -> None:
+        if not self.wishes.gpus and names.GPU not in self.requests:
+            self.wish(source, gpus=1)
+
+    def join(self, source: Field, name: str | None, least: int, *, elastic: bool = True) -> None:
+        """The gang starts with `least` pods. If it is `elastic`, any more join one by one as they find room."""
+        if self.has_workload_gang or (least <= 1 and not any(self.wishes.levels())):
+            return
+        owner = next((each.name for each in self.pod.metadata.owner_references), self.pod.metadata.name)
+        if name or not owning_job(self.pod):
+            self.wish(source, gang=name or owner)
+        self.wish(source, gang_size=max(least, 1))
+        self.wishes = replace(self.wishes, elastic=elastic)
+
+    def start_with(self, least: Field) -> None:
+        """For a minimum that its author wrote on the workload."""
+        if self.has_workload_gang:
+            self.ignore(least, "its workload's gang is placed whole")
+        elif least:
+            self.join(least, None, least.number(least=0))
+
+    def queue(self, name: Field) -> bool:
+        """Whether it names a virtual cluster of the pod's."""
+        listed, namespace = self.known.teams.get(name.text), self.pod.metadata.namespace
+        if listed is None:
+            self.ignore(name, f"no virtual cluster is named {quoted(name.text)}")
+        elif namespace in listed:
+            self.wish(name, virtual_cluster=name.text)
+            return True
+        elif name.text in _IMPLIED_QUEUES or self.pod.spec.node_name:
+            self.ignore(name, f"virtual cluster {quoted(name.text)} does not list namespace {namespace}")
+        else:
+            raise name.error(f"does not list namespace {namespace}; name another, or have the namespace added to it")
+        return False
+
+    def ignore(self, source: Field, why: str) -> None:
+        if source and (note := f"{source.where}: {why}") not in self.ignored:
+            self.ignored.append(note)
+
+    def refuse(self, source: Field) -> None:
+        """For a hard rule. To ignore it would run the pod where its author has said that it must not."""
+        if source:
+            self.blocked = self.blocked or Unsupported(self.pod.metadata.name, source.where)
+
+    @cached_property
+    def _said(self) -> dict[str, tuple[Field, str, object]]:
+        """Who first spoke of each thing, and the wish that they made."""
+        said = {
+            name: (self.annotation(key), name, getattr(self.wishes, name)) for name, key in stated(self.annotations)
+        }
+        if count := self.requests.get(names.GPU):
+            said["gpus"] = Field(f"resources[{names.GPU}]", str(count)), "gpus", count
+        return said

@@ -1,0 +1,150 @@
+"""KAI: GPU shares, queues, PodGroups, topology and segments."""
+
+import msgspec
+
+from berth.model.errors import located
+from berth.model.quantity import parse_size
+from berth.translate.nodes.reader import MAX_GPUS
+from berth.translate.objects import names
+from berth.translate.objects.core import Object, Part
+from berth.translate.workloads.compat.context import Reading
+from berth.translate.workloads.compat.fields import Field, group_fields
+from berth.translate.workloads.spec.annotations import Slicing
+
+_PREFIX = "kai.scheduler/"
+_CONTAINER = "nvidia.com/container."
+PREFIXES = (_PREFIX, _CONTAINER, "gpu-memory", "gpu-fraction", "pod-group-name")
+RECORDS = (_PREFIX + "subgroup-name",)
+
+_MOST_NESTED = 8
+
+
+class _Topology(Part):
+    required_topology_level: str = ""
+    preferred_topology_level: str = ""
+
+
+class _SubGroup(Part):
+    name: str = ""
+    parent: str | None = None
+    min_member: int | None = None
+    topology_constraint: _Topology = msgspec.field(default_factory=_Topology)
+
+
+class _Spec(Part):
+    min_member: int | None = None
+    min_sub_group: int | None = None
+    priority_class_name: str = ""
+    preemptibility: str = ""
+    queue: str = ""
+    topology_constraint: _Topology = msgspec.field(default_factory=_Topology)
+    sub_groups: list[_SubGroup] = []
+
+
+class PodGroup(Object):
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+
+
+def read(pod: Reading) -> None:
+    def annotation(key: str) -> Field:
+        return pod.annotation(_PREFIX + key)
+
+    _read_topology(pod, annotation("topology-required-placement"), annotation("topology-preferred-placement"))
+    pod.ignore(annotation("topology"), "there is one tree, and any node label can be a level of it")
+    if size := annotation("segment-size"):
+        levels = (annotation(f"segment-topology-{key}-placement") for key in ("required", "preferred"))
+        require, prefer = (pod.level(level) if level else None for level in levels)
+        pod.wish(size, slices=(Slicing(require, prefer, size.number()),))
+    least = annotation("batch-min-member")
+    if (name := pod.own_annotation("pod-group-name")) and (group := pod.pod_group(PodGroup, name)):
+        _read_group(pod, name.text, group.spec)
+    else:
+        pod.start_with(least)
+    pod.queue(pod.label(_PREFIX + "queue"))
+    # Once KAI has placed a share, a pod of its own holds the whole card.
+    if not (pod.pod.spec.node_name and any(key.startswith("runai-gpu-group") for key in pod.labels)):
+        _read_share(pod)
+    pod.ignore(pod.label(_PREFIX + "preemptibility"), f"use {names.CAPACITY}")
+    pod.ignore(pod.label("priorityClassName"), "use spec.priorityClassName")
+
+
+def _read_topology(pod: Reading, required: Field, preferred: Field) -> None:
+    if required:
+        pod.wish(required, require=pod.level(required))
+    if preferred:
+        pod.wish(preferred, prefer=pod.level(preferred))
+
+
+def _read_group(pod: Reading, name: str, spec: _Spec) -> None:
+    field = group_fields(name)
+    levels = spec.topology_constraint.required_topology_level, spec.topology_constraint.preferred_topology_level
+    _read_topology(pod, *(field("topologyConstraint", level) for level in levels))
+    if not pod.wishes.slices:  # KAI writes segments down as subgroups too.
+        _read_subgroups(pod, field("subGroups", pod.label(_PREFIX + "subgroup-name").text), spec.sub_groups)
+    # With no minMember, its subgroups say how many pods it needs.
+    leaves = {each.name: each.min_member or 0 for each in spec.sub_groups}
+    parents = {each.parent for each in spec.sub_groups}
+    least = field("minMember", spec.min_member or sum(size for key, size in leaves.items() if key not in parents))
+    pod.join(least, name, least.number(least=0), elastic=not spec.sub_groups)
+    pod.queue(field("queue", spec.queue))
+    if spec.sub_groups:
+        pod.ignore(field("subGroups[].minMember", len(spec.sub_groups)), "all the pods are placed as one gang")
+    pod.ignore(field("minSubGroup", spec.min_sub_group or ""), "all the pods are placed as one gang")
+    pod.ignore(field("preemptibility", spec.preemptibility), f"use {names.CAPACITY}")
+    if spec.priority_class_name != pod.pod.spec.priority_class_name:
+        pod.ignore(field("priorityClassName", spec.priority_class_name), "set it on the pods")
+
+
+def _read_subgroups(pod: Reading, own: Field, subgroups: list[_SubGroup]) -> None:
+    """The pod is bound by its own subgroup's rule, and by those of all above it."""
+    unseen, slices = {each.name: each for each in subgroups}, []
+    name: str | None = own.text
+    while name and (subgroup := unseen.pop(name, None)):
+        rule = subgroup.topology_constraint
+        levels = rule.required_topology_level, rule.preferred_topology_level
+        require, prefer = (pod.level(own._replace(text=level)) if level else None for level in levels)
+        if require or prefer:
+            slices.append(Slicing(require, prefer, name=name))
+        name = subgroup.parent
+    if len(slices) > _MOST_NESTED:
+        raise own.error(f"is inside {len(slices)} topology rules; the limit is {_MOST_NESTED}")
+    if slices:
+        pod.wish(own, slices=tuple(reversed(slices)))
+
+
+def _read_share(pod: Reading) -> None:
+    memory, fraction = pod.own_annotation("gpu-memory"), pod.own_annotation("gpu-fraction")
+    if not memory and not fraction and not _read_container_shares(pod):
+        return
+    pod.ignore(pod.own_annotation("mps"), "Berth does not start MPS")
+    if count := pod.own_annotation("gpu-fraction-num-devices"):
+        pod.wish(count, gpus=count.number(most=MAX_GPUS))
+    if container := pod.own_annotation("gpu-fraction-container-name"):
+        spec = pod.pod.spec
+        if all(each.name != container.text for each in (*spec.init_containers, *spec.containers)):
+            raise container.error("is not a container of this pod")
+        pod.wish(container, gpu_container=container.text)
+    if memory:
+        pod.wish(memory, gpu_memory=memory.mib())
+    if fraction:
+        pod.share(fraction, fraction.part(1))
+
+
+def _read_container_shares(pod: Reading) -> bool:
+    """The newer spelling, which is a Kubernetes quantity for each container. Returns whether there is one."""
+    shares = {}
+    for container in pod.pod.spec.containers:
+        key = f"{_CONTAINER}{container.name}.gpu-memory"
+        if source := pod.own_annotation(f"{key}.request") or pod.own_annotation(f"{key}.limit"):
+            shares[container.name] = source
+    if not shares:
+        return False
+    (name, source), *others = shares.items()
+    for _, other in others:
+        pod.refuse(other)
+    with located(source.where):
+        size = parse_size(source.text)
+    pod.wish(source, gpu_memory=size)
+    if name != pod.pod.spec.containers[0].name:
+        pod.wish(source, gpu_container=name)
+    return True

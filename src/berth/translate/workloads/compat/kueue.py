@@ -1,0 +1,97 @@
+"""Kueue: queues, pod groups, topology and slices."""
+
+from itertools import pairwise
+
+import msgspec
+
+from berth.model.errors import BadInput
+from berth.translate.workloads.compat.context import Reading
+from berth.translate.workloads.compat.fields import Field
+from berth.translate.workloads.spec.annotations import Slicing
+
+_PREFIX = "kueue.x-k8s.io/"
+PREFIXES = (_PREFIX,)
+RECORDS = tuple(
+    _PREFIX + key
+    for key in ("managed", "workload", "podset", "role-hash", "tas", "local-queue-name", "cluster-queue-name")
+)
+
+
+class _Constraint(msgspec.Struct, forbid_unknown_fields=True):
+    topology: str
+    size: int
+
+
+def read(pod: Reading) -> None:
+    def annotation(key: str) -> Field:
+        return pod.annotation(_PREFIX + key)
+
+    def label(key: str) -> Field:
+        return pod.label(_PREFIX + key)
+
+    if (group := label("pod-group-name") or annotation("pod-group-name")) and not pod.has_workload_gang:
+        pod.wish(group, gang=group.name())
+        if not (total := annotation("pod-group-total-count")):
+            raise group.error(f"needs {total.where}; add the number of its pods")
+        pod.wish(total, gang_size=total.number())
+        index_label = annotation("pod-group-pod-index-label")
+        if index := pod.label(index_label.name()) if index_label else label("pod-group-pod-index"):
+            pod.wish(index, rank=index.number(least=0))
+
+    pod.queue(label("queue-name") or annotation("queue-name"))
+    if seconds := label("max-exec-time-seconds"):
+        pod.wish(seconds, max_runtime=seconds.number(most=2**31))
+
+    # Kueue's rule is for the pods of one template, unless several share a group's name.
+    scope = annotation("podset-group-name").name() or _role(pod, in_pod_group=bool(group))
+    if level := annotation("podset-required-topology"):
+        pod.wish(level, require=pod.level(level), scope=scope)
+    if level := annotation("podset-preferred-topology"):
+        pod.wish(level, prefer=pod.level(level), scope=scope)
+    if nested := annotation("podset-slice-required-topology-constraints"):
+        _slice(pod, nested, _read_constraints(nested))
+    if level := annotation("podset-slice-required-topology"):
+        size = annotation("podset-slice-size")
+        if not size and not (pod.post and pod.post.gang):
+            raise level.error(f"needs {size.where}; add the number of pods in a slice")
+        # In a JobSet, each Job is a slice by default.
+        _slice(
+            pod, size or level, [_Constraint(level.text, size.number() if size or not pod.post else pod.post.crew_size)]
+        )
+    else:
+        pod.ignore(annotation("podset-slice-size"), "it names no topology")
+
+    pod.ignore(label("priority-class"), "use priorityClassName")
+    pod.ignore(annotation("job-min-parallelism"), "Berth does not shrink a Job")
+    pod.ignore(annotation("elastic-job"), "a gang follows its workload's size anyway")
+    pod.ignore(annotation("podset-unconstrained-topology"), "a gang still gets the tightest placement there is")
+    pod.ignore(annotation("pod-index-offset"), "ranks come from the workload")
+
+
+def _role(pod: Reading, in_pod_group: bool) -> str:
+    """Bare pods have no template, so Kueue takes those that ask for the same to be of one."""
+    if pod.post:
+        return pod.post.role
+    return repr((sorted(pod.requests.items()), sorted(pod.pod.spec.node_selector.items()))) if in_pod_group else ""
+
+
+def _read_constraints(nested: Field) -> list[_Constraint]:
+    try:
+        constraints = msgspec.json.decode(nested.text, type=list[_Constraint], strict=False)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise nested.error(f'is not a list like [{{"topology": "example.com/rack", "size": 4}}]: {error}') from None
+    if not 1 <= len(constraints) <= 3 or any(each.size < 1 for each in constraints):
+        raise nested.error("will not do; give one to three constraints, each with a size from 1")
+    return constraints
+
+
+def _slice(pod: Reading, source: Field, constraints: list[_Constraint]) -> None:
+    for pods, size in pairwise([pod.role_size, *(each.size for each in constraints)]):
+        if pods and size and pods % size:
+            raise BadInput(
+                f"{source.where}: {pods} pods do not divide into slices of {size}; change one of the numbers"
+            )
+    levels = [pod.level(source._replace(text=each.topology)) for each in constraints]
+    pod.wish(
+        source, slices=tuple(Slicing(level, None, each.size) for level, each in zip(levels, constraints, strict=True))
+    )

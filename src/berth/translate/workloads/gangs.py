@@ -1,0 +1,242 @@
+"""From the members of a gang to the roles and groups that the engine places."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from string import digits
+from typing import NamedTuple, TypeAlias
+
+from berth.model.gang import Capacity, Gang, Group, Role, Shape, Terms
+from berth.model.node_info import TPU
+from berth.model.reasons import Incomplete, Invalid, Outgrown, Reason
+from berth.translate.nodes import tpu_shapes
+from berth.translate.objects import names
+from berth.translate.objects.core import Job, Pod, seconds
+from berth.translate.workloads.operators.base import number
+from berth.translate.workloads.pod_info import Member
+from berth.translate.workloads.spec.batch_job import completion_index, finished_pods, owning_job, pods_wanted
+
+
+class _Bond(NamedTuple):
+    """What keeps some members together."""
+
+    require: str | None
+    prefer: str | None
+    name: Hashable
+
+
+_Rule: TypeAlias = tuple[_Bond, ...]
+"""A member's bonds, from that of its topology annotations inwards."""
+
+
+def ranks_of(members: Collection[Member]) -> dict[str, int]:
+    """Each active member's rank by UID, in rank order. Where theirs are missing or repeat, they are numbered."""
+    stated = {}
+    for member in _in_order(members):
+        if member.active:
+            known = member.wishes.rank, member.post.rank if member.post else None, completion_index(member.pod)
+            stated[member.pod.identity] = next((rank for rank in known if rank is not None), None)
+    times = Counter(stated.values())
+    unique = {uid: rank for uid, rank in stated.items() if rank is not None and times[rank] == 1}
+    if len(unique) + times[None] < len(stated):  # Several Jobs in one gang each count from 0.
+        owners = {m.pod.identity: (owner.name if (owner := owning_job(m.pod)) else "") for m in members}
+        ordered = sorted(stated, key=lambda uid: (owners[uid], stated[uid] or 0))
+        return {uid: rank for rank, uid in enumerate(ordered)}
+    unused = (rank for rank in range(len(stated)) if rank not in times)
+    ranks = {uid: unique[uid] if uid in unique else next(unused) for uid in stated}
+    return dict(sorted(ranks.items(), key=lambda entry: entry[1]))
+
+
+def _in_order(members: Collection[Member]) -> Collection[Member]:
+    """As they came; but bare pods behind GKE's gate as its own scheduler has them, with w-2 before w-10."""
+
+    def by_index(member: Member) -> tuple[int, str, int]:
+        meta = member.pod.metadata
+        stem = meta.name.rstrip(digits)
+        return number(meta.labels.get(names.REPLICA_INDEX)) or 0, stem, number(meta.name[len(stem) :]) or 0
+
+    return sorted(members, key=by_index) if all(member.gang.startswith("gate/") for member in members) else members
+
+
+def assemble(
+    members: Mapping[str, Member],
+    jobs: Sequence[Job],
+    missing: int,
+    host_of: Callable[[Member], str],
+    shape_of: Callable[[Member, Sequence[Pod]], Shape | Reason],
+) -> Gang | None:
+    """The gang, if any of it waits. `missing` is the number of pods that its workload should have made by now."""
+    ranks = ranks_of(members.values())
+    active = [members[uid] for uid in ranks]
+    hosts, pods = {uid: host_of(members[uid]) for uid in ranks}, [member.pod for member in active]
+    rules = dict(zip(ranks, _rules(active, ranks.values(), _first_ranks(members.values())), strict=True))
+    peers: dict[_Rule, set[str]] = {}
+    for uid, host in hosts.items():
+        if host:
+            peers.setdefault(rules[uid], set()).add(host)
+    waiting = [members[uid] for uid, host in hosts.items() if not host]
+    if not waiting:
+        return None
+    fault = _disagreement(active) or _shortfall(members.values(), active, jobs, missing, started=bool(peers))
+
+    def gang_of(some: list[Member]) -> Gang:
+        roles: dict[tuple[_Rule, Shape], list[str]] = {}
+        obstacle: Reason | None = None
+        for member in some:
+            if isinstance(shape := shape_of(member, pods), Reason):
+                obstacle, shape = obstacle or shape, member.shape
+            roles.setdefault((rules[member.pod.identity], shape), []).append(member.pod.identity)
+        by_rule: dict[_Rule, list[Role]] = {rule: [] for rule in peers}
+        for order, ((rule, shape), uids) in enumerate(roles.items()):
+            by_rule.setdefault(rule, []).append(Role(shape, len(uids), order))
+        return Gang(
+            key=some[0].gang,
+            group=_nest(_groups(by_rule, peers, 0)),
+            members=tuple(map(tuple, roles.values())),
+            terms=_terms(active),
+            created=_created(jobs, active),
+            blocked=next((member.blocked for member in some if member.blocked), None) or obstacle or fault,
+        )
+
+    fewest = _fewest(active, waiting)
+    gang = gang_of(waiting[:fewest])
+    if fewest < len(waiting) and not peers and not (whole := gang_of(waiting)).blocked:
+        return replace(gang, whole=whole)
+    return gang
+
+
+def _fewest(active: list[Member], waiting: list[Member]) -> int:
+    """How many must be placed at once. When an elastic gang has its minimum, the others try one at a time."""
+    if not active[0].wishes.elastic:
+        return len(waiting)
+    return max(1, (active[0].wishes.gang_size or 1) - (len(active) - len(waiting)))
+
+
+def _first_ranks(members: Iterable[Member]) -> dict[str, int]:
+    """Where each role's own numbers begin. Pods that have finished count, so that no slice shifts as they go."""
+    first: dict[str, int] = {}
+    for wishes in (member.wishes for member in members):
+        if wishes.slices and wishes.rank is not None:
+            first[wishes.scope] = min(wishes.rank, first.get(wishes.scope, wishes.rank))
+    return first
+
+
+def _rules(members: list[Member], ranks: Collection[int], first_ranks: Mapping[str, int]) -> Iterator[_Rule]:
+    alike: Counter[str] = Counter()
+    for earlier, (member, rank, tpu_slice) in enumerate(zip(members, ranks, _slices(members, ranks), strict=True)):
+        wishes, post = member.wishes, member.post
+        rule = [_Bond(wishes.require, wishes.prefer, wishes.scope)]
+        if wishes.slices:
+            if post and post.gang and post.rank is not None:
+                role, position = post.role, post.rank - post.role_start
+            else:  # A pod of another role, such as a driver, takes a rank but no place in these slices.
+                role = wishes.scope
+                position = rank - first_ranks.get(role, earlier - alike[role])
+                alike[role] += 1
+            rule += (_Bond(s.require, s.prefer, s.name or (role, position // s.size)) for s in wishes.slices)
+        yield (*rule, _Bond(tpu_shapes.SLICE_LEVEL, None, tpu_slice)) if tpu_slice else tuple(rule)
+
+
+def _slices(members: list[Member], ranks: Iterable[int]) -> Iterator[tuple[str, int] | None]:
+    """Which multi-host TPU slice of the gang each member is in. This must agree with the identity that it is given."""
+    alike: Counter[str] = Counter()
+    for earlier, (member, rank) in enumerate(zip(members, ranks, strict=True)):
+        pod = member.pod
+        if member.shape.gpus.types != (TPU,) or (hosts := tpu_shapes.hosts_per_slice(pod.spec)) == 1:
+            yield None
+        elif member.post and member.post.crew:
+            yield member.post.crew, member.post.position // hosts
+        elif (owner := owning_job(pod)) and (index := completion_index(pod)) is not None:
+            yield owner.name, index // hosts
+        else:  # A launcher, or a pod for another kind of slice, takes a rank but none of these hosts.
+            kind = f"{pod.spec.node_selector.get(tpu_shapes.ACCELERATOR)}/{pod.spec.node_selector[tpu_shapes.TOPOLOGY]}"
+            yield kind, (rank - (earlier - alike[kind])) // hosts
+            alike[kind] += 1
+
+
+def _groups(by_rule: Mapping[_Rule, list[Role]], peers: Mapping[_Rule, set[str]], depth: int) -> dict[_Bond, Group]:
+    """One for each bond at this depth, with those of the deeper bonds inside it."""
+    bonded: dict[_Bond, dict[_Rule, list[Role]]] = {}
+    for rule, roles in by_rule.items():
+        if depth < len(rule):
+            bonded.setdefault(rule[depth], {})[rule] = roles
+    groups = {}
+    for bond, some in bonded.items():
+        own = [role for rule, roles in some.items() if len(rule) == depth + 1 for role in roles]
+        inner = [group for group in _groups(some, peers, depth + 1).values() if group.parts]
+        hosts = {host for rule in some for host in peers.get(rule, ())}
+        groups[bond] = Group((*own, *inner), bond.require, bond.prefer, tuple(sorted(hosts)))
+    return groups
+
+
+def _created(jobs: Sequence[Job], active: list[Member]) -> float:
+    """A gang is as old as its workload, so that it keeps its age when it is requeued."""
+    stamps = [seconds(part.metadata.creation_timestamp) for part in (*jobs, *(member.pod for member in active))]
+    stamps += (member.post.created for member in active if member.post and member.post.gang == member.gang)
+    return min(filter(None, stamps), default=0)
+
+
+def _nest(groups: Mapping[_Bond, Group]) -> Group:
+    """A topology annotation binds the members that carry it: by what they require, then by what they prefer."""
+
+    def around(some: list[Group], require: str | None) -> Group:
+        if len(some) == 1:
+            return some[0]
+        parts: list[Role | Group] = []
+        for group in some:
+            own_rule = group.prefer or group.require != require
+            parts += (group,) if own_rule and group.parts else group.parts
+        return Group(tuple(parts), require, None, tuple(sorted({host for group in some for host in group.peers})))
+
+    by_requirement: dict[tuple[str | None, Hashable], list[Group]] = {}
+    for bond, group in groups.items():
+        by_requirement.setdefault((bond.require, bond.name), []).append(group)
+    return around([around(some, require) for (require, _), some in by_requirement.items()], None)
+
+
+def _terms(active: list[Member]) -> Terms:
+    """What any member asks for holds for all."""
+    if len(active) == 1:
+        return active[0].terms
+    each = {member.terms for member in active}
+    return Terms(
+        active[0].tenant,
+        max(terms.priority for terms in each),
+        max(terms.capacity for terms in each),
+        all(terms.preempts for terms in each),
+        max(terms.max_runtime for terms in each),
+    )
+
+
+def _disagreement(active: list[Member]) -> Reason | None:
+    stated: dict[str, Callable[[Member], object]] = {
+        names.GANG_SIZE: lambda member: member.wishes.gang_size,
+        names.VIRTUAL_CLUSTER: lambda member: member.tenant,
+        names.CAPACITY: lambda member: member.wishes.capacity is not Capacity.ANY and member.wishes.capacity,
+    }
+    for key, value_of in stated.items() if len(active) > 1 else ():
+        values = {value: member.pod.metadata.name for member in active if (value := value_of(member))}
+        if len(values) > 1:
+            (value, name), (other_value, other) = list(values.items())[:2]
+            return Invalid(other, f"its {key} is {other_value}, but that of {name} is {value}.")
+    return None
+
+
+def _shortfall(
+    members: Collection[Member], active: list[Member], jobs: Sequence[Job], missing: int, started: bool
+) -> Reason | None:
+    if any(member.post and member.post.surplus and not member.pod.spec.node_name for member in active):
+        return Outgrown()
+    if active[0].gang_name is None:
+        return None
+    if size := next((member.wishes.gang_size for member in active if member.wishes.gang_size), None):
+        # With no member running, pods that have succeeded may be left from an earlier run of the same name.
+        succeeded = sum(member.pod.status.phase == "Succeeded" for member in members) if started else 0
+        size -= max(succeeded, sum(map(finished_pods, jobs)))
+    elif active[0].post:
+        size = len(active) + missing
+    else:
+        size = sum(map(pods_wanted, jobs))
+        if jobs and len(active) > size:
+            return Outgrown()
+    return Incomplete(len(active), size) if len(active) < size else None

@@ -1,0 +1,34 @@
+"""Every kind of object that Berth reads."""
+
+from berth.cache import affinity, volumes
+from berth.translate.objects.core import (
+    Job,
+    Kind,
+    Node,
+    Pod,
+    PodDisruptionBudget,
+    PriorityClass,
+    ResourceSlice,
+    VirtualCluster,
+)
+from berth.translate.objects.resource_claims import ResourceClaim
+from berth.translate.workloads import compat, operators
+
+KINDS = {
+    kind.type: kind
+    for kind in (
+        Kind(Node, "v1", "nodes", namespaced=False),
+        Kind(ResourceSlice, "resource.k8s.io/v1", "resourceslices", namespaced=False),
+        Kind(ResourceClaim, "resource.k8s.io/v1", "resourceclaims"),
+        Kind(VirtualCluster, "berth.dev/v1alpha1", "virtualclusters", namespaced=False),
+        Kind(PriorityClass, "scheduling.k8s.io/v1", "priorityclasses", namespaced=False),
+        Kind(PodDisruptionBudget, "policy/v1", "poddisruptionbudgets"),
+        Kind(Job, "batch/v1", "jobs"),
+        Kind(Pod, "v1", "pods"),
+        *operators.KINDS,
+        *operators.WRAPPERS,
+        *compat.KINDS,
+        *affinity.KINDS,
+        *volumes.KINDS,
+    )
+}

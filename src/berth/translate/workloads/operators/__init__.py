@@ -1,0 +1,41 @@
+"""Workloads that operators and controllers turn into pods, each read as crews of like pods."""
+
+from berth.translate.objects.core import Kind, Pod
+from berth.translate.workloads.operators.apps import Deployment, ReplicaSet, StatefulSet
+from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.jobset import JobSet
+from berth.translate.workloads.operators.kubeflow import MPIJob, PyTorchJob
+from berth.translate.workloads.operators.lws import LeaderWorkerSet
+from berth.translate.workloads.operators.ray import RayCluster, RayJob, RayService
+
+# The outermost come first: a LeaderWorkerSet's pods belong to StatefulSets too, and an MPIJob's launcher to a Job.
+KINDS = (
+    Kind(JobSet, "jobset.x-k8s.io/v1alpha2", "jobsets"),
+    Kind(LeaderWorkerSet, "leaderworkerset.x-k8s.io/v1", "leaderworkersets"),
+    Kind(PyTorchJob, "kubeflow.org/v1", "pytorchjobs"),
+    Kind(MPIJob, "kubeflow.org/v2beta1", "mpijobs"),
+    Kind(RayCluster, "ray.io/v1", "rayclusters"),
+    Kind(StatefulSet, "apps/v1", "statefulsets"),
+    Kind(ReplicaSet, "apps/v1", "replicasets"),
+)
+
+WRAPPERS = (
+    Kind(Deployment, "apps/v1", "deployments"),
+    Kind(RayJob, "ray.io/v1", "rayjobs"),
+    Kind(RayService, "ray.io/v1", "rayservices"),
+)
+"""These make one of the kinds above and pass their annotations on to it, so only `berth plan` reads them."""
+
+WorkloadKey = tuple[type[Workload], str, str]
+"""Kind, namespace and name."""
+
+
+def key_of(workload: Workload) -> WorkloadKey:
+    return type(workload), workload.metadata.namespace, workload.metadata.name
+
+
+def owner_key(pod: Pod) -> WorkloadKey | None:
+    for kind in KINDS if pod.metadata.labels or pod.metadata.owner_references else ():
+        if issubclass(kind.type, Workload) and (name := kind.type.owner_of(pod)):
+            return kind.type, pod.metadata.namespace, name
+    return None

@@ -1,0 +1,56 @@
+"""Deployments, ReplicaSets and StatefulSets. Their pods are independent."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+from msgspec import field
+
+from berth.translate.objects.core import Owner, Part, Pod, Template
+from berth.translate.objects.storage import ClaimTemplate, PersistentVolumeClaim
+from berth.translate.workloads.operators.base import Crew, Workload, counted
+
+
+class _Ordinals(Part):
+    start: int = 0
+
+
+class _Spec(Part):
+    replicas: int = 1
+    template: Template = field(default_factory=Template)
+    ordinals: _Ordinals = field(default_factory=_Ordinals)
+    volume_claim_templates: list[ClaimTemplate] = []
+
+
+class _Replicated(Workload):
+    spec: _Spec = field(default_factory=_Spec)
+
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
+        meta, size = self.metadata, counted("spec.replicas", self.spec.replicas)
+        owner = Owner("apps/v1", type(self).__name__, meta.name, meta.uid)
+        return [Crew(meta.name, "spec.template", self.spec.template, size, owner=owner)]
+
+
+class ReplicaSet(_Replicated):
+    pass
+
+
+class StatefulSet(_Replicated):
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
+        (crew,) = super().crews()
+        claims = tuple(each.metadata.name for each in self.spec.volume_claim_templates)
+        return [
+            replace(
+                crew, index_label="apps.kubernetes.io/pod-index", first_index=self.spec.ordinals.start, claims=claims
+            )
+        ]
+
+    def claims_for(self, pods: Iterable[Pod]) -> Iterator[PersistentVolumeClaim]:
+        """As its controller would create them."""
+        for pod, template in product(pods, self.spec.volume_claim_templates):
+            yield template.claim(f"{template.metadata.name}-{pod.metadata.name}", self.metadata.namespace)
+
+
+class Deployment(_Replicated):
+    def unwrapped(self) -> ReplicaSet:
+        return ReplicaSet(self.metadata, self.spec)

@@ -1,0 +1,130 @@
+"""What every kind of workload has to say about itself."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+from msgspec.structs import replace
+
+from berth.model.errors import BadInput
+from berth.translate.objects.core import Metadata, Object, Owner, Pod, Template
+from berth.translate.workloads.spec.annotations import MAX_PODS
+
+
+class Exclusive(NamedTuple):
+    """Pods that take one domain together, and share it with no other pods that are marked in this way."""
+
+    topology_key: str
+    label: str
+    value: str
+
+
+@dataclass(frozen=True, eq=False)
+class Crew:
+    """Pods that a workload makes from one template."""
+
+    name: str
+    """Its pods are named so, with their index."""
+    where: str
+    """Where the template is, for messages."""
+    template: Template
+    size: int
+    gang: str | None = None
+    """The name of its gang, or None if its pods are independent."""
+    first_rank: int = 0
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """Those by which the operator tells its pods from the workload's others."""
+    index_label: str = ""
+    first_index: int = 0
+    late_from: int = MAX_PODS
+    """Pods from this position on are created only once others are bound or ready."""
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    exclusive: tuple[Exclusive, ...] = ()
+    claims: tuple[str, ...] = ()
+    """Each pod mounts, for each of these, a claim that is named after both."""
+    job: str = ""
+    """The Job through which they are made, if any. Its status knows of pods that have finished and gone."""
+    owner: Owner | None = None
+    ignored: tuple[str, ...] = ()
+    """What the workload asks of another scheduler that has no effect here, and why."""
+
+    def pod(self, position: int, namespace: str) -> Pod:
+        """As the operator would create it."""
+        index, meta = self.first_index + position, self.template.metadata
+        labels = {**meta.labels, **self.labels, **({self.index_label: str(index)} if self.index_label else {})}
+        owners = [self.owner] if self.owner else []
+        name, spec = f"{self.name}-{index}", self.template.spec
+        if self.claims:
+            volumes = [{"name": each, "persistentVolumeClaim": {"claimName": f"{each}-{name}"}} for each in self.claims]
+            spec = replace(spec, volumes=[*spec.volumes, *volumes])
+        return Pod(Metadata(name, "", namespace, "", "", labels, meta.annotations, owners), spec)
+
+    def position(self, pod: Pod) -> int | None:
+        meta = pod.metadata
+        index = number(meta.labels.get(self.index_label) or meta.annotations.get(self.index_label))
+        return None if index is None else max(0, index - self.first_index)
+
+
+class Workload(Object):
+    MARKS: ClassVar[tuple[str, ...]] = ()
+    """The labels that say which crew a pod is in."""
+
+    SUSPEND: ClassVar[tuple[str, ...]] = ()
+    """The path to its suspend field, if it has one."""
+
+    RUNS_TO_COMPLETION: ClassVar[bool] = False
+    """Whether a pod that has succeeded is left unreplaced."""
+
+    @classmethod
+    def owner_of(cls, pod: Pod) -> str | None:
+        """The name of the workload of this kind that the pod is part of."""
+        owners = pod.metadata.owner_references
+        return next((each.name for each in owners if (each.api_version, each.kind) == ("apps/v1", cls.__name__)), None)
+
+    @classmethod
+    def gang_of(cls, pod: Pod) -> str | None:
+        """What a pod's labels alone say, for a file that leaves the workload out."""
+        return None
+
+    @classmethod
+    def size_of(cls, pod: Pod) -> int | None:
+        """The size of its gang, if the operator writes that on each pod."""
+        return None
+
+    @property
+    def suspended(self) -> bool:
+        return False
+
+    @property
+    def finished(self) -> bool:
+        return False
+
+    def unwrapped(self) -> "Workload | None":
+        """The workload whose crews it has: itself, or the one that it creates."""
+        return self
+
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
+        """`pods` are those that it has, some of which may date from an earlier spec."""
+        return ()
+
+    def sort(self, pods: Collection[Pod], crews: Sequence[Crew]) -> Iterator[tuple[Pod, Crew | None]]:
+        """Each pod's crew, or None if the spec as it was last seen has no place for it."""
+        by_marks = {tuple(crew.labels.get(mark) for mark in self.MARKS): crew for crew in crews}
+        return ((pod, by_marks.get(tuple(map(pod.metadata.labels.get, self.MARKS)))) for pod in pods)
+
+
+def number(text: str | None) -> int | None:
+    return int(text) if text and re.fullmatch(r"[0-9]{1,9}", text) else None
+
+
+def counted(field: str, *factors: int) -> int:
+    """A number of pods, refused before anything is made of it if it is absurd."""
+    total = 1
+    for factor in factors:
+        total *= factor
+        if not 0 <= factor <= MAX_PODS or total > MAX_PODS:
+            raise BadInput(
+                f"{field}: {' x '.join(map(str, factors))} will not do; the limit is {MAX_PODS} pods, from 0"
+            )
+    return total

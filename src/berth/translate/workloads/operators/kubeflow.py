@@ -1,0 +1,150 @@
+"""PyTorchJob and MPIJob: one gang of all their replicas."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from msgspec import field
+
+from berth.translate.objects import names
+from berth.translate.objects.core import Condition, Part, Pod, Template
+from berth.translate.workloads.operators.base import Crew, Workload, counted, number
+
+_PREFIX = "training.kubeflow.org/"
+_NAME, _OPERATOR, _TYPE, _ROLE = (_PREFIX + key for key in ("job-name", "operator-name", "replica-type", "job-role"))
+_INDEX = names.REPLICA_INDEX
+
+
+class _Replicas(Part):
+    replicas: int = 1
+    template: Template = field(default_factory=Template)
+
+
+class _SchedulingPolicy(Part):
+    """Its operator would put this in a PodGroup for Volcano."""
+
+    queue: str = ""
+    priority_class: str = ""
+    min_available: int | None = None
+    min_resources: dict[str, object] = {}
+    schedule_timeout_seconds: int | None = None
+
+    def ignored(self, template: Template, pods: int) -> Iterator[str]:
+        where = "spec.runPolicy.schedulingPolicy"
+        if self.priority_class not in ("", template.spec.priority_class_name):
+            yield f"{where}.priorityClass: set priorityClassName in the templates"
+        if self.min_available not in (None, pods):
+            yield f"{where}.minAvailable: all replicas start together, or as many as elasticPolicy.minReplicas says"
+        if self.min_resources:
+            yield f"{where}.minResources: the pods' own requests count"
+        if self.schedule_timeout_seconds:
+            yield f"{where}.scheduleTimeoutSeconds: a gang is placed in one step"
+
+
+class _RunPolicy(Part):
+    suspend: bool = False
+    scheduling_policy: _SchedulingPolicy = field(default_factory=_SchedulingPolicy)
+
+
+class _Elastic(Part):
+    min_replicas: int | None = None
+
+
+class _Spec(Part):
+    pytorch_replica_specs: dict[str, _Replicas] = {}
+    elastic_policy: _Elastic | None = None
+    mpi_replica_specs: dict[str, _Replicas] = {}
+    launcher_creation_policy: str = ""
+    run_launcher_as_worker: bool = False
+    run_policy: _RunPolicy = field(default_factory=_RunPolicy)
+
+
+class _Status(Part):
+    conditions: list[Condition] = []
+
+
+class _TrainingJob(Workload):
+    SUSPEND: ClassVar = ("runPolicy", "suspend")
+    OPERATOR: ClassVar[str]
+    RUNS_TO_COMPLETION: ClassVar = True
+
+    spec: _Spec = field(default_factory=_Spec)
+    status: _Status = field(default_factory=_Status)
+
+    @classmethod
+    def owner_of(cls, pod: Pod) -> str | None:
+        labels = pod.metadata.labels
+        owned = any(
+            o.kind == cls.__name__ and o.api_version.startswith("kubeflow.org/") for o in pod.metadata.owner_references
+        )
+        return labels.get(_NAME) if owned or labels.get(_OPERATOR) == cls.OPERATOR else None
+
+    gang_of = owner_of
+
+    @property
+    def suspended(self) -> bool:
+        return self.spec.run_policy.suspend
+
+    @property
+    def finished(self) -> bool:
+        return any(each.type in ("Succeeded", "Failed") and each.status == "True" for each in self.status.conditions)
+
+    def sort(self, pods: Collection[Pod], crews: Sequence[Crew]) -> Iterator[tuple[Pod, Crew | None]]:
+        """Running pods take the places in the gang first, since any of an elastic job's workers will do."""
+        staffed: Counter[Crew] = Counter()
+        for pod in sorted(pods, key=lambda pod: (not pod.spec.node_name, number(pod.metadata.labels.get(_INDEX)) or 0)):
+            labels = pod.metadata.labels
+            role = (labels.get(_TYPE) or labels.get(_ROLE, "")).lower()
+            crew = next((each for each in crews if each.labels[_TYPE] == role and staffed[each] < each.size), None)
+            staffed.update([crew] if crew else [])
+            yield pod, crew
+
+    def _crews(self, key: str, specs: dict[str, _Replicas]) -> list[Crew]:
+        """The master or launcher has the first rank."""
+        name, policy = self.metadata.name, self.spec.run_policy.scheduling_policy
+        said = {names.VOLCANO_QUEUE: policy.queue} if policy.queue else {}
+        pods = sum(each.replicas for each in specs.values())
+        crews: list[Crew] = []
+        for role in sorted(specs, key=lambda role: role.lower() == "worker"):
+            size = counted(f"spec.{key}.{role}.replicas", specs[role].replicas)
+            labels = {_NAME: name, _OPERATOR: self.OPERATOR, _TYPE: role.lower(), _ROLE: role.lower()}
+            where, rank = f"spec.{key}.{role}.template", sum(crew.size for crew in crews)
+            crew = Crew(f"{name}-{role.lower()}", where, specs[role].template, size, name, rank, labels, _INDEX)
+            crews.append(replace(crew, annotations=said, ignored=tuple(policy.ignored(crew.template, pods))))
+        return crews
+
+
+class PyTorchJob(_TrainingJob):
+    OPERATOR: ClassVar = "pytorchjob-controller"
+
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
+        crews = self._crews("pytorchReplicaSpecs", self.spec.pytorch_replica_specs)
+        least = self.spec.elastic_policy.min_replicas if self.spec.elastic_policy else None
+        if crews and least is not None and 0 < least < crews[-1].size:  # The others join as they can.
+            workers = crews.pop()
+            crews += [
+                replace(workers, size=least),
+                replace(
+                    workers,
+                    size=workers.size - least,
+                    first_index=least,
+                    first_rank=workers.first_rank + least,
+                    gang=None,
+                ),
+            ]
+        return crews
+
+
+class MPIJob(_TrainingJob):
+    OPERATOR: ClassVar = "mpi-operator"
+
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
+        crews = []
+        for crew in self._crews("mpiReplicaSpecs", self.spec.mpi_replica_specs):
+            if crew.labels[_TYPE] == "worker":
+                crews.append(replace(crew, first_index=int(self.spec.run_launcher_as_worker)))
+            else:
+                late = self.spec.launcher_creation_policy == "WaitForWorkersReady"
+                crews.append(replace(crew, late_from=0) if late else crew)
+        return crews

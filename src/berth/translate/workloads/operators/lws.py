@@ -1,0 +1,107 @@
+"""LeaderWorkerSet: a gang for each leader and its workers."""
+
+from collections.abc import Collection, Iterator, Sequence
+from hashlib import sha1
+from itertools import groupby
+
+from msgspec import field
+
+from berth.model.errors import BadInput
+from berth.translate.objects.core import Part, Pod, Template
+from berth.translate.workloads.operators.base import Crew, Exclusive, Workload, counted, number
+from berth.translate.workloads.spec.annotations import MAX_PODS
+
+_PREFIX = "leaderworkerset.sigs.k8s.io/"
+_NAME, _GROUP, _WORKER, _GROUP_KEY = (_PREFIX + key for key in ("name", "group-index", "worker-index", "group-key"))
+_EXCLUSIVE = _PREFIX + "exclusive-topology"
+_SUBGROUP_KEY, _SUBGROUP_EXCLUSIVE = _PREFIX + "subgroup-key", _PREFIX + "subgroup-exclusive-topology"
+
+
+class _SubGroups(Part):
+    sub_group_size: int = 0
+
+
+class _Templates(Part):
+    sub_group_policy: _SubGroups = field(default_factory=_SubGroups)
+    size: int = 1
+    leader_template: Template | None = None
+    worker_template: Template = field(default_factory=Template)
+
+
+class _Spec(Part):
+    replicas: int = 1
+    leader_worker_template: _Templates = field(default_factory=_Templates)
+
+
+class LeaderWorkerSet(Workload):
+    spec: _Spec = field(default_factory=_Spec)
+
+    @classmethod
+    def owner_of(cls, pod: Pod) -> str | None:
+        return pod.metadata.labels.get(_NAME)
+
+    @classmethod
+    def gang_of(cls, pod: Pod) -> str | None:
+        return f"{cls.owner_of(pod)}-{pod.metadata.labels.get(_GROUP)}"
+
+    @classmethod
+    def size_of(cls, pod: Pod) -> int | None:
+        return number(pod.metadata.annotations.get(_PREFIX + "size"))
+
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
+        size = self.spec.leader_worker_template.size
+        counted("spec.replicas", self.spec.replicas, size)
+        if size < 1:
+            raise BadInput("spec.leaderWorkerTemplate.size: it counts the leader; write 1 or more")
+        # In a rolling update there are more groups than the spec has, and old ones keep their old size.
+        sizes = {str(group): size for group in range(self.spec.replicas)}
+        sizes |= {pod.metadata.labels.get(_GROUP, ""): self.size_of(pod) or size for pod in pods}
+        counted("spec.replicas", sum(sizes.values()))
+        return [crew for group, its_size in sizes.items() for crew in self._group(group, its_size)]
+
+    def sort(self, pods: Collection[Pod], crews: Sequence[Crew]) -> Iterator[tuple[Pod, Crew | None]]:
+        places = {(c.labels[_GROUP], str(c.first_index + n)): c for c in crews for n in range(c.size)}
+        return (
+            (pod, places.get((pod.metadata.labels.get(_GROUP, ""), pod.metadata.labels.get(_WORKER, ""))))
+            for pod in pods
+        )
+
+    def _group(self, group: str, size: int) -> Iterator[Crew]:
+        """The leader, then the workers of each subgroup."""
+        meta, templates = self.metadata, self.spec.leader_worker_template
+        gang = f"{meta.name}-{group}"
+        for (is_worker, subgroup), run in groupby(range(size), lambda index: (index > 0, self._subgroup(index, size))):
+            indices = list(run)
+            own = None if is_worker else templates.leader_template
+            keys = {
+                _GROUP_KEY: _digest(f"{meta.namespace}/{gang}"),
+                _SUBGROUP_KEY: _digest(f"{meta.namespace}/{gang}/{subgroup}"),
+            }
+            wanted = {_GROUP_KEY: _EXCLUSIVE, _SUBGROUP_KEY: _SUBGROUP_EXCLUSIVE}
+            yield Crew(
+                gang,
+                f"spec.leaderWorkerTemplate.{'leader' if own else 'worker'}Template",
+                own or templates.worker_template,
+                len(indices),
+                gang,
+                first_rank=indices[0],
+                labels={_NAME: meta.name, _GROUP: group, _GROUP_KEY: keys[_GROUP_KEY]},
+                index_label=_WORKER,
+                first_index=indices[0],
+                # The workers are made for a leader that exists: by some policies, for one that is bound or ready.
+                late_from=0 if is_worker else MAX_PODS,
+                exclusive=tuple(
+                    Exclusive(meta.annotations[annotation], label, keys[label])
+                    for label, annotation in wanted.items()
+                    if meta.annotations.get(annotation)
+                ),
+            )
+
+    def _subgroup(self, index: int, size: int) -> int:
+        """Where the workers alone divide evenly, the leader is an extra in the first."""
+        each = self.spec.leader_worker_template.sub_group_policy.sub_group_size
+        return max(0, index - ((size - 1) % each == 0)) // each if each > 0 else 0
+
+
+def _digest(name: str) -> str:
+    return sha1(name.encode(), usedforsecurity=False).hexdigest()

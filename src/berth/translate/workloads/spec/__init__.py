@@ -1,0 +1,1 @@
+"""What one pod spec or Job asks for."""

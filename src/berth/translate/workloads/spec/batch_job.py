@@ -1,0 +1,98 @@
+"""Jobs: how many pods they run at once, and which pods they would create."""
+
+import re
+from collections.abc import Collection, Iterator
+from itertools import count, islice
+
+from berth.model.errors import BadInput, quoted
+from berth.translate.objects import names
+from berth.translate.objects.core import Job, Metadata, Owner, Pod
+from berth.translate.workloads.spec.annotations import MAX_PODS
+
+_MODES = ("Indexed", "NonIndexed")
+
+
+def check_job(job: Job) -> None:
+    spec = job.spec
+    if not 0 <= spec.parallelism <= MAX_PODS:
+        raise BadInput(
+            f"spec.parallelism: {spec.parallelism} will not do; write a number from 0 to the limit of {MAX_PODS}"
+        )
+    if spec.completions is not None and spec.completions < 0:
+        raise BadInput(f"spec.completions: {spec.completions} is negative; write 0 or more")
+    if spec.completion_mode not in _MODES:
+        raise BadInput(f"spec.completionMode: {quoted(spec.completion_mode)} is unknown; use {' or '.join(_MODES)}")
+
+
+def is_indexed(job: Job) -> bool:
+    return job.spec.completion_mode == "Indexed"
+
+
+def owning_job(pod: Pod) -> Owner | None:
+    owners = pod.metadata.owner_references
+    return next((o for o in owners if o.kind == "Job" and o.api_version in ("batch/v1", "")), None)
+
+
+def completion_index(pod: Pod) -> int | None:
+    text = pod.metadata.annotations.get(names.COMPLETION_INDEX) or pod.metadata.labels.get(names.COMPLETION_INDEX, "")
+    return int(text) if re.fullmatch(r"[0-9]{1,10}", text) else None
+
+
+def finished_pods(job: Job) -> int:
+    """Those that will not be replaced, whether or not their objects still exist."""
+    return job.status.succeeded + sum(map(len, _indexes(job.status.failed_indexes)))
+
+
+def pods_at_once(job: Job) -> int:
+    """At its start."""
+    return min(job.spec.parallelism, job.spec.completions or job.spec.parallelism)
+
+
+def pods_wanted(job: Job) -> int:
+    """How many pods the Job controller keeps running now."""
+    if any(c.status == "True" and c.type in ("Complete", "Failed") for c in job.status.conditions):
+        return 0
+    if job.spec.completions is None:
+        return max(0, job.spec.parallelism - finished_pods(job))
+    return max(0, min(job.spec.parallelism, job.spec.completions - finished_pods(job)))
+
+
+def pods_to_create(job: Job, active: Collection[Pod]) -> Iterator[Pod]:
+    """What the Job controller would add to the pods that it has. Names may still need to be made unique."""
+    present = set(map(completion_index, active))
+    missing = (index for index in _open_indexes(job) if index not in present)
+    return (_pod(job, index) for index in islice(missing, max(0, pods_wanted(job) - len(active))))
+
+
+def first_pod(job: Job) -> Pod:
+    return _pod(job, 0)
+
+
+def _pod(job: Job, index: int) -> Pod:
+    meta, template = job.metadata, job.spec.template
+    annotations = template.metadata.annotations
+    return Pod(
+        Metadata(
+            name=f"{meta.name}-{index}",
+            namespace=meta.namespace,
+            labels={**names.job_labels(meta.name), **template.metadata.labels},
+            annotations={**annotations, names.COMPLETION_INDEX: str(index)} if is_indexed(job) else annotations,
+            owner_references=[Owner("batch/v1", "Job", meta.name, meta.uid)],
+        ),
+        template.spec,
+    )
+
+
+def _open_indexes(job: Job) -> Iterator[int]:
+    start = 0
+    closed = _indexes(job.status.completed_indexes) + _indexes(job.status.failed_indexes)
+    for run in sorted(closed, key=lambda run: run.start):
+        yield from range(start, run.start)
+        start = max(start, run.stop)
+    yield from count(start)
+
+
+def _indexes(text: str) -> list[range]:
+    """`1,3-5`."""
+    runs = re.findall(r"([0-9]{1,10})(?:-([0-9]{1,10}))?", text)
+    return [range(int(first), int(last or first) + 1) for first, last in runs]

@@ -1,0 +1,69 @@
+"""A pod's hard constraints. Each is either translated here, or named as one that Berth cannot honour."""
+
+from collections.abc import Iterable, Iterator
+
+from berth.model.errors import BadInput, located, quoted
+from berth.model.node_rules import ANY_ADDRESS, NODE_NAME, NodeRules, Port, Requirement, Toleration
+from berth.translate.objects import core, names
+from berth.translate.objects.core import REQUIRED, NodeTerm, Pod, PodSpec
+from berth.translate.objects.selectors import equal_to, is_usable, read_expression
+
+_OS_LABEL = "kubernetes.io/os"
+
+
+def node_rules(pod: Pod) -> NodeRules:
+    spec = pod.spec
+    selector = equal_to(spec.node_selector)
+    systems = {spec.os.name if spec.os else "", pod.metadata.labels.get(_OS_LABEL, "")} - {""}
+    others = tuple(sorted({"linux", "windows"} - systems)) if len(systems) == 1 else ("linux", "windows")
+    if systems:
+        selector += (Requirement(_OS_LABEL, "NotIn", others),)
+    required = spec.affinity and spec.affinity.node_affinity and spec.affinity.node_affinity.required
+    with located(f"spec.affinity.nodeAffinity.{REQUIRED}"):
+        affinity = tuple(filter(None, map(_node_term, required.node_selector_terms))) if required else None
+    return NodeRules(selector, affinity, read_tolerations(spec.tolerations, "spec.tolerations"))
+
+
+def _node_term(term: NodeTerm) -> tuple[Requirement, ...]:
+    """Nothing, for a term that matches no node."""
+    labels = [read_expression(expression) for expression in term.match_expressions]
+    fields = [read_expression(expression) for expression in term.match_fields]
+    if any(f.key != "metadata.name" or f.operator not in ("In", "NotIn") or len(f.values) != 1 for f in fields):
+        return ()
+    if not all(requirement.key and is_usable(requirement) for requirement in labels):
+        return ()
+    return (*labels, *(field._replace(key=NODE_NAME) for field in fields))
+
+
+def read_tolerations(tolerations: Iterable[core.Toleration], field: str) -> tuple[Toleration, ...]:
+    result = []
+    for position, toleration in enumerate(tolerations):
+        operator = toleration.operator or "Equal"
+        if operator in ("Equal", "Exists"):
+            value = toleration.value if operator == "Equal" else None
+            result.append(Toleration(toleration.key, value, toleration.effect))
+        elif operator not in ("Lt", "Gt"):  # These need a feature gate, and without it tolerate nothing.
+            raise BadInput(f"{field}[{position}].operator: {quoted(operator)} is unknown; use Equal or Exists")
+    return tuple(result)
+
+
+def host_ports(spec: PodSpec) -> tuple[Port, ...]:
+    sidecars = (container for container in spec.init_containers if container.restart_policy == "Always")
+    ports = {
+        Port(number, port.protocol or "TCP", port.host_ip or ANY_ADDRESS)
+        for container in (*spec.containers, *sidecars)
+        for port in container.ports
+        if (number := port.host_port or (port.container_port if spec.host_network else 0)) > 0
+    }
+    return tuple(sorted(ports))
+
+
+def unsupported_fields(spec: PodSpec) -> Iterator[str]:
+    if any(each.name != names.CLAIM or not each.resource_claim_name for each in spec.resource_claims):
+        yield "spec.resourceClaims"
+    if spec.scheduling_group:
+        yield "spec.schedulingGroup"
+    if spec.workload_ref:
+        yield "spec.workloadRef"
+    if spec.security_context and spec.security_context.supplemental_groups_policy == "Strict":
+        yield "spec.securityContext.supplementalGroupsPolicy: Strict"

@@ -1,0 +1,147 @@
+import codecs
+import gzip
+import json
+
+import pytest
+import yaml
+
+from berth.formats.documents import as_typed_text, read_documents
+from berth.formats.encoding import decode
+from berth.formats.limits import MAX_DEPTH
+from berth.model.errors import BadInput
+
+POD = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "café"}}
+NODE = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n1"}}
+POD_YAML, NODE_YAML = (yaml.safe_dump(value, allow_unicode=True) for value in (POD, NODE))
+POD_JSON, NODE_JSON = (json.dumps(value, indent=2) for value in (POD, NODE))
+
+
+def read(text):
+    return list(read_documents(text))
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_any_encoding_and_line_end_gives_the_same_text(encoding, line_end):
+    assert decode(POD_YAML.replace("\n", line_end).encode(encoding)) == POD_YAML
+
+
+def test_a_stray_windows_byte_leaves_the_utf8_around_it_alone():
+    assert decode(b"# \x93quoted\x94\n" + "name: café".encode()) == "# \u201cquoted\u201d\nname: café"
+
+
+@pytest.mark.parametrize(
+    "data", [gzip.compress(b"kind: Pod", mtime=0), b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", codecs.BOM_UTF16_LE + b"k\0i"]
+)
+def test_binary_data_is_refused(data):
+    with pytest.raises(BadInput, match="binary"):
+        decode(data)
+
+
+BUNDLES = {
+    "yaml documents": f"{POD_YAML}---\n{NODE_YAML}",
+    "empty documents": f"---\n---\n# nothing\n---\n{POD_YAML}...\n---\nnull\n---\n{NODE_YAML}---\n",
+    "joined yaml files": f"\ufeff{POD_YAML}\ufeff---\n{NODE_YAML}",
+    "joined json files": f"\ufeff{POD_JSON}\ufeff{NODE_JSON}",
+    "markdown fences": f"```yaml\n{POD_YAML}```\n\n```json\n{NODE_JSON}\n```\n",
+    "non-breaking spaces": f"{POD_YAML}---\n{NODE_YAML}".replace(" ", "\xa0"),
+    "commented json": f"// both\n[\n  // first\n{POD_JSON},\n  // second\n{NODE_JSON}]",
+    "json lines": f"{json.dumps(POD)}\n{json.dumps(NODE)}\n",
+    "json array": json.dumps([POD, NODE]),
+    "separated json": f"# both\n---\n{POD_JSON}\n---\n{NODE_JSON}\n",
+    "json then yaml": f"{POD_JSON}\n---\n{NODE_YAML}",
+    "yaml then json": f"{POD_YAML}---\n{NODE_JSON}",
+    "trailing comma": f"[{POD_JSON}, {NODE_JSON},]",
+    "flow style": yaml.safe_dump({"kind": "List", "items": [POD, NODE]}, default_flow_style=True),
+    "nested lists": json.dumps({"kind": "List", "items": [{"kind": "List", "items": [POD]}, NODE]}),
+    "typed list": POD_YAML + "---\napiVersion: v1\nkind: NodeList\nitems:\n- metadata: {name: n1}\n",
+}
+
+
+@pytest.mark.parametrize("text", BUNDLES.values(), ids=BUNDLES)
+def test_objects_are_found_however_they_are_bundled(text):
+    assert read(text) == [POD, NODE]
+
+
+@pytest.mark.parametrize("text", ["", "# a comment\n", "[]", "kind: List", '{"kind":"PodList","items":null}'])
+def test_a_text_may_hold_no_objects(text):
+    assert read(text) == []
+
+
+def test_a_kind_that_merely_ends_in_list_is_an_object():
+    assert read("kind: AllowList") == [{"kind": "AllowList"}]
+
+
+@pytest.mark.parametrize("typed", ["007", "1.10", "6214e9", "no", "true", "2024-01-31", "0x1F", "1:30"])
+def test_yaml_scalars_stay_as_typed(typed):
+    assert read(f"kind: Pod\n{typed}: {typed}") == [{"kind": "Pod", typed: typed}]
+
+
+def test_only_a_plain_null_is_none():
+    [document] = read("kind: Pod\nx: [null, ~, 'null', '', !!str null]\nempty:")
+    assert document == {"kind": "Pod", "x": [None, None, "null", "", "null"], "empty": None}
+
+
+def test_merges_yield_to_own_keys_and_to_earlier_merges():
+    [document] = read("kind: Pod\na: &a {x: a, y: a}\nb: &b {y: b, z: b}\nc: {x: c, <<: [*a, *b]}")
+    assert document["c"] == {"x": "c", "y": "a", "z": "b"}
+
+
+def test_a_dump_of_many_nodes_that_share_their_parts_is_ordinary():
+    status = {"images": [{"names": [f"image-{n}"], "sizeBytes": "1"} for n in range(100)]}
+    nodes = [{"kind": "Node", "metadata": {"name": f"n{n}"}, "status": status} for n in range(5000)]
+    documents = read(yaml.dump({"kind": "List", "items": nodes}, Dumper=yaml.CSafeDumper))
+    assert len(documents) == 5000
+    assert documents[-1] == nodes[-1]
+
+
+@pytest.mark.parametrize("opening", ["{kind: Pod, x: ", '{"kind": "Pod", "x": '], ids=["yaml", "json"])
+def test_nesting_is_limited(opening):
+    def nested(depth):
+        return opening + "[" * (depth - 1) + "]" * (depth - 1) + "}"
+
+    assert read(nested(MAX_DEPTH))[0]["kind"] == "Pod"
+    for depth in (MAX_DEPTH + 1, 100_000):
+        with pytest.raises(BadInput, match="nested more than 100 deep"):
+            read(nested(depth))
+
+
+def alias_chain(length, width):
+    links = (f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * width)}]\n" for n in range(length))
+    return "kind: Pod\na0: &a0 x\n" + "".join(links)
+
+
+FAULTS = {
+    "aliases expand to more than 5,000,000 values": alias_chain(length=9, width=10),
+    "nested more than 100 deep": alias_chain(length=200, width=1),
+    r"line 2, column 8: the alias '\*x' .* inside its own": "kind: Pod\nx: &x [*x]",
+    "line 5, column 1: the key 'apiVersion' appears twice.*---": POD_YAML + NODE_YAML,
+    "line 3, column 1: .*a tab here": "kind: Pöd\nmetadata:\n\tname: a",
+    "line 2, column 1: not valid YAML.*starts on line 1": "kind: 'Pod\n",
+    "line 2, column 5: .*control character": "kind: Pod\nx: é\x1b",
+    "line 2, column 8: .*template": "kind: Pod\nname: {{ .Values.name }}",
+    "<< merges only mappings": "kind: Pod\n<<: text",
+    "line 2, column 6: not valid JSON": '{"kind": "Pod",\n "x" 1}',
+    "line 5, column .*the JSON stops": POD_JSON[:-6],
+    r"document 2 \(line 6\) has no kind": f"{POD_YAML}---\nmetadata: {{}}",
+    "document 1, item 2 has no kind": json.dumps({"kind": "List", "items": [POD, {"kind": 3}]}),
+    "has items but no kind": "apiVersion: v1\nitems: []",
+    "items must be a list": "kind: List\nitems: {kind: Pod}",
+    "is just 'No resources found', not a Kubernetes object": "No resources found",
+}
+
+
+@pytest.mark.parametrize(("message", "text"), FAULTS.items(), ids=FAULTS)
+def test_faults_are_named_with_their_place(message, text):
+    with pytest.raises(BadInput, match=message):
+        read(text)
+
+
+def test_as_typed_text_spells_out_scalars_and_drops_nulls():
+    value = {"a": [8, 8.0, 0.5, True, None], "b": None, "c": {"labels": {"worker": None, "spot": False}}}
+    before = json.dumps(value)
+    assert as_typed_text(value) == {
+        "a": ["8", "8", "0.5", "true"],
+        "c": {"labels": {"worker": "", "spot": "false"}},
+    }
+    assert json.dumps(value) == before

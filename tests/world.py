@@ -1,0 +1,130 @@
+"""A cluster in memory for the engine to act on: it binds at once, and victims linger until told to leave."""
+
+import copy
+from datetime import UTC, datetime
+
+import msgspec
+
+from berth.cache.bind_annotations import bind_annotations
+from berth.cache.cluster import Cluster
+from berth.engine.cycle.decisions import Cause, Start
+from berth.sandbox.fleet import gpu_node
+from berth.translate.objects import core
+from berth.translate.objects.settings import Settings
+from berth.translate.workloads.kinds import KINDS
+from tests.build import H100, pod, racks
+
+_TYPES = {kind.__name__: kind for kind in KINDS}
+
+
+def with_agent(manifest):
+    """A node, and the inventory that its agent would publish."""
+    gpus = int(manifest["status"]["allocatable"].get("nvidia.com/gpu", 0))
+    links = [["X" if a == b else "NV2" if a // 2 == b // 2 else "PHB" for b in range(gpus)] for a in range(gpus)]
+    return [manifest, gpu_node(manifest["metadata"]["name"], model=H100, memory_mib=81920, links=links)[1]]
+
+
+def fleet(*sizes, **options):
+    return [manifest for each in racks(*sizes, **options) for manifest in with_agent(each)]
+
+
+def on(host):
+    return {"nodeSelector": {"kubernetes.io/hostname": host}}
+
+
+class World:
+    def __init__(self, *manifests, **settings):
+        self.settings = Settings(**settings)
+        self.cluster = Cluster(self.settings)
+        self.objects = {}
+        self.evictions = []
+        self.now = 1_000_000
+        self.apply(*manifests)
+
+    def apply(self, *manifests):
+        for manifest in manifests:
+            meta = manifest["metadata"]
+            meta.setdefault("uid", meta["name"])
+            meta.setdefault("creationTimestamp", self.stamp())
+            self.objects[manifest["kind"], meta["name"]] = manifest
+            self.cluster.put(_typed(manifest))
+        self.decide()
+
+    def submit(self, name, pods=1, gpus=1, priority=0, spec=(), fraction=None, **options):
+        """A gang of bare pods, named like `name-0`."""
+        spec = {"priority": priority, **dict(spec)}
+        gang = [pod(f"{name}-{n}", gpus, gang=name, gang_size=pods, spec=spec, **options) for n in range(pods)]
+        for each in gang if fraction else ():
+            each["metadata"]["annotations"]["gpu-fraction"] = str(fraction)
+        self.apply(*gang)
+
+    def delete(self, kind, *names):
+        for name in names:
+            self.cluster.drop(_typed(self.objects.pop((kind, name))))
+        self.decide()
+
+    def finish(self, gang):
+        self.delete("Pod", *(each["metadata"]["name"] for each in self.pods(gang)))
+
+    def let_victims_go(self):
+        while leaving := [each["metadata"]["name"] for each in self.pods() if "deletionTimestamp" in each["metadata"]]:
+            self.delete("Pod", *leaving)
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.decide()
+
+    def restart(self):
+        """A new scheduler, with nothing but what Kubernetes stores."""
+        for name in self.cluster.teams.items:
+            self.objects["VirtualCluster", name]["status"] = msgspec.to_builtins(self.cluster.teams.status(name))
+        self.cluster = Cluster(self.settings)
+        backwards = list(self.objects.values())[::-1]
+        self.apply(*sorted(backwards, key=lambda each: each["kind"] == "Pod"))
+
+    def decide(self):
+        while decisions := list(self.cluster.decide(self.now)):
+            for decision in decisions:
+                self._bind(decision) if isinstance(decision, Start) else self._evict(decision)
+        self.cluster.engine.validate()
+
+    def pods(self, gang=None):
+        pods = (each for (kind, _), each in self.objects.items() if kind == "Pod")
+        return [each for each in pods if gang in (None, each["metadata"]["annotations"].get("berth.dev/gang"))]
+
+    def hosts(self, gang):
+        return [each["spec"].get("nodeName") for each in self.pods(gang)]
+
+    def runs(self, gang):
+        return all(self.hosts(gang) or [None])
+
+    def guaranteed(self, gang):
+        booking = self.cluster.workloads.booking(f"{gang}-0")
+        return booking is not None and self.cluster.standing(booking) == "guaranteed"
+
+    def why(self, gang):
+        return str(self.cluster.engine.why(self.cluster.workloads.members[f"{gang}-0"].gang))
+
+    def victims(self):
+        return [each.gang.rpartition("/")[2] for each in self.evictions if each.cause is not Cause.HURRY]
+
+    def stamp(self):
+        return datetime.fromtimestamp(self.now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+    def _bind(self, start):
+        for booking in start.bookings:
+            manifest = self.objects["Pod", booking.uid]
+            manifest["spec"]["nodeName"] = booking.host
+            manifest["metadata"]["annotations"] |= bind_annotations(self.cluster, booking)
+            manifest["status"] = {"conditions": [{"type": "PodScheduled", "lastTransitionTime": self.stamp()}]}
+            self.cluster.put(_typed(manifest))
+
+    def _evict(self, eviction):
+        self.evictions.append(eviction)
+        for uid in eviction.uids:
+            self.objects["Pod", uid]["metadata"]["deletionTimestamp"] = self.stamp()
+            self.cluster.put(_typed(self.objects["Pod", uid]))
+
+
+def _typed(manifest):
+    return core.from_document(copy.deepcopy(manifest), _TYPES[manifest["kind"]])
