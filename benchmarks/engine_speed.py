@@ -12,9 +12,9 @@ from statistics import median
 from benchmarks.harness import GPUS_PER_NODE, print_table
 from berth.engine.cycle.decisions import Start
 from berth.engine.engine import Engine
-from berth.model.gang import Gang, GpuAsk, Group, Role, Shape, Terms
+from berth.model.gang import DeviceRequest, Gang, Group, PodRequirements, PodSet, SchedulingPolicy
 from berth.model.links import LinkGraph, nvlink
-from berth.model.node_info import Board, Gpu, Host
+from berth.model.node_info import Device, NodeDevices, NodeInfo
 from berth.model.quantity import GIB, MIB
 from berth.model.tenant import Guarantee, Tenant
 from berth.model.topology import Level
@@ -22,24 +22,27 @@ from berth.model.topology import Level
 TEAMS, FULL, GANGS = 50, 0.9, 1500
 NODES_PER_SUBBLOCK, NODES_PER_BLOCK = 16, 512
 
-_CARD = Gpu("H100", 81559 * MIB)
+_CARD = Device("H100", 81559 * MIB)
 _LINKS = LinkGraph(tuple(tuple(nvlink(18) * (a != b) for b in range(GPUS_PER_NODE)) for a in range(GPUS_PER_NODE)))
-_BOARD = Board((_CARD,) * GPUS_PER_NODE, _LINKS)
+_BOARD = NodeDevices((_CARD,) * GPUS_PER_NODE, _LINKS)
 _ALLOCATABLE = {"cpu": 192_000, "memory": 1792 * GIB, "pods": 110}
 
-Mix = Callable[[random.Random], Role]
+Mix = Callable[[random.Random], PodSet]
 
 
-def role(pods: int, gpus: int, share: int = 0) -> Role:
+def role(pods: int, gpus: int, share: int = 0) -> PodSet:
     cpus = 2 if share else 12 * gpus
-    return Role(Shape((("cpu", 1000 * cpus), ("memory", 8 * GIB * cpus), ("pods", 1)), GpuAsk(gpus, share)), pods)
+    return PodSet(
+        PodRequirements((("cpu", 1000 * cpus), ("memory", 8 * GIB * cpus), ("pods", 1)), DeviceRequest(gpus, share)),
+        pods,
+    )
 
 
-def gangs_of_eight(_: random.Random) -> Role:
+def gangs_of_eight(_: random.Random) -> PodSet:
     return role(8, 1)
 
 
-def mixed(rng: random.Random) -> Role:
+def mixed(rng: random.Random) -> PodSet:
     """By pods, about a third each of gangs of whole nodes, single pods and shares."""
     (kind,) = rng.choices(("gang", "single", "share"), (1, 7, 7))
     if kind == "gang":
@@ -53,7 +56,7 @@ def cluster(nodes: int, teams: int = 0) -> Engine:
     engine.set_levels((Level("block", ("block",)), Level("subblock", ("subblock",))))
     for n in range(nodes):
         labels = {"block": f"b{n // NODES_PER_BLOCK}", "subblock": f"s{n // NODES_PER_SUBBLOCK}"}
-        engine.put_host(Host(f"n{n:05}", _ALLOCATABLE, _BOARD, labels))
+        engine.put_host(NodeInfo(f"n{n:05}", _ALLOCATABLE, _BOARD, labels))
     for team in range(teams):
         half = nodes * 2 // 5 // teams
         wide, narrow = Guarantee("wide", 32, ("H100",), "subblock"), Guarantee("narrow", 8, ("H100",), "node")
@@ -62,8 +65,8 @@ def cluster(nodes: int, teams: int = 0) -> Engine:
     return engine
 
 
-def gang_of(key: str, part: Role, team: str | None = None) -> Gang:
-    return Gang(key, Group((part,)), (tuple(f"{key}/{n}" for n in range(part.pods)),), Terms(team))
+def gang_of(key: str, part: PodSet, team: str | None = None) -> Gang:
+    return Gang(key, Group((part,)), (tuple(f"{key}/{n}" for n in range(part.pods)),), SchedulingPolicy(team))
 
 
 def churn(engine: Engine, teams: int, mix: Mix) -> Iterator[tuple[int, bool]]:

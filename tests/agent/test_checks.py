@@ -9,7 +9,7 @@ from berth.agent.cdi import toolkit_devices
 from berth.agent.offer import describe, offer_of
 from berth.agent.runtime import check_runtime
 from berth.agent.stock_plugin import check_stock_plugin
-from berth.model.machine import Card, Machine
+from berth.model.machine import DiscoveredGpu, Machine
 
 CRI_V2 = '[plugins."io.containerd.grpc.v1.cri"]\n'
 CRI_V3 = "[plugins.'io.containerd.cri.v1.runtime']\n"
@@ -89,7 +89,13 @@ def test_the_toolkits_devices_are_read_from_yaml_and_json(tmp_path):
 
 
 def test_a_card_that_the_toolkit_lacks_is_out_and_a_spec_that_lacks_all_is_refused():
-    machine = Machine((Card(0, "GPU-a", "", 1), Card(1, "GPU-b", "", 1), Card(2, "GPU-c", "", 1, fault="is lost")))
+    machine = Machine(
+        (
+            DiscoveredGpu(0, "GPU-a", "", 1),
+            DiscoveredGpu(1, "GPU-b", "", 1),
+            DiscoveredGpu(2, "GPU-c", "", 1, fault="is lost"),
+        )
+    )
     message = describe(offer_of(machine, {"GPU-a"}))
     assert message.startswith("1 of 3 GPUs are offered; GPU 1 (GPU-b) is not in the toolkit's CDI spec")
     assert message.endswith("GPU 2 (GPU-c) is lost")

@@ -3,15 +3,15 @@ import pytest
 
 from berth.agent.grants import grants_of
 from berth.model.errors import BadInput
-from berth.model.machine import Card, Machine
+from berth.model.machine import DiscoveredGpu, Machine
 from berth.model.quantity import GIB
 from berth.translate.objects.resource_claims import ResourceClaim
 
 MACHINE = Machine(
     (
-        Card(0, "GPU-A", "", 24 * GIB),
-        Card(1, "GPU-B", "", 48 * GIB),
-        Card(2, "GPU-C", "", 48 * GIB, fault="reported Xid 79"),
+        DiscoveredGpu(0, "GPU-A", "", 24 * GIB),
+        DiscoveredGpu(1, "GPU-B", "", 48 * GIB),
+        DiscoveredGpu(2, "GPU-C", "", 48 * GIB, fault="reported Xid 79"),
     )
 )
 

@@ -8,7 +8,7 @@ import pytest
 
 from berth.model.errors import BadInput
 from berth.model.links import PIX, LinkGraph
-from berth.model.machine import Card, Machine
+from berth.model.machine import DiscoveredGpu, Machine
 from berth.nvml.discovery import NoNvml, discover
 from tests.fake_nvml.machines import GIB, consumer_pair, dgx1, gpu, hgx_h100
 
@@ -28,7 +28,9 @@ def pairs_by_link(machine):
 def test_cards_behind_nvswitch(nvml):
     uuids = nvml(hgx_h100()).uuids
     machine = discover()
-    assert machine.cards == tuple(Card(n, uuids[n], "NVIDIA-H100-80GB-HBM3", 80 * GIB, n // 4) for n in range(8))
+    assert machine.cards == tuple(
+        DiscoveredGpu(n, uuids[n], "NVIDIA-H100-80GB-HBM3", 80 * GIB, n // 4) for n in range(8)
+    )
     assert set(pairs_by_link(machine)) == {"NV18"}
 
 
@@ -69,7 +71,7 @@ def test_pcie_ancestors(nvml, shared, name):
 def test_cards_that_support_almost_nothing(nvml):
     uuids = nvml([gpu(n, "NVIDIA GB10 (rev. A)", None) for n in range(2)]).uuids
     machine = discover()
-    assert machine.cards[1] == Card(1, uuids[1], "NVIDIA-GB10-rev.-A", 0)
+    assert machine.cards[1] == DiscoveredGpu(1, uuids[1], "NVIDIA-GB10-rev.-A", 0)
     assert pairs_by_link(machine) == {"SYS": "01"}
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from berth.model.errors import BadInput
-from berth.model.machine import Card, Machine
+from berth.model.machine import DiscoveredGpu, Machine
 from berth.model.quantity import MIB, format_size
 from berth.translate.objects import names
 from berth.translate.objects.resource_claims import ResourceClaim, Result
@@ -12,7 +12,7 @@ from berth.translate.objects.resource_claims import ResourceClaim, Result
 @dataclass(frozen=True, slots=True)
 class Grant:
     request: str
-    cards: tuple[Card, ...]
+    cards: tuple[DiscoveredGpu, ...]
     share: int
     """Bytes on each card, or 0 for whole cards."""
 
@@ -40,14 +40,14 @@ def grants_of(claim: ResourceClaim, node: str, machine: Machine) -> list[Grant]:
     """Raises BadInput if any part of the allocation cannot be honoured here."""
     if claim.status.allocation is None:
         raise BadInput("it is not allocated")
-    requests: dict[str, set[Card]] = {}
+    requests: dict[str, set[DiscoveredGpu]] = {}
     for result in claim.devices.results:
         if result.driver == names.DRIVER:
             requests.setdefault(result.request, set()).add(_card(result, node, machine))
     return [_grant(request, cards, claim.share(request)) for request, cards in requests.items()]
 
 
-def _card(result: Result, node: str, machine: Machine) -> Card:
+def _card(result: Result, node: str, machine: Machine) -> DiscoveredGpu:
     if result.pool != node:
         raise BadInput(f"device {result.device} is in the pool {result.pool}, and this node is {node}")
     card = next((card for card in machine.cards if card.device == result.device), None)
@@ -58,7 +58,7 @@ def _card(result: Result, node: str, machine: Machine) -> Card:
     return card
 
 
-def _grant(request: str, cards: set[Card], share: int) -> Grant:
+def _grant(request: str, cards: set[DiscoveredGpu], share: int) -> Grant:
     if share > (most := min(card.memory for card in cards)):
         raise BadInput(
             f"parameters.memory: {format_size(share)} will not do; give up to the card's {format_size(most)}"

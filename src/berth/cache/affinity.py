@@ -5,16 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
-from berth.cache.nodes import Inventory
+from berth.cache.nodes import NodeCache
 from berth.engine.engine import Engine
-from berth.model.affinity import Badge, Labels, Selection, Ties
+from berth.model.affinity import Labels, PodAffinityRules, PodLabels, PodSelector
 from berth.model.errors import BadInput
-from berth.model.gang import Shape
-from berth.model.node_info import Host
+from berth.model.gang import PodRequirements
+from berth.model.node_info import NodeInfo
 from berth.model.node_rules import Taint
 from berth.model.reasons import Invalid, Reason
 from berth.translate.objects.core import Kind, Node, Object, Pod
-from berth.translate.workloads.spec.pod_affinity import has_ties, read_apart, read_ties
+from berth.translate.workloads.spec.pod_affinity import has_pod_affinity, read_apart, read_pod_affinity
 
 
 class Namespace(Object):
@@ -24,10 +24,10 @@ class Namespace(Object):
 KINDS: tuple[Kind, ...] = (Kind(Namespace, "v1", "namespaces", namespaced=False),)
 
 
-class Relations:
+class AffinityCache:
     """No pod has ties until some pod has a rule. From then on all have a badge, with the labels that rules read."""
 
-    def __init__(self, engine: Engine, inventory: Inventory) -> None:
+    def __init__(self, engine: Engine, inventory: NodeCache) -> None:
         self._ledger, self._census, self._inventory = engine.ledger, engine.ledger.census, inventory
         self._namespaces: dict[str, Object] = {}
         self._bound: dict[str, Pod] = {}
@@ -50,11 +50,11 @@ class Relations:
     def known(self, kind: type[Object]) -> list[Object]:
         return list(self._namespaces.values())
 
-    def dress(self, pod: Pod, shape: Shape) -> Shape:
+    def dress(self, pod: Pod, shape: PodRequirements) -> PodRequirements:
         """The shape under which a bound pod is booked."""
         if apart := read_apart(pod):
             self._learn([term.pods for term in apart])
-        return _with_ties(shape, Ties(self._badge(pod), apart=apart)) if self._in_use else shape
+        return _with_ties(shape, PodAffinityRules(self._badge(pod), apart=apart)) if self._in_use else shape
 
     def add(self, pod: Pod) -> None:
         """A pod is bound, or is being bound. It is told again whenever the pod changes."""
@@ -63,7 +63,7 @@ class Relations:
             return
         self._rebook(pod)
         if before is None:
-            self._census.arrived(Ties(self._badge(pod)))
+            self._census.arrived(PodAffinityRules(self._badge(pod)))
         elif (self._badge(before), _is_leaving(before)) != (self._badge(pod), _is_leaving(pod)):
             self._census.departed()
 
@@ -77,23 +77,23 @@ class Relations:
         changed, self._badges_changed, self._gang = self._badges_changed, False, ()
         return changed
 
-    def confine(self, pod: Pod, shape: Shape, gang: Sequence[Pod]) -> Shape | Reason:
+    def confine(self, pod: Pod, shape: PodRequirements, gang: Sequence[Pod]) -> PodRequirements | Reason:
         """The shape under which a pod waits."""
         if gang is not self._gang:  # Its badge must show what any other member's rules read.
             self._gang = gang
-            for member in filter(has_ties, gang):
+            for member in filter(has_pod_affinity, gang):
                 with suppress(BadInput):  # That member's own turn reports it.
-                    self._learn(_selections(read_ties(member, Badge(""))))
-        if not self._in_use and not has_ties(pod):
+                    self._learn(_selections(read_pod_affinity(member, PodLabels(""))))
+        if not self._in_use and not has_pod_affinity(pod):
             return shape
         try:
-            ties = read_ties(pod, Badge(""))
+            ties = read_pod_affinity(pod, PodLabels(""))
         except BadInput as error:
             return Invalid(pod.metadata.name, str(error))
         self._learn(_selections(ties))
         return _with_ties(shape, replace(ties, badge=self._badge(pod)))
 
-    def _learn(self, selections: Sequence[Selection]) -> None:
+    def _learn(self, selections: Sequence[PodSelector]) -> None:
         keys = {rule.key for pods in selections for rule in pods.labels}
         namespace_keys = {rule.key for pods in selections for rule in pods.namespace_selector or ()}
         if not (self._in_use and keys <= self._keys and namespace_keys <= self._namespace_keys):
@@ -112,13 +112,13 @@ class Relations:
     def _rebook(self, pod: Pod) -> None:
         booking = self._ledger.bookings.get(pod.identity)
         if booking and not booking.held:
-            shape = _with_ties(booking.shape, Ties(self._badge(pod), apart=read_apart(pod)))
+            shape = _with_ties(booking.shape, PodAffinityRules(self._badge(pod), apart=read_apart(pod)))
             if shape != booking.shape:
                 self._ledger.book(booking._replace(shape=shape))
 
-    def _badge(self, pod: Pod) -> Badge:
+    def _badge(self, pod: Pod) -> PodLabels:
         meta = pod.metadata
-        return Badge(meta.namespace, _only(self._keys, meta.labels), self._namespace_labels(meta.namespace))
+        return PodLabels(meta.namespace, _only(self._keys, meta.labels), self._namespace_labels(meta.namespace))
 
     def _namespace_labels(self, name: str) -> Labels | None:
         if not self._namespace_keys:
@@ -133,12 +133,12 @@ class Relations:
 
 
 @lru_cache(maxsize=4096)
-def _with_ties(shape: Shape, ties: Ties) -> Shape:
+def _with_ties(shape: PodRequirements, ties: PodAffinityRules) -> PodRequirements:
     """Like pods share one shape, which makes comparing them cheap."""
     return replace(shape, ties=ties)
 
 
-def _selections(ties: Ties) -> list[Selection]:
+def _selections(ties: PodAffinityRules) -> list[PodSelector]:
     return [*(term.pods for term in ties.near + ties.apart), *(rule.pods for rule in ties.even)]
 
 
@@ -150,8 +150,8 @@ def _is_leaving(pod: Pod) -> bool:
     return bool(pod.metadata.deletion_timestamp)
 
 
-def _outline(node: Node) -> Host:
+def _outline(node: Node) -> NodeInfo:
     taints = (
         Taint(each.key, each.value, each.effect) for each in node.spec.taints if each.effect != "PreferNoSchedule"
     )
-    return Host(node.metadata.name, labels=node.metadata.labels, allocatable={}, taints=tuple(taints))
+    return NodeInfo(node.metadata.name, labels=node.metadata.labels, allocatable={}, taints=tuple(taints))

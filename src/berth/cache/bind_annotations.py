@@ -1,17 +1,17 @@
 """What Berth writes on a pod as it binds it."""
 
 from berth.cache.cluster import Cluster
-from berth.engine.state.assignment import Booking
+from berth.engine.state.assignment import Assignment
 from berth.model.links import link_name
-from berth.model.node_info import TPU, Board, Host
+from berth.model.node_info import TPU, NodeDevices, NodeInfo
 from berth.model.quantity import format_quantity
 from berth.translate.objects import names
 
 
-def bind_annotations(cluster: Cluster, booking: Booking) -> dict[str, str]:
+def bind_annotations(cluster: Cluster, booking: Assignment) -> dict[str, str]:
     """What a restart needs to know, even of a Job that is deleted first, and what a tenant cannot read on the node."""
     ledger, terms, ask = cluster.engine.ledger, booking.terms, booking.shape.gpus
-    host = ledger.hosts.get(booking.host) or Host(booking.host, {})  # If it has gone, the bind will not be sent.
+    host = ledger.hosts.get(booking.host) or NodeInfo(booking.host, {})  # If it has gone, the bind will not be sent.
     domains = (f"{level.name}={name}" for level in ledger.levels if (name := level.domain(host.labels)))
     annotations = {
         names.STANDING: cluster.teams.items and cluster.standing(booking),
@@ -27,7 +27,7 @@ def bind_annotations(cluster: Cluster, booking: Booking) -> dict[str, str]:
     return {key: str(value) for key, value in annotations.items() if value}
 
 
-def _devices(board: Board, gpus: tuple[int, ...]) -> dict[str, str]:
+def _devices(board: NodeDevices, gpus: tuple[int, ...]) -> dict[str, str]:
     if not board.exact:
         return {names.GPUS_CHOSEN_BY: "device-plugin"}
     link = board.links and max(gpus) < len(board.links) and board.links.weakest(gpus)

@@ -4,45 +4,45 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from berth.cache import affinity, volumes
-from berth.cache.affinity import Relations
+from berth.cache.affinity import AffinityCache
 from berth.cache.disruption_budgets import Budgets
-from berth.cache.gated_pods import Pins
-from berth.cache.nodes import Inventory
-from berth.cache.owners import is_unborn
-from berth.cache.partial_gangs import Repairs
-from berth.cache.pods import Workloads
+from berth.cache.gated_pods import GatedPods
+from berth.cache.nodes import NodeCache
+from berth.cache.owners import is_placeholder
+from berth.cache.partial_gangs import PartialGangs
+from berth.cache.pods import PodCache
 from berth.cache.quarantine import Quarantine
 from berth.cache.resource_claims import Allocations
-from berth.cache.tenants import Teams
+from berth.cache.tenants import TenantCache
 from berth.cache.volumes import Storage
-from berth.engine.actions.base import Policy
+from berth.engine.actions.base import EngineConfig
 from berth.engine.cycle.decisions import Decision, Start
 from berth.engine.engine import Engine
-from berth.engine.state.assignment import Booking
+from berth.engine.state.assignment import Assignment
 from berth.translate.admission.rules import admit
 from berth.translate.objects.core import Job, Node, Object, Pod, PodDisruptionBudget, ResourceSlice, VirtualCluster
 from berth.translate.objects.resource_claims import ResourceClaim
 from berth.translate.objects.settings import Settings
 from berth.translate.workloads.compat import POD_GROUPS
-from berth.translate.workloads.compat.context import Known
+from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.operators.membership import Post
+from berth.translate.workloads.operators.membership import Membership
 
 
 class Cluster:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.engine = Engine(Policy(settings.evicts, settings.hold_after, self._budgets_allow_more))
-        self.inventory = Inventory(self.engine, settings)
-        self.teams = Teams(self.engine, settings)
-        self.workloads = Workloads(self.engine, self.inventory, self.teams, settings, self._admit)
+        self.engine = Engine(EngineConfig(settings.evicts, settings.hold_after, self._budgets_allow_more))
+        self.inventory = NodeCache(self.engine, settings)
+        self.teams = TenantCache(self.engine, settings)
+        self.workloads = PodCache(self.engine, self.inventory, self.teams, settings, self._admit)
         self._allocations = Allocations(self.engine, self.inventory, self.workloads)
-        self.pins = Pins(self.engine, self.workloads, self.inventory, settings)
+        self.pins = GatedPods(self.engine, self.workloads, self.inventory, settings)
         self.quarantine = Quarantine(self.inventory)
-        self.repairs = Repairs(self.engine, self.workloads, settings.repair_within)
+        self.repairs = PartialGangs(self.engine, self.workloads, settings.repair_within)
         self.budgets = Budgets()
         self._victims: set[str] = set()
-        self._keepers: dict[type[Object], Relations | Storage] = {
+        self._keepers: dict[type[Object], AffinityCache | Storage] = {
             **{kind.type: self.workloads.relations for kind in affinity.KINDS},
             **{kind.type: self.workloads.storage for kind in volumes.KINDS},
         }
@@ -104,7 +104,7 @@ class Cluster:
             return [item for item in workloads.staffing.workloads.values() if type(item) is kind]
         if kind in POD_GROUPS:
             return [item for item in workloads.pod_groups.items.values() if type(item) is kind]
-        born = (member.pod for uid, member in workloads.members.items() if not is_unborn(uid))
+        born = (member.pod for uid, member in workloads.members.items() if not is_placeholder(uid))
         stores: dict[type[Object], Sequence[Object]] = {
             Pod: [*born, *workloads.staffing.pods(), *self.pins.unbound.values()],
             Job: list(self.workloads.jobs.values()),
@@ -153,9 +153,9 @@ class Cluster:
             self.repairs.placed(decision.gang)
             for booking in decision.bookings:
                 workloads.placed(workloads.members[booking.uid].pod, booking.host)
-            bookings = tuple(booking for booking in decision.bookings if not is_unborn(booking.uid))
+            bookings = tuple(booking for booking in decision.bookings if not is_placeholder(booking.uid))
             return self._started(Start(decision.gang, bookings)) if bookings else None
-        uids = tuple(uid for uid in decision.uids if not is_unborn(uid))
+        uids = tuple(uid for uid in decision.uids if not is_placeholder(uid))
         self._victims = {uid for uid in (*self._victims, *uids) if self._is_about_to_go(uid)}
         return replace(decision, uids=uids) if uids else None
 
@@ -165,10 +165,10 @@ class Cluster:
         return start
 
     @property
-    def known_to_pods(self) -> Known:
-        return Known(self.settings, self.teams.namespaces, self.workloads.pod_groups.items)
+    def known_to_pods(self) -> ClusterFacts:
+        return ClusterFacts(self.settings, self.teams.namespaces, self.workloads.pod_groups.items)
 
-    def _admit(self, pod: Pod, post: Post) -> Pod:
+    def _admit(self, pod: Pod, post: Membership) -> Pod:
         return admit(pod, None, self, post).pod
 
     def budgets_allow(self, uids: Collection[str]) -> bool:
@@ -188,5 +188,5 @@ class Cluster:
         booking = self.workloads.booking(uid)
         return booking is not None and booking.leaving and self.workloads.members[uid].active
 
-    def standing(self, booking: Booking) -> str:
+    def standing(self, booking: Assignment) -> str:
         return "borrowing" if self.engine.seating.borrows(booking) else "guaranteed"

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from berth.cache.nodes import Inventory
-from berth.cache.pods import Workloads
+from berth.cache.nodes import NodeCache
+from berth.cache.pods import PodCache
 from berth.engine.engine import Engine
 from berth.model.reasons import Reason
 from berth.translate.objects.core import Pod
@@ -19,12 +19,14 @@ GATHER_SECONDS = 5
 
 @dataclass(frozen=True)
 class Gathering(Reason):
+    code = "Gathering"
+
     def __str__(self) -> str:
         return "More pods with the same gate may be coming. To start without this pause, add berth.dev/gang-size."
 
 
-class Pins:
-    def __init__(self, engine: Engine, workloads: Workloads, inventory: Inventory, settings: Settings) -> None:
+class GatedPods:
+    def __init__(self, engine: Engine, workloads: PodCache, inventory: NodeCache, settings: Settings) -> None:
         self._engine, self._workloads, self._inventory, self._settings = engine, workloads, inventory, settings
         self.unbound: dict[str, Pod] = {}
         self._gathering: set[str] = set()

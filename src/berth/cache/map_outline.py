@@ -1,7 +1,7 @@
 """What a map of the cluster shows, for `berth plan` and `berth status` alike."""
 
 from berth.engine.state.topology_tree import Tree
-from berth.model.node_info import Host
+from berth.model.node_info import NodeInfo
 
 MOST_NODES = 64
 """A larger cluster is drawn as its domains."""
@@ -23,5 +23,5 @@ def heading(tree: Tree, tier: int, row: int) -> str:
     return f"{tree.levels[tier].name} {tree.name(tier, row).rpartition('/')[2]}"
 
 
-def models(host: Host) -> str:
+def models(host: NodeInfo) -> str:
     return ", ".join(dict.fromkeys(gpu.model for gpu in host.board.gpus if gpu.model))

@@ -10,9 +10,9 @@ from msgspec import structs
 
 from berth.engine.engine import Engine
 from berth.model.errors import BadInput
-from berth.model.node_info import Board, Host
+from berth.model.node_info import NodeDevices, NodeInfo
 from berth.model.node_rules import QUARANTINE
-from berth.translate.nodes.reader import has_agent, read_clique, read_devices, read_host, read_published, with_slice
+from berth.translate.nodes.reader import has_agent, read_clique, read_devices, read_node, read_published, with_slice
 from berth.translate.nodes.topology_levels import AGENT_CLIQUE, detect_levels, imply_domains, is_usual, with_levels
 from berth.translate.objects import names
 from berth.translate.objects.core import Metadata, Node, ResourceSlice, SliceSpec
@@ -31,12 +31,12 @@ class _Published(NamedTuple):
     """All that is needed of a slice, in a tenth of its memory."""
 
     slice_name: str
-    board: Board
+    board: NodeDevices
     devices: dict[int, str]
     clique: str | None
 
 
-class Inventory:
+class NodeCache:
     """An object that raises BadInput leaves its node out of use, or without its agent's devices."""
 
     def __init__(self, engine: Engine, settings: Settings) -> None:
@@ -85,7 +85,7 @@ class Inventory:
             name, node = inventory.metadata.name, inventory.spec.node_name
             self.slices[name] = ResourceSlice(Metadata(name, uid=inventory.metadata.uid), SliceSpec(node_name=node))
             self._missed.pop(node, None)
-            board = Board()
+            board = NodeDevices()
             try:
                 board = read_published(inventory)
             finally:
@@ -158,7 +158,7 @@ class Inventory:
             added[AGENT_CLIQUE] = clique
         return {**self.labels_of(name), **added} if added else self.labels_of(name)
 
-    def _relabel(self, host: Host) -> Host:
+    def _relabel(self, host: NodeInfo) -> NodeInfo:
         own, implied = self._host_labels(host.name), self._implied.get(host.name)
         return replace(host, labels={**own, **implied} if implied else own)
 
@@ -185,7 +185,7 @@ class Inventory:
                 board = self._published[name].board if name in self._published else None
                 if has_agent(node, published=board is not None):
                     self.agents.add(name)
-                host = self._relabel(read_host(node, board, assume_agent=self._settings.offline))
+                host = self._relabel(read_node(node, board, assume_agent=self._settings.offline))
         finally:
             before = self._engine.ledger.hosts.get(name)
             self.relabelled += (host and host.labels) != (before and before.labels)

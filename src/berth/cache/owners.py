@@ -12,36 +12,36 @@ from berth.translate.objects import names
 from berth.translate.objects.core import Job, Pod
 from berth.translate.objects.settings import Settings
 from berth.translate.workloads.operators import WorkloadKey, key_of, owner_key
-from berth.translate.workloads.operators.base import Crew, Workload
-from berth.translate.workloads.operators.membership import Post, Roster, is_active, roster_of
+from berth.translate.workloads.operators.base import PodSetSpec, Workload
+from berth.translate.workloads.operators.membership import Membership, WorkloadPods, is_active, roster_of
 from berth.translate.workloads.spec.gke_gate import is_for_berth
 
 _UNBORN = "unborn/"
 
 
-def is_unborn(uid: str) -> bool:
+def is_placeholder(uid: str) -> bool:
     return uid.startswith(_UNBORN)
 
 
-def unborn_uid(post: Post) -> str:
+def placeholder_uid(post: Membership) -> str:
     return f"{_UNBORN}{post.gang}/{post.rank}"
 
 
-class Posting(NamedTuple):
+class PodWithMembership(NamedTuple):
     pod: Pod
-    post: Post | None
+    post: Membership | None
     """None takes away a pod that stood in for an unborn one."""
     blocked: Reason | None = None
 
 
-class Staffing:
+class OwnerCache:
     def __init__(self, job_named: Callable[[str, str], Job | None], settings: Settings) -> None:
         self._job_named, self._offline, self._settings = job_named, settings.offline, settings
         self.workloads: dict[WorkloadKey, Workload] = {}
         self.missing: dict[WorkloadKey, Counter[str]] = {}
         """For each workload and each of its gangs, the pods that should exist by now and do not."""
         self._pods: dict[WorkloadKey, dict[str, Pod]] = {}
-        self._posted: dict[WorkloadKey, dict[str, Posting]] = {}
+        self._posted: dict[WorkloadKey, dict[str, PodWithMembership]] = {}
         self._owners: dict[str, WorkloadKey] = {}
         self._changed: dict[WorkloadKey, None] = {}
 
@@ -82,15 +82,15 @@ class Staffing:
     def owner(self, pod: Pod) -> WorkloadKey | None:
         return self._owners.get(pod.identity)
 
-    def post(self, pod: Pod) -> Posting | None:
+    def post(self, pod: Pod) -> PodWithMembership | None:
         key = self.owner(pod)
         return self._posted.get(key, {}).get(pod.identity) if key else None
 
-    def roster(self, workload: Workload) -> Roster:
+    def roster(self, workload: Workload) -> WorkloadPods:
         namespace = workload.metadata.namespace
         return roster_of(workload, self.pods(key_of(workload)), lambda name: self._job_named(namespace, name))
 
-    def postings(self) -> Iterator[tuple[list[Posting], set[str]]]:
+    def postings(self) -> Iterator[tuple[list[PodWithMembership], set[str]]]:
         """For each workload that has changed: the pods whose posts have, and all its gangs."""
         changed, self._changed = self._changed, {}
         for key in changed:
@@ -101,21 +101,24 @@ class Staffing:
                 del self._pods[key], self.missing[key]
             news = [each for uid, each in now.items() if each != before.get(uid)]
             # After the pods that take their places, so that they can hand their room over.
-            news += [Posting(each.pod, None) for uid, each in before.items() if uid not in now]
+            news += [PodWithMembership(each.pod, None) for uid, each in before.items() if uid not in now]
             yield news, {each.post.gang for each in now.values() if each.post and each.post.gang}
 
-    def _post_all(self, key: WorkloadKey) -> dict[str, Posting]:
+    def _post_all(self, key: WorkloadKey) -> dict[str, PodWithMembership]:
         kind, _, name = key
         pods, self.missing[key] = self._pods[key], Counter()
         if key not in self.workloads:
             unknown = None if self._offline else OwnerUnknown(f"{kind.__name__} {name}")
-            return {uid: Posting(pod, _post_by_labels(kind, pod), unknown) for uid, pod in pods.items()}
+            return {uid: PodWithMembership(pod, _post_by_labels(kind, pod), unknown) for uid, pod in pods.items()}
         try:
             roster = self.roster(self.workloads[key])
         except BadInput as error:
             problem = f"its {kind.__name__} is at fault: {error}"
-            return {uid: Posting(pod, Post(), Invalid(pod.metadata.name, problem)) for uid, pod in pods.items()}
-        postings = {uid: Posting(pod, roster.posts.get(uid, Post())) for uid, pod in pods.items()}
+            return {
+                uid: PodWithMembership(pod, Membership(), Invalid(pod.metadata.name, problem))
+                for uid, pod in pods.items()
+            }
+        postings = {uid: PodWithMembership(pod, roster.posts.get(uid, Membership())) for uid, pod in pods.items()}
         alive = {each.post.gang: each.pod for each in postings.values() if each.post and is_active(each.pod)}
         crews = self.workloads[key].crews() if roster.vacancies else ()
         names_berth = any(is_for_berth(crew.template.spec, self._settings) for crew in crews)
@@ -126,25 +129,27 @@ class Staffing:
             if not post.gang or post.gang not in alive or unganged or (elsewhere and not self._offline):
                 continue
             if position >= crew.late_from:
-                postings[unborn_uid(post)] = Posting(_unborn(crew, position, post, alive[post.gang]), post)
+                postings[placeholder_uid(post)] = PodWithMembership(
+                    _unborn(crew, position, post, alive[post.gang]), post
+                )
             else:
                 self.missing[key][post.gang] += 1
         return postings
 
 
-def _unborn(crew: Crew, position: int, post: Post, peer: Pod) -> Pod:
+def _unborn(crew: PodSetSpec, position: int, post: Membership, peer: Pod) -> Pod:
     pod = crew.pod(position, peer.metadata.namespace)
-    pod.metadata.uid = unborn_uid(post)
+    pod.metadata.uid = placeholder_uid(post)
     # Only the API server can resolve a priority class.
     return Pod(
         pod.metadata, replace(pod.spec, priority=peer.spec.priority, preemption_policy=peer.spec.preemption_policy)
     )
 
 
-def _post_by_labels(kind: type[Workload], pod: Pod) -> Post:
+def _post_by_labels(kind: type[Workload], pod: Pod) -> Membership:
     gang, size = kind.gang_of(pod), kind.size_of(pod)
     key = gang and f"{kind.__name__.lower()}/{pod.metadata.namespace}/{gang}/"
-    return Post({names.GANG_SIZE: str(size)} if size else {}, key, gang)
+    return Membership({names.GANG_SIZE: str(size)} if size else {}, key, gang)
 
 
 def _as_rostered(pod: Pod) -> object:

@@ -4,19 +4,19 @@ Each bind records how many pods its gang then has a place for, up to any minimum
 a gang that is short from one that only waits to grow, and which can work as it is.
 """
 
-from berth.cache.owners import is_unborn
-from berth.cache.pods import Workloads
+from berth.cache.owners import is_placeholder
+from berth.cache.pods import PodCache
 from berth.engine.engine import Engine
 from berth.translate.objects import names
 from berth.translate.objects.core import seconds
-from berth.translate.workloads.pod_info import Member
+from berth.translate.workloads.pod_info import PodInfo
 
 UNSTARTED_SECONDS = 30
 """For a gang that was bound only in part, and so has no work to lose. A new leader gives any gang this long."""
 
 
-class Repairs:
-    def __init__(self, engine: Engine, workloads: Workloads, patience: float) -> None:
+class PartialGangs:
+    def __init__(self, engine: Engine, workloads: PodCache, patience: float) -> None:
         self._engine, self._workloads, self._patience = engine, workloads, patience
         self._deadlines: dict[str, float] = {}
         self._growing: set[str] = set()
@@ -46,10 +46,10 @@ class Repairs:
     def _review(self, key: str, now: float) -> None:
         """A deadline lasts until the missing pods are bound, not just placed, since a bind can be refused."""
         starts: list[tuple[float, int]] = []
-        unbound: list[Member] = []
+        unbound: list[PodInfo] = []
         for uid, member in self._workloads.gangs.get(key, {}).items():
             booking = self._workloads.booking(uid)
-            if booking and not booking.leaving and (member.pod.spec.node_name or is_unborn(uid)):
+            if booking and not booking.leaving and (member.pod.spec.node_name or is_placeholder(uid)):
                 starts.append((booking.started, recorded_size(member)))
             elif member.active and not member.pod.spec.node_name:
                 unbound.append(member)
@@ -69,10 +69,10 @@ class Repairs:
             self._deadlines[key] = now + min(self._patience, max(left, UNSTARTED_SECONDS))
 
 
-def recorded_size(member: Member) -> int:
+def recorded_size(member: PodInfo) -> int:
     text = member.pod.metadata.annotations.get(names.PLACED, "")
     return _needed(int(text) if text.isdecimal() and len(text) < 10 else 0, member)
 
 
-def _needed(size: int, member: Member) -> int:
+def _needed(size: int, member: PodInfo) -> int:
     return min(size, member.wishes.gang_size or 1) if member.wishes.elastic else size

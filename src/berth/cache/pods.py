@@ -4,42 +4,47 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from berth.cache.affinity import Relations
-from berth.cache.nodes import Inventory
-from berth.cache.owners import Posting, Staffing, is_unborn, unborn_uid
+from berth.cache.affinity import AffinityCache
+from berth.cache.nodes import NodeCache
+from berth.cache.owners import OwnerCache, PodWithMembership, is_placeholder, placeholder_uid
 from berth.cache.pod_groups import PodGroups
 from berth.cache.read_pod import read_posting
-from berth.cache.tenants import Teams
+from berth.cache.tenants import TenantCache
 from berth.cache.volumes import Storage
 from berth.engine.cycle.decisions import Start
 from berth.engine.engine import Engine
-from berth.engine.state.assignment import Booking
+from berth.engine.state.assignment import Assignment
 from berth.model.errors import BadInput
-from berth.model.gang import Shape
+from berth.model.gang import PodRequirements
 from berth.model.reasons import Reason
 from berth.translate.objects.core import Job, Object, Pod
 from berth.translate.objects.settings import Settings
-from berth.translate.workloads.compat.context import Known
+from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.gangs import assemble
-from berth.translate.workloads.operators.membership import Post
-from berth.translate.workloads.pod_info import Member, booking_of, on_nominated_node
+from berth.translate.workloads.operators.membership import Membership
+from berth.translate.workloads.pod_info import PodInfo, assignment_of, on_nominated_node
 from berth.translate.workloads.spec.batch_job import owning_job
 from berth.translate.workloads.spec.gke_gate import is_for_berth
 
 _JobKey = tuple[str, str]
 
 
-class Workloads:
+class PodCache:
     def __init__(
-        self, engine: Engine, inventory: Inventory, teams: Teams, settings: Settings, admit: Callable[[Pod, Post], Pod]
+        self,
+        engine: Engine,
+        inventory: NodeCache,
+        teams: TenantCache,
+        settings: Settings,
+        admit: Callable[[Pod, Membership], Pod],
     ) -> None:
         self._engine, self._inventory, self._teams, self._settings = engine, inventory, teams, settings
-        self.members: dict[str, Member] = {}
+        self.members: dict[str, PodInfo] = {}
         """Every pod that uses a node or is Berth's to place, by UID."""
         self.jobs: dict[_JobKey, Job] = {}
         self.pod_groups = PodGroups()
-        self._known = Known(settings, teams.namespaces, self.pod_groups.items)
-        self.gangs: dict[str, dict[str, Member]] = {}
+        self._known = ClusterFacts(settings, teams.namespaces, self.pod_groups.items)
+        self.gangs: dict[str, dict[str, PodInfo]] = {}
         self.waiting: set[str] = set()
         """The gangs that have a member without a place."""
         self.touched: set[str] = set()
@@ -47,8 +52,8 @@ class Workloads:
         self._owned: dict[_JobKey, set[str]] = {}
         self._changed: dict[str, None] = {}
         self._refused: dict[str, Reason] = {}
-        self.relations, self.storage = Relations(engine, inventory), Storage(engine, inventory, settings)
-        self.staffing = Staffing(lambda namespace, name: self.jobs.get((namespace, name)), settings)
+        self.relations, self.storage = AffinityCache(engine, inventory), Storage(engine, inventory, settings)
+        self.staffing = OwnerCache(lambda namespace, name: self.jobs.get((namespace, name)), settings)
         self._admit = admit
         self.handed_over: list[Start] = []
         """Binds for pods that have arrived to find their room waiting."""
@@ -60,13 +65,13 @@ class Workloads:
             if was_ours or (known and known.pod.spec.node_name != pod.spec.node_name):
                 self.drop_pod(pod)
             if pod.spec.node_name:
-                self._take(Posting(pod, None))
+                self._take(PodWithMembership(pod, None))
         elif not self.staffing.take(pod):
-            self._take(Posting(pod, None))
+            self._take(PodWithMembership(pod, None))
         elif posting := self.staffing.post(pod):
             self._take(posting._replace(pod=pod))  # Its post may be about to change, but its room cannot wait.
 
-    def _take(self, posting: Posting) -> None:
+    def _take(self, posting: PodWithMembership) -> None:
         pod, uid = posting.pod, posting.pod.identity
         before = self.booking(uid)
         member = read_posting(posting, self.job_of(pod), before, self._known, self._teams)
@@ -89,7 +94,7 @@ class Workloads:
             self._release(uid)
         elif pod.spec.node_name:
             before = before if before and before.host == pod.spec.node_name else None
-            booking = booking_of(member, before, ours=self.is_ours(pod))
+            booking = assignment_of(member, before, ours=self.is_ours(pod))
             self._engine.book(booking._replace(shape=self.relations.dress(member.pod, booking.shape)))
             self.placed(member.pod, booking.host)
 
@@ -123,7 +128,7 @@ class Workloads:
 
     def read_again(self, namespaces: Container[str]) -> None:
         for member in [member for member in self.members.values() if member.pod.metadata.namespace in namespaces]:
-            if not is_unborn(member.pod.identity):
+            if not is_placeholder(member.pod.identity):
                 self.put_pod(member.pod)
 
     def put_pod_group(self, group: Object) -> None:
@@ -134,7 +139,7 @@ class Workloads:
 
     def _read_users(self, uids: Iterable[str]) -> None:
         for uid in uids:
-            if not is_unborn(uid):
+            if not is_placeholder(uid):
                 self.put_pod(self.members[uid].pod)
 
     def started(self, gang: str) -> None:
@@ -151,15 +156,15 @@ class Workloads:
         # A Job that was deleted and made again has the name of the old one, whose pods may linger.
         return job if job and owner and job.metadata.uid == owner.uid else None
 
-    def pods_of(self, job: Job) -> list[Member]:
+    def pods_of(self, job: Job) -> list[PodInfo]:
         return [self.members[uid] for uid in sorted(self._owned.get((job.metadata.namespace, job.metadata.name), ()))]
 
-    def booking(self, uid: str) -> Booking | None:
+    def booking(self, uid: str) -> Assignment | None:
         """Of a pod that is bound, or is being bound."""
         booking = self._engine.ledger.bookings.get(uid)
         return booking if booking and not booking.held else None
 
-    def unplaced(self, gang: str) -> Iterator[Member]:
+    def unplaced(self, gang: str) -> Iterator[PodInfo]:
         members = self.gangs.get(gang, {})
         return (member for uid, member in members.items() if member.active and not self.booking(uid))
 
@@ -172,7 +177,7 @@ class Workloads:
         if member and not member.pod.spec.node_name:
             self._release(uid)
             for other in list(self.gangs.get(member.gang, ())):  # Its followers' room is no use without it.
-                if is_unborn(other):
+                if is_placeholder(other):
                     self._release(other)
             self._refused[uid] = reason
             self.put_pod(member.pod)
@@ -213,20 +218,20 @@ class Workloads:
         self._changed.clear()
         return changed
 
-    def _post(self, posting: Posting) -> None:
+    def _post(self, posting: PodWithMembership) -> None:
         pod, post, _ = posting
         if post is None:
             self.drop_pod(pod)
-        elif is_unborn(pod.identity):
+        elif is_placeholder(pod.identity):
             with suppress(BadInput):  # Then reading it finds the same fault, and the gang waits on that.
                 pod = self._admit(pod, post)
-            self._take(Posting(pod, post))
+            self._take(PodWithMembership(pod, post))
         else:
             self._take(posting)
-            if (room := self.booking(unborn_uid(post))) and not self.booking(pod.identity):
+            if (room := self.booking(placeholder_uid(post))) and not self.booking(pod.identity):
                 self._hand_over(room, self.members[pod.identity])
 
-    def _hand_over(self, room: Booking, member: Member) -> None:
+    def _hand_over(self, room: Assignment, member: PodInfo) -> None:
         """Give a pod the room that was booked for it, if it has turned out as its template said."""
         self.relations.remove(room.uid)
         self.storage.remove(room.uid)
@@ -240,9 +245,9 @@ class Workloads:
             self.handed_over.append(Start(member.gang, (booking,)))
 
     def _is_placed_here(self, pod: Pod) -> bool:
-        return self._settings.offline or self.is_ours(pod) or is_unborn(pod.identity)
+        return self._settings.offline or self.is_ours(pod) or is_placeholder(pod.identity)
 
-    def _leave_gang(self, member: Member) -> None:
+    def _leave_gang(self, member: PodInfo) -> None:
         uid = member.pod.identity
         if self.gangs.get(member.gang, {}).pop(uid, None):
             self._changed[member.gang] = None
@@ -258,13 +263,13 @@ class Workloads:
         self.relations.remove(uid)
         self.storage.remove(uid)
 
-    def _host_of(self, member: Member) -> str:
+    def _host_of(self, member: PodInfo) -> str:
         booking = self.booking(member.pod.identity)
         return booking.host if booking else ""
 
-    def _shape_of(self, member: Member, gang: Sequence[Pod]) -> Shape | Reason:
+    def _shape_of(self, member: PodInfo, gang: Sequence[Pod]) -> PodRequirements | Reason:
         shape = self.relations.confine(member.pod, member.shape, gang)
-        return self.storage.confine(member.pod, shape, gang) if isinstance(shape, Shape) else shape
+        return self.storage.confine(member.pod, shape, gang) if isinstance(shape, PodRequirements) else shape
 
 
 def _job_key(pod: Pod) -> _JobKey | None:

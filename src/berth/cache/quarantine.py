@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from berth.cache.nodes import Inventory
+from berth.cache.nodes import NodeCache
 from berth.translate.objects.core import Pod
 
 STRIKES = 3
@@ -22,7 +22,7 @@ class _Record:
 
 
 class Quarantine:
-    def __init__(self, inventory: Inventory) -> None:
+    def __init__(self, inventory: NodeCache) -> None:
         self._inventory = inventory
         self._starting: set[str] = set()
         self._rejected: list[Pod] = []

@@ -2,20 +2,22 @@
 
 from functools import reduce
 
-from berth.cache.owners import Posting
-from berth.cache.tenants import Teams
-from berth.engine.state.assignment import Booking
+from berth.cache.owners import PodWithMembership
+from berth.cache.tenants import TenantCache
+from berth.engine.state.assignment import Assignment
 from berth.model.errors import BadInput
 from berth.model.reasons import Invalid, OwnerUnknown
 from berth.translate.objects import names
 from berth.translate.objects.core import Job
-from berth.translate.workloads.compat.context import Known
+from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.operators.membership import with_exclusion
-from berth.translate.workloads.pod_info import Member, lacks_gpu_limit, read_member, salvage_member
+from berth.translate.workloads.pod_info import PodInfo, lacks_gpu_limit, read_member, salvage_member
 from berth.translate.workloads.spec.batch_job import owning_job
 
 
-def read_posting(posting: Posting, job: Job | None, booking: Booking | None, known: Known, teams: Teams) -> Member:
+def read_posting(
+    posting: PodWithMembership, job: Job | None, booking: Assignment | None, known: ClusterFacts, teams: TenantCache
+) -> PodInfo:
     pod, post, blocked = posting
     pod = reduce(with_exclusion, post.exclusive, pod) if post else pod
     meta = pod.metadata

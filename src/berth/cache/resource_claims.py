@@ -3,12 +3,12 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from berth.cache.nodes import Inventory
-from berth.cache.pods import Workloads
+from berth.cache.nodes import NodeCache
+from berth.cache.pods import PodCache
 from berth.engine.engine import Engine
-from berth.engine.state.assignment import Booking
+from berth.engine.state.assignment import Assignment
 from berth.model.errors import BadInput
-from berth.model.gang import GpuAsk, Shape
+from berth.model.gang import DeviceRequest, PodRequirements
 from berth.translate.objects.resource_claims import ResourceClaim
 from berth.translate.workloads.spec.gpu_claim import claim_of
 
@@ -16,7 +16,7 @@ from berth.translate.workloads.spec.gpu_claim import claim_of
 class Allocations:
     """A pod's own claim says which GPUs its booking has. Any other claim is a booking of its own."""
 
-    def __init__(self, engine: Engine, inventory: Inventory, workloads: Workloads) -> None:
+    def __init__(self, engine: Engine, inventory: NodeCache, workloads: PodCache) -> None:
         self._engine, self._inventory, self._workloads = engine, inventory, workloads
         self.claims: dict[str, ResourceClaim] = {}
         self._on: dict[str, set[str]] = {}
@@ -47,7 +47,7 @@ class Allocations:
             owner = self._owner(claim) if claim else None
             if claim and not owner and (gpus := self._indices(claim)):
                 # Whoever wrote that claim could name any share, and nothing holds them to it.
-                self._engine.book(Booking(uid, _node(claim), Shape((), GpuAsk(len(gpus))), gpus))
+                self._engine.book(Assignment(uid, _node(claim), PodRequirements((), DeviceRequest(len(gpus))), gpus))
             else:
                 self._engine.release(uid)
             if claim and owner:

@@ -7,11 +7,11 @@ import numpy as np
 
 from berth.cache.cluster import Cluster
 from berth.cache.map_outline import MOST_NODES, drawn_tier, heading, models, telling_tiers
-from berth.engine.devices.free_resources import Cards
+from berth.engine.devices.free_resources import FreeDevices
 from berth.engine.devices.link_sets import Ints
 from berth.engine.placement import fit
 from berth.engine.state.view import View
-from berth.model.gang import GpuAsk, Shape
+from berth.model.gang import DeviceRequest, PodRequirements
 from berth.model.node_rules import NodeRules, Toleration
 from berth.translate.objects import names
 from berth.translate.status.cluster_summary import DeviceType, Fit, Place, Share, Summary, Waiting
@@ -97,11 +97,11 @@ def _types(view: View) -> list[DeviceType]:
 def _largest_gangs(view: View, model: str, width: int) -> Iterator[Fit]:
     """Of pods that each take a whole node's devices or, if there is no such node, as many as any node has idle."""
 
-    def idle_of_model(cards: Cards) -> int:
+    def idle_of_model(cards: FreeDevices) -> int:
         return sum(cards.board.gpus[gpu].model == model for gpu in cards.idle())
 
     tree = view.tree
-    usable = fit.slots(view, Shape((("pods", 1),), GpuAsk(), _AS_ADMITTED)) > 0
+    usable = fit.slots(view, PodRequirements((("pods", 1),), DeviceRequest(), _AS_ADMITTED)) > 0
     idle: Ints = view.measure(("idle", model), idle_of_model).astype(np.int64) * usable
     if not (each := min(width, int(idle.max()))):
         return
@@ -127,6 +127,6 @@ def _queue(cluster: Cluster) -> Iterator[Waiting]:
             since=gang.created,
             place=None if gang.blocked else place,
             # Every tenant can read this, and the whole sentence can quote a manifest.
-            reason=type(engine.why(gang.key)).__name__,
+            reason=why.code if (why := engine.why(gang.key)) else "",
             pod=workloads.members[gang.members[0][0]].pod.metadata.name,
         )

@@ -1,7 +1,7 @@
 """Keeps the engine's tenants in step with VirtualClusters, and says which one a pod belongs to."""
 
 from berth.engine.engine import Engine
-from berth.engine.guarantees.tenant_status import Standing
+from berth.engine.guarantees.tenant_status import TenantStatus
 from berth.model.errors import BadInput, quoted
 from berth.translate.objects import names
 from berth.translate.objects.core import VirtualCluster, VirtualClusterStatus
@@ -9,7 +9,7 @@ from berth.translate.objects.settings import Settings
 from berth.translate.tenants.spec import Team, read_records, read_team, write_status
 
 
-class Teams:
+class TenantCache:
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self._engine, self._settings = engine, settings
         self.items: dict[str, VirtualCluster] = {}
@@ -68,7 +68,7 @@ class Teams:
         if name in self._teams:
             return write_status(self._engine.standing(name), problems)
         # Its records are kept for when the spec is mended.
-        return write_status(Standing(records=read_records(self.items[name])), problems)
+        return write_status(TenantStatus(records=read_records(self.items[name])), problems)
 
     def _replace(self, name: str, team: Team | None) -> frozenset[str]:
         before = self._teams.pop(name, None)

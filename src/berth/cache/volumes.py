@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
-from berth.cache.nodes import Inventory
+from berth.cache.nodes import NodeCache
 from berth.engine.engine import Engine
 from berth.model.affinity import HOSTNAME
-from berth.model.gang import Shape
-from berth.model.node_rules import NODE_NAME, Demand, Requirement
+from berth.model.gang import PodRequirements
+from berth.model.node_rules import NODE_NAME, DerivedNodeRule, Requirement
 from berth.model.reasons import Reason, Unsupported
 from berth.model.topology import NODE
 from berth.translate.objects import names
@@ -39,11 +39,11 @@ class _Needs:
     gang: Sequence[Pod]
     sharers: dict[ClaimKey, dict[str, Pod]] = field(default_factory=dict)
     by_driver: dict[str, list[Backing]] = field(default_factory=dict)
-    demands: dict[tuple[str, bool], list[Demand]] = field(default_factory=dict)
+    demands: dict[tuple[str, bool], list[DerivedNodeRule]] = field(default_factory=dict)
 
 
 class Storage:
-    def __init__(self, engine: Engine, inventory: Inventory, settings: Settings) -> None:
+    def __init__(self, engine: Engine, inventory: NodeCache, settings: Settings) -> None:
         self._engine, self._inventory = engine, inventory
         self.claims = Claims(settings.offline)
         self._attachments = Attachments(self.claims)
@@ -114,7 +114,7 @@ class Storage:
         self._outdated, self._labels_seen, self._needs = False, self._inventory.relabelled, None
         return outdated and bool(self._waiting)
 
-    def confine(self, pod: Pod, shape: Shape, gang: Sequence[Pod]) -> Shape | Reason:
+    def confine(self, pod: Pod, shape: PodRequirements, gang: Sequence[Pod]) -> PodRequirements | Reason:
         """The shape, kept to the nodes on which the pod's volumes can be used. `gang` includes the pod."""
         if not _has_disks(pod):
             return shape
@@ -122,7 +122,7 @@ class Storage:
             return Unsupported(pod.metadata.name, inline)
         mounts, needs = mounts_of(pod), self._needs_of(gang)
         self._waiting[pod.identity] = {mount.key for mount in mounts}
-        demands: list[Demand] = []
+        demands: list[DerivedNodeRule] = []
         for mount in mounts:
             for finding in self._findings(mount, needs, shares_gpus=shape.gpus.shares):
                 if isinstance(finding, Reason):
@@ -131,13 +131,13 @@ class Storage:
         self._pinned.discard(pod.identity)
         if any(map(_names_its_nodes, demands)):
             self._pinned.add(pod.identity)
-        return reduce(Shape.also, dict.fromkeys(demands), shape)
+        return reduce(PodRequirements.also, dict.fromkeys(demands), shape)
 
     def qualify(self, pod: Pod, reason: Reason) -> Reason:
         """Keeps an autoscaler from buying nodes for a pod whose storage would keep it off them."""
         return TiedToVolume(reason) if reason.more_nodes_would_help and pod.identity in self._pinned else reason
 
-    def _findings(self, mount: Mount, needs: _Needs, shares_gpus: bool) -> Iterator[Demand | Reason]:
+    def _findings(self, mount: Mount, needs: _Needs, shares_gpus: bool) -> Iterator[DerivedNodeRule | Reason]:
         backing = self.claims.backing(mount)
         if isinstance(backing, Reason):
             yield backing
@@ -155,7 +155,9 @@ class Storage:
                 needs.demands[driver, shares_gpus] = list(found)
             yield from needs.demands[driver, shares_gpus]
 
-    def _provisioning(self, backing: Backing, storage_class: StorageClass, sharers: int) -> Iterator[Demand | Reason]:
+    def _provisioning(
+        self, backing: Backing, storage_class: StorageClass, sharers: int
+    ) -> Iterator[DerivedNodeRule | Reason]:
         mount, claim, _ = backing
         if not claim.selected_node:
             if need := self._unsupported_need(claim, storage_class):
@@ -180,7 +182,7 @@ class Storage:
             return f"capacity tracking (storageCapacity of CSIDriver {driver})"
         return None
 
-    def _access(self, backing: Backing, sharers: list[Pod]) -> Iterator[Demand | Reason]:
+    def _access(self, backing: Backing, sharers: list[Pod]) -> Iterator[DerivedNodeRule | Reason]:
         mount, claim, _ = backing
         exclusive = "ReadWriteOncePod" in claim.spec.access_modes
         if not exclusive and not backing.single_node:
@@ -222,11 +224,11 @@ def _inline_disks(pod: Pod) -> Iterator[str]:
         yield from (f"spec.volumes[{position}].{kind}" for kind in INLINE_DISKS if volume.get(kind) is not None)
 
 
-def _only_on(title: str, hosts: list[str]) -> Demand:
-    return Demand(title, ((Requirement(NODE_NAME, "In", tuple(sorted(set(hosts)))),),))
+def _only_on(title: str, hosts: list[str]) -> DerivedNodeRule:
+    return DerivedNodeRule(title, ((Requirement(NODE_NAME, "In", tuple(sorted(set(hosts)))),),))
 
 
-def _names_its_nodes(demand: Demand) -> bool:
+def _names_its_nodes(demand: DerivedNodeRule) -> bool:
     return all(
         any(rule.key in (NODE_NAME, HOSTNAME) and rule.operator == "In" for rule in term)
         for term in demand.alternatives

@@ -14,7 +14,7 @@ from berth.cli.settings import LevelsOption, NodeSelectorOption, read_settings
 from berth.model.errors import BadInput, located
 
 if TYPE_CHECKING:
-    from berth.model.node_info import Host
+    from berth.model.node_info import NodeInfo
     from berth.simulate.job import TraceJob
 
 
@@ -96,7 +96,7 @@ def simulate(
         _write(report, render(display_name(Path(trace).name), jobs, outcomes, summaries, notes))
 
 
-def _show_fill(hosts: "list[Host]", jobs: "list[TraceJob]", output: Output) -> None:
+def _show_fill(hosts: "list[NodeInfo]", jobs: "list[TraceJob]", output: Output) -> None:
     from berth.simulate.fill import FIRST_SEED, fill
     from berth.simulate.fill_baselines import POLICIES
 

@@ -119,7 +119,7 @@ def submit(
         image,
         _program(ctx.meta["program"], command),
         devices,
-        wishes=reading.read_annotations(wishes),
+        wishes=reading.checked_annotations(wishes),
         requests=reading.read_requests(cpu, memory),
         env=_variables(env_file or [], env or []),
         mounts=list(map(reading.read_mount, volume or ())),

@@ -8,7 +8,7 @@ from berth.model.errors import BadInput, located, quoted, suggestion
 from berth.model.quantity import format_quantity, parse_quantity, parse_size
 from berth.translate.nodes.tpu_shapes import SliceType, parse_slice_type
 from berth.translate.objects import names
-from berth.translate.workloads.spec.annotations import MAX_PODS, read_wishes
+from berth.translate.workloads.spec.annotations import MAX_PODS, read_annotations
 
 _LONGEST_LABEL = 63
 _CHIPS_PER_HOST = 4
@@ -146,7 +146,7 @@ def _on_gke_gpus(name: str, nodes: int) -> Devices:
     return Devices(nodes, int(count), *_GKE_GPUS[model])
 
 
-def read_annotations(given: dict[str, str | None]) -> dict[str, str]:
+def checked_annotations(given: dict[str, str | None]) -> dict[str, str]:
     """Those that were given, read as the scheduler will read them."""
     wishes = {key: text.strip() for key, text in given.items() if text is not None}
     for key, text in wishes.items():
@@ -154,7 +154,7 @@ def read_annotations(given: dict[str, str | None]) -> dict[str, str]:
         if key in (names.REQUIRE_TOPOLOGY, names.PREFER_TOPOLOGY) and re.fullmatch(r"[a-z0-9.-]+/[\w.-]+", text):
             continue
         try:
-            read_wishes({key: text}, None)
+            read_annotations({key: text}, None)
         except BadInput as error:
             cause = str(error).removeprefix(f"metadata.annotations[{key}]")
             raise BadInput(flag_of(key) + cause.replace("name the label in --levels", "a node label's key")) from None

@@ -4,40 +4,43 @@ from collections.abc import Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 from typing import Any
 
-from berth.engine.actions.base import Policy
-from berth.engine.actions.borrow import Borrowing
-from berth.engine.actions.guaranteed import Owning
+from berth.engine.actions.base import EngineConfig
+from berth.engine.actions.borrow import BorrowAction
+from berth.engine.actions.guaranteed import GuaranteedAction
 from berth.engine.cycle.decisions import Cause, Decision, Start
-from berth.engine.cycle.gang_scheduler import Dispatcher
+from berth.engine.cycle.gang_scheduler import GangScheduler
 from berth.engine.cycle.pending_reasons import Explainer
-from berth.engine.cycle.queue import Round
+from berth.engine.cycle.queue import Phase
 from berth.engine.guarantees.checkpoint import CellRecord
-from berth.engine.guarantees.promotion import Adopter
-from berth.engine.guarantees.reconciler import Upkeep
-from berth.engine.guarantees.seat_allocator import Seater
-from berth.engine.guarantees.seat_map import Seating
-from berth.engine.guarantees.tenant_status import Standing, standing_of
+from berth.engine.guarantees.promotion import Promoter
+from berth.engine.guarantees.reconciler import Reconciler
+from berth.engine.guarantees.seat_allocator import SeatAllocator
+from berth.engine.guarantees.seat_map import SeatMap
+from berth.engine.guarantees.tenant_status import TenantStatus, status_of
 from berth.engine.guarantees.usage import Usage
-from berth.engine.state.assignment import Booking, in_bytes
-from berth.engine.state.cluster_state import Ledger
-from berth.model.gang import Gang, Shape
-from berth.model.node_info import Host
+from berth.engine.state.assignment import Assignment, in_bytes
+from berth.engine.state.cluster_state import ClusterState
+from berth.model.gang import Gang, PodRequirements
+from berth.model.node_info import NodeInfo
 from berth.model.reasons import Reason
 from berth.model.tenant import Tenant
 from berth.model.topology import Level
 
 
 class Engine:
-    def __init__(self, policy: Policy | None = None) -> None:
-        self._policy = policy = policy or Policy()
-        self.ledger = Ledger()
-        self.seating = seating = Seating(self.ledger)
+    def __init__(self, policy: EngineConfig | None = None) -> None:
+        self._policy = policy = policy or EngineConfig()
+        self.ledger = ClusterState()
+        self.seating = seating = SeatMap(self.ledger)
         self._usage = Usage(seating)
-        seater = Seater(seating)
-        adopter = Adopter(seating, seater)
-        self._upkeep = Upkeep(seating, seater, adopter, self._usage)
-        self._owning, borrowing = Owning(seating, seater, adopter, policy), Borrowing(seating, self._usage, policy)
-        self._dispatcher = Dispatcher(seating, self._upkeep, self._owning, borrowing, policy)
+        seater = SeatAllocator(seating)
+        adopter = Promoter(seating, seater)
+        self._upkeep = Reconciler(seating, seater, adopter, self._usage)
+        self._owning, borrowing = (
+            GuaranteedAction(seating, seater, adopter, policy),
+            BorrowAction(seating, self._usage, policy),
+        )
+        self._dispatcher = GangScheduler(seating, self._upkeep, self._owning, borrowing, policy)
         self._explainer = Explainer(self.ledger, self._dispatcher, self._owning, borrowing)
         self._queue = self._dispatcher.queue
         self._deadlines: list[tuple[float, str]] = []
@@ -50,7 +53,7 @@ class Engine:
             self.ledger.set_levels(levels)
             self._reshaped = True
 
-    def put_host(self, host: Host) -> None:
+    def put_host(self, host: NodeInfo) -> None:
         if host != self.ledger.hosts.get(host.name):
             self._cancel_holds(self.ledger.on(host.name))
             self.ledger.put_host(host)
@@ -74,7 +77,7 @@ class Engine:
             self._upkeep.drop_tenant(name)
             self._reshaped = True
 
-    def book(self, booking: Booking) -> None:
+    def book(self, booking: Assignment) -> None:
         """A pod is on a host, whoever put it there."""
         before = self.ledger.bookings.get(booking.uid)
         if booking == before:
@@ -111,7 +114,7 @@ class Engine:
             for seat in self.seating.on(booking.host):
                 self._queue.room_grew(seat.cell.tenant)
 
-    def hand_over(self, uid: str, successor: str, shape: Shape) -> Booking | None:
+    def hand_over(self, uid: str, successor: str, shape: PodRequirements) -> Assignment | None:
         """Pass a booking, with its seat, to another pod of the gang, unless that pod does not fit in it."""
         booking, layout = self.ledger.bookings[uid], self.ledger.layout
         rows = layout.rows_of.get(booking.host)
@@ -162,13 +165,13 @@ class Engine:
         while True:
             self.settle()
             yield from self._drain()
-            stage = next((stage for stage in Round if queue.due(stage)), None)
+            stage = next((stage for stage in Phase if queue.due(stage)), None)
             if stage is None:
                 break
-            for key in queue.turns(stage, self._usage.share if stage is Round.BORROW else lambda _: 0):
+            for key in queue.turns(stage, self._usage.share if stage is Phase.BORROW else lambda _: 0):
                 dispatcher.turn(stage, key, now)
                 yield from self._drain()
-                if self._upkeep.due or (stage is Round.BORROW and queue.due(Round.OWN)):
+                if self._upkeep.due or (stage is Phase.BORROW and queue.due(Phase.OWN)):
                     break
 
     @property
@@ -212,8 +215,8 @@ class Engine:
     def is_waiting(self, key: str) -> bool:
         return key in self._dispatcher.waiting
 
-    def standing(self, tenant: str) -> Standing:
-        return standing_of(tenant, self.seating, self._upkeep, self._usage)
+    def standing(self, tenant: str) -> TenantStatus:
+        return status_of(tenant, self.seating, self._upkeep, self._usage)
 
     def validate(self) -> None:
         """Recompute every index from the facts, and fail if one has drifted."""
@@ -237,7 +240,7 @@ class Engine:
             self._queue.room_grew(booking.terms.tenant)
         self.seating.demote(gang)
 
-    def _cancel_holds(self, bookings: Iterable[Booking]) -> None:
+    def _cancel_holds(self, bookings: Iterable[Assignment]) -> None:
         for gang in dict.fromkeys([booking.gang or "" for booking in bookings if booking.held]):
             self._dispatcher.cancel_hold(gang)
 
@@ -252,7 +255,7 @@ class Engine:
             if sum(b.uid in self.seating.seat_of for b in held) < sum(bool(piece.seat) for piece in hold.way.draft):
                 self._dispatcher.cancel_hold(key)
 
-    def _watch_deadline(self, booking: Booking) -> None:
+    def _watch_deadline(self, booking: Assignment) -> None:
         if booking.terms.max_runtime and booking.gang and self._policy.evicts:
             heappush(self._deadlines, (booking.ends, booking.gang))
             if (

@@ -34,7 +34,7 @@ SOURCES = [kind.type for kind in KINDS.values() if kind.type is not PriorityClas
 ONLY: dict[type[Object], dict[str, str]] = {ResourceSlice: {"fieldSelector": f"spec.driver={names.DRIVER}"}}
 
 
-class Mirror:
+class Informer:
     def __init__(
         self, api: Api, cluster: Cluster, changed: asyncio.Event, kinds: Iterable[type[Object]] = SOURCES
     ) -> None:

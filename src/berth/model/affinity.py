@@ -15,7 +15,7 @@ AFFINITY, ANTI_AFFINITY, SPREAD = "podAffinity", "podAntiAffinity", "topologySpr
 Labels = tuple[tuple[str, str], ...]
 
 
-class Badge(NamedTuple):
+class PodLabels(NamedTuple):
     """What selections can see of a pod."""
 
     namespace: str
@@ -25,18 +25,18 @@ class Badge(NamedTuple):
     """None if the Namespace has not been seen."""
 
 
-class Selection(NamedTuple):
+class PodSelector(NamedTuple):
     """A set of pods. By default it is empty."""
 
     labels: tuple[Requirement, ...] = ()
     namespaces: tuple[str, ...] = ()
     namespace_selector: tuple[Requirement, ...] | None = None
 
-    def has(self, badge: Badge, if_unsure: bool = False) -> bool:
+    def has(self, badge: PodLabels, if_unsure: bool = False) -> bool:
         labels = dict(badge.labels)
         return all(rule.allows(labels.get(rule.key)) for rule in self.labels) and self._covers(badge, if_unsure)
 
-    def _covers(self, badge: Badge, if_unsure: bool) -> bool:
+    def _covers(self, badge: PodLabels, if_unsure: bool) -> bool:
         if badge.namespace in self.namespaces or self.namespace_selector is None:
             return badge.namespace in self.namespaces
         labels = {**dict(badge.namespace_labels or ()), NAMESPACE_NAME: badge.namespace}
@@ -48,16 +48,16 @@ class Selection(NamedTuple):
         )
 
 
-class Term(NamedTuple):
-    pods: Selection
+class AffinityTerm(NamedTuple):
+    pods: PodSelector
     key: str
     """The node label whose values are the domains."""
 
 
-class Evenness(NamedTuple):
+class SpreadConstraint(NamedTuple):
     """No domain may have more than `skew` of these pods beyond the emptiest."""
 
-    pods: Selection
+    pods: PodSelector
     key: str
     skew: int
     min_domains: int
@@ -67,11 +67,11 @@ class Evenness(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Ties:
-    badge: Badge
-    near: tuple[Term, ...] = ()
-    apart: tuple[Term, ...] = ()
-    even: tuple[Evenness, ...] = ()
+class PodAffinityRules:
+    badge: PodLabels
+    near: tuple[AffinityTerm, ...] = ()
+    apart: tuple[AffinityTerm, ...] = ()
+    even: tuple[SpreadConstraint, ...] = ()
 
     def __hash__(self) -> int:
         return self._hash
@@ -86,23 +86,26 @@ class Ties:
         rules = {AFFINITY: self.near, ANTI_AFFINITY: self.apart, SPREAD: self.even}
         return tuple(name for name, some in rules.items() if some)
 
-    def follows(self, other: "Ties") -> bool:
+    def follows(self, other: "PodAffinityRules") -> bool:
         """One pod has to satisfy all of its affinity terms."""
         return bool(self.near) and all(term.pods.has(other.badge) for term in self.near)
 
-    def shuns(self, other: "Ties") -> list[str]:
+    def shuns(self, other: "PodAffinityRules") -> list[str]:
         """The keys of the domains that it will not share with the other."""
         return [term.key for term in self.apart if term.pods.has(other.badge, if_unsure=True)]
 
 
 @dataclass(frozen=True)
-class NobodyToFollow(Reason):
+class NoAffinityTarget(Reason):
+    code = "NobodyToFollow"
+
     def __str__(self) -> str:
         return f"Its {AFFINITY} selects no pod that is on a node, nor any that could go first."
 
 
 @dataclass(frozen=True)
-class TiedToFullNodes(Reason):
+class AffinityNodesFull(Reason):
+    code = "TiedToFullNodes"
     cause: Reason
 
     def __str__(self) -> str:
@@ -110,7 +113,8 @@ class TiedToFullNodes(Reason):
 
 
 @dataclass(frozen=True)
-class TiesUnmet(Reason):
+class AffinityUnmet(Reason):
+    code = "TiesUnmet"
     more_nodes_would_help = True
     pods: int
     fields: tuple[str, ...]

@@ -6,17 +6,17 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from berth.model.affinity import Ties
+from berth.model.affinity import PodAffinityRules
 from berth.model.links import Link
-from berth.model.node_rules import Demand, NodeRules, Port
+from berth.model.node_rules import DerivedNodeRule, NodeRules, Port
 from berth.model.quantity import MIB
 from berth.model.reasons import Reason
 
-WHOLE = 1_000_000
+PARTS_PER_GPU = 1_000_000
 """A card, in the parts that a fraction counts."""
 
 
-class GpuAsk(NamedTuple):
+class DeviceRequest(NamedTuple):
     count: int = 0  # type: ignore[assignment]  # It hides tuple.count, which means nothing here.
     memory: int = 0
     """Bytes on each of `count` distinct cards, or 0 for whole cards."""
@@ -32,23 +32,23 @@ class GpuAsk(NamedTuple):
 
     def bytes_on(self, size: int) -> int:
         """What it takes of a card of this size. A fraction is rounded down, so that ten tenths fit any card."""
-        return max(size * self.fraction // WHOLE, MIB) if self.fraction else self.memory or size
+        return max(size * self.fraction // PARTS_PER_GPU, MIB) if self.fraction else self.memory or size
 
-    def of(self, memory: int) -> "GpuAsk":
+    def of(self, memory: int) -> "DeviceRequest":
         """The same cards, with these bytes on each, or whole for 0."""
         return self._replace(memory=memory, fraction=0)
 
 
 @dataclass(frozen=True)
-class Shape:
+class PodRequirements:
     """Everything about a pod that decides where it fits."""
 
     requests: tuple[tuple[str, int], ...]
     """Sorted, without zeros and without GPUs. The pod itself is one of `pods`."""
-    gpus: GpuAsk = field(default_factory=GpuAsk)
+    gpus: DeviceRequest = field(default_factory=DeviceRequest)
     rules: NodeRules = field(default_factory=NodeRules)
     ports: tuple[Port, ...] = ()
-    ties: Ties | None = None
+    ties: PodAffinityRules | None = None
 
     def __hash__(self) -> int:
         return self._hash
@@ -57,17 +57,17 @@ class Shape:
     def _hash(self) -> int:
         return hash((self.requests, self.gpus, self.rules, self.ports, self.ties))
 
-    def also(self, demand: Demand) -> "Shape":
+    def also(self, demand: DerivedNodeRule) -> "PodRequirements":
         return replace(self, rules=replace(self.rules, demands=(*self.rules.demands, demand)))
 
     def amount(self, resource: str) -> int:
         return next((amount for name, amount in self.requests if name == resource), 0)
 
 
-class Role(NamedTuple):
+class PodSet(NamedTuple):
     """Like pods that wait for a place."""
 
-    shape: Shape
+    shape: PodRequirements
     pods: int
     order: int = 0
     """Numbers the roles of a gang from 0, by their lowest rank."""
@@ -76,26 +76,26 @@ class Role(NamedTuple):
 class Group(NamedTuple):
     """Roles and smaller groups that are kept together."""
 
-    parts: tuple["Role | Group", ...]
+    parts: tuple["PodSet | Group", ...]
     require: str | None = None
     prefer: str | None = None
     peers: tuple[str, ...] = ()
     """Hosts on which members of this group already run."""
 
-    def roles(self) -> Iterator[Role]:
+    def roles(self) -> Iterator[PodSet]:
         for part in self.parts:
-            if isinstance(part, Role):
+            if isinstance(part, PodSet):
                 yield part
             else:
                 yield from part.roles()
 
-    def ties(self) -> list[Ties]:
+    def ties(self) -> list[PodAffinityRules]:
         return [role.shape.ties for role in self.roles() if role.shape.ties]
 
     def only(self, orders: Container[int], placed: Mapping[int, Collection[str]]) -> "Group":
         """Just these roles. Those in `placed`, on the hosts given there, become peers."""
-        parts = (part if isinstance(part, Role) else part.only(orders, placed) for part in self.parts)
-        kept = tuple(part for part in parts if (part.order in orders if isinstance(part, Role) else part.parts))
+        parts = (part if isinstance(part, PodSet) else part.only(orders, placed) for part in self.parts)
+        kept = tuple(part for part in parts if (part.order in orders if isinstance(part, PodSet) else part.parts))
         peers = {*self.peers, *(host for role in self.roles() for host in placed.get(role.order, ()))}
         return self._replace(parts=kept, peers=tuple(sorted(peers)))
 
@@ -114,7 +114,7 @@ class Capacity(StrEnum):
     """Leave the cells to others."""
 
 
-class Terms(NamedTuple):
+class SchedulingPolicy(NamedTuple):
     """On what footing a gang runs."""
 
     tenant: str | None = None
@@ -134,7 +134,7 @@ class Gang:
     """What waits. Members that run are in the ledger, and show here only as peers."""
     members: tuple[tuple[str, ...], ...]
     """The UIDs of those who wait, by role and then by rank."""
-    terms: Terms = field(default_factory=Terms)
+    terms: SchedulingPolicy = field(default_factory=SchedulingPolicy)
     created: float = 0
     blocked: Reason | None = None
     """Why it cannot start however much room there is."""

@@ -6,7 +6,7 @@ from berth.model.links import LinkGraph
 
 
 @dataclass(frozen=True, slots=True)
-class Card:
+class DiscoveredGpu:
     index: int
     uuid: str
     """Empty if the card failed before it was ever read. It then has a fault, and cannot be named to Kubernetes."""
@@ -27,6 +27,6 @@ class Card:
 
 @dataclass(frozen=True, slots=True)
 class Machine:
-    cards: tuple[Card, ...] = ()
+    cards: tuple[DiscoveredGpu, ...] = ()
     links: LinkGraph | None = None
     """By the cards' indices, faulty ones included. A machine with none, or too many for a graph, has none."""

@@ -14,7 +14,7 @@ TPU = "TPU"
 
 
 @dataclass(frozen=True, slots=True)
-class Gpu:
+class Device:
     model: str = ""
     memory: int = 0
     """Bytes, or 0 where the size is unknown or the device is not a card of its own."""
@@ -25,10 +25,10 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Board:
+class NodeDevices:
     """The GPUs of one node, by index."""
 
-    gpus: tuple[Gpu, ...] = ()
+    gpus: tuple[Device, ...] = ()
     links: LinkGraph | None = None
     exact: bool = True
     """Whether Berth chooses the devices. Otherwise the device plugin does, and only their number counts."""
@@ -48,11 +48,11 @@ class Board:
 
 
 @dataclass(frozen=True, slots=True)
-class Host:
+class NodeInfo:
     name: str
     allocatable: Mapping[str, int]
     """Everything but GPUs: millicores for `cpu`, whole units for the rest."""
-    board: Board = field(default_factory=Board)
+    board: NodeDevices = field(default_factory=NodeDevices)
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     """Those that keep pods off. A cordon is one of them."""

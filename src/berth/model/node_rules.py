@@ -58,7 +58,7 @@ class Toleration(NamedTuple):
         return self.key in ("", taint.key) and self.value in (None, taint.value) and self.effect in ("", taint.effect)
 
 
-class Demand(NamedTuple):
+class DerivedNodeRule(NamedTuple):
     """A rule that follows from something else, such as where a pod's volume is."""
 
     title: str
@@ -71,7 +71,7 @@ class NodeRules:
     affinity: tuple[tuple[Requirement, ...], ...] | None = None
     """Alternatives, each of which must hold in full. None accepts every node; no alternatives accept none."""
     tolerations: tuple[Toleration, ...] = ()
-    demands: tuple[Demand, ...] = ()
+    demands: tuple[DerivedNodeRule, ...] = ()
 
     def tolerates(self, taint: Taint) -> bool:
         return taint != QUARANTINE and any(toleration.tolerates(taint) for toleration in self.tolerations)

@@ -9,12 +9,15 @@ from berth.model.quantity import format_size
 
 @dataclass(frozen=True)
 class Reason:
+    code: ClassVar[str]
+    """Public: it is the reason in a pod's condition and in `berth status -o json`."""
     more_nodes_would_help: ClassVar[bool] = False
     """Autoscalers buy nodes for pods that claim so."""
 
 
 @dataclass(frozen=True)
 class Invalid(Reason):
+    code = "Invalid"
     pod: str
     message: str
 
@@ -24,6 +27,7 @@ class Invalid(Reason):
 
 @dataclass(frozen=True)
 class Unsupported(Reason):
+    code = "Unsupported"
     pod: str
     field: str
 
@@ -33,6 +37,7 @@ class Unsupported(Reason):
 
 @dataclass(frozen=True)
 class Gated(Reason):
+    code = "Gated"
     pod: str
     gate: str
 
@@ -42,6 +47,7 @@ class Gated(Reason):
 
 @dataclass(frozen=True)
 class Incomplete(Reason):
+    code = "Incomplete"
     present: int
     size: int
 
@@ -51,12 +57,15 @@ class Incomplete(Reason):
 
 @dataclass(frozen=True)
 class Outgrown(Reason):
+    code = "Outgrown"
+
     def __str__(self) -> str:
         return "Its workload has more pods than its spec asks for, so the gang's size is about to change."
 
 
 @dataclass(frozen=True)
 class OwnerUnknown(Reason):
+    code = "OwnerUnknown"
     owner: str
 
     def __str__(self) -> str:
@@ -65,6 +74,7 @@ class OwnerUnknown(Reason):
 
 @dataclass(frozen=True)
 class BindRefused(Reason):
+    code = "BindRefused"
     pod: str
     message: str
 
@@ -74,6 +84,7 @@ class BindRefused(Reason):
 
 @dataclass(frozen=True)
 class CardTooSmall(Reason):
+    code = "CardTooSmall"
     more_nodes_would_help = True
     needed: int
     largest: int
@@ -89,6 +100,7 @@ class CardTooSmall(Reason):
 
 @dataclass(frozen=True)
 class LevelMissing(Reason):
+    code = "LevelMissing"
     more_nodes_would_help = True
     level: str
 
@@ -113,6 +125,7 @@ class Blocker:
 
 @dataclass(frozen=True)
 class NoRoom(Reason):
+    code = "NoRoom"
     more_nodes_would_help = True
     pods: int
     each: str
@@ -134,6 +147,7 @@ class NoRoom(Reason):
 
 @dataclass(frozen=True)
 class RolesClash(Reason):
+    code = "RolesClash"
     more_nodes_would_help = True
     roles: int
     level: str | None
@@ -151,6 +165,7 @@ class RolesClash(Reason):
 
 @dataclass(frozen=True)
 class MakingRoom(Reason):
+    code = "MakingRoom"
     hosts: tuple[str, ...]
     pods: int
 
@@ -160,6 +175,7 @@ class MakingRoom(Reason):
 
 @dataclass(frozen=True)
 class Holding(Reason):
+    code = "Holding"
     cause: Reason
     hosts: tuple[str, ...]
     ready: float | None
@@ -176,12 +192,15 @@ class Holding(Reason):
 
 @dataclass(frozen=True)
 class CellsLent(Reason):
+    code = "CellsLent"
+
     def __str__(self) -> str:
         return "Borrowers are using its cells, and preemptionPolicy or --no-evict keeps it from evicting them."
 
 
 @dataclass(frozen=True)
 class HeldForOthers(Reason):
+    code = "HeldForOthers"
     more_nodes_would_help = True
 
     def __str__(self) -> str:
@@ -190,6 +209,7 @@ class HeldForOthers(Reason):
 
 @dataclass(frozen=True)
 class OverLimit(Reason):
+    code = "OverLimit"
     tenant: str
     gpu_type: str
     limit: int
@@ -205,6 +225,7 @@ class OverLimit(Reason):
 
 @dataclass(frozen=True)
 class NoCell(Reason):
+    code = "NoCell"
     tenant: str | None
     cause: Reason | None
 

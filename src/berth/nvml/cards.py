@@ -3,7 +3,7 @@
 import re
 from uuid import UUID
 
-from berth.model.machine import Card
+from berth.model.machine import DiscoveredGpu
 from berth.nvml.library import Handle, Nvml
 
 IN_MIG_MODE = "is in MIG mode"
@@ -12,12 +12,12 @@ LOST = "is lost"
 _NUMA_MASK_WORDS = 16  # Linux has at most 1,024 NUMA nodes
 
 
-def read_card(nvml: Nvml, index: int) -> Card:
+def read_card(nvml: Nvml, index: int) -> DiscoveredGpu:
     handle = nvml.ask("HandleByIndex", index)
     if handle is None:
-        return Card(index, uuid="", model="", memory=0, fault=read_fault(nvml, index) or LOST)
+        return DiscoveredGpu(index, uuid="", model="", memory=0, fault=read_fault(nvml, index) or LOST)
     uuid, name, memory = (nvml.ask(question, handle) for question in ("UUID", "Name", "MemoryInfo"))
-    return Card(
+    return DiscoveredGpu(
         index,
         uuid=uuid or "",
         model=_as_label(name or ""),

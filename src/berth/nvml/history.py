@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from berth.model.links import LinkGraph
-from berth.model.machine import Card, Machine
+from berth.model.machine import DiscoveredGpu, Machine
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def _same_slots(before: Machine, now: Machine) -> bool:
     )
 
 
-def _recalled(old: Card, new: Card) -> Card:
+def _recalled(old: DiscoveredGpu, new: DiscoveredGpu) -> DiscoveredGpu:
     return replace(old, fault=new.fault) if new.fault and old.uuid else new
 
 

@@ -27,9 +27,9 @@ from berth.translate.objects.storage import PersistentVolumeClaim
 from berth.translate.workloads.operators import key_of, owner_key
 from berth.translate.workloads.operators.apps import Deployment, ReplicaSet, StatefulSet
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.operators.membership import Post, is_active
+from berth.translate.workloads.operators.membership import Membership, is_active
 from berth.translate.workloads.operators.ray import RayCluster
-from berth.translate.workloads.spec.annotations import MAX_PODS, check_labels, read_wishes
+from berth.translate.workloads.spec.annotations import MAX_PODS, check_labels, read_annotations
 from berth.translate.workloads.spec.batch_job import first_pod, owning_job, pods_to_create, pods_wanted
 
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
@@ -95,7 +95,7 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
     cluster.budgets.work_out_statuses(list(filter(is_active, bound)))
 
 
-def _admitted(loaded: Loaded, pod: Pod, post: Post | None, worker: WorkerId | None) -> Pod:
+def _admitted(loaded: Loaded, pod: Pod, post: Membership | None, worker: WorkerId | None) -> Pod:
     workloads = loaded.cluster.workloads
     key = workloads.staffing.owner(pod)
     tpu = TpuFacts(workloads.staffing.workloads.get(key) if key else None, worker)
@@ -221,7 +221,7 @@ class _Creator:
 
     def _from_workload(self, workload: Workload) -> list[tuple[str, Pod]]:
         check_labels(workload.metadata.labels)
-        read_wishes(workload.metadata.annotations, self._cluster.settings.levels)
+        read_annotations(workload.metadata.annotations, self._cluster.settings.levels)
         check_tpu_workload(workload)
         self._count(sum(crew.size for crew in workload.crews()), "spec")
         staffing = self._cluster.workloads.staffing

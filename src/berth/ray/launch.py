@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 from berth.model.errors import BadInput, quoted
-from berth.model.machine import Card
+from berth.model.machine import DiscoveredGpu
 from berth.model.quantity import MIB
 from berth.nvml.discovery import NoNvml, discover
 from berth.ray.arguments import Arguments, read_arguments, share_out
@@ -77,7 +77,7 @@ def run_starts(starts: Sequence[Start], say: Say) -> int:
     return 0
 
 
-def _usable(visible: Sequence[Card], wanted: int | None, say: Say) -> list[Card]:
+def _usable(visible: Sequence[DiscoveredGpu], wanted: int | None, say: Say) -> list[DiscoveredGpu]:
     if wanted is not None and not 0 <= wanted <= len(visible):
         raise BadInput(f"--num-gpus={wanted}, but Ray can see {len(visible)} here; give 0 to {len(visible)}")
     for card in visible:
@@ -86,14 +86,14 @@ def _usable(visible: Sequence[Card], wanted: int | None, say: Say) -> list[Card]
     return [card for card in visible if not card.fault][:wanted]
 
 
-def _by_kind(cards: Sequence[Card]) -> list[list[Card]]:
-    kinds: dict[tuple[int, str], list[Card]] = {}
+def _by_kind(cards: Sequence[DiscoveredGpu]) -> list[list[DiscoveredGpu]]:
+    kinds: dict[tuple[int, str], list[DiscoveredGpu]] = {}
     for card in cards:
         kinds.setdefault((card.memory // MIB, card.model), []).append(card)
     return list(kinds.values())
 
 
-def _labels_of(cards: Sequence[Card]) -> dict[str, str]:
+def _labels_of(cards: Sequence[DiscoveredGpu]) -> dict[str, str]:
     types = set(map(_accelerator_type, cards))
     labels = {SIZE_LABEL: str(min(card.memory for card in cards) // MIB or ""), TYPE_LABEL: ""}
     if len(types) == 1:
@@ -101,7 +101,7 @@ def _labels_of(cards: Sequence[Card]) -> dict[str, str]:
     return {key: value for key, value in labels.items() if value}
 
 
-def _accelerator_type(card: Card) -> str:
+def _accelerator_type(card: DiscoveredGpu) -> str:
     from ray._private.accelerators import NvidiaGPUAcceleratorManager
 
     return NvidiaGPUAcceleratorManager._gpu_name_to_accelerator_type(card.model.replace("-", " ")) or ""
@@ -117,14 +117,14 @@ def _labelled(part: Arguments, gpus: int, labels: Mapping[str, str], given: Mapp
     }
 
 
-def _showing(cards: Sequence[Card], machine: Sequence[Card]) -> dict[str, str]:
+def _showing(cards: Sequence[DiscoveredGpu], machine: Sequence[DiscoveredGpu]) -> dict[str, str]:
     """Many libraries want numbers, but CUDA's match NVML's only in bus order, and while CUDA can use every card."""
     by_number = not any(card.fault for card in machine)
     names = (str(card.index) if by_number else card.uuid for card in cards)
     return {VISIBLE: ",".join(names), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
-def _describe(cards: Sequence[Card], labels: Mapping[str, str], first: Card, say: Say) -> None:
+def _describe(cards: Sequence[DiscoveredGpu], labels: Mapping[str, str], first: DiscoveredGpu, say: Say) -> None:
     which = f"a Ray node for GPU {','.join(str(card.index) for card in cards)}"
     if SIZE_LABEL not in labels:
         say(f"{which}, whose memory NVML does not tell; give it with --labels={SIZE_LABEL}=MIB")

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from berth.model.machine import Card
+from berth.model.machine import DiscoveredGpu
 from berth.model.quantity import MIB
 from berth.nvml.discovery import NoNvml, discover
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
-def visible_cards(cards: Sequence[Card], environment: Mapping[str, str]) -> list[Card]:
+def visible_cards(cards: Sequence[DiscoveredGpu], environment: Mapping[str, str]) -> list[DiscoveredGpu]:
     """In CUDA's order. In a pod that holds a share of each card, a card is as large as the share."""
     if VISIBLE in environment:
         cards = _named(cards, environment[VISIBLE])
@@ -32,9 +32,9 @@ def local_card_mib() -> int:
         return 0
 
 
-def _named(cards: Sequence[Card], text: str) -> list[Card]:
+def _named(cards: Sequence[DiscoveredGpu], text: str) -> list[DiscoveredGpu]:
     """As CUDA does, this stops at the first word that does not name one new card."""
-    named: list[Card] = []
+    named: list[DiscoveredGpu] = []
     for word in map(str.strip, text.split(",")):
         found = [card for card in cards if _is_called(card, word)]
         if len(found) != 1 or found[0] in named:
@@ -43,5 +43,5 @@ def _named(cards: Sequence[Card], text: str) -> list[Card]:
     return named
 
 
-def _is_called(card: Card, word: str) -> bool:
+def _is_called(card: DiscoveredGpu, word: str) -> bool:
     return word == str(card.index) or (word.startswith("GPU-") and card.uuid.startswith(word))

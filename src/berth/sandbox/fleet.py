@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from berth.formats.nvidia_smi import read_links
 from berth.model.links import LinkGraph
-from berth.model.machine import Card, Machine
+from berth.model.machine import DiscoveredGpu, Machine
 from berth.model.quantity import MIB
 from berth.translate.nodes.resource_slice import resource_slice
 
@@ -58,7 +58,7 @@ def gpu_node(
     gpu_labels = {"nvidia.com/gpu.product": model, "nvidia.com/gpu.memory": str(memory_mib)}
     resources = {"cpu": str(24 * gpus), "memory": f"{224 * gpus}Gi", "nvidia.com/gpu": str(gpus)}
     uuids = (f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'gpu-{index}.{name}')}" for index in range(gpus))
-    cards = tuple(Card(index, each, model, memory_mib * MIB) for index, each in enumerate(uuids))
+    cards = tuple(DiscoveredGpu(index, each, model, memory_mib * MIB) for index, each in enumerate(uuids))
     inventory = resource_slice(name, Machine(cards, _graph(links)))
     return [_node(name, {**gpu_labels, **(labels or {})}, resources), inventory]
 

@@ -12,7 +12,7 @@ import msgspec
 from berth.cache.bind_annotations import bind_annotations
 from berth.cache.cluster import Cluster
 from berth.engine.cycle.decisions import Start
-from berth.engine.state.assignment import Booking, is_crowded_out
+from berth.engine.state.assignment import Assignment, is_crowded_out
 from berth.kube.api import MERGE_PATCH, Api, ApiError
 from berth.model.reasons import BindRefused, Reason
 from berth.scheduler import metrics
@@ -45,6 +45,7 @@ _Tasks = set[asyncio.Task[None]]
 
 @dataclass(frozen=True)
 class Overtaken(Reason):
+    code = "Overtaken"
     change: str
 
     def __str__(self) -> str:
@@ -53,6 +54,7 @@ class Overtaken(Reason):
 
 @dataclass(frozen=True)
 class BindFailed(Reason):
+    code = "BindFailed"
     error: str
 
     def __str__(self) -> str:
@@ -97,7 +99,7 @@ class Binder:
         if self._binds:
             await asyncio.wait(self._binds, timeout=timeout)
 
-    def _spawn(self, tasks: _Tasks, bookings: Sequence[Booking], work: Coroutine[None, None, None]) -> None:
+    def _spawn(self, tasks: _Tasks, bookings: Sequence[Assignment], work: Coroutine[None, None, None]) -> None:
         def ended(task: asyncio.Task[None]) -> None:
             tasks.discard(task)
             # To stop would stop every gang for one pod's sake, and to do nothing would keep its room for ever.
@@ -108,7 +110,7 @@ class Binder:
         tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(ended)
 
-    async def _prepare(self, bookings: Sequence[Booking], mounts: list[tuple[Mount, str]]) -> None:
+    async def _prepare(self, bookings: Sequence[Assignment], mounts: list[tuple[Mount, str]]) -> None:
         """Bind the whole gang if nothing stands in the way of any member, and otherwise free its room."""
         obstacle = await self._await_volumes(bookings, mounts)
         if not obstacle and self._rehearses and len(bookings) > 1:
@@ -119,7 +121,7 @@ class Binder:
         else:
             self._bind_all(filter(None, (self._workloads.booking(booking.uid) for booking in bookings)))
 
-    async def _await_volumes(self, bookings: Sequence[Booking], mounts: list[tuple[Mount, str]]) -> Reason | None:
+    async def _await_volumes(self, bookings: Sequence[Assignment], mounts: list[tuple[Mount, str]]) -> Reason | None:
         provisioner = Provisioner(self._api, self._cluster, self._slots, mounts)
         deadline = time.monotonic() + self._volume_timeout
         uids = [booking.uid for booking in bookings]
@@ -134,7 +136,7 @@ class Binder:
             for uid in uids:
                 self.delayed.pop(uid, None)
 
-    async def _rehearse(self, booking: Booking) -> Reason | None:
+    async def _rehearse(self, booking: Assignment) -> Reason | None:
         async with self._slots:
             if pod := self._unbound(booking.uid):
                 try:
@@ -144,7 +146,7 @@ class Binder:
                         return BindRefused(pod.metadata.name, str(error))
         return None
 
-    async def _allocate(self, booking: Booking) -> Reason | None:
+    async def _allocate(self, booking: Assignment) -> Reason | None:
         """Before any member is bound, since a pod whose claim is refused would hold its node and never start."""
         failures = 0
         while (pod := self._unbound(booking.uid)) and claim_of(pod):
@@ -164,12 +166,12 @@ class Binder:
             await asyncio.sleep(_RETRY_SECONDS)
         return None
 
-    def _bind_all(self, bookings: Iterable[Booking]) -> None:
+    def _bind_all(self, bookings: Iterable[Assignment]) -> None:
         for booking in bookings:
             self._spawn(self._binds, [booking], self._bind(booking, bind_annotations(self._cluster, booking)))
 
     async def _write(
-        self, pod: Pod, booking: Booking, annotations: dict[str, str], params: dict[str, str] | None = None
+        self, pod: Pod, booking: Assignment, annotations: dict[str, str], params: dict[str, str] | None = None
     ) -> None:
         """The annotations land in the same write as the node, and the UID keeps a namesake from being bound."""
         # By the term, the chart's admission policy refuses a former leader's write, however late it arrives.
@@ -184,7 +186,7 @@ class Binder:
             binding = {"apiVersion": "v1", "kind": "Binding", "target": {"kind": "Node", "name": booking.host}}
             await self._api.request("POST", f"{path}/binding", {**binding, "metadata": meta}, params=params)
 
-    async def _bind(self, booking: Booking, annotations: dict[str, str]) -> None:
+    async def _bind(self, booking: Assignment, annotations: dict[str, str]) -> None:
         try:
             obstacle = await self._insist(booking, annotations)
         finally:
@@ -193,7 +195,7 @@ class Binder:
             self._rehearses |= isinstance(obstacle, BindRefused)
             self._take_back([booking], obstacle)
 
-    async def _insist(self, booking: Booking, annotations: dict[str, str]) -> Reason | None:
+    async def _insist(self, booking: Assignment, annotations: dict[str, str]) -> Reason | None:
         """Ask until it is bound or gone, or give a reason once it is sure that no request has landed, or will."""
         in_doubt, failures = False, 0
         while pod := self._unbound(booking.uid):
@@ -238,15 +240,15 @@ class Binder:
         member = self._workloads.members.get(uid)
         return member.pod if member and not member.pod.spec.node_name else None
 
-    def _first_change(self, bookings: Iterable[Booking]) -> Reason | None:
+    def _first_change(self, bookings: Iterable[Assignment]) -> Reason | None:
         return next(filter(None, (self._member_change(each) or self._node_change(each) for each in bookings)), None)
 
-    def _member_change(self, booking: Booking) -> Reason | None:
+    def _member_change(self, booking: Assignment) -> Reason | None:
         current = self._workloads.booking(booking.uid)
         stays = current and current.host == booking.host and self._workloads.members[booking.uid].active
         return None if stays else Overtaken("a member left the gang")
 
-    def _node_change(self, booking: Booking) -> Reason | None:
+    def _node_change(self, booking: Assignment) -> Reason | None:
         ledger = self._cluster.engine.ledger
         if (host := ledger.hosts.get(booking.host)) is None:
             return Overtaken(f"node {booking.host} went away")
@@ -260,7 +262,7 @@ class Binder:
             return Overtaken(f"another pod took its room on node {booking.host}")
         return None
 
-    def _take_back(self, bookings: Sequence[Booking], reason: Reason) -> None:
+    def _take_back(self, bookings: Sequence[Assignment], reason: Reason) -> None:
         def ask_again() -> None:
             for booking in bookings:
                 self._workloads.lift_refusal(booking.uid)

@@ -8,7 +8,7 @@ from collections.abc import Coroutine
 
 from berth.cache.cluster import Cluster
 from berth.engine.cycle.decisions import Start
-from berth.informer.watching import SOURCES, Mirror
+from berth.informer.watching import SOURCES, Informer
 from berth.kube.api import Api
 from berth.scheduler import metrics
 from berth.scheduler.binder import Binder
@@ -47,7 +47,7 @@ class Scheduler:
     def __init__(self, api: Api, settings: Settings, notice: float, volume_timeout: float, term: int) -> None:
         self._cluster = Cluster(settings)
         self._changed = asyncio.Event()
-        self._mirror = Mirror(api, self._cluster, self._changed)
+        self._mirror = Informer(api, self._cluster, self._changed)
         self._binder = Binder(api, self._cluster, self._changed, volume_timeout, term)
         self._evictor = Evictor(api, self._cluster, self._changed, notice)
         self._reporter = Reporter(api, self._cluster, self._binder.delayed)
@@ -119,7 +119,7 @@ class Scheduler:
             if isinstance(decision, Start):
                 self._binder.start(decision)
             else:
-                metrics.EVICTIONS.labels(decision.cause.name.lower()).inc()
+                metrics.EVICTIONS.labels(decision.cause.value).inc()
                 self._spawn(self._evictor.evict(decision))
             # Facts must not arrive between a decision and its binds, so stop only when none is left over.
             if time.monotonic() > deadline and not self._cluster.has_decisions:

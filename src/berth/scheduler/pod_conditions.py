@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 
 from berth.cache.cluster import Cluster
-from berth.cache.owners import is_unborn
+from berth.cache.owners import is_placeholder
 from berth.kube.api import STRATEGIC_PATCH, Api, ApiError
 from berth.kube.events import Subject, tell, timestamp
 from berth.model.reasons import Reason
@@ -49,7 +49,7 @@ class Reporter:
         while self._round and len(pods) < _MOST_WRITES:
             key = self._round.pop()
             if reason := self._cluster.engine.why(key):
-                born = (member.pod for member in workloads.unplaced(key) if not is_unborn(member.pod.identity))
+                born = (member.pod for member in workloads.unplaced(key) if not is_placeholder(member.pod.identity))
                 pods += [(pod, reason) for pod in born if self._is_due(pod, reason)]
         return pods
 
@@ -127,7 +127,7 @@ class Reporter:
 
     def _wording(self, pod: Pod, reason: Reason) -> tuple[str, str]:
         reason = self._cluster.workloads.storage.qualify(pod, reason)
-        return "Unschedulable" if reason.more_nodes_would_help else type(reason).__name__, str(reason)
+        return "Unschedulable" if reason.more_nodes_would_help else reason.code, str(reason)
 
 
 def _gist(message: str) -> str:

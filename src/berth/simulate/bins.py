@@ -8,7 +8,7 @@ import numpy as np
 from berth.engine.devices.link_sets import Ints
 from berth.engine.state.topology_tree import Mask
 from berth.engine.state.view import Floats
-from berth.model.gang import Shape
+from berth.model.gang import PodRequirements
 from berth.model.topology import path_of
 from berth.simulate.fleet import Fleet
 
@@ -44,9 +44,9 @@ class Bins:
             _numbered(path[: depth + 1] if path[depth] else row for row, path in enumerate(paths))
             for depth in reversed(range(len(fleet.levels)))
         ]
-        self._needs: dict[Shape, _Need] = {}
+        self._needs: dict[PodRequirements, _Need] = {}
 
-    def slots(self, shape: Shape) -> Ints:
+    def slots(self, shape: PodRequirements) -> Ints:
         """How many such pods each node has room for."""
         need = self._need(shape)
         slots: Ints = (
@@ -58,7 +58,7 @@ class Bins:
             np.minimum(slots, np.maximum(0, self._free[name]) // amount, out=slots)
         return slots
 
-    def choose(self, shape: Shape, pods: int, cost: Floats) -> list[int] | None:
+    def choose(self, shape: PodRequirements, pods: int, cost: Floats) -> list[int] | None:
         """A row for each pod: the cheapest, within the tightest domain that holds them all."""
         slots = self.slots(shape)
         if slots.sum() < pods:
@@ -75,7 +75,7 @@ class Bins:
         order = np.lexsort(keys)
         return [int(row) for row in np.repeat(order, slots[order])[:pods]]
 
-    def take(self, shape: Shape, row: int) -> Spot:
+    def take(self, shape: PodRequirements, row: int) -> Spot:
         """A pod gets the fullest cards that have room for it."""
         free, need = self._cards[row].tolist(), self._need(shape).cards[row].tolist()
         fitting = sorted((gpu for gpu in range(len(free)) if free[gpu] >= need[gpu]), key=free.__getitem__)
@@ -83,7 +83,7 @@ class Bins:
         self.charge(shape, spot, 1)
         return spot
 
-    def charge(self, shape: Shape, spot: Spot, sign: int) -> None:
+    def charge(self, shape: PodRequirements, spot: Spot, sign: int) -> None:
         need, row = self._need(shape), spot.row
         for name, amount in need.amounts:
             self._free[name][row] -= sign * amount
@@ -91,7 +91,7 @@ class Bins:
             self._cards[row, gpu] -= sign * need.cards[row, gpu]
         self.free_gpus[row] = (self._cards[row] / np.maximum(self._sizes[row], 1)).sum()
 
-    def _need(self, shape: Shape) -> _Need:
+    def _need(self, shape: PodRequirements) -> _Need:
         if shape not in self._needs:
             if len(self._needs) > 1024:
                 self._needs.clear()

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from berth.engine.cycle.decisions import Start
-from berth.engine.guarantees.usage import WHOLE, thousandths
-from berth.model.gang import Gang, Group, Role, Terms
+from berth.engine.guarantees.usage import MILLI_GPU, milli_gpus
+from berth.model.gang import Gang, Group, PodSet, SchedulingPolicy
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob
 from berth.simulate.replay import Evicted, Started
@@ -21,8 +21,8 @@ class EngineDriver:
         # Keys break some of the engine's ties, so they sort as the trace does, whichever part of it is replayed.
         key = f"{index:09}"
         members = tuple(f"{key}/{rank}" for rank in range(pods.number))
-        terms = Terms(job.tenant if job.tenant in self._fleet.tenants else None, job.priority)
-        self._gangs[index] = gang = Gang(key, Group((Role(pods.shape, pods.number),)), (members,), terms, job.submit)
+        terms = SchedulingPolicy(job.tenant if job.tenant in self._fleet.tenants else None, job.priority)
+        self._gangs[index] = gang = Gang(key, Group((PodSet(pods.shape, pods.number),)), (members,), terms, job.submit)
         self.engine.put_gang(gang)
 
     def finish(self, index: int) -> None:
@@ -52,8 +52,8 @@ class EngineDriver:
 
     def _started(self, start: Start) -> Started:
         held = sum(
-            thousandths(booking.shape.gpus, self._fleet.hosts[booking.host].board.gpus[gpu])
+            milli_gpus(booking.shape.gpus, self._fleet.hosts[booking.host].board.gpus[gpu])
             for booking in start.bookings
             for gpu in booking.gpus
         )
-        return Started(int(start.gang), tuple(booking.host for booking in start.bookings), held / WHOLE)
+        return Started(int(start.gang), tuple(booking.host for booking in start.bookings), held / MILLI_GPU)

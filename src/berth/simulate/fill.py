@@ -12,8 +12,8 @@ import numpy as np
 
 from berth.engine.engine import Engine
 from berth.model.errors import BadInput
-from berth.model.gang import Gang, Group, Role
-from berth.model.node_info import Host
+from berth.model.gang import Gang, Group, PodSet
+from berth.model.node_info import NodeInfo
 from berth.simulate.job import TraceJob
 
 FIRST_SEED = 42
@@ -23,7 +23,7 @@ MOST_PODS = 1_000_000
 Place = Callable[[TraceJob], bool]
 """Places a pod if it fits, and says whether it did."""
 
-Policy = Callable[[Sequence[Host], Sequence[TraceJob], int], Place]
+Policy = Callable[[Sequence[NodeInfo], Sequence[TraceJob], int], Place]
 """Given the hosts, the whole trace and the size of a card. Only a policy that is told the mix may read the trace."""
 
 
@@ -34,14 +34,14 @@ class Allocation(NamedTuple):
     at_130: float
 
 
-def berth_policy(hosts: Sequence[Host], _trace: Sequence[TraceJob], _card: int) -> Place:
+def berth_policy(hosts: Sequence[NodeInfo], _trace: Sequence[TraceJob], _card: int) -> Place:
     engine = Engine()
     for host in hosts:
         engine.put_host(host)
 
     def place(job: TraceJob) -> bool:
         uid = str(len(engine.ledger.bookings))
-        engine.put_gang(Gang(uid, Group((Role(job.shape(job.gpus), 1),)), ((uid,),)))
+        engine.put_gang(Gang(uid, Group((PodSet(job.shape(job.gpus), 1),)), ((uid,),)))
         placed = bool(list(engine.decide()))
         engine.drop_gang(uid)
         return placed
@@ -53,7 +53,7 @@ def thousandths_each(job: TraceJob, card: int) -> int:
     return -(-1000 * job.gpu_memory // card) if job.gpu_memory else 1000 * bool(job.gpus)
 
 
-def fill(hosts: Sequence[Host], trace: Sequence[TraceJob], policy: Policy, seed: int) -> Allocation:
+def fill(hosts: Sequence[NodeInfo], trace: Sequence[TraceJob], policy: Policy, seed: int) -> Allocation:
     sizes = {size for host in hosts for size in host.board.sizes}
     if not sizes or (len(sizes) > 1 and any(job.gpu_memory for job in trace)):
         raise BadInput("a fill needs GPUs, and all of one size if the trace has shares; use another cluster")

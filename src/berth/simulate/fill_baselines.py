@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from berth.model.node_info import Host
+from berth.model.node_info import NodeInfo
 from berth.simulate.fill import Place, Policy, berth_policy, thousandths_each
 from berth.simulate.job import TraceJob
 
@@ -24,7 +24,7 @@ _MOST_CPU, _MOST_GPU = 128_000, 8000
 class _Nodes:
     """What is free, with GPUs in thousandths."""
 
-    def __init__(self, hosts: Sequence[Host], card: int) -> None:
+    def __init__(self, hosts: Sequence[NodeInfo], card: int) -> None:
         self.card = card
         self.cpu = np.array([host.allocatable.get("cpu", 0) for host in hosts])
         self.memory = np.array([host.allocatable.get("memory", 0) for host in hosts])
@@ -53,7 +53,7 @@ class _Nodes:
         self.gpus[node, gpus] -= thousandths_each(job, self.card)
 
 
-def best_fit(hosts: Sequence[Host], _trace: Sequence[TraceJob], card: int) -> Place:
+def best_fit(hosts: Sequence[NodeInfo], _trace: Sequence[TraceJob], card: int) -> Place:
     nodes = _Nodes(hosts, card)
 
     def place(job: TraceJob) -> bool:
@@ -73,7 +73,7 @@ def best_fit(hosts: Sequence[Host], _trace: Sequence[TraceJob], card: int) -> Pl
 class Fgd:
     """It is told the trace's mix in advance."""
 
-    def __init__(self, hosts: Sequence[Host], trace: Sequence[TraceJob], card: int) -> None:
+    def __init__(self, hosts: Sequence[NodeInfo], trace: Sequence[TraceJob], card: int) -> None:
         self._nodes = nodes = _Nodes(hosts, card)
         classes = Counter((job.cpu, thousandths_each(job, card), job.gpus, job.gpu_types) for job in trace)
         ranked = sorted(classes, key=lambda each: (classes[each], each), reverse=True)

@@ -8,7 +8,7 @@ from berth.engine.engine import Engine
 from berth.engine.guarantees.checkpoint import CellRecord, SeatRecord
 from berth.engine.state.assignment import room_left
 from berth.model.errors import BadInput, located
-from berth.model.node_info import Host
+from berth.model.node_info import NodeInfo
 from berth.model.tenant import Tenant
 from berth.model.topology import Level
 from berth.plan.loader import load
@@ -20,14 +20,14 @@ from berth.translate.objects.settings import Settings
 @dataclass(frozen=True)
 class Fleet:
     levels: tuple[Level, ...]
-    hosts: Mapping[str, Host]
+    hosts: Mapping[str, NodeInfo]
     tenants: Mapping[str, Tenant]
     """Each has only the cells that could be seated."""
     seats: Mapping[str, Sequence[CellRecord]]
     """Where each tenant's cells start. Every policy takes its sizes from here."""
 
     @classmethod
-    def seated(cls, levels: tuple[Level, ...], hosts: Sequence[Host], tenants: Sequence[Tenant] = ()) -> "Fleet":
+    def seated(cls, levels: tuple[Level, ...], hosts: Sequence[NodeInfo], tenants: Sequence[Tenant] = ()) -> "Fleet":
         unseated = cls(levels, {host.name: host for host in hosts}, {tenant.name: tenant for tenant in tenants}, {})
         seating = unseated.engine().seating
         kept, seats = {}, {}

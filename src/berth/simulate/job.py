@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from berth.model.gang import GpuAsk, Shape
+from berth.model.gang import DeviceRequest, PodRequirements
 
 
 class TraceJob(NamedTuple):
@@ -20,9 +20,9 @@ class TraceJob(NamedTuple):
     """Millicores, for the whole job, as is `memory` in bytes."""
     memory: int = 0
 
-    def shape(self, gpus: int) -> Shape:
+    def shape(self, gpus: int) -> PodRequirements:
         """A pod with so many of the job's GPUs, and its part of the rest."""
         part, whole = (gpus, self.gpus) if self.gpus else (1, 1)
         requests = {"cpu": -(-self.cpu * part // whole), "memory": -(-self.memory * part // whole), "pods": 1}
-        ask = GpuAsk(gpus, self.gpu_memory, self.gpu_types) if gpus else GpuAsk()
-        return Shape(tuple((name, amount) for name, amount in requests.items() if amount), ask)
+        ask = DeviceRequest(gpus, self.gpu_memory, self.gpu_types) if gpus else DeviceRequest()
+        return PodRequirements(tuple((name, amount) for name, amount in requests.items() if amount), ask)

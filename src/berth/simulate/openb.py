@@ -3,7 +3,7 @@
 from functools import cache
 
 from berth.model.errors import BadInput
-from berth.model.node_info import Board, Gpu, Host
+from berth.model.node_info import Device, NodeDevices, NodeInfo
 from berth.model.quantity import MIB
 from berth.simulate.columns import Column, name
 from berth.simulate.table import Header, find_header, read_table
@@ -20,7 +20,7 @@ def is_openb_nodes(text: str) -> bool:
     return header is not None and "sn" in header.names
 
 
-def read_openb_nodes(text: str) -> list[Host]:
+def read_openb_nodes(text: str) -> list[NodeInfo]:
     header = _header(text)
     if header is None or not set(_COLUMNS) <= set(header.names):
         raise BadInput(f"a node list needs the columns {', '.join(_COLUMNS)}")
@@ -34,7 +34,7 @@ def read_openb_nodes(text: str) -> list[Host]:
         strict=True,
     )
     return [
-        Host(node, {"cpu": cpu, "memory": mib * MIB, "pods": PODS_PER_NODE}, _board(model, gpus))
+        NodeInfo(node, {"cpu": cpu, "memory": mib * MIB, "pods": PODS_PER_NODE}, _board(model, gpus))
         for node, cpu, mib, gpus, model in nodes
     ]
 
@@ -44,5 +44,5 @@ def _header(text: str) -> Header | None:
 
 
 @cache
-def _board(model: str, gpus: int) -> Board:
-    return Board((Gpu(model, CARD),) * gpus)
+def _board(model: str, gpus: int) -> NodeDevices:
+    return NodeDevices((Device(model, CARD),) * gpus)

@@ -7,8 +7,8 @@ from heapq import heapify, heappop, heappush
 from math import inf
 from typing import NamedTuple, TypeAlias
 
-from berth.engine.guarantees.usage import WHOLE, thousandths
-from berth.model.node_info import Gpu
+from berth.engine.guarantees.usage import MILLI_GPU, milli_gpus
+from berth.model.node_info import Device
 from berth.simulate.bins import Bins, Spot
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob
@@ -38,14 +38,14 @@ _Line: TypeAlias = tuple[str, Pods]
 
 class QuotaScheduler:
     def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._card = fleet, Gpu(memory=fleet.card)
+        self._fleet, self._card = fleet, Device(memory=fleet.card)
         self._bins = Bins(fleet)
         self._firm = Bins(fleet)
         """As if there were no borrowers."""
         self._jobs: dict[int, _Job] = {}
         self._lines: dict[_Line, list[_Turn]] = {}
         self._worth_trying: set[_Line] = set()
-        self._unused = Counter({tenant: fleet.guaranteed(tenant) * WHOLE for tenant in fleet.tenants})
+        self._unused = Counter({tenant: fleet.guaranteed(tenant) * MILLI_GPU for tenant in fleet.tenants})
         self._borrowed: Counter[str] = Counter()
         self._borrowers: dict[_Job, None] = {}
         """Oldest first, as are those of each tenant."""
@@ -54,7 +54,7 @@ class QuotaScheduler:
         self._events: list[Started | Evicted] = []
 
     def submit(self, index: int, job: TraceJob, pods: Pods) -> None:
-        each = thousandths(pods.shape.gpus, self._card)
+        each = milli_gpus(pods.shape.gpus, self._card)
         charge = each * pods.shape.gpus.count * pods.number
         self._jobs[index] = _Job(_Turn(-job.priority, job.submit, index), job.tenant, pods, charge)
         self._enqueue(self._jobs[index])
@@ -115,7 +115,7 @@ class QuotaScheduler:
 
     def _limit(self, name: str) -> float:
         tenant = self._fleet.tenants.get(name)
-        return sum(limit for _, limit in tenant.limits) * WHOLE if tenant and tenant.limits else inf
+        return sum(limit for _, limit in tenant.limits) * MILLI_GPU if tenant and tenant.limits else inf
 
     def _best_fit(self, job: _Job) -> list[int] | None:
         return self._bins.choose(job.pods.shape, job.pods.number, cost=self._bins.free_gpus)
@@ -140,8 +140,8 @@ class QuotaScheduler:
     def _start(self, job: _Job, rows: list[int]) -> None:
         shape, hosts = job.pods.shape, self._bins.hosts
         job.spots = [self._bins.take(shape, row) for row in rows]
-        held = sum(thousandths(shape.gpus, hosts[row].board.gpus[g]) for row, gpus in job.spots for g in gpus)
-        self._events.append(Started(job.turn.job, tuple(hosts[row].name for row in rows), held / WHOLE))
+        held = sum(milli_gpus(shape.gpus, hosts[row].board.gpus[g]) for row, gpus in job.spots for g in gpus)
+        self._events.append(Started(job.turn.job, tuple(hosts[row].name for row in rows), held / MILLI_GPU))
 
     def _stop(self, job: _Job) -> None:
         (self._count_borrower if job in self._borrowers else self._count_owner)(job, -1)

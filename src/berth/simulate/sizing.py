@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from berth.engine.devices.free_resources import Cards, Room
+from berth.engine.devices.free_resources import FreeDevices, FreeResources
 from berth.engine.placement.fit import room_slots
-from berth.model.gang import Shape
+from berth.model.gang import PodRequirements
 from berth.model.node_rules import NodeRules, Taint, Toleration
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob
@@ -15,7 +15,7 @@ from berth.translate.objects import names
 
 
 class Pods(NamedTuple):
-    shape: Shape
+    shape: PodRequirements
     number: int
     fit_cells: bool
     """Whether the tenant's own cells could hold them, if they were empty."""
@@ -25,19 +25,19 @@ class _Place(NamedTuple):
     """An empty node, or an empty seat on one."""
 
     free: tuple[tuple[str, int], ...]
-    cards: Cards
+    cards: FreeDevices
     taints: tuple[Taint, ...]
 
-    def slots(self, shape: Shape) -> int:
+    def slots(self, shape: PodRequirements) -> int:
         welcome = all(map(shape.rules.tolerates, self.taints))
-        return room_slots(Room(dict(self.free), self.cards), shape) if welcome else 0
+        return room_slots(FreeResources(dict(self.free), self.cards), shape) if welcome else 0
 
 
 class Sizer:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._nodes = Counter(
-            _Place(tuple(host.allocatable.items()), Cards.unused(host.board), host.taints)
+            _Place(tuple(host.allocatable.items()), FreeDevices.unused(host.board), host.taints)
             for host in fleet.hosts.values()
         )
         seating = fleet.engine().seating

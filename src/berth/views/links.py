@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from berth.model.links import MAX_LINKED_GPUS, NODE, NVLINK, PHB, PIX, PXB, SYS, Link, LinkGraph, link_name
-from berth.model.machine import Card, Machine
+from berth.model.machine import DiscoveredGpu, Machine
 from berth.model.quantity import format_size
 
 _PCIE_MEANINGS = {
@@ -41,7 +41,7 @@ def _paragraphs(sections: list[list[Text]]) -> Text:
     return Text("\n\n").join(Text("\n").join(lines) for lines in sections if lines)
 
 
-def _cards(cards: Sequence[Card]) -> list[Text]:
+def _cards(cards: Sequence[DiscoveredGpu]) -> list[Text]:
     width = max(len("Model"), *(len(card.model) for card in cards))
     lines = [Text(f"GPU  {'Model':<{width}}    Memory  NUMA  UUID", "bold")]
     for card in cards:

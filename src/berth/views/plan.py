@@ -12,7 +12,7 @@ from berth.cache.cluster import Cluster
 from berth.cache.map_outline import MOST_NODES, drawn_tier, heading, models, telling_tiers
 from berth.engine.placement.fit import card_slots
 from berth.engine.state.view import View
-from berth.model.gang import GpuAsk
+from berth.model.gang import DeviceRequest
 from berth.model.links import link_name
 from berth.plan.planner import Plan, PlannedPod
 from berth.translate.objects import names
@@ -112,7 +112,7 @@ def _domain_map(view: View, placed: list[_Gang]) -> Iterator[Text]:
     tree = view.tree
     tier = drawn_tier(tree)
     pods = Counter(int(tree.domain_of[tier][view.rows_of[p.node][0]]) for g in placed for p in g.pods if p.node)
-    idle = tree.sums(tier, card_slots(view, GpuAsk(1))).tolist()
+    idle = tree.sums(tier, card_slots(view, DeviceRequest(1))).tolist()
     starts = tree.starts[tier].tolist()
     titles = [_domain_title(view, tier, row) for row in starts]
     for domain, (start, stop) in enumerate(zip(starts, [*starts[1:], len(view)], strict=True)):

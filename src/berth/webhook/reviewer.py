@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from berth.cache.cluster import Cluster
-from berth.cache.tenants import Teams
+from berth.cache.tenants import TenantCache
 from berth.engine.engine import Engine
 from berth.informer.watching import VIRTUAL_CLUSTERS
 from berth.kube.api import Api, ApiError
@@ -131,7 +131,7 @@ class Reviewer:
         known = self._cluster.teams.items
         cluster = copy(self._cluster)
         if {item.metadata.name: item.spec for item in items} != {name: item.spec for name, item in known.items()}:
-            cluster.teams = Teams(Engine(), cluster.settings)
+            cluster.teams = TenantCache(Engine(), cluster.settings)
             for item in items:
                 with suppress(BadInput):
                     cluster.teams.put(item)

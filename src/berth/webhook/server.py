@@ -14,7 +14,7 @@ from aiohttp import web
 from prometheus_client import Counter
 
 from berth.cache.cluster import Cluster
-from berth.informer.watching import Mirror
+from berth.informer.watching import Informer
 from berth.kube.api import ApiError, connect
 from berth.model.errors import BadInput
 from berth.serving.telemetry import Address, probes
@@ -54,7 +54,7 @@ async def serve(
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with connect(kubeconfig, context) as api:
         cluster = Cluster(settings)
-        mirror = Mirror(api, cluster, changed, _KINDS)
+        mirror = Informer(api, cluster, changed, _KINDS)
         reservations = Reservations(api, reserve_for)
         runner = web.AppRunner(
             _application(Reviewer(api, cluster, reservations)), access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS

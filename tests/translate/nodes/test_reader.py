@@ -3,7 +3,7 @@ import json
 import pytest
 
 from berth.model.errors import BadInput
-from berth.model.node_info import Gpu
+from berth.model.node_info import Device
 from berth.model.quantity import GIB, MIB
 from berth.sandbox.fleet import gpu_node
 from berth.translate.nodes.topology_levels import parse_levels
@@ -88,7 +88,7 @@ def test_levels_can_be_configured():
     ],
 )
 def test_gpu_types(wanted, model, matches):
-    assert Gpu(model, 40 * GIB).is_type(wanted) == matches
+    assert Device(model, 40 * GIB).is_type(wanted) == matches
 
 
 def test_gpu_type_chooses_among_nodes():
@@ -136,7 +136,7 @@ def test_a_real_time_sliced_node_has_slots_and_no_memory_to_share(data):
 def test_a_real_size_in_bytes_counts_once_time_slicing_is_off(data):
     labels = real_node(data, "t4-time-sliced", 1)["metadata"]["labels"]
     labels |= {"nvidia.com/gpu.product": "Tesla-T4", "nvidia.com/gpu.replicas": "1"}
-    assert gpus_of(labels) == (Gpu("Tesla-T4", 15 * GIB),)
+    assert gpus_of(labels) == (Device("Tesla-T4", 15 * GIB),)
 
 
 def test_a_real_mixed_mig_node_offers_its_profiles_and_not_the_card_that_they_divide(data):
@@ -185,7 +185,7 @@ def board_of(manifest):
 @pytest.mark.parametrize("register", REGISTERS)
 @pytest.mark.parametrize("slots", [20, 2000])
 def test_a_plugins_slots_are_not_taken_for_cards(register, slots):
-    expected = Gpu("NVIDIA-X1", 9000 * MIB), Gpu("NVIDIA-X1", 9000 * MIB, healthy=False)
+    expected = Device("NVIDIA-X1", 9000 * MIB), Device("NVIDIA-X1", 9000 * MIB, healthy=False)
     assert board_of(registered(*register, slots)).gpus == expected
 
 

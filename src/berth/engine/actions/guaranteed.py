@@ -5,59 +5,59 @@ from itertools import chain
 
 import numpy as np
 
-from berth.engine.actions.base import Placer, Policy, any_gpu_room
-from berth.engine.actions.proposal import Draft, assign, draft_of, spread_of
+from berth.engine.actions.base import Action, EngineConfig, any_gpu_room
+from berth.engine.actions.proposal import Proposal, assign, proposal_of, span_of
 from berth.engine.actions.relocate_seats import Relocation
-from berth.engine.actions.victims import Eviction, Patience, Way, clear_way, hosts_by_ties, keeping_ties, ways_in
-from berth.engine.devices.free_resources import Cards
+from berth.engine.actions.victims import EvictionCost, Plan, WaitCost, clear_way, hosts_by_ties, keeping_ties, ways_in
+from berth.engine.devices.free_resources import FreeDevices
 from berth.engine.guarantees.cells import Seat
-from berth.engine.guarantees.promotion import Adopter
-from berth.engine.guarantees.seat_allocator import Debts, Seater
-from berth.engine.guarantees.seat_map import Seating
+from berth.engine.guarantees.promotion import Promoter
+from berth.engine.guarantees.seat_allocator import DisplacedCells, SeatAllocator
+from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.guarantees.tenant_views import TenantView, TenantViews
 from berth.engine.placement import fit
-from berth.engine.placement.affinity_filter import Company
+from berth.engine.placement.affinity_filter import AffinityFilter
 from berth.engine.placement.search import Search
-from berth.engine.state.assignment import Booking
-from berth.model.gang import Capacity, Gang, GpuAsk, Group
+from berth.engine.state.assignment import Assignment
+from berth.model.gang import Capacity, DeviceRequest, Gang, Group
 
 _MOST_MOVES = 4
 """Attempts to move seats for one gang, before it settles for where they are."""
 
 
-class Owning(Placer):
+class GuaranteedAction(Action):
     """Each way that is returned has been booked as a hold, and its seats are occupied."""
 
-    def __init__(self, seating: Seating, seater: Seater, adopter: Adopter, policy: Policy) -> None:
+    def __init__(self, seating: SeatMap, seater: SeatAllocator, adopter: Promoter, policy: EngineConfig) -> None:
         super().__init__(seating.ledger, policy)
         self._seating, self._seater, self._adopter = seating, seater, adopter
         self.views = TenantViews(seating)
 
-    def place(self, gang: Gang) -> Way | None:
+    def place(self, gang: Gang) -> Plan | None:
         roles = list(gang.group.roles())
         with_gpus = {role.order for role in roles if role.shape.gpus.count}
         # Members without GPUs need no cell if there is room for them on other nodes.
         if len(with_gpus) < len(roles) and (with_gpus or gang.terms.capacity is not Capacity.GUARANTEED):
             if not with_gpus and (draft := self._with_the_rest(gang, [])):
                 self._book(gang, draft)
-                return Way(draft, [])
+                return Plan(draft, [])
             if with_gpus and (way := self._place(gang, gang.group.only(with_gpus, {}))):
                 return way
         return self._place(gang, gang.group)
 
-    def renew(self, gang: Gang, draft: Draft) -> Way | None:
+    def renew(self, gang: Gang, draft: Proposal) -> Plan | None:
         """The way to a place that was held, as things now stand."""
         if any(piece.seat and piece.seat.host != piece.host for piece in draft):
             return None
         return self._commit_best(gang, [self._way(gang, draft)])
 
-    def reserve(self, gang: Gang) -> Way | None:
+    def reserve(self, gang: Gang) -> Plan | None:
         """The place in its cells that the tenant's own work will leave soonest. It is not booked."""
         own = self.views.promised(gang.terms.tenant or "")
         running = {uid for seat in own.seats for uid in seat.users if not self._ledger.bookings[uid].held}
-        return next(iter(self._ways(gang, gang.group, own, running, Patience())), None)
+        return next(iter(self._ways(gang, gang.group, own, running, WaitCost())), None)
 
-    def hold(self, gang: Gang, draft: Draft) -> None:
+    def hold(self, gang: Gang, draft: Proposal) -> None:
         for booking, seat in self._book(gang, draft):
             self._seating.occupy(booking.uid, seat)
         self._seating.set_guaranteed(gang.key, True)
@@ -70,11 +70,11 @@ class Owning(Placer):
         view = self.views.promised(gang.terms.tenant or "").view
         asks = [(role.shape.gpus, role.pods) for role in group.roles() if role.shape.gpus.count]
         return all(
-            fit.card_slots(view, GpuAsk(1, ask.memory, fraction=ask.fraction)).sum() >= ask.count * pods
+            fit.card_slots(view, DeviceRequest(1, ask.memory, fraction=ask.fraction)).sum() >= ask.count * pods
             for ask, pods in asks
         )
 
-    def _place(self, gang: Gang, group: Group) -> Way | None:
+    def _place(self, gang: Gang, group: Group) -> Plan | None:
         tenant = gang.terms.tenant or ""
         own = self.views.promised(tenant)
         draft = self._search(gang, group, own)
@@ -93,32 +93,34 @@ class Owning(Placer):
                 return way
         return self._despite_borrowers(gang, group, own) or self._by_priority(gang, group, own)
 
-    def _despite_borrowers(self, gang: Gang, group: Group, own: TenantView) -> Way | None:
+    def _despite_borrowers(self, gang: Gang, group: Group, own: TenantView) -> Plan | None:
         """A borrower's anti-affinity must not keep an owner out of its cells."""
         if not group.ties():
             return None
-        draft = self._search(gang, group, own, Company(self._ledger.census, self._gives_way))
+        draft = self._search(gang, group, own, AffinityFilter(self._ledger.census, self._gives_way))
         return self._secure(gang, group, draft) if draft else None
 
-    def _gives_way(self, booking: Booking) -> bool:
+    def _gives_way(self, booking: Assignment) -> bool:
         return booking.gang is not None and (booking.leaving or self._seating.borrows(booking))
 
-    def _search(self, gang: Gang, group: Group, own: TenantView, company: Company | None = None) -> Draft | None:
+    def _search(
+        self, gang: Gang, group: Group, own: TenantView, company: AffinityFilter | None = None
+    ) -> Proposal | None:
         placement = Search(own.view, self.packer(gang.terms.tenant), group, company).run()
-        return draft_of(own.view, group, placement, own.seats) if placement else None
+        return proposal_of(own.view, group, placement, own.seats) if placement else None
 
-    def _tighter_in_place(self, gang: Gang, group: Group, draft: Draft) -> Way | None:
+    def _tighter_in_place(self, gang: Gang, group: Group, draft: Proposal) -> Plan | None:
         """Occupied seats cannot be moved together, but among those that would do, some may be together already."""
         seats = {piece.seat for piece in draft if piece.seat}
         if len(seats) == 1 or not any(seat.users for seat in seats):
             return None
         layout, other = self._ledger.layout, self._search(gang, group, self.views.actual(gang.terms.tenant or ""))
-        if not other or spread_of(layout, other) >= spread_of(layout, draft) or _idle_seats(other) > _idle_seats(draft):
+        if not other or span_of(layout, other) >= span_of(layout, draft) or _idle_seats(other) > _idle_seats(draft):
             return None
         way = self._way(gang, other)
         return self._commit_best(gang, [way]) if way and way.clear else None
 
-    def _secure(self, gang: Gang, group: Group, draft: Draft) -> Way | None:
+    def _secure(self, gang: Gang, group: Group, draft: Proposal) -> Plan | None:
         """Take the seats that were chosen, wherever they can be had with the fewest victims."""
         here = self._way(gang, draft)
         seats = {piece.seat for piece in draft if piece.seat}
@@ -140,16 +142,16 @@ class Owning(Placer):
         blocked = (way for way in ways if way and not way.clear)
         return self._commit_best(gang, blocked) or self._commit_best(gang, [here])
 
-    def _way(self, gang: Gang, draft: Draft, sliding: bool = False) -> Way | None:
+    def _way(self, gang: Gang, draft: Proposal, sliding: bool = False) -> Plan | None:
         seating = self._seating
-        limits: dict[Seat | None, Cards] = {}
+        limits: dict[Seat | None, FreeDevices] = {}
         for seat, host in {piece.seat: piece.host for piece in draft}.items():
             if seat:
                 cards = [seating.room(seat).cards] if seat.host == host else []
                 cards += [seating.movable_room(self._ledger.hosts[host]).cards] if sliding else []
                 limits[seat] = cards[0]._replace(free=tuple(map(max, cards[0].free, cards[-1].free)))
 
-        def may_go(booking: Booking) -> bool | None:
+        def may_go(booking: Assignment) -> bool | None:
             if booking.held and not seating.borrows(booking):
                 return None  # It is in other seats, which have their own part of the host.
             return self._gives_way(booking)
@@ -157,43 +159,43 @@ class Owning(Placer):
         way = clear_way(self._sites(draft, may_go, limits), self.packer(gang.terms.tenant), self._eviction)
         return keeping_ties(self._ledger, way, self._gives_way)
 
-    def _commit_best(self, gang: Gang, ways: Iterable[Way | None]) -> Way | None:
+    def _commit_best(self, gang: Gang, ways: Iterable[Plan | None]) -> Plan | None:
         ranked = list(filter(None, ways))
         if len(ranked) > 1:
             ranked.sort(key=self._rank)
         return next((way for way in ranked[:_MOST_MOVES] if self._commit(gang, way)), None)
 
-    def _rank(self, way: Way) -> tuple[object, ...]:
+    def _rank(self, way: Plan) -> tuple[object, ...]:
         """Fewest victims, then tightest, then the fewest borrowers left where the tenant's next pods will go."""
         cost, gone = self._eviction.cost(way), {booking.uid for booking in way.blockers}
         beside = (booking for host in {piece.host for piece in way.draft} for booking in self._ledger.on(host))
         exposed = sum(self._seating.borrows(booking) and booking.uid not in gone for booking in beside)
-        return cost[:4], spread_of(self._ledger.layout, way.draft), exposed, cost
+        return cost[:4], span_of(self._ledger.layout, way.draft), exposed, cost
 
-    def _commit(self, gang: Gang, way: Way) -> bool:
+    def _commit(self, gang: Gang, way: Plan) -> bool:
         draft = self._with_the_rest(gang, way.draft)
         if draft is None:
             return False
         with self._ledger.journal.trial() as trial:
-            by_seat: dict[Seat, list[Booking]] = {}
+            by_seat: dict[Seat, list[Assignment]] = {}
             for booking, seat in self._book(gang, draft):
                 if seat:
                     by_seat.setdefault(seat, []).append(booking)
             self._seating.set_guaranteed(gang.key, True)
-            debts: Debts = {}
+            debts: DisplacedCells = {}
             if all(self._adopter.claim(*entry, debts) for entry in by_seat.items()) and self._seater.repay(debts):
                 trial.keep()
                 way.draft = draft
                 return True
         return False
 
-    def _book(self, gang: Gang, draft: Draft) -> list[tuple[Booking, Seat | None]]:
+    def _book(self, gang: Gang, draft: Proposal) -> list[tuple[Assignment, Seat | None]]:
         booked = [(booking, piece.seat) for booking, piece in assign(self._ledger.layout, gang, draft)]
         for booking, _ in booked:
             self._ledger.book(booking)
         return booked
 
-    def _with_the_rest(self, gang: Gang, draft: Draft) -> Draft | None:
+    def _with_the_rest(self, gang: Gang, draft: Proposal) -> Proposal | None:
         """Add the roles that the draft leaves out, on nodes that have no GPUs."""
         placed: dict[int, set[str]] = {}
         for piece in draft:
@@ -203,36 +205,36 @@ class Owning(Placer):
         view, rest = self._ledger.view, gang.group.only(set(range(len(gang.members))) - placed.keys(), placed)
         plain = fit.card_counts(view) == 0
         placement = Search(view, self.packer(gang.terms.tenant), rest, self._company_of(draft)).run(plain)
-        return [*draft, *draft_of(view, rest, placement)] if placement else None
+        return [*draft, *proposal_of(view, rest, placement)] if placement else None
 
-    def _company_of(self, draft: Draft) -> Company | None:
+    def _company_of(self, draft: Proposal) -> AffinityFilter | None:
         if not (hosts := hosts_by_ties(draft)):
             return None
-        company = Company(self._ledger.census)
+        company = AffinityFilter(self._ledger.census)
         for ties, names in hosts.items():
             company.plan(ties, company.named(names))
         return company
 
-    def _where_there_is_room(self, gang: Gang) -> Way | None:
+    def _where_there_is_room(self, gang: Gang) -> Plan | None:
         """Its seats may be on hosts that it does not accept, or too far apart. Try to bring them to it."""
         view, tenant = self._seating.spare_view, gang.terms.tenant or ""
         suitable = fit.card_counts(view) == 0
         for guarantee in set(self._seating.tenants[tenant].cells):
-            typed = fit.card_slots(self._seating.movable_view, GpuAsk(1, types=guarantee.types)) > 0
+            typed = fit.card_slots(self._seating.movable_view, DeviceRequest(1, types=guarantee.types)) > 0
             suitable |= typed & view.eligibility.allowed(guarantee.rules)
         placement = Search(view, self.packer(tenant), gang.group).run(suitable)
         if placement is None:
             return None
         with self._ledger.journal.trial() as trial:
-            booked = assign(view.layout, gang, draft_of(view, gang.group, placement))
+            booked = assign(view.layout, gang, proposal_of(view, gang.group, placement))
             for booking, _ in booked:
                 self._ledger.book(booking)
             if not self._adopter.adopt(gang.key):
                 return None
             trial.keep()
-        return Way([piece._replace(seat=self._seating.seat_of.get(booking.uid)) for booking, piece in booked], [])
+        return Plan([piece._replace(seat=self._seating.seat_of.get(booking.uid)) for booking, piece in booked], [])
 
-    def _by_priority(self, gang: Gang, group: Group, own: TenantView) -> Way | None:
+    def _by_priority(self, gang: Gang, group: Group, own: TenantView) -> Plan | None:
         """Take cells from the tenant's lower priorities. They run on as borrowers if the seats can move away."""
         if min(self._ledger.priorities, default=gang.terms.priority) >= gang.terms.priority:
             return None
@@ -250,7 +252,9 @@ class Owning(Placer):
                     return way
         return None
 
-    def _ways(self, gang: Gang, group: Group, own: TenantView, gone: set[str], price: Eviction | Patience) -> list[Way]:
+    def _ways(
+        self, gang: Gang, group: Group, own: TenantView, gone: set[str], price: EvictionCost | WaitCost
+    ) -> list[Plan]:
         occupants = [[booking for booking in self._seating.users(seat) if booking.uid in gone] for seat in own.seats]
         weights = np.array([price.weight(some) for some in occupants])
         view, packer = self.views.without(own, gone), self.packer(gang.terms.tenant)
@@ -259,5 +263,5 @@ class Owning(Placer):
         )
 
 
-def _idle_seats(draft: Draft) -> int:
+def _idle_seats(draft: Proposal) -> int:
     return len({piece.seat for piece in draft if piece.seat and not piece.seat.users})

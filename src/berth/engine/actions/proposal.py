@@ -5,52 +5,52 @@ from typing import NamedTuple, TypeAlias
 
 from berth.engine.devices.free_resources import Gpus
 from berth.engine.guarantees.cells import Seat
-from berth.engine.placement.search import Placement
-from berth.engine.state.assignment import Booking, in_bytes
+from berth.engine.placement.search import SearchResult
+from berth.engine.state.assignment import Assignment, in_bytes
 from berth.engine.state.view import Layout, View
-from berth.model.gang import Gang, Group, Role, Shape
+from berth.model.gang import Gang, Group, PodRequirements, PodSet
 
 
-class Piece(NamedTuple):
+class PodPlacement(NamedTuple):
     """A place for one pod of a role. Which pod is settled last, when every host is known."""
 
-    role: Role
+    role: PodSet
     host: str
     gpus: Gpus
     seat: Seat | None = None
 
 
-Draft: TypeAlias = list[Piece]
+Proposal: TypeAlias = list[PodPlacement]
 
 
-def draft_of(view: View, group: Group, placement: Placement, seats: Sequence[Seat] = ()) -> Draft:
+def proposal_of(view: View, group: Group, placement: SearchResult, seats: Sequence[Seat] = ()) -> Proposal:
     """`seats` are the rows of the view, if it is a tenant's."""
     return [
-        Piece(role, view.hosts[spot.row].name, spot.gpus, seats[spot.row] if seats else None)
+        PodPlacement(role, view.hosts[spot.row].name, spot.gpus, seats[spot.row] if seats else None)
         for role in group.roles()
         for spot in placement[role.order]
     ]
 
 
-def spread_of(layout: Layout, draft: Draft) -> tuple[int, ...]:
+def span_of(layout: Layout, draft: Proposal) -> tuple[int, ...]:
     """Less is tighter."""
     return layout.tree.spread([layout.rows_of[piece.host][0] for piece in draft])
 
 
-def assign(layout: Layout, gang: Gang, draft: Draft) -> list[tuple[Booking, Piece]]:
+def assign(layout: Layout, gang: Gang, draft: Proposal) -> list[tuple[Assignment, PodPlacement]]:
     """A held booking for each waiting member."""
     uids = (uid for role in gang.members for uid in role)
     return [
-        (Booking(uid, piece.host, _shape_of(layout, piece), piece.gpus, gang.key, gang.terms, held=True), piece)
+        (Assignment(uid, piece.host, _shape_of(layout, piece), piece.gpus, gang.key, gang.terms, held=True), piece)
         for uid, piece in zip(uids, _in_rank_order(layout, draft), strict=True)
     ]
 
 
-def _shape_of(layout: Layout, piece: Piece) -> Shape:
+def _shape_of(layout: Layout, piece: PodPlacement) -> PodRequirements:
     return in_bytes(piece.role.shape, layout.hosts[layout.rows_of[piece.host][0]], piece.gpus)
 
 
-def _in_rank_order(layout: Layout, draft: Draft) -> Draft:
+def _in_rank_order(layout: Layout, draft: Proposal) -> Proposal:
     """Walk the tree so that each domain gets one unbroken run of ranks, across roles too."""
     if all(piece.role is draft[0].role for piece in draft):
         return sorted(draft, key=lambda piece: layout.rows_of[piece.host])

@@ -8,25 +8,27 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from berth.engine.actions.proposal import Draft
-from berth.engine.actions.victims import SHORTLIST, Eviction
+from berth.engine.actions.proposal import Proposal
+from berth.engine.actions.victims import SHORTLIST, EvictionCost
 from berth.engine.devices.link_sets import Ints
-from berth.engine.guarantees.cells import Seat, seat_shape
-from berth.engine.guarantees.seat_allocator import Seater
-from berth.engine.guarantees.seat_map import Seating
+from berth.engine.guarantees.cells import Seat, seat_requirements
+from berth.engine.guarantees.seat_allocator import SeatAllocator
+from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.placement import fit
-from berth.engine.placement.affinity_filter import Company
-from berth.engine.placement.domain_choice import Spreader
-from berth.engine.scoring.node_scorer import Packer
+from berth.engine.placement.affinity_filter import AffinityFilter
+from berth.engine.placement.domain_choice import DomainPacker
+from berth.engine.scoring.node_scorer import NodeScorer
 from berth.engine.state.topology_tree import Mask
-from berth.model.gang import GpuAsk, Group, Role, Shape
+from berth.model.gang import DeviceRequest, Group, PodRequirements, PodSet
 
 
 class Relocation:
-    def __init__(self, seating: Seating, seater: Seater, packer: Packer, group: Group, draft: Draft) -> None:
+    def __init__(
+        self, seating: SeatMap, seater: SeatAllocator, packer: NodeScorer, group: Group, draft: Proposal
+    ) -> None:
         self._seating, self._seater, self._packer, self._group = seating, seater, packer, group
         self._ledger, self._draft = seating.ledger, draft
-        self._pods: dict[Seat, Counter[Role]] = {}
+        self._pods: dict[Seat, Counter[PodSet]] = {}
         for piece in draft:
             if piece.seat and not piece.seat.users:
                 self._pods.setdefault(piece.seat, Counter())[piece.role] += 1
@@ -37,7 +39,7 @@ class Relocation:
             self._batches.setdefault((kind, seat.size, frozenset(pods.items())), []).append(seat)
         self._takers = {key: self._takers_of(seats[0]) for key, seats in self._batches.items()}
 
-    def clear_drafts(self) -> Iterator[Draft]:
+    def clear_drafts(self) -> Iterator[Proposal]:
         """With every seat where no borrower is in the way.
 
         Best is a place with no borrower at all, since the seat will stay there; and one that no other seat has.
@@ -45,7 +47,7 @@ class Relocation:
         seating, takers = self._seating, self._takers
         clear, empty, unseated = {}, {}, {}
         for key, (seat, *_) in self._batches.items():
-            whole = seat_shape(seat.cell.guarantee, seat.size._replace(whole=False))
+            whole = seat_requirements(seat.cell.guarantee, seat.size._replace(whole=False))
             fits = (fit.slots(seating.spare_view, role.shape) >= n for role, n in self._pods[seat].items())
             clear[key] = np.logical_and.reduce([*fits, takers[key], self._welcoming(seat)])
             empty[key] = clear[key] & (fit.slots(seating.spare_view, whole) > 0)
@@ -56,7 +58,7 @@ class Relocation:
                 choices.append(wider)
         return filter(None, map(self._moved, choices))
 
-    def cheap_drafts(self, price: Eviction) -> Iterator[Draft]:
+    def cheap_drafts(self, price: EvictionCost) -> Iterator[Proposal]:
         """With the seats where few borrowers would be evicted."""
         seating, ledger, takers = self._seating, self._ledger, self._takers
         weights = ledger.column_of(
@@ -75,7 +77,7 @@ class Relocation:
     def _takers_of(self, seat: Seat) -> Mask:
         """The hosts that suit both the seat and its pods."""
         view, cell = self._seating.movable_view, seat.cell
-        rows = self._seater.rows_for(cell) & (fit.slots(view, seat_shape(cell.guarantee, seat.size)) > 0)
+        rows = self._seater.rows_for(cell) & (fit.slots(view, seat_requirements(cell.guarantee, seat.size)) > 0)
         rows &= self._seating.meeting(view, self._seating.standard(seat))  # Its next pod may need all of it.
         for role, number in self._pods[seat].items():
             rows &= view.eligibility.allowed(role.shape.rules)
@@ -85,7 +87,7 @@ class Relocation:
             if group.require and (tier := view.tree.tier(group.require)) is not None:
                 rows &= view.tree.labelled[tier]
         if (tier := self._tier(seat)) is not None and not cell.occupied:
-            gpus = fit.card_slots(view, GpuAsk(1, types=cell.guarantee.types)) * self._seater.rows_for(cell)
+            gpus = fit.card_slots(view, DeviceRequest(1, types=cell.guarantee.types)) * self._seater.rows_for(cell)
             rows &= view.tree.holders(tier, gpus, cell.guarantee.gpus)[view.tree.domain_of[tier]]
         return rows
 
@@ -93,7 +95,7 @@ class Relocation:
         """The hosts that the pods which already run leave open to the seat's own."""
         rows = np.ones(len(self._ledger.layout.hosts), bool)
         for ties in filter(None, (role.shape.ties for role in self._pods[seat])):
-            company = Company(self._ledger.census)
+            company = AffinityFilter(self._ledger.census)
             nodes = company.allowed(ties) if company.has_leader(ties) else company.unrepelled(ties)
             rows &= nodes[: len(rows)]
         return rows
@@ -101,7 +103,7 @@ class Relocation:
     def _tier(self, seat: Seat) -> int | None:
         return self._ledger.layout.tree.tier(seat.cell.guarantee.level or "") if _tied(seat) else None
 
-    def _moved(self, allowed: dict[Hashable, Mask], lighter: Mask | None = None) -> Draft | None:
+    def _moved(self, allowed: dict[Hashable, Mask], lighter: Mask | None = None) -> Proposal | None:
         view = self._seating.spare_view
         tree = view.tree
         staying = {*self._group.peers, *(piece.host for piece in self._draft if piece.seat not in self._pods)}
@@ -128,9 +130,11 @@ class Relocation:
 
     def _tightest(self, slots: Ints, seats: int, near: Sequence[int]) -> list[int]:
         # With no request of its own, the shape leaves the choice to the tree and to how full each host is.
-        return list(Spreader(self._seating.spare_view, self._packer, Shape(())).spread(slots, seats, near))
+        return list(
+            DomainPacker(self._seating.spare_view, self._packer, PodRequirements(())).spread(slots, seats, near)
+        )
 
-    def _on(self, targets: dict[Seat, int]) -> Draft:
+    def _on(self, targets: dict[Seat, int]) -> Proposal:
         hosts = self._ledger.layout.hosts
         return [
             piece._replace(host=hosts[targets[piece.seat]].name, gpus=()) if piece.seat in targets else piece

@@ -10,19 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.engine.actions.proposal import Draft, draft_of
-from berth.engine.devices.free_resources import Cards, Room
+from berth.engine.actions.proposal import Proposal, proposal_of
+from berth.engine.devices.free_resources import FreeDevices, FreeResources
 from berth.engine.devices.link_sets import Ints
 from berth.engine.guarantees.cells import Seat
 from berth.engine.placement import fit
-from berth.engine.placement.affinity_filter import Company, MayGo
-from berth.engine.placement.search import Placement, Search
-from berth.engine.scoring.node_scorer import Packer
-from berth.engine.state.assignment import Booking, charged
-from berth.engine.state.cluster_state import Ledger
+from berth.engine.placement.affinity_filter import AffinityFilter, MayGo
+from berth.engine.placement.search import Search, SearchResult
+from berth.engine.scoring.node_scorer import NodeScorer
+from berth.engine.state.assignment import Assignment, charged
+from berth.engine.state.cluster_state import ClusterState
 from berth.engine.state.topology_tree import Mask
 from berth.engine.state.view import Floats, View
-from berth.model.affinity import Ties
+from berth.model.affinity import PodAffinityRules
 from berth.model.gang import Group
 
 SHORTLIST = 12
@@ -32,21 +32,21 @@ _UNKNOWN_END = 1e11
 """Later than any time that a max-runtime gives."""
 
 
-class Site(NamedTuple):
+class NodeCandidate(NamedTuple):
     """A host or a seat."""
 
-    room: Room
+    room: FreeResources
     """With all of `occupants` gone."""
-    occupants: list[Booking]
-    pieces: Draft
-    limits: Mapping[Seat | None, Cards] = {}
+    occupants: list[Assignment]
+    pieces: Proposal
+    limits: Mapping[Seat | None, FreeDevices] = {}
     """The cards to which each seat's pods are confined."""
 
 
 @dataclass
-class Way:
-    draft: Draft
-    blockers: list[Booking]
+class Plan:
+    draft: Proposal
+    blockers: list[Assignment]
     demoted: Sequence[str] = ()
     """Gangs of the same tenant that lose their cells to it."""
 
@@ -64,56 +64,56 @@ class Way:
         return max((booking.ends for booking in self.blockers if not booking.leaving), default=0)
 
 
-class Eviction:
+class EvictionCost:
     """The cost of a way whose blockers are evicted, each with its whole gang."""
 
     shortlist = SHORTLIST
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: ClusterState) -> None:
         self._ledger = ledger
 
-    def cost(self, way: Way) -> tuple[float, ...]:
+    def cost(self, way: Plan) -> tuple[float, ...]:
         pods = [booking for gang in way.victims for booking in self._ledger.of_gang(gang)]
         priority = max((booking.terms.priority for booking in pods), default=0)
         # Last, the youngest: it has the least work to lose.
         return len(pods), priority, _gpus(pods), not way.clear, len(way.blockers), -sum(b.started for b in pods)
 
-    def dearness(self, gang: list[Booking]) -> tuple[float, ...]:
+    def dearness(self, gang: list[Assignment]) -> tuple[float, ...]:
         """The dearest are spared first."""
         pods = self._ledger.of_gang(gang[0].gang)
         return not all(booking.leaving or booking.held for booking in gang), len(pods), gang[0].terms.priority
 
-    def weight(self, occupants: Iterable[Booking]) -> float:
+    def weight(self, occupants: Iterable[Assignment]) -> float:
         """A rough cost of emptying a place, by which places are shortlisted."""
         gangs = {booking.gang for booking in occupants if not booking.leaving and not booking.held}
         pods = [booking for gang in gangs for booking in self._ledger.of_gang(gang)]
         return len(pods) + float(np.tanh(max((b.terms.priority for b in pods), default=0) / 1e4)) / 4
 
 
-class Patience:
+class WaitCost:
     """The cost of a way whose blockers are left to finish."""
 
     shortlist = 1
     """A hold is looked at again after every change, so it need not be the best at once."""
 
-    def cost(self, way: Way) -> tuple[float, ...]:
+    def cost(self, way: Plan) -> tuple[float, ...]:
         return way.ready, len(way.blockers), _gpus(way.blockers)
 
-    def dearness(self, gang: list[Booking]) -> tuple[float, ...]:
-        return (Way([], gang).ready,)
+    def dearness(self, gang: list[Assignment]) -> tuple[float, ...]:
+        return (Plan([], gang).ready,)
 
-    def weight(self, occupants: Iterable[Booking]) -> float:
-        way = Way([], list(occupants))
+    def weight(self, occupants: Iterable[Assignment]) -> float:
+        way = Plan([], list(occupants))
         return min(way.ready, _UNKNOWN_END + len(way.blockers) + _gpus(way.blockers) / 64)
 
 
-def clear_way(sites: Sequence[Site], packer: Packer, price: Eviction | Patience) -> Way | None:
+def clear_way(sites: Sequence[NodeCandidate], packer: NodeScorer, price: EvictionCost | WaitCost) -> Plan | None:
     """The fewest occupants without whom the pieces fit. Their GPUs are chosen again if that spares anyone."""
     if all(map(_fits_as_drafted, sites)):
-        return Way([piece for site in sites for piece in site.pieces], [])
+        return Plan([piece for site in sites for piece in site.pieces], [])
     if not all(_has_room(site, site.room, packer) for site in sites):
         return None
-    gangs: dict[str | None, list[Booking]] = {}
+    gangs: dict[str | None, list[Assignment]] = {}
     for site in sites:
         for booking in site.occupants:
             gangs.setdefault(booking.gang or booking.uid, []).append(booking)
@@ -124,25 +124,25 @@ def clear_way(sites: Sequence[Site], packer: Packer, price: Eviction | Patience)
     return min((_reprieve(sites, order, packer) for order in orders), key=price.cost)
 
 
-def keeping_ties(ledger: Ledger, way: Way | None, may_go: MayGo) -> Way | None:
+def keeping_ties(ledger: ClusterState, way: Plan | None, may_go: MayGo) -> Plan | None:
     """The way, with the pods that anti-affinity adds to its blockers; or None if it breaks a rule even so."""
     if way is None or not (hosts := hosts_by_ties(way.draft)):
         return way
     census = ledger.layout.census
-    company = Company(census, may_go)
+    company = AffinityFilter(census, may_go)
     pods = {ties: company.named(names) for ties, names in hosts.items()}
     rivals = (booking for ties, nodes in pods.items() for booking in company.rivals(ties, nodes))
     way.blockers = list({booking.uid: booking for booking in (*way.blockers, *rivals)}.values())
     # A pod must not evict the one that it wants to be near.
     gone = {b.uid for b in way.blockers} | {b.uid for gang in way.victims for b in ledger.of_gang(gang)}
-    if Company(census, may_go, gone).accepts(pods):
+    if AffinityFilter(census, may_go, gone).accepts(pods):
         return way
     census.disappoint(pods)
     return None
 
 
-def hosts_by_ties(draft: Draft) -> dict[Ties, list[str]]:
-    hosts: dict[Ties, list[str]] = {}
+def hosts_by_ties(draft: Proposal) -> dict[PodAffinityRules, list[str]]:
+    hosts: dict[PodAffinityRules, list[str]] = {}
     for piece in draft:
         if piece.role.shape.ties:
             hosts.setdefault(piece.role.shape.ties, []).append(piece.host)
@@ -150,41 +150,47 @@ def hosts_by_ties(draft: Draft) -> dict[Ties, list[str]]:
 
 
 def ways_in(
-    ledger: Ledger,
+    ledger: ClusterState,
     view: View,
     group: Group,
-    packer: Packer,
-    price: Eviction | Patience,
+    packer: NodeScorer,
+    price: EvictionCost | WaitCost,
     weights: Floats,
-    occupants: Callable[[int], list[Booking]],
+    occupants: Callable[[int], list[Assignment]],
     may_go: MayGo,
     seats: Sequence[Seat] = (),
     allowed: Mask | None = None,
-) -> list[Way]:
+) -> list[Plan]:
     """Ways through a view that counts each row's `occupants` as gone, cheapest first."""
     ways = []
-    seen: list[Placement] = []
-    company = Company(view.layout.census, may_go) if group.ties() else None
+    seen: list[SearchResult] = []
+    company = AffinityFilter(view.layout.census, may_go) if group.ties() else None
     for placement in _shortlist(view, group, packer, company, weights, allowed, price.shortlist):
         if placement in seen:
             continue
         seen.append(placement)
-        by_row: dict[int, Draft] = {}
+        by_row: dict[int, Proposal] = {}
         rows = (spot.row for role in group.roles() for spot in placement[role.order])
-        for row, piece in zip(rows, draft_of(view, group, placement, seats), strict=True):
+        for row, piece in zip(rows, proposal_of(view, group, placement, seats), strict=True):
             by_row.setdefault(row, []).append(piece)
-        sites = [Site(view.rooms[row], occupants(row), pieces) for row, pieces in by_row.items()]
+        sites = [NodeCandidate(view.rooms[row], occupants(row), pieces) for row, pieces in by_row.items()]
         if way := keeping_ties(ledger, clear_way(sites, packer, price), may_go):
             ways.append(((price.cost(way), view.tree.spread(list(by_row))), way))
     return [way for _, way in sorted(ways, key=lambda entry: entry[0])]
 
 
 def _shortlist(
-    view: View, group: Group, packer: Packer, company: Company | None, weights: Floats, allowed: Mask | None, most: int
-) -> Iterator[Placement]:
+    view: View,
+    group: Group,
+    packer: NodeScorer,
+    company: AffinityFilter | None,
+    weights: Floats,
+    allowed: Mask | None,
+    most: int,
+) -> Iterator[SearchResult]:
     """The tightest placement, and those on the lightest rows. A hopeless gang costs one search."""
 
-    def search(rows: Ints) -> Placement | None:
+    def search(rows: Ints) -> SearchResult | None:
         mask = np.zeros(len(view), bool)
         mask[rows] = True
         return Search(view, packer, group, company).run(mask)
@@ -213,13 +219,13 @@ def _shortlist(
     yield from filter(None, [search(rows[weights[rows] <= weights[rows[high - 1]]])])
 
 
-def _reprieve(sites: Sequence[Site], gangs: list[list[Booking]], packer: Packer) -> Way:
+def _reprieve(sites: Sequence[NodeCandidate], gangs: list[list[Assignment]], packer: NodeScorer) -> Plan:
     """With everyone gone, put back each gang that leaves the pieces their room."""
     site_of = {booking.uid: number for number, site in enumerate(sites) for booking in site.occupants}
     rooms = [site.room for site in sites]
     blockers = []
     for gang in gangs:
-        trying: dict[int, Room] = {}
+        trying: dict[int, FreeResources] = {}
         for booking in gang:
             number = site_of[booking.uid]
             trying[number] = charged(trying.get(number) or rooms[number], [booking])
@@ -228,12 +234,12 @@ def _reprieve(sites: Sequence[Site], gangs: list[list[Booking]], packer: Packer)
                 rooms[number] = room
         else:
             blockers += gang
-    return Way(
+    return Plan(
         [piece for site, room in zip(sites, rooms, strict=True) for piece in _arrange(site, room, packer)], blockers
     )
 
 
-def _has_room(site: Site, room: Room, packer: Packer) -> bool:
+def _has_room(site: NodeCandidate, room: FreeResources, packer: NodeScorer) -> bool:
     first = site.pieces[0]
     if any(piece.role is not first.role or piece.seat is not first.seat for piece in site.pieces):
         return bool(_arrange(site, room, packer))
@@ -242,7 +248,7 @@ def _has_room(site: Site, room: Room, packer: Packer) -> bool:
     return fit.room_slots(room, first.role.shape) >= len(site.pieces)
 
 
-def _fits_as_drafted(site: Site) -> bool:
+def _fits_as_drafted(site: NodeCandidate) -> bool:
     room = charged(site.room, site.occupants)
     for piece in site.pieces:
         shape, limit = piece.role.shape, site.limits.get(piece.seat)
@@ -254,10 +260,10 @@ def _fits_as_drafted(site: Site) -> bool:
     return True
 
 
-def _arrange(site: Site, room: Room, packer: Packer) -> Draft:
+def _arrange(site: NodeCandidate, room: FreeResources, packer: NodeScorer) -> Proposal:
     """The site's pieces, on GPUs that are free in this room; or nothing."""
     limits = dict(site.limits)
-    arranged: Draft = []
+    arranged: Proposal = []
     for (role, seat), like in groupby(site.pieces, lambda piece: (piece.role, piece.seat)):
         pieces, ask = list(like), role.shape.gpus
         cards = room.cards.within(limits[seat]) if seat in limits else room.cards
@@ -271,5 +277,5 @@ def _arrange(site: Site, room: Room, packer: Packer) -> Draft:
     return arranged
 
 
-def _gpus(bookings: Iterable[Booking]) -> int:
+def _gpus(bookings: Iterable[Assignment]) -> int:
     return sum(len(booking.gpus) for booking in bookings)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypeAlias
 
-from berth.engine.state.assignment import Booking
+from berth.engine.state.assignment import Assignment
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,16 +12,18 @@ class Start:
     """Bind these pods. They are in the ledger already, so no later decision waits for the binds."""
 
     gang: str
-    bookings: tuple[Booking, ...]
+    bookings: tuple[Assignment, ...]
 
 
 class Cause(StrEnum):
+    """The values are public: they label the metric of evictions."""
+
     RECLAIM = "reclaim"
     """The owner needs the devices. A disruption budget or a grace period can delay this only by the notice."""
     HURRY = "hurry"
     """As for a reclaim, but the pods are terminating already."""
     PRIORITY = "priority"
-    OVERTIME = "max-runtime"
+    OVERTIME = "overtime"
     BROKEN = "broken"
     """The gang has lost members, and no room has been found for their replacements in time."""
 

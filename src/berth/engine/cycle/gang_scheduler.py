@@ -4,15 +4,15 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 
-from berth.engine.actions.base import Policy
-from berth.engine.actions.borrow import Borrowing
-from berth.engine.actions.guaranteed import Owning
-from berth.engine.actions.victims import Patience, Way
+from berth.engine.actions.base import EngineConfig
+from berth.engine.actions.borrow import BorrowAction
+from berth.engine.actions.guaranteed import GuaranteedAction
+from berth.engine.actions.victims import Plan, WaitCost
 from berth.engine.cycle.decisions import Cause, Decision, Evict, Start
-from berth.engine.cycle.queue import Queue, Round
-from berth.engine.guarantees.reconciler import Upkeep
-from berth.engine.guarantees.seat_map import Seating
-from berth.engine.state.assignment import Booking
+from berth.engine.cycle.queue import Phase, Queue
+from berth.engine.guarantees.reconciler import Reconciler
+from berth.engine.guarantees.seat_map import SeatMap
+from berth.engine.state.assignment import Assignment
 from berth.model.gang import Capacity, Gang
 
 _MOST_CANCELLATIONS = 16
@@ -21,24 +21,31 @@ _MOST_CANCELLATIONS = 16
 
 @dataclass
 class Hold:
-    stage: Round
-    way: Way
+    stage: Phase
+    way: Plan
     patient: bool
     """Those in its way are left to finish. Otherwise they are on their way out."""
     hurried: set[str] = field(default_factory=set)
 
 
-class Dispatcher:
-    def __init__(self, seating: Seating, upkeep: Upkeep, owning: Owning, borrowing: Borrowing, policy: Policy) -> None:
+class GangScheduler:
+    def __init__(
+        self,
+        seating: SeatMap,
+        upkeep: Reconciler,
+        owning: GuaranteedAction,
+        borrowing: BorrowAction,
+        policy: EngineConfig,
+    ) -> None:
         self._seating, self._ledger, self._upkeep, self._policy = seating, seating.ledger, upkeep, policy
         self._borrowing = borrowing
-        self._placers: dict[Round, Owning | Borrowing] = {Round.OWN: owning, Round.BORROW: borrowing}
+        self._placers: dict[Phase, GuaranteedAction | BorrowAction] = {Phase.OWN: owning, Phase.BORROW: borrowing}
         self._owning = owning
         self.queue = Queue()
         self.waiting: dict[str, Gang] = {}
         self.holds: dict[str, Hold] = {}
         self.decisions: deque[Decision] = deque()
-        self._starving: dict[tuple[str | None, Round], str] = {}
+        self._starving: dict[tuple[str | None, Phase], str] = {}
         """Each tenant's one gang for which room accumulates. More such holds would idle the cluster."""
         self._alarms: list[tuple[float, str]] = []
         self._alarmed: set[str] = set()
@@ -61,23 +68,23 @@ class Dispatcher:
         self.waiting.pop(key, None)
         self.queue.drop(key)
 
-    def may(self, stage: Round, gang: Gang) -> bool:
+    def may(self, stage: Phase, gang: Gang) -> bool:
         """A gang has one standing, so a replacement for a borrower's member borrows too."""
         started_borrowing = gang.key not in self._seating.guaranteed and self.is_running(gang.key)
-        if stage is Round.BORROW:
+        if stage is Phase.BORROW:
             return started_borrowing or gang.terms.capacity is not Capacity.GUARANTEED
         wants_cells = gang.terms.capacity is not Capacity.BORROWED
         return wants_cells and not started_borrowing and gang.terms.tenant in self._seating.cells
 
-    def is_starving(self, gang: Gang, stage: Round) -> bool:
+    def is_starving(self, gang: Gang, stage: Phase) -> bool:
         return self._starving.get((gang.terms.tenant, stage)) == gang.key
 
     def is_running(self, key: str) -> bool:
         return any(not booking.held and not booking.leaving for booking in self._ledger.of_gang(key))
 
-    def turn(self, stage: Round, key: str, now: float) -> None:
+    def turn(self, stage: Phase, key: str, now: float) -> None:
         gang, hold = self.waiting[key], self.holds.get(key)
-        if stage is Round.BORROW and not gang.group.peers and not self._could_ever_borrow(gang):
+        if stage is Phase.BORROW and not gang.group.peers and not self._could_ever_borrow(gang):
             self.queue.cannot_borrow(key)
             return
         if not self.may(stage, gang) or self._cancelled[key] > _MOST_CANCELLATIONS:
@@ -93,7 +100,7 @@ class Dispatcher:
             self.cancel_hold(key)
         if key in self.waiting and not self._place(stage, gang, now) and not self._backfill(stage, gang, now):
             self._reserve(stage, gang, now)
-        if stage is Round.OWN and key in self.waiting:
+        if stage is Phase.OWN and key in self.waiting:
             making_room = key in self.holds and not self.is_starving(gang, stage)
             if making_room or self._owning.has_gpus_for(gang, gang.group):
                 self.queue.watch_cluster(key)
@@ -149,10 +156,10 @@ class Dispatcher:
     def _could_ever_borrow(self, gang: Gang) -> bool:
         return gang.terms.capacity is not Capacity.GUARANTEED and not self._borrowing.beyond_limits(gang)
 
-    def _held(self, key: str) -> list[Booking]:
+    def _held(self, key: str) -> list[Assignment]:
         return [booking for booking in self._ledger.of_gang(key) if booking.held]
 
-    def _free_way(self, stage: Round, gang: Gang) -> Way | None:
+    def _free_way(self, stage: Phase, gang: Gang) -> Plan | None:
         """A place that costs nobody anything, booked as a hold."""
         with self._ledger.journal.trial() as trial:
             self.lift(gang.key)
@@ -172,12 +179,12 @@ class Dispatcher:
             self._carry_out(hold.stage, gang, way, now)
         return way is not None
 
-    def _place(self, stage: Round, gang: Gang, now: float) -> bool:
+    def _place(self, stage: Phase, gang: Gang, now: float) -> bool:
         """Look for a place. One that is not clear is taken only if it beats what is held already."""
         hold = self.holds.get(gang.key)
         with self._ledger.journal.trial() as trial:
             self.lift(gang.key)
-            if stage is Round.BORROW and hold and hold.stage is Round.OWN and not hold.patient:
+            if stage is Phase.BORROW and hold and hold.stage is Phase.OWN and not hold.patient:
                 return False  # Its own devices are being cleared for it.
             way = self._placers[stage].place(gang)
             if way is None:
@@ -189,7 +196,7 @@ class Dispatcher:
         self._carry_out(stage, gang, way, now)
         return gang.key not in self.waiting or not self.holds[gang.key].patient
 
-    def _backfill(self, stage: Round, gang: Gang, now: float) -> bool:
+    def _backfill(self, stage: Phase, gang: Gang, now: float) -> bool:
         """Start it in room that is held, if it will be gone before that room is ready."""
         ends = now + gang.terms.max_runtime
         if not gang.terms.max_runtime or gang.key in self.holds or not self._policy.evicts:
@@ -209,7 +216,7 @@ class Dispatcher:
         self._carry_out(stage, gang, way, now)
         return True
 
-    def _reserve(self, stage: Round, gang: Gang, now: float) -> None:
+    def _reserve(self, stage: Phase, gang: Gang, now: float) -> None:
         """Hold the place that frees soonest for a gang that has waited long, or move its hold to a better one."""
         key, slot = gang.key, (gang.terms.tenant, stage)
         if now < gang.created + self._policy.hold_after:
@@ -220,7 +227,7 @@ class Dispatcher:
         rival = self._starving.get(slot)
         if rival != key and (key in self.holds or (rival and self.queue.turn(rival) < self.queue.turn(key))):
             return
-        price, placer = Patience(), self._placers[stage]
+        price, placer = WaitCost(), self._placers[stage]
         if rival != key and _takes_one_gpu(gang) and not placer.has_free_gpu(gang):
             return  # There is nothing to hold yet, and it will have its turn at the first GPU that frees.
         with self._ledger.journal.trial() as trial:
@@ -244,10 +251,10 @@ class Dispatcher:
         self.holds[key], self._starving[slot] = Hold(stage, way, patient=True), key
         self.queue.put(gang, alone=True)
 
-    def _can_clear(self, gang: Gang, way: Way) -> bool:
+    def _can_clear(self, gang: Gang, way: Plan) -> bool:
         return not way.victims or (gang.terms.preempts and self._policy.evicts)
 
-    def _carry_out(self, stage: Round, gang: Gang, way: Way, now: float) -> None:
+    def _carry_out(self, stage: Phase, gang: Gang, way: Plan, now: float) -> None:
         """Act on a way that is booked as a hold."""
         before = self.holds.get(gang.key)
         if before and (before.patient or before.way.draft != way.draft):
@@ -273,7 +280,7 @@ class Dispatcher:
                 self.queue.tried(stage, gang.key)
 
     def _make_room(self, gang: Gang, hold: Hold) -> None:
-        reclaims = hold.stage is Round.OWN
+        reclaims = hold.stage is Phase.OWN
         slow: dict[str, list[str]] = {}
         for booking in hold.way.blockers:
             if booking.leaving and booking.uid not in hold.hurried and self._seating.borrows(booking):
@@ -286,11 +293,11 @@ class Dispatcher:
             )
         hold.hurried.update(booking.uid for booking in hold.way.blockers)
 
-    def _start(self, stage: Round, gang: Gang, now: float) -> None:
+    def _start(self, stage: Phase, gang: Gang, now: float) -> None:
         bookings = tuple(booking._replace(held=False, started=now) for booking in self._held(gang.key))
         for booking in bookings:
             self._ledger.book(booking)
-        if stage is Round.BORROW:
+        if stage is Phase.BORROW:
             if any(self._ledger.hosts[booking.host].board.gpus for booking in bookings):
                 self._seating.demote(gang.key)
             for booking in bookings:

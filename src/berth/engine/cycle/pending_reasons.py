@@ -1,23 +1,25 @@
 """Why a gang waits: for room, for its cells, behind a limit or behind a hold."""
 
-from berth.engine.actions.borrow import Borrowing
-from berth.engine.actions.guaranteed import Owning
-from berth.engine.cycle.gang_scheduler import Dispatcher
-from berth.engine.cycle.queue import Round
+from berth.engine.actions.borrow import BorrowAction
+from berth.engine.actions.guaranteed import GuaranteedAction
+from berth.engine.cycle.gang_scheduler import GangScheduler
+from berth.engine.cycle.queue import Phase
 from berth.engine.placement.fit_errors import explain
 from berth.engine.placement.search import Search
 from berth.engine.state.assignment import room_left
-from berth.engine.state.cluster_state import Ledger
-from berth.model.gang import Gang, Group, Terms
+from berth.engine.state.cluster_state import ClusterState
+from berth.model.gang import Gang, Group, SchedulingPolicy
 from berth.model.reasons import CellsLent, HeldForOthers, Holding, MakingRoom, NoCell, Reason
 
 
 class Explainer:
-    def __init__(self, ledger: Ledger, dispatcher: Dispatcher, owning: Owning, borrowing: Borrowing) -> None:
+    def __init__(
+        self, ledger: ClusterState, dispatcher: GangScheduler, owning: GuaranteedAction, borrowing: BorrowAction
+    ) -> None:
         self._ledger, self._dispatcher, self._owning, self._borrowing = ledger, dispatcher, owning, borrowing
         self._touched = ledger.journal.watch()
         self._layout = ledger.layout
-        self._known: dict[tuple[Group, Terms], Reason] = {}
+        self._known: dict[tuple[Group, SchedulingPolicy], Reason] = {}
 
     def why(self, key: str) -> Reason | None:
         gang, hold = self._dispatcher.waiting.get(key), self._dispatcher.holds.get(key)
@@ -41,7 +43,7 @@ class Explainer:
 
     def _cause(self, gang: Gang) -> Reason:
         ledger, tenant, packer = self._ledger, gang.terms.tenant, self._borrowing.packer(None)
-        if not self._dispatcher.may(Round.BORROW, gang):
+        if not self._dispatcher.may(Phase.BORROW, gang):
             own = self._owning.views.promised(tenant or "")
             return NoCell(tenant, explain(own.view, packer, gang.group) if own.seats else None)
         if limit := self._borrowing.over_limit(gang):

@@ -7,17 +7,17 @@ from heapq import heapify, heappop, heappush
 from itertools import count
 from typing import Any, NamedTuple
 
-from berth.model.gang import Gang, Group, Terms
+from berth.model.gang import Gang, Group, SchedulingPolicy
 
 
-class Round(Enum):
+class Phase(Enum):
     """Everyone gets a turn at their own cells before anyone borrows."""
 
     OWN = 0
     BORROW = 1
 
 
-class Turn(NamedTuple):
+class QueueKey(NamedTuple):
     fresh: bool
     """A gang that has started holds devices and does no work until it is whole again, so it goes first."""
     urgency: int
@@ -26,35 +26,35 @@ class Turn(NamedTuple):
     key: str
 
 
-class _Line:
+class EquivalenceClass:
     """Gangs that ask for the same thing. If the first does not fit, nobody behind it is tried."""
 
-    def __init__(self, form: tuple[Group, Terms, str | None], serial: int) -> None:
+    def __init__(self, form: tuple[Group, SchedulingPolicy, str | None], serial: int) -> None:
         self.form, self.tenant, self.serial = form, form[1].tenant, serial
-        self.turns: list[Turn] = []
+        self.turns: list[QueueKey] = []
 
 
 class Queue:
     def __init__(self) -> None:
-        self._lines: dict[tuple[Group, Terms, str | None], _Line] = {}
-        self._entries: dict[str, tuple[_Line, Turn]] = {}
-        self._by_tenant: dict[str | None, set[_Line]] = {}
-        self._worth_trying: dict[Round, set[_Line]] = {each: set() for each in Round}
-        self._watching: set[_Line] = set()
-        self._may_borrow: set[_Line] = set()
+        self._lines: dict[tuple[Group, SchedulingPolicy, str | None], EquivalenceClass] = {}
+        self._entries: dict[str, tuple[EquivalenceClass, QueueKey]] = {}
+        self._by_tenant: dict[str | None, set[EquivalenceClass]] = {}
+        self._worth_trying: dict[Phase, set[EquivalenceClass]] = {each: set() for each in Phase}
+        self._watching: set[EquivalenceClass] = set()
+        self._may_borrow: set[EquivalenceClass] = set()
         self._arrivals = count()
 
     def put(self, gang: Gang, alone: bool = False) -> None:
         """`alone` is for a gang whose prospects differ from those of its like, since room is held for it."""
         arrival = self.turn(gang.key).arrival if gang.key in self._entries else next(self._arrivals)
-        turn = Turn(not gang.group.peers, -gang.terms.priority, gang.created, arrival, gang.key)
+        turn = QueueKey(not gang.group.peers, -gang.terms.priority, gang.created, arrival, gang.key)
         form = gang.group, gang.terms, gang.key if alone or gang.group.peers else None
         line = self._lines.get(form)
         if self._entries.get(gang.key) == (line, turn):
             return
         self.drop(gang.key)
         if form not in self._lines:
-            self._lines[form] = _Line(form, next(self._arrivals))
+            self._lines[form] = EquivalenceClass(form, next(self._arrivals))
             self._by_tenant.setdefault(gang.terms.tenant, set()).add(self._lines[form])
         line = self._lines[form]
         insort(line.turns, turn)
@@ -75,18 +75,18 @@ class Queue:
         elif position == 0:
             self.retry(line.turns[0].key)
 
-    def turn(self, key: str) -> Turn:
+    def turn(self, key: str) -> QueueKey:
         return self._entries[key][1]
 
     def retry(self, key: str) -> None:
         if key in self._entries:
             line = self._entries[key][0]
             self._may_borrow.add(line)
-            self._worth_trying[Round.BORROW].add(line)
+            self._worth_trying[Phase.BORROW].add(line)
             if line.tenant:
-                self._worth_trying[Round.OWN].add(line)
+                self._worth_trying[Phase.OWN].add(line)
 
-    def tried(self, stage: Round, key: str) -> None:
+    def tried(self, stage: Phase, key: str) -> None:
         """The turn that it is having counts for the line that it has just been put in."""
         self._worth_trying[stage].discard(self._entries[key][0])
 
@@ -100,23 +100,23 @@ class Queue:
 
     def room_grew(self, tenant: str | None = None) -> None:
         """In the cluster, and in this tenant's cells."""
-        self._worth_trying[Round.BORROW].update(self._may_borrow)
-        self._worth_trying[Round.OWN].update(self._watching, self._by_tenant.get(tenant, ()) if tenant else ())
+        self._worth_trying[Phase.BORROW].update(self._may_borrow)
+        self._worth_trying[Phase.OWN].update(self._watching, self._by_tenant.get(tenant, ()) if tenant else ())
         self._watching.clear()
 
     def retry_all(self) -> None:
         for line in self._lines.values():
             self.retry(line.turns[0].key)
 
-    def due(self, stage: Round) -> bool:
+    def due(self, stage: Phase) -> bool:
         return bool(self._worth_trying[stage])
 
-    def turns(self, stage: Round, share: Callable[[str | None], Any]) -> Iterator[str]:
+    def turns(self, stage: Phase, share: Callable[[str | None], Any]) -> Iterator[str]:
         """The key of each gang to try. A line is passed over from then on, until something may have helped it."""
         worth_trying = self._worth_trying[stage]
         contested = len(worth_trying) > 1 and len({line.tenant for line in worth_trying}) > 1
 
-        def place(line: _Line) -> tuple[Any, ...]:
+        def place(line: EquivalenceClass) -> tuple[Any, ...]:
             turn = line.turns[0]
             return turn.fresh, turn.urgency, share(line.tenant) if contested else 0, turn[2:], line.serial, line
 

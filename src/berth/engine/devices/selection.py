@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 
-from berth.engine.devices.free_resources import Cards, Gpus
+from berth.engine.devices.free_resources import FreeDevices, Gpus
 from berth.engine.devices.link_sets import GRADE_BITS, SetTable, even_grade, gpus_of, mask_of, table_of
-from berth.model.gang import GpuAsk
+from berth.model.gang import DeviceRequest
 from berth.model.links import Link
-from berth.model.node_info import Board, Gpu
+from berth.model.node_info import Device, NodeDevices
 
 MOST_SHARES = 256
 """Of one size on one card. Kubelets allow fewer pods than this on a whole node."""
@@ -16,7 +16,7 @@ _EXACT_SHARES = 16
 """Linked shares are counted exactly up to this many on a node, and greedily beyond."""
 
 
-def card_room(cards: Cards, ask: GpuAsk) -> tuple[int, ...]:
+def card_room(cards: FreeDevices, ask: DeviceRequest) -> tuple[int, ...]:
     """For each card, how many pods could use it."""
     board = cards.board
     if ask.shares and not board.exact:
@@ -28,14 +28,14 @@ def card_room(cards: Cards, ask: GpuAsk) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=1024)
-def of_types(board: Board, types: tuple[str, ...]) -> tuple[bool, ...]:
+def of_types(board: NodeDevices, types: tuple[str, ...]) -> tuple[bool, ...]:
     allowed = tuple(not types or any(map(gpu.is_type, types)) for gpu in board.gpus)
     # A device plugin may hand out any of its cards.
     return allowed if board.exact or all(allowed) else (False,) * len(allowed)
 
 
 @lru_cache(maxsize=4096)
-def gpu_slots(cards: Cards, ask: GpuAsk) -> int:
+def gpu_slots(cards: FreeDevices, ask: DeviceRequest) -> int:
     """How many pods with this ask fit at once."""
     room = card_room(cards, ask)
     worst, table = _links(cards)
@@ -48,7 +48,9 @@ def gpu_slots(cards: Cards, ask: GpuAsk) -> int:
     return table.most_disjoint(_usable(room), ask.count, ask.link)
 
 
-def choose_gpus(cards: Cards, ask: GpuAsk, pods: int, worth: Callable[[Cards], float]) -> tuple[Gpus, ...]:
+def choose_gpus(
+    cards: FreeDevices, ask: DeviceRequest, pods: int, worth: Callable[[FreeDevices], float]
+) -> tuple[Gpus, ...]:
     """The cards for each of `pods` pods, which must fit."""
     if not ask.count:
         return ((),) * pods
@@ -66,7 +68,7 @@ def choose_gpus(cards: Cards, ask: GpuAsk, pods: int, worth: Callable[[Cards], f
     return tuple(chosen)
 
 
-def extend_gpus(cards: Cards, ask: GpuAsk, needed: set[int]) -> Gpus | None:
+def extend_gpus(cards: FreeDevices, ask: DeviceRequest, needed: set[int]) -> Gpus | None:
     """The best whole cards for one ask that include the `needed` ones."""
     usable, required = _usable(card_room(cards, ask)), mask_of(needed)
     worst, table = _links(cards)
@@ -81,7 +83,7 @@ def extend_gpus(cards: Cards, ask: GpuAsk, needed: set[int]) -> Gpus | None:
     return tuple(sorted([*needed, *gpus_of(usable & ~required)][: ask.count]))
 
 
-def link_grade(cards: Cards, chosen: tuple[Gpus, ...]) -> int:
+def link_grade(cards: FreeDevices, chosen: tuple[Gpus, ...]) -> int:
     """Higher is better: the worst pod's links, then those of all the pods together."""
     worst, table = _links(cards)
     together = tuple({gpu for gpus in chosen for gpu in gpus})
@@ -96,25 +98,25 @@ def link_grade(cards: Cards, chosen: tuple[Gpus, ...]) -> int:
     return min(map(grade, chosen)) << GRADE_BITS | (grade(together) if distinct else 0)
 
 
-def weakest_link(cards: Cards, gpus: Gpus) -> Link:
+def weakest_link(cards: FreeDevices, gpus: Gpus) -> Link:
     """The worst link that a pod on these GPUs can meet, or 0 if that is not known."""
     worst, table = _links(cards)
     return int(table.weakest[mask_of(gpus)]) if table else worst
 
 
-def links_differ(cards: Cards) -> bool:
+def links_differ(cards: FreeDevices) -> bool:
     """Whether the choice of cards can change a pod's links."""
     return _links(cards)[1] is not None
 
 
-def _links(cards: Cards) -> tuple[Link, SetTable | None]:
+def _links(cards: FreeDevices) -> tuple[Link, SetTable | None]:
     """The board's worst link, and the table to choose by if choosing can do better than that."""
     worst, table = _board_links(cards.board)
     return worst, None if cards.blind else table
 
 
 @lru_cache(maxsize=256)
-def _board_links(board: Board) -> tuple[Link, SetTable | None]:
+def _board_links(board: NodeDevices) -> tuple[Link, SetTable | None]:
     links = {link for row in board.links.rows for link in row if link} if board.links else set()
     return min(links, default=0), table_of(board.links) if board.links and len(links) > 1 else None
 
@@ -123,13 +125,13 @@ def _usable(room: tuple[int, ...]) -> int:
     return mask_of(gpu for gpu, pods in enumerate(room) if pods)
 
 
-def _sets(table: SetTable, room: tuple[int, ...], ask: GpuAsk) -> list[int]:
+def _sets(table: SetTable, room: tuple[int, ...], ask: DeviceRequest) -> list[int]:
     masks: list[int] = table.sets(_usable(room), ask.count, ask.link).tolist()
     return masks
 
 
 @lru_cache(maxsize=4096)
-def _choose_whole(cards: Cards, ask: GpuAsk, pods: int) -> tuple[Gpus, ...]:
+def _choose_whole(cards: FreeDevices, ask: DeviceRequest, pods: int) -> tuple[Gpus, ...]:
     room = card_room(cards, ask)
     _, table = _links(cards)
     if table:
@@ -139,14 +141,14 @@ def _choose_whole(cards: Cards, ask: GpuAsk, pods: int) -> tuple[Gpus, ...]:
     return tuple(tuple(sorted(smallest_first[pod * ask.count :][: ask.count])) for pod in range(pods))
 
 
-def _share_choices(cards: Cards, ask: GpuAsk, worth: Callable[[Cards], float]) -> Iterator[Gpus]:
+def _share_choices(cards: FreeDevices, ask: DeviceRequest, worth: Callable[[FreeDevices], float]) -> Iterator[Gpus]:
     """Where one pod's shares could go, best first. One of them leaves room for as many more as can fit."""
     room = card_room(cards, ask)
     _, table = _links(cards)
     fullest_first = sorted(gpus_of(_usable(room)), key=cards.free.__getitem__)
     if ask.count == 1:
         if not table:
-            unlike: dict[tuple[int, Gpu], int] = {}
+            unlike: dict[tuple[int, Device], int] = {}
             for gpu in fullest_first:
                 unlike.setdefault((cards.free[gpu], cards.board.gpus[gpu]), gpu)
             fullest_first = list(unlike.values())

@@ -6,10 +6,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from berth.engine.devices.free_resources import Gpus
-from berth.model.gang import GpuAsk, Shape
+from berth.model.gang import DeviceRequest, PodRequirements
 from berth.model.tenant import Guarantee
 
-ROOMY = "GPUs whose part of the host is free of other schedulers' pods"
+UNCONTENDED = "GPUs whose part of the host is free of other schedulers' pods"
 CPU_EACH = "CPU per GPU"
 MEMORY_EACH = "memory per GPU"
 """With `whole_node`, these are the resources of the views in which seats are placed."""
@@ -21,7 +21,7 @@ def whole_node(gpus: int) -> str:
     return f"an unseated node of {gpus} GPUs"
 
 
-class Size(NamedTuple):
+class SeatSize(NamedTuple):
     gpus: int
     whole: bool
     """It must be all of its node, though larger nodes exist."""
@@ -54,14 +54,14 @@ class Seat:
     """The part of a cell that lies on one node."""
 
     cell: Cell = field(repr=False)
-    size: Size
+    size: SeatSize
     host: str | None = None
     gpus: Gpus = ()
     users: set[str] = field(default_factory=set)
     """The guaranteed pods in it. A seat without any can be moved."""
 
 
-class Standard(NamedTuple):
+class PerGpuResources(NamedTuple):
     """What a seat's host gives each of its GPUs."""
 
     cpu: int = 0
@@ -69,30 +69,32 @@ class Standard(NamedTuple):
     roomy: bool = False
 
 
-def seat_shape(guarantee: Guarantee, size: Size, roomy: bool = False) -> Shape:
+def seat_requirements(guarantee: Guarantee, size: SeatSize, roomy: bool = False) -> PodRequirements:
     """A seat is placed like a pod."""
-    requests = [(whole_node(size.gpus), 1)] * size.whole + [(ROOMY, size.gpus)] * roomy
-    return Shape(tuple(requests), GpuAsk(size.gpus, 0, guarantee.types, guarantee.link), guarantee.rules)
+    requests = [(whole_node(size.gpus), 1)] * size.whole + [(UNCONTENDED, size.gpus)] * roomy
+    return PodRequirements(
+        tuple(requests), DeviceRequest(size.gpus, 0, guarantee.types, guarantee.link), guarantee.rules
+    )
 
 
-def divisions(guarantee: Guarantee, nodes: Mapping[int, int], largest: int) -> list[list[Size]]:
+def divisions(guarantee: Guarantee, nodes: Mapping[int, int], largest: int) -> list[list[SeatSize]]:
     """Ways to make a cell of whole nodes and a remainder, fewest seats first.
 
     `nodes` counts the whole nodes on offer by size; `largest` is the size of the largest, whole or not.
     """
     if guarantee.link or guarantee.level == "node":
-        return [[Size(guarantee.gpus, False)]]
+        return [[SeatSize(guarantee.gpus, False)]]
 
-    def divide(gpus: int, sizes: list[int]) -> Iterator[list[Size]]:
+    def divide(gpus: int, sizes: list[int]) -> Iterator[list[SeatSize]]:
         if gpus <= largest:
-            yield [Size(gpus, False)]
+            yield [SeatSize(gpus, False)]
         for position, size in enumerate(sizes):
             smaller = sizes[position + 1 :]
             for number in range(min(nodes[size], (gpus - 1) // size), 0, -1):
                 if gpus - number * size > largest + sum(nodes[each] * each for each in smaller):
                     break
                 for rest in divide(gpus - number * size, smaller):
-                    yield [Size(size, size < largest)] * number + rest
+                    yield [SeatSize(size, size < largest)] * number + rest
 
     sizes = sorted(nodes, reverse=True)
     found = list(islice(divide(guarantee.gpus, sizes), _MOST_DIVISIONS))

@@ -5,16 +5,16 @@ from itertools import islice
 from typing import NamedTuple
 
 from berth.engine.devices.free_resources import Gpus
-from berth.engine.guarantees.cells import Cell, Seat, Size
-from berth.engine.guarantees.promotion import Adopter
-from berth.engine.guarantees.seat_map import Seating
+from berth.engine.guarantees.cells import Cell, Seat, SeatSize
+from berth.engine.guarantees.promotion import Promoter
+from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.placement import fit
-from berth.engine.state.assignment import Booking
+from berth.engine.state.assignment import Assignment
 from berth.model.tenant import Guarantee
 
 
 class SeatRecord(NamedTuple):
-    size: Size
+    size: SeatSize
     host: str | None
     gpus: Gpus
 
@@ -29,14 +29,14 @@ class CellRecord(NamedTuple):
     """In a record without seats: how many such cells were seated and idle."""
 
 
-def record_of(cell: Cell, seating: Seating) -> CellRecord:
+def record_of(cell: Cell, seating: SeatMap) -> CellRecord:
     users = (booking for seat in cell.seats for booking in seating.users(seat))
     gangs = sorted({booking.gang for booking in users if booking.gang and not booking.held})
     return CellRecord(cell.guarantee.title, tuple(SeatRecord(s.size, s.host, s.gpus) for s in cell.seats), tuple(gangs))
 
 
 class Restorer:
-    def __init__(self, seating: Seating, adopter: Adopter) -> None:
+    def __init__(self, seating: SeatMap, adopter: Promoter) -> None:
         self._seating, self._adopter, self._ledger = seating, adopter, seating.ledger
         self.stand_ins: list[Cell] = []
 
@@ -90,7 +90,7 @@ class Restorer:
                 trial.keep()
         return restored
 
-    def _restore_pod(self, booking: Booking, seats: list[Seat]) -> bool:
+    def _restore_pod(self, booking: Assignment, seats: list[Seat]) -> bool:
         seating, ask = self._seating, booking.shape.gpus
         own = [seat for seat in seats if seat.cell.tenant == booking.terms.tenant]
         # Seats in which it fits come first, but a cordon or a failed card must not demote it.

@@ -3,16 +3,16 @@
 from collections.abc import Hashable, Iterator, Sequence
 
 from berth.engine.guarantees.cells import Seat
-from berth.engine.guarantees.seat_allocator import Debts, Seater
-from berth.engine.guarantees.seat_map import Seating
+from berth.engine.guarantees.seat_allocator import DisplacedCells, SeatAllocator
+from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.placement import fit
-from berth.engine.state.assignment import Booking
+from berth.engine.state.assignment import Assignment
 
 _ATTEMPTS = 3
 
 
-class Adopter:
-    def __init__(self, seating: Seating, seater: Seater) -> None:
+class Promoter:
+    def __init__(self, seating: SeatMap, seater: SeatAllocator) -> None:
         self._seating, self._seater, self._ledger = seating, seater, seating.ledger
 
     def adopt(self, gang: str) -> bool:
@@ -26,7 +26,7 @@ class Adopter:
             return False  # As for most borrowers, most of the time.
         for _ in range(_ATTEMPTS):
             with self._ledger.journal.trial() as trial:
-                debts: Debts = {}
+                debts: DisplacedCells = {}
                 if self._seat_all(pods, avoid, debts) and self._seater.repay(debts):
                     seating.set_guaranteed(gang, True)
                     trial.keep()
@@ -36,7 +36,7 @@ class Adopter:
             avoid.add(_kind(first))
         return False
 
-    def needing_seats(self, gang: str) -> list[Booking]:
+    def needing_seats(self, gang: str) -> list[Assignment]:
         hosts = self._ledger.hosts
         return [
             booking
@@ -45,7 +45,7 @@ class Adopter:
             if not booking.leaving and booking.uid not in self._seating.seat_of
         ]
 
-    def claim(self, seat: Seat, pods: Sequence[Booking], debts: Debts) -> bool:
+    def claim(self, seat: Seat, pods: Sequence[Assignment], debts: DisplacedCells) -> bool:
         """Put pods of one host in a seat, moving it to them if need be. Call inside a trial."""
         seating, host = self._seating, pods[0].host
         needed = {gpu for booking in (*pods, *seating.users(seat)) for gpu in booking.gpus}
@@ -60,7 +60,7 @@ class Adopter:
             seating.occupy(booking.uid, seat)
         return True
 
-    def _seat_all(self, pods: list[Booking], avoid: set[Hashable], debts: Debts) -> bool:
+    def _seat_all(self, pods: list[Assignment], avoid: set[Hashable], debts: DisplacedCells) -> bool:
         gpus = len({(booking.host, gpu) for booking in pods for gpu in booking.gpus})
         # From here on its pods count in the seats that they are given.
         self._seating.set_guaranteed(pods[0].gang or "", True)
@@ -68,13 +68,13 @@ class Adopter:
             any(self._try(seat, booking, debts) for seat in self._choices(booking, gpus, avoid)) for booking in pods
         )
 
-    def _try(self, seat: Seat, booking: Booking, debts: Debts) -> bool:
+    def _try(self, seat: Seat, booking: Assignment, debts: DisplacedCells) -> bool:
         with self._ledger.journal.trial() as trial:
             if claimed := self.claim(seat, [booking], debts):
                 trial.keep()
             return claimed
 
-    def _choices(self, booking: Booking, gang_gpus: int, avoid: set[Hashable]) -> Iterator[Seat]:
+    def _choices(self, booking: Assignment, gang_gpus: int, avoid: set[Hashable]) -> Iterator[Seat]:
         """Seats that are here already, then one idle seat of each kind, from the smallest cell that will do."""
         seating, tenant = self._seating, booking.terms.tenant
         here = [seat for seat in seating.on(booking.host) if seat.cell.tenant == tenant]
@@ -89,7 +89,7 @@ class Adopter:
                     kinds.setdefault(key, ((size < gang_gpus, not occupied, size, seat.size.gpus), seat))
         yield from (seat for _, seat in sorted(kinds.values(), key=lambda entry: entry[0]))
 
-    def _on_another_tenants_seat(self, booking: Booking) -> bool:
+    def _on_another_tenants_seat(self, booking: Assignment) -> bool:
         return any(
             seat.users and seat.cell.tenant != booking.terms.tenant and not set(booking.gpus).isdisjoint(seat.gpus)
             for seat in self._seating.on(booking.host)

@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Sequence
 
 from berth.engine.devices.selection import gpu_slots
-from berth.engine.guarantees.cells import Cell, Seat, seat_shape
+from berth.engine.guarantees.cells import Cell, Seat, seat_requirements
 from berth.engine.guarantees.checkpoint import CellRecord, Restorer
-from berth.engine.guarantees.promotion import Adopter
-from berth.engine.guarantees.seat_allocator import Seater
-from berth.engine.guarantees.seat_map import Seating
+from berth.engine.guarantees.promotion import Promoter
+from berth.engine.guarantees.seat_allocator import SeatAllocator
+from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.guarantees.usage import Usage
-from berth.engine.state.assignment import Booking
+from berth.engine.state.assignment import Assignment
 from berth.engine.state.view import Layout
 from berth.model.gang import Capacity
 from berth.model.tenant import Guarantee, Tenant
 
 
-class Upkeep:
-    def __init__(self, seating: Seating, seater: Seater, adopter: Adopter, usage: Usage) -> None:
+class Reconciler:
+    def __init__(self, seating: SeatMap, seater: SeatAllocator, adopter: Promoter, usage: Usage) -> None:
         self._seating, self._seater, self._adopter, self._usage = seating, seater, adopter, usage
         self._ledger = seating.ledger
         self._layout: Layout | None = None
@@ -48,7 +48,7 @@ class Upkeep:
         self._retiring.pop(name, None)
         self._layout = None
 
-    def changed(self, booking: Booking) -> None:
+    def changed(self, booking: Assignment) -> None:
         """Note a booking that has come, changed or gone. Call while it still has its seat."""
         if self._seating.cells:
             self._hosts.add(booking.host)
@@ -109,7 +109,7 @@ class Upkeep:
         """Whether the seat, if it were empty, would be chosen as it is."""
         layout, guarantee = self._ledger.layout, seat.cell.guarantee
         (row,) = layout.rows_of[seat.host or ""]
-        shape = seat_shape(guarantee, seat.size)
+        shape = seat_requirements(guarantee, seat.size)
         return bool(layout.eligibility.allowed(guarantee.rules)[row]) and bool(
             gpu_slots(self._seating.carried(seat).cards, shape.gpus)
         )
@@ -119,7 +119,7 @@ class Upkeep:
             self._demote(self._seating.users(seat))
             self._seating.place(seat, None)
 
-    def _demote(self, users: list[Booking]) -> None:
+    def _demote(self, users: list[Assignment]) -> None:
         for booking in users:
             self._seating.demote(booking.gang or "")
             self._tenants.add(booking.terms.tenant or "")

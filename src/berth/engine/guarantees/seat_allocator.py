@@ -6,14 +6,22 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from berth.engine.devices.selection import extend_gpus
-from berth.engine.guarantees.cells import Cell, Seat, Size, Standard, divisions, seat_shape, whole_node
-from berth.engine.guarantees.seat_map import Seating
+from berth.engine.guarantees.cells import (
+    Cell,
+    PerGpuResources,
+    Seat,
+    SeatSize,
+    divisions,
+    seat_requirements,
+    whole_node,
+)
+from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.placement import fit
 from berth.engine.placement.search import Search
-from berth.engine.scoring.node_scorer import Packer
+from berth.engine.scoring.node_scorer import NodeScorer
 from berth.engine.state.topology_tree import Mask
 from berth.engine.state.view import View
-from berth.model.gang import GpuAsk, Group, Role
+from berth.model.gang import DeviceRequest, Group, PodSet
 
 _SEARCHES_TO_SEAT = 1024
 """The budget for rearranging idle seats to make room for a cell."""
@@ -25,20 +33,20 @@ _REPACK_ROUNDS = 12
 _ALL = slice(None)
 
 
-class Debt(NamedTuple):
+class Displaced(NamedTuple):
     gpus: int
-    standard: Standard | None = None
+    standard: PerGpuResources | None = None
     """Unless it is None, the cell keeps the sizes of its seats, and gets hosts that are this good."""
 
 
-Debts: TypeAlias = dict[Cell, Debt]
+DisplacedCells: TypeAlias = dict[Cell, Displaced]
 """What cells had before seats were taken from them. No move stands until they have as much again."""
 
 
-class Seater:
-    def __init__(self, seating: Seating) -> None:
+class SeatAllocator:
+    def __init__(self, seating: SeatMap) -> None:
         self._seating, self._ledger = seating, seating.ledger
-        self._packer = Packer()
+        self._packer = NodeScorer()
         self._searches = 0
 
     def begin_round(self) -> None:
@@ -47,37 +55,37 @@ class Seater:
     def seat(self, cell: Cell) -> bool:
         """Give a cell all that it lacks, at no other cell's cost."""
         seating, guarantee = self._seating, cell.guarantee
-        if fit.card_slots(seating.open_view, GpuAsk(1)).sum() < guarantee.gpus - cell.seated_gpus:
+        if fit.card_slots(seating.open_view, DeviceRequest(1)).sum() < guarantee.gpus - cell.seated_gpus:
             return False
         if self._complete(cell):
             return True
         with self._ledger.journal.trial() as trial:
-            debts: Debts = {}
+            debts: DisplacedCells = {}
             if not self._complete(cell, debts):
                 return False
             if self._restore_all(debts):
                 trial.keep()
                 return True
         self._searches = _SEARCHES_TO_SEAT
-        return self._repack({cell: Debt(guarantee.gpus)})
+        return self._repack({cell: Displaced(guarantee.gpus)})
 
     def mend(self, cell: Cell) -> None:
         """Give a cell that has lost devices as many as can be found."""
         if not self.seat(cell):
-            self._restore(cell, Debt(cell.guarantee.gpus))
+            self._restore(cell, Displaced(cell.guarantee.gpus))
 
     def uncrowd(self, seat: Seat) -> None:
         """Move an idle seat to where its whole part of the host is to be had, if there is such a place."""
         with self._ledger.journal.trial() as trial:
             self._seating.place(seat, None)
-            if self._fill(seat.cell, [seat], standard=Standard(roomy=True)):
+            if self._fill(seat.cell, [seat], standard=PerGpuResources(roomy=True)):
                 trial.keep()
 
     def may_sit_on(self, seat: Seat, host: str) -> bool:
         (row,) = self._ledger.layout.rows_of[host]
         return seat.host == host or (not seat.users and self.rows_for(seat.cell, slice(row, row + 1))[0])
 
-    def move(self, seat: Seat, host_name: str, needed: set[int], debts: Debts) -> bool:
+    def move(self, seat: Seat, host_name: str, needed: set[int], debts: DisplacedCells) -> bool:
         """Put a seat on a host, over the `needed` devices. Call inside a trial, and `repay` before keeping it."""
         seating, cell, layout = self._seating, seat.cell, self._ledger.layout
         host, (row,) = self._ledger.hosts[host_name], layout.rows_of[host_name]
@@ -87,7 +95,7 @@ class Seater:
         for room in (seating.open_room(host), seating.movable_room(host)):
             if seat.size.whole and not room.free.get(whole_node(seat.size.gpus)):
                 continue
-            if gpus := extend_gpus(room.cards, seat_shape(cell.guarantee, seat.size).gpus, needed):
+            if gpus := extend_gpus(room.cards, seat_requirements(cell.guarantee, seat.size).gpus, needed):
                 break
         else:
             return False
@@ -99,7 +107,7 @@ class Seater:
                     self._lift(other, debts)
         return True
 
-    def repay(self, debts: Debts) -> bool:
+    def repay(self, debts: DisplacedCells) -> bool:
         with self._ledger.journal.trial() as trial:
             if self._restore_all(debts):
                 trial.keep()
@@ -120,37 +128,39 @@ class Seater:
     def _tier(self, cell: Cell) -> int | None:
         return self._ledger.layout.tree.bound(cell.guarantee.level)
 
-    def _lift(self, seat: Seat, debts: Debts) -> None:
+    def _lift(self, seat: Seat, debts: DisplacedCells) -> None:
         self._owe(seat, debts)
         self._seating.place(seat, None)
 
-    def _owe(self, seat: Seat, debts: Debts) -> None:
-        gpus, standard = debts.get(seat.cell) or Debt(seat.cell.seated_gpus)
+    def _owe(self, seat: Seat, debts: DisplacedCells) -> None:
+        gpus, standard = debts.get(seat.cell) or Displaced(seat.cell.seated_gpus)
         if seat.host and seat.cell.settled:
-            cpu, memory, roomy = zip(self._seating.standard(seat), standard or Standard(), strict=True)
-            standard = Standard(max(cpu), max(memory), any(roomy))
-        debts[seat.cell] = Debt(gpus, standard)
+            cpu, memory, roomy = zip(self._seating.standard(seat), standard or PerGpuResources(), strict=True)
+            standard = PerGpuResources(max(cpu), max(memory), any(roomy))
+        debts[seat.cell] = Displaced(gpus, standard)
 
-    def _take(self, seat: Seat, host: str, gpus: tuple[int, ...], debts: Debts) -> None:
+    def _take(self, seat: Seat, host: str, gpus: tuple[int, ...], debts: DisplacedCells) -> None:
         for other in [other for other in self._seating.on(host) if not set(gpus).isdisjoint(other.gpus)]:
             self._lift(other, debts)
         self._seating.place(seat, host, gpus)
 
-    def _restore_all(self, debts: Debts) -> bool:
+    def _restore_all(self, debts: DisplacedCells) -> bool:
         return all(self._restore(cell, debts[cell]) for cell in sorted(debts, key=self.hardness, reverse=True))
 
-    def _restore(self, cell: Cell, debt: Debt) -> bool:
+    def _restore(self, cell: Cell, debt: Displaced) -> bool:
         """Bring a cell back to what it had from open devices, and to all of its size if possible."""
         if cell.seated_gpus >= debt.gpus or self._complete(cell, standard=debt.standard):
             return True
-        hopeless: set[Size] = set()
+        hopeless: set[SeatSize] = set()
         for seat in cell.seats:
             wanted = not seat.host and seat.size not in hopeless and cell.seated_gpus < debt.gpus
             if wanted and not self._fill(cell, [seat], standard=debt.standard):
                 hopeless.add(seat.size)
         return cell.seated_gpus >= debt.gpus
 
-    def _complete(self, cell: Cell, debts: Debts | None = None, standard: Standard | None = None) -> bool:
+    def _complete(
+        self, cell: Cell, debts: DisplacedCells | None = None, standard: PerGpuResources | None = None
+    ) -> bool:
         """Seat what is missing; or, if the cell is idle, all of it afresh. Given `debts`, displace idle seats."""
         seating = self._seating
         missing = [seat for seat in cell.seats if not seat.host]
@@ -159,7 +169,7 @@ class Seater:
         if cell.occupied:
             return False
         with self._ledger.journal.trial() as trial:
-            owed = {cell: Debt(0, standard)}
+            owed = {cell: Displaced(0, standard)}
             for seat in cell.seats:
                 self._lift(seat, owed)
             view = seating.open_view if debts is None else seating.movable_view
@@ -170,8 +180,8 @@ class Seater:
                     return True
         return False
 
-    def _divisions(self, cell: Cell, view: View) -> list[list[Size]]:
-        idle = fit.card_slots(view, GpuAsk(1, types=cell.guarantee.types)) * self.rows_for(cell)
+    def _divisions(self, cell: Cell, view: View) -> list[list[SeatSize]]:
+        idle = fit.card_slots(view, DeviceRequest(1, types=cell.guarantee.types)) * self.rows_for(cell)
         if idle.sum() < cell.guarantee.gpus:
             return []
         size = fit.card_counts(view)
@@ -181,21 +191,26 @@ class Seater:
         )
 
     def _fill(
-        self, cell: Cell, seats: Sequence[Seat], debts: Debts | None = None, standard: Standard | None = None
+        self,
+        cell: Cell,
+        seats: Sequence[Seat],
+        debts: DisplacedCells | None = None,
+        standard: PerGpuResources | None = None,
     ) -> bool:
         """Place these seats of a cell, all or none, in the domain of its others."""
         guarantee = cell.guarantee
         others = sorted({seat.host for seat in cell.seats if seat.host})
         view = self._seating.open_view if debts is None else self._seating.movable_view
-        allowed = self._seating.meeting(view, standard or Standard())
+        allowed = self._seating.meeting(view, standard or PerGpuResources())
         if debts is not None:  # A cell gains nothing by displacing itself.
             allowed[[view.rows_of[host][0] for host in others]] = False
-        by_size: dict[Size, list[Seat]] = {}
+        by_size: dict[SeatSize, list[Seat]] = {}
         for seat in seats:
             by_size.setdefault(seat.size, []).append(seat)
         for roomy in (True,) if standard and standard.roomy else (True, False):
             roles = (
-                Role(seat_shape(guarantee, size, roomy), len(some), n) for n, (size, some) in enumerate(by_size.items())
+                PodSet(seat_requirements(guarantee, size, roomy), len(some), n)
+                for n, (size, some) in enumerate(by_size.items())
             )
             group = Group(tuple(roles), guarantee.level, peers=tuple(others) if guarantee.level else ())
             if placement := Search(view, self._packer, group).run(allowed):
@@ -205,7 +220,7 @@ class Seater:
                 return True
         return False
 
-    def _repack(self, wanted: Debts) -> bool:
+    def _repack(self, wanted: DisplacedCells) -> bool:
         """Lift every idle seat and place them all again. A cell that is left out goes first in the next round."""
         if self._searches <= 0:
             return False
@@ -242,7 +257,9 @@ class Seater:
 
     def _rows_of_its_type(self, cell: Cell) -> Mask:
         view, guarantee = self._seating.movable_view, cell.guarantee
-        return (fit.card_slots(view, GpuAsk(1, types=guarantee.types)) > 0) & view.eligibility.allowed(guarantee.rules)
+        return (fit.card_slots(view, DeviceRequest(1, types=guarantee.types)) > 0) & view.eligibility.allowed(
+            guarantee.rules
+        )
 
     def hardness(self, cell: Cell) -> tuple[bool, bool, int, bool, bool]:
         """Tied to a domain first, then tied to a level, and the larger before the smaller."""

@@ -7,18 +7,18 @@ This module keeps it consistent and measures the room in and around it; `seater`
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 
-from berth.engine.devices.free_resources import Cards, Gpus, Room
-from berth.engine.guarantees.cells import CPU_EACH, MEMORY_EACH, ROOMY, Cell, Seat, Standard, whole_node
-from berth.engine.state.assignment import Booking, charged
-from berth.engine.state.cluster_state import Ledger
+from berth.engine.devices.free_resources import FreeDevices, FreeResources, Gpus
+from berth.engine.guarantees.cells import CPU_EACH, MEMORY_EACH, UNCONTENDED, Cell, PerGpuResources, Seat, whole_node
+from berth.engine.state.assignment import Assignment, charged
+from berth.engine.state.cluster_state import ClusterState
 from berth.engine.state.topology_tree import Mask
 from berth.engine.state.view import View
-from berth.model.node_info import Board, Host
+from berth.model.node_info import NodeDevices, NodeInfo
 from berth.model.tenant import Tenant
 
 
-class Seating:
-    def __init__(self, ledger: Ledger) -> None:
+class SeatMap:
+    def __init__(self, ledger: ClusterState) -> None:
         self.ledger = ledger
         self.tenants: dict[str, Tenant] = {}
         self.cells: dict[str, list[Cell]] = {}
@@ -39,10 +39,10 @@ class Seating:
     def on(self, host: str) -> list[Seat]:
         return self._on.get(host, [])
 
-    def users(self, seat: Seat) -> list[Booking]:
+    def users(self, seat: Seat) -> list[Assignment]:
         return [booking for booking in self.ledger.on(seat.host or "") if booking.uid in seat.users]
 
-    def borrows(self, booking: Booking) -> bool:
+    def borrows(self, booking: Assignment) -> bool:
         if booking.gang in self.guaranteed:  # It may be about to borrow, for a member that its cells have no room for.
             return booking.held and bool(booking.gpus) and booking.uid not in self.seat_of
         return booking.gang is not None
@@ -78,18 +78,18 @@ class Seating:
 
     # Room.
 
-    def carried(self, seat: Seat) -> Room:
+    def carried(self, seat: Seat) -> FreeResources:
         """What the seat offers when it is empty: its sound devices, and their part of the host."""
         host = self.ledger.hosts[seat.host or ""]
         shared = self._shared(host)
         if len(seat.gpus) == len(host.board.gpus):
-            return Room(shared, self._sound(host, seat.gpus))
+            return FreeResources(shared, self._sound(host, seat.gpus))
         part = {name: amount * len(seat.gpus) // len(host.board.gpus) for name, amount in shared.items()}
         # Devices that are too few to go round, such as a single network card, go to whoever is first.
         part |= {name: amount for name, amount in shared.items() if "/" in name and amount < len(host.board.gpus)}
-        return Room(part, self._sound(host, seat.gpus))
+        return FreeResources(part, self._sound(host, seat.gpus))
 
-    def room(self, seat: Seat, without: Collection[str] = ()) -> Room:
+    def room(self, seat: Seat, without: Collection[str] = ()) -> FreeResources:
         """What is free in the seat once borrowers, and the pods in `without`, are gone."""
         host = self.ledger.hosts[seat.host or ""]
         staying = [b for b in self.ledger.on(host.name) if b.uid not in without and not self.borrows(b)]
@@ -97,9 +97,11 @@ class Seating:
         others = [booking for booking in staying if booking.uid not in seat.users]
         if not others:
             return own
-        real = charged(Room(host.allocatable, own.cards), (b for b in staying if b.uid in seat.users or not b.held))
+        real = charged(
+            FreeResources(host.allocatable, own.cards), (b for b in staying if b.uid in seat.users or not b.held)
+        )
         free = {name: min(amount, real.free.get(name, 0)) for name, amount in own.free.items()}
-        return Room(free, own.cards._replace(blind=real.cards.blind), real.ports)
+        return FreeResources(free, own.cards._replace(blind=real.cards.blind), real.ports)
 
     @property
     def open_view(self) -> View:
@@ -113,15 +115,15 @@ class Seating:
     def spare_view(self) -> View:
         return self.ledger.view_of("spare", self.spare_room)
 
-    def open_room(self, host: Host) -> Room:
+    def open_room(self, host: NodeInfo) -> FreeResources:
         """Where a seat can go without disturbing another."""
         return self._room_for_seats(host, self.on(host.name))
 
-    def movable_room(self, host: Host) -> Room:
+    def movable_room(self, host: NodeInfo) -> FreeResources:
         """Where a seat can go if idle seats make way."""
         return self._room_for_seats(host, [seat for seat in self.on(host.name) if seat.users])
 
-    def spare_room(self, host: Host) -> Room:
+    def spare_room(self, host: NodeInfo) -> FreeResources:
         """What is free and outside every seat that cannot move. A borrower is safest there."""
         room = self.ledger.free_room(host)
         if not (fixed := [seat for seat in self.on(host.name) if seat.users]):
@@ -133,25 +135,25 @@ class Seating:
                     free[name] = free.get(name, 0) - max(0, amount)
             for gpu in seat.gpus:
                 cards[gpu] = 0
-        return Room(free, room.cards._replace(free=tuple(cards)), room.ports)
+        return FreeResources(free, room.cards._replace(free=tuple(cards)), room.ports)
 
     def lent(self, seat: Seat) -> bool:
         """Whether borrowers are on any of its devices."""
         bookings = self.ledger.on(seat.host or "")
         return any(self.borrows(booking) and not set(seat.gpus).isdisjoint(booking.gpus) for booking in bookings)
 
-    def standard(self, seat: Seat) -> Standard:
+    def standard(self, seat: Seat) -> PerGpuResources:
         free = self.open_room(self.ledger.hosts[seat.host or ""]).free
-        return Standard(free[CPU_EACH], free[MEMORY_EACH], free[ROOMY] >= 0)
+        return PerGpuResources(free[CPU_EACH], free[MEMORY_EACH], free[UNCONTENDED] >= 0)
 
-    def meeting(self, view: View, standard: Standard) -> Mask:
+    def meeting(self, view: View, standard: PerGpuResources) -> Mask:
         """The hosts of a view for seats that are as good. Nodes of one kind differ a little, hence the margin."""
         return (view.free(CPU_EACH) >= 0.97 * standard.cpu) & (view.free(MEMORY_EACH) >= 0.97 * standard.memory)
 
-    def crowded(self, host: Host) -> bool:
+    def crowded(self, host: NodeInfo) -> bool:
         """Whether other schedulers' pods have eaten into the CPU or memory that its seats carry."""
         foreign = any(booking.gang is None for booking in self.ledger.outsiders_on(host.name))
-        return foreign and self.open_room(host).free[ROOMY] < 0
+        return foreign and self.open_room(host).free[UNCONTENDED] < 0
 
     def validate(self) -> None:
         seats = [seat for cell in self.all_cells() for seat in cell.seats]
@@ -175,16 +177,20 @@ class Seating:
                 )
                 assert booking.uid in self.seat_of or not needs_seat
 
-    def _shared(self, host: Host) -> Mapping[str, int]:
+    def _shared(self, host: NodeInfo) -> Mapping[str, int]:
         system = [booking for booking in self.ledger.outsiders_on(host.name) if booking.system]
-        return charged(Room(host.allocatable, Cards.unused(host.board)), system).free if system else host.allocatable
+        return (
+            charged(FreeResources(host.allocatable, FreeDevices.unused(host.board)), system).free
+            if system
+            else host.allocatable
+        )
 
-    def _sound(self, host: Host, gpus: Collection[int]) -> Cards:
+    def _sound(self, host: NodeInfo, gpus: Collection[int]) -> FreeDevices:
         """Those of the cards that are healthy and not in other schedulers' hands."""
         foreign = {gpu for b in self.ledger.outsiders_on(host.name) if b.gang is None for gpu in b.gpus}
         return _only(host.board, frozenset(gpus) - foreign)
 
-    def _room_for_seats(self, host: Host, seats: list[Seat]) -> Room:
+    def _room_for_seats(self, host: NodeInfo, seats: list[Seat]) -> FreeResources:
         outsiders, shared = self.ledger.outsiders_on(host.name), self._shared(host)
         size = roomy = len(host.board.gpus)
         taken = {gpu for seat in seats for gpu in seat.gpus}
@@ -227,15 +233,15 @@ class Seating:
 
 
 @lru_cache(maxsize=4096)
-def _only(board: Board, gpus: frozenset[int]) -> Cards:
-    cards = Cards.unused(board)
+def _only(board: NodeDevices, gpus: frozenset[int]) -> FreeDevices:
+    cards = FreeDevices.unused(board)
     return cards._replace(free=tuple(free if gpu in gpus else 0 for gpu, free in enumerate(cards.free)))
 
 
 @lru_cache(maxsize=4096)
-def _offer(board: Board, taken: frozenset[int], roomy: int, cpu: int, memory: int) -> Room:
+def _offer(board: NodeDevices, taken: frozenset[int], roomy: int, cpu: int, memory: int) -> FreeResources:
     """A host's room for seats. Thousands of hosts make only a few different offers, and a view skips one it has."""
     size = len(board.gpus)
     cards = _only(board, frozenset(range(size)) - taken)
     each = {CPU_EACH: cpu // (size or 1), MEMORY_EACH: memory // (size or 1)}
-    return Room({whole_node(size): int(all(cards.free)), ROOMY: roomy, **each}, cards)
+    return FreeResources({whole_node(size): int(all(cards.free)), UNCONTENDED: roomy, **each}, cards)

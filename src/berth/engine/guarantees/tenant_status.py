@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 
 from berth.engine.guarantees.cells import Cell, Seat
 from berth.engine.guarantees.checkpoint import CellRecord, record_of
-from berth.engine.guarantees.reconciler import Upkeep
-from berth.engine.guarantees.seat_map import Seating
-from berth.engine.guarantees.usage import Usage, thousandths
+from berth.engine.guarantees.reconciler import Reconciler
+from berth.engine.guarantees.seat_map import SeatMap
+from berth.engine.guarantees.usage import Usage, milli_gpus
 from berth.engine.placement import fit
-from berth.model.gang import GpuAsk
+from berth.model.gang import DeviceRequest
 from berth.model.node_info import TPU
 
 
 @dataclass
-class Standing:
+class TenantStatus:
     guaranteed: int = 0
     unseated: int = 0
     used: int = 0
@@ -24,8 +24,8 @@ class Standing:
     records: list[CellRecord] = field(default_factory=list)
 
 
-def standing_of(tenant: str, seating: Seating, upkeep: Upkeep, usage: Usage) -> Standing:
-    standing = Standing(borrowed=usage.borrowed(tenant).total())
+def status_of(tenant: str, seating: SeatMap, upkeep: Reconciler, usage: Usage) -> TenantStatus:
+    standing = TenantStatus(borrowed=usage.borrowed(tenant).total())
     problems: Counter[str] = Counter()
     idle: Counter[str] = Counter()
     for cell in seating.cells[tenant]:
@@ -40,7 +40,7 @@ def standing_of(tenant: str, seating: Seating, upkeep: Upkeep, usage: Usage) -> 
         for seat in (seat for seat in cell.seats if seat.host):
             host = seating.ledger.hosts[seat.host or ""]
             running = [booking for booking in seating.users(seat) if not booking.held]
-            standing.used += sum(thousandths(b.shape.gpus, host.board.gpus[g]) for b in running for g in b.gpus)
+            standing.used += sum(milli_gpus(b.shape.gpus, host.board.gpus[g]) for b in running for g in b.gpus)
             if not upkeep.sound(seat):
                 lost, cause = _unsound(seat, seating)
                 short += lost
@@ -62,18 +62,18 @@ def standing_of(tenant: str, seating: Seating, upkeep: Upkeep, usage: Usage) -> 
     return standing
 
 
-def _unsound(seat: Seat, seating: Seating) -> tuple[int, str]:
+def _unsound(seat: Seat, seating: SeatMap) -> tuple[int, str]:
     if failed := seat.size.gpus - len(seating.carried(seat).cards.idle()):
         return failed, f"{_unit(seat.cell)}s on {seat.host} have failed or are in other schedulers' hands"
     return len(seating.room(seat).cards.idle()), f"{seat.host} is cordoned, tainted or no longer matches"
 
 
-def _no_devices(cell: Cell, seating: Seating) -> str:
+def _no_devices(cell: Cell, seating: SeatMap) -> str:
     guarantee, view = cell.guarantee, seating.open_view
     tier = view.tree.bound(guarantee.level)
     if tier is None:
         return f"no node has a label for {guarantee.level}"
-    gpus = fit.card_slots(view, GpuAsk(1, types=guarantee.types)) * view.eligibility.allowed(guarantee.rules)
+    gpus = fit.card_slots(view, DeviceRequest(1, types=guarantee.types)) * view.eligibility.allowed(guarantee.rules)
     if not gpus.any():
         return f"no suitable {_unit(cell)} is left unpromised"
     if cell.seats:

@@ -4,9 +4,9 @@ from collections.abc import Collection
 from operator import itemgetter
 from typing import NamedTuple
 
-from berth.engine.devices.free_resources import Room
+from berth.engine.devices.free_resources import FreeResources
 from berth.engine.guarantees.cells import Seat
-from berth.engine.guarantees.seat_map import Seating
+from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.state.view import Layout, View
 from berth.model.topology import Path, path_of
 
@@ -23,14 +23,14 @@ class TenantViews:
     So a tenant's choices depend on its own history alone, and no neighbour can fragment its cells.
     """
 
-    def __init__(self, seating: Seating) -> None:
+    def __init__(self, seating: SeatMap) -> None:
         self._seating, self._ledger = seating, seating.ledger
         self._touched = self._ledger.journal.watch()
         self._cluster: Layout | None = None
         self._views: dict[str, TenantView] = {}
         self._paths: dict[str, dict[tuple[int, Seat, str], Path]] = {}
         """By tenant, then by the cell's number, the seat and its host."""
-        self._rooms: dict[Seat, Room] = {}
+        self._rooms: dict[Seat, FreeResources] = {}
         self._stale: dict[str, set[Seat]] = {}
 
     def promised(self, tenant: str) -> TenantView:
@@ -101,7 +101,7 @@ class TenantViews:
         old.seats[:] = seats
         return old
 
-    def _room(self, seat: Seat) -> Room:
+    def _room(self, seat: Seat) -> FreeResources:
         if seat not in self._rooms:
             self._rooms[seat] = self._seating.room(seat)
         return self._rooms[seat]

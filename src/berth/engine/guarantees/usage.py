@@ -4,40 +4,40 @@ from collections import Counter, defaultdict
 from fractions import Fraction
 from typing import NamedTuple
 
-from berth.engine.guarantees.seat_map import Seating
-from berth.engine.state.assignment import Booking
-from berth.model.gang import GpuAsk
-from berth.model.node_info import Gpu
+from berth.engine.guarantees.seat_map import SeatMap
+from berth.engine.state.assignment import Assignment
+from berth.model.gang import DeviceRequest
+from berth.model.node_info import Device
 
-WHOLE = 1000
+MILLI_GPU = 1000
 """Devices are counted in thousandths, so that shares add up and compare exactly."""
 
 
 class _Use(NamedTuple):
     """A host's cards, and its borrowers."""
 
-    gpus: tuple[Gpu, ...] = ()
-    bookings: tuple[Booking, ...] = ()
+    gpus: tuple[Device, ...] = ()
+    bookings: tuple[Assignment, ...] = ()
 
     def besides(self, other: "_Use") -> "_Use":
         same = set(map(id, other.bookings)) if self.gpus is other.gpus else ()
         return _Use(self.gpus, tuple(booking for booking in self.bookings if id(booking) not in same))
 
 
-def thousandths(ask: GpuAsk, gpu: Gpu) -> int:
+def milli_gpus(ask: DeviceRequest, gpu: Device) -> int:
     """What an ask takes of one card."""
-    return min(WHOLE, -(-WHOLE * ask.bytes_on(gpu.memory) // gpu.memory)) if gpu.memory else WHOLE
+    return min(MILLI_GPU, -(-MILLI_GPU * ask.bytes_on(gpu.memory) // gpu.memory)) if gpu.memory else MILLI_GPU
 
 
 class Usage:
-    def __init__(self, seating: Seating) -> None:
+    def __init__(self, seating: SeatMap) -> None:
         self._seating, self._ledger = seating, seating.ledger
         self._touched = self._ledger.journal.watch()
         self._on: dict[str, _Use] = {}
-        self._devices: dict[str | None, Counter[Gpu]] = defaultdict(Counter)
+        self._devices: dict[str | None, Counter[Device]] = defaultdict(Counter)
         self._gangs: dict[str | None, Counter[str]] = defaultdict(Counter)
 
-    def borrowed(self, tenant: str | None) -> Counter[Gpu]:
+    def borrowed(self, tenant: str | None) -> Counter[Device]:
         """In thousandths. Holds count, or two of them could pass a limit together."""
         self.catch_up()
         return self._devices.get(tenant, Counter())
@@ -62,11 +62,11 @@ class Usage:
 
     def validate(self) -> None:
         self.catch_up()
-        devices: dict[str | None, Counter[Gpu]] = {}
+        devices: dict[str | None, Counter[Device]] = {}
         for gpus, bookings in map(self._use_of, self._ledger.hosts):
             for booking in bookings:
                 for gpu in (gpus[g] for g in booking.gpus if g < len(gpus)):
-                    devices.setdefault(booking.terms.tenant, Counter())[gpu] += thousandths(booking.shape.gpus, gpu)
+                    devices.setdefault(booking.terms.tenant, Counter())[gpu] += milli_gpus(booking.shape.gpus, gpu)
         assert devices == {tenant: counts for tenant, counts in self._devices.items() if counts}
 
     def _use_of(self, name: str) -> _Use:
@@ -80,10 +80,10 @@ class Usage:
             tenant = booking.terms.tenant
             _add(self._gangs[tenant], booking.gang or "", sign)
             for gpu in (use.gpus[g] for g in booking.gpus if g < len(use.gpus)):
-                _add(self._devices[tenant], gpu, sign * thousandths(booking.shape.gpus, gpu))
+                _add(self._devices[tenant], gpu, sign * milli_gpus(booking.shape.gpus, gpu))
 
 
-def _add(counts: Counter[Gpu] | Counter[str], key: Gpu | str, amount: int) -> None:
+def _add(counts: Counter[Device] | Counter[str], key: Device | str, amount: int) -> None:
     counts[key] += amount  # type: ignore[index]
     if not counts[key]:  # type: ignore[index]
         del counts[key]

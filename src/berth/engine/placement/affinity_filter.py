@@ -8,21 +8,21 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from berth.engine.devices.link_sets import Ints
-from berth.engine.state.affinity_index import Census
-from berth.engine.state.assignment import Booking
+from berth.engine.state.affinity_index import AffinityIndex
+from berth.engine.state.assignment import Assignment
 from berth.engine.state.topology_tree import Mask
-from berth.model.affinity import AFFINITY, ANTI_AFFINITY, HOSTNAME, SPREAD, Evenness, Ties
-from berth.model.node_info import Host
+from berth.model.affinity import AFFINITY, ANTI_AFFINITY, HOSTNAME, SPREAD, PodAffinityRules, SpreadConstraint
+from berth.model.node_info import NodeInfo
 
-MayGo: TypeAlias = Callable[[Booking], bool | None]
+MayGo: TypeAlias = Callable[[Assignment], bool | None]
 
 _OWN, _THEIRS = f"its {ANTI_AFFINITY}", f"another pod's {ANTI_AFFINITY}"
 
 
-class Tally(NamedTuple):
+class SpreadCounts(NamedTuple):
     """The pods that one spread rule counts."""
 
-    rule: Evenness
+    rule: SpreadConstraint
     domain_of: Ints
     """By node."""
     domains: Ints
@@ -37,21 +37,21 @@ class Tally(NamedTuple):
         return above
 
 
-class Company:
+class AffinityFilter:
     """Pods are given as arrays of node numbers, with one entry for each pod. Masks are by node number too.
 
     Pods for which `may_go` holds repel nobody, if their eviction is a fair remedy. Those in `gone` attract nobody.
     """
 
-    def __init__(self, census: Census, may_go: MayGo | None = None, gone: Container[str] = ()) -> None:
+    def __init__(self, census: AffinityIndex, may_go: MayGo | None = None, gone: Container[str] = ()) -> None:
         self._census, self._nodes, self._may_go, self._gone = census, census.nodes, may_go, gone
         self._size = len(self._nodes.number_of)
-        self._planned: list[tuple[Ties, Ints]] = []
-        self._repelled: dict[Ties, dict[str, Mask]] = {}
-        self._followed: dict[Ties, Ints] = {}
-        self._counted: dict[Evenness, Ints] = {}
+        self._planned: list[tuple[PodAffinityRules, Ints]] = []
+        self._repelled: dict[PodAffinityRules, dict[str, Mask]] = {}
+        self._followed: dict[PodAffinityRules, Ints] = {}
+        self._counted: dict[SpreadConstraint, Ints] = {}
 
-    def numbers(self, hosts: Iterable[Host]) -> Ints:
+    def numbers(self, hosts: Iterable[NodeInfo]) -> Ints:
         if hosts is self._nodes.own:
             return np.arange(len(self._nodes.own))
         return self.named(host.name for host in hosts)
@@ -64,18 +64,18 @@ class Company:
         """A number for each node's domain, or -1 where it lacks the label."""
         return self._nodes.eligibility.domains(key)
 
-    def plan(self, ties: Ties, nodes: Ints) -> None:
+    def plan(self, ties: PodAffinityRules, nodes: Ints) -> None:
         self._planned.append((ties, nodes))
 
     @contextmanager
-    def planning(self, ties: Ties, nodes: Ints) -> Iterator[None]:
+    def planning(self, ties: PodAffinityRules, nodes: Ints) -> Iterator[None]:
         self.plan(ties, nodes)
         try:
             yield
         finally:
             self._planned.pop()
 
-    def checks(self, ties: Ties) -> Iterator[tuple[str, Mask]]:
+    def checks(self, ties: PodAffinityRules) -> Iterator[tuple[str, Mask]]:
         """Each rule's name, and the nodes that pass it for one more pod."""
         yield from ((title, ~nodes) for title, nodes in self._repelled_from(ties).items())
         if ties.near:
@@ -84,7 +84,7 @@ class Company:
             even = tally.excess(np.arange(self._size)) + tally.rule.pods.has(ties.badge) <= tally.rule.skew
             yield f"its {SPREAD} on {tally.rule.key}", even & (tally.domain_of >= 0)
 
-    def unrepelled(self, ties: Ties) -> Mask:
+    def unrepelled(self, ties: PodAffinityRules) -> Mask:
         """The nodes that anti-affinity leaves. Planning more pods can only take from them."""
         shunned: dict[str, list[Ints]] = {}
         for other, nodes in self._planned:
@@ -93,25 +93,25 @@ class Company:
         masks = [self._beside(key, np.concatenate(nodes)) for key, nodes in shunned.items()]
         return ~self._any([*masks, *self._repelled_from(ties).values()])
 
-    def allowed(self, ties: Ties) -> Mask:
+    def allowed(self, ties: PodAffinityRules) -> Mask:
         """Where such pods may be, evenness aside: that depends on where all of them go."""
         nodes = self.unrepelled(ties)
         for rule in ties.even:
             nodes &= self.domains(rule.key) >= 0
         return nodes & self._near(ties) if ties.near else nodes
 
-    def binds(self, ties: Ties) -> bool:
+    def binds(self, ties: PodAffinityRules) -> bool:
         return bool(ties.fields or self._repelled_from(ties))
 
-    def has_leader(self, ties: Ties) -> bool:
+    def has_leader(self, ties: PodAffinityRules) -> bool:
         leaders = self._leaders(ties)
         return any((self.domains(term.key)[leaders] >= 0).any() for term in ties.near)
 
-    def goes_first(self, ties: Ties) -> bool:
+    def goes_first(self, ties: PodAffinityRules) -> bool:
         """A pod that follows its like may go anywhere while there is none. The rest must then join it."""
         return follows(ties, ties) and not self.has_leader(ties)
 
-    def admits(self, ties: Ties, nodes: Ints) -> bool:
+    def admits(self, ties: PodAffinityRules, nodes: Ints) -> bool:
         """Whether these like pods may be planned next, evenness aside."""
         for key in ties.shuns(ties):
             domains = self.domains(key)[nodes]
@@ -129,23 +129,23 @@ class Company:
             for tally in self.tallies(ties)
         )
 
-    def accepts(self, pods: Mapping[Ties, Ints]) -> bool:
+    def accepts(self, pods: Mapping[PodAffinityRules, Ints]) -> bool:
         """Whether these pods can arrive one after another. They are left planned."""
         waiting = dict(pods)
         while ties := next((ties for ties, nodes in waiting.items() if self.admits(ties, nodes)), None):
             self.plan(ties, waiting.pop(ties))
         return not waiting and self.is_even()
 
-    def rivals(self, ties: Ties, nodes: Ints) -> Iterator[Booking]:
+    def rivals(self, ties: PodAffinityRules, nodes: Ints) -> Iterator[Assignment]:
         """The pods that were taken to go, and would have to."""
         for _, key, booking, goes in self._clashing(ties):
             if goes and self._beside(key, nodes)[self.named([booking.host])].any():
                 yield booking
 
-    def tallies(self, ties: Ties) -> list[Tally]:
+    def tallies(self, ties: PodAffinityRules) -> list[SpreadCounts]:
         return [self._tally(rule) for rule in ties.even]
 
-    def _tally(self, rule: Evenness) -> Tally:
+    def _tally(self, rule: SpreadConstraint) -> SpreadCounts:
         if rule not in self._counted:
             present = self._present(lambda other: rule.pods.has(other.badge))
             self._counted[rule] = self.named(booking.host for booking in present if not booking.leaving)
@@ -153,26 +153,26 @@ class Company:
         nodes = np.concatenate([self._counted[rule], *planned])
         domain_of, counted = self.domains(rule.key), self._nodes.eligibility.allowed(rule.nodes)
         pods = np.bincount(domain_of[nodes[counted[nodes]]], minlength=self._size + 1)
-        return Tally(rule, domain_of, np.unique(domain_of[counted]), pods)
+        return SpreadCounts(rule, domain_of, np.unique(domain_of[counted]), pods)
 
-    def _near(self, ties: Ties) -> Mask:
+    def _near(self, ties: PodAffinityRules) -> Mask:
         if self.goes_first(ties):
             return ~self._any(self.domains(term.key) < 0 for term in ties.near)
         leaders = self._leaders(ties)
         return ~self._any(~self._beside(term.key, leaders) for term in ties.near)
 
-    def _leaders(self, ties: Ties) -> Ints:
+    def _leaders(self, ties: PodAffinityRules) -> Ints:
         if ties not in self._followed:
             self._followed[ties] = self.named(b.host for b in self._present(lambda other: follows(ties, other)))
         return np.concatenate([self._followed[ties], *(at for other, at in self._planned if follows(ties, other))])
 
-    def _present(self, wanted: Callable[[Ties], bool]) -> Iterator[Booking]:
+    def _present(self, wanted: Callable[[PodAffinityRules], bool]) -> Iterator[Assignment]:
         """A hold repels, or it could be spoilt. It attracts nobody, since its pod may never come."""
         for ties, bookings in self._census.residents.items():
             if wanted(ties):
                 yield from (b for b in bookings.values() if not b.held and b.uid not in self._gone)
 
-    def _repelled_from(self, ties: Ties) -> dict[str, Mask]:
+    def _repelled_from(self, ties: PodAffinityRules) -> dict[str, Mask]:
         if ties not in self._repelled:
             hosts: dict[str, dict[str, list[str]]] = {}
             for title, key, booking, goes in self._clashing(ties):
@@ -184,7 +184,7 @@ class Company:
             }
         return self._repelled[ties]
 
-    def _clashing(self, ties: Ties) -> Iterator[tuple[str, str, Booking, bool]]:
+    def _clashing(self, ties: PodAffinityRules) -> Iterator[tuple[str, str, Assignment, bool]]:
         for other, bookings in self._census.residents.items():
             for title, key in _clashes(ties, other):
                 for booking in bookings.values():
@@ -207,10 +207,10 @@ class Company:
         return result
 
 
-follows = lru_cache(maxsize=1 << 15)(Ties.follows)
+follows = lru_cache(maxsize=1 << 15)(PodAffinityRules.follows)
 
 
 @lru_cache(maxsize=1 << 15)
-def _clashes(ties: Ties, other: Ties) -> tuple[tuple[str, str], ...]:
+def _clashes(ties: PodAffinityRules, other: PodAffinityRules) -> tuple[tuple[str, str], ...]:
     """Whose rule keeps the two apart, and on which key."""
     return (*((_OWN, key) for key in ties.shuns(other)), *((_THEIRS, key) for key in other.shuns(ties)))

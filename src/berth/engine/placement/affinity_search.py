@@ -1,4 +1,4 @@
-"""Where to try the pods of a role whose gang has rules about its own members. `Company` has the last word."""
+"""Where to try the pods of a role whose gang has rules about its own members. `AffinityFilter` has the last word."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -8,25 +8,25 @@ import numpy as np
 
 from berth.engine.devices.link_sets import Ints
 from berth.engine.placement import fit
-from berth.engine.placement.affinity_filter import Company, follows
+from berth.engine.placement.affinity_filter import AffinityFilter, follows
 from berth.engine.placement.domain_choice import Counts
 from berth.engine.state.view import View
-from berth.model.affinity import HOSTNAME, Ties
-from berth.model.gang import GpuAsk, Role, Shape
+from berth.model.affinity import HOSTNAME, PodAffinityRules
+from berth.model.gang import DeviceRequest, PodRequirements, PodSet
 
 Tightest: TypeAlias = Callable[[Ints], Counts]
 """The best place for a role's pods, given slots that hold them."""
 
 
-class Tied:
+class AffinitySearch:
     """A company, as one view's rows see it."""
 
-    def __init__(self, view: View, company: Company) -> None:
+    def __init__(self, view: View, company: AffinityFilter) -> None:
         self._view, self.company = view, company
         self.nodes = company.numbers(view.hosts)
         """Each row's."""
 
-    def most(self, shape: Shape) -> Ints:
+    def most(self, shape: PodRequirements) -> Ints:
         """No row can take more such pods, wherever the rest of the gang goes."""
         slots, ties = fit.slots(self._view, shape), shape.ties
         if ties is None:
@@ -35,11 +35,11 @@ class Tied:
             slots[(self._domains(key) >= 0) & (slots > 1)] = 1
         return slots * self.company.unrepelled(ties)[self.nodes]
 
-    def slots(self, shape: Shape) -> Ints:
+    def slots(self, shape: PodRequirements) -> Ints:
         """The same, if they come next."""
         return self.most(shape) * (self.company.allowed(shape.ties)[self.nodes] if shape.ties else True)
 
-    def proposals(self, role: Role, slots: Ints, later: Sequence[Role], tightest: Tightest) -> Iterator[Counts]:
+    def proposals(self, role: PodSet, slots: Ints, later: Sequence[PodSet], tightest: Tightest) -> Iterator[Counts]:
         """Best first. A role that others will follow is tried in each domain that has room for them too."""
         ties = role.shape.ties
         assert ties is not None
@@ -55,11 +55,11 @@ class Tied:
             for inside in self._homes(role, slots, [], tightest):
                 yield from self._within(role, ties, inside, tightest)
 
-    def _depends_on(self, role: Role, leader: Ties) -> bool:
+    def _depends_on(self, role: PodSet, leader: PodAffinityRules) -> bool:
         ties = role.shape.ties
         return ties is not None and follows(ties, leader) and not self.company.has_leader(ties)
 
-    def _homes(self, role: Role, slots: Ints, followers: list[Role], tightest: Tightest) -> Iterator[Ints]:
+    def _homes(self, role: PodSet, slots: Ints, followers: list[PodSet], tightest: Tightest) -> Iterator[Ints]:
         party = [role, *followers]
         rules = [each.shape.ties for each in party if each.shape.ties]
         keys = {term.key for ties in rules if follows(ties, rules[0]) for term in ties.near}
@@ -72,7 +72,7 @@ class Tied:
         rooms = [total(slots), *(total(self.most(each.shape)) for each in followers)]
         holds = np.logical_and.reduce([room >= each.pods for room, each in zip(rooms, party, strict=True)])
         gpus = sum(each.pods * each.shape.gpus.count for each in party if not each.shape.gpus.shares)
-        roomy = total(fit.card_slots(self._view, GpuAsk(1))) >= gpus
+        roomy = total(fit.card_slots(self._view, DeviceRequest(1))) >= gpus
         homes = np.flatnonzero(holds & roomy)
         homes = homes[np.argsort(sum(rooms[1:], rooms[0])[homes], kind="stable")]
         # A domain that will be closed to others should be the smallest that does. Otherwise tightness decides.
@@ -89,7 +89,7 @@ class Tied:
             lacking |= domains < 0
         return np.where(lacking, -1, common)
 
-    def _within(self, role: Role, ties: Ties, slots: Ints, tightest: Tightest) -> Iterator[Counts]:
+    def _within(self, role: PodSet, ties: PodAffinityRules, slots: Ints, tightest: Tightest) -> Iterator[Counts]:
         if role.pods == 1:
             for _, passing in self.company.checks(ties) if ties.even else ():
                 slots = slots * passing[self.nodes]
@@ -110,7 +110,7 @@ class Tied:
         kept[rows[np.unique(domains[rows], return_index=True)[1]]] = True
         return slots * kept
 
-    def _level(self, ties: Ties, slots: Ints, pods: int) -> Counts | None:
+    def _level(self, ties: PodAffinityRules, slots: Ints, pods: int) -> Counts | None:
         """Pod by pod, each where its domains are emptiest, and there on the row with the least room."""
         tallies, slots = self.company.tallies(ties), slots.copy()
         joins = [tally.rule.pods.has(ties.badge) for tally in tallies]
@@ -135,7 +135,7 @@ class Tied:
         return self.company.domains(key)[self.nodes]
 
 
-def leaders_first(roles: Sequence[Role]) -> list[int]:
+def leaders_first(roles: Sequence[PodSet]) -> list[int]:
     """For each role, the length of the chain of affinity that it waits at the end of."""
     rules = [role.shape.ties for role in roles]
     depths = {ties: 0 for ties in rules if ties and not ties.near}

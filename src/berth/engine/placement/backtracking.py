@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.engine.devices.free_resources import Cards
+from berth.engine.devices.free_resources import FreeDevices
 from berth.engine.devices.link_sets import Ints
 from berth.engine.devices.selection import card_room, gpu_slots, links_differ
 from berth.engine.placement.domain_choice import Counts
-from berth.model.gang import GpuAsk
+from berth.model.gang import DeviceRequest
 
 _MOST_ALLOTMENTS = 128
 
@@ -49,20 +49,20 @@ def every_spread(rows: Sequence[int], slots: Ints, pods: int) -> Iterator[Counts
 
 
 class Allotments(NamedTuple):
-    each: tuple[Cards, ...]
+    each: tuple[FreeDevices, ...]
     """The node's cards, cut down to just what the pods would take. Never empty."""
     complete: bool
 
 
 @lru_cache(maxsize=1024)
-def allotments(cards: Cards, ask: GpuAsk, pods: int, links_count: bool) -> Allotments:
+def allotments(cards: FreeDevices, ask: DeviceRequest, pods: int, links_count: bool) -> Allotments:
     """The ways to divide pods among a node's cards, even ones first, but not those that only swap like cards."""
     room = card_room(cards, ask)
     distinct = links_count and links_differ(cards)
     kinds = [gpu if distinct else (cards.board.gpus[gpu], free) for gpu, free in enumerate(cards.free)]
     order = sorted((gpu for gpu, fitting in enumerate(room) if fitting), key=lambda gpu: kinds.index(kinds[gpu]))
 
-    def allot(load: tuple[int, ...]) -> Cards:
+    def allot(load: tuple[int, ...]) -> FreeDevices:
         users = dict(zip(order, load, strict=True))
         free = (users.get(gpu, 0) * ask.bytes_on(size) for gpu, size in enumerate(cards.board.sizes))
         return cards._replace(free=tuple(free))

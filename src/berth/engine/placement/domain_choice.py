@@ -6,24 +6,24 @@ from typing import TypeAlias
 
 import numpy as np
 
-from berth.engine.devices.free_resources import Cards
+from berth.engine.devices.free_resources import FreeDevices
 from berth.engine.devices.link_sets import Ints
 from berth.engine.devices.selection import link_grade, weakest_link
 from berth.engine.placement.fewest_domains import fewest_rows
 from berth.engine.placement.fit import card_slots
-from berth.engine.scoring.node_scorer import Packer
+from berth.engine.scoring.node_scorer import NodeScorer
 from berth.engine.state.view import Floats, View
-from berth.model.gang import Shape
+from berth.model.gang import PodRequirements
 from berth.model.links import Link
 
 Counts: TypeAlias = dict[int, int]
 """Pods by row."""
 
 
-class Spreader:
+class DomainPacker:
     """Spreads pods of one shape. Every method takes `slots`: how many of them each row may take."""
 
-    def __init__(self, view: View, packer: Packer, shape: Shape) -> None:
+    def __init__(self, view: View, packer: NodeScorer, shape: PodRequirements) -> None:
         self._view, self._tree, self._packer, self._shape = view, view.tree, packer, shape
 
     def spread(self, slots: Ints, pods: int, near: Sequence[int]) -> Counts:
@@ -39,7 +39,7 @@ class Spreader:
             stricter = replace(self._shape, gpus=ask._replace(link=int(link)))
             fewer = np.minimum(slots, card_slots(self._view, stricter.gpus))
             if fewer.sum() >= pods:
-                better = Spreader(self._view, self._packer, stricter)._spread(fewer, pods, near)
+                better = DomainPacker(self._view, self._packer, stricter)._spread(fewer, pods, near)
                 if self._tree.spread([*near, *better]) <= self._tree.spread([*near, *counts]):
                     return better
         return counts
@@ -116,10 +116,10 @@ class Spreader:
                 domains = _least(domains, self._tree.fewest(tier, below, slots, pods)[domains])
         return domains
 
-    def _grade(self, cards: Cards, pods: int) -> int:
+    def _grade(self, cards: FreeDevices, pods: int) -> int:
         return link_grade(cards, self._packer.choose(cards, self._shape.gpus, pods))
 
-    def _weakest(self, cards: Cards, pods: int) -> Link:
+    def _weakest(self, cards: FreeDevices, pods: int) -> Link:
         return min(weakest_link(cards, gpus) for gpus in self._packer.choose(cards, self._shape.gpus, pods))
 
 

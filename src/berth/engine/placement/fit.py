@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from berth.engine.devices.free_resources import Gpus, Room
+from berth.engine.devices.free_resources import FreeResources, Gpus
 from berth.engine.devices.link_sets import Ints
 from berth.engine.devices.selection import gpu_slots
 from berth.engine.state.view import Floats, View
-from berth.model.gang import GpuAsk, Shape
+from berth.model.gang import DeviceRequest, PodRequirements
 
 GPUS = "GPUs"
 PORTS = "hostPort"
@@ -17,7 +17,7 @@ PLENTY = 1 << 20
 """More pods than any node holds, and few enough to add up safely."""
 
 
-def slots(view: View, shape: Shape) -> Ints:
+def slots(view: View, shape: PodRequirements) -> Ints:
     """How many pods of this shape each row could take at once."""
     result = view.eligibility.allowed(shape.rules) * PLENTY
     for _, limit in limits(view, shape):
@@ -25,7 +25,7 @@ def slots(view: View, shape: Shape) -> Ints:
     return result
 
 
-def limits(view: View, shape: Shape) -> Iterator[tuple[str, Ints]]:
+def limits(view: View, shape: PodRequirements) -> Iterator[tuple[str, Ints]]:
     """Each thing that runs out, and the number of pods that it allows on each row."""
     if shape.gpus.count:
         yield GPUS, card_slots(view, shape.gpus)
@@ -38,7 +38,7 @@ def limits(view: View, shape: Shape) -> Iterator[tuple[str, Ints]]:
         yield PORTS, limit
 
 
-def card_slots(view: View, ask: GpuAsk) -> Ints:
+def card_slots(view: View, ask: DeviceRequest) -> Ints:
     return view.measure(("slots", ask), lambda cards: gpu_slots(cards, ask)).astype(np.int64)
 
 
@@ -47,7 +47,7 @@ def card_counts(view: View) -> Floats:
     return view.measure("gpus", lambda cards: len(cards.free))
 
 
-def room_slots(room: Room, shape: Shape) -> int:
+def room_slots(room: FreeResources, shape: PodRequirements) -> int:
     """`limits` for a single room, where arrays would cost more than they save."""
     limit = gpu_slots(room.cards, shape.gpus) if shape.gpus.count else PLENTY
     for resource, amount in shape.requests:
@@ -55,11 +55,11 @@ def room_slots(room: Room, shape: Shape) -> int:
     return min(limit, _ports_free(room, shape)) if shape.ports else limit
 
 
-def takes(room: Room, shape: Shape, gpus: Gpus) -> bool:
+def takes(room: FreeResources, shape: PodRequirements, gpus: Gpus) -> bool:
     """Whether one pod fits on exactly these GPUs."""
     enough = all(room.free.get(resource, 0) >= amount for resource, amount in shape.requests)
     return enough and room.cards.holds(shape.gpus, gpus) and _ports_free(room, shape)
 
 
-def _ports_free(room: Room, shape: Shape) -> bool:
+def _ports_free(room: FreeResources, shape: PodRequirements) -> bool:
     return not any(port.clashes(used) for port in shape.ports for used in room.ports)

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from berth.engine.devices.free_resources import Cards
+from berth.engine.devices.free_resources import FreeDevices
 from berth.engine.devices.link_sets import Ints
 from berth.engine.devices.selection import gpu_slots, of_types
 from berth.engine.placement import fit
-from berth.engine.placement.affinity_filter import Company
+from berth.engine.placement.affinity_filter import AffinityFilter
 from berth.engine.placement.search import Search, totals
-from berth.engine.scoring.node_scorer import Packer
+from berth.engine.scoring.node_scorer import NodeScorer
 from berth.engine.state.topology_tree import Mask
 from berth.engine.state.view import View
-from berth.model.affinity import HOSTNAME, NobodyToFollow, TiedToFullNodes, Ties, TiesUnmet
-from berth.model.gang import WHOLE, GpuAsk, Group, Role, Shape
+from berth.model.affinity import HOSTNAME, AffinityNodesFull, AffinityUnmet, NoAffinityTarget, PodAffinityRules
+from berth.model.gang import PARTS_PER_GPU, DeviceRequest, Group, PodRequirements, PodSet
 from berth.model.links import LINK_FLOORS
 from berth.model.node_info import TPU
 from berth.model.quantity import format_amount, format_size
@@ -27,11 +27,11 @@ _PARTS = "parts of a card"
 _FLOOR_NAMES = {link: name for name, link in LINK_FLOORS.items()}
 
 
-def explain(view: View, packer: Packer, root: Group) -> Reason:
+def explain(view: View, packer: NodeScorer, root: Group) -> Reason:
     roles = list(root.roles())
-    company = Company(view.layout.census)
+    company = AffinityFilter(view.layout.census)
     if _lacks_a_leader(company, root.ties()):
-        return NobodyToFollow()
+        return NoAffinityTarget()
     for role in roles:
         if too_small := _card_too_small(view, role.shape.gpus):
             return too_small
@@ -40,18 +40,18 @@ def explain(view: View, packer: Packer, root: Group) -> Reason:
             return LevelMissing(group.require)
         for role in group.roles():
             if no_room := _no_room(view, group, role, list(_tie_checks(view, company, role, root))):
-                return TiedToFullNodes(no_room) if _is_pinned(company, role.shape.ties, root) else no_room
+                return AffinityNodesFull(no_room) if _is_pinned(company, role.shape.ties, root) else no_room
     for group in root.groups():
         if short := _short_total(view, group):
             return RolesClash(len(roles), group.require, needed=short[0], free=short[1])
     search = Search(view, packer, root)
     search.run()
     if fields := tuple(dict.fromkeys(field for ties in root.ties() for field in ties.fields)):
-        return TiesUnmet(sum(role.pods for role in roles), fields, root.require, search.gave_up)
+        return AffinityUnmet(sum(role.pods for role in roles), fields, root.require, search.gave_up)
     return RolesClash(len(roles), root.require, search.gave_up)
 
 
-def _lacks_a_leader(company: Company, gang: list[Ties]) -> bool:
+def _lacks_a_leader(company: AffinityFilter, gang: list[PodAffinityRules]) -> bool:
     """Whether some member's affinity leads to no pod that runs or could be placed, however many nodes there were."""
     waiting = {ties for ties in gang if ties.near and not ties.follows(ties) and not company.has_leader(ties)}
     while led := {ties for ties in waiting if any(ties.follows(other) for other in gang if other not in waiting)}:
@@ -59,14 +59,14 @@ def _lacks_a_leader(company: Company, gang: list[Ties]) -> bool:
     return bool(waiting)
 
 
-def _is_pinned(company: Company, ties: Ties | None, root: Group) -> bool:
+def _is_pinned(company: AffinityFilter, ties: PodAffinityRules | None, root: Group) -> bool:
     """Whether affinity would keep it off any new node."""
     if not ties or all(term.key != HOSTNAME for term in ties.near):
         return False
     return company.has_leader(ties) and not any(ties.follows(other) for other in root.ties() if other != ties)
 
 
-def _tie_checks(view: View, company: Company, role: Role, root: Group) -> Iterator[tuple[str, Mask, None]]:
+def _tie_checks(view: View, company: AffinityFilter, role: PodSet, root: Group) -> Iterator[tuple[str, Mask, None]]:
     """The rules about other pods, but for those that the gang's own members could change the outcome of."""
     if not (ties := role.shape.ties):
         return
@@ -82,7 +82,7 @@ def _short_total(view: View, group: Group) -> tuple[str, str] | None:
     tree = view.tree
     tier = tree.bound(group.require)
     assert tier is not None
-    pods: Counter[Shape] = Counter()
+    pods: Counter[PodRequirements] = Counter()
     for role in group.roles():
         pods[role.shape] += role.pods
     usable = tree.labelled[tier] & np.logical_or.reduce([fit.slots(view, shape) > 0 for shape in pods])
@@ -92,8 +92,8 @@ def _short_total(view: View, group: Group) -> tuple[str, str] | None:
     return None
 
 
-def _card_too_small(view: View, ask: GpuAsk) -> CardTooSmall | None:
-    def largest(cards: Cards) -> tuple[int, str]:
+def _card_too_small(view: View, ask: DeviceRequest) -> CardTooSmall | None:
+    def largest(cards: FreeDevices) -> tuple[int, str]:
         gpus = zip(cards.board.gpus, of_types(cards.board, ask.types), strict=True)
         return max(((gpu.memory, gpu.model) for gpu, allowed in gpus if allowed), default=(0, ""))
 
@@ -104,7 +104,7 @@ def _card_too_small(view: View, ask: GpuAsk) -> CardTooSmall | None:
     return CardTooSmall(ask.memory, size, model, view.hosts[row].name) if 0 < size < ask.memory else None
 
 
-def _no_room(view: View, group: Group, role: Role, tie_checks: Sequence[tuple[str, Mask, None]]) -> NoRoom | None:
+def _no_room(view: View, group: Group, role: PodSet, tie_checks: Sequence[tuple[str, Mask, None]]) -> NoRoom | None:
     if not len(view):
         return NoRoom(role.pods, describe(role.shape), 0, None, "", ())
     tree = view.tree
@@ -146,7 +146,7 @@ def _blocker(view: View, rule: str, failing: Ints, amounts: _Amounts | None) -> 
     return Blocker(rule, len(failing), needs, has, view.hosts[row].name)
 
 
-def _checks(view: View, shape: Shape) -> Iterator[tuple[str, Mask, _Amounts | None]]:
+def _checks(view: View, shape: PodRequirements) -> Iterator[tuple[str, Mask, _Amounts | None]]:
     for rule, passing in view.eligibility.checks(shape.rules):
         yield rule, passing, None
     for name, limit in fit.limits(view, shape):
@@ -160,10 +160,10 @@ def _checks(view: View, shape: Shape) -> Iterator[tuple[str, Mask, _Amounts | No
             yield rule, limit > 0, (name, shape.amount(name), view.free(name))
 
 
-def _gpu_checks(view: View, ask: GpuAsk) -> Iterator[tuple[str, Mask, _Amounts | None]]:
+def _gpu_checks(view: View, ask: DeviceRequest) -> Iterator[tuple[str, Mask, _Amounts | None]]:
     """Everything that the GPU limit asks but the link, one rule at a time."""
     if ask.types == (TPU,):
-        chips = fit.card_slots(view, GpuAsk(1, types=ask.types))
+        chips = fit.card_slots(view, DeviceRequest(1, types=ask.types))
         yield "free TPU chips", chips >= ask.count, ("chips", ask.count, chips)
         return
     yield "having no GPUs", fit.card_counts(view) > 0, None
@@ -176,14 +176,14 @@ def _gpu_checks(view: View, ask: GpuAsk) -> Iterator[tuple[str, Mask, _Amounts |
     if ask.shares:
         yield from _share_checks(view, ask, enough)
     else:
-        yield "free GPUs", enough, ("gpus", ask.count, fit.card_slots(view, GpuAsk(1, types=ask.types)))
+        yield "free GPUs", enough, ("gpus", ask.count, fit.card_slots(view, DeviceRequest(1, types=ask.types)))
 
 
-def _share_checks(view: View, ask: GpuAsk, enough: Mask) -> Iterator[tuple[str, Mask, _Amounts | None]]:
-    def shareable(cards: Cards) -> int:
+def _share_checks(view: View, ask: DeviceRequest, enough: Mask) -> Iterator[tuple[str, Mask, _Amounts | None]]:
+    def shareable(cards: FreeDevices) -> int:
         """What is free on the last of the cards that it would need, in the ask's own unit."""
         each = zip(cards.free, cards.board.sizes, of_types(cards.board, ask.types), strict=True)
-        allowed = (free * WHOLE // size if ask.fraction else free for free, size, ok in each if ok and size > 1)
+        allowed = (free * PARTS_PER_GPU // size if ask.fraction else free for free, size, ok in each if ok and size > 1)
         return [*sorted(allowed, reverse=True), *[0] * ask.count][ask.count - 1]
 
     rule, unit = ("a GPU fraction", _PARTS) if ask.fraction else ("gpu-memory", "memory")
@@ -195,20 +195,22 @@ def _share_checks(view: View, ask: GpuAsk, enough: Mask) -> Iterator[tuple[str, 
     yield "GPU memory" if ask.fraction else rule, enough, (unit, ask.fraction or ask.memory, free)
 
 
-def _link_checks(view: View, ask: GpuAsk, passing: Mask) -> Iterator[tuple[str, Mask, None]]:
+def _link_checks(view: View, ask: DeviceRequest, passing: Mask) -> Iterator[tuple[str, Mask, None]]:
     """A link that cannot be promised is told apart from one that is not there, since the fix differs."""
     rule = f"gpu-link {_FLOOR_NAMES.get(ask.link)}"
     known = view.measure("links known", lambda cards: cards.board.links is not None) > 0
     exact = view.measure("exact", lambda cards: cards.board.exact) > 0
     blind = view.measure("blind", lambda cards: cards.blind) > 0
-    linked = view.measure(("linked", ask), lambda cards: gpu_slots(Cards(cards.board, cards.board.sizes), ask)) > 0
+    linked = (
+        view.measure(("linked", ask), lambda cards: gpu_slots(FreeDevices(cards.board, cards.board.sizes), ask)) > 0
+    )
     yield f"{rule}, as the links there are unknown", passing | known, None
     yield f"{rule}, as the device plugin chooses the GPUs there, not Berth", passing | ~linked | exact, None
     yield f"{rule}, as Berth does not know which GPUs are in use there", passing | ~linked | ~blind, None
     yield rule, passing, None
 
 
-def describe(shape: Shape) -> str:
+def describe(shape: PodRequirements) -> str:
     """The request that defines a pod, in a few words."""
     ask = shape.gpus
     gpus = f"{ask.count} {'TPU chip' if ask.types == (TPU,) else 'GPU'}{'' if ask.count == 1 else 's'}"
@@ -221,4 +223,4 @@ def describe(shape: Shape) -> str:
 
 
 def _percent(parts: int) -> str:
-    return f"{100 * parts / WHOLE:g}%"
+    return f"{100 * parts / PARTS_PER_GPU:g}%"

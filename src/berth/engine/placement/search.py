@@ -19,14 +19,14 @@ import numpy as np
 from berth.engine.devices.free_resources import Gpus
 from berth.engine.devices.link_sets import Ints
 from berth.engine.placement import fit
-from berth.engine.placement.affinity_filter import Company
-from berth.engine.placement.affinity_search import Tied, leaders_first
+from berth.engine.placement.affinity_filter import AffinityFilter
+from berth.engine.placement.affinity_search import AffinitySearch, leaders_first
 from berth.engine.placement.backtracking import allotments, every_spread, thinner
-from berth.engine.placement.domain_choice import Counts, Spreader
-from berth.engine.scoring.node_scorer import Packer
+from berth.engine.placement.domain_choice import Counts, DomainPacker
+from berth.engine.scoring.node_scorer import NodeScorer
 from berth.engine.state.topology_tree import Mask
 from berth.engine.state.view import View
-from berth.model.gang import GpuAsk, Group, Role, Shape
+from berth.model.gang import DeviceRequest, Group, PodRequirements, PodSet
 from berth.model.quantity import GIB
 
 RETRIES = 400
@@ -39,36 +39,36 @@ _USUAL_CARD = 80 * GIB
 """For telling whether a fraction or a number of bytes is the harder to place."""
 
 
-class Spot(NamedTuple):
+class RowPlacement(NamedTuple):
     row: int
     gpus: Gpus
 
 
-Placement: TypeAlias = dict[int, list[Spot]]
+SearchResult: TypeAlias = dict[int, list[RowPlacement]]
 """A spot for each pod, by the order of its role."""
 
-_Kin: TypeAlias = list[Role]
+_Kin: TypeAlias = list[PodSet]
 """Roles of one group that ask for the same GPUs."""
 
-_Part: TypeAlias = Role | Group | _Kin
+_Part: TypeAlias = PodSet | Group | _Kin
 _Ways: TypeAlias = Generator[bool, None, None]
 
 
 class Search:
     """One attempt to place one group. The view is left as it was found."""
 
-    def __init__(self, view: View, packer: Packer, group: Group, company: Company | None = None) -> None:
+    def __init__(self, view: View, packer: NodeScorer, group: Group, company: AffinityFilter | None = None) -> None:
         self._view, self._tree, self._packer, self._root = view, view.tree, packer, group
         self._roles = {role.order: role for role in group.roles()}
-        self._spots: dict[int, list[Spot]] = {}
+        self._spots: dict[int, list[RowPlacement]] = {}
         ties = group.ties()
-        self._tied = Tied(view, company or Company(view.layout.census)) if ties else None
+        self._tied = AffinitySearch(view, company or AffinityFilter(view.layout.census)) if ties else None
         self._entangled = any(each.fields for each in ties)
         self._retries, self._guesses = RETRIES, GUESSES
         self.gave_up = False
         """Whether a failure is down to the budget, so that a placement may exist."""
 
-    def run(self, allowed: Mask | None = None) -> Placement | None:
+    def run(self, allowed: Mask | None = None) -> SearchResult | None:
         if not len(self._view):
             return None
         rows = np.ones(len(self._view), bool) if allowed is None else allowed
@@ -102,7 +102,7 @@ class Search:
                 stack.pop().close()
 
     def _part(self, part: _Part, rows: Mask) -> _Ways:
-        if isinstance(part, Role):
+        if isinstance(part, PodSet):
             return self._tied_role(part, rows) if self._entangled else self._role(part, rows)
         return self._group(part, rows) if isinstance(part, Group) else self._kin(part, rows)
 
@@ -110,7 +110,7 @@ class Search:
         """Placed one by one, the first role would take a snug fit that leaves the others outside."""
         slots = {role.order: self._slots(role.shape) * rows for role in roles}
         pods, largest = sum(role.pods for role in roles), roles[0]
-        spreader = Spreader(self._view, self._packer, largest.shape)
+        spreader = DomainPacker(self._view, self._packer, largest.shape)
         for shared in (np.maximum.reduce(list(slots.values())), slots[largest.order]):
             if shared.sum() >= pods:
                 spots = self._seat(largest, spreader.spread(shared, pods, self._near()))
@@ -121,20 +121,20 @@ class Search:
                     break
         yield from self._parts(roles, rows)
 
-    def _role(self, role: Role, rows: Mask) -> _Ways:
+    def _role(self, role: PodSet, rows: Mask) -> _Ways:
         slots = self._slots(role.shape) * rows
         if slots.sum() < role.pods:
             return
-        best = Spreader(self._view, self._packer, role.shape).spread(slots, role.pods, self._near())
+        best = DomainPacker(self._view, self._packer, role.shape).spread(slots, role.pods, self._near())
         yield from self._take({role.order: self._seat(role, best)})
         yield from self._second_thoughts(role, rows, slots, best)
 
-    def _tied_role(self, role: Role, rows: Mask) -> _Ways:
+    def _tied_role(self, role: PodSet, rows: Mask) -> _Ways:
         assert self._tied is not None
         slots = self._tied.slots(role.shape) * rows
         if slots.sum() < role.pods:
             return
-        spreader, near = Spreader(self._view, self._packer, role.shape), self._near()
+        spreader, near = DomainPacker(self._view, self._packer, role.shape), self._near()
 
         def tightest(slots: Ints) -> Counts:
             return spreader.spread(slots, role.pods, near)
@@ -148,7 +148,7 @@ class Search:
         if best:
             yield from self._second_thoughts(role, rows, slots, best)
 
-    def _second_thoughts(self, role: Role, rows: Mask, slots: Ints, best: Counts) -> _Ways:
+    def _second_thoughts(self, role: PodSet, rows: Mask, slots: Ints, best: Counts) -> _Ways:
         """A later role found no place."""
         for spots in self._even_seatings(role, slots, best):
             if not self._may_guess():
@@ -160,16 +160,16 @@ class Search:
                     return
                 yield from self._take({role.order: spots})
 
-    def _even_seatings(self, role: Role, slots: Ints, best: Counts) -> Iterator[list[Spot]]:
+    def _even_seatings(self, role: PodSet, slots: Ints, best: Counts) -> Iterator[list[RowPlacement]]:
         """Roles that need different things often fit only side by side, on every node or on every card."""
-        spreader = Spreader(self._view, self._packer, role.shape)
+        spreader = DomainPacker(self._view, self._packer, role.shape)
         yield from islice(self._on_other_cards(role, best), 1)
         for fewer in thinner(slots, role.pods, max(best.values())):
             counts = spreader.spread(fewer, role.pods, self._near())
             yield self._seat(role, counts)
             yield from islice(self._on_other_cards(role, counts), 1)
 
-    def _other_seatings(self, role: Role, rows: Mask, slots: Ints, best: Counts) -> Iterator[list[Spot]]:
+    def _other_seatings(self, role: PodSet, rows: Mask, slots: Ints, best: Counts) -> Iterator[list[RowPlacement]]:
         """All the rest, starting on the rows that are of least use to the roles that still wait."""
         wanted = np.zeros(len(slots))
         for other in self._waiting(role):
@@ -181,7 +181,7 @@ class Search:
         for counts in every_spread(order, slots, role.pods):
             yield from self._on_other_cards(role, counts)
 
-    def _on_other_cards(self, role: Role, counts: Counts) -> Iterator[list[Spot]]:
+    def _on_other_cards(self, role: PodSet, counts: Counts) -> Iterator[list[RowPlacement]]:
         ask, later = role.shape.gpus, [other.shape.gpus for other in self._waiting(role) if other.shape.gpus.count]
         if not ask.count or not later or not any(each.shares or each.types or each.link for each in (ask, *later)):
             return  # Any card is as good as another.
@@ -192,27 +192,27 @@ class Search:
             return
         for choice in product(*(option.each for option in options)):
             yield [
-                Spot(row, gpus)
+                RowPlacement(row, gpus)
                 for row, cards in zip(rows, choice, strict=True)
                 for gpus in self._packer.choose(cards, ask, counts[row])
             ]
 
-    def _seat(self, role: Role, counts: Counts) -> list[Spot]:
+    def _seat(self, role: PodSet, counts: Counts) -> list[RowPlacement]:
         """The best cards on each row, in tree order."""
         rooms, ask = self._view.rooms, role.shape.gpus
         return [
-            Spot(row, gpus)
+            RowPlacement(row, gpus)
             for row in sorted(counts)
             for gpus in self._packer.choose(rooms[row].cards, ask, counts[row])
         ]
 
-    def _slots(self, shape: Shape) -> Ints:
+    def _slots(self, shape: PodRequirements) -> Ints:
         return self._tied.most(shape) if self._tied else fit.slots(self._view, shape)
 
-    def _take(self, placement: Placement) -> _Ways:
+    def _take(self, placement: SearchResult) -> _Ways:
         return self._take_if_allowed(placement) if self._entangled else self._charge(placement)
 
-    def _take_if_allowed(self, placement: Placement) -> _Ways:
+    def _take_if_allowed(self, placement: SearchResult) -> _Ways:
         ((order, spots),) = placement.items()
         ties = self._roles[order].shape.ties
         assert self._tied is not None
@@ -223,7 +223,7 @@ class Search:
                 if len(self._spots) + 1 < len(self._roles) or company.is_even():
                     yield from self._charge(placement)
 
-    def _charge(self, placement: Placement) -> _Ways:
+    def _charge(self, placement: SearchResult) -> _Ways:
         view = self._view
         self._spots.update(placement)
         with view.trial():
@@ -252,13 +252,13 @@ class Search:
         if widest == tree.top and len(self._roles) == 1 and not peers:
             yield rows  # Spreading a role finds its tightest domain anyway.
             return
-        pods: Counter[Shape] = Counter()
+        pods: Counter[PodRequirements] = Counter()
         for role in sorted(group.roles(), key=_hardness, reverse=True):
             pods[role.shape] += role.pods
         needs = [(self._slots(shape) * rows, number) for shape, number in pods.items()]
         if len(pods) > 1:
             needs += [(have * rows, needed) for _, have, needed in totals(self._view, pods)]
-        lead = Spreader(self._view, self._packer, next(iter(pods)))
+        lead = DomainPacker(self._view, self._packer, next(iter(pods)))
         for tier in range(widest + 1):
             if group is self._root:
                 self._retries, self._guesses, self.gave_up = RETRIES, GUESSES, False
@@ -268,7 +268,7 @@ class Search:
             for domain in lead.ranked(tier, np.flatnonzero(holders), *needs[0]):
                 yield rows & tree.rows(tier, domain)
 
-    def _waiting(self, besides: Role) -> list[Role]:
+    def _waiting(self, besides: PodSet) -> list[PodSet]:
         return [role for order, role in self._roles.items() if role is not besides and order not in self._spots]
 
     def _near(self) -> list[int]:
@@ -287,23 +287,23 @@ class Search:
         return self._guesses >= 0
 
 
-def totals(view: View, pods: Counter[Shape]) -> Iterator[tuple[str, Ints, int]]:
+def totals(view: View, pods: Counter[PodRequirements]) -> Iterator[tuple[str, Ints, int]]:
     """A resource, what each row has of it, and what these pods need between them. It rules out hopeless domains."""
     whole = sum(shape.gpus.count * number for shape, number in pods.items() if not shape.gpus.shares)
-    yield fit.GPUS, fit.card_slots(view, GpuAsk(1)), whole
+    yield fit.GPUS, fit.card_slots(view, DeviceRequest(1)), whole
     for resource in ("cpu", "memory", "pods"):
         needed = sum(shape.amount(resource) * number for shape, number in pods.items())
         if needed * len(view) < 2**63:
             yield resource, np.minimum(view.free(resource), needed), needed
 
 
-def _deal(view: View, roles: _Kin, slots: dict[int, Ints], spots: list[Spot]) -> Placement | None:
+def _deal(view: View, roles: _Kin, slots: dict[int, Ints], spots: list[RowPlacement]) -> SearchResult | None:
     """Hand the spots out in rank order, but first to the roles that can use the fewest of them."""
     rows = [spot.row for spot in spots]
     rooms = {row: view.rooms[row] for row in rows}
-    placement: Placement = {}
+    placement: SearchResult = {}
     for role in sorted(roles, key=lambda role: (np.count_nonzero(slots[role.order][rows]), role.order)):
-        taken: list[Spot] = []
+        taken: list[RowPlacement] = []
         left = []
         for spot in spots:
             row, gpus = spot
@@ -318,12 +318,12 @@ def _deal(view: View, roles: _Kin, slots: dict[int, Ints], spots: list[Spot]) ->
     return placement
 
 
-def _in_order(parts: Sequence[Role | Group]) -> Sequence[_Part]:
+def _in_order(parts: Sequence[PodSet | Group]) -> Sequence[_Part]:
     """Hardest first, with kin together."""
     if len(parts) == 1:
         return parts
     ordered: list[_Part] = []
-    kin: dict[GpuAsk, _Kin] = {}
+    kin: dict[DeviceRequest, _Kin] = {}
     for part in sorted(parts, key=_hardness, reverse=True):
         if isinstance(part, Group) or not part.shape.gpus.count:
             ordered.append(part)
@@ -340,13 +340,13 @@ def _in_turn(group: Group) -> Sequence[_Part]:
     roles = list(group.roles())
     depths = {role.order: depth for role, depth in zip(roles, leaders_first(roles), strict=True)}
 
-    def depth(part: Role | Group) -> int:
-        return depths[part.order] if isinstance(part, Role) else max(map(depth, part.parts))
+    def depth(part: PodSet | Group) -> int:
+        return depths[part.order] if isinstance(part, PodSet) else max(map(depth, part.parts))
 
     return sorted(sorted(group.parts, key=_hardness, reverse=True), key=depth)
 
 
-def _hardness(part: Role | Group) -> tuple[int, ...]:
+def _hardness(part: PodSet | Group) -> tuple[int, ...]:
     if isinstance(part, Group):
         return (1 + bool(part.require), *max(map(_hardness, part.parts))[1:])
     ask, shape = part.shape.gpus, part.shape

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from berth.engine.devices.free_resources import Cards
+from berth.engine.devices.free_resources import FreeDevices
 from berth.engine.devices.selection import gpu_slots
 from berth.engine.scoring.share_prices import CardPrices
-from berth.model.gang import GpuAsk
+from berth.model.gang import DeviceRequest
 from berth.model.links import NVLINK
-from berth.model.node_info import Board, Gpu
+from berth.model.node_info import Device, NodeDevices
 
 _TRUST = 0.65
 """In the prices. The rest of a card's worth is in proportion to what is free, since the mix can change."""
@@ -26,17 +26,17 @@ _LINKED_PAIR = 0.25
 _FULL_SPREAD = 0.3
 """The variation among pods, in CPU or memory per GPU, at which all of a node's slack counts."""
 
-_PAIR = GpuAsk(2, link=NVLINK)
+_PAIR = DeviceRequest(2, link=NVLINK)
 _MOST_KEPT = 4096
 
 
 class Request(NamedTuple):
-    ask: GpuAsk
+    ask: DeviceRequest
     cpu: int
     memory: int
 
 
-class Appraisal(NamedTuple):
+class NodeScore(NamedTuple):
     usable: float
     """GPUs' worth of room that the mix can fill, if the node has the CPU and memory for it."""
     premium: float
@@ -44,7 +44,7 @@ class Appraisal(NamedTuple):
     idle: int
 
 
-class Appetite(NamedTuple):
+class ResourcesPerGpu(NamedTuple):
     """How much of a resource the mix takes with each GPU."""
 
     per_gpu: float
@@ -52,10 +52,10 @@ class Appetite(NamedTuple):
     """From 0, if every pod takes the same, to 1."""
 
 
-class Worth:
+class FragmentationScore:
     def __init__(self, mix: Mapping[Request, float]) -> None:
         self.mix = mix
-        self.asks: dict[GpuAsk, float] = {}
+        self.asks: dict[DeviceRequest, float] = {}
         for (ask, _, _), pods in mix.items():
             self.asks[ask] = self.asks.get(ask, 0) + pods
         self._shares = {ask: pods * ask.count for ask, pods in self.asks.items() if ask.shares}
@@ -64,28 +64,28 @@ class Worth:
         self._premium = lru_cache(_MOST_KEPT)(self._intact_premium)
         self.appraise = lru_cache(_MOST_KEPT)(self._appraise)
 
-    def total(self, cards: Cards) -> float:
+    def total(self, cards: FreeDevices) -> float:
         usable, premium, _ = self.appraise(cards)
         return usable + premium
 
-    def appetite(self, resource: str, gpu: Gpu) -> Appetite:
+    def appetite(self, resource: str, gpu: Device) -> ResourcesPerGpu:
         """On cards like this one."""
         pods = [(gpus_in(r.ask, gpu) * number, getattr(r, resource) * number) for r, number in self.mix.items()]
         gpus, amount = sum(gpus for gpus, _ in pods), sum(amount for _, amount in pods)
         if not amount:
-            return Appetite(0, 0)
+            return ResourcesPerGpu(0, 0)
         mean = amount / gpus
         deviation = math.sqrt(sum(its * (total / its - mean) ** 2 for its, total in pods) / gpus)
-        return Appetite(mean, min(1, deviation / mean / _FULL_SPREAD))
+        return ResourcesPerGpu(mean, min(1, deviation / mean / _FULL_SPREAD))
 
-    def _appraise(self, cards: Cards) -> Appraisal:
+    def _appraise(self, cards: FreeDevices) -> NodeScore:
         sizes = cards.board.sizes
         usable = tidiness = 0.0
         for value, tidy in map(self._card, sizes, cards.free):
             usable += value
             tidiness += tidy
         idle = tuple(map(int.__eq__, sizes, cards.free))
-        return Appraisal(usable, tidiness + self._premium(cards.board, idle, cards.blind), sum(idle))
+        return NodeScore(usable, tidiness + self._premium(cards.board, idle, cards.blind), sum(idle))
 
     def _appraise_card(self, size: int, free: int) -> tuple[float, float]:
         part = priced = free / size
@@ -102,11 +102,13 @@ class Worth:
             shares[ask.bytes_on(size)] = shares.get(ask.bytes_on(size), 0) + times
         return shares
 
-    def _intact_premium(self, board: Board, idle: tuple[bool, ...], blind: bool) -> float:
+    def _intact_premium(self, board: NodeDevices, idle: tuple[bool, ...], blind: bool) -> float:
         """For each ask of several GPUs, its share of the demand times the idle GPUs that it could use here."""
         if sum(idle) < 2:
             return 0
-        cards = Cards(board, tuple(size * is_idle for size, is_idle in zip(board.sizes, idle, strict=True)), blind)
+        cards = FreeDevices(
+            board, tuple(size * is_idle for size, is_idle in zip(board.sizes, idle, strict=True)), blind
+        )
         demand = {ask: pods * gpus_in(ask, board.gpus[0]) for ask, pods in self.asks.items()}
         wide = (ask for ask in demand if ask.count > 1 and not ask.shares)
         premium = sum(demand[ask] * ask.count * gpu_slots(cards, ask) for ask in wide) / (sum(demand.values()) or 1)
@@ -117,6 +119,6 @@ class Worth:
         return premium
 
 
-def gpus_in(ask: GpuAsk, gpu: Gpu) -> float:
+def gpus_in(ask: DeviceRequest, gpu: Device) -> float:
     """How many cards like this one an ask amounts to."""
     return ask.count * (min(1, ask.bytes_on(gpu.memory) / gpu.memory) if gpu.memory else 1)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.engine.devices.free_resources import Cards, Gpus
+from berth.engine.devices.free_resources import FreeDevices, Gpus
 from berth.engine.devices.link_sets import Ints
 from berth.engine.devices.selection import choose_gpus
-from berth.engine.scoring.fragmentation import Request, Worth, gpus_in
+from berth.engine.scoring.fragmentation import FragmentationScore, Request, gpus_in
 from berth.engine.state.view import Floats, View
-from berth.model.gang import GpuAsk, Shape
-from berth.model.node_info import Board, Gpu
+from berth.model.gang import DeviceRequest, PodRequirements
+from berth.model.node_info import Device, NodeDevices
 from berth.model.quantity import LARGEST
 
 _RELEARN = 1.25
@@ -34,7 +34,7 @@ _LARGE_CARD = 0.5
 """The premium on an idle card, for the part by which it is larger than the cluster's smallest."""
 
 
-class _Market(NamedTuple):
+class TypeDemand(NamedTuple):
     """The kinds of card in a view, and the demand that can use only some of them."""
 
     sizes: Floats
@@ -44,17 +44,17 @@ class _Market(NamedTuple):
     """For each such ask and each kind, 1 or 0."""
 
 
-class Packer:
+class NodeScorer:
     """It learns from arrivals alone. One that has seen none packs by best fit."""
 
     def __init__(self) -> None:
         self._arrivals: dict[Request, float] = {}
         self._count = self._priced_at = 0.0
-        self._kinds: dict[Gpu, int] = {}
+        self._kinds: dict[Device, int] = {}
         self._edition = 0
-        self._adopt(Worth({}))
+        self._adopt(FragmentationScore({}))
 
-    def observe(self, shape: Shape, pods: int) -> None:
+    def observe(self, shape: PodRequirements, pods: int) -> None:
         if not shape.gpus.count:
             return
         request = Request(shape.gpus, shape.amount("cpu"), shape.amount("memory"))
@@ -64,14 +64,14 @@ class Packer:
             self._arrivals = {request: number / 2 for request, number in self._commonest().items()}
             self._count, self._priced_at = self._count / 2, self._priced_at / 2
 
-    def choose(self, cards: Cards, ask: GpuAsk, pods: int) -> tuple[Gpus, ...]:
+    def choose(self, cards: FreeDevices, ask: DeviceRequest, pods: int) -> tuple[Gpus, ...]:
         return choose_gpus(cards, ask, pods, self._current().total)
 
-    def loss(self, view: View, shape: Shape, pods: int, rows: Ints) -> Floats:
+    def loss(self, view: View, shape: PodRequirements, pods: int, rows: Ints) -> Floats:
         """The worth that these pods would destroy on each of `rows`."""
         worth, ask = self._current(), shape.gpus
 
-        def change(cards: Cards) -> tuple[float, ...]:
+        def change(cards: FreeDevices) -> tuple[float, ...]:
             before = worth.appraise(cards)
             after = worth.appraise(cards.less(ask, (gpu for gpus in self.choose(cards, ask, pods) for gpu in gpus)))
             return (
@@ -104,16 +104,16 @@ class Packer:
         weighted: Floats = (lost * scarcity[kind] + premium + large) * sizes[kind]
         return weighted
 
-    def _current(self) -> Worth:
+    def _current(self) -> FragmentationScore:
         if self._count > self._priced_at * _RELEARN:
             self._priced_at = self._count
-            self._adopt(Worth(self._commonest()))
+            self._adopt(FragmentationScore(self._commonest()))
         return self._worth
 
-    def _adopt(self, worth: Worth) -> None:
+    def _adopt(self, worth: FragmentationScore) -> None:
         self._worth = worth
         self._edition += 1
-        self._kinds.setdefault(Gpu(healthy=False), 0)  # For nodes without GPUs
+        self._kinds.setdefault(Device(healthy=False), 0)  # For nodes without GPUs
         self._kind = lru_cache(256)(self._kind_of)
         self._appetites = lru_cache(8)(self._appetites_of)
         self._market = lru_cache(1)(self._market_of)
@@ -121,7 +121,7 @@ class Packer:
     def _commonest(self) -> dict[Request, float]:
         return dict(sorted(self._arrivals.items(), key=lambda entry: -entry[1])[:_MOST_REQUESTS])
 
-    def _kind_of(self, board: Board) -> int:
+    def _kind_of(self, board: NodeDevices) -> int:
         """A board of mixed cards counts as its largest."""
         largest = max((gpu for gpu in board.gpus if gpu.healthy), key=lambda gpu: gpu.memory, default=None)
         return self._kinds.setdefault(largest, len(self._kinds)) if largest else 0
@@ -129,10 +129,10 @@ class Packer:
     def _appetites_of(self, resource: str, _kinds: int) -> Floats:
         return np.array([self._worth.appetite(resource, gpu) for gpu in self._kinds], float).T
 
-    def _market_of(self, _kinds: int) -> _Market:
+    def _market_of(self, _kinds: int) -> TypeDemand:
         gpus = list(self._kinds)
         known = [gpu.memory for gpu in gpus if gpu.memory]
-        typical = Gpu(memory=sum(known) // len(known) if known else 0)
+        typical = Device(memory=sum(known) // len(known) if known else 0)
         demand: dict[tuple[bool, ...], float] = {}
         for ask, pods in self._worth.asks.items():
             allowed = tuple(
@@ -141,7 +141,7 @@ class Packer:
             )
             demand[allowed] = demand.get(allowed, 0) + pods * gpus_in(ask, typical)
         tied = {allowed: amount for allowed, amount in demand.items() if not all(allowed[1:])}
-        return _Market(
+        return TypeDemand(
             np.array([gpu.memory / typical.memory if gpu.memory else 1.0 for gpu in gpus]),
             np.array(list(tied.values())) / (sum(demand.values()) or 1),
             np.array(list(tied), float).reshape(len(tied), len(gpus)),

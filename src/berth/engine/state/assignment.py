@@ -4,21 +4,21 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from berth.engine.devices.free_resources import Cards, Gpus, Room
-from berth.model.gang import GpuAsk, Shape, Terms
-from berth.model.node_info import Host
+from berth.engine.devices.free_resources import FreeDevices, FreeResources, Gpus
+from berth.model.gang import DeviceRequest, PodRequirements, SchedulingPolicy
+from berth.model.node_info import NodeInfo
 
 
-class Booking(NamedTuple):
+class Assignment(NamedTuple):
     """It lasts from the decision to bind the pod until the pod has finished or gone."""
 
     uid: str
     host: str
-    shape: Shape
+    shape: PodRequirements
     gpus: Gpus = ()
     gang: str | None = None
     """None for another scheduler's pod, which is never evicted."""
-    terms: Terms = Terms()
+    terms: SchedulingPolicy = SchedulingPolicy()
     started: float = 0
     system: bool = False
     """A DaemonSet's pod or a static one: part of the node, and of nobody's cell."""
@@ -39,7 +39,7 @@ class Booking(NamedTuple):
         return self.started + (self.terms.max_runtime or float("inf"))
 
 
-def in_bytes(shape: Shape, host: Host, gpus: Gpus) -> Shape:
+def in_bytes(shape: PodRequirements, host: NodeInfo, gpus: Gpus) -> PodRequirements:
     """A fraction, once its cards are chosen. A pod is told one size for all of them, so the smallest decides."""
     ask, sizes = shape.gpus, host.board.sizes
     if not ask.fraction or not gpus or max(gpus) >= len(sizes):
@@ -47,11 +47,11 @@ def in_bytes(shape: Shape, host: Host, gpus: Gpus) -> Shape:
     return replace(shape, gpus=ask.of(ask.bytes_on(min(sizes[gpu] for gpu in gpus))))
 
 
-def room_left(host: Host, bookings: Iterable[Booking]) -> Room:
-    return charged(Room(host.allocatable, Cards.unused(host.board)), bookings)
+def room_left(host: NodeInfo, bookings: Iterable[Assignment]) -> FreeResources:
+    return charged(FreeResources(host.allocatable, FreeDevices.unused(host.board)), bookings)
 
 
-def charged(room: Room, bookings: Iterable[Booking]) -> Room:
+def charged(room: FreeResources, bookings: Iterable[Assignment]) -> FreeResources:
     free, cards, ports = dict(room.free), list(room.cards.free), room.ports
     blind, sizes = room.cards.blind, room.cards.board.sizes
     for booking in bookings:
@@ -64,10 +64,10 @@ def charged(room: Room, bookings: Iterable[Booking]) -> Room:
         if shape.ports:
             ports = ports.union(shape.ports)
         blind |= booking.recorded is not None
-    return Room(free, Cards(room.cards.board, tuple(cards), blind), ports)
+    return FreeResources(free, FreeDevices(room.cards.board, tuple(cards), blind), ports)
 
 
-def is_crowded_out(booking: Booking, host: Host, bookings: Iterable[Booking]) -> bool:
+def is_crowded_out(booking: Assignment, host: NodeInfo, bookings: Iterable[Assignment]) -> bool:
     """Whether the host's bookings, this one among them, add up to more than it has of something that this one needs."""
     real = [each for each in bookings if not each.held]
     free = room_left(host, real).free
@@ -77,12 +77,12 @@ def is_crowded_out(booking: Booking, host: Host, bookings: Iterable[Booking]) ->
     )
 
 
-def presume_devices(host: Host, bookings: Iterable[Booking]) -> list[Booking]:
+def presume_devices(host: NodeInfo, bookings: Iterable[Assignment]) -> list[Assignment]:
     """Give stand-in devices to pods whose own are not on record, or cannot be what the record says.
 
     Returns the bookings that change. A record that was impossible is taken up again once the inventory allows it.
     """
-    cards = Cards(host.board, host.board.sizes)  # A pod on a failed card is still on that card.
+    cards = FreeDevices(host.board, host.board.sizes)  # A pod on a failed card is still on that card.
     changed, unknown = [], []
     # Records come first, then stand-ins that are still possible, so that nobody moves without need.
     for booking in sorted(bookings, key=lambda booking: (booking.recorded is not None, not booking.recorded)):
@@ -106,7 +106,7 @@ def presume_devices(host: Host, bookings: Iterable[Booking]) -> list[Booking]:
     return changed
 
 
-def _stand_ins(cards: Cards, ask: GpuAsk) -> Gpus:
+def _stand_ins(cards: FreeDevices, ask: DeviceRequest) -> Gpus:
     """Assume the worst: healthy cards, and the roomiest."""
     gpus = cards.board.gpus
     order = sorted(range(len(gpus)), key=lambda g: (not cards.holds(ask, (g,)), not gpus[g].healthy, -cards.free[g]))

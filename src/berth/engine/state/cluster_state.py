@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.engine.devices.free_resources import Room
-from berth.engine.state.affinity_index import Census
-from berth.engine.state.assignment import Booking, presume_devices, room_left
+from berth.engine.devices.free_resources import FreeResources
+from berth.engine.state.affinity_index import AffinityIndex
+from berth.engine.state.assignment import Assignment, presume_devices, room_left
 from berth.engine.state.transactions import Journal, Watcher
 from berth.engine.state.view import Floats, Layout, View
-from berth.model.node_info import Host
+from berth.model.node_info import NodeInfo
 from berth.model.topology import Level, path_of
 
 _MOST_DERIVED = 16
@@ -20,11 +20,11 @@ _MOST_DERIVED = 16
 class _Derived(NamedTuple):
     layout: Layout
     values: View | Floats
-    of: Callable[[Host], Room] | Callable[[Host], float]
+    of: Callable[[NodeInfo], FreeResources] | Callable[[NodeInfo], float]
     stale: Watcher
 
 
-class Ledger:
+class ClusterState:
     """Bookings are kept apart from hosts, so the order in which the two arrive changes nothing.
 
     Views and columns are derived host by host, and brought up to date only when they are read.
@@ -32,15 +32,15 @@ class Ledger:
 
     def __init__(self) -> None:
         self.journal = Journal()
-        self.census = Census()
+        self.census = AffinityIndex()
         self.levels: tuple[Level, ...] = ()
-        self.hosts: dict[str, Host] = {}
-        self.bookings: dict[str, Booking] = {}
+        self.hosts: dict[str, NodeInfo] = {}
+        self.bookings: dict[str, Assignment] = {}
         self.priorities: Counter[int] = Counter()
         """Of the bookings that are Berth's."""
-        self._on: dict[str, dict[str, Booking]] = {}
-        self._outsiders: dict[str, dict[str, Booking]] = {}
-        self._gangs: dict[str, dict[str, Booking]] = {}
+        self._on: dict[str, dict[str, Assignment]] = {}
+        self._outsiders: dict[str, dict[str, Assignment]] = {}
+        self._gangs: dict[str, dict[str, Assignment]] = {}
         self._layout: Layout | None = None
         self._derived: dict[Hashable, _Derived] = {}
         self._unchecked: set[str] = set()
@@ -48,7 +48,7 @@ class Ledger:
     def set_levels(self, levels: tuple[Level, ...]) -> None:
         self.levels, self._layout = levels, None
 
-    def put_host(self, host: Host) -> None:
+    def put_host(self, host: NodeInfo) -> None:
         self.hosts[host.name], self._layout = host, None
         self._unchecked.add(host.name)
         self.journal.touch(host.name)
@@ -58,12 +58,12 @@ class Ledger:
         self._layout = None
         self.journal.touch(name)
 
-    def observe(self, booking: Booking) -> None:
+    def observe(self, booking: Assignment) -> None:
         """Book what someone else reports. Its devices are not trusted until `check_devices` has run."""
         self.book(booking)
         self._unchecked.add(booking.host)
 
-    def forget(self, booking: Booking) -> None:
+    def forget(self, booking: Assignment) -> None:
         """Release a pod that has gone. One that was seen before there was room for it may need its devices."""
         self.release(booking.uid)
         if any(other.recorded is not None for other in self.on(booking.host)):
@@ -75,19 +75,19 @@ class Ledger:
                 self.book(booking)
         self._unchecked.clear()
 
-    def book(self, booking: Booking) -> None:
+    def book(self, booking: Assignment) -> None:
         self._set(booking.uid, booking)
 
     def release(self, uid: str) -> None:
         self._set(uid, None)
 
-    def on(self, host: str) -> Collection[Booking]:
+    def on(self, host: str) -> Collection[Assignment]:
         return self._on[host].values() if host in self._on else ()
 
-    def outsiders_on(self, host: str) -> Collection[Booking]:
+    def outsiders_on(self, host: str) -> Collection[Assignment]:
         return self._outsiders[host].values() if host in self._outsiders else ()
 
-    def of_gang(self, gang: str | None) -> Collection[Booking]:
+    def of_gang(self, gang: str | None) -> Collection[Assignment]:
         return self._gangs[gang].values() if gang in self._gangs else ()
 
     @property
@@ -104,10 +104,10 @@ class Ledger:
         """The whole cluster's free room."""
         return self.view_of("free", self.free_room)
 
-    def free_room(self, host: Host) -> Room:
+    def free_room(self, host: NodeInfo) -> FreeResources:
         return room_left(host, self.on(host.name))
 
-    def view_of(self, key: Hashable, room_of: Callable[[Host], Room]) -> View:
+    def view_of(self, key: Hashable, room_of: Callable[[NodeInfo], FreeResources]) -> View:
         layout = self.layout
         derived = self._derived.get(key)
         if derived is None or derived.layout is not layout:
@@ -120,7 +120,7 @@ class Ledger:
                 derived.values.set(row, room_of(layout.hosts[row]))
         return derived.values
 
-    def column_of(self, key: Hashable, value_of: Callable[[Host], float]) -> Floats:
+    def column_of(self, key: Hashable, value_of: Callable[[NodeInfo], float]) -> Floats:
         layout = self.layout
         derived = self._derived.get(key)
         if derived is None or derived.layout is not layout:
@@ -155,7 +155,10 @@ class Ledger:
                     assert host.name in stale or room == derived.of(host), (key, host.name)
 
     def _keep(
-        self, key: Hashable, values: View | Floats, of: Callable[[Host], Room] | Callable[[Host], float]
+        self,
+        key: Hashable,
+        values: View | Floats,
+        of: Callable[[NodeInfo], FreeResources] | Callable[[NodeInfo], float],
     ) -> _Derived:
         if key in self._derived:
             self.journal.unwatch(self._derived[key].stale)
@@ -164,12 +167,12 @@ class Ledger:
         self._derived[key] = _Derived(self.layout, values, of, self.journal.watch())
         return self._derived[key]
 
-    def _set(self, uid: str, booking: Booking | None) -> None:
+    def _set(self, uid: str, booking: Assignment | None) -> None:
         before = self.bookings.get(uid)
         self.journal.record(lambda: self._write(uid, before))
         self._write(uid, booking)
 
-    def _write(self, uid: str, booking: Booking | None) -> None:
+    def _write(self, uid: str, booking: Assignment | None) -> None:
         self.census.replace(self.bookings.get(uid), booking)
         if before := self.bookings.pop(uid, None):
             # A booking that is only updated keeps its place, which settles who was first on a device.
@@ -193,14 +196,14 @@ class Ledger:
                 self.priorities[booking.terms.priority] += 1
 
 
-def _still_true(derived: _Derived) -> dict[str, Room]:
+def _still_true(derived: _Derived) -> dict[str, FreeResources]:
     """One changed host makes a new layout, but leaves the others' rooms as they were."""
     assert isinstance(derived.values, View)
     stale, rows = derived.stale.peek(), zip(derived.layout.hosts, derived.values.rooms, strict=True)
     return {host.name: room for host, room in rows if host.name not in stale}
 
 
-def _discard(index: dict[str, dict[str, Booking]], key: str, uid: str) -> None:
+def _discard(index: dict[str, dict[str, Assignment]], key: str, uid: str) -> None:
     del index[key][uid]
     if not index[key]:
         del index[key]

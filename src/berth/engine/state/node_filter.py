@@ -6,15 +6,15 @@ import numpy as np
 
 from berth.engine.devices.link_sets import Ints
 from berth.engine.state.topology_tree import Mask
-from berth.model.node_info import Host
+from berth.model.node_info import NodeInfo
 from berth.model.node_rules import CORDON, NODE_NAME, QUARANTINE, NodeRules, Requirement, Taint
 
 _MOST_KEPT = 256
 _TITLES = {CORDON: "a cordon", QUARANTINE: "a quarantine for rejecting pods, as the node's Events tell"}
 
 
-class Eligibility:
-    def __init__(self, hosts: Sequence[Host]) -> None:
+class NodeFilter:
+    def __init__(self, hosts: Sequence[NodeInfo]) -> None:
         self._hosts = hosts
         self._tainted: dict[Taint, list[int]] = {}
         for row, host in enumerate(hosts):

@@ -9,12 +9,12 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from berth.engine.devices.free_resources import Cards, Room
+from berth.engine.devices.free_resources import FreeDevices, FreeResources
 from berth.engine.devices.link_sets import Ints
-from berth.engine.state.affinity_index import Census
-from berth.engine.state.node_filter import Eligibility
+from berth.engine.state.affinity_index import AffinityIndex
+from berth.engine.state.node_filter import NodeFilter
 from berth.engine.state.topology_tree import Tree
-from berth.model.node_info import Host
+from berth.model.node_info import NodeInfo
 from berth.model.topology import Level, Path
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -27,12 +27,16 @@ class Layout:
     """Places in tree order. Views that differ only in what they count as free share one."""
 
     def __init__(
-        self, levels: tuple[Level, ...], paths: Sequence[Path], hosts: Sequence[Host], census: Census | None = None
+        self,
+        levels: tuple[Level, ...],
+        paths: Sequence[Path],
+        hosts: Sequence[NodeInfo],
+        census: AffinityIndex | None = None,
     ) -> None:
         self.tree = _shared_tree(levels, tuple(paths))
         self.hosts = hosts
-        self.census = census or Census()
-        self.eligibility = Eligibility(hosts)
+        self.census = census or AffinityIndex()
+        self.eligibility = NodeFilter(hosts)
         self.rows_of: dict[str, list[int]] = {}
         for row, host in enumerate(hosts):
             self.rows_of.setdefault(host.name, []).append(row)
@@ -49,12 +53,12 @@ class View:
     are undone when it ends.
     """
 
-    def __init__(self, layout: Layout, rooms: list[Room]) -> None:
+    def __init__(self, layout: Layout, rooms: list[FreeResources]) -> None:
         self.rooms = rooms
         self._take_up(layout)
         self.rows_with_ports = {row for row, room in enumerate(self.rooms) if room.ports}
         self._columns: dict[str, Ints] = {}
-        self._journal: list[tuple[int, Room]] | None = None
+        self._journal: list[tuple[int, FreeResources]] | None = None
         self._number_states()
 
     def __len__(self) -> int:
@@ -68,14 +72,14 @@ class View:
             self._columns[resource] = column
         return self._columns[resource]
 
-    def measure(self, key: Hashable, of: Callable[[Cards], float], rows: Ints | None = None) -> Floats:
+    def measure(self, key: Hashable, of: Callable[[FreeDevices], float], rows: Ints | None = None) -> Floats:
         """`of` each row's cards. It is called once for each distinct state, and remembered under `key`."""
         return self.measure_each(key, of, 1, rows)[:, 0]
 
     def measure_each(
         self,
         key: Hashable,
-        of: Callable[[Cards], float | tuple[float, ...]],
+        of: Callable[[FreeDevices], float | tuple[float, ...]],
         width: int,
         rows: Ints | None = None,
         edition: int = 0,
@@ -97,13 +101,13 @@ class View:
             values = table.take(states, axis=0)
         return values
 
-    def rearrange(self, layout: Layout, rooms: list[Room]) -> None:
+    def rearrange(self, layout: Layout, rooms: list[FreeResources]) -> None:
         """Show as many other places. What has been measured is kept."""
         self._take_up(layout)
         for row, room in enumerate(rooms):
             self.set(row, room)
 
-    def set(self, row: int, room: Room) -> None:
+    def set(self, row: int, room: FreeResources) -> None:
         if room is self.rooms[row]:
             return
         if self._journal is not None:
@@ -130,7 +134,7 @@ class View:
         self.layout, self.tree, self.hosts, self.rows_of = layout, layout.tree, layout.hosts, layout.rows_of
         self.eligibility = layout.eligibility
 
-    def _write(self, row: int, room: Room) -> None:
+    def _write(self, row: int, room: FreeResources) -> None:
         self.rooms[row] = room
         for resource, column in self._columns.items():
             column[row] = max(0, room.free.get(resource, 0))
@@ -140,12 +144,12 @@ class View:
         self._state_of[row] = self._number(room.cards)
 
     def _number_states(self) -> None:
-        self._states: list[Cards] = []
-        self._numbers: dict[Cards, int] = {}
+        self._states: list[FreeDevices] = []
+        self._numbers: dict[FreeDevices, int] = {}
         self._tables: dict[Hashable, tuple[int, Floats]] = {}
         self._state_of = np.array([self._number(room.cards) for room in self.rooms], np.int64)
 
-    def _number(self, cards: Cards) -> int:
+    def _number(self, cards: FreeDevices) -> int:
         number = self._numbers.setdefault(cards, len(self._states))
         if number == len(self._states):
             self._states.append(cards)

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from berth.cache.nodes import Inventory
+from berth.cache.nodes import NodeCache
 from berth.engine.engine import Engine
 from berth.install.checks.survey import Findings, Survey, ok, some, warning
 from berth.model.errors import BadInput
-from berth.model.node_info import TPU, Host
+from berth.model.node_info import TPU, NodeInfo
 from berth.translate.nodes.reader import is_divided
 from berth.translate.objects import names
 from berth.translate.objects.core import Node, ResourceSlice
@@ -18,12 +18,12 @@ _MIG_RESOURCE = "nvidia.com/mig-"
 
 class _Fleet(NamedTuple):
     engine: Engine
-    inventory: Inventory
+    inventory: NodeCache
     faults: dict[str, str]
     """By the name of the object."""
 
     @property
-    def accelerated(self) -> list[Host]:
+    def accelerated(self) -> list[NodeInfo]:
         return [host for host in self.engine.ledger.hosts.values() if host.board.gpus]
 
 
@@ -87,7 +87,7 @@ async def gpus(survey: Survey) -> Findings:
 
 async def _read_fleet(survey: Survey) -> _Fleet:
     engine = Engine()
-    fleet = _Fleet(engine, Inventory(engine, await survey.settings()), {})
+    fleet = _Fleet(engine, NodeCache(engine, await survey.settings()), {})
     items: list[Node | ResourceSlice] = [*await survey.all(Node), *await survey.all(ResourceSlice)]
     for item in items:
         try:
@@ -101,7 +101,7 @@ async def _read_fleet(survey: Survey) -> _Fleet:
     return fleet
 
 
-def _has_tpus(host: Host) -> bool:
+def _has_tpus(host: NodeInfo) -> bool:
     return host.board.gpus[0].model.startswith(TPU)
 
 

@@ -5,15 +5,15 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from berth.cache.nodes import Inventory
-from berth.cache.tenants import Teams
+from berth.cache.nodes import NodeCache
+from berth.cache.tenants import TenantCache
 from berth.engine.devices.selection import of_types
 from berth.engine.engine import Engine
 from berth.engine.placement import fit
 from berth.engine.state.assignment import room_left
-from berth.engine.state.cluster_state import Ledger
+from berth.engine.state.cluster_state import ClusterState
 from berth.model.errors import BadInput, located, quoted
-from berth.model.gang import Shape
+from berth.model.gang import PodRequirements
 from berth.model.node_rules import Taint
 from berth.model.quantity import GIB, format_quantity, parse_quantity
 from berth.model.reasons import OwnerUnknown
@@ -36,11 +36,11 @@ from berth.translate.objects.core import (
 )
 from berth.translate.objects.settings import Settings
 from berth.translate.tenants.spec import Sku, Team
-from berth.translate.workloads.compat.context import Known
+from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.operators.membership import Post, roster_of
+from berth.translate.workloads.operators.membership import Membership, roster_of
 from berth.translate.workloads.pod_info import lacks_gpu_limit, read_member
-from berth.translate.workloads.spec.annotations import Wishes, check_labels, read_wishes
+from berth.translate.workloads.spec.annotations import Annotations, check_labels, read_annotations
 from berth.translate.workloads.spec.batch_job import check_job, first_pod
 from berth.translate.workloads.spec.gpu_claim import claim_of, with_claim
 from berth.translate.workloads.spec.node_constraints import node_rules
@@ -54,11 +54,11 @@ class Facts(Protocol):
 
     settings: Settings
     engine: Engine
-    inventory: Inventory
-    teams: Teams
+    inventory: NodeCache
+    teams: TenantCache
 
     @property
-    def known_to_pods(self) -> Known: ...
+    def known_to_pods(self) -> ClusterFacts: ...
 
 
 @dataclass
@@ -71,7 +71,12 @@ class Admitted:
 
 
 def admit(
-    pod: Pod, job: Job | None, cluster: Facts, post: Post | None = None, tpu: TpuFacts | None = None, unique: str = ""
+    pod: Pod,
+    job: Job | None,
+    cluster: Facts,
+    post: Membership | None = None,
+    tpu: TpuFacts | None = None,
+    unique: str = "",
 ) -> Admitted:
     """Raises BadInput for a pod that is to be refused. `unique` names its claim, as it has no UID or name yet."""
     known, ledger = cluster.known_to_pods, cluster.engine.ledger
@@ -123,7 +128,7 @@ def check_workload(job: Job, cluster: Facts) -> list[str]:
     check_job(job)
     check_tpu_job(job)
     check_labels(job.metadata.labels)
-    read_wishes(job.metadata.annotations, cluster.settings.levels)
+    read_annotations(job.metadata.annotations, cluster.settings.levels)
     with located("spec.template"):
         return admit(first_pod(job), job, cluster).warnings
 
@@ -135,7 +140,7 @@ def check_operated(workload: Workload, cluster: Facts) -> list[str]:
     crews = {crew.where: crew for crew in workload.crews() if crew.template.spec.scheduler_name in ours}
     if crews:
         check_labels(workload.metadata.labels)
-        read_wishes(workload.metadata.annotations, cluster.settings.levels)
+        read_annotations(workload.metadata.annotations, cluster.settings.levels)
     warnings = []
     for where, crew in crews.items():
         pod = crew.pod(0, workload.metadata.namespace)
@@ -160,7 +165,7 @@ def _tolerating(pod: Pod, resource: str) -> Pod:
     return replace(pod, spec=replace(pod.spec, tolerations=[*pod.spec.tolerations, toleration]))
 
 
-def _with_gpu_limit(pod: Pod, wishes: Wishes) -> Pod:
+def _with_gpu_limit(pod: Pod, wishes: Annotations) -> Pod:
     name, limit = wishes.gpu_container or pod.spec.containers[0].name, {names.GPU: str(wishes.gpus or 1)}
 
     def limited(container: Container) -> Container:
@@ -182,7 +187,7 @@ def _find_sku(name: str, team: Team | None) -> Sku:
     return team.skus[name]
 
 
-def _with_sku(pod: Pod, wishes: Wishes, sku: Sku, memory_limit: int, warnings: list[str]) -> Pod:
+def _with_sku(pod: Pod, wishes: Annotations, sku: Sku, memory_limit: int, warnings: list[str]) -> Pod:
     """The SKU goes to the container that asks for GPUs, or else to the first."""
     count = wishes.sku_count or 1
     containers = list(pod.spec.containers)
@@ -222,13 +227,13 @@ def _without_sku_record(pod: Pod) -> Pod:
     return replace(pod, metadata=replace(pod.metadata, annotations=annotations))
 
 
-def _largest_host(ledger: Ledger, shape: Shape) -> int:
+def _largest_host(ledger: ClusterState, shape: PodRequirements) -> int:
     """The most memory on a node that could run the pod."""
     empty = ledger.view_of("empty", lambda host: room_left(host, ()))
     return int((empty.free("memory") * (fit.slots(empty, shape) > 0)).max(initial=0))
 
 
-def _with_type_affinity(pod: Pod, types: tuple[str, ...], ledger: Ledger) -> Pod:
+def _with_type_affinity(pod: Pod, types: tuple[str, ...], ledger: ClusterState) -> Pod:
     """Autoscalers read node affinity. It is added only if it rules out no node, and no type, that is wanted."""
     hosts = [host for host in ledger.hosts.values() if any(of_types(host.board, types))]
     values: dict[str, set[str]] = {}

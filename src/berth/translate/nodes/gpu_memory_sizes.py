@@ -1,6 +1,6 @@
 """The memory of cards whose nodes give only a name."""
 
-from berth.model.node_info import Gpu
+from berth.model.node_info import Device
 from berth.model.quantity import MIB
 
 # As nvidia-smi reports them, and the lower figure where drivers differ. The first match counts.
@@ -32,5 +32,5 @@ REPORTED_MIB = frozenset({*_MIB_BY_TYPE.values(), 15360, 23028, 24564, 32607, 49
 
 def card_size(model: str) -> int:
     """Bytes, or 0 for a model that is not known."""
-    gpu = Gpu(model)
+    gpu = Device(model)
     return next((mib * MIB for name, mib in _MIB_BY_TYPE.items() if gpu.is_type(name)), 0)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from berth.formats.nvidia_smi import read_links
 from berth.model.errors import BadInput, located, quoted
 from berth.model.links import LinkGraph
-from berth.model.node_info import Board, Gpu, Host
+from berth.model.node_info import Device, NodeDevices, NodeInfo
 from berth.model.node_rules import CORDON, Taint, is_integer
 from berth.model.quantity import MIB, parse_quantity
 from berth.translate.nodes import tpu_shapes
@@ -34,7 +34,7 @@ _EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
 _DEFAULT_PODS = 110
 
 
-def read_host(node: Node, published: Board | None, assume_agent: bool) -> Host:
+def read_node(node: Node, published: NodeDevices | None, assume_agent: bool) -> NodeInfo:
     """`published` is the agent's inventory of the node, which counts for more than its labels."""
     field, amounts = (
         ("allocatable", node.status.allocatable) if node.status.allocatable else ("capacity", node.status.capacity)
@@ -52,10 +52,10 @@ def read_host(node: Node, published: Board | None, assume_agent: bool) -> Host:
     if chips := min(allocatable.pop(names.TPU, 0), MAX_GPUS):
         # Chips are counted like GPUs that a device plugin hands out.
         published = _board(
-            (Gpu(tpu_shapes.model_of(node.metadata.labels.get(tpu_shapes.ACCELERATOR, ""))),) * chips, None, False
+            (Device(tpu_shapes.model_of(node.metadata.labels.get(tpu_shapes.ACCELERATOR, ""))),) * chips, None, False
         )
     board = published or _labelled_board(node, count, assume_agent)
-    return Host(node.metadata.name, allocatable, board, node.metadata.labels, _taints(node))
+    return NodeInfo(node.metadata.name, allocatable, board, node.metadata.labels, _taints(node))
 
 
 def with_slice(node: Node) -> Node:
@@ -67,9 +67,9 @@ def with_slice(node: Node) -> Node:
     return replace(node, metadata=replace(meta, labels=labels))
 
 
-def read_published(inventory: ResourceSlice) -> Board:
+def read_published(inventory: ResourceSlice) -> NodeDevices:
     """A device that the agent leaves out has failed."""
-    gpus: dict[int, Gpu] = {}
+    gpus: dict[int, Device] = {}
     for position, device in enumerate(inventory.spec.devices):
         with located(f"spec.devices[{position}]"):
             index, model, memory = (
@@ -79,12 +79,12 @@ def read_published(inventory: ResourceSlice) -> Board:
             )
             if index is None or index.number is None or not 0 <= index.number < MAX_GPUS or index.number in gpus:
                 raise BadInput("attributes.index must be the GPU's own number, from 0")
-            gpus[index.number] = Gpu(
+            gpus[index.number] = Device(
                 model.string if model else "", parse_quantity("memory", memory.value) if memory else 0
             )
     count = max(gpus, default=-1) + 1
     links = _links(inventory.metadata.annotations, count)
-    failed = Gpu(healthy=False)
+    failed = Device(healthy=False)
     return _board(tuple(gpus.get(index, failed) for index in range(len(links or ()) or count)), links, True)
 
 
@@ -119,30 +119,30 @@ def is_divided(labels: Mapping[str, str]) -> bool:
     return model.endswith("-SHARED") or "-MIG-" in model or any(map(labels.get, _DIVIDED_LABELS))
 
 
-def _registered_board(node: Node, slots: int, assume_agent: bool) -> Board | None:
+def _registered_board(node: Node, slots: int, assume_agent: bool) -> NodeDevices | None:
     """Under HAMi's or Volcano's plugin. It admits only its own scheduler's pods, so the cards wait for the agent."""
     cards = read_register(node.metadata.annotations) if slots and not is_divided(node.metadata.labels) else []
     if not 0 < len(cards) < min(slots, MAX_GPUS + 1):  # A register outlasts its plugin, but the slots go with it.
         return None
     labels = node.metadata.labels if len({card.model for card in cards}) == 1 else {}
     # The register's own size comes last, since the plugin can be told to scale it.
-    gpus = (Gpu(model, _memory(labels, model) or size, healthy and assume_agent) for model, size, healthy in cards)
+    gpus = (Device(model, _memory(labels, model) or size, healthy and assume_agent) for model, size, healthy in cards)
     links = _links(node.metadata.annotations, len(cards))
     return _board(tuple(gpus), links if links and len(links) == len(cards) else None, assume_agent)
 
 
-def _labelled_board(node: Node, count: int, exact: bool) -> Board:
+def _labelled_board(node: Node, count: int, exact: bool) -> NodeDevices:
     labels = node.metadata.labels
     model = _model(labels)
     if is_divided(labels):
         # A device is not a card, so it has neither memory to share nor links of its own.
-        return _board((Gpu(model),) * count, None, exact)
+        return _board((Device(model),) * count, None, exact)
     links = _links(node.metadata.annotations, count) if count else None
     if links and count < len(links):
         # Some card is lost, and nothing says which. Only the worst link is certain.
         worst = links.weakest(tuple(range(len(links)))) or 0
         links = LinkGraph(tuple(tuple(worst * (a != b) for b in range(count)) for a in range(count)))
-    return _board((Gpu(model, _memory(labels, model) if count else 0),) * count, links, exact)
+    return _board((Device(model, _memory(labels, model) if count else 0),) * count, links, exact)
 
 
 def _memory(labels: Mapping[str, str], model: str) -> int:
@@ -179,5 +179,5 @@ def _taints(node: Node) -> tuple[Taint, ...]:
 
 
 # Like nodes share one Board, which makes comparing their states quick.
-_board = lru_cache(maxsize=1024)(Board)
+_board = lru_cache(maxsize=1024)(NodeDevices)
 _known_size = lru_cache(maxsize=256)(card_size)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from berth.model.links import LinkGraph
-from berth.model.machine import Card, Machine
+from berth.model.machine import DiscoveredGpu, Machine
 from berth.model.quantity import MIB, format_quantity
 from berth.translate.objects import names
 
@@ -26,7 +26,7 @@ def resource_slice(node: str, machine: Machine) -> dict[str, Any]:
     }
 
 
-def _device(card: Card) -> dict[str, Any]:
+def _device(card: DiscoveredGpu) -> dict[str, Any]:
     numbers = {"index": card.index, "numa": card.numa}
     texts = {"uuid": card.uuid, "model": card.model, "clique": card.clique}
     return {

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from berth.model.errors import BadInput, quoted, suggestion
 from berth.model.node_info import TPU
-from berth.model.node_rules import Demand, Requirement
+from berth.model.node_rules import DerivedNodeRule, Requirement
 from berth.model.quantity import parse_quantity
 from berth.translate.objects import names
 from berth.translate.objects.core import PodSpec
@@ -25,7 +25,7 @@ LONE_HOST = "berth.dev/tpu-lone-host"
 
 SLICE_LEVEL = "tpu-slice"
 
-NO_TPUS = Demand("having TPUs, not GPUs", ((Requirement(SLICE, "DoesNotExist"),),))
+NO_TPUS = DerivedNodeRule("having TPUs, not GPUs", ((Requirement(SLICE, "DoesNotExist"),),))
 
 Shape = tuple[int, ...]
 

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable
 
 from berth.translate.objects.core import seconds
-from berth.translate.workloads.pod_info import Member, placed_at
+from berth.translate.workloads.pod_info import PodInfo, placed_at
 from berth.translate.workloads.spec.batch_job import completion_index, owning_job
 
 
-def latest_tries(members: list[Member]) -> list[Member]:
+def latest_tries(members: list[PodInfo]) -> list[PodInfo]:
     """In order of rank."""
 
-    def slot(member: Member) -> str:
+    def slot(member: PodInfo) -> str:
         job, index = owning_job(member.pod), completion_index(member.pod)
         return f"{job.name}-{index}" if job and index is not None else member.pod.metadata.name
 
@@ -21,9 +21,9 @@ def latest_tries(members: list[Member]) -> list[Member]:
     return sorted(map(slots.__getitem__, in_order), key=lambda member: member.wishes.rank or 0)
 
 
-def _unreplaced(members: list[Member]) -> Iterable[Member]:
+def _unreplaced(members: list[PodInfo]) -> Iterable[PodInfo]:
     """A bare pod replaces one of its own rank, if they have ranks, that was placed before it came and has ended."""
-    kept: dict[str, Member] = {}
+    kept: dict[str, PodInfo] = {}
     ended: dict[str, float] = {}  # When each was placed.
     for member in sorted(members, key=_created):
         uid, wishes, created = member.pod.identity, member.wishes, _created(member)
@@ -40,9 +40,9 @@ def _unreplaced(members: list[Member]) -> Iterable[Member]:
     return kept.values()
 
 
-def _succeeded(member: Member) -> bool:
+def _succeeded(member: PodInfo) -> bool:
     return member.pod.status.phase == "Succeeded"
 
 
-def _created(member: Member) -> float:
+def _created(member: PodInfo) -> float:
     return seconds(member.pod.metadata.creation_timestamp)

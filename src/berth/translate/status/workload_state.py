@@ -13,10 +13,10 @@ from berth.translate.objects.core import Job, Object, Pod, seconds
 from berth.translate.objects.settings import Settings
 from berth.translate.status.attempts import latest_tries
 from berth.translate.status.workload_report import GANG, JOB, POD, SUBMITTED, Report, State, Worker
-from berth.translate.workloads.compat.context import Known
+from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.operators.apps import Deployment, ReplicaSet
-from berth.translate.workloads.pod_info import Member, salvage_member
+from berth.translate.workloads.pod_info import PodInfo, salvage_member
 from berth.translate.workloads.spec.annotations import recorded_gpus
 from berth.translate.workloads.spec.batch_job import completion_index, first_pod, owning_job, pods_at_once
 from berth.translate.workloads.spec.gke_gate import gate_name, is_gated
@@ -27,8 +27,8 @@ def reports_of(
 ) -> list[Report]:
     """Those of Berth's, oldest first. `troubles` is what ails each pod's containers, by its UID."""
     settings = Settings(scheduler_names=frozenset({names.SCHEDULER, *scheduler_names}))
-    known, by_uid = Known(settings, {}, {}), {job.identity: job for job in jobs}
-    groups: dict[tuple[str, str, str], tuple[dict[str, Job], list[Member]]] = defaultdict(lambda: ({}, []))
+    known, by_uid = ClusterFacts(settings, {}, {}), {job.identity: job for job in jobs}
+    groups: dict[tuple[str, str, str], tuple[dict[str, Job], list[PodInfo]]] = defaultdict(lambda: ({}, []))
 
     def is_ours(pod: Pod) -> bool:
         submitted = SUBMITTED.items() <= pod.metadata.labels.items()
@@ -76,7 +76,7 @@ def _workload_of(pod: Pod, gang: str | None) -> tuple[str, str, str]:
 
 
 def _report(
-    key: tuple[str, str, str], jobs: list[Job], members: list[Member], troubles: Mapping[str, str], known: Known
+    key: tuple[str, str, str], jobs: list[Job], members: list[PodInfo], troubles: Mapping[str, str], known: ClusterFacts
 ) -> Report:
     namespace, kind, name = key
     every_try, members = [member.pod.metadata for member in members], latest_tries(members)
@@ -118,7 +118,7 @@ def _report(
     )
 
 
-def _ranks(members: list[Member]) -> Iterable[int]:
+def _ranks(members: list[PodInfo]) -> Iterable[int]:
     """Their own, unless some lack one or several count from 0."""
     own = [completion_index(each.pod) if each.wishes.rank is None else each.wishes.rank for each in members]
     stated = [rank for rank in own if rank is not None]
@@ -147,7 +147,7 @@ def _worker(pod: Pod, rank: int, troubles: Mapping[str, str]) -> Worker:
     )
 
 
-def _state(jobs: list[Job], members: list[Member], workers: list[Worker], size: int) -> tuple[State, str]:
+def _state(jobs: list[Job], members: list[PodInfo], workers: list[Worker], size: int) -> tuple[State, str]:
     def why(some: list[Worker]) -> str:
         return next((f"Rank {w.rank}: {w.reason}" if w.node else w.reason for w in some if w.reason), "")
 
@@ -181,7 +181,7 @@ def _state(jobs: list[Job], members: list[Member], workers: list[Worker], size: 
     return State.WAITING, why(failed)
 
 
-def _can_work(members: list[Member], size: int) -> bool:
+def _can_work(members: list[PodInfo], size: int) -> bool:
     """Whether those that are placed are all that it needs, as for a gang with a minimum or for independent pods."""
     placed = [each for each in members if each.pod.spec.node_name and each.pod.status.phase != "Failed"]
     # A PodGroup is not read here, but its pods have no record only if its minimum is one.

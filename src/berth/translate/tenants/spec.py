@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 
-from berth.engine.guarantees.cells import Size
+from berth.engine.guarantees.cells import SeatSize
 from berth.engine.guarantees.checkpoint import CellRecord, SeatRecord
-from berth.engine.guarantees.tenant_status import Standing
-from berth.engine.guarantees.usage import WHOLE
+from berth.engine.guarantees.tenant_status import TenantStatus
+from berth.engine.guarantees.usage import MILLI_GPU
 from berth.model.errors import BadInput, located, quoted, suggestion
 from berth.model.links import LINK_FLOORS
 from berth.model.node_info import TPU
-from berth.model.node_rules import Demand, NodeRules, Requirement, Toleration
+from berth.model.node_rules import DerivedNodeRule, NodeRules, Requirement, Toleration
 from berth.model.quantity import parse_quantity, parse_size
 from berth.model.tenant import Guarantee, Tenant
 from berth.model.topology import Level
@@ -121,11 +121,11 @@ def _slice(spec: GuaranteeSpec) -> Guarantee:
         Requirement(tpu_shapes.ACCELERATOR, "In", (kind.accelerator,)),
         Requirement(tpu_shapes.TOPOLOGY, "In", kind.topologies),
     )
-    rules = _rules(spec, names.TPU, Demand("another kind of slice", (shaped,)))
+    rules = _rules(spec, names.TPU, DerivedNodeRule("another kind of slice", (shaped,)))
     return Guarantee(_title(spec, [spec.tpu_type]), kind.chips, (TPU,), tpu_shapes.SLICE_LEVEL, 0, rules)
 
 
-def _rules(spec: GuaranteeSpec, accelerator_taint: str, demand: Demand) -> NodeRules:
+def _rules(spec: GuaranteeSpec, accelerator_taint: str, demand: DerivedNodeRule) -> NodeRules:
     tolerations = (*read_tolerations(spec.tolerations, "tolerations"), Toleration(accelerator_taint))
     named = {*spec.node_selector, *(toleration.key for toleration in tolerations)}
     not_spot = () if named & {"", *(requirement.key for requirement in _NOT_SPOT)} else _NOT_SPOT
@@ -158,7 +158,9 @@ def read_records(item: VirtualCluster) -> list[CellRecord]:
     return [
         CellRecord(
             cell.guarantee,
-            tuple(SeatRecord(Size(s.size, s.whole), s.node or None, tuple(s.gpus)) for s in cell.seats if s.size > 0),
+            tuple(
+                SeatRecord(SeatSize(s.size, s.whole), s.node or None, tuple(s.gpus)) for s in cell.seats if s.size > 0
+            ),
             tuple(cell.gangs),
             cell.idle,
         )
@@ -166,13 +168,13 @@ def read_records(item: VirtualCluster) -> list[CellRecord]:
     ]
 
 
-def write_status(standing: Standing, problems: list[str]) -> VirtualClusterStatus:
+def write_status(standing: TenantStatus, problems: list[str]) -> VirtualClusterStatus:
     problems = [*problems, *standing.problems]
     more = f" (and {len(problems) - 1} more)" if problems[1:] else ""
     return VirtualClusterStatus(
         guaranteed=standing.guaranteed,
-        used=standing.used / WHOLE,
-        borrowed=standing.borrowed / WHOLE,
+        used=standing.used / MILLI_GPU,
+        borrowed=standing.borrowed / MILLI_GPU,
         unseated=standing.unseated,
         message=problems[0] + more if problems else "",
         problems=problems[:100],

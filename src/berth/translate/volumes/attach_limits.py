@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
-from berth.model.node_info import Host
-from berth.model.node_rules import NODE_NAME, Demand, Requirement
+from berth.model.node_info import NodeInfo
+from berth.model.node_rules import NODE_NAME, DerivedNodeRule, Requirement
 from berth.translate.objects import names
 from berth.translate.objects.core import Object, Pod
 from berth.translate.objects.pod_resources import Amounts, pod_requests
@@ -83,8 +83,8 @@ class Attachments:
         return any(self._volumes[host] + self._largest_ask > limit for limit in self._limits.get(host, {}).values())
 
     def demands(
-        self, driver: str, backings: Collection[Backing], hosts: Mapping[str, Host], shares_gpus: bool
-    ) -> Iterator[Demand]:
+        self, driver: str, backings: Collection[Backing], hosts: Mapping[str, NodeInfo], shares_gpus: bool
+    ) -> Iterator[DerivedNodeRule]:
         """Where a gang can attach these volumes of one driver."""
         if self.spec(driver).prevent_pod_scheduling_if_missing:
             yield _avoid(f"lacking the CSI driver {driver}", [name for name in hosts if not self._runs(name, driver)])
@@ -95,7 +95,7 @@ class Attachments:
         return host in self._nodes and any(each.name == driver for each in self._nodes[host].spec.drivers or ())
 
     def _full(
-        self, driver: str, backings: Collection[Backing], hosts: Mapping[str, Host], shares_gpus: bool
+        self, driver: str, backings: Collection[Backing], hosts: Mapping[str, NodeInfo], shares_gpus: bool
     ) -> Iterator[str]:
         """The members' nodes are not chosen yet, so each node must have room for as many as it could hold."""
         wanted = {backing.mount.key for backing in backings}
@@ -121,8 +121,8 @@ class Attachments:
                     yield uid, str(position)
 
 
-def _avoid(title: str, hosts: list[str]) -> Demand:
-    return Demand(title, ((Requirement(NODE_NAME, "NotIn", tuple(sorted(hosts))),),))
+def _avoid(title: str, hosts: list[str]) -> DerivedNodeRule:
+    return DerivedNodeRule(title, ((Requirement(NODE_NAME, "NotIn", tuple(sorted(hosts))),),))
 
 
 def _least_requests(pods: list[Pod]) -> Amounts:
@@ -130,6 +130,6 @@ def _least_requests(pods: list[Pod]) -> Amounts:
     return {name: min([amount, *(other.get(name, 0) for other in others)]) for name, amount in first.items()}
 
 
-def _most_pods(host: Host, requests: Amounts) -> int:
+def _most_pods(host: NodeInfo, requests: Amounts) -> int:
     has = {**host.allocatable, names.GPU: len(host.board.gpus)}
     return min(has.get(name, 0) // amount for name, amount in (requests | {"pods": 1}).items() if amount)

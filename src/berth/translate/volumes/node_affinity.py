@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from berth.model.node_rules import Demand, Requirement
+from berth.model.node_rules import DerivedNodeRule, Requirement
 from berth.translate.objects.core import NodeTerms
 from berth.translate.objects.selectors import is_usable, read_expression, selects
 from berth.translate.objects.storage import PersistentVolume, StorageClass
@@ -18,17 +18,19 @@ _ZONE_LABELS = (*_SUCCESSORS, *_SUCCESSORS.values())
 _NO_ZONE = tuple(Requirement(key, "DoesNotExist") for key in _ZONE_LABELS)
 
 
-def reach(backing: Backing) -> Iterator[Demand]:
+def reach(backing: Backing) -> Iterator[DerivedNodeRule]:
     """The titles name no claim, so that members with a claim each still have one shape."""
     source, field = backing.source, backing.mount.field
     if isinstance(source, StorageClass):
         if source.allowed_topologies:
-            yield Demand(f"allowedTopologies of StorageClass {source.metadata.name}", _allowed(source))
+            yield DerivedNodeRule(f"allowedTopologies of StorageClass {source.metadata.name}", _allowed(source))
         return
     if source.spec.node_affinity.required:
-        yield Demand(f"the volume's node affinity, for {field}", affinity_terms(source.spec.node_affinity.required))
+        yield DerivedNodeRule(
+            f"the volume's node affinity, for {field}", affinity_terms(source.spec.node_affinity.required)
+        )
     for alternatives in _zones(source):
-        yield Demand(f"the volume's zone labels, for {field}", alternatives)
+        yield DerivedNodeRule(f"the volume's zone labels, for {field}", alternatives)
 
 
 def reaches(backing: Backing, labels: Mapping[str, str]) -> bool:

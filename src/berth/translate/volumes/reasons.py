@@ -8,6 +8,7 @@ from berth.translate.objects import names
 
 @dataclass(frozen=True)
 class StorageMissing(Reason):
+    code = "StorageMissing"
     pod: str
     what: str
     offline: bool
@@ -28,24 +29,31 @@ class ClaimReason(Reason):
 
 @dataclass(frozen=True)
 class ClaimTerminating(ClaimReason):
+    code = "ClaimTerminating"
+
     def __str__(self) -> str:
         return self._which("is being deleted")
 
 
 @dataclass(frozen=True)
 class ClaimNotOwned(ClaimReason):
+    code = "ClaimNotOwned"
+
     def __str__(self) -> str:
         return self._which("has the name of its ephemeral volume's claim but was not created for it")
 
 
 @dataclass(frozen=True)
 class ClaimUnbound(ClaimReason):
+    code = "ClaimUnbound"
+
     def __str__(self) -> str:
         return self._which("must first be bound to a volume, as it does not wait for its first consumer")
 
 
 @dataclass(frozen=True)
 class ClaimInUse(ClaimReason):
+    code = "ClaimInUse"
     user: str
 
     def __str__(self) -> str:
@@ -54,6 +62,8 @@ class ClaimInUse(ClaimReason):
 
 @dataclass(frozen=True)
 class ClaimShared(ClaimReason):
+    code = "ClaimShared"
+
     def __str__(self) -> str:
         return self._which(
             "is ReadWriteOnce and is shared by members that could land on different nodes; "
@@ -63,6 +73,7 @@ class ClaimShared(ClaimReason):
 
 @dataclass(frozen=True)
 class Provisioning(ClaimReason):
+    code = "Provisioning"
     provisioner: str
 
     def __str__(self) -> str:
@@ -71,6 +82,7 @@ class Provisioning(ClaimReason):
 
 @dataclass(frozen=True)
 class ProvisioningFailed(ClaimReason):
+    code = "ProvisioningFailed"
     cause: str
 
     def __str__(self) -> str:
@@ -79,6 +91,7 @@ class ProvisioningFailed(ClaimReason):
 
 @dataclass(frozen=True)
 class ProvisioningOverdue(ClaimReason):
+    code = "ProvisioningOverdue"
     provisioner: str
     seconds: float
 
@@ -90,6 +103,7 @@ class ProvisioningOverdue(ClaimReason):
 
 @dataclass(frozen=True)
 class VolumeOutOfReach(ClaimReason):
+    code = "VolumeOutOfReach"
     host: str
 
     def __str__(self) -> str:
@@ -100,6 +114,7 @@ class VolumeOutOfReach(ClaimReason):
 class TiedToVolume(Reason):
     """There is no room where the pod's storage is, and a new node would not have that storage."""
 
+    code = "TiedToVolume"
     cause: Reason
 
     def __str__(self) -> str:

@@ -6,14 +6,14 @@ from dataclasses import replace
 from string import digits
 from typing import NamedTuple, TypeAlias
 
-from berth.model.gang import Capacity, Gang, Group, Role, Shape, Terms
+from berth.model.gang import Capacity, Gang, Group, PodRequirements, PodSet, SchedulingPolicy
 from berth.model.node_info import TPU
 from berth.model.reasons import Incomplete, Invalid, Outgrown, Reason
 from berth.translate.nodes import tpu_shapes
 from berth.translate.objects import names
 from berth.translate.objects.core import Job, Pod, seconds
 from berth.translate.workloads.operators.base import number
-from berth.translate.workloads.pod_info import Member
+from berth.translate.workloads.pod_info import PodInfo
 from berth.translate.workloads.spec.batch_job import completion_index, finished_pods, owning_job, pods_wanted
 
 
@@ -29,7 +29,7 @@ _Rule: TypeAlias = tuple[_Bond, ...]
 """A member's bonds, from that of its topology annotations inwards."""
 
 
-def ranks_of(members: Collection[Member]) -> dict[str, int]:
+def ranks_of(members: Collection[PodInfo]) -> dict[str, int]:
     """Each active member's rank by UID, in rank order. Where theirs are missing or repeat, they are numbered."""
     stated = {}
     for member in _in_order(members):
@@ -47,10 +47,10 @@ def ranks_of(members: Collection[Member]) -> dict[str, int]:
     return dict(sorted(ranks.items(), key=lambda entry: entry[1]))
 
 
-def _in_order(members: Collection[Member]) -> Collection[Member]:
+def _in_order(members: Collection[PodInfo]) -> Collection[PodInfo]:
     """As they came; but bare pods behind GKE's gate as its own scheduler has them, with w-2 before w-10."""
 
-    def by_index(member: Member) -> tuple[int, str, int]:
+    def by_index(member: PodInfo) -> tuple[int, str, int]:
         meta = member.pod.metadata
         stem = meta.name.rstrip(digits)
         return number(meta.labels.get(names.REPLICA_INDEX)) or 0, stem, number(meta.name[len(stem) :]) or 0
@@ -59,11 +59,11 @@ def _in_order(members: Collection[Member]) -> Collection[Member]:
 
 
 def assemble(
-    members: Mapping[str, Member],
+    members: Mapping[str, PodInfo],
     jobs: Sequence[Job],
     missing: int,
-    host_of: Callable[[Member], str],
-    shape_of: Callable[[Member, Sequence[Pod]], Shape | Reason],
+    host_of: Callable[[PodInfo], str],
+    shape_of: Callable[[PodInfo, Sequence[Pod]], PodRequirements | Reason],
 ) -> Gang | None:
     """The gang, if any of it waits. `missing` is the number of pods that its workload should have made by now."""
     ranks = ranks_of(members.values())
@@ -79,16 +79,16 @@ def assemble(
         return None
     fault = _disagreement(active) or _shortfall(members.values(), active, jobs, missing, started=bool(peers))
 
-    def gang_of(some: list[Member]) -> Gang:
-        roles: dict[tuple[_Rule, Shape], list[str]] = {}
+    def gang_of(some: list[PodInfo]) -> Gang:
+        roles: dict[tuple[_Rule, PodRequirements], list[str]] = {}
         obstacle: Reason | None = None
         for member in some:
             if isinstance(shape := shape_of(member, pods), Reason):
                 obstacle, shape = obstacle or shape, member.shape
             roles.setdefault((rules[member.pod.identity], shape), []).append(member.pod.identity)
-        by_rule: dict[_Rule, list[Role]] = {rule: [] for rule in peers}
+        by_rule: dict[_Rule, list[PodSet]] = {rule: [] for rule in peers}
         for order, ((rule, shape), uids) in enumerate(roles.items()):
-            by_rule.setdefault(rule, []).append(Role(shape, len(uids), order))
+            by_rule.setdefault(rule, []).append(PodSet(shape, len(uids), order))
         return Gang(
             key=some[0].gang,
             group=_nest(_groups(by_rule, peers, 0)),
@@ -105,14 +105,14 @@ def assemble(
     return gang
 
 
-def _fewest(active: list[Member], waiting: list[Member]) -> int:
+def _fewest(active: list[PodInfo], waiting: list[PodInfo]) -> int:
     """How many must be placed at once. When an elastic gang has its minimum, the others try one at a time."""
     if not active[0].wishes.elastic:
         return len(waiting)
     return max(1, (active[0].wishes.gang_size or 1) - (len(active) - len(waiting)))
 
 
-def _first_ranks(members: Iterable[Member]) -> dict[str, int]:
+def _first_ranks(members: Iterable[PodInfo]) -> dict[str, int]:
     """Where each role's own numbers begin. Pods that have finished count, so that no slice shifts as they go."""
     first: dict[str, int] = {}
     for wishes in (member.wishes for member in members):
@@ -121,7 +121,7 @@ def _first_ranks(members: Iterable[Member]) -> dict[str, int]:
     return first
 
 
-def _rules(members: list[Member], ranks: Collection[int], first_ranks: Mapping[str, int]) -> Iterator[_Rule]:
+def _rules(members: list[PodInfo], ranks: Collection[int], first_ranks: Mapping[str, int]) -> Iterator[_Rule]:
     alike: Counter[str] = Counter()
     for earlier, (member, rank, tpu_slice) in enumerate(zip(members, ranks, _slices(members, ranks), strict=True)):
         wishes, post = member.wishes, member.post
@@ -137,7 +137,7 @@ def _rules(members: list[Member], ranks: Collection[int], first_ranks: Mapping[s
         yield (*rule, _Bond(tpu_shapes.SLICE_LEVEL, None, tpu_slice)) if tpu_slice else tuple(rule)
 
 
-def _slices(members: list[Member], ranks: Iterable[int]) -> Iterator[tuple[str, int] | None]:
+def _slices(members: list[PodInfo], ranks: Iterable[int]) -> Iterator[tuple[str, int] | None]:
     """Which multi-host TPU slice of the gang each member is in. This must agree with the identity that it is given."""
     alike: Counter[str] = Counter()
     for earlier, (member, rank) in enumerate(zip(members, ranks, strict=True)):
@@ -154,9 +154,9 @@ def _slices(members: list[Member], ranks: Iterable[int]) -> Iterator[tuple[str, 
             alike[kind] += 1
 
 
-def _groups(by_rule: Mapping[_Rule, list[Role]], peers: Mapping[_Rule, set[str]], depth: int) -> dict[_Bond, Group]:
+def _groups(by_rule: Mapping[_Rule, list[PodSet]], peers: Mapping[_Rule, set[str]], depth: int) -> dict[_Bond, Group]:
     """One for each bond at this depth, with those of the deeper bonds inside it."""
-    bonded: dict[_Bond, dict[_Rule, list[Role]]] = {}
+    bonded: dict[_Bond, dict[_Rule, list[PodSet]]] = {}
     for rule, roles in by_rule.items():
         if depth < len(rule):
             bonded.setdefault(rule[depth], {})[rule] = roles
@@ -169,7 +169,7 @@ def _groups(by_rule: Mapping[_Rule, list[Role]], peers: Mapping[_Rule, set[str]]
     return groups
 
 
-def _created(jobs: Sequence[Job], active: list[Member]) -> float:
+def _created(jobs: Sequence[Job], active: list[PodInfo]) -> float:
     """A gang is as old as its workload, so that it keeps its age when it is requeued."""
     stamps = [seconds(part.metadata.creation_timestamp) for part in (*jobs, *(member.pod for member in active))]
     stamps += (member.post.created for member in active if member.post and member.post.gang == member.gang)
@@ -182,7 +182,7 @@ def _nest(groups: Mapping[_Bond, Group]) -> Group:
     def around(some: list[Group], require: str | None) -> Group:
         if len(some) == 1:
             return some[0]
-        parts: list[Role | Group] = []
+        parts: list[PodSet | Group] = []
         for group in some:
             own_rule = group.prefer or group.require != require
             parts += (group,) if own_rule and group.parts else group.parts
@@ -194,12 +194,12 @@ def _nest(groups: Mapping[_Bond, Group]) -> Group:
     return around([around(some, require) for (require, _), some in by_requirement.items()], None)
 
 
-def _terms(active: list[Member]) -> Terms:
+def _terms(active: list[PodInfo]) -> SchedulingPolicy:
     """What any member asks for holds for all."""
     if len(active) == 1:
         return active[0].terms
     each = {member.terms for member in active}
-    return Terms(
+    return SchedulingPolicy(
         active[0].tenant,
         max(terms.priority for terms in each),
         max(terms.capacity for terms in each),
@@ -208,8 +208,8 @@ def _terms(active: list[Member]) -> Terms:
     )
 
 
-def _disagreement(active: list[Member]) -> Reason | None:
-    stated: dict[str, Callable[[Member], object]] = {
+def _disagreement(active: list[PodInfo]) -> Reason | None:
+    stated: dict[str, Callable[[PodInfo], object]] = {
         names.GANG_SIZE: lambda member: member.wishes.gang_size,
         names.VIRTUAL_CLUSTER: lambda member: member.tenant,
         names.CAPACITY: lambda member: member.wishes.capacity is not Capacity.ANY and member.wishes.capacity,
@@ -223,7 +223,7 @@ def _disagreement(active: list[Member]) -> Reason | None:
 
 
 def _shortfall(
-    members: Collection[Member], active: list[Member], jobs: Sequence[Job], missing: int, started: bool
+    members: Collection[PodInfo], active: list[PodInfo], jobs: Sequence[Job], missing: int, started: bool
 ) -> Reason | None:
     if any(member.post and member.post.surplus and not member.pod.spec.node_name for member in active):
         return Outgrown()

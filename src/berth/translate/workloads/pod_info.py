@@ -7,11 +7,11 @@ from functools import lru_cache
 
 from msgspec import structs
 
-from berth.engine.state.assignment import Booking
+from berth.engine.state.assignment import Assignment
 from berth.model.errors import BadInput
-from berth.model.gang import GpuAsk, Shape, Terms
+from berth.model.gang import DeviceRequest, PodRequirements, SchedulingPolicy
 from berth.model.node_info import TPU
-from berth.model.node_rules import Demand, NodeRules, Requirement
+from berth.model.node_rules import DerivedNodeRule, NodeRules, Requirement
 from berth.model.quantity import LARGEST
 from berth.model.reasons import Gated, Reason, Unsupported
 from berth.translate.nodes.tpu_shapes import LONE_HOST, NO_TPUS, SLICE, hosts_per_slice
@@ -19,42 +19,44 @@ from berth.translate.objects import names
 from berth.translate.objects.core import Job, Pod, seconds
 from berth.translate.objects.pod_resources import check_resources, pod_requests
 from berth.translate.workloads.compat import RESOURCES, translate
-from berth.translate.workloads.compat.context import GroupKey, Known, Reading
-from berth.translate.workloads.operators.membership import Post, is_active
-from berth.translate.workloads.spec.annotations import Wishes, check_labels, read_wishes, recorded_gpus
+from berth.translate.workloads.compat.context import ClusterFacts, GroupKey, PodContext
+from berth.translate.workloads.operators.membership import Membership, is_active
+from berth.translate.workloads.spec.annotations import Annotations, check_labels, read_annotations, recorded_gpus
 from berth.translate.workloads.spec.batch_job import completion_index, is_indexed, owning_job
 from berth.translate.workloads.spec.gke_gate import gate_name, other_gates
 from berth.translate.workloads.spec.gpu_claim import NO_AGENT, claim_of
 from berth.translate.workloads.spec.node_constraints import host_ports, node_rules, unsupported_fields
 
 _MOST_GPUS = 2**16
-_TPUS = Demand("having no TPUs", ((Requirement(SLICE, "Exists"),),))
-_MULTI_HOST = Demand("being a single-host TPU slice", ((Requirement(LONE_HOST, "DoesNotExist"),),))
+_TPUS = DerivedNodeRule("having no TPUs", ((Requirement(SLICE, "Exists"),),))
+_MULTI_HOST = DerivedNodeRule("being a single-host TPU slice", ((Requirement(LONE_HOST, "DoesNotExist"),),))
 
 
 @dataclass(slots=True)
-class Member:
+class PodInfo:
     """A pod, as a member of its gang."""
 
     pod: Pod
-    shape: Shape
-    wishes: Wishes
+    shape: PodRequirements
+    wishes: Annotations
     gang: str
     """The gang's key, which is unique in the cluster."""
     gang_name: str | None
     """None for an independent pod."""
     blocked: Reason | None = None
     tenant: str | None = None
-    post: Post | None = None
+    post: Membership | None = None
     ignored: Sequence[str] = ()
     """What it says in another scheduler's words that has no effect here."""
     pod_groups: Sequence[GroupKey] = ()
 
     @property
-    def terms(self) -> Terms:
+    def terms(self) -> SchedulingPolicy:
         spec, wishes = self.pod.spec, self.wishes
         preempts = spec.preemption_policy != "Never"
-        return Terms(self.tenant, spec.priority or wishes.priority or 0, wishes.capacity, preempts, wishes.max_runtime)
+        return SchedulingPolicy(
+            self.tenant, spec.priority or wishes.priority or 0, wishes.capacity, preempts, wishes.max_runtime
+        )
 
     @property
     def title(self) -> str:
@@ -70,15 +72,15 @@ class Member:
         return is_active(self.pod)
 
 
-def read_member(pod: Pod, job: Job | None, known: Known, post: Post | None = None) -> Member:
+def read_member(pod: Pod, job: Job | None, known: ClusterFacts, post: Membership | None = None) -> PodInfo:
     """Read a pod strictly. Its own annotations count for more than its Job's, and those than its workload's."""
     if not pod.spec.containers:
         raise BadInput("spec.containers: there are none; check the indentation, or add one")
     check_resources(pod.spec)
     check_labels(pod.metadata.labels)
     annotations = _annotations(pod, job, post)
-    reading = Reading(
-        pod, job, post, known, annotations, pod_requests(pod), read_wishes(annotations, known.settings.levels)
+    reading = PodContext(
+        pod, job, post, known, annotations, pod_requests(pod), read_annotations(annotations, known.settings.levels)
     )
     translate(reading, strict=True)
     wishes = reading.wishes
@@ -101,35 +103,35 @@ def read_member(pod: Pod, job: Job | None, known: Known, post: Post | None = Non
     return _member(reading, shape, blocked)
 
 
-def salvage_member(pod: Pod, job: Job | None, known: Known, post: Post | None) -> Member:
+def salvage_member(pod: Pod, job: Job | None, known: ClusterFacts, post: Membership | None) -> PodInfo:
     """Read what can be read. A bad annotation must not hide a pod's use of a node, or part it from its gang."""
     good, levels = {}, known.settings.levels
     for key, text in _annotations(pod, job, post).items():
         with suppress(BadInput):
-            read_wishes({key: text}, levels)
+            read_annotations({key: text}, levels)
             good[key] = text
-    reading = Reading(pod, job, post, known, good, pod_requests(pod), read_wishes(good, levels))
+    reading = PodContext(pod, job, post, known, good, pod_requests(pod), read_annotations(good, levels))
     translate(reading, strict=False)
     return _member(reading, _shape(reading, NodeRules()), None)
 
 
-def lacks_gpu_limit(member: Member) -> bool:
+def lacks_gpu_limit(member: PodInfo) -> bool:
     """Whether only another scheduler's words say how many GPUs it has, or for which container. A kubelet needs more."""
     wishes = member.wishes
     plain_share = wishes.gpus <= 1 and not wishes.gpu_container and (wishes.gpu_memory or wishes.gpu_fraction)
     return bool(wishes.gpus or wishes.gpu_container) and not plain_share and not pod_requests(member.pod).get(names.GPU)
 
 
-def _member(reading: Reading, shape: Shape, blocked: Reason | None) -> Member:
+def _member(reading: PodContext, shape: PodRequirements, blocked: Reason | None) -> PodInfo:
     pod, wishes, post = reading.pod, reading.wishes, reading.post
     gang, name = _gang(pod, reading.job, wishes, post)
     if post and name is None and wishes.gang_size != 1 and (level := next(wishes.levels(), None)):
         reading.ignored.append(f"topology {level}: it is in no gang, so it is not kept with its workload's other pods")
     ignored = (*(post.ignored if post else ()), *reading.ignored)
-    return Member(pod, shape, wishes, gang, name, blocked, None, post, ignored, (*reading.pod_groups,))
+    return PodInfo(pod, shape, wishes, gang, name, blocked, None, post, ignored, (*reading.pod_groups,))
 
 
-def _annotations(pod: Pod, job: Job | None, post: Post | None) -> Mapping[str, str]:
+def _annotations(pod: Pod, job: Job | None, post: Membership | None) -> Mapping[str, str]:
     if not job and not post:
         return pod.metadata.annotations
     return {
@@ -139,7 +141,7 @@ def _annotations(pod: Pod, job: Job | None, post: Post | None) -> Mapping[str, s
     }
 
 
-def booking_of(member: Member, before: Booking | None, ours: bool) -> Booking:
+def assignment_of(member: PodInfo, before: Assignment | None, ours: bool) -> Assignment:
     """A bound pod's booking. Its owner can edit its annotations, so whatever was known `before` stands."""
     pod, shape, meta = member.pod, member.shape, member.pod.metadata
     leaving = bool(meta.deletion_timestamp)
@@ -154,7 +156,7 @@ def booking_of(member: Member, before: Booking | None, ours: bool) -> Booking:
         # Berth records a share on the pod when it binds one. Without that record, these are whole cards.
         shape = replace(shape, gpus=shape.gpus.of(0))
     system = pod.comes_with_node
-    booking = Booking(pod.identity, pod.spec.node_name, shape, gpus, system=system, leaving=leaving)
+    booking = Assignment(pod.identity, pod.spec.node_name, shape, gpus, system=system, leaving=leaving)
     if system or not ours:
         return booking
     return booking._replace(gang=member.gang, terms=member.terms, started=placed_at(pod))
@@ -178,14 +180,14 @@ def on_nominated_node(pod: Pod) -> Pod:
     return structs.replace(pod, metadata=meta, spec=spec)
 
 
-def _check_bare_gang(wishes: Wishes, gate: str | None) -> None:
+def _check_bare_gang(wishes: Annotations, gate: str | None) -> None:
     if wishes.gang and not wishes.gang_size:
         raise BadInput(f"metadata.annotations: {names.GANG} needs {names.GANG_SIZE}; add the number of its pods")
     if not wishes.gang and not gate and (wishes.gang_size or 1) > 1:
         raise BadInput(f"metadata.annotations: {names.GANG_SIZE} needs {names.GANG}; add the name that its pods share")
 
 
-def _gang(pod: Pod, job: Job | None, wishes: Wishes, post: Post | None) -> tuple[str, str | None]:
+def _gang(pod: Pod, job: Job | None, wishes: Annotations, post: Membership | None) -> tuple[str, str | None]:
     owner, gate = owning_job(pod), gate_name(pod.spec)
     if post and post.gang and not wishes.gang and wishes.gang_size != 1:
         return post.gang, post.gang_name
@@ -208,23 +210,23 @@ def _gang(pod: Pod, job: Job | None, wishes: Wishes, post: Post | None) -> tuple
     return f"pod/{pod.identity}", None
 
 
-def _shape(reading: Reading, rules: NodeRules) -> Shape:
+def _shape(reading: PodContext, rules: NodeRules) -> PodRequirements:
     pod, wishes = reading.pod, reading.wishes
     requests = {name: amount for name, amount in reading.requests.items() if name not in RESOURCES}
     shares = bool(wishes.gpu_memory or wishes.gpu_fraction)
     count = min(requests.pop(names.GPU, 0) or wishes.gpus, _MOST_GPUS) or int(shares)
     # A launcher takes its workload's annotations too. With no GPU of its own, they do not bind it.
-    gpus = GpuAsk()
+    gpus = DeviceRequest()
     if count:
-        gpus = GpuAsk(
+        gpus = DeviceRequest(
             count, wishes.gpu_memory, wishes.gpu_types, wishes.gpu_link if count > 1 else 0, wishes.gpu_fraction
         )
         rules = replace(rules, demands=(NO_TPUS,) if claim_of(pod) else (NO_TPUS, NO_AGENT))
     elif chips := min(requests.pop(names.TPU, 0), _MOST_GPUS):
         demands = (_TPUS, _MULTI_HOST) if hosts_per_slice(pod.spec) > 1 else (_TPUS,)
-        gpus, rules = GpuAsk(chips, types=(TPU,)), replace(rules, demands=demands)
+        gpus, rules = DeviceRequest(chips, types=(TPU,)), replace(rules, demands=demands)
     amounts = sorted((name, min(amount, LARGEST)) for name, amount in (requests | {"pods": 1}).items() if amount)
     return _shared_shape(tuple(amounts), gpus, rules, host_ports(pod.spec))
 
 
-_shared_shape = lru_cache(maxsize=4096)(Shape)
+_shared_shape = lru_cache(maxsize=4096)(PodRequirements)

@@ -5,7 +5,7 @@ from itertools import chain
 from berth.model.errors import BadInput
 from berth.translate.objects.core import Kind
 from berth.translate.workloads.compat import coscheduling, hami, hived, kai, kueue, volcano
-from berth.translate.workloads.compat.context import Reading
+from berth.translate.workloads.compat.context import PodContext
 
 KINDS = (
     Kind(volcano.PodGroup, "scheduling.volcano.sh/v1beta1", "podgroups"),
@@ -23,7 +23,7 @@ _RECORDS = frozenset({*kueue.RECORDS, *volcano.RECORDS, *kai.RECORDS, *hami.RECO
 """What those schedulers and their controllers write on a pod for themselves."""
 
 
-def translate(reading: Reading, *, strict: bool) -> None:
+def translate(reading: PodContext, *, strict: bool) -> None:
     """Unless `strict`, a mistake costs only the rest of its own dialect."""
     keys = chain(reading.annotations, reading.labels)
     if not any(key.startswith(_PREFIXES) for key in keys) and RESOURCES.isdisjoint(reading.requests):

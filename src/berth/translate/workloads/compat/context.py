@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from berth.model.errors import BadInput, located, quoted
-from berth.model.gang import WHOLE
+from berth.model.gang import PARTS_PER_GPU
 from berth.model.reasons import OwnerUnknown, Reason, Unsupported
 from berth.translate.nodes.topology_levels import check_any_level
 from berth.translate.objects import names
@@ -14,8 +14,8 @@ from berth.translate.objects.core import Job, Object, Pod
 from berth.translate.objects.pod_resources import Amounts
 from berth.translate.objects.settings import Settings
 from berth.translate.workloads.compat.fields import Field
-from berth.translate.workloads.operators.membership import Post
-from berth.translate.workloads.spec.annotations import Wishes, stated
+from berth.translate.workloads.operators.membership import Membership
+from berth.translate.workloads.spec.annotations import Annotations, stated
 from berth.translate.workloads.spec.batch_job import owning_job, pods_at_once
 
 GroupKey: TypeAlias = tuple[type[Object], str, str]
@@ -28,7 +28,7 @@ _IMPLIED_QUEUES = ("default", "default-queue")
 _SAME_SLOT = {"gpu_fraction": "gpu_memory"}
 
 
-class Known(NamedTuple):
+class ClusterFacts(NamedTuple):
     """What reading a pod needs to know of its cluster."""
 
     settings: Settings
@@ -38,15 +38,15 @@ class Known(NamedTuple):
 
 
 @dataclass
-class Reading:
+class PodContext:
     pod: Pod
     job: Job | None
-    post: Post | None
-    known: Known
+    post: Membership | None
+    known: ClusterFacts
     annotations: Mapping[str, str]
     """Its own, and those that it inherits."""
     requests: Amounts
-    wishes: Wishes
+    wishes: Annotations
     ignored: list[str] = field(default_factory=list)
     """What was recognised and has no effect, and why."""
     blocked: Reason | None = None
@@ -132,8 +132,8 @@ class Reading:
                 )
 
     def share(self, source: Field, part: int) -> None:
-        self.wish(source, gpu_fraction=part if part < WHOLE else 0)
-        if part == WHOLE:
+        self.wish(source, gpu_fraction=part if part < PARTS_PER_GPU else 0)
+        if part == PARTS_PER_GPU:
             self.one_card_at_least(source)
 
     def one_card_at_least(self, source: Field) -> None:

@@ -3,7 +3,7 @@
 import msgspec
 
 from berth.translate.objects.core import Object, Part
-from berth.translate.workloads.compat.context import Reading
+from berth.translate.workloads.compat.context import PodContext
 from berth.translate.workloads.compat.fields import group_fields
 
 _GROUP = "scheduling.x-k8s.io/pod-group"
@@ -21,7 +21,7 @@ class PodGroup(Object):
     spec: _Spec = msgspec.field(default_factory=_Spec)
 
 
-def read(pod: Reading) -> None:
+def read(pod: PodContext) -> None:
     if (name := pod.label(_GROUP)) and (group := pod.pod_group(PodGroup, name)):
         _read_group(pod, name.text, group.spec)
     elif (name := pod.label(_OLD + "name")) and (least := pod.label(_OLD + "min-available")):
@@ -30,7 +30,7 @@ def read(pod: Reading) -> None:
         pod.ignore(name, f"it needs the label {_OLD}min-available")
 
 
-def _read_group(pod: Reading, name: str, spec: _Spec) -> None:
+def _read_group(pod: PodContext, name: str, spec: _Spec) -> None:
     field = group_fields(name)
     least = field("minMember", spec.min_member)
     pod.join(least, name, least.number(least=0))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from msgspec import inspect
 
 from berth.model.errors import BadInput, located, quoted
-from berth.model.gang import WHOLE
+from berth.model.gang import PARTS_PER_GPU
 from berth.model.quantity import MIB, parse_quantity, parse_size
 from berth.translate.objects.core import Template
 from berth.translate.workloads.spec.annotations import MAX_PODS, parse_types
@@ -58,8 +58,8 @@ class Field(NamedTuple):
 
     def part(self, whole: int) -> int:
         """In the engine's parts of a card, from a number that is `whole` for all of it."""
-        part = math.floor(Fraction(self.text) * WHOLE / whole) if _DECIMAL.fullmatch(self.text) else 0
-        if not WHOLE // 1000 <= part <= WHOLE:
+        part = math.floor(Fraction(self.text) * PARTS_PER_GPU / whole) if _DECIMAL.fullmatch(self.text) else 0
+        if not PARTS_PER_GPU // 1000 <= part <= PARTS_PER_GPU:
             raise self.error(f"will not do; write a number from {whole / 1000:g} to {whole}")
         return part
 

@@ -1,7 +1,7 @@
 """HAMi: GPU memory as a resource, and device filters."""
 
 from berth.translate.objects import names
-from berth.translate.workloads.compat.context import Reading
+from berth.translate.workloads.compat.context import PodContext
 from berth.translate.workloads.compat.fields import Field
 
 _MEMORY, _PERCENT, _CORES = "nvidia.com/gpumem", "nvidia.com/gpumem-percentage", "nvidia.com/gpucores"
@@ -21,7 +21,7 @@ RECORDS = tuple(
 )
 
 
-def read(pod: Reading) -> None:
+def read(pod: PodContext) -> None:
     read_share(pod, names.GPU, _MEMORY, _PERCENT, _CORES)
     if types := pod.annotation("nvidia.com/use-gputype"):
         pod.wish(types, gpu_types=types.types())
@@ -36,14 +36,14 @@ def read(pod: Reading) -> None:
         pod.ignore(source, "use priorityClassName")
 
 
-def read_mode(pod: Reading, mode: Field) -> None:
+def read_mode(pod: PodContext, mode: Field) -> None:
     if mode.text == "mig":
         pod.refuse(mode)
     else:
         pod.ignore(mode, "a share is counted, not enforced")
 
 
-def read_share(pod: Reading, count: str, memory: str, percent: str = "", cores: str = "") -> None:
+def read_share(pod: PodContext, count: str, memory: str, percent: str = "", cores: str = "") -> None:
     """Volcano's vGPUs are HAMi's, under other names."""
     by_size, by_percent, by_cores = map(pod.resources, (memory, percent, cores))
     sizes = {each.mib(): each for each in by_size.values()}
@@ -65,7 +65,7 @@ def read_share(pod: Reading, count: str, memory: str, percent: str = "", cores: 
         pod.ignore(source, "Berth does not divide compute")
 
 
-def _take_the_largest(pod: Reading, sizes: dict[int, Field], parts: dict[int, Field]) -> None:
+def _take_the_largest(pod: PodContext, sizes: dict[int, Field], parts: dict[int, Field]) -> None:
     if sizes:
         pod.wish(sizes[max(sizes)], gpu_memory=max(sizes))
     if parts:

@@ -11,7 +11,7 @@ from berth.model.gang import Capacity
 from berth.translate.nodes.gpu_memory_sizes import card_size
 from berth.translate.nodes.reader import MAX_GPUS
 from berth.translate.objects.core import Part, from_document
-from berth.translate.workloads.compat.context import Reading
+from berth.translate.workloads.compat.context import PodContext
 from berth.translate.workloads.compat.fields import Field, unread_fields
 
 _PREFIX = "hivedscheduler.microsoft.com/"
@@ -50,7 +50,7 @@ class _Spec(Part):
     reservation_id: str = ""
 
 
-def read(pod: Reading) -> None:
+def read(pod: PodContext) -> None:
     if not (source := pod.annotation(_PREFIX + "pod-scheduling-spec")):
         for enabled in pod.resources(_ENABLE).values():
             pod.ignore(enabled, "the pod has no pod-scheduling-spec")
@@ -107,7 +107,7 @@ def gpu_type_of(leaf_cell_type: str) -> str:
     return "-".join([cards[0], *sizes[:1]]) if cards else leaf_cell_type
 
 
-def _parse(pod: Reading, source: Field) -> _Spec:
+def _parse(pod: PodContext, source: Field) -> _Spec:
     with located(source.where):
         match list(read_yaml(source.text)):
             case [(_, dict() as document)]:

@@ -7,7 +7,7 @@ from berth.model.quantity import parse_size
 from berth.translate.nodes.reader import MAX_GPUS
 from berth.translate.objects import names
 from berth.translate.objects.core import Object, Part
-from berth.translate.workloads.compat.context import Reading
+from berth.translate.workloads.compat.context import PodContext
 from berth.translate.workloads.compat.fields import Field, group_fields
 from berth.translate.workloads.spec.annotations import Slicing
 
@@ -45,7 +45,7 @@ class PodGroup(Object):
     spec: _Spec = msgspec.field(default_factory=_Spec)
 
 
-def read(pod: Reading) -> None:
+def read(pod: PodContext) -> None:
     def annotation(key: str) -> Field:
         return pod.annotation(_PREFIX + key)
 
@@ -68,14 +68,14 @@ def read(pod: Reading) -> None:
     pod.ignore(pod.label("priorityClassName"), "use spec.priorityClassName")
 
 
-def _read_topology(pod: Reading, required: Field, preferred: Field) -> None:
+def _read_topology(pod: PodContext, required: Field, preferred: Field) -> None:
     if required:
         pod.wish(required, require=pod.level(required))
     if preferred:
         pod.wish(preferred, prefer=pod.level(preferred))
 
 
-def _read_group(pod: Reading, name: str, spec: _Spec) -> None:
+def _read_group(pod: PodContext, name: str, spec: _Spec) -> None:
     field = group_fields(name)
     levels = spec.topology_constraint.required_topology_level, spec.topology_constraint.preferred_topology_level
     _read_topology(pod, *(field("topologyConstraint", level) for level in levels))
@@ -95,7 +95,7 @@ def _read_group(pod: Reading, name: str, spec: _Spec) -> None:
         pod.ignore(field("priorityClassName", spec.priority_class_name), "set it on the pods")
 
 
-def _read_subgroups(pod: Reading, own: Field, subgroups: list[_SubGroup]) -> None:
+def _read_subgroups(pod: PodContext, own: Field, subgroups: list[_SubGroup]) -> None:
     """The pod is bound by its own subgroup's rule, and by those of all above it."""
     unseen, slices = {each.name: each for each in subgroups}, []
     name: str | None = own.text
@@ -112,7 +112,7 @@ def _read_subgroups(pod: Reading, own: Field, subgroups: list[_SubGroup]) -> Non
         pod.wish(own, slices=tuple(reversed(slices)))
 
 
-def _read_share(pod: Reading) -> None:
+def _read_share(pod: PodContext) -> None:
     memory, fraction = pod.own_annotation("gpu-memory"), pod.own_annotation("gpu-fraction")
     if not memory and not fraction and not _read_container_shares(pod):
         return
@@ -130,7 +130,7 @@ def _read_share(pod: Reading) -> None:
         pod.share(fraction, fraction.part(1))
 
 
-def _read_container_shares(pod: Reading) -> bool:
+def _read_container_shares(pod: PodContext) -> bool:
     """The newer spelling, which is a Kubernetes quantity for each container. Returns whether there is one."""
     shares = {}
     for container in pod.pod.spec.containers:

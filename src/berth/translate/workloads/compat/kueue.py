@@ -5,7 +5,7 @@ from itertools import pairwise
 import msgspec
 
 from berth.model.errors import BadInput
-from berth.translate.workloads.compat.context import Reading
+from berth.translate.workloads.compat.context import PodContext
 from berth.translate.workloads.compat.fields import Field
 from berth.translate.workloads.spec.annotations import Slicing
 
@@ -22,7 +22,7 @@ class _Constraint(msgspec.Struct, forbid_unknown_fields=True):
     size: int
 
 
-def read(pod: Reading) -> None:
+def read(pod: PodContext) -> None:
     def annotation(key: str) -> Field:
         return pod.annotation(_PREFIX + key)
 
@@ -68,7 +68,7 @@ def read(pod: Reading) -> None:
     pod.ignore(annotation("pod-index-offset"), "ranks come from the workload")
 
 
-def _role(pod: Reading, in_pod_group: bool) -> str:
+def _role(pod: PodContext, in_pod_group: bool) -> str:
     """Bare pods have no template, so Kueue takes those that ask for the same to be of one."""
     if pod.post:
         return pod.post.role
@@ -85,7 +85,7 @@ def _read_constraints(nested: Field) -> list[_Constraint]:
     return constraints
 
 
-def _slice(pod: Reading, source: Field, constraints: list[_Constraint]) -> None:
+def _slice(pod: PodContext, source: Field, constraints: list[_Constraint]) -> None:
     for pods, size in pairwise([pod.role_size, *(each.size for each in constraints)]):
         if pods and size and pods % size:
             raise BadInput(

@@ -6,7 +6,7 @@ from berth.translate.nodes.topology_levels import level_of_tier
 from berth.translate.objects import names
 from berth.translate.objects.core import LabelSelector, Object, Part
 from berth.translate.objects.selectors import read_selector, selects
-from berth.translate.workloads.compat.context import Reading
+from berth.translate.workloads.compat.context import PodContext
 from berth.translate.workloads.compat.fields import Field, group_fields
 from berth.translate.workloads.compat.hami import read_mode, read_share
 from berth.translate.workloads.spec.annotations import Slicing
@@ -57,7 +57,7 @@ class PodGroup(Object):
     spec: Spec = msgspec.field(default_factory=Spec)
 
 
-def read(pod: Reading) -> None:
+def read(pod: PodContext) -> None:
     name = pod.annotation(GROUP_NAME) or pod.annotation("scheduling.volcano.sh/group-name")
     # Volcano makes a PodGroup of these, and so does KubeRay, which takes them as labels.
     mode, tier = _either(pod, "network-topology-mode"), _either(pod, "network-topology-highest-tier")
@@ -76,18 +76,18 @@ def read(pod: Reading) -> None:
     pod.ignore(pod.annotation("volcano.sh/task-priority"), "a gang has one priority")
 
 
-def _either(pod: Reading, key: str) -> Field:
+def _either(pod: PodContext, key: str) -> Field:
     annotation, label = pod.annotation(f"volcano.sh/{key}"), pod.label(f"volcano.sh/{key}")
     return annotation or label
 
 
-def _read_topology(pod: Reading, mode: Field, tier: Field) -> None:
+def _read_topology(pod: PodContext, mode: Field, tier: Field) -> None:
     if mode or tier:
         require, prefer = _levels(pod, mode or tier, Topology(mode.text or "hard", tier.number(0) if tier else None))
         pod.wish(mode or tier, **_given(require=require, prefer=prefer))
 
 
-def _read_group(pod: Reading, name: str, spec: Spec) -> None:
+def _read_group(pod: PodContext, name: str, spec: Spec) -> None:
     field = group_fields(name)
     if topology := spec.network_topology:
         source = field("networkTopology", topology.highest_tier_name or topology.highest_tier_allowed or topology.mode)
@@ -106,7 +106,7 @@ def _read_group(pod: Reading, name: str, spec: Spec) -> None:
         pod.ignore(field("priorityClassName", spec.priority_class_name), "set it on the pods")
 
 
-def _rank_by_task(pod: Reading, source: Field, least: dict[str, int]) -> bool:
+def _rank_by_task(pod: PodContext, source: Field, least: dict[str, int]) -> bool:
     """A gang starts with its lowest ranks, so those go to the pods that each task needs. Returns whether that is so."""
     if not least or pod.has_workload_gang:
         return True
@@ -119,7 +119,7 @@ def _rank_by_task(pod: Reading, source: Field, least: dict[str, int]) -> bool:
     return True
 
 
-def _read_subgroup(pod: Reading, policies_field: Field, policies: list[SubGroup]) -> None:
+def _read_subgroup(pod: PodContext, policies_field: Field, policies: list[SubGroup]) -> None:
     labels = pod.pod.metadata.labels
     for policy in policies:
         chosen = not policy.label_selector or selects(read_selector(policy.label_selector), labels)
@@ -130,7 +130,7 @@ def _read_subgroup(pod: Reading, policies_field: Field, policies: list[SubGroup]
             break
 
 
-def _levels(pod: Reading, source: Field, topology: Topology) -> tuple[str | None, str | None]:
+def _levels(pod: PodContext, source: Field, topology: Topology) -> tuple[str | None, str | None]:
     """The level that is required, and the one that is preferred."""
     if topology.mode not in ("hard", "soft"):
         raise source._replace(text=topology.mode).error("is not a mode; use hard or soft")
@@ -147,7 +147,7 @@ def _given(**wishes: str | None) -> dict[str, str]:
     return {name: value for name, value in wishes.items() if value}
 
 
-def _read_gpus(pod: Reading) -> None:
+def _read_gpus(pod: PodContext) -> None:
     for resource in (_NUMBER, _OLD_NUMBER):
         if count := pod.requests.get(resource):
             container, source = next(iter(pod.resources(resource).items()))

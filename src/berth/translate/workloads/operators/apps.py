@@ -8,7 +8,7 @@ from msgspec import field
 
 from berth.translate.objects.core import Owner, Part, Pod, Template
 from berth.translate.objects.storage import ClaimTemplate, PersistentVolumeClaim
-from berth.translate.workloads.operators.base import Crew, Workload, counted
+from berth.translate.workloads.operators.base import PodSetSpec, Workload, counted
 
 
 class _Ordinals(Part):
@@ -25,10 +25,10 @@ class _Spec(Part):
 class _Replicated(Workload):
     spec: _Spec = field(default_factory=_Spec)
 
-    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         meta, size = self.metadata, counted("spec.replicas", self.spec.replicas)
         owner = Owner("apps/v1", type(self).__name__, meta.name, meta.uid)
-        return [Crew(meta.name, "spec.template", self.spec.template, size, owner=owner)]
+        return [PodSetSpec(meta.name, "spec.template", self.spec.template, size, owner=owner)]
 
 
 class ReplicaSet(_Replicated):
@@ -36,7 +36,7 @@ class ReplicaSet(_Replicated):
 
 
 class StatefulSet(_Replicated):
-    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         (crew,) = super().crews()
         claims = tuple(each.metadata.name for each in self.spec.volume_claim_templates)
         return [

@@ -21,7 +21,7 @@ class Exclusive(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Crew:
+class PodSetSpec:
     """Pods that a workload makes from one template."""
 
     name: str
@@ -104,11 +104,11 @@ class Workload(Object):
         """The workload whose crews it has: itself, or the one that it creates."""
         return self
 
-    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         """`pods` are those that it has, some of which may date from an earlier spec."""
         return ()
 
-    def sort(self, pods: Collection[Pod], crews: Sequence[Crew]) -> Iterator[tuple[Pod, Crew | None]]:
+    def sort(self, pods: Collection[Pod], crews: Sequence[PodSetSpec]) -> Iterator[tuple[Pod, PodSetSpec | None]]:
         """Each pod's crew, or None if the spec as it was last seen has no place for it."""
         by_marks = {tuple(crew.labels.get(mark) for mark in self.MARKS): crew for crew in crews}
         return ((pod, by_marks.get(tuple(map(pod.metadata.labels.get, self.MARKS)))) for pod in pods)

@@ -8,7 +8,7 @@ from msgspec import field
 
 from berth.translate.objects import names
 from berth.translate.objects.core import Condition, Job, Part, Pod
-from berth.translate.workloads.operators.base import Crew, Exclusive, Workload, counted
+from berth.translate.workloads.operators.base import Exclusive, PodSetSpec, Workload, counted
 from berth.translate.workloads.spec.annotations import MAX_PODS
 from berth.translate.workloads.spec.batch_job import pods_wanted
 
@@ -73,7 +73,7 @@ class JobSet(Workload):
     def finished(self) -> bool:
         return any(each.type in ("Completed", "Failed") and each.status == "True" for each in self.status.conditions)
 
-    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         meta, roles = self.metadata, self.spec.replicated_jobs
         in_order = bool(self.spec.startup_policy and self.spec.startup_policy.startup_policy_order == "InOrder")
         # What follows another's completion never runs beside it, so each such stage is a gang of its own.
@@ -81,7 +81,7 @@ class JobSet(Workload):
         for role in roles:
             after = (stages.get(each.name, 0) + (each.status == "Complete") for each in role.depends_on)
             stages[role.name] = max(after, default=0)
-        crews: list[Crew] = []
+        crews: list[PodSetSpec] = []
         ranks: dict[str, int] = {}
         for position, role in enumerate(roles):
             where, size = f"spec.replicatedJobs[{position}]", pods_wanted(role.template)
@@ -97,7 +97,7 @@ class JobSet(Workload):
                 job = f"{meta.name}-{role.name}-{index}"
                 job_key = sha1(f"{meta.namespace}/{job}".encode(), usedforsecurity=False).hexdigest()
                 crews.append(
-                    Crew(
+                    PodSetSpec(
                         job,
                         f"{where}.template.spec.template",
                         role.template.spec.template,

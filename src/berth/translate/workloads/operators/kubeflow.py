@@ -9,7 +9,7 @@ from msgspec import field
 
 from berth.translate.objects import names
 from berth.translate.objects.core import Condition, Part, Pod, Template
-from berth.translate.workloads.operators.base import Crew, Workload, counted, number
+from berth.translate.workloads.operators.base import PodSetSpec, Workload, counted, number
 
 _PREFIX = "training.kubeflow.org/"
 _NAME, _OPERATOR, _TYPE, _ROLE = (_PREFIX + key for key in ("job-name", "operator-name", "replica-type", "job-role"))
@@ -90,9 +90,9 @@ class _TrainingJob(Workload):
     def finished(self) -> bool:
         return any(each.type in ("Succeeded", "Failed") and each.status == "True" for each in self.status.conditions)
 
-    def sort(self, pods: Collection[Pod], crews: Sequence[Crew]) -> Iterator[tuple[Pod, Crew | None]]:
+    def sort(self, pods: Collection[Pod], crews: Sequence[PodSetSpec]) -> Iterator[tuple[Pod, PodSetSpec | None]]:
         """Running pods take the places in the gang first, since any of an elastic job's workers will do."""
-        staffed: Counter[Crew] = Counter()
+        staffed: Counter[PodSetSpec] = Counter()
         for pod in sorted(pods, key=lambda pod: (not pod.spec.node_name, number(pod.metadata.labels.get(_INDEX)) or 0)):
             labels = pod.metadata.labels
             role = (labels.get(_TYPE) or labels.get(_ROLE, "")).lower()
@@ -100,17 +100,17 @@ class _TrainingJob(Workload):
             staffed.update([crew] if crew else [])
             yield pod, crew
 
-    def _crews(self, key: str, specs: dict[str, _Replicas]) -> list[Crew]:
+    def _crews(self, key: str, specs: dict[str, _Replicas]) -> list[PodSetSpec]:
         """The master or launcher has the first rank."""
         name, policy = self.metadata.name, self.spec.run_policy.scheduling_policy
         said = {names.VOLCANO_QUEUE: policy.queue} if policy.queue else {}
         pods = sum(each.replicas for each in specs.values())
-        crews: list[Crew] = []
+        crews: list[PodSetSpec] = []
         for role in sorted(specs, key=lambda role: role.lower() == "worker"):
             size = counted(f"spec.{key}.{role}.replicas", specs[role].replicas)
             labels = {_NAME: name, _OPERATOR: self.OPERATOR, _TYPE: role.lower(), _ROLE: role.lower()}
             where, rank = f"spec.{key}.{role}.template", sum(crew.size for crew in crews)
-            crew = Crew(f"{name}-{role.lower()}", where, specs[role].template, size, name, rank, labels, _INDEX)
+            crew = PodSetSpec(f"{name}-{role.lower()}", where, specs[role].template, size, name, rank, labels, _INDEX)
             crews.append(replace(crew, annotations=said, ignored=tuple(policy.ignored(crew.template, pods))))
         return crews
 
@@ -118,7 +118,7 @@ class _TrainingJob(Workload):
 class PyTorchJob(_TrainingJob):
     OPERATOR: ClassVar = "pytorchjob-controller"
 
-    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         crews = self._crews("pytorchReplicaSpecs", self.spec.pytorch_replica_specs)
         least = self.spec.elastic_policy.min_replicas if self.spec.elastic_policy else None
         if crews and least is not None and 0 < least < crews[-1].size:  # The others join as they can.
@@ -139,7 +139,7 @@ class PyTorchJob(_TrainingJob):
 class MPIJob(_TrainingJob):
     OPERATOR: ClassVar = "mpi-operator"
 
-    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         crews = []
         for crew in self._crews("mpiReplicaSpecs", self.spec.mpi_replica_specs):
             if crew.labels[_TYPE] == "worker":

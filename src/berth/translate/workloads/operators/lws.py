@@ -8,7 +8,7 @@ from msgspec import field
 
 from berth.model.errors import BadInput
 from berth.translate.objects.core import Part, Pod, Template
-from berth.translate.workloads.operators.base import Crew, Exclusive, Workload, counted, number
+from berth.translate.workloads.operators.base import Exclusive, PodSetSpec, Workload, counted, number
 from berth.translate.workloads.spec.annotations import MAX_PODS
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
@@ -48,7 +48,7 @@ class LeaderWorkerSet(Workload):
     def size_of(cls, pod: Pod) -> int | None:
         return number(pod.metadata.annotations.get(_PREFIX + "size"))
 
-    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         size = self.spec.leader_worker_template.size
         counted("spec.replicas", self.spec.replicas, size)
         if size < 1:
@@ -59,14 +59,14 @@ class LeaderWorkerSet(Workload):
         counted("spec.replicas", sum(sizes.values()))
         return [crew for group, its_size in sizes.items() for crew in self._group(group, its_size)]
 
-    def sort(self, pods: Collection[Pod], crews: Sequence[Crew]) -> Iterator[tuple[Pod, Crew | None]]:
+    def sort(self, pods: Collection[Pod], crews: Sequence[PodSetSpec]) -> Iterator[tuple[Pod, PodSetSpec | None]]:
         places = {(c.labels[_GROUP], str(c.first_index + n)): c for c in crews for n in range(c.size)}
         return (
             (pod, places.get((pod.metadata.labels.get(_GROUP, ""), pod.metadata.labels.get(_WORKER, ""))))
             for pod in pods
         )
 
-    def _group(self, group: str, size: int) -> Iterator[Crew]:
+    def _group(self, group: str, size: int) -> Iterator[PodSetSpec]:
         """The leader, then the workers of each subgroup."""
         meta, templates = self.metadata, self.spec.leader_worker_template
         gang = f"{meta.name}-{group}"
@@ -78,7 +78,7 @@ class LeaderWorkerSet(Workload):
                 _SUBGROUP_KEY: _digest(f"{meta.namespace}/{gang}/{subgroup}"),
             }
             wanted = {_GROUP_KEY: _EXCLUSIVE, _SUBGROUP_KEY: _SUBGROUP_EXCLUSIVE}
-            yield Crew(
+            yield PodSetSpec(
                 gang,
                 f"spec.leaderWorkerTemplate.{'leader' if own else 'worker'}Template",
                 own or templates.worker_template,

@@ -19,14 +19,14 @@ from berth.translate.objects.core import (
     PodTerm,
     seconds,
 )
-from berth.translate.workloads.operators.base import Crew, Exclusive, Workload
+from berth.translate.workloads.operators.base import Exclusive, PodSetSpec, Workload
 from berth.translate.workloads.spec.batch_job import pods_wanted
 
 _FOR_ACCELERATORS = (names.REQUIRE_TOPOLOGY, names.PREFER_TOPOLOGY, names.GPU_MEMORY, names.SKU, names.SKU_COUNT)
 """On a workload, these are meant for its workers, and would strand a launcher or a head."""
 
 
-class Post(NamedTuple):
+class Membership(NamedTuple):
     """A pod's place in its workload."""
 
     annotations: Mapping[str, str] = {}
@@ -51,35 +51,35 @@ class Post(NamedTuple):
     ignored: tuple[str, ...] = ()
 
 
-class Vacancy(NamedTuple):
-    crew: Crew
+class Placeholder(NamedTuple):
+    crew: PodSetSpec
     position: int
-    post: Post
+    post: Membership
 
 
 @dataclass
-class Roster:
-    posts: dict[str, Post] = field(default_factory=dict)
+class WorkloadPods:
+    posts: dict[str, Membership] = field(default_factory=dict)
     """By UID, for the pods that have not ended."""
-    vacancies: list[Vacancy] = field(default_factory=list)
+    vacancies: list[Placeholder] = field(default_factory=list)
 
 
-def roster_of(workload: Workload, pods: Collection[Pod], job_named: Callable[[str], Job | None]) -> Roster:
+def roster_of(workload: Workload, pods: Collection[Pod], job_named: Callable[[str], Job | None]) -> WorkloadPods:
     # A pod that has succeeded, and will not be replaced, still fills its place.
     counted = [
         pod for pod in pods if is_active(pod) or (workload.RUNS_TO_COMPLETION and pod.status.phase == "Succeeded")
     ]
-    crews, roster = list(workload.crews(counted)), Roster()
+    crews, roster = list(workload.crews(counted)), WorkloadPods()
     has_accelerators = any(
         _has_accelerators(spec) for spec in {id(c.template): c.template.spec for c in crews}.values()
     )
     created = seconds(workload.metadata.creation_timestamp)
-    staff: dict[Crew, list[Pod]] = {crew: [] for crew in crews}
+    staff: dict[PodSetSpec, list[Pod]] = {crew: [] for crew in crews}
     for pod, crew in workload.sort(counted, crews):
         if crew:
             staff.setdefault(crew, []).append(pod)
         else:
-            roster.posts[pod.identity] = Post(surplus=True)
+            roster.posts[pod.identity] = Membership(surplus=True)
     roles: dict[tuple[str | None, str], tuple[int, int]] = {}
     for crew in crews:
         pods_so_far, start = roles.get((crew.gang, crew.where), (0, crew.first_rank))
@@ -98,7 +98,7 @@ def roster_of(workload: Workload, pods: Collection[Pod], job_named: Callable[[st
             own = _at(post, crew, next(unused) if position is None else position)
             roster.posts[uid] = own._replace(surplus=bool(crew.gang) and len(members) > size)
         for position in islice(unused, 0 if workload.finished else max(0, size - len(members))):
-            roster.vacancies.append(Vacancy(crew, position, _at(post, crew, position)))
+            roster.vacancies.append(Placeholder(crew, position, _at(post, crew, position)))
     return roster
 
 
@@ -135,16 +135,16 @@ def _will_be_replaced(job: Job) -> bool:
     return failed or bool(job.metadata.deletion_timestamp)
 
 
-def _at(post: Post, crew: Crew, position: int) -> Post:
+def _at(post: Membership, crew: PodSetSpec, position: int) -> Membership:
     return post._replace(rank=crew.first_rank + position, crew=crew.name, position=position)
 
 
-def _post_in(workload: Workload, crew: Crew, has_accelerators: bool) -> Post:
+def _post_in(workload: Workload, crew: PodSetSpec, has_accelerators: bool) -> Membership:
     meta = workload.metadata
     helper = has_accelerators and not _has_accelerators(crew.template.spec)
     inherited = {key: text for key, text in meta.annotations.items() if not (helper and key in _FOR_ACCELERATORS)}
     gang = crew.gang and f"{type(workload).__name__.lower()}/{meta.namespace}/{crew.gang}/{meta.uid}"
-    post = Post({**inherited, **crew.annotations}, gang, crew.gang, exclusive=crew.exclusive)
+    post = Membership({**inherited, **crew.annotations}, gang, crew.gang, exclusive=crew.exclusive)
     return post._replace(labels=meta.labels, crew_size=crew.size, role=crew.where, ignored=crew.ignored)
 
 

@@ -8,7 +8,7 @@ from typing import ClassVar
 from msgspec import field, structs
 
 from berth.translate.objects.core import Part, Pod, Template, seconds
-from berth.translate.workloads.operators.base import Crew, Workload, counted, number
+from berth.translate.workloads.operators.base import PodSetSpec, Workload, counted, number
 
 CLUSTER, GROUP, NODE_TYPE = "ray.io/cluster", "ray.io/group", "ray.io/node-type"
 REPLICA_INDEX, HOST_INDEX = "ray.io/worker-group-replica-index", "ray.io/replica-host-index"
@@ -29,7 +29,7 @@ def host_of(pod: Pod) -> int | None:
     return number(labels.get(HOST_INDEX) or (host if replica == labels.get(OLD_REPLICA) else None))
 
 
-class _Replica(Crew):
+class _Replica(PodSetSpec):
     def position(self, pod: Pod) -> int | None:
         return host_of(pod) if self.index_label else None
 
@@ -78,12 +78,14 @@ class RayCluster(Workload):
         grows = self.spec.enable_in_tree_autoscaling and group.max_replicas < _UNLIMITED
         return max(group.wanted, group.max_replicas if grows else 0)
 
-    def crews(self, pods: Collection[Pod] = ()) -> Sequence[Crew]:
+    def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         """The head, then a crew for each replica of each group."""
         name = self.metadata.name
         labels = {CLUSTER: name, NODE_TYPE: "head", GROUP: "headgroup"}
         crews = [
-            Crew(f"{name}-head", "spec.headGroupSpec.template", self.spec.head_group_spec.template, 1, name, 0, labels)
+            PodSetSpec(
+                f"{name}-head", "spec.headGroupSpec.template", self.spec.head_group_spec.template, 1, name, 0, labels
+            )
         ]
         rank = 1
         for position, group in enumerate(self.spec.worker_group_specs):
@@ -98,7 +100,7 @@ class RayCluster(Workload):
                     rank += crews[-1].size
         return crews
 
-    def sort(self, pods: Collection[Pod], crews: Sequence[Crew]) -> Iterator[tuple[Pod, Crew | None]]:
+    def sort(self, pods: Collection[Pod], crews: Sequence[PodSetSpec]) -> Iterator[tuple[Pod, PodSetSpec | None]]:
         """Indices can be missing, or have gaps after scaling down, so replicas take the places in turn."""
         yield from ((pod, crews[0]) for pod in pods if pod.metadata.labels[NODE_TYPE] == "head")
         workers: dict[str, list[Pod]] = {}
@@ -131,7 +133,7 @@ class RayCluster(Workload):
             if REPLICA_NAME in labels:
                 labels[REPLICA_NAME] = name or f"{group}-{index}"
 
-    def _replica(self, position: int, replica: int) -> Crew:
+    def _replica(self, position: int, replica: int) -> PodSetSpec:
         group = self.spec.worker_group_specs[position]
         name, hosts = f"{self.metadata.name}-{group.group_name}-{replica}", max(1, group.num_of_hosts)
         labels = {

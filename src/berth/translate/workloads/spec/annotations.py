@@ -30,7 +30,7 @@ class Slicing(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class Annotations:
     gang: str | None = None
     gang_size: int | None = None
     rank: int | None = None
@@ -61,7 +61,7 @@ class Wishes:
         return filter(None, (self.require, self.prefer, *inner))
 
 
-def read_wishes(annotations: Mapping[str, str], levels: tuple[Level, ...] | None) -> Wishes:
+def read_annotations(annotations: Mapping[str, str], levels: tuple[Level, ...] | None) -> Annotations:
     """`levels` are the configured ones, if any."""
     wishes: dict[str, Any] = {}
     for key, text in annotations.items():
@@ -74,7 +74,7 @@ def read_wishes(annotations: Mapping[str, str], levels: tuple[Level, ...] | None
                 raise BadInput(f"Berth has no such annotation; {fix}")
             field, read = _READERS[key]
             wishes[field] = check_level(text.strip(), levels) if read is None else read(text.strip())
-    return Wishes(**wishes)
+    return Annotations(**wishes)
 
 
 def stated(annotations: Mapping[str, str]) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from berth.model.errors import BadInput
-from berth.model.node_rules import Demand, Requirement
+from berth.model.node_rules import DerivedNodeRule, Requirement
 from berth.model.quantity import format_quantity, parse_quantity
 from berth.translate.objects import names
 from berth.translate.objects.core import ClaimUse, Container, Pod, PodClaim, PodSpec
@@ -14,7 +14,7 @@ from berth.translate.objects.core import ClaimUse, Container, Pod, PodClaim, Pod
 AGENT = "has the agent"
 """The key of a label that no real node can have."""
 
-NO_AGENT = Demand(
+NO_AGENT = DerivedNodeRule(
     "having Berth's agent, which serves only the pods that `berth webhook` gave a claim when they were created",
     ((Requirement(AGENT, "DoesNotExist"),),),
 )

@@ -3,7 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from berth.model.affinity import AFFINITY, ANTI_AFFINITY, SPREAD, Badge, Evenness, Selection, Term, Ties
+from berth.model.affinity import (
+    AFFINITY,
+    ANTI_AFFINITY,
+    SPREAD,
+    AffinityTerm,
+    PodAffinityRules,
+    PodLabels,
+    PodSelector,
+    SpreadConstraint,
+)
 from berth.model.errors import BadInput, located, quoted
 from berth.model.node_rules import NodeRules, Operator, Requirement, Toleration
 from berth.translate.objects.core import REQUIRED, LabelSelector, Pod, PodAffinity, PodTerm, Spread
@@ -11,42 +20,42 @@ from berth.translate.objects.selectors import equal_to, is_usable, read_selector
 from berth.translate.workloads.spec.node_constraints import node_rules
 
 
-def has_ties(pod: Pod) -> bool:
+def has_pod_affinity(pod: Pod) -> bool:
     affinity = pod.spec.affinity
     rules = (affinity.pod_affinity, affinity.pod_anti_affinity) if affinity else ()
     return any(rule and rule.required for rule in rules) or bool(_hard_spreads(pod))
 
 
-def read_ties(pod: Pod, badge: Badge) -> Ties:
+def read_pod_affinity(pod: Pod, badge: PodLabels) -> PodAffinityRules:
     affinity = pod.spec.affinity
     near = _terms(pod, AFFINITY, affinity.pod_affinity if affinity else None)
     with located(f"spec.{SPREAD}"):
         even = tuple(_evenness(pod, spread) for spread in _hard_spreads(pod))
-    return Ties(badge, near, read_apart(pod), even)
+    return PodAffinityRules(badge, near, read_apart(pod), even)
 
 
-def read_apart(pod: Pod) -> tuple[Term, ...]:
+def read_apart(pod: Pod) -> tuple[AffinityTerm, ...]:
     """The only rules that go on binding others once the pod runs."""
     affinity = pod.spec.affinity
     return _terms(pod, ANTI_AFFINITY, affinity.pod_anti_affinity if affinity else None)
 
 
-def _terms(pod: Pod, name: str, rule: PodAffinity | None) -> tuple[Term, ...]:
+def _terms(pod: Pod, name: str, rule: PodAffinity | None) -> tuple[AffinityTerm, ...]:
     if not rule:
         return ()
     with located(f"spec.affinity.{name}.{REQUIRED}"):
-        return tuple(Term(_selection(pod, term), _key(term.topology_key)) for term in rule.required)
+        return tuple(AffinityTerm(_selection(pod, term), _key(term.topology_key)) for term in rule.required)
 
 
-def _selection(pod: Pod, term: PodTerm) -> Selection:
+def _selection(pod: Pod, term: PodTerm) -> PodSelector:
     if term.label_selector is None:
-        return Selection()
+        return PodSelector()
     labels = _selector(term.label_selector)
     labels += (*_own_values(pod, term.match_label_keys, "In", labels),)
     labels += (*_own_values(pod, term.mismatch_label_keys, "NotIn", labels),)
     if term.namespace_selector is None:
-        return Selection(labels, tuple(term.namespaces or [pod.metadata.namespace]))
-    return Selection(labels, tuple(term.namespaces), _selector(term.namespace_selector))
+        return PodSelector(labels, tuple(term.namespaces or [pod.metadata.namespace]))
+    return PodSelector(labels, tuple(term.namespaces), _selector(term.namespace_selector))
 
 
 def _own_values(pod: Pod, keys: list[str], operator: Operator, given: Sequence[Requirement]) -> Iterator[Requirement]:
@@ -60,17 +69,17 @@ def _hard_spreads(pod: Pod) -> list[Spread]:
     return [spread for spread in pod.spec.topology_spread_constraints if spread.when_unsatisfiable != "ScheduleAnyway"]
 
 
-def _evenness(pod: Pod, spread: Spread) -> Evenness:
+def _evenness(pod: Pod, spread: Spread) -> SpreadConstraint:
     min_domains = 1 if spread.min_domains is None else spread.min_domains
     if min(spread.max_skew, min_domains) < 1:
         raise BadInput(f"{'maxSkew' if spread.max_skew < 1 else 'minDomains'}: give a number from 1")
-    pods = Selection()
+    pods = PodSelector()
     if spread.label_selector is not None:
         labels = _selector(spread.label_selector)
         labels += (*_own_values(pod, spread.match_label_keys, "In", labels),)
         if labels:  # Here, unlike anywhere else, kube-scheduler takes an empty selector to count nobody.
-            pods = Selection(labels, (pod.metadata.namespace,))
-    return Evenness(pods, _key(spread.topology_key), spread.max_skew, min_domains, _counted_nodes(pod, spread))
+            pods = PodSelector(labels, (pod.metadata.namespace,))
+    return SpreadConstraint(pods, _key(spread.topology_key), spread.max_skew, min_domains, _counted_nodes(pod, spread))
 
 
 def _counted_nodes(pod: Pod, spread: Spread) -> NodeRules:
