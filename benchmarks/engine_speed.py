@@ -56,7 +56,7 @@ def cluster(nodes: int, teams: int = 0) -> Engine:
     engine.set_levels((Level("block", ("block",)), Level("subblock", ("subblock",))))
     for n in range(nodes):
         labels = {"block": f"b{n // NODES_PER_BLOCK}", "subblock": f"s{n // NODES_PER_SUBBLOCK}"}
-        engine.put_host(NodeInfo(f"n{n:05}", _ALLOCATABLE, _BOARD, labels))
+        engine.put_node(NodeInfo(f"n{n:05}", _ALLOCATABLE, _BOARD, labels))
     for team in range(teams):
         half = nodes * 2 // 5 // teams
         wide, narrow = Guarantee("wide", 32, ("H100",), "subblock"), Guarantee("narrow", 8, ("H100",), "node")
@@ -71,13 +71,13 @@ def gang_of(key: str, part: PodSet, team: str | None = None) -> Gang:
 
 def churn(engine: Engine, teams: int, mix: Mix) -> Iterator[tuple[int, bool]]:
     """Gangs arrive, and random ones end to keep demand at FULL. Yields the pods just placed, and whether it is full."""
-    rng, limit = random.Random(0), FULL * GPUS_PER_NODE * len(engine.ledger.hosts)
+    rng, limit = random.Random(0), FULL * GPUS_PER_NODE * len(engine.nodes)
     gangs: dict[str, Gang] = {}
     present: list[tuple[str, float]] = []
     demand, full = 0.0, False
     for number in count():
         key, part = f"g{number}", mix(rng)
-        gpus = part.pods * part.shape.gpus.count * part.shape.gpus.bytes_on(_CARD.memory) / _CARD.memory
+        gpus = part.pods * part.requirements.gpus.count * part.requirements.gpus.bytes_on(_CARD.memory) / _CARD.memory
         while demand + gpus > limit:
             position, full = rng.randrange(len(present)), True
             present[position], present[-1] = present[-1], present[position]
@@ -99,7 +99,7 @@ def settle(engine: Engine, gangs: Mapping[str, Gang]) -> int:
     while decisions := list(engine.decide()):
         for decision in decisions:
             if isinstance(decision, Start):
-                placed += len(decision.bookings)
+                placed += len(decision.assignments)
             else:
                 for uid in decision.uids:
                     engine.release(uid)
@@ -129,7 +129,7 @@ def huge_gang(nodes: int = 16_384, pods: int = 1024) -> float:
     times = []
     for attempt in range(6):
         gang = gang_of(f"huge-{attempt}", role(pods, GPUS_PER_NODE))
-        engine.ledger.view  # noqa: B018  # Reading it takes in the releases, which are not this gang's cost.
+        engine.free_view  # noqa: B018  # Reading it takes in the releases, which are not this gang's cost.
         began = time.process_time()
         engine.put_gang(gang)
         assert settle(engine, {}) == pods

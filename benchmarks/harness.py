@@ -84,7 +84,7 @@ class Fleet:
         starts = [decision for decision in self._cluster.decide() if isinstance(decision, Start)]
         for pod in pods:
             self._cluster.drop(pod)
-        return [Spot(booking.host, booking.gpus) for start in starts for booking in start.bookings]
+        return [Spot(assignment.node, assignment.gpus) for start in starts for assignment in start.assignments]
 
     def start(self, job: Job, placement: Placement) -> None:
         self._running[job.name] = []

@@ -92,15 +92,15 @@ class World:
         pods = (each for (kind, _), each in self.objects.items() if kind == "Pod")
         return [each for each in pods if gang in (None, each["metadata"]["annotations"].get("berth.dev/gang"))]
 
-    def hosts(self, gang):
+    def nodes(self, gang):
         return [each["spec"].get("nodeName") for each in self.pods(gang)]
 
     def runs(self, gang):
-        return all(self.hosts(gang) or [None])
+        return all(self.nodes(gang) or [None])
 
     def guaranteed(self, gang):
-        booking = self.cluster.workloads.booking(f"{gang}-0")
-        return booking is not None and self.cluster.standing(booking) == "guaranteed"
+        assignment = self.cluster.workloads.assignment(f"{gang}-0")
+        return assignment is not None and self.cluster.standing(assignment) == "guaranteed"
 
     def why(self, gang):
         return str(self.cluster.engine.why(self.cluster.workloads.members[f"{gang}-0"].gang))
@@ -112,10 +112,10 @@ class World:
         return datetime.fromtimestamp(self.now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
     def _bind(self, start):
-        for booking in start.bookings:
-            manifest = self.objects["Pod", booking.uid]
-            manifest["spec"]["nodeName"] = booking.host
-            manifest["metadata"]["annotations"] |= bind_annotations(self.cluster, booking)
+        for assignment in start.assignments:
+            manifest = self.objects["Pod", assignment.uid]
+            manifest["spec"]["nodeName"] = assignment.node
+            manifest["metadata"]["annotations"] |= bind_annotations(self.cluster, assignment)
             manifest["status"] = {"conditions": [{"type": "PodScheduled", "lastTransitionTime": self.stamp()}]}
             self.cluster.put(_typed(manifest))
 

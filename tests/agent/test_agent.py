@@ -107,9 +107,9 @@ def host(cluster, tmp_path, monkeypatch):
 def test_the_inventory_follows_the_cards_and_is_written_only_on_change(host, cluster):
     host.start()
     first = host.inventory()
-    board = read_published(from_json(json.dumps(first).encode(), ResourceSlice))
-    assert [(gpu.healthy, gpu.memory) for gpu in board.gpus] == [(True, 32 * 2**30)] * 8
-    assert board.links.names()[0][:4] == ["X", "NV1", "NV1", "NV2"]
+    devices = read_published(from_json(json.dumps(first).encode(), ResourceSlice))
+    assert [(gpu.healthy, gpu.memory) for gpu in devices.gpus] == [(True, 32 * 2**30)] * 8
+    assert devices.links.names()[0][:4] == ["X", "NV1", "NV1", "NV2"]
     assert first["metadata"]["ownerReferences"][0]["uid"] == cluster.get("node", NODE)["metadata"]["uid"]
     assert (host.condition()["status"], host.condition()["message"]) == ("True", "8 of 8 GPUs are offered")
 

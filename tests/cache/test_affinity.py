@@ -199,7 +199,7 @@ def test_sixty_four_exclusive_jobs_remain_sixty_four_roles():
 def test_no_pod_has_ties_in_a_cluster_without_such_rules():
     result = loaded(node("n"), namespace("default"), pod("x", on="n", labels=X), job("j", 2, 1, labels=X))
     assert all(each.node for each in make_plan(result).pods)
-    assert not result.cluster.engine.ledger.census.residents
+    assert not result.cluster.engine._cluster.affinity_index.residents
 
 
 # Autoscalers.
@@ -229,7 +229,7 @@ def test_f14_preemption_chooses_a_legal_node_or_evicts_nobody(priority_in_b, vic
     w.submit("urgent", gpus=8, priority=10, spec=apart("zone"))
     w.let_victims_go()
     assert [name[0] for name in w.victims()] == ["b"] * victims
-    assert w.hosts("urgent") == (w.victims() or [None])
+    assert w.nodes("urgent") == (w.victims() or [None])
 
 
 def test_f14_a_pod_does_not_evict_the_one_that_it_follows():
@@ -264,7 +264,7 @@ def test_an_idle_cell_moves_rather_than_evict_for_anti_affinity(host):
     w.submit("squatter", gpus=0, spec=apart("zone", namespaceSelector={}) | on(host))
     w.submit("owner", gpus=8, namespace="own", labels=X)
     assert (w.victims(), w.guaranteed("owner")) == ([], True)
-    assert w.hosts("owner") != [host]
+    assert w.nodes("owner") != [host]
 
 
 def test_an_owner_waits_for_another_schedulers_pod_and_starts_when_it_goes():

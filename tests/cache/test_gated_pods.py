@@ -45,7 +45,9 @@ def live(*manifests, gke_gate=True):
 def starts(cluster, now=0):
     found = [each for each in cluster.decide(now) if isinstance(each, Start)]
     cluster.engine.validate()
-    return {booking.uid.removeprefix("default/"): booking.host for each in found for booking in each.bookings}
+    return {
+        assignment.uid.removeprefix("default/"): assignment.node for each in found for assignment in each.assignments
+    }
 
 
 @pytest.mark.parametrize(
@@ -114,7 +116,7 @@ def test_a_pin_from_before_a_restart_holds_its_room_and_draws_its_peer():
     first = pod("a", 8, gang_size=2, spec=pinned_by_hand("g", "a1-0"))
     cluster = live(*racks(1, 3), first, pod("b", 8, gang_size=2, spec=gated("g")))
     assert starts(cluster) == {"b": "a1-1"}
-    assert cluster.workloads.booking("default/a").gang == cluster.workloads.booking("default/b").gang
+    assert cluster.workloads.assignment("default/a").gang == cluster.workloads.assignment("default/b").gang
 
 
 def test_the_wait_of_a_pin_from_before_a_restart_is_not_runtime():

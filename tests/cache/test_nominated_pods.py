@@ -52,4 +52,4 @@ def test_only_a_bound_pod_satisfies_affinity():
     world.submit("follower", spec={"affinity": affinity})
     assert not world.runs("follower")
     world.apply(labelled(on="a0-0"))
-    assert world.hosts("follower") == ["a0-0"]
+    assert world.nodes("follower") == ["a0-0"]

@@ -37,7 +37,7 @@ def test_held_room_goes_with_the_leader():
     owner = lws("l", 1, 2)
     world = World(*fleet(2), owner, lws_pod(owner, 0, 0))
     world.delete("Pod", "l-0")
-    assert not world.cluster.engine.ledger.bookings
+    assert not world.cluster.engine._cluster.assignments
 
 
 def test_a_follower_that_outgrows_its_template_is_placed_afresh():

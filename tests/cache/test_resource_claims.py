@@ -39,7 +39,7 @@ class Live:
     def decide(self, now=0):
         starts = [each for each in self.cluster.decide(now) if isinstance(each, Start)]
         self.cluster.engine.validate()
-        return {booking.uid: booking for start in starts for booking in start.bookings}
+        return {assignment.uid: assignment for start in starts for assignment in start.assignments}
 
     def why(self, uid):
         return str(self.cluster.engine.why(self.cluster.workloads.members[uid].gang))
@@ -47,13 +47,13 @@ class Live:
     def reject(self, name, now, reason="UnexpectedAdmissionError", message="Pod was rejected: GPU is lost"):
         """Whether the pod found a place, to be rejected there."""
         item = self.create(pod(name, 1, spec={"tolerations": [{"operator": "Exists"}]}))
-        if booking := self.decide(now).get(name):
-            item.spec.node_name, item.status.phase = booking.host, "Failed"
+        if assignment := self.decide(now).get(name):
+            item.spec.node_name, item.status.phase = assignment.node, "Failed"
             item.status.reason, item.status.message = reason, message
             self.cluster.put(item)
         self.cluster.drop(item)
         self.decide(now)
-        return bool(booking)
+        return bool(assignment)
 
 
 def claim(name, host, devices, user="someone", driver="gpu.berth.dev", config=(), **more):
@@ -155,7 +155,7 @@ def test_a_kubelets_restart_evicts_nobody_and_costs_no_gang_its_guarantee():
     assert not [*live.cluster.decide(1), *live.cluster.decide(30)]
     live.put(inventory)
     assert not list(live.cluster.decide(1000))
-    assert "own" in live.cluster.engine.seating.seat_of
+    assert "own" in live.cluster.engine._seat_map.seat_of
 
 
 @pytest.mark.parametrize(("status", "now"), [("True", 60), ("False", 0)])
@@ -166,7 +166,7 @@ def test_a_deleted_slice_stands_for_a_minute_at_most_and_not_once_the_agent_with
     live.decide(0)
     live.put(offering("n", 1, status)[0])
     live.decide(now)
-    assert not live.cluster.engine.ledger.hosts["n"].board.gpus
+    assert not live.cluster.engine.nodes["n"].devices.gpus
 
 
 def test_a_copy_of_a_running_pod_gets_a_claim_of_its_own():
@@ -181,7 +181,7 @@ def test_a_gpu_pod_without_a_claim_never_goes_to_an_agents_node():
     assert list(live.decide()) == ["default/cpu"]
     assert "`berth webhook` gave a claim" in live.why("default/p")
     live.put(node("stock"))
-    assert live.decide()["default/p"].host == "stock"
+    assert live.decide()["default/p"].node == "stock"
 
 
 @pytest.mark.parametrize("claim_first", [True, False])
@@ -193,7 +193,7 @@ def test_someone_elses_claim_counts_as_used_until_it_is_released(claim_first):
     live.put(host, inventory, theirs)
     live.create(pod("a", 1))
     live.create(pod("b", 1))
-    assert {uid: booking.gpus for uid, booking in live.decide().items()} == {"a": (1,)}
+    assert {uid: assignment.gpus for uid, assignment in live.decide().items()} == {"a": (1,)}
     live.put({**theirs, "status": {}})
     assert live.decide()["b"].gpus == (0,)
 
@@ -217,8 +217,8 @@ def test_f31_after_a_restart_the_claim_counts_for_more_than_edited_annotations()
     own = claim("berth-p", "n", [device_names(inventory)[1]], user="p", config=[share])
     live = Live(host, inventory, own, running("p", 0, "n", devices="0", gpu_memory="1Gi"))
     live.decide()
-    (booking,) = live.cluster.engine.ledger.bookings.values()
-    assert (booking.gpus, booking.shape.gpus.memory) == ((1,), 60 * GIB)
+    (assignment,) = live.cluster.engine._cluster.assignments.values()
+    assert (assignment.gpus, assignment.requirements.gpus.memory) == ((1,), 60 * GIB)
 
 
 def test_f31_a_pod_keeps_its_card_when_a_reboot_renumbers_it():
@@ -246,7 +246,7 @@ def test_pods_keep_their_other_cards_when_a_lost_one_leaves_the_count(held, free
     live.put(fewer)
     for n in range(4):
         live.create(pod(f"q{n}", 1))
-    assert sorted(gpu for booking in live.decide().values() for gpu in booking.gpus) == free
+    assert sorted(gpu for assignment in live.decide().values() for gpu in assignment.gpus) == free
 
 
 def test_the_agents_clique_is_an_nvlink_domain():

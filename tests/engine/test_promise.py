@@ -105,25 +105,25 @@ class History:
             self.world.apply(self.random_team(name))
 
     def restart(self):
-        before, owners = self.guaranteed_gangs(), set(self.world.cluster.engine.seating.guaranteed)
+        before, owners = self.guaranteed_gangs(), set(self.world.cluster.engine._seat_map.guaranteed)
         self.world.restart()
         # A waiting gang of a higher priority may take its tenant's cells, as it may at any time.
-        ledger = self.world.cluster.engine.ledger
+        ledger = self.world.cluster.engine._cluster
         taken = (
-            booking
-            for gang in self.world.cluster.engine.seating.guaranteed - owners
-            for booking in ledger.of_gang(gang)
+            assignment
+            for gang in self.world.cluster.engine._seat_map.guaranteed - owners
+            for assignment in ledger.of_gang(gang)
         )
-        if not any(booking.terms.priority for booking in taken):
+        if not any(assignment.policy.priority for assignment in taken):
             assert before <= self.guaranteed_gangs() | set(self.world.victims())
 
     def intrude(self):
         """Another scheduler places a pod in what is really free."""
         host = self.rng.choice(list(self.nodes))
         name, gpus, cpu = f"foreign-{self.name()}", self.rng.choice([0, 1]), 6
-        ledger = self.world.cluster.engine.ledger
-        if host in ledger.hosts and len(self.nodes[host]) == 1:
-            room = ledger.free_room(ledger.hosts[host])
+        ledger = self.world.cluster.engine._cluster
+        if host in ledger.nodes and len(self.nodes[host]) == 1:
+            room = ledger.free_room(ledger.nodes[host])
             if room.free["cpu"] >= cpu * 1000 and len(room.cards.idle()) >= gpus:
                 self.world.apply(pod(f"{name}-0", gpus, cpu=cpu, on=host, gang=name, spec={"schedulerName": "other"}))
 
@@ -145,19 +145,19 @@ class History:
     def free_parts(self, tenant):
         """Idle GPUs and free CPU in each sound seat, counted here from the pods and not by the engine."""
         engine = self.world.cluster.engine
-        for seat in engine.seating.seats(tenant):
-            host, here = engine.ledger.hosts[seat.host], engine.ledger.on(seat.host)
-            if not host.taints and all(booking.gang for booking in here):
-                own = [booking for booking in here if booking.uid in seat.users]
-                idle = {gpu for gpu in seat.gpus if host.board.gpus[gpu].healthy} - {g for b in own for g in b.gpus}
-                yield len(idle), len(seat.gpus) * CPU_PER_GPU * 1000 - sum(b.shape.amount("cpu") for b in own)
+        for seat in engine._seat_map.seats(tenant):
+            host, here = engine.nodes[seat.node], engine._cluster.on(seat.node)
+            if not host.taints and all(assignment.gang for assignment in here):
+                own = [assignment for assignment in here if assignment.uid in seat.users]
+                idle = {gpu for gpu in seat.gpus if host.devices.gpus[gpu].healthy} - {g for b in own for g in b.gpus}
+                yield len(idle), len(seat.gpus) * CPU_PER_GPU * 1000 - sum(b.requirements.amount("cpu") for b in own)
 
     def guaranteed_gangs(self):
-        seating = self.world.cluster.engine.seating
+        seat_map = self.world.cluster.engine._seat_map
         return {
             each["metadata"]["annotations"]["berth.dev/gang"]
             for each in self.world.pods()
-            if self.is_live(each) and each["metadata"]["name"] in seating.seat_of
+            if self.is_live(each) and each["metadata"]["name"] in seat_map.seat_of
         }
 
     def is_live(self, manifest):
@@ -167,11 +167,13 @@ class History:
         workloads, engine = self.world.cluster.workloads, self.world.cluster.engine
         for key in workloads.waiting:
             members = list(workloads.gangs[key].values())
-            first, ask = members[0], members[0].shape.gpus
+            first, ask = members[0], members[0].requirements.gpus
             plain = not (ask.shares or first.wishes.require or first.wishes.capacity == "borrowed" or first.blocked)
-            whole = len(members) == first.wishes.gang_size and all(m.shape == first.shape for m in members)
-            if plain and whole and ask.count and not engine.ledger.of_gang(key):
-                cpu = first.shape.amount("cpu")
+            whole = len(members) == first.wishes.gang_size and all(
+                m.requirements == first.requirements for m in members
+            )
+            if plain and whole and ask.count and not engine._cluster.of_gang(key):
+                cpu = first.requirements.amount("cpu")
                 room = sum(min(gpus // ask.count, max(0, free) // cpu) for gpus, free in self.free_parts(first.tenant))
                 assert room < len(members), f"{key} fits its cells, but: {engine.why(key)}"
             assert engine.why(key)
@@ -180,7 +182,7 @@ class History:
         cpus, gpus, cards = Counter(), Counter(), Counter()
         for each in self.world.pods():
             if host := each["spec"].get("nodeName"):
-                shape = self.world.cluster.workloads.members[each["metadata"]["name"]].shape
+                shape = self.world.cluster.workloads.members[each["metadata"]["name"]].requirements
                 cpus[host] += shape.amount("cpu")
                 gpus[host] += 0 if shape.gpus.shares else shape.gpus.count
                 for gpu in filter(None, each["metadata"]["annotations"].get("berth.dev/gpus", "").split(",")):
@@ -198,14 +200,14 @@ def test_the_promise_holds_after_every_event(seed):
     world = history.world
     for _ in range(120):
         safe = {gang for gang in history.guaranteed_gangs() if world.runs(gang)}
-        seen, owners = len(world.evictions), set(world.cluster.engine.seating.guaranteed)
+        seen, owners = len(world.evictions), set(world.cluster.engine._seat_map.guaranteed)
         event = history.step()
         history.check_nobody_waits_who_fits()
         history.check_nothing_is_overbooked()
-        ledger = world.cluster.engine.ledger
+        ledger = world.cluster.engine._cluster
         # A tenant's own higher priority takes its cells, and may leave the lower to run on as a borrower.
-        newcomers = (b for gang in world.cluster.engine.seating.guaranteed - owners for b in ledger.of_gang(gang))
-        reshuffled = {booking.terms.tenant for booking in newcomers if booking.terms.priority}
+        newcomers = (b for gang in world.cluster.engine._seat_map.guaranteed - owners for b in ledger.of_gang(gang))
+        reshuffled = {assignment.policy.tenant for assignment in newcomers if assignment.policy.priority}
         for eviction in world.evictions[seen:]:
             _, namespace, gang = eviction.gang.split("/")
             for_another = eviction.for_gang and eviction.for_gang.split("/")[1] != namespace

@@ -9,26 +9,28 @@ from berth.scheduler.binder import Binder
 
 
 def forgets_bound_pods():
-    Engine.book = lambda engine, booking: engine.release(booking.uid)
+    Engine.put_assignment = lambda engine, assignment: engine.release(assignment.uid)
 
 
 def binds_one_member():
     start = Binder.start
-    Binder.start = lambda binder, decision: start(binder, Start(decision.gang, decision.bookings[:1]))
+    Binder.start = lambda binder, decision: start(binder, Start(decision.gang, decision.assignments[:1]))
 
 
 def evicts_owners():
-    decide = Engine.decide
+    turns = Engine.turns
 
-    def decide_and_evict(engine, now):
-        for decision in decide(engine, now):
-            yield decision
-            for gang in sorted(engine.seating.guaranteed) if isinstance(decision, Start) else ():
-                pods = list(engine.ledger.of_gang(gang))
-                if pods and pods[0].terms.tenant != decision.bookings[0].terms.tenant:
-                    yield Evict(gang, tuple(each.uid for each in pods), Cause.RECLAIM, None)
+    def evictions(engine, start):
+        for gang in sorted(engine._seat_map.guaranteed):
+            pods = engine.assignments_of(gang)
+            if pods and pods[0].policy.tenant != start.assignments[0].policy.tenant:
+                yield Evict(gang, tuple(each.uid for each in pods), Cause.RECLAIM, None)
 
-    Engine.decide = decide_and_evict
+    def turns_and_evictions(engine, now):
+        for turn in turns(engine, now):
+            yield turn + [each for start in turn if isinstance(start, Start) for each in evictions(engine, start)]
+
+    Engine.turns = turns_and_evictions
 
 
 def ignores_gangs():

@@ -56,7 +56,7 @@ def test_the_deadline_for_a_lost_member_outlasts_a_restart():
     world = World(*fleet(2))
     world.submit("g", 2, 8)
     world.wait(60)
-    world.delete("Node", world.hosts("g")[1])
+    world.delete("Node", world.nodes("g")[1])
     world.delete("Pod", "g-1")
     world.apply(member(2, 2))
     world.wait(400)
@@ -74,7 +74,7 @@ def test_a_new_leader_leaves_alone_a_gang_that_waits_to_grow():
     world.restart()
     for _ in range(3):
         world.wait(600)
-    assert (world.hosts("g").count(None), released(world)) == (1, [])
+    assert (world.nodes("g").count(None), released(world)) == (1, [])
 
 
 def test_a_gang_that_waits_to_grow_has_the_whole_time_to_replace_a_member():
@@ -83,7 +83,7 @@ def test_a_gang_that_waits_to_grow_has_the_whole_time_to_replace_a_member():
     world.wait(60)
     world.apply(member(2, 2))
     world.wait(3600)
-    world.delete("Node", world.hosts("g")[1])
+    world.delete("Node", world.nodes("g")[1])
     world.delete("Pod", "g-1")
     world.wait(1)
     world.apply(member(3, 2))
@@ -110,21 +110,21 @@ def test_a_gang_is_released_though_its_refused_member_keeps_being_placed():
 def test_f01_of_two_gangs_that_arrive_interleaved_one_gets_every_node():
     world = World(*fleet(100))
     world.apply(*(pod(f"{name}-{n}", 8, gang=name, gang_size=100) for n in range(100) for name in "ab"))
-    assert (len(set(world.hosts("a")) - {None}), set(world.hosts("b"))) == (100, {None})
+    assert (len(set(world.nodes("a")) - {None}), set(world.nodes("b"))) == (100, {None})
 
 
 def test_f02_a_gang_that_does_not_fit_leaves_no_charge():
     world = World(*fleet(9))
     world.submit("ten", 10, 8)
     world.submit("nine", 9, 8)
-    assert (set(world.hosts("ten")), world.runs("nine")) == ({None}, True)
+    assert (set(world.nodes("ten")), world.runs("nine")) == ({None}, True)
 
 
 def test_f03_no_member_binds_until_the_lone_pod_leaves():
     world = World(*fleet(2))
     world.submit("lone", 1, 1)
     world.submit("g", 2, 8)
-    assert world.hosts("g") == [None, None]
+    assert world.nodes("g") == [None, None]
     world.finish("lone")
     assert world.runs("g")
 
@@ -154,7 +154,7 @@ def test_f22_a_gang_keeps_its_guarantee_through_a_short_absence_of_its_node(abse
     world = World(*fleet(4), team("default", cell(16, "subblock")))
     world.submit("first", 2, 8, capacity="guaranteed")
     world.submit("second", 1, 8, capacity="guaranteed")
-    its_node = world.objects["Node", world.hosts("first")[0]]
+    its_node = world.objects["Node", world.nodes("first")[0]]
     world.delete("Node", its_node["metadata"]["name"])
     world.wait(absence)
     world.apply(its_node)
@@ -167,7 +167,7 @@ def test_f23_a_namesake_gets_the_room_of_a_deleted_pod():
     again = pod("p", 8)
     again["metadata"]["uid"] = "another"
     world.cluster.put(from_document(again, Pod))
-    assert [start.bookings[0].uid for start in world.cluster.decide(world.now)] == ["another"]
+    assert [start.assignments[0].uid for start in world.cluster.decide(world.now)] == ["another"]
 
 
 def test_f49_nothing_is_kept_of_gangs_that_have_gone():
@@ -235,12 +235,12 @@ def test_f53_a_waiting_pod_is_told_the_rule_and_the_amounts_once():
 def test_f26_a_pod_that_is_stuck_on_a_lost_node_is_named_and_its_gang_restarts_elsewhere():
     world, api = World(*fleet(3)), Script()
     world.submit("g", 2, 8)
-    stuck, lost = world.objects["Pod", "g-1"], world.hosts("g")[1]
+    stuck, lost = world.objects["Pod", "g-1"], world.nodes("g")[1]
     stuck["metadata"]["deletionTimestamp"] = world.stamp()
     world.apply(node(lost, at="a/0", taints=[{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]), stuck)
     world.delete("Pod", "g-0")
     world.apply(member(2, 2), member(3, 2))
-    assert set(world.hosts("g")[1:]) == {"a0-0", "a0-1", "a0-2"} - {lost}
+    assert set(world.nodes("g")[1:]) == {"a0-0", "a0-1", "a0-2"} - {lost}
 
     asyncio.run(Reporter(api, world.cluster, {}).announce())
     ((method, _, event),) = api.requests
@@ -301,7 +301,7 @@ def test_a_bind_is_tried_until_its_fate_is_known_and_keeps_its_room_till_then(pl
 
     api = Script(*(lose_the_node if each == "lose the node" else each for each in answers))
     asyncio.run(bind(api))
-    assert (bool(cluster.workloads.booking("p")), len(api.requests)) == (keeps_room, len(answers))
+    assert (bool(cluster.workloads.assignment("p")), len(api.requests)) == (keeps_room, len(answers))
 
 
 def test_a_pod_is_told_why_while_its_bind_fails(placed):
@@ -316,7 +316,7 @@ def test_a_bind_that_breaks_frees_its_room_and_says_so(placed, answers, caplog):
     cluster, bind = placed
     binders = []
     asyncio.run(bind(Script(*answers), binders.append))
-    assert (cluster.workloads.booking("p"), binders[0].delayed) == (None, {})
+    assert (cluster.workloads.assignment("p"), binders[0].delayed) == (None, {})
     assert isinstance(cluster.workloads.members["p"].blocked, binder.BindFailed)
     assert "Traceback" in caplog.text
 
@@ -328,4 +328,4 @@ def test_no_bind_is_sent_to_room_that_another_scheduler_is_known_to_have_taken(p
     cluster, bind = placed
     cluster.put(from_document(pod("theirs", gpus, cpu=cpu, on="a0-0", spec={"schedulerName": "other"}), Pod))
     asyncio.run(bind(api := Script()))
-    assert (bool(cluster.workloads.booking("p")), len(api.requests)) == (is_bound, is_bound)
+    assert (bool(cluster.workloads.assignment("p")), len(api.requests)) == (is_bound, is_bound)

@@ -79,8 +79,8 @@ def test_a_large_job_is_whole_nodes_of_the_size_that_its_tenant_has(policy):
     small = [node(f"t{n}", 4, model="T4") for n in range(2)]
     cluster = fleet(*racks(2), *small, team("a", cell(16)), team("b", cell(8, gpuType="T4")))
     first, second = run(trace(("a", 0, 10, 12), ("b", 0, 10, 8, 0, ("T4",))), cluster, policy)
-    assert (sorted(first.run.hosts), first.run.gpus) == (["a0-0", "a0-1"], 16)
-    assert sorted(second.run.hosts) == ["t0", "t1"]
+    assert (sorted(first.run.nodes), first.run.gpus) == (["a0-0", "a0-1"], 16)
+    assert sorted(second.run.nodes) == ["t0", "t1"]
 
 
 @pytest.mark.parametrize("policy", ALL, ids=str)
@@ -124,8 +124,8 @@ def test_every_job_runs_in_full_and_no_node_is_overbooked(policy):
     for now in {each.start for each in runs}:
         used = Counter()
         for each in runs:
-            for host in each.hosts if each.start <= now < each.end else ():
-                used[host] += each.gpus / len(each.hosts)
+            for host in each.nodes if each.start <= now < each.end else ():
+                used[host] += each.gpus / len(each.nodes)
         assert max(used.values(), default=0) <= 8
 
 

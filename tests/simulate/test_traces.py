@@ -102,7 +102,7 @@ def test_helios(data):
 
 def test_openb(data):
     hosts = read_openb_nodes((data / "openb/openb_node_list_gpu_node.csv").read_text())
-    assert (len(hosts), sum(len(host.board.gpus) for host in hosts)) == (1213, 6212)
+    assert (len(hosts), sum(len(host.devices.gpus) for host in hosts)) == (1213, 6212)
     jobs = read_trace((data / "openb/openb_pod_list_default.csv").read_text())
     assert (len(jobs), sum(0 < job.gpu_memory < CARD for job in jobs)) == (8152, 3078)
     assert not any(job.duration for job in read_trace((data / "openb/openb_pod_list_multigpu20.csv").read_text()))

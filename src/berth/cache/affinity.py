@@ -28,7 +28,7 @@ class AffinityCache:
     """No pod has ties until some pod has a rule. From then on all have a badge, with the labels that rules read."""
 
     def __init__(self, engine: Engine, inventory: NodeCache) -> None:
-        self._ledger, self._census, self._inventory = engine.ledger, engine.ledger.census, inventory
+        self._engine, self._inventory = engine, inventory
         self._namespaces: dict[str, Object] = {}
         self._bound: dict[str, Pod] = {}
         self._in_use = False
@@ -50,11 +50,15 @@ class AffinityCache:
     def known(self, kind: type[Object]) -> list[Object]:
         return list(self._namespaces.values())
 
-    def dress(self, pod: Pod, shape: PodRequirements) -> PodRequirements:
+    def dress(self, pod: Pod, requirements: PodRequirements) -> PodRequirements:
         """The shape under which a bound pod is booked."""
         if apart := read_apart(pod):
             self._learn([term.pods for term in apart])
-        return _with_ties(shape, PodAffinityRules(self._badge(pod), apart=apart)) if self._in_use else shape
+        return (
+            _with_ties(requirements, PodAffinityRules(self._pod_labels(pod), apart=apart))
+            if self._in_use
+            else requirements
+        )
 
     def add(self, pod: Pod) -> None:
         """A pod is bound, or is being bound. It is told again whenever the pod changes."""
@@ -63,13 +67,13 @@ class AffinityCache:
             return
         self._rebook(pod)
         if before is None:
-            self._census.arrived(PodAffinityRules(self._badge(pod)))
-        elif (self._badge(before), _is_leaving(before)) != (self._badge(pod), _is_leaving(pod)):
-            self._census.departed()
+            self._engine.pod_arrived(PodAffinityRules(self._pod_labels(pod)))
+        elif (self._pod_labels(before), _is_leaving(before)) != (self._pod_labels(pod), _is_leaving(pod)):
+            self._engine.pods_changed()
 
     def remove(self, uid: str) -> None:
         if self._bound.pop(uid, None):
-            self._census.departed()
+            self._engine.pods_changed()
 
     def refresh(self) -> bool:
         """Whether the shapes of waiting pods have changed since the last call."""
@@ -77,7 +81,7 @@ class AffinityCache:
         changed, self._badges_changed, self._gang = self._badges_changed, False, ()
         return changed
 
-    def confine(self, pod: Pod, shape: PodRequirements, gang: Sequence[Pod]) -> PodRequirements | Reason:
+    def confine(self, pod: Pod, requirements: PodRequirements, gang: Sequence[Pod]) -> PodRequirements | Reason:
         """The shape under which a pod waits."""
         if gang is not self._gang:  # Its badge must show what any other member's rules read.
             self._gang = gang
@@ -85,13 +89,13 @@ class AffinityCache:
                 with suppress(BadInput):  # That member's own turn reports it.
                     self._learn(_selections(read_pod_affinity(member, PodLabels(""))))
         if not self._in_use and not has_pod_affinity(pod):
-            return shape
+            return requirements
         try:
-            ties = read_pod_affinity(pod, PodLabels(""))
+            affinity = read_pod_affinity(pod, PodLabels(""))
         except BadInput as error:
             return Invalid(pod.metadata.name, str(error))
-        self._learn(_selections(ties))
-        return _with_ties(shape, replace(ties, badge=self._badge(pod)))
+        self._learn(_selections(affinity))
+        return _with_ties(requirements, replace(affinity, pod_labels=self._pod_labels(pod)))
 
     def _learn(self, selections: Sequence[PodSelector]) -> None:
         keys = {rule.key for pods in selections for rule in pods.labels}
@@ -105,18 +109,20 @@ class AffinityCache:
 
     def _issue_badges(self) -> None:
         self._badges_changed = True
-        self._census.departed()
+        self._engine.pods_changed()
         for pod in self._bound.values():
             self._rebook(pod)
 
     def _rebook(self, pod: Pod) -> None:
-        booking = self._ledger.bookings.get(pod.identity)
-        if booking and not booking.held:
-            shape = _with_ties(booking.shape, PodAffinityRules(self._badge(pod), apart=read_apart(pod)))
-            if shape != booking.shape:
-                self._ledger.book(booking._replace(shape=shape))
+        assignment = self._engine.assignment(pod.identity)
+        if assignment:
+            requirements = _with_ties(
+                assignment.requirements, PodAffinityRules(self._pod_labels(pod), apart=read_apart(pod))
+            )
+            if requirements != assignment.requirements:
+                self._engine.set_pod_affinity(pod.identity, requirements)
 
-    def _badge(self, pod: Pod) -> PodLabels:
+    def _pod_labels(self, pod: Pod) -> PodLabels:
         meta = pod.metadata
         return PodLabels(meta.namespace, _only(self._keys, meta.labels), self._namespace_labels(meta.namespace))
 
@@ -128,18 +134,18 @@ class AffinityCache:
     def _survey_nodes(self) -> None:
         if self._in_use and self._labels_seen != self._inventory.relabelled:
             self._labels_seen = self._inventory.relabelled
-            others = sorted(self._inventory.nodes.keys() - self._ledger.hosts.keys())
-            self._census.set_others([_outline(self._inventory.nodes[name]) for name in others])
+            others = sorted(self._inventory.nodes.keys() - self._engine.nodes.keys())
+            self._engine.set_other_nodes([_outline(self._inventory.nodes[name]) for name in others])
 
 
 @lru_cache(maxsize=4096)
-def _with_ties(shape: PodRequirements, ties: PodAffinityRules) -> PodRequirements:
+def _with_ties(requirements: PodRequirements, affinity: PodAffinityRules) -> PodRequirements:
     """Like pods share one shape, which makes comparing them cheap."""
-    return replace(shape, ties=ties)
+    return replace(requirements, affinity=affinity)
 
 
-def _selections(ties: PodAffinityRules) -> list[PodSelector]:
-    return [*(term.pods for term in ties.near + ties.apart), *(rule.pods for rule in ties.even)]
+def _selections(affinity: PodAffinityRules) -> list[PodSelector]:
+    return [*(term.pods for term in affinity.near + affinity.apart), *(rule.pods for rule in affinity.even)]
 
 
 def _only(keys: set[str], labels: dict[str, str]) -> Labels:

@@ -1,11 +1,10 @@
 """A cluster's objects and the engine that they feed. `berth plan` and the live scheduler both drive this."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from berth.cache import affinity, volumes
 from berth.cache.affinity import AffinityCache
-from berth.cache.disruption_budgets import Budgets
 from berth.cache.gated_pods import GatedPods
 from berth.cache.nodes import NodeCache
 from berth.cache.owners import is_placeholder
@@ -15,10 +14,10 @@ from berth.cache.quarantine import Quarantine
 from berth.cache.resource_claims import Allocations
 from berth.cache.tenants import TenantCache
 from berth.cache.volumes import Storage
-from berth.engine.actions.base import EngineConfig
 from berth.engine.cycle.decisions import Decision, Start
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import Assignment
+from berth.model.config import EngineConfig
 from berth.translate.admission.rules import admit
 from berth.translate.objects.core import Job, Node, Object, Pod, PodDisruptionBudget, ResourceSlice, VirtualCluster
 from berth.translate.objects.resource_claims import ResourceClaim
@@ -32,7 +31,7 @@ from berth.translate.workloads.operators.membership import Membership
 class Cluster:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.engine = Engine(EngineConfig(settings.evicts, settings.hold_after, self._budgets_allow_more))
+        self.engine = Engine(EngineConfig(settings.evicts, settings.hold_after))
         self.inventory = NodeCache(self.engine, settings)
         self.teams = TenantCache(self.engine, settings)
         self.workloads = PodCache(self.engine, self.inventory, self.teams, settings, self._admit)
@@ -40,8 +39,7 @@ class Cluster:
         self.pins = GatedPods(self.engine, self.workloads, self.inventory, settings)
         self.quarantine = Quarantine(self.inventory)
         self.repairs = PartialGangs(self.engine, self.workloads, settings.repair_within)
-        self.budgets = Budgets()
-        self._victims: set[str] = set()
+        self.budgets = self.workloads.budgets
         self._keepers: dict[type[Object], AffinityCache | Storage] = {
             **{kind.type: self.workloads.relations for kind in affinity.KINDS},
             **{kind.type: self.workloads.storage for kind in volumes.KINDS},
@@ -67,7 +65,7 @@ class Cluster:
                 self.workloads.read_again(namespaces)
             case PodDisruptionBudget():
                 self.budgets.put(item)
-                self.engine.budgets_changed()
+                self.workloads.read_again({item.metadata.namespace})
             case _ if type(item) in POD_GROUPS:
                 self.workloads.put_pod_group(item)
             case _ if keeper := self._keepers.get(type(item)):
@@ -92,7 +90,7 @@ class Cluster:
                 self.workloads.read_again(self.teams.drop(item))
             case PodDisruptionBudget():
                 self.budgets.drop(item)
-                self.engine.budgets_changed()
+                self.workloads.read_again({item.metadata.namespace})
             case _ if type(item) in POD_GROUPS:
                 self.workloads.drop_pod_group(item)
             case _ if keeper := self._keepers.get(type(item)):
@@ -122,28 +120,30 @@ class Cluster:
         self.inventory.keep_levels(level for each in self.workloads.members.values() for level in each.wishes.levels())
         self.inventory.sync()
         self._allocations.sync()
+        self.engine.set_budgets(self.budgets.allowed_disruptions())
 
-    def decide(self, now: float = 0) -> Iterator[Decision]:
+    def decide(self, now: float = 0) -> list[Decision]:
+        """Everything that is to be done now."""
+        return [decision for turn in self.turns(now) for decision in turn]
+
+    def turns(self, now: float = 0) -> Iterator[list[Decision]]:
+        """The same, a gang's turn at a time. The caller may stop after any, and put or drop objects."""
         self.inventory.expire(now)
         self.quarantine.check(now)
         self.pins.check(now)
         self.sync()
         self.workloads.sync()
         self.repairs.check(now)
-        while self.workloads.handed_over:
-            yield self._started(self.workloads.handed_over.pop(0))
-        decisions = self.engine.decide(now)
-        while decision := next(decisions, None):
-            if real := self._note(decision):
-                yield real
+        if starts := self.workloads.handed_over:
+            self.workloads.handed_over = []
+            yield [self._started(start) for start in starts]
+        turns = self.engine.turns(now)
+        while turn := next(turns, None):
+            if decisions := list(filter(None, map(self._note, turn))):
+                yield decisions
             # Pods that have just been placed can change where others may go.
-            if not self.engine.has_decisions and self.workloads.sync():
-                decisions = self.engine.decide(now)
-
-    @property
-    def has_decisions(self) -> bool:
-        """Whether `decide` must be read on before any fact is given."""
-        return bool(self.workloads.handed_over) or self.engine.has_decisions
+            if self.workloads.sync():
+                turns = self.engine.turns(now)
 
     def _note(self, decision: Decision) -> Decision | None:
         """Returns the part of it that concerns pods which exist."""
@@ -151,17 +151,16 @@ class Cluster:
         if isinstance(decision, Start):
             workloads.started(decision.gang)
             self.repairs.placed(decision.gang)
-            for booking in decision.bookings:
-                workloads.placed(workloads.members[booking.uid].pod, booking.host)
-            bookings = tuple(booking for booking in decision.bookings if not is_placeholder(booking.uid))
-            return self._started(Start(decision.gang, bookings)) if bookings else None
+            for assignment in decision.assignments:
+                workloads.placed(workloads.members[assignment.uid].pod, assignment.node)
+            assignments = tuple(assignment for assignment in decision.assignments if not is_placeholder(assignment.uid))
+            return self._started(Start(decision.gang, assignments)) if assignments else None
         uids = tuple(uid for uid in decision.uids if not is_placeholder(uid))
-        self._victims = {uid for uid in (*self._victims, *uids) if self._is_about_to_go(uid)}
         return replace(decision, uids=uids) if uids else None
 
     def _started(self, start: Start) -> Start:
-        for booking in start.bookings:
-            self.quarantine.placed(booking.uid)
+        for assignment in start.assignments:
+            self.quarantine.placed(assignment.uid)
         return start
 
     @property
@@ -171,22 +170,5 @@ class Cluster:
     def _admit(self, pod: Pod, post: Membership) -> Pod:
         return admit(pod, None, self, post).pod
 
-    def budgets_allow(self, uids: Collection[str]) -> bool:
-        members = self.workloads.members
-        return not self.budgets or self.budgets.allow([members[uid].pod for uid in uids if uid in members])
-
-    def _budgets_allow_more(self, uids: Collection[str]) -> bool:
-        """A budget's status does not yet show the evictions that have been decided but not made."""
-        if not self.budgets:
-            return True
-        pods = [self.workloads.members[uid].pod for uid in uids]
-        return self.budgets.allow(
-            pods, [self.workloads.members[u].pod for u in self._victims if self._is_about_to_go(u)]
-        )
-
-    def _is_about_to_go(self, uid: str) -> bool:
-        booking = self.workloads.booking(uid)
-        return booking is not None and booking.leaving and self.workloads.members[uid].active
-
-    def standing(self, booking: Assignment) -> str:
-        return "borrowing" if self.engine.seating.borrows(booking) else "guaranteed"
+    def standing(self, assignment: Assignment) -> str:
+        return "borrowing" if self.engine.borrows(assignment) else "guaranteed"

@@ -34,11 +34,19 @@ class Budgets:
         if some.pop(budget.metadata.name, None) and not some:
             del self._by_namespace[budget.metadata.namespace]
 
-    def allow(self, victims: Collection[Pod], besides: Collection[Pod] = ()) -> bool:
+    def covering(self, pod: Pod) -> tuple[str, ...]:
+        """The keys of the budgets that its eviction would count against."""
+        some = self._by_namespace.get(pod.metadata.namespace, {}).values()
+        return tuple(_key(budget) for budget, selector in some if selects(selector, pod.metadata.labels))
+
+    def allowed_disruptions(self) -> dict[str, int]:
+        return {_key(budget): budget.status.disruptions_allowed or 0 for budget in self.known()}
+
+    def allow(self, victims: Collection[Pod]) -> bool:
         """Whether all of them can be evicted. The API server is asked one pod at a time, and cannot say."""
         for namespace in {pod.metadata.namespace for pod in victims}:
             for budget, selector in self._by_namespace.get(namespace, {}).values():
-                left = (budget.status.disruptions_allowed or 0) - _count(besides, namespace, selector)
+                left = budget.status.disruptions_allowed or 0
                 if _count(victims, namespace, selector) > max(0, left):
                     return False
         return True
@@ -55,6 +63,10 @@ class Budgets:
             for budget, selector in some.values():
                 if budget.status.disruptions_allowed is None:
                     budget.status.disruptions_allowed = _allowed_by_spec(budget, _count(running, namespace, selector))
+
+
+def _key(budget: PodDisruptionBudget) -> str:
+    return f"{budget.metadata.namespace}/{budget.metadata.name}"
 
 
 def _count(pods: Iterable[Pod], namespace: str, selector: tuple[Requirement, ...]) -> int:

@@ -57,8 +57,8 @@ class GatedPods:
 
     def check(self, now: float) -> None:
         if not self._deciding:  # After a restart, these pods show only when they began to wait.
-            for booking in filter(None, map(self._workloads.booking, self.unbound)):
-                self._engine.book(booking._replace(started=now))
+            for assignment in filter(None, map(self._workloads.assignment, self.unbound)):
+                self._engine.put_assignment(assignment._replace(started=now))
         self._deciding = True
         self._since = {uid: self._since.get(uid, now) for uid in (*self._gathering, *self.unbound)}
         for uid in sorted(self._gathering):
@@ -82,8 +82,8 @@ class GatedPods:
 
     def _is_genuine(self, uid: str, node: str) -> bool:
         """Anyone can write a pin, and would hold a node with it. Only those from before a restart go unchecked."""
-        booking = self._workloads.booking(uid)
-        return not self._deciding or (booking is not None and booking.host == node)
+        assignment = self._workloads.assignment(uid)
+        return not self._deciding or (assignment is not None and assignment.node == node)
 
     def _lacks_a_size(self, uid: str) -> bool:
         member = self._workloads.members.get(uid)

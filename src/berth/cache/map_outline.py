@@ -24,4 +24,4 @@ def heading(tree: Tree, tier: int, row: int) -> str:
 
 
 def models(host: NodeInfo) -> str:
-    return ", ".join(dict.fromkeys(gpu.model for gpu in host.board.gpus if gpu.model))
+    return ", ".join(dict.fromkeys(gpu.model for gpu in host.devices.gpus if gpu.model))

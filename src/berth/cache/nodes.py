@@ -31,7 +31,7 @@ class _Published(NamedTuple):
     """All that is needed of a slice, in a tenth of its memory."""
 
     slice_name: str
-    board: NodeDevices
+    inventory: NodeDevices
     devices: dict[int, str]
     clique: str | None
 
@@ -85,11 +85,11 @@ class NodeCache:
             name, node = inventory.metadata.name, inventory.spec.node_name
             self.slices[name] = ResourceSlice(Metadata(name, uid=inventory.metadata.uid), SliceSpec(node_name=node))
             self._missed.pop(node, None)
-            board = NodeDevices()
+            devices = NodeDevices()
             try:
-                board = read_published(inventory)
+                devices = read_published(inventory)
             finally:
-                self._published[node] = _Published(name, board, read_devices(inventory), read_clique(inventory))
+                self._published[node] = _Published(name, devices, read_devices(inventory), read_clique(inventory))
                 self._refresh(node)
 
     def drop_slice(self, inventory: ResourceSlice) -> None:
@@ -142,14 +142,14 @@ class NodeCache:
             self._detect_network()
 
     def _detect_network(self) -> None:
-        hosts, levels = self._engine.ledger.hosts, self._settings.levels
+        hosts, levels = self._engine.nodes, self._settings.levels
         labels = {name: self._host_labels(name) for name in hosts}
         before = self._implied
         levels, self._implied = imply_domains(detect_levels(labels.values()) if levels is None else levels, labels)
         implied = [{**own, **self._implied[name]} if name in self._implied else own for name, own in labels.items()]
         self._engine.set_levels(with_levels(levels, self._wanted, implied))
         for name in sorted({*before, *self._implied} & hosts.keys()):
-            self._engine.put_host(self._relabel(hosts[name]))
+            self._engine.put_node(self._relabel(hosts[name]))
 
     def _host_labels(self, name: str) -> Mapping[str, str]:
         """The node's own, and what the agent adds to them."""
@@ -163,8 +163,8 @@ class NodeCache:
         return replace(host, labels={**own, **implied} if implied else own)
 
     def _keeps_a_promise(self, node: str) -> bool:
-        running = (each for each in self._engine.ledger.on(node) if not each.held and not each.leaving)
-        return not self._settings.offline and any(each.uid in self._engine.seating.seat_of for each in running)
+        running = (each for each in self._engine.assignments_on(node) if each.running)
+        return not self._settings.offline and any(self._engine.in_seat(each.uid) for each in running)
 
     def _forget_node(self, name: str) -> None:
         self.relabelled += 1
@@ -182,16 +182,16 @@ class NodeCache:
         self.agents.discard(name)
         try:
             if node and selects(self._settings.node_selector, node.metadata.labels):
-                board = self._published[name].board if name in self._published else None
-                if has_agent(node, published=board is not None):
+                devices = self._published[name].inventory if name in self._published else None
+                if has_agent(node, published=devices is not None):
                     self.agents.add(name)
-                host = self._relabel(read_node(node, board, assume_agent=self._settings.offline))
+                host = self._relabel(read_node(node, devices, assume_agent=self._settings.offline))
         finally:
-            before = self._engine.ledger.hosts.get(name)
+            before = self._engine.nodes.get(name)
             self.relabelled += (host and host.labels) != (before and before.labels)
             if host is None:
-                self._engine.drop_host(name)
+                self._engine.drop_node(name)
             elif name in self._quarantined:
-                self._engine.put_host(replace(host, taints=(*host.taints, QUARANTINE)))
+                self._engine.put_node(replace(host, taints=(*host.taints, QUARANTINE)))
             else:
-                self._engine.put_host(host)
+                self._engine.put_node(host)

@@ -26,7 +26,7 @@ class PartialGangs:
 
     def placed(self, gang: str) -> None:
         if len(members := self._workloads.gangs.get(gang, {})) > 1:
-            size = sum(not booking.leaving for booking in self._engine.ledger.of_gang(gang))
+            size = sum(not assignment.leaving for assignment in self._engine.assignments_of(gang))
             self.sizes[gang] = _needed(size, next(iter(members.values())))
 
     def check(self, now: float) -> None:
@@ -48,9 +48,9 @@ class PartialGangs:
         starts: list[tuple[float, int]] = []
         unbound: list[PodInfo] = []
         for uid, member in self._workloads.gangs.get(key, {}).items():
-            booking = self._workloads.booking(uid)
-            if booking and not booking.leaving and (member.pod.spec.node_name or is_placeholder(uid)):
-                starts.append((booking.started, recorded_size(member)))
+            assignment = self._workloads.assignment(uid)
+            if assignment and not assignment.leaving and (member.pod.spec.node_name or is_placeholder(uid)):
+                starts.append((assignment.started, recorded_size(member)))
             elif member.active and not member.pod.spec.node_name:
                 unbound.append(member)
         recorded = [each for each in starts if each[1]]

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from berth.cache.affinity import AffinityCache
+from berth.cache.assignments import assignment_of
+from berth.cache.disruption_budgets import Budgets
 from berth.cache.nodes import NodeCache
 from berth.cache.owners import OwnerCache, PodWithMembership, is_placeholder, placeholder_uid
 from berth.cache.pod_groups import PodGroups
@@ -22,7 +24,7 @@ from berth.translate.objects.settings import Settings
 from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.gangs import assemble
 from berth.translate.workloads.operators.membership import Membership
-from berth.translate.workloads.pod_info import PodInfo, assignment_of, on_nominated_node
+from berth.translate.workloads.pod_info import PodInfo, on_nominated_node
 from berth.translate.workloads.spec.batch_job import owning_job
 from berth.translate.workloads.spec.gke_gate import is_for_berth
 
@@ -43,6 +45,7 @@ class PodCache:
         """Every pod that uses a node or is Berth's to place, by UID."""
         self.jobs: dict[_JobKey, Job] = {}
         self.pod_groups = PodGroups()
+        self.budgets = Budgets()
         self._known = ClusterFacts(settings, teams.namespaces, self.pod_groups.items)
         self.gangs: dict[str, dict[str, PodInfo]] = {}
         self.waiting: set[str] = set()
@@ -73,7 +76,7 @@ class PodCache:
 
     def _take(self, posting: PodWithMembership) -> None:
         pod, uid = posting.pod, posting.pod.identity
-        before = self.booking(uid)
+        before = self.assignment(uid)
         member = read_posting(posting, self.job_of(pod), before, self._known, self._teams)
         member.blocked = member.blocked or self._refused.get(uid)
         if uid in self.members and self.members[uid].gang != member.gang:
@@ -93,10 +96,12 @@ class PodCache:
         if member.finished:
             self._release(uid)
         elif pod.spec.node_name:
-            before = before if before and before.host == pod.spec.node_name else None
-            booking = assignment_of(member, before, ours=self.is_ours(pod))
-            self._engine.book(booking._replace(shape=self.relations.dress(member.pod, booking.shape)))
-            self.placed(member.pod, booking.host)
+            before = before if before and before.node == pod.spec.node_name else None
+            assignment = assignment_of(member, before, self.is_ours(pod), self.budgets.covering(pod))
+            self._engine.put_assignment(
+                assignment._replace(requirements=self.relations.dress(member.pod, assignment.requirements))
+            )
+            self.placed(member.pod, assignment.node)
 
     def placed(self, pod: Pod, host: str) -> None:
         self.relations.add(pod)
@@ -159,14 +164,13 @@ class PodCache:
     def pods_of(self, job: Job) -> list[PodInfo]:
         return [self.members[uid] for uid in sorted(self._owned.get((job.metadata.namespace, job.metadata.name), ()))]
 
-    def booking(self, uid: str) -> Assignment | None:
+    def assignment(self, uid: str) -> Assignment | None:
         """Of a pod that is bound, or is being bound."""
-        booking = self._engine.ledger.bookings.get(uid)
-        return booking if booking and not booking.held else None
+        return self._engine.assignment(uid)
 
     def unplaced(self, gang: str) -> Iterator[PodInfo]:
         members = self.gangs.get(gang, {})
-        return (member for uid, member in members.items() if member.active and not self.booking(uid))
+        return (member for uid, member in members.items() if member.active and not self.assignment(uid))
 
     def title(self, gang: str) -> str:
         return next((member.title for member in self.gangs.get(gang, {}).values()), gang)
@@ -228,7 +232,7 @@ class PodCache:
             self._take(PodWithMembership(pod, post))
         else:
             self._take(posting)
-            if (room := self.booking(placeholder_uid(post))) and not self.booking(pod.identity):
+            if (room := self.assignment(placeholder_uid(post))) and not self.assignment(pod.identity):
                 self._hand_over(room, self.members[pod.identity])
 
     def _hand_over(self, room: Assignment, member: PodInfo) -> None:
@@ -237,12 +241,14 @@ class PodCache:
         self.storage.remove(room.uid)
         planned = self.members[room.uid]
         same_company = member.pod.spec.affinity == planned.pod.spec.affinity and member.gang == planned.gang
-        shape = self._shape_of(member, [each.pod for each in self.gangs[member.gang].values() if each is not planned])
-        if not member.active or member.blocked or not same_company or isinstance(shape, Reason):
+        requirements = self._shape_of(
+            member, [each.pod for each in self.gangs[member.gang].values() if each is not planned]
+        )
+        if not member.active or member.blocked or not same_company or isinstance(requirements, Reason):
             return
-        if booking := self._engine.hand_over(room.uid, member.pod.identity, shape):
-            self.placed(member.pod, booking.host)
-            self.handed_over.append(Start(member.gang, (booking,)))
+        if assignment := self._engine.replace_placeholder(room.uid, member.pod.identity, requirements):
+            self.placed(member.pod, assignment.node)
+            self.handed_over.append(Start(member.gang, (assignment,)))
 
     def _is_placed_here(self, pod: Pod) -> bool:
         return self._settings.offline or self.is_ours(pod) or is_placeholder(pod.identity)
@@ -264,12 +270,16 @@ class PodCache:
         self.storage.remove(uid)
 
     def _host_of(self, member: PodInfo) -> str:
-        booking = self.booking(member.pod.identity)
-        return booking.host if booking else ""
+        assignment = self.assignment(member.pod.identity)
+        return assignment.node if assignment else ""
 
     def _shape_of(self, member: PodInfo, gang: Sequence[Pod]) -> PodRequirements | Reason:
-        shape = self.relations.confine(member.pod, member.shape, gang)
-        return self.storage.confine(member.pod, shape, gang) if isinstance(shape, PodRequirements) else shape
+        requirements = self.relations.confine(member.pod, member.requirements, gang)
+        return (
+            self.storage.confine(member.pod, requirements, gang)
+            if isinstance(requirements, PodRequirements)
+            else requirements
+        )
 
 
 def _job_key(pod: Pod) -> _JobKey | None:

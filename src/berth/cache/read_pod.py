@@ -16,7 +16,7 @@ from berth.translate.workloads.spec.batch_job import owning_job
 
 
 def read_posting(
-    posting: PodWithMembership, job: Job | None, booking: Assignment | None, known: ClusterFacts, teams: TenantCache
+    posting: PodWithMembership, job: Job | None, assignment: Assignment | None, known: ClusterFacts, teams: TenantCache
 ) -> PodInfo:
     pod, post, blocked = posting
     pod = reduce(with_exclusion, post.exclusive, pod) if post else pod
@@ -33,14 +33,14 @@ def read_posting(
         member = salvage_member(pod, job, known, post)
         member.blocked = Invalid(meta.name, str(error))
     try:
-        team = teams.of(meta.namespace, (booking and booking.terms.tenant) or member.wishes.virtual_cluster)
+        team = teams.of(meta.namespace, (assignment and assignment.policy.tenant) or member.wishes.virtual_cluster)
     except BadInput as error:
         member.blocked = member.blocked or Invalid(meta.name, str(error))
         team = teams.only_one_of(meta.namespace) if pod.spec.node_name else None
     member.tenant = team.tenant.name if team else None
     if not job and not known.settings.offline and (owner := owning_job(pod)):
         member.blocked = OwnerUnknown(f"Job {owner.name}")
-    if booking and booking.gang:
-        member.gang = booking.gang
+    if assignment and assignment.gang:
+        member.gang = assignment.gang
     member.blocked = blocked or member.blocked
     return member

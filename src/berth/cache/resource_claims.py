@@ -47,7 +47,9 @@ class Allocations:
             owner = self._owner(claim) if claim else None
             if claim and not owner and (gpus := self._indices(claim)):
                 # Whoever wrote that claim could name any share, and nothing holds them to it.
-                self._engine.book(Assignment(uid, _node(claim), PodRequirements((), DeviceRequest(len(gpus))), gpus))
+                self._engine.put_assignment(
+                    Assignment(uid, _node(claim), PodRequirements((), DeviceRequest(len(gpus))), gpus)
+                )
             else:
                 self._engine.release(uid)
             if claim and owner:
@@ -64,19 +66,21 @@ class Allocations:
 
     def _correct(self, uid: str, claim: ResourceClaim) -> None:
         """A pod's annotations are its owner's to edit. Its claim's allocation is not."""
-        booking, gpus = self._workloads.booking(uid), self._indices(claim)
-        if not booking or self._workloads.members[uid].pod.spec.node_name != _node(claim):
+        assignment, gpus = self._workloads.assignment(uid), self._indices(claim)
+        if not assignment or self._workloads.members[uid].pod.spec.node_name != _node(claim):
             return  # The claim may be left from a placement that was taken back.
-        ask = booking.shape.gpus
+        ask = assignment.requirements.gpus
         with suppress(BadInput):
             ask = ask.of(claim.share(claim.results[0].request))
         offered = self._inventory.devices(_node(claim))
-        if len(gpus) < ask.count and gpus == tuple(gpu for gpu in booking.gpus if gpu in offered):
+        if len(gpus) < ask.count and gpus == tuple(gpu for gpu in assignment.gpus if gpu in offered):
             return  # It has lost a card, whose index no other has taken.
         ask = ask._replace(count=len(gpus))
-        if (gpus, ask) != (booking.gpus, booking.shape.gpus):
+        if (gpus, ask) != (assignment.gpus, assignment.requirements.gpus):
             self._engine.release(uid)
-            self._engine.book(booking._replace(shape=replace(booking.shape, gpus=ask), gpus=gpus, recorded=None))
+            self._engine.put_assignment(
+                assignment._replace(requirements=replace(assignment.requirements, gpus=ask), gpus=gpus, recorded=None)
+            )
 
     def _indices(self, claim: ResourceClaim) -> tuple[int, ...]:
         devices = {result.device for result in claim.results}

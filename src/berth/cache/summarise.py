@@ -7,8 +7,8 @@ import numpy as np
 
 from berth.cache.cluster import Cluster
 from berth.cache.map_outline import MOST_NODES, drawn_tier, heading, models, telling_tiers
+from berth.engine.arrays import Ints
 from berth.engine.devices.free_resources import FreeDevices
-from berth.engine.devices.link_sets import Ints
 from berth.engine.placement import fit
 from berth.engine.state.view import View
 from berth.model.gang import DeviceRequest, PodRequirements
@@ -23,7 +23,7 @@ _AS_ADMITTED = NodeRules(tolerations=(Toleration(names.GPU), Toleration(names.TP
 
 
 def summarise(cluster: Cluster) -> Summary:
-    view, teams = cluster.engine.ledger.view, cluster.teams
+    view, teams = cluster.engine.free_view, cluster.teams
     statuses = ((name, teams.status(name)) for name in sorted(teams.items))
     return Summary(
         nodes=len(view),
@@ -43,8 +43,8 @@ def summarise(cluster: Cluster) -> Summary:
 
 
 def _nodes(view: View) -> Iterator[Place]:
-    for row, (host, room) in enumerate(zip(view.hosts, view.rooms, strict=True)):
-        gpus, sizes = host.board.gpus, host.board.sizes
+    for row, (host, room) in enumerate(zip(view.nodes, view.rooms, strict=True)):
+        gpus, sizes = host.devices.gpus, host.devices.sizes
         marks = "".join(
             "!" if not gpu.healthy else "." if free == size else "+" if free else "#"
             for gpu, size, free in zip(gpus, sizes, room.cards.free, strict=True)
@@ -62,7 +62,7 @@ def _domains(view: View) -> Iterator[Place]:
     for row, nodes, gpus, free in zip(tree.starts[tier].tolist(), *columns, strict=True):
         path = _path(view, tier, row)
         if tier == tree.top or not tree.labelled[tier][row]:
-            path.append("the cluster" if tier == tree.top else view.hosts[row].name + " and others" * (nodes > 1))
+            path.append("the cluster" if tier == tree.top else view.nodes[row].name + " and others" * (nodes > 1))
         yield Place(path, nodes, gpus, free)
 
 
@@ -75,9 +75,9 @@ def _types(view: View) -> list[DeviceType]:
     types: dict[str, DeviceType] = {}
     widths: dict[str, Counter[int]] = {}
     for cards, nodes in Counter(room.cards for room in view.rooms).items():
-        for gpu, size, free in zip(cards.board.gpus, cards.board.sizes, cards.free, strict=True):
+        for gpu, size, free in zip(cards.devices.gpus, cards.devices.sizes, cards.free, strict=True):
             if not gpu.healthy:
-                gpu = next((each for each in cards.board.gpus if each.healthy), gpu)  # A lost card tells no model.
+                gpu = next((each for each in cards.devices.gpus if each.healthy), gpu)  # A lost card tells no model.
                 types.setdefault(gpu.model, DeviceType(gpu.model)).failed += nodes
                 continue
             kind = types.setdefault(gpu.model, DeviceType(gpu.model))
@@ -86,7 +86,7 @@ def _types(view: View) -> list[DeviceType]:
             if gpu.memory:
                 kind.memory += nodes * size
                 kind.free_memory += nodes * free
-                kind.largest_share = max(kind.largest_share, free * cards.board.exact)
+                kind.largest_share = max(kind.largest_share, free * cards.devices.scheduler_picks_devices)
             widths.setdefault(gpu.model, Counter())[len(cards.free)] += nodes
     for model, kind in types.items():
         if model in widths:
@@ -98,7 +98,7 @@ def _largest_gangs(view: View, model: str, width: int) -> Iterator[Fit]:
     """Of pods that each take a whole node's devices or, if there is no such node, as many as any node has idle."""
 
     def idle_of_model(cards: FreeDevices) -> int:
-        return sum(cards.board.gpus[gpu].model == model for gpu in cards.idle())
+        return sum(cards.devices.gpus[gpu].model == model for gpu in cards.idle())
 
     tree = view.tree
     usable = fit.slots(view, PodRequirements((("pods", 1),), DeviceRequest(), _AS_ADMITTED)) > 0
@@ -116,14 +116,14 @@ def _queue(cluster: Cluster) -> Iterator[Waiting]:
     engine, workloads = cluster.engine, cluster.workloads
     for place, gang in enumerate(engine.in_turn()[:MOST_WAITING], 1):
         namespace, _, name = workloads.title(gang.key).partition("/")
-        roles = list(gang.group.roles())
+        roles = list(gang.group.pod_sets())
         yield Waiting(
             namespace,
             name,
             pods=sum(role.pods for role in roles),
-            gpus=sum(role.pods * role.shape.gpus.count for role in roles),
-            virtual_cluster=gang.terms.tenant,
-            priority=gang.terms.priority,
+            gpus=sum(role.pods * role.requirements.gpus.count for role in roles),
+            virtual_cluster=gang.policy.tenant,
+            priority=gang.policy.priority,
             since=gang.created,
             place=None if gang.blocked else place,
             # Every tenant can read this, and the whole sentence can quote a manifest.

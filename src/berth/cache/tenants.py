@@ -1,8 +1,8 @@
 """Keeps the engine's tenants in step with VirtualClusters, and says which one a pod belongs to."""
 
 from berth.engine.engine import Engine
-from berth.engine.guarantees.tenant_status import TenantStatus
 from berth.model.errors import BadInput, quoted
+from berth.model.tenant import TenantStatus
 from berth.translate.objects import names
 from berth.translate.objects.core import VirtualCluster, VirtualClusterStatus
 from berth.translate.objects.settings import Settings
@@ -66,7 +66,7 @@ class TenantCache:
     def status(self, name: str) -> VirtualClusterStatus:
         problems = [self._errors[name]] if name in self._errors else []
         if name in self._teams:
-            return write_status(self._engine.standing(name), problems)
+            return write_status(self._engine.tenant_status(name), problems)
         # Its records are kept for when the spec is mended.
         return write_status(TenantStatus(records=read_records(self.items[name])), problems)
 

@@ -114,24 +114,24 @@ class Storage:
         self._outdated, self._labels_seen, self._needs = False, self._inventory.relabelled, None
         return outdated and bool(self._waiting)
 
-    def confine(self, pod: Pod, shape: PodRequirements, gang: Sequence[Pod]) -> PodRequirements | Reason:
+    def confine(self, pod: Pod, requirements: PodRequirements, gang: Sequence[Pod]) -> PodRequirements | Reason:
         """The shape, kept to the nodes on which the pod's volumes can be used. `gang` includes the pod."""
         if not _has_disks(pod):
-            return shape
+            return requirements
         if inline := next(_inline_disks(pod), None):
             return Unsupported(pod.metadata.name, inline)
         mounts, needs = mounts_of(pod), self._needs_of(gang)
         self._waiting[pod.identity] = {mount.key for mount in mounts}
         demands: list[DerivedNodeRule] = []
         for mount in mounts:
-            for finding in self._findings(mount, needs, shares_gpus=shape.gpus.shares):
+            for finding in self._findings(mount, needs, shares_gpus=requirements.gpus.shares):
                 if isinstance(finding, Reason):
                     return finding
                 demands.append(finding)
         self._pinned.discard(pod.identity)
         if any(map(_names_its_nodes, demands)):
             self._pinned.add(pod.identity)
-        return reduce(PodRequirements.also, dict.fromkeys(demands), shape)
+        return reduce(PodRequirements.also, dict.fromkeys(demands), requirements)
 
     def qualify(self, pod: Pod, reason: Reason) -> Reason:
         """Keeps an autoscaler from buying nodes for a pod whose storage would keep it off them."""
@@ -149,9 +149,7 @@ class Storage:
         yield from self._access(backing, sharers)
         if driver := driver_of(backing.source):
             if (driver, shares_gpus) not in needs.demands:
-                found = self._attachments.demands(
-                    driver, needs.by_driver[driver], self._engine.ledger.hosts, shares_gpus
-                )
+                found = self._attachments.demands(driver, needs.by_driver[driver], self._engine.nodes, shares_gpus)
                 needs.demands[driver, shares_gpus] = list(found)
             yield from needs.demands[driver, shares_gpus]
 

@@ -69,7 +69,7 @@ def simulate(
     with located(display_name(trace)):
         jobs = read_trace(text, fleet.card)
     if fill:
-        _show_fill(list(fleet.hosts.values()), jobs, output)
+        _show_fill(list(fleet.nodes.values()), jobs, output)
         return
     policies = {
         name: PRIVATE if name is PolicyName.PRIVATE else Policy(name.value, not no_borrow) for name in PolicyName

@@ -28,7 +28,7 @@ async def load_live(api: Api, files: list[tuple[str, str]], given: Settings, nam
     loaded = overlay(entries, await take_snapshot(api, notes), settings, time.time())
     if not settings.levels and (summary := await if_allowed(read_summary(api))):
         loaded.cluster.sync()
-        known = {level.name for level in loaded.cluster.engine.ledger.view.tree.levels}
+        known = {level.name for level in loaded.cluster.engine.free_view.tree.levels}
         if unknown := [level for level in summary.levels if level not in known]:
             notes.append(f"the scheduler also has the levels {', '.join(unknown)}; give its --levels to plan with them")
     loaded.notes[:0] = notes

@@ -1,47 +1,51 @@
 """The engine's one door: facts go in, decisions come out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 from typing import Any
 
-from berth.engine.actions.base import EngineConfig
 from berth.engine.actions.borrow import BorrowAction
 from berth.engine.actions.guaranteed import GuaranteedAction
 from berth.engine.cycle.decisions import Cause, Decision, Start
 from berth.engine.cycle.gang_scheduler import GangScheduler
 from berth.engine.cycle.pending_reasons import Explainer
 from berth.engine.cycle.queue import Phase
-from berth.engine.guarantees.checkpoint import CellRecord
+from berth.engine.devices.free_resources import FreeResources
+from berth.engine.guarantees.checkpoint import record_of
 from berth.engine.guarantees.promotion import Promoter
 from berth.engine.guarantees.reconciler import Reconciler
 from berth.engine.guarantees.seat_allocator import SeatAllocator
 from berth.engine.guarantees.seat_map import SeatMap
-from berth.engine.guarantees.tenant_status import TenantStatus, status_of
+from berth.engine.guarantees.tenant_status import status_of
 from berth.engine.guarantees.usage import Usage
-from berth.engine.state.assignment import Assignment, in_bytes
+from berth.engine.placement import fit
+from berth.engine.state.assignment import Assignment, State, in_bytes, room_left
 from berth.engine.state.cluster_state import ClusterState
+from berth.engine.state.view import View
+from berth.model.affinity import PodAffinityRules
+from berth.model.config import EngineConfig
 from berth.model.gang import Gang, PodRequirements
 from berth.model.node_info import NodeInfo
 from berth.model.reasons import Reason
-from berth.model.tenant import Tenant
+from berth.model.tenant import CellRecord, Guarantee, Tenant, TenantStatus
 from berth.model.topology import Level
 
 
 class Engine:
-    def __init__(self, policy: EngineConfig | None = None) -> None:
-        self._policy = policy = policy or EngineConfig()
-        self.ledger = ClusterState()
-        self.seating = seating = SeatMap(self.ledger)
-        self._usage = Usage(seating)
-        seater = SeatAllocator(seating)
-        adopter = Promoter(seating, seater)
-        self._upkeep = Reconciler(seating, seater, adopter, self._usage)
+    def __init__(self, config: EngineConfig | None = None) -> None:
+        self._config = config = config or EngineConfig()
+        self._cluster = ClusterState()
+        self._seat_map = seat_map = SeatMap(self._cluster)
+        self._usage = Usage(seat_map)
+        allocator = SeatAllocator(seat_map)
+        promoter = Promoter(seat_map, allocator)
+        self._reconciler = Reconciler(seat_map, allocator, promoter, self._usage)
         self._owning, borrowing = (
-            GuaranteedAction(seating, seater, adopter, policy),
-            BorrowAction(seating, self._usage, policy),
+            GuaranteedAction(seat_map, allocator, promoter, config),
+            BorrowAction(seat_map, self._usage, config),
         )
-        self._dispatcher = GangScheduler(seating, self._upkeep, self._owning, borrowing, policy)
-        self._explainer = Explainer(self.ledger, self._dispatcher, self._owning, borrowing)
+        self._dispatcher = GangScheduler(seat_map, self._reconciler, self._owning, borrowing, config)
+        self._explainer = Explainer(self._cluster, self._dispatcher, self._owning, borrowing)
         self._queue = self._dispatcher.queue
         self._deadlines: list[tuple[float, str]] = []
         self._reshaped = False
@@ -49,105 +53,133 @@ class Engine:
     # Facts.
 
     def set_levels(self, levels: tuple[Level, ...]) -> None:
-        if levels != self.ledger.levels:
-            self.ledger.set_levels(levels)
+        if levels != self._cluster.levels:
+            self._cluster.set_levels(levels)
             self._reshaped = True
 
-    def put_host(self, host: NodeInfo) -> None:
-        if host != self.ledger.hosts.get(host.name):
-            self._cancel_holds(self.ledger.on(host.name))
-            self.ledger.put_host(host)
+    def put_node(self, node: NodeInfo) -> None:
+        if node != self._cluster.nodes.get(node.name):
+            self._cancel_holds(self._cluster.on(node.name))
+            self._cluster.put_node(node)
             self._reshaped = True
 
-    def drop_host(self, name: str) -> None:
-        if name in self.ledger.hosts:
-            self._cancel_holds(self.ledger.on(name))
-            self.ledger.drop_host(name)
+    def drop_node(self, name: str) -> None:
+        if name in self._cluster.nodes:
+            self._cancel_holds(self._cluster.on(name))
+            self._cluster.drop_node(name)
             self._reshaped = True
 
     def put_tenant(self, tenant: Tenant, records: Sequence[CellRecord] = ()) -> None:
-        if tenant != self.seating.tenants.get(tenant.name):
+        if tenant != self._seat_map.tenants.get(tenant.name):
             self._cancel_holds_of(tenant.name)
-            self._upkeep.put_tenant(tenant, records)
+            self._reconciler.put_tenant(tenant, records)
             self._reshaped = True
 
     def drop_tenant(self, name: str) -> None:
-        if name in self.seating.tenants:
+        if name in self._seat_map.tenants:
             self._cancel_holds_of(name)
-            self._upkeep.drop_tenant(name)
+            self._reconciler.drop_tenant(name)
             self._reshaped = True
 
-    def book(self, booking: Assignment) -> None:
+    def put_assignment(self, assignment: Assignment) -> None:
         """A pod is on a host, whoever put it there."""
-        before = self.ledger.bookings.get(booking.uid)
-        if booking == before:
+        before = self._cluster.assignments.get(assignment.uid)
+        if assignment == before:
             return
         if before and (
-            before.held or (before.host, before.gang, before.terms) != (booking.host, booking.gang, booking.terms)
+            before.reserved
+            or (before.node, before.gang, before.policy) != (assignment.node, assignment.gang, assignment.policy)
         ):
             self._cancel_holds([before])
-            if before.gang and not before.held:
+            if before.gang and not before.reserved:
                 self._demote(before.gang)
-        if booking.gang in self.seating.guaranteed and (not before or before.held or before.gang != booking.gang):
-            self._demote(booking.gang)  # It has a member that no seat was found for. Adoption tries again.
-        self.ledger.observe(booking)
-        self._upkeep.changed(booking)
-        self._watch_deadline(booking)
-        if before and (before.shape, before.leaving, before.terms) != (booking.shape, booking.leaving, booking.terms):
-            self._queue.room_grew(booking.terms.tenant)
-        elif not before and booking.gang is None and any(b.held for b in self.ledger.on(booking.host)):
+        if before and before.reserved:  # Another scheduler, or an earlier leader, has bound it.
+            before = None
+        if assignment.gang in self._seat_map.guaranteed and (not before or before.gang != assignment.gang):
+            self._demote(assignment.gang)  # It has a member that no seat was found for. Adoption tries again.
+        self._cluster.observe(assignment)
+        self._reconciler.changed(assignment)
+        self._watch_deadline(assignment)
+        if before and (before.requirements, before.leaving, before.policy) != (
+            assignment.requirements,
+            assignment.leaving,
+            assignment.policy,
+        ):
+            self._queue.room_grew(assignment.policy.tenant)
+        elif not before and assignment.gang is None and any(a.reserved for a in self._cluster.on(assignment.node)):
             self._queue.retry_all()
 
     def release(self, uid: str) -> None:
         """A pod has finished or gone."""
-        booking = self.ledger.bookings.get(uid)
-        if booking is None or booking.held:
+        assignment = self._cluster.assignments.get(uid)
+        if assignment is None or assignment.reserved:
             return
-        self._upkeep.changed(booking)
-        own = uid in self.seating.seat_of
-        self.seating.occupy(uid, None)
-        self.ledger.forget(booking)
-        if booking.gang and not self.ledger.of_gang(booking.gang):
-            self.seating.set_guaranteed(booking.gang, False)
-        self._queue.room_grew(booking.terms.tenant if own else None)
-        if booking.gang is None:
-            for seat in self.seating.on(booking.host):
+        self._reconciler.changed(assignment)
+        own = uid in self._seat_map.seat_of
+        self._seat_map.occupy(uid, None)
+        self._cluster.forget(assignment)
+        if assignment.gang and not self._cluster.of_gang(assignment.gang):
+            self._seat_map.set_guaranteed(assignment.gang, False)
+        self._queue.room_grew(assignment.policy.tenant if own else None)
+        if assignment.gang is None:
+            for seat in self._seat_map.on(assignment.node):
                 self._queue.room_grew(seat.cell.tenant)
 
-    def hand_over(self, uid: str, successor: str, shape: PodRequirements) -> Assignment | None:
+    def replace_placeholder(self, uid: str, successor: str, requirements: PodRequirements) -> Assignment | None:
         """Pass a booking, with its seat, to another pod of the gang, unless that pod does not fit in it."""
-        booking, layout = self.ledger.bookings[uid], self.ledger.layout
-        rows = layout.rows_of.get(booking.host)
-        if not rows or booking.leaving or not layout.eligibility.allowed(shape.rules)[rows[0]]:
+        assignment, layout = self._cluster.assignments[uid], self._cluster.layout
+        rows = layout.rows_of.get(assignment.node)
+        if not rows or assignment.leaving or not layout.node_filter.allowed(requirements.rules)[rows[0]]:
             return None
-        shape = in_bytes(shape, layout.hosts[rows[0]], booking.gpus)
-        if (shape.gpus, shape.ports) != (booking.shape.gpus, booking.shape.ports):
+        requirements = in_bytes(requirements, layout.nodes[rows[0]], assignment.gpus)
+        if (requirements.gpus, requirements.ports) != (assignment.requirements.gpus, assignment.requirements.ports):
             return None
-        if any(amount > booking.shape.amount(resource) for resource, amount in shape.requests):
+        if any(amount > assignment.requirements.amount(resource) for resource, amount in requirements.requests):
             return None
-        self._dispatcher.cancel_hold(booking.gang or "")
-        seat, passed = self.seating.seat_of.get(uid), booking._replace(uid=successor, shape=shape)
-        self.seating.occupy(uid, None)
-        self.ledger.release(uid)
-        self.ledger.book(passed)
-        self.seating.occupy(successor, seat)
+        self._dispatcher.cancel_hold(assignment.gang or "")
+        seat, passed = self._seat_map.seat_of.get(uid), assignment._replace(uid=successor, requirements=requirements)
+        self._seat_map.occupy(uid, None)
+        self._cluster.release(uid)
+        self._cluster.put(passed)
+        self._seat_map.occupy(successor, seat)
         return passed
 
     def give_up_on(self, gang: str) -> None:
         """End what is left of a gang that has lost members and cannot get them back."""
-        if self._policy.evicts:
+        if self._config.evicts:
             self._dispatcher.evict(gang, Cause.BROKEN)
 
-    def spare(self, uids: Iterable[str]) -> None:
+    def cancel_evictions(self, uids: Iterable[str]) -> None:
         """These pods were to be evicted, and will not be."""
-        for booking in filter(None, map(self.ledger.bookings.get, uids)):
-            if booking.gang in self.seating.guaranteed:
-                self._demote(booking.gang)
-            self.book(booking._replace(leaving=False))
+        for assignment in filter(None, map(self._cluster.assignments.get, uids)):
+            if assignment.state is not State.EVICTING:
+                continue
+            if assignment.gang in self._seat_map.guaranteed:
+                self._demote(assignment.gang)
+            self.put_assignment(assignment._replace(state=State.ASSUMED))
 
-    def budgets_changed(self) -> None:
-        self.ledger.forget_derived()
-        self._queue.retry_all()
+    def set_budgets(self, allowed_disruptions: Mapping[str, int]) -> None:
+        """How many more pods each disruption budget lets go. Each assignment names its own budgets."""
+        if allowed_disruptions != self._cluster.allowed_disruptions:
+            self._cluster.allowed_disruptions = dict(allowed_disruptions)
+            self._cluster.forget_derived()
+            self._queue.retry_all()
+
+    def set_other_nodes(self, nodes: Sequence[NodeInfo]) -> None:
+        """Nodes that Berth does not use. The pods on them still count for affinity and spread."""
+        self._cluster.affinity_index.set_others(nodes)
+
+    def set_pod_affinity(self, uid: str, requirements: PodRequirements) -> None:
+        """A placed pod's requirements, changed only in what other pods' affinity rules see of it."""
+        self._cluster.put(self._cluster.assignments[uid]._replace(requirements=requirements))
+
+    def pod_arrived(self, affinity: PodAffinityRules) -> None:
+        """Retry the gangs whose affinity or spread waits for a pod like this."""
+        self._cluster.affinity_index.arrived(affinity)
+
+    def pods_changed(self) -> None:
+        """A pod has left or been relabelled: retry the gangs that failed on affinity or spread."""
+        self._cluster.affinity_index.departed()
 
     def put_gang(self, gang: Gang) -> None:
         self._dispatcher.put(gang)
@@ -157,32 +189,33 @@ class Engine:
 
     # Decisions.
 
-    def decide(self, now: float = 0) -> Iterator[Decision]:
-        """Everything that is to be done now. The caller may stop early whenever `has_decisions` is false."""
+    def decide(self, now: float = 0) -> list[Decision]:
+        """Everything that is to be done now."""
+        return [decision for turn in self.turns(now) for decision in turn]
+
+    def turns(self, now: float = 0) -> Iterator[list[Decision]]:
+        """The same, a gang's turn at a time. The caller may stop after any, and ask again once facts have changed."""
         dispatcher, queue = self._dispatcher, self._queue
         self._end_overtime(now)
         dispatcher.begin(now)
         while True:
             self.settle()
-            yield from self._drain()
+            if decisions := list(self._drain()):
+                yield decisions
             stage = next((stage for stage in Phase if queue.due(stage)), None)
             if stage is None:
                 break
             for key in queue.turns(stage, self._usage.share if stage is Phase.BORROW else lambda _: 0):
                 dispatcher.turn(stage, key, now)
-                yield from self._drain()
-                if self._upkeep.due or (stage is Phase.BORROW and queue.due(Phase.OWN)):
+                if decisions := list(self._drain()):
+                    yield decisions
+                if self._reconciler.due or (stage is Phase.BORROW and queue.due(Phase.OWN)):
                     break
-
-    @property
-    def has_decisions(self) -> bool:
-        """Whether `decide` is part-way through handing over the decisions of one turn."""
-        return bool(self._dispatcher.decisions)
 
     def settle(self) -> None:
         """Bring the seating, and the standing of what runs, up to date with the facts. Nothing is started."""
-        self.ledger.check_devices()
-        if self._upkeep.settle() or self._reshaped:
+        self._cluster.check_devices()
+        if self._reconciler.settle() or self._reshaped:
             self._reshaped = False
             self._queue.retry_all()
         self._cancel_unseated_holds()
@@ -206,23 +239,71 @@ class Engine:
             if gang.blocked:
                 return True, gang.created, gang.key
             turn = self._queue.turn(gang.key)
-            return False, turn.fresh, turn.urgency, shares[gang.terms.tenant], turn
+            return False, turn.fresh, turn.urgency, shares[gang.policy.tenant], turn
 
         gangs = self._dispatcher.waiting.values()
-        shares = {tenant: self._usage.share(tenant) for tenant in {gang.terms.tenant for gang in gangs}}
+        shares = {tenant: self._usage.share(tenant) for tenant in {gang.policy.tenant for gang in gangs}}
         return sorted(gangs, key=place)
 
     def is_waiting(self, key: str) -> bool:
         return key in self._dispatcher.waiting
 
-    def standing(self, tenant: str) -> TenantStatus:
-        return status_of(tenant, self.seating, self._upkeep, self._usage)
+    def tenant_status(self, tenant: str) -> TenantStatus:
+        return status_of(tenant, self._seat_map, self._reconciler, self._usage)
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        return self._cluster.levels
+
+    @property
+    def nodes(self) -> Mapping[str, NodeInfo]:
+        return self._cluster.nodes
+
+    @property
+    def tenants(self) -> Mapping[str, Tenant]:
+        return self._seat_map.tenants
+
+    @property
+    def free_view(self) -> View:
+        """What is free on each node, in the order of the network. It is valid until the next fact or decision."""
+        return self._cluster.view
+
+    def assignment(self, uid: str) -> Assignment | None:
+        """Of a pod that is bound, or is being bound. So are those of the next two methods."""
+        assignment = self._cluster.assignments.get(uid)
+        return assignment if assignment and not assignment.reserved else None
+
+    def assignments_on(self, node: str) -> list[Assignment]:
+        return [assignment for assignment in self._cluster.on(node) if not assignment.reserved]
+
+    def assignments_of(self, gang: str) -> list[Assignment]:
+        return [assignment for assignment in self._cluster.of_gang(gang) if not assignment.reserved]
+
+    def borrows(self, assignment: Assignment) -> bool:
+        return self._seat_map.borrows(assignment)
+
+    def in_seat(self, uid: str) -> bool:
+        """Whether the pod runs on devices that are guaranteed to its tenant."""
+        return uid in self._seat_map.seat_of
+
+    def cells(self, tenant: str) -> list[tuple[Guarantee, CellRecord]]:
+        """Where each of the tenant's cells is now. Idle seats move as gangs need them."""
+        return [(cell.guarantee, record_of(cell, self._seat_map)) for cell in self._seat_map.cells[tenant]]
+
+    def seat_resources(self, tenant: str) -> list[tuple[NodeInfo, FreeResources]]:
+        """Each of the tenant's seats: its node, and what it offers when it is empty."""
+        return [(self.nodes[seat.node or ""], self._seat_map.carried(seat)) for seat in self._seat_map.seats(tenant)]
+
+    def largest_node_memory(self, requirements: PodRequirements) -> int:
+        """Among the nodes that could run such a pod if they were empty; 0 if there are none."""
+        empty = self._cluster.view_of("empty", lambda node: room_left(node, ()))
+        return int(empty.free("memory")[fit.slots(empty, requirements) > 0].max(initial=0))
 
     def validate(self) -> None:
         """Recompute every index from the facts, and fail if one has drifted."""
-        for part in (self.ledger, self.seating, self._usage, self._owning.views):
+        for part in (self._cluster, self._seat_map, self._usage, self._owning.views):
             part.validate()
-        assert {booking.gang for booking in self.ledger.bookings.values() if booking.held} == set(
+        assert {assignment.gang for assignment in self._cluster.assignments.values() if assignment.reserved} == set(
             self._dispatcher.holds
         )
 
@@ -230,41 +311,43 @@ class Engine:
         while self._dispatcher.decisions:
             decision = self._dispatcher.decisions.popleft()
             if isinstance(decision, Start):
-                self._watch_deadline(decision.bookings[0])
+                self._watch_deadline(decision.assignments[0])
             yield decision
 
     def _demote(self, gang: str) -> None:
         self._dispatcher.cancel_hold(gang)
-        for booking in self.ledger.of_gang(gang):
-            self._upkeep.changed(booking)
-            self._queue.room_grew(booking.terms.tenant)
-        self.seating.demote(gang)
+        for assignment in self._cluster.of_gang(gang):
+            self._reconciler.changed(assignment)
+            self._queue.room_grew(assignment.policy.tenant)
+        self._seat_map.demote(gang)
 
-    def _cancel_holds(self, bookings: Iterable[Assignment]) -> None:
-        for gang in dict.fromkeys([booking.gang or "" for booking in bookings if booking.held]):
+    def _cancel_holds(self, assignments: Iterable[Assignment]) -> None:
+        for gang in dict.fromkeys([assignment.gang or "" for assignment in assignments if assignment.reserved]):
             self._dispatcher.cancel_hold(gang)
 
     def _cancel_holds_of(self, tenant: str) -> None:
         for key in list(self._dispatcher.holds):
-            if self._dispatcher.waiting[key].terms.tenant == tenant:
+            if self._dispatcher.waiting[key].policy.tenant == tenant:
                 self._dispatcher.cancel_hold(key)
 
     def _cancel_unseated_holds(self) -> None:
         for key, hold in list(self._dispatcher.holds.items()):
-            held = (booking for booking in self.ledger.of_gang(key) if booking.held)
-            if sum(b.uid in self.seating.seat_of for b in held) < sum(bool(piece.seat) for piece in hold.way.draft):
+            held = (assignment for assignment in self._cluster.of_gang(key) if assignment.reserved)
+            if sum(a.uid in self._seat_map.seat_of for a in held) < sum(
+                bool(placement.seat) for placement in hold.plan.proposal
+            ):
                 self._dispatcher.cancel_hold(key)
 
-    def _watch_deadline(self, booking: Assignment) -> None:
-        if booking.terms.max_runtime and booking.gang and self._policy.evicts:
-            heappush(self._deadlines, (booking.ends, booking.gang))
+    def _watch_deadline(self, assignment: Assignment) -> None:
+        if assignment.policy.max_runtime and assignment.gang and self._config.evicts:
+            heappush(self._deadlines, (assignment.ends, assignment.gang))
             if (
-                len(self._deadlines) > 2 * len(self.ledger.bookings) + 64
+                len(self._deadlines) > 2 * len(self._cluster.assignments) + 64
             ):  # Most gangs end long before their time is up.
                 self._deadlines = sorted({each for each in self._deadlines if self._is_current(*each)})
 
     def _is_current(self, ends: float, gang: str) -> bool:
-        return any(not b.held and not b.leaving and b.ends <= ends for b in self.ledger.of_gang(gang))
+        return any(a.running and a.ends <= ends for a in self._cluster.of_gang(gang))
 
     def _end_overtime(self, now: float) -> None:
         while self._deadlines and self._deadlines[0][0] <= now:

@@ -32,17 +32,17 @@ class PodSelector(NamedTuple):
     namespaces: tuple[str, ...] = ()
     namespace_selector: tuple[Requirement, ...] | None = None
 
-    def has(self, badge: PodLabels, if_unsure: bool = False) -> bool:
-        labels = dict(badge.labels)
-        return all(rule.allows(labels.get(rule.key)) for rule in self.labels) and self._covers(badge, if_unsure)
+    def has(self, pod_labels: PodLabels, if_unsure: bool = False) -> bool:
+        labels = dict(pod_labels.labels)
+        return all(rule.allows(labels.get(rule.key)) for rule in self.labels) and self._covers(pod_labels, if_unsure)
 
-    def _covers(self, badge: PodLabels, if_unsure: bool) -> bool:
-        if badge.namespace in self.namespaces or self.namespace_selector is None:
-            return badge.namespace in self.namespaces
-        labels = {**dict(badge.namespace_labels or ()), NAMESPACE_NAME: badge.namespace}
+    def _covers(self, pod_labels: PodLabels, if_unsure: bool) -> bool:
+        if pod_labels.namespace in self.namespaces or self.namespace_selector is None:
+            return pod_labels.namespace in self.namespaces
+        labels = {**dict(pod_labels.namespace_labels or ()), NAMESPACE_NAME: pod_labels.namespace}
         return all(
             if_unsure
-            if badge.namespace_labels is None and rule.key != NAMESPACE_NAME
+            if pod_labels.namespace_labels is None and rule.key != NAMESPACE_NAME
             else rule.allows(labels.get(rule.key))
             for rule in self.namespace_selector
         )
@@ -68,7 +68,7 @@ class SpreadConstraint(NamedTuple):
 
 @dataclass(frozen=True)
 class PodAffinityRules:
-    badge: PodLabels
+    pod_labels: PodLabels
     near: tuple[AffinityTerm, ...] = ()
     apart: tuple[AffinityTerm, ...] = ()
     even: tuple[SpreadConstraint, ...] = ()
@@ -78,7 +78,7 @@ class PodAffinityRules:
 
     @cached_property
     def _hash(self) -> int:
-        return hash((self.badge, self.near, self.apart, self.even))
+        return hash((self.pod_labels, self.near, self.apart, self.even))
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -88,11 +88,11 @@ class PodAffinityRules:
 
     def follows(self, other: "PodAffinityRules") -> bool:
         """One pod has to satisfy all of its affinity terms."""
-        return bool(self.near) and all(term.pods.has(other.badge) for term in self.near)
+        return bool(self.near) and all(term.pods.has(other.pod_labels) for term in self.near)
 
     def shuns(self, other: "PodAffinityRules") -> list[str]:
         """The keys of the domains that it will not share with the other."""
-        return [term.key for term in self.apart if term.pods.has(other.badge, if_unsure=True)]
+        return [term.key for term in self.apart if term.pods.has(other.pod_labels, if_unsure=True)]
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,16 @@ from typing import NamedTuple
 
 from berth.model.affinity import PodAffinityRules
 from berth.model.links import Link
+from berth.model.node_info import Device
 from berth.model.node_rules import DerivedNodeRule, NodeRules, Port
 from berth.model.quantity import MIB
 from berth.model.reasons import Reason
 
 PARTS_PER_GPU = 1_000_000
 """A card, in the parts that a fraction counts."""
+
+MILLI_GPU = 1000
+"""Usage is counted in thousandths of a device, so that shares add up and compare exactly."""
 
 
 class DeviceRequest(NamedTuple):
@@ -39,6 +43,13 @@ class DeviceRequest(NamedTuple):
         return self._replace(memory=memory, fraction=0)
 
 
+def milli_gpus(request: DeviceRequest, device: Device) -> int:
+    """What a request takes of one device."""
+    if not device.memory:
+        return MILLI_GPU
+    return min(MILLI_GPU, -(-MILLI_GPU * request.bytes_on(device.memory) // device.memory))
+
+
 @dataclass(frozen=True)
 class PodRequirements:
     """Everything about a pod that decides where it fits."""
@@ -48,14 +59,14 @@ class PodRequirements:
     gpus: DeviceRequest = field(default_factory=DeviceRequest)
     rules: NodeRules = field(default_factory=NodeRules)
     ports: tuple[Port, ...] = ()
-    ties: PodAffinityRules | None = None
+    affinity: PodAffinityRules | None = None
 
     def __hash__(self) -> int:
         return self._hash
 
     @cached_property
     def _hash(self) -> int:
-        return hash((self.requests, self.gpus, self.rules, self.ports, self.ties))
+        return hash((self.requests, self.gpus, self.rules, self.ports, self.affinity))
 
     def also(self, demand: DerivedNodeRule) -> "PodRequirements":
         return replace(self, rules=replace(self.rules, demands=(*self.rules.demands, demand)))
@@ -67,7 +78,7 @@ class PodRequirements:
 class PodSet(NamedTuple):
     """Like pods that wait for a place."""
 
-    shape: PodRequirements
+    requirements: PodRequirements
     pods: int
     order: int = 0
     """Numbers the roles of a gang from 0, by their lowest rank."""
@@ -82,21 +93,21 @@ class Group(NamedTuple):
     peers: tuple[str, ...] = ()
     """Hosts on which members of this group already run."""
 
-    def roles(self) -> Iterator[PodSet]:
+    def pod_sets(self) -> Iterator[PodSet]:
         for part in self.parts:
             if isinstance(part, PodSet):
                 yield part
             else:
-                yield from part.roles()
+                yield from part.pod_sets()
 
-    def ties(self) -> list[PodAffinityRules]:
-        return [role.shape.ties for role in self.roles() if role.shape.ties]
+    def affinity(self) -> list[PodAffinityRules]:
+        return [pod_set.requirements.affinity for pod_set in self.pod_sets() if pod_set.requirements.affinity]
 
     def only(self, orders: Container[int], placed: Mapping[int, Collection[str]]) -> "Group":
         """Just these roles. Those in `placed`, on the hosts given there, become peers."""
         parts = (part if isinstance(part, PodSet) else part.only(orders, placed) for part in self.parts)
         kept = tuple(part for part in parts if (part.order in orders if isinstance(part, PodSet) else part.parts))
-        peers = {*self.peers, *(host for role in self.roles() for host in placed.get(role.order, ()))}
+        peers = {*self.peers, *(node for pod_set in self.pod_sets() for node in placed.get(pod_set.order, ()))}
         return self._replace(parts=kept, peers=tuple(sorted(peers)))
 
     def groups(self) -> Iterator["Group"]:
@@ -134,7 +145,7 @@ class Gang:
     """What waits. Members that run are in the ledger, and show here only as peers."""
     members: tuple[tuple[str, ...], ...]
     """The UIDs of those who wait, by role and then by rank."""
-    terms: SchedulingPolicy = field(default_factory=SchedulingPolicy)
+    policy: SchedulingPolicy = field(default_factory=SchedulingPolicy)
     created: float = 0
     blocked: Reason | None = None
     """Why it cannot start however much room there is."""

@@ -30,7 +30,7 @@ class NodeDevices:
 
     gpus: tuple[Device, ...] = ()
     links: LinkGraph | None = None
-    exact: bool = True
+    scheduler_picks_devices: bool = True
     """Whether Berth chooses the devices. Otherwise the device plugin does, and only their number counts."""
 
     def __hash__(self) -> int:
@@ -39,7 +39,7 @@ class NodeDevices:
     @cached_property
     def _hash(self) -> int:
         # Boards key the engine's caches, and hashing a link matrix would cost more than most lookups save.
-        return hash((self.gpus, self.links, self.exact))
+        return hash((self.gpus, self.links, self.scheduler_picks_devices))
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
@@ -52,7 +52,7 @@ class NodeInfo:
     name: str
     allocatable: Mapping[str, int]
     """Everything but GPUs: millicores for `cpu`, whole units for the rest."""
-    board: NodeDevices = field(default_factory=NodeDevices)
+    devices: NodeDevices = field(default_factory=NodeDevices)
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     """Those that keep pods off. A cordon is one of them."""

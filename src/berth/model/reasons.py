@@ -89,12 +89,12 @@ class CardTooSmall(Reason):
     needed: int
     largest: int
     model: str
-    host: str
+    node: str
 
     def __str__(self) -> str:
         return (
             f"No card can hold gpu-memory {format_size(self.needed)}: the largest is "
-            f"{self.model or 'a GPU'} with {format_size(self.largest)}, on {self.host}."
+            f"{self.model or 'a GPU'} with {format_size(self.largest)}, on {self.node}."
         )
 
 
@@ -113,14 +113,14 @@ class Blocker:
     """One rule, and how many nodes it is the first to rule out."""
 
     rule: str
-    hosts: int
+    nodes: int
     needed: str = ""
     best: str = ""
     where: str = ""
 
     def __str__(self) -> str:
         numbers = f"needs {self.needed}, at most {self.best} free, on " if self.needed else "such as "
-        return f"{_count(self.hosts, 'node')} ruled out by {self.rule} ({numbers}{self.where})"
+        return f"{_count(self.nodes, 'node')} ruled out by {self.rule} ({numbers}{self.where})"
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ class NoRoom(Reason):
 class RolesClash(Reason):
     code = "RolesClash"
     more_nodes_would_help = True
-    roles: int
+    pod_sets: int
     level: str | None
     gave_up: bool = False
     needed: str = ""
@@ -160,24 +160,24 @@ class RolesClash(Reason):
         where = f" in one {self.level}" if self.level else ""
         outcome = "the search reached its limit before they fitted" if self.gave_up else "they do not fit"
         total = f": they need {self.needed}, with at most {self.free} free" if self.needed else ""
-        return f"Each of the gang's {self.roles} roles fits alone, but {outcome} together{where}{total}."
+        return f"Each of the gang's {self.pod_sets} roles fits alone, but {outcome} together{where}{total}."
 
 
 @dataclass(frozen=True)
 class MakingRoom(Reason):
     code = "MakingRoom"
-    hosts: tuple[str, ...]
+    nodes: tuple[str, ...]
     pods: int
 
     def __str__(self) -> str:
-        return f"Room is held on {_some(self.hosts)}, where {_count(self.pods, 'pod')} must first terminate."
+        return f"Room is held on {_some(self.nodes)}, where {_count(self.pods, 'pod')} must first terminate."
 
 
 @dataclass(frozen=True)
 class Holding(Reason):
     code = "Holding"
     cause: Reason
-    hosts: tuple[str, ...]
+    nodes: tuple[str, ...]
     ready: float | None
     """Known only if everything in its way has a max-runtime."""
 
@@ -187,7 +187,7 @@ class Holding(Reason):
 
     def __str__(self) -> str:
         by = f", by {datetime.fromtimestamp(self.ready, UTC):%Y-%m-%dT%H:%M:%SZ}" if self.ready else ""
-        return f"{self.cause} Room is held for it on {_some(self.hosts)} as the work there ends{by}."
+        return f"{self.cause} Room is held for it on {_some(self.nodes)} as the work there ends{by}."
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import NamedTuple
 
 from berth.model.links import Link
 from berth.model.node_rules import NodeRules
@@ -29,3 +30,36 @@ class Tenant:
     weight: Fraction = Fraction(1)
     created: float = 0
     """Where not every cell can be seated, the older tenant's are."""
+
+
+class SeatSize(NamedTuple):
+    gpus: int
+    whole: bool
+    """It must be all of its node, though larger nodes exist."""
+
+
+class SeatRecord(NamedTuple):
+    size: SeatSize
+    node: str | None
+    gpus: tuple[int, ...]
+
+
+class CellRecord(NamedTuple):
+    """What is stored of a cell, so that a restart keeps each running gang's standing."""
+
+    title: str
+    seats: tuple[SeatRecord, ...]
+    gangs: tuple[str, ...]
+    idle: int = 0
+    """In a record without seats: how many such cells were seated and idle."""
+
+
+@dataclass
+class TenantStatus:
+    guaranteed: int = 0
+    unseated: int = 0
+    used: int = 0
+    """In thousandths of a GPU, as is `borrowed`."""
+    borrowed: int = 0
+    problems: list[str] = field(default_factory=list)
+    records: list[CellRecord] = field(default_factory=list)

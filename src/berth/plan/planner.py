@@ -57,10 +57,9 @@ def make_plan(loaded: Loaded) -> Plan:
                 else:  # It was placed in this plan only.
                     cluster.engine.release(pod.identity)
                     cluster.put(pod)
-        cluster.engine.budgets_changed()
     ranks: dict[str, int] = {}
     for pod in loaded.unbound:
-        member, booking = workloads.members[pod.identity], workloads.booking(pod.identity)
+        member, assignment = workloads.members[pod.identity], workloads.assignment(pod.identity)
         if member.gang_name and pod.identity not in ranks:
             ranks |= ranks_of(workloads.gangs[member.gang].values())
         plan.pods.append(
@@ -69,17 +68,17 @@ def make_plan(loaded: Loaded) -> Plan:
                 name=pod.metadata.name,
                 gang=member.gang_name,
                 rank=ranks.get(pod.identity),
-                node=booking.host if booking else None,
-                gpus=booking.gpus if booking and booking.shape.gpus.types != (TPU,) else (),
-                guaranteed=bool(booking and not cluster.engine.seating.borrows(booking)),
-                reason=None if booking else str(cluster.engine.why(member.gang)),
+                node=assignment.node if assignment else None,
+                gpus=assignment.gpus if assignment and assignment.requirements.gpus.types != (TPU,) else (),
+                guaranteed=bool(assignment and not cluster.engine.borrows(assignment)),
+                reason=None if assignment else str(cluster.engine.why(member.gang)),
                 env=loaded.env.get(pod.identity, {}),
                 requests=_as_text(pod_requests(pod)),
                 limits=_as_text(pod_limits(pod.spec)),
             )
         )
-    hosts = cluster.engine.ledger.hosts
-    if any(pod.node and pod.gpus and not hosts[pod.node].board.exact for pod in plan.pods):
+    hosts = cluster.engine.nodes
+    if any(pod.node and pod.gpus and not hosts[pod.node].devices.scheduler_picks_devices for pod in plan.pods):
         loaded.notes.append("on nodes without the agent the device plugin chooses the GPUs, so theirs may differ")
     for name in cluster.teams.items:
         loaded.notes += (f"VirtualCluster {name}: {problem}" for problem in cluster.teams.status(name).problems)
@@ -99,10 +98,12 @@ def drain(loaded: Loaded, names: Iterable[str]) -> None:
     for name in dict.fromkeys(names):
         if name not in nodes:
             raise BadInput(f"{quoted(name)} is not a node of the input; {suggestion(name, sorted(nodes)[:2000])[:200]}")
-        for booking in [each for each in cluster.engine.ledger.on(name) if each.uid in cluster.workloads.members]:
-            pod = cluster.workloads.members[booking.uid].pod
+        for assignment in [
+            each for each in cluster.engine.assignments_on(name) if each.uid in cluster.workloads.members
+        ]:
+            pod = cluster.workloads.members[assignment.uid].pod
             cluster.drop(pod)
-            if not booking.system and not booking.leaving:
+            if not assignment.system and not assignment.leaving:
                 loaded.unbound.append(Pod(pod.metadata, replace(pod.spec, node_name="")))
                 loaded.take_over(loaded.unbound[-1])
                 cluster.put(loaded.unbound[-1])

@@ -80,17 +80,19 @@ class Binder:
         """Why each pod that has a place is not being bound yet."""
 
     def start(self, start: Start) -> None:
-        members, bookings = self._workloads.members, start.bookings
-        hosts = sorted({booking.host for booking in bookings})
+        members, assignments = self._workloads.members, start.assignments
+        hosts = sorted({assignment.node for assignment in assignments})
         title = self._workloads.title(start.gang)
         log.info("placed %s on %s%s", title, ", ".join(hosts[:8]), ", ..." * bool(hosts[8:]), extra={"gang": title})
-        metrics.WAIT.observe(max(0, time.time() - seconds(members[bookings[0].uid].pod.metadata.creation_timestamp)))
-        mounts = [(mount, booking.host) for booking in bookings for mount in mounts_of(members[booking.uid].pod)]
-        claims = any(claim_of(members[booking.uid].pod) for booking in bookings)
-        if mounts or claims or (self._rehearses and len(bookings) > 1):
-            self._spawn(self._preparations, bookings, self._prepare(bookings, mounts))
+        metrics.WAIT.observe(max(0, time.time() - seconds(members[assignments[0].uid].pod.metadata.creation_timestamp)))
+        mounts = [
+            (mount, assignment.node) for assignment in assignments for mount in mounts_of(members[assignment.uid].pod)
+        ]
+        claims = any(claim_of(members[assignment.uid].pod) for assignment in assignments)
+        if mounts or claims or (self._rehearses and len(assignments) > 1):
+            self._spawn(self._preparations, assignments, self._prepare(assignments, mounts))
         else:
-            self._bind_all(bookings)
+            self._bind_all(assignments)
 
     async def finish(self, timeout: float) -> None:
         """Let the binds that are under way land, so that no gang is left in part."""
@@ -99,34 +101,34 @@ class Binder:
         if self._binds:
             await asyncio.wait(self._binds, timeout=timeout)
 
-    def _spawn(self, tasks: _Tasks, bookings: Sequence[Assignment], work: Coroutine[None, None, None]) -> None:
+    def _spawn(self, tasks: _Tasks, assignments: Sequence[Assignment], work: Coroutine[None, None, None]) -> None:
         def ended(task: asyncio.Task[None]) -> None:
             tasks.discard(task)
             # To stop would stop every gang for one pod's sake, and to do nothing would keep its room for ever.
             if not task.cancelled() and (error := task.exception()):
-                log.error("cannot bind %s", self._workloads.title(bookings[0].gang or ""), exc_info=error)
-                self._take_back(bookings, BindFailed(repr(error)))
+                log.error("cannot bind %s", self._workloads.title(assignments[0].gang or ""), exc_info=error)
+                self._take_back(assignments, BindFailed(repr(error)))
 
         tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(ended)
 
-    async def _prepare(self, bookings: Sequence[Assignment], mounts: list[tuple[Mount, str]]) -> None:
+    async def _prepare(self, assignments: Sequence[Assignment], mounts: list[tuple[Mount, str]]) -> None:
         """Bind the whole gang if nothing stands in the way of any member, and otherwise free its room."""
-        obstacle = await self._await_volumes(bookings, mounts)
-        if not obstacle and self._rehearses and len(bookings) > 1:
-            obstacle = await _first(map(self._rehearse, bookings))
-        obstacle = obstacle or await _first(map(self._allocate, bookings))
-        if obstacle := obstacle or self._first_change(bookings):
-            self._take_back(bookings, obstacle)
+        obstacle = await self._await_volumes(assignments, mounts)
+        if not obstacle and self._rehearses and len(assignments) > 1:
+            obstacle = await _first(map(self._rehearse, assignments))
+        obstacle = obstacle or await _first(map(self._allocate, assignments))
+        if obstacle := obstacle or self._first_change(assignments):
+            self._take_back(assignments, obstacle)
         else:
-            self._bind_all(filter(None, (self._workloads.booking(booking.uid) for booking in bookings)))
+            self._bind_all(filter(None, (self._workloads.assignment(assignment.uid) for assignment in assignments)))
 
-    async def _await_volumes(self, bookings: Sequence[Assignment], mounts: list[tuple[Mount, str]]) -> Reason | None:
+    async def _await_volumes(self, assignments: Sequence[Assignment], mounts: list[tuple[Mount, str]]) -> Reason | None:
         provisioner = Provisioner(self._api, self._cluster, self._slots, mounts)
         deadline = time.monotonic() + self._volume_timeout
-        uids = [booking.uid for booking in bookings]
+        uids = [assignment.uid for assignment in assignments]
         try:
-            while isinstance(reason := self._first_change(bookings) or await provisioner.advance(), Provisioning):
+            while isinstance(reason := self._first_change(assignments) or await provisioner.advance(), Provisioning):
                 if time.monotonic() > deadline:
                     return provisioner.give_up(self._volume_timeout)
                 self.delayed |= dict.fromkeys(uids, reason)
@@ -136,27 +138,27 @@ class Binder:
             for uid in uids:
                 self.delayed.pop(uid, None)
 
-    async def _rehearse(self, booking: Assignment) -> Reason | None:
+    async def _rehearse(self, assignment: Assignment) -> Reason | None:
         async with self._slots:
-            if pod := self._unbound(booking.uid):
+            if pod := self._unbound(assignment.uid):
                 try:
-                    await self._write(pod, booking, bind_annotations(self._cluster, booking), {"dryRun": "All"})
+                    await self._write(pod, assignment, bind_annotations(self._cluster, assignment), {"dryRun": "All"})
                 except ApiError as error:
                     if error.status in REFUSALS:
                         return BindRefused(pod.metadata.name, str(error))
         return None
 
-    async def _allocate(self, booking: Assignment) -> Reason | None:
+    async def _allocate(self, assignment: Assignment) -> Reason | None:
         """Before any member is bound, since a pod whose claim is refused would hold its node and never start."""
         failures = 0
-        while (pod := self._unbound(booking.uid)) and claim_of(pod):
+        while (pod := self._unbound(assignment.uid)) and claim_of(pod):
             try:
                 async with self._claim_slots:
-                    if change := self._node_change(booking):
+                    if change := self._node_change(assignment):
                         return change
-                    offered = self._cluster.inventory.devices(booking.host)
-                    devices = [offered[gpu] for gpu in booking.gpus] if offered else []
-                    await allocate(self._api, pod, booking.host, devices, booking.shape.gpus.memory)
+                    offered = self._cluster.inventory.devices(assignment.node)
+                    devices = [offered[gpu] for gpu in assignment.gpus] if offered else []
+                    await allocate(self._api, pod, assignment.node, devices, assignment.requirements.gpus.memory)
                 break
             except ApiError as error:
                 log.warning("%s", error)
@@ -166,45 +168,45 @@ class Binder:
             await asyncio.sleep(_RETRY_SECONDS)
         return None
 
-    def _bind_all(self, bookings: Iterable[Assignment]) -> None:
-        for booking in bookings:
-            self._spawn(self._binds, [booking], self._bind(booking, bind_annotations(self._cluster, booking)))
+    def _bind_all(self, assignments: Iterable[Assignment]) -> None:
+        for assignment in assignments:
+            self._spawn(self._binds, [assignment], self._bind(assignment, bind_annotations(self._cluster, assignment)))
 
     async def _write(
-        self, pod: Pod, booking: Assignment, annotations: dict[str, str], params: dict[str, str] | None = None
+        self, pod: Pod, assignment: Assignment, annotations: dict[str, str], params: dict[str, str] | None = None
     ) -> None:
         """The annotations land in the same write as the node, and the UID keeps a namesake from being bound."""
         # By the term, the chart's admission policy refuses a former leader's write, however late it arrives.
         annotations = {**annotations, names.TERM: self._term}
-        path, meta = pod_path(pod), {"name": pod.metadata.name, "uid": booking.uid, "annotations": annotations}
+        path, meta = pod_path(pod), {"name": pod.metadata.name, "uid": assignment.uid, "annotations": annotations}
         if is_gated(pod.spec):
             # A list is replaced whole, so the version keeps an edit to one from being lost.
             meta["resourceVersion"] = pod.metadata.resource_version
-            patch = {"metadata": meta, "spec": _pin(pod, booking.host)}
+            patch = {"metadata": meta, "spec": _pin(pod, assignment.node)}
             await self._api.request("PATCH", path, patch, content_type=MERGE_PATCH, params=params)
         else:
-            binding = {"apiVersion": "v1", "kind": "Binding", "target": {"kind": "Node", "name": booking.host}}
+            binding = {"apiVersion": "v1", "kind": "Binding", "target": {"kind": "Node", "name": assignment.node}}
             await self._api.request("POST", f"{path}/binding", {**binding, "metadata": meta}, params=params)
 
-    async def _bind(self, booking: Assignment, annotations: dict[str, str]) -> None:
+    async def _bind(self, assignment: Assignment, annotations: dict[str, str]) -> None:
         try:
-            obstacle = await self._insist(booking, annotations)
+            obstacle = await self._insist(assignment, annotations)
         finally:
-            self.delayed.pop(booking.uid, None)
+            self.delayed.pop(assignment.uid, None)
         if obstacle:
             self._rehearses |= isinstance(obstacle, BindRefused)
-            self._take_back([booking], obstacle)
+            self._take_back([assignment], obstacle)
 
-    async def _insist(self, booking: Assignment, annotations: dict[str, str]) -> Reason | None:
+    async def _insist(self, assignment: Assignment, annotations: dict[str, str]) -> Reason | None:
         """Ask until it is bound or gone, or give a reason once it is sure that no request has landed, or will."""
         in_doubt, failures = False, 0
-        while pod := self._unbound(booking.uid):
+        while pod := self._unbound(assignment.uid):
             gated = is_gated(pod.spec)
             try:
                 async with self._slots:
-                    if not in_doubt and (change := self._node_change(booking)):
+                    if not in_doubt and (change := self._node_change(assignment)):
                         return change
-                    await self._write(pod, booking, annotations)
+                    await self._write(pod, assignment, annotations)
                 metrics.BINDS.labels("bound").inc()
                 if not gated:  # Otherwise it may name Berth, and so need a bind as well.
                     break
@@ -216,7 +218,7 @@ class Binder:
                 in_doubt |= _may_have_landed(error)
                 if not (error.outdated and gated):  # The watch will bring the version to patch.
                     log.warning("%s", error)
-                    self.delayed[booking.uid] = refusal = BindRefused(pod.metadata.name, str(error))
+                    self.delayed[assignment.uid] = refusal = BindRefused(pod.metadata.name, str(error))
                     failures += 1
                     if in_doubt and failures >= _MOST_TRIES:
                         await asyncio.sleep(_LANDING_SECONDS)
@@ -240,37 +242,37 @@ class Binder:
         member = self._workloads.members.get(uid)
         return member.pod if member and not member.pod.spec.node_name else None
 
-    def _first_change(self, bookings: Iterable[Assignment]) -> Reason | None:
-        return next(filter(None, (self._member_change(each) or self._node_change(each) for each in bookings)), None)
+    def _first_change(self, assignments: Iterable[Assignment]) -> Reason | None:
+        return next(filter(None, (self._member_change(each) or self._node_change(each) for each in assignments)), None)
 
-    def _member_change(self, booking: Assignment) -> Reason | None:
-        current = self._workloads.booking(booking.uid)
-        stays = current and current.host == booking.host and self._workloads.members[booking.uid].active
+    def _member_change(self, assignment: Assignment) -> Reason | None:
+        current = self._workloads.assignment(assignment.uid)
+        stays = current and current.node == assignment.node and self._workloads.members[assignment.uid].active
         return None if stays else Overtaken("a member left the gang")
 
-    def _node_change(self, booking: Assignment) -> Reason | None:
-        ledger = self._cluster.engine.ledger
-        if (host := ledger.hosts.get(booking.host)) is None:
-            return Overtaken(f"node {booking.host} went away")
-        cards = host.board.gpus
-        if any(gpu >= len(cards) or not cards[gpu].healthy for gpu in booking.gpus):
-            return Overtaken(f"node {booking.host} lost a GPU")
+    def _node_change(self, assignment: Assignment) -> Reason | None:
+        engine = self._cluster.engine
+        if (host := engine.nodes.get(assignment.node)) is None:
+            return Overtaken(f"node {assignment.node} went away")
+        cards = host.devices.gpus
+        if any(gpu >= len(cards) or not cards[gpu].healthy for gpu in assignment.gpus):
+            return Overtaken(f"node {assignment.node} lost a GPU")
         for taint in host.taints:
-            if not booking.shape.rules.tolerates(taint):
-                return Overtaken(f"node {booking.host} gained the taint {taint.key}")
-        if is_crowded_out(booking, host, ledger.on(host.name)):
-            return Overtaken(f"another pod took its room on node {booking.host}")
+            if not assignment.requirements.rules.tolerates(taint):
+                return Overtaken(f"node {assignment.node} gained the taint {taint.key}")
+        if is_crowded_out(assignment, host, engine.assignments_on(host.name)):
+            return Overtaken(f"another pod took its room on node {assignment.node}")
         return None
 
-    def _take_back(self, bookings: Sequence[Assignment], reason: Reason) -> None:
+    def _take_back(self, assignments: Sequence[Assignment], reason: Reason) -> None:
         def ask_again() -> None:
-            for booking in bookings:
-                self._workloads.lift_refusal(booking.uid)
+            for assignment in assignments:
+                self._workloads.lift_refusal(assignment.uid)
             self._changed.set()
 
         log.info("took back a placement: %s", reason)
-        for booking in bookings:
-            self._workloads.take_back(booking.uid, reason)
+        for assignment in assignments:
+            self._workloads.take_back(assignment.uid, reason)
         self._changed.set()
         # Other reasons are facts that the next placement will see. These would only happen again.
         pause = _REFUSAL_SECONDS if isinstance(reason, BindRefused | BindFailed | ProvisioningFailed) else 0

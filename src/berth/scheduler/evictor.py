@@ -47,7 +47,7 @@ class Evictor:
         if cause is not Cause.HURRY:
             if not await self._may_go(eviction, why, deadline):
                 log.info("sparing %s after all", workloads.title(eviction.gang))
-                self._cluster.engine.spare(pod.identity for pod in self._running(eviction))
+                self._cluster.engine.cancel_evictions(pod.identity for pod in self._running(eviction))
                 self._changed.set()
                 return
             requeued_for = None if cause is Cause.OVERTIME else winner or "repair"
@@ -103,7 +103,7 @@ class Evictor:
                 # Never 0, which would free the pod's name while its containers may still hold the GPUs.
                 grace = min(grace, max(1, math.ceil(left)))
             elif refused and left <= 0:
-                self._cluster.engine.spare([uid])
+                self._cluster.engine.cancel_evictions([uid])
                 self._changed.set()
                 return
             options = {"gracePeriodSeconds": grace, "preconditions": {"uid": uid}}

@@ -86,7 +86,7 @@ class Scheduler:
             metrics.CURRENT.set(self.current)
             if self._mirror.current:
                 if not ready:
-                    log.info("ready, with %d nodes", len(self._cluster.engine.ledger.hosts))
+                    log.info("ready, with %d nodes", len(self._cluster.engine.nodes))
                 ready = True
                 self._decide_for_a_while()
             await asyncio.sleep(0)
@@ -115,14 +115,14 @@ class Scheduler:
     def _decide_for_a_while(self) -> bool:
         """Whether everything that is to be decided has been."""
         deadline = time.monotonic() + _SLICE_SECONDS
-        for decision in self._cluster.decide(time.time()):
-            if isinstance(decision, Start):
-                self._binder.start(decision)
-            else:
-                metrics.EVICTIONS.labels(decision.cause.value).inc()
-                self._spawn(self._evictor.evict(decision))
-            # Facts must not arrive between a decision and its binds, so stop only when none is left over.
-            if time.monotonic() > deadline and not self._cluster.has_decisions:
+        for turn in self._cluster.turns(time.time()):
+            for decision in turn:
+                if isinstance(decision, Start):
+                    self._binder.start(decision)
+                else:
+                    metrics.EVICTIONS.labels(decision.cause.value).inc()
+                    self._spawn(self._evictor.evict(decision))
+            if time.monotonic() > deadline:
                 self._changed.set()
                 return False
         return True

@@ -39,14 +39,14 @@ class Standings:
     def _pods(self) -> Iterator[tuple[str, object]]:
         cluster = self._cluster
         for uid, member in cluster.workloads.members.items():
-            pod, booking = member.pod, cluster.workloads.booking(uid)
+            pod, assignment = member.pod, cluster.workloads.assignment(uid)
             shown = pod.metadata.annotations.get(names.STANDING)
-            running = booking and booking.gang and pod.spec.node_name and member.active
+            running = assignment and assignment.gang and pod.spec.node_name and member.active
             if (
-                booking
+                assignment
                 and running
                 and (shown or cluster.teams.items)
-                and shown != (standing := cluster.standing(booking))
+                and shown != (standing := cluster.standing(assignment))
             ):
                 yield pod_path(pod), {"metadata": {"uid": uid, "annotations": {names.STANDING: standing}}}
 

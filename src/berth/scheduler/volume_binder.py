@@ -23,7 +23,7 @@ REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSAB
 class _Pending(NamedTuple):
     mount: Mount
     claim: PersistentVolumeClaim
-    host: str
+    node: str
     provisioner: str
 
 
@@ -81,7 +81,7 @@ class Provisioner:
         meta = pending.claim.metadata
         path = f"{KINDS[PersistentVolumeClaim].path(meta.namespace)}/{meta.name}"
         # The version keeps this from overwriting another scheduler's selection.
-        patch = {"metadata": {"resourceVersion": meta.resource_version, "annotations": {SELECTED_NODE: pending.host}}}
+        patch = {"metadata": {"resourceVersion": meta.resource_version, "annotations": {SELECTED_NODE: pending.node}}}
         try:
             async with self._slots:
                 await self._api.request("PATCH", path, patch, content_type=MERGE_PATCH)

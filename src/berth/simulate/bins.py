@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.engine.devices.link_sets import Ints
-from berth.engine.state.topology_tree import Mask
-from berth.engine.state.view import Floats
+from berth.engine.arrays import Floats, Ints, Mask
 from berth.model.gang import PodRequirements
 from berth.model.topology import path_of
 from berth.simulate.fleet import Fleet
@@ -31,11 +29,11 @@ class Bins:
     """What is free on each node, with a row for each."""
 
     def __init__(self, fleet: Fleet) -> None:
-        self.hosts = hosts = list(fleet.hosts.values())
-        self._sizes = np.zeros((len(hosts), max((len(host.board.gpus) for host in hosts), default=0)), np.int64)
+        self.nodes = hosts = list(fleet.nodes.values())
+        self._sizes = np.zeros((len(hosts), max((len(host.devices.gpus) for host in hosts), default=0)), np.int64)
         for row, host in enumerate(hosts):
-            for index, gpu in enumerate(host.board.gpus):
-                self._sizes[row, index] = host.board.sizes[index] * gpu.healthy
+            for index, gpu in enumerate(host.devices.gpus):
+                self._sizes[row, index] = host.devices.sizes[index] * gpu.healthy
         self._cards = self._sizes.copy()
         self._free = {name: np.array([host.allocatable.get(name, 0) for host in hosts]) for name in _RESOURCES}
         self.free_gpus: Floats = (self._sizes > 0).sum(axis=1).astype(float)
@@ -46,21 +44,21 @@ class Bins:
         ]
         self._needs: dict[PodRequirements, _Need] = {}
 
-    def slots(self, shape: PodRequirements) -> Ints:
+    def slots(self, requirements: PodRequirements) -> Ints:
         """How many such pods each node has room for."""
-        need = self._need(shape)
+        need = self._need(requirements)
         slots: Ints = (
-            (self._cards >= need.cards).sum(axis=1) // shape.gpus.count * need.allowed
-            if shape.gpus.count
+            (self._cards >= need.cards).sum(axis=1) // requirements.gpus.count * need.allowed
+            if requirements.gpus.count
             else need.allowed.astype(np.int64)
         )
         for name, amount in need.amounts:
             np.minimum(slots, np.maximum(0, self._free[name]) // amount, out=slots)
         return slots
 
-    def choose(self, shape: PodRequirements, pods: int, cost: Floats) -> list[int] | None:
+    def choose(self, requirements: PodRequirements, pods: int, cost: Floats) -> list[int] | None:
         """A row for each pod: the cheapest, within the tightest domain that holds them all."""
-        slots = self.slots(shape)
+        slots = self.slots(requirements)
         if slots.sum() < pods:
             return None
         if pods == 1:
@@ -75,35 +73,35 @@ class Bins:
         order = np.lexsort(keys)
         return [int(row) for row in np.repeat(order, slots[order])[:pods]]
 
-    def take(self, shape: PodRequirements, row: int) -> Spot:
+    def take(self, requirements: PodRequirements, row: int) -> Spot:
         """A pod gets the fullest cards that have room for it."""
-        free, need = self._cards[row].tolist(), self._need(shape).cards[row].tolist()
+        free, need = self._cards[row].tolist(), self._need(requirements).cards[row].tolist()
         fitting = sorted((gpu for gpu in range(len(free)) if free[gpu] >= need[gpu]), key=free.__getitem__)
-        spot = Spot(row, fitting[: shape.gpus.count])
-        self.charge(shape, spot, 1)
+        spot = Spot(row, fitting[: requirements.gpus.count])
+        self.charge(requirements, spot, 1)
         return spot
 
-    def charge(self, shape: PodRequirements, spot: Spot, sign: int) -> None:
-        need, row = self._need(shape), spot.row
+    def charge(self, requirements: PodRequirements, spot: Spot, sign: int) -> None:
+        need, row = self._need(requirements), spot.row
         for name, amount in need.amounts:
             self._free[name][row] -= sign * amount
         for gpu in spot.gpus:
             self._cards[row, gpu] -= sign * need.cards[row, gpu]
         self.free_gpus[row] = (self._cards[row] / np.maximum(self._sizes[row], 1)).sum()
 
-    def _need(self, shape: PodRequirements) -> _Need:
-        if shape not in self._needs:
+    def _need(self, requirements: PodRequirements) -> _Need:
+        if requirements not in self._needs:
             if len(self._needs) > 1024:
                 self._needs.clear()
-            ask = shape.gpus
+            ask = requirements.gpus
             suits = self._sizes > 0
-            for row, host in enumerate(self.hosts if ask.types else ()):
-                for index, gpu in enumerate(host.board.gpus):
+            for row, host in enumerate(self.nodes if ask.types else ()):
+                for index, gpu in enumerate(host.devices.gpus):
                     suits[row, index] &= any(map(gpu.is_type, ask.types))
-            allowed = [all(map(shape.rules.tolerates, host.taints)) for host in self.hosts]
+            allowed = [all(map(requirements.rules.tolerates, host.taints)) for host in self.nodes]
             cards = np.where(suits, ask.memory or self._sizes, self._sizes + 1)
-            self._needs[shape] = _Need(cards, np.array(allowed), list(shape.requests))
-        return self._needs[shape]
+            self._needs[requirements] = _Need(cards, np.array(allowed), list(requirements.requests))
+        return self._needs[requirements]
 
 
 def _numbered(keys: Iterable[object]) -> Ints:

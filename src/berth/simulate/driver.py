@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from berth.engine.cycle.decisions import Start
-from berth.engine.guarantees.usage import MILLI_GPU, milli_gpus
-from berth.model.gang import Gang, Group, PodSet, SchedulingPolicy
+from berth.model.gang import MILLI_GPU, Gang, Group, PodSet, SchedulingPolicy, milli_gpus
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob
 from berth.simulate.replay import Evicted, Started
@@ -22,7 +21,9 @@ class EngineDriver:
         key = f"{index:09}"
         members = tuple(f"{key}/{rank}" for rank in range(pods.number))
         terms = SchedulingPolicy(job.tenant if job.tenant in self._fleet.tenants else None, job.priority)
-        self._gangs[index] = gang = Gang(key, Group((PodSet(pods.shape, pods.number),)), (members,), terms, job.submit)
+        self._gangs[index] = gang = Gang(
+            key, Group((PodSet(pods.requirements, pods.number),)), (members,), terms, job.submit
+        )
         self.engine.put_gang(gang)
 
     def finish(self, index: int) -> None:
@@ -52,8 +53,8 @@ class EngineDriver:
 
     def _started(self, start: Start) -> Started:
         held = sum(
-            milli_gpus(booking.shape.gpus, self._fleet.hosts[booking.host].board.gpus[gpu])
-            for booking in start.bookings
-            for gpu in booking.gpus
+            milli_gpus(assignment.requirements.gpus, self._fleet.nodes[assignment.node].devices.gpus[gpu])
+            for assignment in start.assignments
+            for gpu in assignment.gpus
         )
-        return Started(int(start.gang), tuple(booking.host for booking in start.bookings), held / MILLI_GPU)
+        return Started(int(start.gang), tuple(assignment.node for assignment in start.assignments), held / MILLI_GPU)

@@ -6,6 +6,7 @@ order until they ask for 130% of the GPUs, each gets one attempt, and none leave
 
 import random
 from collections.abc import Callable, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -37,12 +38,14 @@ class Allocation(NamedTuple):
 def berth_policy(hosts: Sequence[NodeInfo], _trace: Sequence[TraceJob], _card: int) -> Place:
     engine = Engine()
     for host in hosts:
-        engine.put_host(host)
+        engine.put_node(host)
+
+    arrivals = count()
 
     def place(job: TraceJob) -> bool:
-        uid = str(len(engine.ledger.bookings))
-        engine.put_gang(Gang(uid, Group((PodSet(job.shape(job.gpus), 1),)), ((uid,),)))
-        placed = bool(list(engine.decide()))
+        uid = str(next(arrivals))
+        engine.put_gang(Gang(uid, Group((PodSet(job.requirements(job.gpus), 1),)), ((uid,),)))
+        placed = bool(engine.decide())
         engine.drop_gang(uid)
         return placed
 
@@ -54,10 +57,10 @@ def thousandths_each(job: TraceJob, card: int) -> int:
 
 
 def fill(hosts: Sequence[NodeInfo], trace: Sequence[TraceJob], policy: Policy, seed: int) -> Allocation:
-    sizes = {size for host in hosts for size in host.board.sizes}
+    sizes = {size for host in hosts for size in host.devices.sizes}
     if not sizes or (len(sizes) > 1 and any(job.gpu_memory for job in trace)):
         raise BadInput("a fill needs GPUs, and all of one size if the trace has shares; use another cluster")
-    card, capacity = max(sizes), 1000 * sum(len(host.board.gpus) for host in hosts)
+    card, capacity = max(sizes), 1000 * sum(len(host.devices.gpus) for host in hosts)
     rng = random.Random(seed)
     pods = _arrivals(trace, card, capacity * PEAK_LOAD / 100, rng)
     place = policy(rng.sample(list(hosts), len(hosts)), trace, card)

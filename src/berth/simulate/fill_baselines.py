@@ -28,12 +28,12 @@ class _Nodes:
         self.card = card
         self.cpu = np.array([host.allocatable.get("cpu", 0) for host in hosts])
         self.memory = np.array([host.allocatable.get("memory", 0) for host in hosts])
-        sizes = np.array([len(host.board.gpus) for host in hosts])
+        sizes = np.array([len(host.devices.gpus) for host in hosts])
         self.gpus = 1000 * (np.arange(sizes.max()) < sizes[:, None])
 
         @cache
         def of_types(types: tuple[str, ...]) -> _Array:
-            return np.array([not types or any(g.is_type(t) for g in h.board.gpus[:1] for t in types) for h in hosts])
+            return np.array([not types or any(g.is_type(t) for g in h.devices.gpus[:1] for t in types) for h in hosts])
 
         self.of_types = of_types
 

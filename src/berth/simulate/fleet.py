@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from berth.engine.engine import Engine
-from berth.engine.guarantees.checkpoint import CellRecord, SeatRecord
 from berth.engine.state.assignment import room_left
 from berth.model.errors import BadInput, located
 from berth.model.node_info import NodeInfo
-from berth.model.tenant import Tenant
+from berth.model.tenant import CellRecord, Guarantee, Tenant
 from berth.model.topology import Level
 from berth.plan.loader import load
 from berth.simulate.openb import CARD, is_openb_nodes, read_openb_nodes
@@ -20,7 +19,7 @@ from berth.translate.objects.settings import Settings
 @dataclass(frozen=True)
 class Fleet:
     levels: tuple[Level, ...]
-    hosts: Mapping[str, NodeInfo]
+    nodes: Mapping[str, NodeInfo]
     tenants: Mapping[str, Tenant]
     """Each has only the cells that could be seated."""
     seats: Mapping[str, Sequence[CellRecord]]
@@ -29,23 +28,20 @@ class Fleet:
     @classmethod
     def seated(cls, levels: tuple[Level, ...], hosts: Sequence[NodeInfo], tenants: Sequence[Tenant] = ()) -> "Fleet":
         unseated = cls(levels, {host.name: host for host in hosts}, {tenant.name: tenant for tenant in tenants}, {})
-        seating = unseated.engine().seating
+        engine = unseated.engine()
         kept, seats = {}, {}
         for tenant in tenants:
-            cells = [cell for cell in seating.cells[tenant.name] if cell.seated_gpus == cell.guarantee.gpus]
-            kept[tenant.name] = replace(tenant, cells=tuple(cell.guarantee for cell in cells))
-            seats[tenant.name] = [
-                CellRecord(cell.guarantee.title, tuple(SeatRecord(s.size, s.host, s.gpus) for s in cell.seats), ())
-                for cell in cells
-            ]
+            cells = [each for each in engine.cells(tenant.name) if _is_seated(*each)]
+            kept[tenant.name] = replace(tenant, cells=tuple(guarantee for guarantee, _ in cells))
+            seats[tenant.name] = [record for _, record in cells]
         return replace(unseated, tenants=kept, seats=seats)
 
     def engine(self) -> Engine:
         """A new one, with nothing running."""
         engine = Engine()
         engine.set_levels(self.levels)
-        for host in self.hosts.values():
-            engine.put_host(host)
+        for host in self.nodes.values():
+            engine.put_node(host)
         for name, tenant in self.tenants.items():
             engine.put_tenant(tenant, self.seats.get(name, ()))
         engine.settle()
@@ -56,8 +52,8 @@ class Fleet:
 
     def private(self, tenant: str) -> "Fleet":
         """The tenant alone, on the nodes of its cells and on those without GPUs, where work needs no cell."""
-        own = {seat.host for cell in self.seats[tenant] for seat in cell.seats}
-        hosts = {name: host for name, host in self.hosts.items() if name in own or not host.board.gpus}
+        own = {seat.node for cell in self.seats[tenant] for seat in cell.seats}
+        hosts = {name: host for name, host in self.nodes.items() if name in own or not host.devices.gpus}
         return Fleet(self.levels, hosts, {tenant: self.tenants[tenant]}, self.seats).without_borrowing()
 
     def guaranteed(self, tenant: str) -> int:
@@ -65,12 +61,18 @@ class Fleet:
 
     @cached_property
     def gpus(self) -> int:
-        return sum(gpu.healthy for host in self.hosts.values() for gpu in host.board.gpus)
+        return sum(gpu.healthy for host in self.nodes.values() for gpu in host.devices.gpus)
 
     @property
     def card(self) -> int:
         """The size of the smallest card, so that any part of it fits every card."""
-        return min((gpu.memory for host in self.hosts.values() for gpu in host.board.gpus if gpu.memory), default=CARD)
+        return min(
+            (gpu.memory for host in self.nodes.values() for gpu in host.devices.gpus if gpu.memory), default=CARD
+        )
+
+
+def _is_seated(guarantee: Guarantee, cell: CellRecord) -> bool:
+    return sum(len(seat.gpus) for seat in cell.seats) == guarantee.gpus
 
 
 def load_fleet(files: Sequence[tuple[str, str]], settings: Settings, notes: list[str]) -> Fleet:
@@ -85,17 +87,17 @@ def load_fleet(files: Sequence[tuple[str, str]], settings: Settings, notes: list
     cluster = load(manifests, settings).cluster
     cluster.inventory.sync()
     cluster.workloads.sync()
-    ledger, tenants = cluster.engine.ledger, list(cluster.engine.seating.tenants.values())
+    engine, tenants = cluster.engine, list(cluster.engine.tenants.values())
     hosts = listed + [
-        replace(host, allocatable=room_left(host, (b for b in ledger.on(host.name) if b.system)).free)
-        for host in ledger.hosts.values()
+        replace(host, allocatable=room_left(host, (a for a in engine.assignments_on(host.name) if a.system)).free)
+        for host in engine.nodes.values()
         if SLICE not in host.labels  # A trace asks for GPUs.
     ]
     if not hosts:
         raise BadInput("the cluster has no nodes; add the output of `kubectl get nodes -o yaml` to --cluster")
-    if cluster.workloads.waiting or not all(booking.system for booking in ledger.bookings.values()):
+    if cluster.workloads.waiting or not all(a.system for node in engine.nodes for a in engine.assignments_on(node)):
         notes.append("the replay starts on an empty cluster: of the pods in it, only DaemonSet and static ones count")
-    fleet = Fleet.seated(ledger.levels, hosts, tenants)
+    fleet = Fleet.seated(engine.levels, hosts, tenants)
     for tenant in tenants:
         if short := sum(cell.gpus for cell in tenant.cells) - fleet.guaranteed(tenant.name):
             notes.append(f"{short} of the GPUs guaranteed to {tenant.name} cannot be seated, and are left out")

@@ -20,7 +20,7 @@ class TraceJob(NamedTuple):
     """Millicores, for the whole job, as is `memory` in bytes."""
     memory: int = 0
 
-    def shape(self, gpus: int) -> PodRequirements:
+    def requirements(self, gpus: int) -> PodRequirements:
         """A pod with so many of the job's GPUs, and its part of the rest."""
         part, whole = (gpus, self.gpus) if self.gpus else (1, 1)
         requests = {"cpu": -(-self.cpu * part // whole), "memory": -(-self.memory * part // whole), "pods": 1}

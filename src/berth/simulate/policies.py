@@ -39,7 +39,7 @@ def run(
     if policy.name == "quota":
         return replay(jobs, pods, QuotaScheduler(fleet), on_finish)
     if not policy.borrows:
-        pods = [each if each and (each.fit_cells or not each.shape.gpus.count) else None for each in pods]
+        pods = [each if each and (each.fit_cells or not each.requirements.gpus.count) else None for each in pods]
     if policy.name == "private":
         return _each_alone(jobs, pods, fleet, on_finish)
     return replay(jobs, pods, EngineDriver(fleet), on_finish)

@@ -7,7 +7,7 @@ from heapq import heapify, heappop, heappush
 from math import inf
 from typing import NamedTuple, TypeAlias
 
-from berth.engine.guarantees.usage import MILLI_GPU, milli_gpus
+from berth.model.gang import MILLI_GPU, milli_gpus
 from berth.model.node_info import Device
 from berth.simulate.bins import Bins, Spot
 from berth.simulate.fleet import Fleet
@@ -54,8 +54,8 @@ class QuotaScheduler:
         self._events: list[Started | Evicted] = []
 
     def submit(self, index: int, job: TraceJob, pods: Pods) -> None:
-        each = milli_gpus(pods.shape.gpus, self._card)
-        charge = each * pods.shape.gpus.count * pods.number
+        each = milli_gpus(pods.requirements.gpus, self._card)
+        charge = each * pods.requirements.gpus.count * pods.number
         self._jobs[index] = _Job(_Turn(-job.priority, job.submit, index), job.tenant, pods, charge)
         self._enqueue(self._jobs[index])
 
@@ -118,15 +118,15 @@ class QuotaScheduler:
         return sum(limit for _, limit in tenant.limits) * MILLI_GPU if tenant and tenant.limits else inf
 
     def _best_fit(self, job: _Job) -> list[int] | None:
-        return self._bins.choose(job.pods.shape, job.pods.number, cost=self._bins.free_gpus)
+        return self._bins.choose(job.pods.requirements, job.pods.number, cost=self._bins.free_gpus)
 
     def _reclaim(self, job: _Job) -> list[int] | None:
         """Take the nodes that are nearest to having room, and evict the borrowers there, newest first."""
-        shape = job.pods.shape
-        rows = self._firm.choose(shape, job.pods.number, cost=-self._bins.free_gpus) if self._borrowers else None
+        requirements = job.pods.requirements
+        rows = self._firm.choose(requirements, job.pods.number, cost=-self._bins.free_gpus) if self._borrowers else None
         for row, pods in Counter(rows).items():
             there = [each for each in self._borrowers if any(spot.row == row for spot in each.spots)]
-            while self._bins.slots(shape)[row] < pods:
+            while self._bins.slots(requirements)[row] < pods:
                 victim = there.pop()
                 self._stop(victim)
                 self._victims.append(victim)
@@ -138,21 +138,21 @@ class QuotaScheduler:
         self._worth_trying.add((job.tenant, job.pods))
 
     def _start(self, job: _Job, rows: list[int]) -> None:
-        shape, hosts = job.pods.shape, self._bins.hosts
-        job.spots = [self._bins.take(shape, row) for row in rows]
-        held = sum(milli_gpus(shape.gpus, hosts[row].board.gpus[g]) for row, gpus in job.spots for g in gpus)
+        requirements, hosts = job.pods.requirements, self._bins.nodes
+        job.spots = [self._bins.take(requirements, row) for row in rows]
+        held = sum(milli_gpus(requirements.gpus, hosts[row].devices.gpus[g]) for row, gpus in job.spots for g in gpus)
         self._events.append(Started(job.turn.job, tuple(hosts[row].name for row in rows), held / MILLI_GPU))
 
     def _stop(self, job: _Job) -> None:
         (self._count_borrower if job in self._borrowers else self._count_owner)(job, -1)
         for spot in job.spots:
-            self._bins.charge(job.pods.shape, spot, -1)
+            self._bins.charge(job.pods.requirements, spot, -1)
         self._worth_trying.update(self._lines)
 
     def _count_owner(self, job: _Job, sign: int) -> None:
         self._unused[job.tenant] -= sign * job.charge
         for spot in job.spots:
-            self._firm.charge(job.pods.shape, spot, sign)
+            self._firm.charge(job.pods.requirements, spot, sign)
 
     def _count_borrower(self, job: _Job, sign: int) -> None:
         self._borrowed[job.tenant] += sign * job.charge

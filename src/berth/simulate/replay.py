@@ -12,7 +12,7 @@ from berth.simulate.sizing import Pods
 
 class Started(NamedTuple):
     job: int
-    hosts: tuple[str, ...]
+    nodes: tuple[str, ...]
     """One for each pod."""
     gpus: float
     """A share counts as its part of the card."""
@@ -39,7 +39,7 @@ class Scheduler(Protocol):
 class Run(NamedTuple):
     start: float
     end: float
-    hosts: tuple[str, ...]
+    nodes: tuple[str, ...]
     gpus: float
 
 
@@ -80,7 +80,7 @@ def replay(
         for event in scheduler.decide(now):
             outcome = outcomes[event.job]
             if isinstance(event, Started):
-                outcome.run = Run(now, now + jobs[event.job].duration, event.hosts, event.gpus)
+                outcome.run = Run(now, now + jobs[event.job].duration, event.nodes, event.gpus)
                 heappush(ends, (outcome.run.end, event.job, len(outcome.lost)))
             elif outcome.run:
                 outcome.lost += (outcome.run._replace(end=now),)

@@ -15,7 +15,7 @@ from berth.translate.objects import names
 
 
 class Pods(NamedTuple):
-    shape: PodRequirements
+    requirements: PodRequirements
     number: int
     fit_cells: bool
     """Whether the tenant's own cells could hold them, if they were empty."""
@@ -28,24 +28,26 @@ class _Place(NamedTuple):
     cards: FreeDevices
     taints: tuple[Taint, ...]
 
-    def slots(self, shape: PodRequirements) -> int:
-        welcome = all(map(shape.rules.tolerates, self.taints))
-        return room_slots(FreeResources(dict(self.free), self.cards), shape) if welcome else 0
+    def slots(self, requirements: PodRequirements) -> int:
+        welcome = all(map(requirements.rules.tolerates, self.taints))
+        return room_slots(FreeResources(dict(self.free), self.cards), requirements) if welcome else 0
 
 
 class Sizer:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._nodes = Counter(
-            _Place(tuple(host.allocatable.items()), FreeDevices.unused(host.board), host.taints)
-            for host in fleet.hosts.values()
+            _Place(tuple(host.allocatable.items()), FreeDevices.unused(host.devices), host.taints)
+            for host in fleet.nodes.values()
         )
-        seating = fleet.engine().seating
-        self._seats: dict[str, Counter[_Place]] = {tenant: Counter() for tenant in fleet.tenants}
-        for tenant, places in self._seats.items():
-            for seat in seating.seats(tenant):
-                room = seating.carried(seat)
-                places[_Place(tuple(room.free.items()), room.cards, fleet.hosts[seat.host or ""].taints)] += 1
+        engine = fleet.engine()
+        self._seats = {
+            tenant: Counter(
+                _Place(tuple(room.free.items()), room.cards, node.taints)
+                for node, room in engine.seat_resources(tenant)
+            )
+            for tenant in fleet.tenants
+        }
         self._known: dict[TraceJob, Pods | None] = {}
 
     def pods(self, job: TraceJob) -> Pods | None:
@@ -62,9 +64,9 @@ class Sizer:
         node_sizes = {len(place.cards.free) for place in places} - {0}
         for size in sorted({min(job.gpus, size) for size in node_sizes} if job.gpus else {0}, reverse=True):
             number = -(-job.gpus // size) if size else 1
-            shape = replace(job._replace(gpus=number * size).shape(size), rules=rules)
-            if sum(place.slots(shape) * count for place, count in places.items()) >= number:
-                return Pods(shape, number, fit_cells)
+            requirements = replace(job._replace(gpus=number * size).requirements(size), rules=rules)
+            if sum(place.slots(requirements) * count for place, count in places.items()) >= number:
+                return Pods(requirements, number, fit_cells)
         return None
 
     def _tolerations(self, job: TraceJob) -> Iterable[Toleration]:

@@ -116,18 +116,18 @@ def summarise(
 class _Network:
     def __init__(self, fleet: Fleet) -> None:
         self._levels = fleet.levels
-        self._paths = {name: path_of(fleet.levels, host.labels) for name, host in fleet.hosts.items()}
+        self._paths = {name: path_of(fleet.levels, host.labels) for name, host in fleet.nodes.items()}
         sizes: Counter[object] = Counter()
-        for name, host in fleet.hosts.items():
-            sizes[self._narrowest(name)] += len(host.board.gpus)
+        for name, host in fleet.nodes.items():
+            sizes[self._narrowest(name)] += len(host.devices.gpus)
         self._most_gpus = list(accumulate(sorted(sizes.values(), reverse=True)))
         """That one, two, three... domains hold."""
 
     def is_tight(self, run: Run) -> bool:
-        return len(set(map(self._narrowest, run.hosts))) <= bisect_left(self._most_gpus, run.gpus) + 1
+        return len(set(map(self._narrowest, run.nodes))) <= bisect_left(self._most_gpus, run.gpus) + 1
 
     def level_holding(self, run: Run) -> str:
-        paths = {self._paths[host] for host in run.hosts}
+        paths = {self._paths[host] for host in run.nodes}
         for depth in reversed(range(len(self._levels))):
             if len({path[: depth + 1] for path in paths}) == 1 and all(path[depth] for path in paths):
                 return self._levels[depth].name
@@ -141,7 +141,7 @@ def _figures(records: Sequence[_Record], gpus: int, capacity: float, network: _N
     runs = [outcome.run for _, outcome, _ in records if outcome.run]
     lost = [run for _, outcome, _ in records for run in outcome.lost]
     waits = sorted(outcome.run.start - job.submit for job, outcome, _ in records if outcome.run)
-    gangs = [run for run in runs if len(run.hosts) > 1]
+    gangs = [run for run in runs if len(run.nodes) > 1]
     gpu_hours = _gpu_hours(runs) + _gpu_hours(lost)
     return Figures(
         jobs=len(records),

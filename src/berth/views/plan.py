@@ -32,7 +32,7 @@ class _Gang:
 
 
 def draw_plan(plan: Plan, cluster: Cluster) -> Iterator[Text]:
-    view = cluster.engine.ledger.view
+    view = cluster.engine.free_view
     by_title: dict[tuple[str, str, bool], list[PlannedPod]] = {}
     for pod in plan.pods:
         by_title.setdefault((pod.namespace, pod.gang or pod.name, bool(pod.gang)), []).append(pod)
@@ -83,15 +83,15 @@ def _node_map(view: View, placed: list[_Gang]) -> Iterator[Text]:
     tree = view.tree
     tiers = telling_tiers(tree)
     cell = max((len(gang.mark) for gang in placed), default=1)
-    width = max((len(host.name) for host in view.hosts), default=0) + 2 * len(tiers)
-    for row, host in enumerate(view.hosts):
+    width = max((len(host.name) for host in view.nodes), default=0) + 2 * len(tiers)
+    for row, host in enumerate(view.nodes):
         above = [tier for tier in tiers if tree.labelled[tier][row]]
         for depth, tier in enumerate(above):
             if tree.starts[tier][tree.domain_of[tier][row]] == row:
                 yield Text("  " * depth + heading(tree, tier, row), "bold")
         line = Text(f"{'  ' * len(above)}{host.name}".ljust(width + 1))
         idle = view.rooms[row].cards.idle()
-        for index, gpu in enumerate(host.board.gpus):
+        for index, gpu in enumerate(host.devices.gpus):
             match users.get((host.name, index), []):
                 case [gang]:
                     line.append(f" {gang.mark:{cell}}", gang.colour)
@@ -116,7 +116,7 @@ def _domain_map(view: View, placed: list[_Gang]) -> Iterator[Text]:
     starts = tree.starts[tier].tolist()
     titles = [_domain_title(view, tier, row) for row in starts]
     for domain, (start, stop) in enumerate(zip(starts, [*starts[1:], len(view)], strict=True)):
-        gpus = sum(len(host.board.gpus) for host in view.hosts[start:stop])
+        gpus = sum(len(host.devices.gpus) for host in view.nodes[start:stop])
         bar = "#" * round(20 * (gpus - idle[domain]) / max(gpus, 1))
         yield Text(
             f"{titles[domain]:{max(map(len, titles))}}  {bar:.<20}  {stop - start} nodes, "
@@ -128,7 +128,7 @@ def _domain_title(view: View, tier: int, row: int) -> str:
     if tier == view.tree.top:
         return "the cluster"
     tier = next(tier for tier in range(tier, -1, -1) if view.tree.labelled[tier][row])
-    return f"{view.tree.levels[tier].name} {view.tree.name(tier, row) if tier else view.hosts[row].name}"
+    return f"{view.tree.levels[tier].name} {view.tree.name(tier, row) if tier else view.nodes[row].name}"
 
 
 def _placed_line(view: View, gang: _Gang, width: int, with_standing: bool) -> Text:
@@ -141,7 +141,7 @@ def _placed_line(view: View, gang: _Gang, width: int, with_standing: bool) -> Te
     else:
         gpus = gang.pods[0].gpus
         text = where + (f", GPU{'s' * (len(gpus) > 1)} {','.join(map(str, gpus))}" if gpus else "")
-    links = (view.hosts[row].board.links for row in rows)
+    links = (view.nodes[row].devices.links for row in rows)
     if weakest := [
         link for pod, graph in zip(gang.pods, links, strict=True) if graph and (link := graph.weakest(pod.gpus))
     ]:

@@ -18,7 +18,7 @@ def elastic(pods, least, **options):
 def test_a_further_member_borrows_only_if_the_limit_covers_the_whole_gang(limit, placed):
     world = World(*fleet(4), team("default", cell(16), borrowing={"limits": {"H100": limit}}))
     world.apply(*elastic(3, 2))
-    assert (sum(map(bool, world.hosts("g"))), world.guaranteed("g")) == (placed, placed == 2)
+    assert (sum(map(bool, world.nodes("g"))), world.guaranteed("g")) == (placed, placed == 2)
 
 
 def test_nobody_joins_a_gang_that_is_being_evicted():
@@ -27,7 +27,7 @@ def test_nobody_joins_a_gang_that_is_being_evicted():
     world.submit("urgent", 1, 1, priority=9)
     assert world.victims() == ["g"]
     world.let_victims_go()
-    assert world.hosts("g") == [None]
+    assert world.nodes("g") == [None]
 
 
 @pytest.mark.parametrize("priority", [0, 9], ids=["after a long wait", "by preemption"])

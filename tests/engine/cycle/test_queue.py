@@ -75,7 +75,7 @@ def test_a_hold_moves_to_a_node_that_frees_first():
     for host in ("a0-2", "a0-0"):
         world.finish(host)
         world.submit(f"after-{host}", spec=on(host))
-    assert world.hosts("big") == ["a0-0", "a0-2"]
+    assert world.nodes("big") == ["a0-0", "a0-2"]
 
 
 def test_a_hold_never_delays_another_tenants_guaranteed_gang():

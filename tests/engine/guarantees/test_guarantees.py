@@ -38,8 +38,8 @@ def test_an_idle_cell_moves_rather_than_evict():
 def test_a_seat_slides_along_its_node_rather_than_evict():
     world = World(*fleet(1), team("a", cell(4, "node")))
     world.submit("first", namespace="a")
-    seat = next(world.cluster.engine.seating.seats("a"))
-    taken = world.cluster.workloads.booking("first-0").gpus
+    seat = next(world.cluster.engine._seat_map.seats("a"))
+    taken = world.cluster.workloads.assignment("first-0").gpus
     rest = ",".join(str(gpu) for gpu in seat.gpus if gpu not in taken)
     world.apply(pod("guest", 3, on="a0-0", devices=rest, namespace="other"))
     world.submit("second", 1, 3, namespace="a")
@@ -68,7 +68,7 @@ def test_a_borrower_keeps_out_of_an_occupied_seat():
     world = World(*fleet(2), team("a", cell(8)))
     world.submit("own", namespace="a")
     world.submit("guest", namespace="other")
-    assert world.hosts("guest") != world.hosts("own")
+    assert world.nodes("guest") != world.nodes("own")
 
 
 def test_small_jobs_spare_the_cell_that_has_a_shape():
@@ -83,13 +83,13 @@ def test_a_gang_spans_cells_and_is_still_tight():
     world = World(*fleet(1, 1, 3), team("a", cell(8, "node", 3)))
     world.submit("g", 3, 8, namespace="a")
     assert world.guaranteed("g")
-    assert world.hosts("g") == ["a2-0", "a2-1", "a2-2"]
+    assert world.nodes("g") == ["a2-0", "a2-1", "a2-2"]
 
 
 def test_a_cell_follows_a_node_selector():
     world = World(*fleet(3), team("a", cell(8)))
     world.submit("g", namespace="a", spec=on("a0-2"), capacity="guaranteed")
-    assert (world.hosts("g"), world.guaranteed("g")) == (["a0-2"], True)
+    assert (world.nodes("g"), world.guaranteed("g")) == (["a0-2"], True)
 
 
 def test_a_borrower_is_promoted_where_it_stands():
@@ -148,7 +148,7 @@ def test_a_launcher_on_a_cpu_node_needs_no_cell():
     world = World(*fleet(1, cpu=64), node("cpu", 0), team("a", cell(8)))
     gang = {"gang": "g", "gang_size": 2, "namespace": "a"}
     world.apply(pod("g-0", cpu=8, **gang), pod("g-1", 8, cpu=64, **gang))
-    assert (world.hosts("g"), world.guaranteed("g")) == (["cpu", "a0-0"], True)
+    assert (world.nodes("g"), world.guaranteed("g")) == (["cpu", "a0-0"], True)
 
 
 @pytest.mark.parametrize("use", [{"gpus": 8}, {"cpu": 40}])
@@ -156,7 +156,7 @@ def test_a_cell_moves_from_another_schedulers_pod_or_is_reported_short(use):
     world = World(*fleet(2), team("a", cell(8)))
     foreign = {"spec": {"schedulerName": "other"}, **use}
     world.apply(pod("x", on="a0-0", **foreign))
-    assert ([seat.host for seat in world.cluster.engine.seating.seats("a")], status(world, "a").problems) == (
+    assert ([seat.node for seat in world.cluster.engine._seat_map.seats("a")], status(world, "a").problems) == (
         ["a0-1"],
         [],
     )
@@ -169,7 +169,7 @@ def test_a_cell_moves_from_another_schedulers_pod_or_is_reported_short(use):
 def test_an_occupied_cell_is_mended_only_within_its_domain():
     world = World(*fleet(2, 2), team("a", cell(16, "subblock")))
     world.submit("own", 1, 8, namespace="a")
-    (host,) = world.hosts("own")
+    (host,) = world.nodes("own")
     world.delete("Node", host[:-1] + ("1" if host.endswith("0") else "0"))
     assert (world.guaranteed("own"), status(world, "a").unseated) == (True, 8)
     world.finish("own")
@@ -179,7 +179,7 @@ def test_an_occupied_cell_is_mended_only_within_its_domain():
 def test_a_degraded_cell_has_first_claim_and_takes_from_nobody():
     world = World(*fleet(3), team("a", cell(16)), team("b", cell(8)))
     world.submit("own", 1, 8, namespace="a")
-    lost = next(seat.host for seat in world.cluster.engine.seating.seats("a") if not seat.users)
+    lost = next(seat.node for seat in world.cluster.engine._seat_map.seats("a") if not seat.users)
     world.delete("Node", lost)
     world.apply(team("c", cell(8)))
     assert [status(world, name).unseated for name in "abc"] == [8, 0, 8]
@@ -190,7 +190,7 @@ def test_a_degraded_cell_has_first_claim_and_takes_from_nobody():
 def test_a_cordon_demotes_nobody_even_across_a_restart():
     world = World(*fleet(2), team("a", cell(8)))
     world.submit("own", 1, 2, namespace="a")
-    world.apply(node(world.hosts("own")[0], at="a/0", unschedulable=True))
+    world.apply(node(world.nodes("own")[0], at="a/0", unschedulable=True))
     world.restart()
     assert (world.guaranteed("own"), status(world, "a").unseated) == (True, 6)
 
@@ -358,7 +358,7 @@ def test_a_gang_is_tight_among_partly_used_seats():
     ]
     world = World(*fleet(3, 3), *running, team("a", cell(48, "block")))
     world.submit("g", 3, 4, namespace="a")
-    assert (world.hosts("g"), world.guaranteed("g")) == (["a1-0", "a1-1", "a1-2"], True)
+    assert (world.nodes("g"), world.guaranteed("g")) == (["a1-0", "a1-1", "a1-2"], True)
 
 
 def test_an_owner_opens_its_cell_away_from_borrowers_that_it_would_evict_later():

@@ -109,5 +109,5 @@ def test_anti_affinity_survives_priorities_reclaim_and_holds(seed):
         if rng.random() < 0.5:
             world.let_victims_go()
         world.wait(rng.choice([1, 400]))
-        bound = [(kind, host) for name, kind in kinds.items() for host in world.hosts(name) if host]
+        bound = [(kind, host) for name, kind in kinds.items() for host in world.nodes(name) if host]
         assert not any(repels(*a, *b) or repels(*b, *a) for a, b in combinations(bound, 2))

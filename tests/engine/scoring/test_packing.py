@@ -52,7 +52,7 @@ def test_unlike_pods_do_not_scatter_over_an_empty_cluster(cpus):
 
 def test_a_new_edition_of_a_measure_replaces_the_old_one():
     """Prices change for as long as pods arrive, so to keep old ones would be a leak."""
-    view = World(*fleet(2)).cluster.engine.ledger.view
+    view = World(*fleet(2)).cluster.engine.free_view
 
     def measured(value, edition):
         return view.measure_each("price", lambda _: value, 1, edition=edition)[:, 0].tolist()

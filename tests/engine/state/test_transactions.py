@@ -1,40 +1,50 @@
-from berth.engine.state.transactions import Journal
+import pytest
+
+from berth.engine.state.assignment import Assignment, State
+from berth.engine.state.cluster_state import ClusterState
+from berth.model.gang import PodRequirements
 
 
-def change(journal, host):
-    """As the ledger does it: both the change and its undoing touch the host."""
-    journal.record(lambda: journal.touch(host))
-    journal.touch(host)
+def change(cluster, node, state=State.ASSUMED):
+    cluster.put(Assignment(node, node, PodRequirements(()), state=state))
 
 
-def test_an_undone_trial_is_news_only_to_those_who_looked():
-    journal = Journal()
-    looked, did_not = journal.watch(), journal.watch()
-    change(journal, "before")
-    with journal.trial():
-        change(journal, "seen")
+def test_an_undone_transaction_is_a_change_only_to_those_who_looked():
+    cluster = ClusterState()
+    looked, did_not = cluster.changes.watch(), cluster.changes.watch()
+    change(cluster, "before")
+    with cluster.transaction():
+        change(cluster, "seen")
         assert looked.take() == {"before", "seen"}
-        change(journal, "unseen")
+        change(cluster, "unseen")
     assert looked.take() == {"seen"}
     assert did_not.take() == {"before"}
+    assert set(cluster.assignments) == {"before"}
 
 
-def test_a_kept_trial_is_news_unless_the_one_around_it_is_undone():
-    journal = Journal()
-    watcher = journal.watch()
-    with journal.trial(), journal.trial() as inner:
-        change(journal, "lost")
-        inner.keep()
-    with journal.trial() as trial:
-        change(journal, "kept")
-        trial.keep()
+def test_a_committed_transaction_stands_unless_the_one_around_it_is_undone():
+    cluster = ClusterState()
+    watcher = cluster.changes.watch()
+    with cluster.transaction(), cluster.transaction() as inner:
+        change(cluster, "lost")
+        inner.commit()
+    with cluster.transaction() as transaction:
+        change(cluster, "kept")
+        transaction.commit()
     assert watcher.take() == {"kept"}
     assert watcher.take() == set()
 
 
 def test_a_watcher_that_seldom_looks_misses_nothing():
-    journal = Journal()
-    watcher, hosts = journal.watch(), {f"n{n}" for n in range(10_000)}
-    for host in hosts:
-        change(journal, host)
-    assert watcher.take() == hosts
+    cluster = ClusterState()
+    watcher, nodes = cluster.changes.watch(), {f"n{n}" for n in range(10_000)}
+    for node in nodes:
+        change(cluster, node)
+    assert watcher.take() == nodes
+
+
+def test_a_terminating_pod_cannot_run_again():
+    cluster = ClusterState()
+    change(cluster, "n", State.TERMINATING)
+    with pytest.raises(AssertionError):
+        change(cluster, "n", State.ASSUMED)

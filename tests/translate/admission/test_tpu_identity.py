@@ -19,7 +19,7 @@ from tests.tpus import GROUP, V4, V6E, V7X, group, ray_cluster, tpu_spec, worker
 
 S = "test-cluster-headless"
 TWO_SLICES = {"MEGASCALE_NUM_SLICES": "2"}
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 def admitted(*manifests):

@@ -101,7 +101,7 @@ def test_gpu_type_chooses_among_nodes():
 def gpus_of(labels, count=1):
     manifest = node("n", count)
     manifest["metadata"]["labels"] = labels
-    return loaded(manifest).cluster.engine.ledger.hosts["n"].board.gpus
+    return loaded(manifest).cluster.engine.nodes["n"].devices.gpus
 
 
 def test_a_clouds_own_label_gives_the_card_size():
@@ -179,7 +179,7 @@ def registered(key, text, resource, slots=20, **options):
 
 
 def board_of(manifest):
-    return loaded(manifest).cluster.engine.ledger.hosts["n"].board
+    return loaded(manifest).cluster.engine.nodes["n"].devices
 
 
 @pytest.mark.parametrize("register", REGISTERS)

@@ -91,14 +91,14 @@ def test_a_guaranteed_slice_is_reclaimed_whole():
     world.submit("guest", 2, 0, namespace="other", spec=on_tpus())
     world.submit("own", 2, 0, namespace="t", spec=on_tpus())
     world.let_victims_go()
-    assert (world.hosts("own"), world.guaranteed("own"), world.victims()) == (["a-0", "a-1"], True, ["guest"])
+    assert (world.nodes("own"), world.guaranteed("own"), world.victims()) == (["a-0", "a-1"], True, ["guest"])
 
 
 def test_a_guaranteed_slice_moves_off_a_broken_pool():
     world = World(*tpu_slice("a"), *tpu_slice("b"), team("t", {"tpuType": "v4-16"}))
     world.delete("Node", "a-0")
     world.submit("own", 2, 0, namespace="t", spec=on_tpus())
-    assert (world.hosts("own"), world.guaranteed("own")) == (["b-0", "b-1"], True)
+    assert (world.nodes("own"), world.guaranteed("own")) == (["b-0", "b-1"], True)
 
 
 def test_single_host_slices_share_a_pool():

@@ -30,9 +30,9 @@ def test_a_heartbeat_keeps_the_layout_and_one_copy_of_the_labels():
     cluster = Cluster(Settings())
     cluster.put(from_document(node("n"), Node))
     cluster.sync()
-    ledger = cluster.engine.ledger
+    ledger = cluster.engine._cluster
     layout = ledger.layout
     cluster.put(from_document(node("n"), Node))
     cluster.sync()
     assert ledger.layout is layout
-    assert ledger.hosts["n"].labels is cluster.inventory.labels_of("n")
+    assert ledger.nodes["n"].labels is cluster.inventory.labels_of("n")

@@ -1,7 +1,7 @@
 """What placing in cells and borrowing have in common."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
 
 from berth.engine.actions.proposal import Proposal
 from berth.engine.actions.victims import EvictionCost, NodeCandidate
@@ -11,55 +11,50 @@ from berth.engine.scoring.node_scorer import NodeScorer
 from berth.engine.state.assignment import Assignment, room_left
 from berth.engine.state.cluster_state import ClusterState
 from berth.engine.state.view import View
+from berth.model.config import EngineConfig
 from berth.model.gang import SchedulingPolicy
-
-HOLD_AFTER = 600
-"""Seconds that a gang waits before room is held for it."""
-
-
-@dataclass
-class EngineConfig:
-    evicts: bool = True
-    hold_after: float = HOLD_AFTER
-    budgets_allow: Callable[[Collection[str]], bool] = field(default=lambda uids: True)
-    """Whether disruption budgets let all these pods be evicted."""
 
 
 class Action:
-    def __init__(self, ledger: ClusterState, policy: EngineConfig) -> None:
-        self._ledger, self._policy = ledger, policy
-        self._eviction = EvictionCost(ledger)
+    def __init__(self, cluster: ClusterState, config: EngineConfig) -> None:
+        self._cluster, self._config = cluster, config
+        self._eviction = EvictionCost(cluster)
         self._packers: dict[str | None, NodeScorer] = {}
 
-    def packer(self, tenant: str | None) -> NodeScorer:
+    def scorer(self, tenant: str | None) -> NodeScorer:
         if tenant not in self._packers:
             self._packers[tenant] = NodeScorer()
         return self._packers[tenant]
 
     def budgets_allow(self, gangs: Collection[str | None]) -> bool:
-        pods = (booking for gang in gangs for booking in self._ledger.of_gang(gang))
-        return self._policy.budgets_allow([b.uid for b in pods if not b.leaving and not b.held])
+        pods = (assignment for gang in gangs for assignment in self._cluster.of_gang(gang))
+        spent = Counter(budget for a in pods if a.running for budget in a.budgets)
+        return all(number <= self._cluster.disruptions_left(budget) for budget, number in spent.items())
 
-    def _outranks(self, terms: SchedulingPolicy, booking: Assignment) -> bool:
+    def _outranks(self, policy: SchedulingPolicy, assignment: Assignment) -> bool:
         """Whether priority lets a gang take this booking's room."""
-        gang = self._ledger.of_gang(booking.gang)
-        if not gang or any(member.terms.priority >= terms.priority for member in gang):
+        gang = self._cluster.of_gang(assignment.gang)
+        if not gang or any(member.policy.priority >= policy.priority for member in gang):
             return False
-        return booking.held or (terms.preempts and self._policy.evicts and self.budgets_allow([booking.gang]))
+        return assignment.reserved or (
+            policy.preempts and self._config.evicts and self.budgets_allow([assignment.gang])
+        )
 
-    def _sites(
-        self, draft: Proposal, may_go: Callable[[Assignment], bool | None], limits: dict[Seat | None, FreeDevices]
+    def _candidates(
+        self, proposal: Proposal, may_go: Callable[[Assignment], bool | None], limits: dict[Seat | None, FreeDevices]
     ) -> list[NodeCandidate]:
         """The draft's hosts. `may_go` gives None for a booking that does not count at all."""
         by_host: dict[str, Proposal] = {}
-        for piece in draft:
-            by_host.setdefault(piece.host, []).append(piece)
-        sites = []
-        for host, pieces in by_host.items():
-            verdicts = [(booking, may_go(booking)) for booking in self._ledger.on(host)]
-            room = room_left(self._ledger.hosts[host], (booking for booking, goes in verdicts if goes is False))
-            sites.append(NodeCandidate(room, [booking for booking, goes in verdicts if goes], pieces, limits))
-        return sites
+        for placement in proposal:
+            by_host.setdefault(placement.node, []).append(placement)
+        candidates = []
+        for node, placements in by_host.items():
+            verdicts = [(assignment, may_go(assignment)) for assignment in self._cluster.on(node)]
+            room = room_left(self._cluster.nodes[node], (assignment for assignment, goes in verdicts if goes is False))
+            candidates.append(
+                NodeCandidate(room, [assignment for assignment, goes in verdicts if goes], placements, limits)
+            )
+        return candidates
 
 
 def any_gpu_room(view: View) -> bool:

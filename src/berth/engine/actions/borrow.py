@@ -4,18 +4,19 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from berth.engine.actions.base import Action, EngineConfig, any_gpu_room
+from berth.engine.actions.base import Action, any_gpu_room
 from berth.engine.actions.proposal import Proposal, assign, proposal_of, span_of
 from berth.engine.actions.victims import EvictionCost, Plan, WaitCost, clear_way, keeping_ties, ways_in
+from berth.engine.arrays import Floats, Mask
 from berth.engine.devices.free_resources import FreeDevices
 from berth.engine.guarantees.seat_map import SeatMap
-from berth.engine.guarantees.usage import MILLI_GPU, Usage, milli_gpus
+from berth.engine.guarantees.usage import Usage
 from berth.engine.placement import fit
 from berth.engine.placement.search import Search
 from berth.engine.state.assignment import Assignment, room_left
-from berth.engine.state.topology_tree import Mask
-from berth.engine.state.view import Floats, View
-from berth.model.gang import DeviceRequest, Gang, SchedulingPolicy
+from berth.engine.state.view import View
+from berth.model.config import EngineConfig
+from berth.model.gang import MILLI_GPU, DeviceRequest, Gang, SchedulingPolicy, milli_gpus
 from berth.model.node_info import NodeInfo
 from berth.model.reasons import OverLimit
 
@@ -23,113 +24,115 @@ from berth.model.reasons import OverLimit
 class BorrowAction(Action):
     """Each way that is returned has been booked as a hold."""
 
-    def __init__(self, seating: SeatMap, usage: Usage, policy: EngineConfig) -> None:
-        super().__init__(seating.ledger, policy)
-        self._seating, self._usage = seating, usage
+    def __init__(self, seat_map: SeatMap, usage: Usage, config: EngineConfig) -> None:
+        super().__init__(seat_map.cluster, config)
+        self._seat_map, self._usage = seat_map, usage
         self._numbers: dict[str, int] = {}
 
     def place(self, gang: Gang) -> Plan | None:
         allowed = self._within_limits(gang)
         if allowed is not None and not allowed.any():
             return None
-        draft = self._search(gang, self._ledger.view, allowed)
-        if draft and self._seating.cells:
-            draft = self._safer(gang, draft, allowed) or draft
-        return self._booked(gang, Plan(draft, []) if draft else self._by_priority(gang, allowed))
+        proposal = self._search(gang, self._cluster.view, allowed)
+        if proposal and self._seat_map.cells:
+            proposal = self._safer(gang, proposal, allowed) or proposal
+        return self._booked(gang, Plan(proposal, []) if proposal else self._by_priority(gang, allowed))
 
-    def renew(self, gang: Gang, draft: Proposal) -> Plan | None:
+    def renew(self, gang: Gang, proposal: Proposal) -> Plan | None:
         """The way to a place that was held, as things now stand."""
-        may_go = self._yields_to(gang.terms)
-        way = clear_way(self._sites(draft, may_go, {}), self.packer(None), self._eviction)
-        way = keeping_ties(self._ledger, way, may_go)
-        return self._booked(gang, way if way and self.budgets_allow(way.victims) else None)
+        may_go = self._yields_to(gang.policy)
+        plan = clear_way(self._candidates(proposal, may_go, {}), self.scorer(None), self._eviction)
+        plan = keeping_ties(self._cluster, plan, may_go)
+        return self._booked(gang, plan if plan and self.budgets_allow(plan.victims) else None)
 
     def reserve(self, gang: Gang) -> Plan | None:
         """The place that frees soonest. It is not booked."""
 
-        def will_end(booking: Assignment) -> bool:
+        def will_end(assignment: Assignment) -> bool:
             # A hold that waits for an owner to stop using its own cells could idle the cluster for ever.
-            return not booking.held and (self._seating.borrows(booking) or booking.ends < float("inf"))
+            return not assignment.reserved and (self._seat_map.borrows(assignment) or assignment.ends < float("inf"))
 
-        return next(iter(self._ways(gang, "patience", will_end, WaitCost(), self._within_limits(gang))), None)
+        return next(iter(self._plans(gang, "patience", will_end, WaitCost(), self._within_limits(gang))), None)
 
-    def hold(self, gang: Gang, draft: Proposal) -> None:
-        for booking, _ in assign(self._ledger.layout, gang, draft):
-            self._ledger.book(booking)
+    def hold(self, gang: Gang, proposal: Proposal) -> None:
+        for assignment, _ in assign(self._cluster.layout, gang, proposal):
+            self._cluster.put(assignment)
 
     def over_limit(self, gang: Gang) -> OverLimit | None:
         """The limit that keeps it from room which is free."""
-        placement = Search(self._ledger.view, self.packer(None), gang.group).run()
-        rows = [spot.row for spots in (placement or {}).values() for spot in spots]
-        for gpu_type, limit in self._limits(gang.terms.tenant):
-            borrowed, needed = self._borrowed(gang.terms.tenant, gpu_type), self._needed(gang, gpu_type)[rows]
+        result = Search(self._cluster.view, self.scorer(None), gang.group).run()
+        rows = [spot.row for spots in (result or {}).values() for spot in spots]
+        for gpu_type, limit in self._limits(gang.policy.tenant):
+            borrowed, needed = self._borrowed(gang.policy.tenant, gpu_type), self._needed(gang, gpu_type)[rows]
             if needed.any() and borrowed + needed.max() > limit * MILLI_GPU:
                 return OverLimit(
-                    gang.terms.tenant or "", gpu_type, limit, borrowed / MILLI_GPU, needed.max() / MILLI_GPU
+                    gang.policy.tenant or "", gpu_type, limit, borrowed / MILLI_GPU, needed.max() / MILLI_GPU
                 )
         return None
 
     def beyond_limits(self, gang: Gang) -> bool:
         """Whether a limit would stop it even if its tenant borrowed nothing else."""
         fits = [
-            self._needed(gang, gpu_type) <= limit * MILLI_GPU for gpu_type, limit in self._limits(gang.terms.tenant)
+            self._needed(gang, gpu_type) <= limit * MILLI_GPU for gpu_type, limit in self._limits(gang.policy.tenant)
         ]
         return bool(fits) and not np.logical_and.reduce(fits).any()
 
     def has_free_gpu(self, gang: Gang) -> bool:
-        return any_gpu_room(self._ledger.view)
+        return any_gpu_room(self._cluster.view)
 
     def past_limits(self, tenant: str | None) -> bool:
         return any(self._borrowed(tenant, gpu_type) > limit * MILLI_GPU for gpu_type, limit in self._limits(tenant))
 
-    def _safer(self, gang: Gang, draft: Proposal, allowed: Mask | None) -> Proposal | None:
+    def _safer(self, gang: Gang, proposal: Proposal, allowed: Mask | None) -> Proposal | None:
         """As tight a place where it is less likely to be evicted.
 
         An occupied seat cannot move away, so its owner's next pod would evict whoever is in it. Another
         tenant's borrower is nearly as bad a neighbour: once it is promoted, a seat is fixed around it.
         """
-        seating, ledger, tenant = self._seating, self._ledger, gang.terms.tenant
+        seat_map, cluster, tenant = self._seat_map, self._cluster, gang.policy.tenant
 
-        def company(host: NodeInfo) -> float:
+        def company(node: NodeInfo) -> float:
             """0 for none of a tenant's borrowers, the tenant's number if they are all one's, else -1."""
-            tenants = {b.terms.tenant for b in ledger.on(host.name) if b.terms.tenant and seating.borrows(b)}
+            tenants = {a.policy.tenant for a in cluster.on(node.name) if a.policy.tenant and seat_map.borrows(a)}
             return -1 if len(tenants) > 1 else sum(map(self._number, tenants))
 
-        companies = ledger.column_of("company", company)
+        companies = cluster.column_of("company", company)
         friendly = (companies == 0) | (companies == (self._number(tenant) if tenant else 0))
-        rows = [ledger.layout.rows_of[piece.host][0] for piece in draft]
-        in_a_seat = any(seat.users for piece in draft for seat in seating.on(piece.host))
+        rows = [cluster.layout.rows_of[placement.node][0] for placement in proposal]
+        in_a_seat = any(seat.users for placement in proposal for seat in seat_map.on(placement.node))
         if not in_a_seat and friendly[rows].all():
             return None
         for mask in [friendly if allowed is None else friendly & allowed] + [allowed] * in_a_seat:
-            other = self._search(gang, seating.spare_view, mask)
-            if other and span_of(ledger.layout, other) <= span_of(ledger.layout, draft):
+            other = self._search(gang, seat_map.free_outside_busy_seats_view, mask)
+            if other and span_of(cluster.layout, other) <= span_of(cluster.layout, proposal):
                 return other
         return None
 
     def _number(self, tenant: str) -> int:
         return self._numbers.setdefault(tenant, len(self._numbers) + 1)
 
-    def _booked(self, gang: Gang, way: Plan | None) -> Plan | None:
-        if way:
-            self.hold(gang, way.draft)
-        return way
+    def _booked(self, gang: Gang, plan: Plan | None) -> Plan | None:
+        if plan:
+            self.hold(gang, plan.proposal)
+        return plan
 
     def _search(self, gang: Gang, view: View, allowed: Mask | None) -> Proposal | None:
-        placement = Search(view, self.packer(None), gang.group).run(allowed)
-        return proposal_of(view, gang.group, placement) if placement else None
+        result = Search(view, self.scorer(None), gang.group).run(allowed)
+        return proposal_of(view, gang.group, result) if result else None
 
     def _by_priority(self, gang: Gang, allowed: Mask | None) -> Plan | None:
-        terms = gang.terms
-        if min(self._ledger.priorities, default=terms.priority) >= terms.priority:
+        policy = gang.policy
+        if min(self._cluster.priorities, default=policy.priority) >= policy.priority:
             return None
-        ways = self._ways(gang, (terms.priority, terms.preempts), self._yields_to(terms), self._eviction, allowed)
-        return next((way for way in ways if self.budgets_allow(way.victims)), None)
+        plans = self._plans(gang, (policy.priority, policy.preempts), self._yields_to(policy), self._eviction, allowed)
+        return next((plan for plan in plans if self.budgets_allow(plan.victims)), None)
 
-    def _yields_to(self, terms: SchedulingPolicy) -> Callable[[Assignment], bool]:
-        return lambda booking: booking.leaving or (self._seating.borrows(booking) and self._outranks(terms, booking))
+    def _yields_to(self, policy: SchedulingPolicy) -> Callable[[Assignment], bool]:
+        return lambda assignment: (
+            assignment.leaving or (self._seat_map.borrows(assignment) and self._outranks(policy, assignment))
+        )
 
-    def _ways(
+    def _plans(
         self,
         gang: Gang,
         key: Hashable,
@@ -137,23 +140,23 @@ class BorrowAction(Action):
         price: EvictionCost | WaitCost,
         allowed: Mask | None,
     ) -> list[Plan]:
-        ledger = self._ledger
-        view = ledger.view_of(key, lambda host: room_left(host, (b for b in ledger.on(host.name) if not may_go(b))))
-        weights = ledger.column_of(("weight", key), lambda host: price.weight(filter(may_go, ledger.on(host.name))))
+        cluster = self._cluster
+        view = cluster.view_of(key, lambda node: room_left(node, (a for a in cluster.on(node.name) if not may_go(a))))
+        weights = cluster.column_of(("weight", key), lambda node: price.weight(filter(may_go, cluster.on(node.name))))
 
         def occupants(row: int) -> list[Assignment]:
-            return list(filter(may_go, ledger.on(view.hosts[row].name)))
+            return list(filter(may_go, cluster.on(view.nodes[row].name)))
 
-        return ways_in(ledger, view, gang.group, self.packer(None), price, weights, occupants, may_go, allowed=allowed)
+        return ways_in(cluster, view, gang.group, self.scorer(None), price, weights, occupants, may_go, allowed=allowed)
 
     def _limits(self, tenant: str | None) -> tuple[tuple[str, int], ...]:
-        return self._seating.tenants[tenant].limits if tenant in self._seating.tenants else ()
+        return self._seat_map.tenants[tenant].limits if tenant in self._seat_map.tenants else ()
 
     def _within_limits(self, gang: Gang) -> Mask | None:
         """The hosts whose type the tenant could borrow the whole gang's worth of."""
         allowed = None
-        for gpu_type, limit in self._limits(gang.terms.tenant):
-            left = max(0, limit * MILLI_GPU - self._borrowed(gang.terms.tenant, gpu_type))
+        for gpu_type, limit in self._limits(gang.policy.tenant):
+            left = max(0, limit * MILLI_GPU - self._borrowed(gang.policy.tenant, gpu_type))
             fits = self._needed(gang, gpu_type) <= left
             allowed = fits if allowed is None else allowed & fits
         return allowed
@@ -163,18 +166,20 @@ class BorrowAction(Action):
 
     def _needed(self, gang: Gang, gpu_type: str) -> Floats:
         """For each host, the thousandths of this type that the gang would take on hosts like it."""
-        view = self._ledger.view
+        view = self._cluster.view
         needed = np.zeros(len(view))
-        for role in gang.group.roles():
-            ask = role.shape.gpus
+        for pod_set in gang.group.pod_sets():
+            request = pod_set.requirements.gpus
 
-            def each(cards: FreeDevices, ask: DeviceRequest = ask) -> int:
-                return max((milli_gpus(ask, gpu) for gpu in cards.board.gpus if gpu.is_type(gpu_type)), default=0)
+            def each(cards: FreeDevices, request: DeviceRequest = request) -> int:
+                return max((milli_gpus(request, gpu) for gpu in cards.devices.gpus if gpu.is_type(gpu_type)), default=0)
 
-            needed += view.measure(("part", gpu_type, ask.memory, ask.fraction), each) * ask.count * role.pods
+            needed += (
+                view.measure(("part", gpu_type, request.memory, request.fraction), each) * request.count * pod_set.pods
+            )
         # A gang has one standing, so a member that borrows a GPU host makes borrowers of those that run.
-        seated = (b for b in self._ledger.of_gang(gang.key) if b.uid in self._seating.seat_of and not b.held)
-        cards = [(b.shape.gpus, self._ledger.hosts[b.host].board.gpus[gpu]) for b in seated for gpu in b.gpus]
-        if demoted := sum(milli_gpus(ask, gpu) for ask, gpu in cards if gpu.is_type(gpu_type)):
+        seated = (a for a in self._cluster.of_gang(gang.key) if a.uid in self._seat_map.seat_of and not a.reserved)
+        cards = [(a.requirements.gpus, self._cluster.nodes[a.node].devices.gpus[gpu]) for a in seated for gpu in a.gpus]
+        if demoted := sum(milli_gpus(request, gpu) for request, gpu in cards if gpu.is_type(gpu_type)):
             needed += demoted * (fit.card_counts(view) > 0)
         return needed

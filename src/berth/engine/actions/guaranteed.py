@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from berth.engine.actions.base import Action, EngineConfig, any_gpu_room
+from berth.engine.actions.base import Action, any_gpu_room
 from berth.engine.actions.proposal import Proposal, assign, proposal_of, span_of
 from berth.engine.actions.relocate_seats import Relocation
 from berth.engine.actions.victims import EvictionCost, Plan, WaitCost, clear_way, hosts_by_ties, keeping_ties, ways_in
@@ -19,6 +19,7 @@ from berth.engine.placement import fit
 from berth.engine.placement.affinity_filter import AffinityFilter
 from berth.engine.placement.search import Search
 from berth.engine.state.assignment import Assignment
+from berth.model.config import EngineConfig
 from berth.model.gang import Capacity, DeviceRequest, Gang, Group
 
 _MOST_MOVES = 4
@@ -28,240 +29,268 @@ _MOST_MOVES = 4
 class GuaranteedAction(Action):
     """Each way that is returned has been booked as a hold, and its seats are occupied."""
 
-    def __init__(self, seating: SeatMap, seater: SeatAllocator, adopter: Promoter, policy: EngineConfig) -> None:
-        super().__init__(seating.ledger, policy)
-        self._seating, self._seater, self._adopter = seating, seater, adopter
-        self.views = TenantViews(seating)
+    def __init__(self, seat_map: SeatMap, allocator: SeatAllocator, promoter: Promoter, config: EngineConfig) -> None:
+        super().__init__(seat_map.cluster, config)
+        self._seat_map, self._allocator, self._promoter = seat_map, allocator, promoter
+        self.views = TenantViews(seat_map)
 
     def place(self, gang: Gang) -> Plan | None:
-        roles = list(gang.group.roles())
-        with_gpus = {role.order for role in roles if role.shape.gpus.count}
+        pod_sets = list(gang.group.pod_sets())
+        with_gpus = {pod_set.order for pod_set in pod_sets if pod_set.requirements.gpus.count}
         # Members without GPUs need no cell if there is room for them on other nodes.
-        if len(with_gpus) < len(roles) and (with_gpus or gang.terms.capacity is not Capacity.GUARANTEED):
-            if not with_gpus and (draft := self._with_the_rest(gang, [])):
-                self._book(gang, draft)
-                return Plan(draft, [])
-            if with_gpus and (way := self._place(gang, gang.group.only(with_gpus, {}))):
-                return way
+        if len(with_gpus) < len(pod_sets) and (with_gpus or gang.policy.capacity is not Capacity.GUARANTEED):
+            if not with_gpus and (proposal := self._with_the_rest(gang, [])):
+                self._book(gang, proposal)
+                return Plan(proposal, [])
+            if with_gpus and (plan := self._place(gang, gang.group.only(with_gpus, {}))):
+                return plan
         return self._place(gang, gang.group)
 
-    def renew(self, gang: Gang, draft: Proposal) -> Plan | None:
+    def renew(self, gang: Gang, proposal: Proposal) -> Plan | None:
         """The way to a place that was held, as things now stand."""
-        if any(piece.seat and piece.seat.host != piece.host for piece in draft):
+        if any(placement.seat and placement.seat.node != placement.node for placement in proposal):
             return None
-        return self._commit_best(gang, [self._way(gang, draft)])
+        return self._commit_best(gang, [self._plan(gang, proposal)])
 
     def reserve(self, gang: Gang) -> Plan | None:
         """The place in its cells that the tenant's own work will leave soonest. It is not booked."""
-        own = self.views.promised(gang.terms.tenant or "")
-        running = {uid for seat in own.seats for uid in seat.users if not self._ledger.bookings[uid].held}
-        return next(iter(self._ways(gang, gang.group, own, running, WaitCost())), None)
+        own = self.views.promised(gang.policy.tenant or "")
+        running = {uid for seat in own.seats for uid in seat.users if not self._cluster.assignments[uid].reserved}
+        return next(iter(self._plans(gang, gang.group, own, running, WaitCost())), None)
 
-    def hold(self, gang: Gang, draft: Proposal) -> None:
-        for booking, seat in self._book(gang, draft):
-            self._seating.occupy(booking.uid, seat)
-        self._seating.set_guaranteed(gang.key, True)
+    def hold(self, gang: Gang, proposal: Proposal) -> None:
+        for assignment, seat in self._book(gang, proposal):
+            self._seat_map.occupy(assignment.uid, seat)
+        self._seat_map.set_guaranteed(gang.key, True)
 
     def has_free_gpu(self, gang: Gang) -> bool:
-        return any_gpu_room(self.views.promised(gang.terms.tenant or "").view)
+        return any_gpu_room(self.views.promised(gang.policy.tenant or "").view)
 
     def has_gpus_for(self, gang: Gang, group: Group) -> bool:
         """Whether the free part of its cells is large enough, whatever its shape and place."""
-        view = self.views.promised(gang.terms.tenant or "").view
-        asks = [(role.shape.gpus, role.pods) for role in group.roles() if role.shape.gpus.count]
+        view = self.views.promised(gang.policy.tenant or "").view
+        requests = [
+            (pod_set.requirements.gpus, pod_set.pods) for pod_set in group.pod_sets() if pod_set.requirements.gpus.count
+        ]
         return all(
-            fit.card_slots(view, DeviceRequest(1, ask.memory, fraction=ask.fraction)).sum() >= ask.count * pods
-            for ask, pods in asks
+            fit.card_slots(view, DeviceRequest(1, request.memory, fraction=request.fraction)).sum()
+            >= request.count * pods
+            for request, pods in requests
         )
 
     def _place(self, gang: Gang, group: Group) -> Plan | None:
-        tenant = gang.terms.tenant or ""
+        tenant = gang.policy.tenant or ""
         own = self.views.promised(tenant)
-        draft = self._search(gang, group, own)
-        if draft and (way := self._tighter_in_place(gang, group, draft)):
-            return way
-        if draft and (way := self._secure(gang, group, draft)):
-            return way
+        proposal = self._search(gang, group, own)
+        if proposal and (plan := self._tighter_in_place(gang, group, proposal)):
+            return plan
+        if proposal and (plan := self._secure(gang, group, proposal)):
+            return plan
         if not own.seats:
             return None
         if self.has_gpus_for(gang, group):
             if any(each.require for each in group.groups()):
-                draft = self._search(gang, group, self.views.actual(tenant))
-                if draft and (way := self._commit_best(gang, [self._way(gang, draft)])):
-                    return way
-            if not all(seat.users for seat in own.seats) and (way := self._where_there_is_room(gang)):
-                return way
+                proposal = self._search(gang, group, self.views.actual(tenant))
+                if proposal and (plan := self._commit_best(gang, [self._plan(gang, proposal)])):
+                    return plan
+            if not all(seat.users for seat in own.seats) and (plan := self._where_there_is_room(gang)):
+                return plan
         return self._despite_borrowers(gang, group, own) or self._by_priority(gang, group, own)
 
     def _despite_borrowers(self, gang: Gang, group: Group, own: TenantView) -> Plan | None:
         """A borrower's anti-affinity must not keep an owner out of its cells."""
-        if not group.ties():
+        if not group.affinity():
             return None
-        draft = self._search(gang, group, own, AffinityFilter(self._ledger.census, self._gives_way))
-        return self._secure(gang, group, draft) if draft else None
+        proposal = self._search(gang, group, own, AffinityFilter(self._cluster.affinity_index, self._gives_way))
+        return self._secure(gang, group, proposal) if proposal else None
 
-    def _gives_way(self, booking: Assignment) -> bool:
-        return booking.gang is not None and (booking.leaving or self._seating.borrows(booking))
+    def _gives_way(self, assignment: Assignment) -> bool:
+        return assignment.gang is not None and (assignment.leaving or self._seat_map.borrows(assignment))
 
     def _search(
-        self, gang: Gang, group: Group, own: TenantView, company: AffinityFilter | None = None
+        self, gang: Gang, group: Group, own: TenantView, affinity_filter: AffinityFilter | None = None
     ) -> Proposal | None:
-        placement = Search(own.view, self.packer(gang.terms.tenant), group, company).run()
-        return proposal_of(own.view, group, placement, own.seats) if placement else None
+        result = Search(own.view, self.scorer(gang.policy.tenant), group, affinity_filter).run()
+        return proposal_of(own.view, group, result, own.seats) if result else None
 
-    def _tighter_in_place(self, gang: Gang, group: Group, draft: Proposal) -> Plan | None:
+    def _tighter_in_place(self, gang: Gang, group: Group, proposal: Proposal) -> Plan | None:
         """Occupied seats cannot be moved together, but among those that would do, some may be together already."""
-        seats = {piece.seat for piece in draft if piece.seat}
+        seats = {placement.seat for placement in proposal if placement.seat}
         if len(seats) == 1 or not any(seat.users for seat in seats):
             return None
-        layout, other = self._ledger.layout, self._search(gang, group, self.views.actual(gang.terms.tenant or ""))
-        if not other or span_of(layout, other) >= span_of(layout, draft) or _idle_seats(other) > _idle_seats(draft):
+        layout, other = self._cluster.layout, self._search(gang, group, self.views.actual(gang.policy.tenant or ""))
+        if (
+            not other
+            or span_of(layout, other) >= span_of(layout, proposal)
+            or _idle_seats(other) > _idle_seats(proposal)
+        ):
             return None
-        way = self._way(gang, other)
-        return self._commit_best(gang, [way]) if way and way.clear else None
+        plan = self._plan(gang, other)
+        return self._commit_best(gang, [plan]) if plan and plan.clear else None
 
-    def _secure(self, gang: Gang, group: Group, draft: Proposal) -> Plan | None:
+    def _secure(self, gang: Gang, group: Group, proposal: Proposal) -> Plan | None:
         """Take the seats that were chosen, wherever they can be had with the fewest victims."""
-        here = self._way(gang, draft)
-        seats = {piece.seat for piece in draft if piece.seat}
+        here = self._plan(gang, proposal)
+        seats = {placement.seat for placement in proposal if placement.seat}
         idle = [seat for seat in seats if not seat.users]
         if (
             here
             and here.clear
-            and (not idle or (len(seats) == 1 and not group.peers and not self._seating.lent(idle[0])))
+            and (not idle or (len(seats) == 1 and not group.peers and not self._seat_map.lent(idle[0])))
         ):
             return self._commit_best(gang, [here])
-        moves = Relocation(self._seating, self._seater, self.packer(gang.terms.tenant), group, draft)
+        moves = Relocation(self._seat_map, self._allocator, self.scorer(gang.policy.tenant), group, proposal)
         # A seat that is part of a node can also slide over to other GPUs of that node.
-        slides = any(len(seat.gpus) < len(self._ledger.hosts[seat.host or ""].board.gpus) for seat in seats)
-        drafts = chain([draft] * slides, moves.clear_drafts())
-        ways = [here, *(self._way(gang, each, sliding=True) for each in drafts)]
-        if way := self._commit_best(gang, (way for way in ways if way and way.clear)):
-            return way
-        ways += (self._way(gang, each, sliding=True) for each in moves.cheap_drafts(self._eviction))
-        blocked = (way for way in ways if way and not way.clear)
+        slides = any(len(seat.gpus) < len(self._cluster.nodes[seat.node or ""].devices.gpus) for seat in seats)
+        proposals = chain([proposal] * slides, moves.clear_drafts())
+        plans = [here, *(self._plan(gang, each, sliding=True) for each in proposals)]
+        if plan := self._commit_best(gang, (plan for plan in plans if plan and plan.clear)):
+            return plan
+        plans += (self._plan(gang, each, sliding=True) for each in moves.cheap_drafts(self._eviction))
+        blocked = (plan for plan in plans if plan and not plan.clear)
         return self._commit_best(gang, blocked) or self._commit_best(gang, [here])
 
-    def _way(self, gang: Gang, draft: Proposal, sliding: bool = False) -> Plan | None:
-        seating = self._seating
+    def _plan(self, gang: Gang, proposal: Proposal, sliding: bool = False) -> Plan | None:
+        seat_map = self._seat_map
         limits: dict[Seat | None, FreeDevices] = {}
-        for seat, host in {piece.seat: piece.host for piece in draft}.items():
+        for seat, node in {placement.seat: placement.node for placement in proposal}.items():
             if seat:
-                cards = [seating.room(seat).cards] if seat.host == host else []
-                cards += [seating.movable_room(self._ledger.hosts[host]).cards] if sliding else []
+                cards = [seat_map.room(seat).cards] if seat.node == node else []
+                cards += [seat_map.unreserved_or_idle(self._cluster.nodes[node]).cards] if sliding else []
                 limits[seat] = cards[0]._replace(free=tuple(map(max, cards[0].free, cards[-1].free)))
 
-        def may_go(booking: Assignment) -> bool | None:
-            if booking.held and not seating.borrows(booking):
+        def may_go(assignment: Assignment) -> bool | None:
+            if assignment.reserved and not seat_map.borrows(assignment):
                 return None  # It is in other seats, which have their own part of the host.
-            return self._gives_way(booking)
+            return self._gives_way(assignment)
 
-        way = clear_way(self._sites(draft, may_go, limits), self.packer(gang.terms.tenant), self._eviction)
-        return keeping_ties(self._ledger, way, self._gives_way)
+        plan = clear_way(self._candidates(proposal, may_go, limits), self.scorer(gang.policy.tenant), self._eviction)
+        return keeping_ties(self._cluster, plan, self._gives_way)
 
-    def _commit_best(self, gang: Gang, ways: Iterable[Plan | None]) -> Plan | None:
-        ranked = list(filter(None, ways))
+    def _commit_best(self, gang: Gang, plans: Iterable[Plan | None]) -> Plan | None:
+        ranked = list(filter(None, plans))
         if len(ranked) > 1:
             ranked.sort(key=self._rank)
-        return next((way for way in ranked[:_MOST_MOVES] if self._commit(gang, way)), None)
+        return next((plan for plan in ranked[:_MOST_MOVES] if self._commit(gang, plan)), None)
 
-    def _rank(self, way: Plan) -> tuple[object, ...]:
+    def _rank(self, plan: Plan) -> tuple[object, ...]:
         """Fewest victims, then tightest, then the fewest borrowers left where the tenant's next pods will go."""
-        cost, gone = self._eviction.cost(way), {booking.uid for booking in way.blockers}
-        beside = (booking for host in {piece.host for piece in way.draft} for booking in self._ledger.on(host))
-        exposed = sum(self._seating.borrows(booking) and booking.uid not in gone for booking in beside)
-        return cost[:4], span_of(self._ledger.layout, way.draft), exposed, cost
+        cost, gone = self._eviction.cost(plan), {assignment.uid for assignment in plan.blockers}
+        beside = (
+            assignment
+            for node in {placement.node for placement in plan.proposal}
+            for assignment in self._cluster.on(node)
+        )
+        exposed = sum(self._seat_map.borrows(assignment) and assignment.uid not in gone for assignment in beside)
+        return cost[:4], span_of(self._cluster.layout, plan.proposal), exposed, cost
 
-    def _commit(self, gang: Gang, way: Plan) -> bool:
-        draft = self._with_the_rest(gang, way.draft)
-        if draft is None:
+    def _commit(self, gang: Gang, plan: Plan) -> bool:
+        proposal = self._with_the_rest(gang, plan.proposal)
+        if proposal is None:
             return False
-        with self._ledger.journal.trial() as trial:
+        with self._cluster.transaction() as transaction:
             by_seat: dict[Seat, list[Assignment]] = {}
-            for booking, seat in self._book(gang, draft):
+            for assignment, seat in self._book(gang, proposal):
                 if seat:
-                    by_seat.setdefault(seat, []).append(booking)
-            self._seating.set_guaranteed(gang.key, True)
-            debts: DisplacedCells = {}
-            if all(self._adopter.claim(*entry, debts) for entry in by_seat.items()) and self._seater.repay(debts):
-                trial.keep()
-                way.draft = draft
+                    by_seat.setdefault(seat, []).append(assignment)
+            self._seat_map.set_guaranteed(gang.key, True)
+            displaced: DisplacedCells = {}
+            if all(self._promoter.claim(*entry, displaced) for entry in by_seat.items()) and self._allocator.repay(
+                displaced
+            ):
+                transaction.commit()
+                plan.proposal = proposal
                 return True
         return False
 
-    def _book(self, gang: Gang, draft: Proposal) -> list[tuple[Assignment, Seat | None]]:
-        booked = [(booking, piece.seat) for booking, piece in assign(self._ledger.layout, gang, draft)]
-        for booking, _ in booked:
-            self._ledger.book(booking)
+    def _book(self, gang: Gang, proposal: Proposal) -> list[tuple[Assignment, Seat | None]]:
+        booked = [
+            (assignment, placement.seat) for assignment, placement in assign(self._cluster.layout, gang, proposal)
+        ]
+        for assignment, _ in booked:
+            self._cluster.put(assignment)
         return booked
 
-    def _with_the_rest(self, gang: Gang, draft: Proposal) -> Proposal | None:
+    def _with_the_rest(self, gang: Gang, proposal: Proposal) -> Proposal | None:
         """Add the roles that the draft leaves out, on nodes that have no GPUs."""
         placed: dict[int, set[str]] = {}
-        for piece in draft:
-            placed.setdefault(piece.role.order, set()).add(piece.host)
+        for placement in proposal:
+            placed.setdefault(placement.pod_set.order, set()).add(placement.node)
         if len(placed) == len(gang.members):
-            return draft
-        view, rest = self._ledger.view, gang.group.only(set(range(len(gang.members))) - placed.keys(), placed)
+            return proposal
+        view, rest = self._cluster.view, gang.group.only(set(range(len(gang.members))) - placed.keys(), placed)
         plain = fit.card_counts(view) == 0
-        placement = Search(view, self.packer(gang.terms.tenant), rest, self._company_of(draft)).run(plain)
-        return [*draft, *proposal_of(view, rest, placement)] if placement else None
+        result = Search(view, self.scorer(gang.policy.tenant), rest, self._company_of(proposal)).run(plain)
+        return [*proposal, *proposal_of(view, rest, result)] if result else None
 
-    def _company_of(self, draft: Proposal) -> AffinityFilter | None:
-        if not (hosts := hosts_by_ties(draft)):
+    def _company_of(self, proposal: Proposal) -> AffinityFilter | None:
+        if not (nodes := hosts_by_ties(proposal)):
             return None
-        company = AffinityFilter(self._ledger.census)
-        for ties, names in hosts.items():
-            company.plan(ties, company.named(names))
-        return company
+        affinity_filter = AffinityFilter(self._cluster.affinity_index)
+        for affinity, names in nodes.items():
+            affinity_filter.plan(affinity, affinity_filter.named(names))
+        return affinity_filter
 
     def _where_there_is_room(self, gang: Gang) -> Plan | None:
         """Its seats may be on hosts that it does not accept, or too far apart. Try to bring them to it."""
-        view, tenant = self._seating.spare_view, gang.terms.tenant or ""
+        view, tenant = self._seat_map.free_outside_busy_seats_view, gang.policy.tenant or ""
         suitable = fit.card_counts(view) == 0
-        for guarantee in set(self._seating.tenants[tenant].cells):
-            typed = fit.card_slots(self._seating.movable_view, DeviceRequest(1, types=guarantee.types)) > 0
-            suitable |= typed & view.eligibility.allowed(guarantee.rules)
-        placement = Search(view, self.packer(tenant), gang.group).run(suitable)
-        if placement is None:
+        for guarantee in set(self._seat_map.tenants[tenant].cells):
+            typed = fit.card_slots(self._seat_map.unreserved_or_idle_view, DeviceRequest(1, types=guarantee.types)) > 0
+            suitable |= typed & view.node_filter.allowed(guarantee.rules)
+        result = Search(view, self.scorer(tenant), gang.group).run(suitable)
+        if result is None:
             return None
-        with self._ledger.journal.trial() as trial:
-            booked = assign(view.layout, gang, proposal_of(view, gang.group, placement))
-            for booking, _ in booked:
-                self._ledger.book(booking)
-            if not self._adopter.adopt(gang.key):
+        with self._cluster.transaction() as transaction:
+            booked = assign(view.layout, gang, proposal_of(view, gang.group, result))
+            for assignment, _ in booked:
+                self._cluster.put(assignment)
+            if not self._promoter.promote(gang.key):
                 return None
-            trial.keep()
-        return Plan([piece._replace(seat=self._seating.seat_of.get(booking.uid)) for booking, piece in booked], [])
+            transaction.commit()
+        return Plan(
+            [placement._replace(seat=self._seat_map.seat_of.get(assignment.uid)) for assignment, placement in booked],
+            [],
+        )
 
     def _by_priority(self, gang: Gang, group: Group, own: TenantView) -> Plan | None:
         """Take cells from the tenant's lower priorities. They run on as borrowers if the seats can move away."""
-        if min(self._ledger.priorities, default=gang.terms.priority) >= gang.terms.priority:
+        if min(self._cluster.priorities, default=gang.policy.priority) >= gang.policy.priority:
             return None
-        users = [booking for seat in own.seats for booking in self._seating.users(seat)]
-        lower = {booking.uid for booking in users if self._outranks(gang.terms, booking)}
-        for inside in self._ways(gang, group, own, lower, self._eviction)[:_MOST_MOVES] if lower else ():
-            demoted = list(dict.fromkeys(booking.gang or "" for booking in inside.blockers))
-            with self._ledger.journal.trial() as trial:
+        users = [assignment for seat in own.seats for assignment in self._seat_map.users(seat)]
+        lower = {assignment.uid for assignment in users if self._outranks(gang.policy, assignment)}
+        for inside in self._plans(gang, group, own, lower, self._eviction)[:_MOST_MOVES] if lower else ():
+            demoted = list(dict.fromkeys(assignment.gang or "" for assignment in inside.blockers))
+            with self._cluster.transaction() as transaction:
                 for key in demoted:
-                    self._seating.demote(key)
-                way = self._secure(gang, group, inside.draft)
-                if way and self.budgets_allow([key for key in way.victims if key in demoted]):
-                    trial.keep()
-                    way.demoted = demoted
-                    return way
+                    self._seat_map.demote(key)
+                plan = self._secure(gang, group, inside.proposal)
+                if plan and self.budgets_allow([key for key in plan.victims if key in demoted]):
+                    transaction.commit()
+                    plan.demoted = demoted
+                    return plan
         return None
 
-    def _ways(
+    def _plans(
         self, gang: Gang, group: Group, own: TenantView, gone: set[str], price: EvictionCost | WaitCost
     ) -> list[Plan]:
-        occupants = [[booking for booking in self._seating.users(seat) if booking.uid in gone] for seat in own.seats]
+        occupants = [
+            [assignment for assignment in self._seat_map.users(seat) if assignment.uid in gone] for seat in own.seats
+        ]
         weights = np.array([price.weight(some) for some in occupants])
-        view, packer = self.views.without(own, gone), self.packer(gang.terms.tenant)
+        view, scorer = self.views.without(own, gone), self.scorer(gang.policy.tenant)
         return ways_in(
-            self._ledger, view, group, packer, price, weights, occupants.__getitem__, lambda b: b.uid in gone, own.seats
+            self._cluster,
+            view,
+            group,
+            scorer,
+            price,
+            weights,
+            occupants.__getitem__,
+            lambda a: a.uid in gone,
+            own.seats,
         )
 
 
-def _idle_seats(draft: Proposal) -> int:
-    return len({piece.seat for piece in draft if piece.seat and not piece.seat.users})
+def _idle_seats(proposal: Proposal) -> int:
+    return len({placement.seat for placement in proposal if placement.seat and not placement.seat.users})

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from berth.engine.actions.proposal import Proposal, proposal_of
+from berth.engine.arrays import Floats, Ints, Mask
 from berth.engine.devices.free_resources import FreeDevices, FreeResources
-from berth.engine.devices.link_sets import Ints
 from berth.engine.guarantees.cells import Seat
 from berth.engine.placement import fit
 from berth.engine.placement.affinity_filter import AffinityFilter, MayGo
@@ -20,8 +20,7 @@ from berth.engine.placement.search import Search, SearchResult
 from berth.engine.scoring.node_scorer import NodeScorer
 from berth.engine.state.assignment import Assignment, charged
 from berth.engine.state.cluster_state import ClusterState
-from berth.engine.state.topology_tree import Mask
-from berth.engine.state.view import Floats, View
+from berth.engine.state.view import View
 from berth.model.affinity import PodAffinityRules
 from berth.model.gang import Group
 
@@ -38,14 +37,14 @@ class NodeCandidate(NamedTuple):
     room: FreeResources
     """With all of `occupants` gone."""
     occupants: list[Assignment]
-    pieces: Proposal
+    placements: Proposal
     limits: Mapping[Seat | None, FreeDevices] = {}
     """The cards to which each seat's pods are confined."""
 
 
 @dataclass
 class Plan:
-    draft: Proposal
+    proposal: Proposal
     blockers: list[Assignment]
     demoted: Sequence[str] = ()
     """Gangs of the same tenant that lose their cells to it."""
@@ -53,15 +52,15 @@ class Plan:
     @property
     def clear(self) -> bool:
         """Only other gangs' holds are in it, and those are cancelled at once."""
-        return all(booking.held for booking in self.blockers)
+        return all(assignment.reserved for assignment in self.blockers)
 
     @property
     def victims(self) -> list[str]:
-        return list(dict.fromkeys(b.gang for b in self.blockers if b.gang and not b.held and not b.leaving))
+        return list(dict.fromkeys(a.gang for a in self.blockers if a.gang and a.running))
 
     @property
     def ready(self) -> float:
-        return max((booking.ends for booking in self.blockers if not booking.leaving), default=0)
+        return max((assignment.ends for assignment in self.blockers if not assignment.leaving), default=0)
 
 
 class EvictionCost:
@@ -69,25 +68,29 @@ class EvictionCost:
 
     shortlist = SHORTLIST
 
-    def __init__(self, ledger: ClusterState) -> None:
-        self._ledger = ledger
+    def __init__(self, cluster: ClusterState) -> None:
+        self._cluster = cluster
 
-    def cost(self, way: Plan) -> tuple[float, ...]:
-        pods = [booking for gang in way.victims for booking in self._ledger.of_gang(gang)]
-        priority = max((booking.terms.priority for booking in pods), default=0)
+    def cost(self, plan: Plan) -> tuple[float, ...]:
+        pods = [assignment for gang in plan.victims for assignment in self._cluster.of_gang(gang)]
+        priority = max((assignment.policy.priority for assignment in pods), default=0)
         # Last, the youngest: it has the least work to lose.
-        return len(pods), priority, _gpus(pods), not way.clear, len(way.blockers), -sum(b.started for b in pods)
+        return len(pods), priority, _gpus(pods), not plan.clear, len(plan.blockers), -sum(a.started for a in pods)
 
     def dearness(self, gang: list[Assignment]) -> tuple[float, ...]:
         """The dearest are spared first."""
-        pods = self._ledger.of_gang(gang[0].gang)
-        return not all(booking.leaving or booking.held for booking in gang), len(pods), gang[0].terms.priority
+        pods = self._cluster.of_gang(gang[0].gang)
+        return (
+            not all(assignment.leaving or assignment.reserved for assignment in gang),
+            len(pods),
+            gang[0].policy.priority,
+        )
 
     def weight(self, occupants: Iterable[Assignment]) -> float:
         """A rough cost of emptying a place, by which places are shortlisted."""
-        gangs = {booking.gang for booking in occupants if not booking.leaving and not booking.held}
-        pods = [booking for gang in gangs for booking in self._ledger.of_gang(gang)]
-        return len(pods) + float(np.tanh(max((b.terms.priority for b in pods), default=0) / 1e4)) / 4
+        gangs = {assignment.gang for assignment in occupants if assignment.running}
+        pods = [assignment for gang in gangs for assignment in self._cluster.of_gang(gang)]
+        return len(pods) + float(np.tanh(max((a.policy.priority for a in pods), default=0) / 1e4)) / 4
 
 
 class WaitCost:
@@ -96,64 +99,64 @@ class WaitCost:
     shortlist = 1
     """A hold is looked at again after every change, so it need not be the best at once."""
 
-    def cost(self, way: Plan) -> tuple[float, ...]:
-        return way.ready, len(way.blockers), _gpus(way.blockers)
+    def cost(self, plan: Plan) -> tuple[float, ...]:
+        return plan.ready, len(plan.blockers), _gpus(plan.blockers)
 
     def dearness(self, gang: list[Assignment]) -> tuple[float, ...]:
         return (Plan([], gang).ready,)
 
     def weight(self, occupants: Iterable[Assignment]) -> float:
-        way = Plan([], list(occupants))
-        return min(way.ready, _UNKNOWN_END + len(way.blockers) + _gpus(way.blockers) / 64)
+        plan = Plan([], list(occupants))
+        return min(plan.ready, _UNKNOWN_END + len(plan.blockers) + _gpus(plan.blockers) / 64)
 
 
-def clear_way(sites: Sequence[NodeCandidate], packer: NodeScorer, price: EvictionCost | WaitCost) -> Plan | None:
+def clear_way(candidates: Sequence[NodeCandidate], scorer: NodeScorer, price: EvictionCost | WaitCost) -> Plan | None:
     """The fewest occupants without whom the pieces fit. Their GPUs are chosen again if that spares anyone."""
-    if all(map(_fits_as_drafted, sites)):
-        return Plan([piece for site in sites for piece in site.pieces], [])
-    if not all(_has_room(site, site.room, packer) for site in sites):
+    if all(map(_fits_as_drafted, candidates)):
+        return Plan([placement for candidate in candidates for placement in candidate.placements], [])
+    if not all(_has_room(candidate, candidate.room, scorer) for candidate in candidates):
         return None
     gangs: dict[str | None, list[Assignment]] = {}
-    for site in sites:
-        for booking in site.occupants:
-            gangs.setdefault(booking.gang or booking.uid, []).append(booking)
+    for candidate in candidates:
+        for assignment in candidate.occupants:
+            gangs.setdefault(assignment.gang or assignment.uid, []).append(assignment)
     # Sparing the small first evicts few gangs; sparing the large first evicts no more GPUs than are needed.
     facts = [(price.dearness(gang), _gpus(gang), -gang[0].started, gang) for gang in gangs.values()]
     signs = (-1, 1) if len({gpus for _, gpus, _, _ in facts}) > 1 else (1,)
     orders = ([f[-1] for f in sorted(facts, key=lambda f: (f[0], sign * f[1], f[2]), reverse=True)] for sign in signs)
-    return min((_reprieve(sites, order, packer) for order in orders), key=price.cost)
+    return min((_reprieve(candidates, order, scorer) for order in orders), key=price.cost)
 
 
-def keeping_ties(ledger: ClusterState, way: Plan | None, may_go: MayGo) -> Plan | None:
+def keeping_ties(cluster: ClusterState, plan: Plan | None, may_go: MayGo) -> Plan | None:
     """The way, with the pods that anti-affinity adds to its blockers; or None if it breaks a rule even so."""
-    if way is None or not (hosts := hosts_by_ties(way.draft)):
-        return way
-    census = ledger.layout.census
-    company = AffinityFilter(census, may_go)
-    pods = {ties: company.named(names) for ties, names in hosts.items()}
-    rivals = (booking for ties, nodes in pods.items() for booking in company.rivals(ties, nodes))
-    way.blockers = list({booking.uid: booking for booking in (*way.blockers, *rivals)}.values())
+    if plan is None or not (hosts := hosts_by_ties(plan.proposal)):
+        return plan
+    affinity_index = cluster.layout.affinity_index
+    affinity_filter = AffinityFilter(affinity_index, may_go)
+    pods = {affinity: affinity_filter.named(names) for affinity, names in hosts.items()}
+    rivals = (assignment for affinity, nodes in pods.items() for assignment in affinity_filter.rivals(affinity, nodes))
+    plan.blockers = list({assignment.uid: assignment for assignment in (*plan.blockers, *rivals)}.values())
     # A pod must not evict the one that it wants to be near.
-    gone = {b.uid for b in way.blockers} | {b.uid for gang in way.victims for b in ledger.of_gang(gang)}
-    if AffinityFilter(census, may_go, gone).accepts(pods):
-        return way
-    census.disappoint(pods)
+    gone = {a.uid for a in plan.blockers} | {a.uid for gang in plan.victims for a in cluster.of_gang(gang)}
+    if AffinityFilter(affinity_index, may_go, gone).accepts(pods):
+        return plan
+    affinity_index.wake_on_pod_change(pods)
     return None
 
 
-def hosts_by_ties(draft: Proposal) -> dict[PodAffinityRules, list[str]]:
-    hosts: dict[PodAffinityRules, list[str]] = {}
-    for piece in draft:
-        if piece.role.shape.ties:
-            hosts.setdefault(piece.role.shape.ties, []).append(piece.host)
-    return hosts
+def hosts_by_ties(proposal: Proposal) -> dict[PodAffinityRules, list[str]]:
+    nodes: dict[PodAffinityRules, list[str]] = {}
+    for placement in proposal:
+        if placement.pod_set.requirements.affinity:
+            nodes.setdefault(placement.pod_set.requirements.affinity, []).append(placement.node)
+    return nodes
 
 
 def ways_in(
-    ledger: ClusterState,
+    cluster: ClusterState,
     view: View,
     group: Group,
-    packer: NodeScorer,
+    scorer: NodeScorer,
     price: EvictionCost | WaitCost,
     weights: Floats,
     occupants: Callable[[int], list[Assignment]],
@@ -162,28 +165,28 @@ def ways_in(
     allowed: Mask | None = None,
 ) -> list[Plan]:
     """Ways through a view that counts each row's `occupants` as gone, cheapest first."""
-    ways = []
+    plans = []
     seen: list[SearchResult] = []
-    company = AffinityFilter(view.layout.census, may_go) if group.ties() else None
-    for placement in _shortlist(view, group, packer, company, weights, allowed, price.shortlist):
-        if placement in seen:
+    affinity_filter = AffinityFilter(view.layout.affinity_index, may_go) if group.affinity() else None
+    for result in _shortlist(view, group, scorer, affinity_filter, weights, allowed, price.shortlist):
+        if result in seen:
             continue
-        seen.append(placement)
+        seen.append(result)
         by_row: dict[int, Proposal] = {}
-        rows = (spot.row for role in group.roles() for spot in placement[role.order])
-        for row, piece in zip(rows, proposal_of(view, group, placement, seats), strict=True):
-            by_row.setdefault(row, []).append(piece)
-        sites = [NodeCandidate(view.rooms[row], occupants(row), pieces) for row, pieces in by_row.items()]
-        if way := keeping_ties(ledger, clear_way(sites, packer, price), may_go):
-            ways.append(((price.cost(way), view.tree.spread(list(by_row))), way))
-    return [way for _, way in sorted(ways, key=lambda entry: entry[0])]
+        rows = (spot.row for pod_set in group.pod_sets() for spot in result[pod_set.order])
+        for row, placement in zip(rows, proposal_of(view, group, result, seats), strict=True):
+            by_row.setdefault(row, []).append(placement)
+        candidates = [NodeCandidate(view.rooms[row], occupants(row), placements) for row, placements in by_row.items()]
+        if plan := keeping_ties(cluster, clear_way(candidates, scorer, price), may_go):
+            plans.append(((price.cost(plan), view.tree.spread(list(by_row))), plan))
+    return [plan for _, plan in sorted(plans, key=lambda entry: entry[0])]
 
 
 def _shortlist(
     view: View,
     group: Group,
-    packer: NodeScorer,
-    company: AffinityFilter | None,
+    scorer: NodeScorer,
+    affinity_filter: AffinityFilter | None,
     weights: Floats,
     allowed: Mask | None,
     most: int,
@@ -193,19 +196,19 @@ def _shortlist(
     def search(rows: Ints) -> SearchResult | None:
         mask = np.zeros(len(view), bool)
         mask[rows] = True
-        return Search(view, packer, group, company).run(mask)
+        return Search(view, scorer, group, affinity_filter).run(mask)
 
-    best = Search(view, packer, group, company).run(allowed)
+    best = Search(view, scorer, group, affinity_filter).run(allowed)
     if best is None:
         return
     yield best
-    useful = np.logical_or.reduce([fit.slots(view, role.shape) > 0 for role in group.roles()])
+    useful = np.logical_or.reduce([fit.slots(view, pod_set.requirements) > 0 for pod_set in group.pod_sets()])
     rows = np.flatnonzero(useful if allowed is None else useful & allowed)
     rows = rows[np.argsort(weights[rows], kind="stable")]
     used = len({spot.row for spots in best.values() for spot in spots})
     if used == 1:
         yield from filter(None, (search(rows[n : n + 1]) for n in range(min(len(rows), most))))
-        if sum(role.pods for role in group.roles()) == 1:
+        if sum(pod_set.pods for pod_set in group.pod_sets()) == 1:
             return
     # The shortest run of lightest rows that holds the gang: most often just as many as it needs.
     low, high, size = 0, len(rows), used
@@ -219,63 +222,72 @@ def _shortlist(
     yield from filter(None, [search(rows[weights[rows] <= weights[rows[high - 1]]])])
 
 
-def _reprieve(sites: Sequence[NodeCandidate], gangs: list[list[Assignment]], packer: NodeScorer) -> Plan:
+def _reprieve(candidates: Sequence[NodeCandidate], gangs: list[list[Assignment]], scorer: NodeScorer) -> Plan:
     """With everyone gone, put back each gang that leaves the pieces their room."""
-    site_of = {booking.uid: number for number, site in enumerate(sites) for booking in site.occupants}
-    rooms = [site.room for site in sites]
+    site_of = {
+        assignment.uid: number for number, candidate in enumerate(candidates) for assignment in candidate.occupants
+    }
+    rooms = [candidate.room for candidate in candidates]
     blockers = []
     for gang in gangs:
         trying: dict[int, FreeResources] = {}
-        for booking in gang:
-            number = site_of[booking.uid]
-            trying[number] = charged(trying.get(number) or rooms[number], [booking])
-        if all(_has_room(sites[number], room, packer) for number, room in trying.items()):
+        for assignment in gang:
+            number = site_of[assignment.uid]
+            trying[number] = charged(trying.get(number) or rooms[number], [assignment])
+        if all(_has_room(candidates[number], room, scorer) for number, room in trying.items()):
             for number, room in trying.items():
                 rooms[number] = room
         else:
             blockers += gang
     return Plan(
-        [piece for site, room in zip(sites, rooms, strict=True) for piece in _arrange(site, room, packer)], blockers
+        [
+            placement
+            for candidate, room in zip(candidates, rooms, strict=True)
+            for placement in _arrange(candidate, room, scorer)
+        ],
+        blockers,
     )
 
 
-def _has_room(site: NodeCandidate, room: FreeResources, packer: NodeScorer) -> bool:
-    first = site.pieces[0]
-    if any(piece.role is not first.role or piece.seat is not first.seat for piece in site.pieces):
-        return bool(_arrange(site, room, packer))
-    if first.seat in site.limits:  # Like pods need only be counted.
-        room = room._replace(cards=room.cards.within(site.limits[first.seat]))
-    return fit.room_slots(room, first.role.shape) >= len(site.pieces)
+def _has_room(candidate: NodeCandidate, room: FreeResources, scorer: NodeScorer) -> bool:
+    first = candidate.placements[0]
+    if any(
+        placement.pod_set is not first.pod_set or placement.seat is not first.seat for placement in candidate.placements
+    ):
+        return bool(_arrange(candidate, room, scorer))
+    if first.seat in candidate.limits:  # Like pods need only be counted.
+        room = room._replace(cards=room.cards.within(candidate.limits[first.seat]))
+    return fit.room_slots(room, first.pod_set.requirements) >= len(candidate.placements)
 
 
-def _fits_as_drafted(site: NodeCandidate) -> bool:
-    room = charged(site.room, site.occupants)
-    for piece in site.pieces:
-        shape, limit = piece.role.shape, site.limits.get(piece.seat)
-        if len(piece.gpus) < shape.gpus.count or not fit.takes(room, shape, piece.gpus):
+def _fits_as_drafted(candidate: NodeCandidate) -> bool:
+    room = charged(candidate.room, candidate.occupants)
+    for placement in candidate.placements:
+        requirements, limit = placement.pod_set.requirements, candidate.limits.get(placement.seat)
+        if len(placement.gpus) < requirements.gpus.count or not fit.takes(room, requirements, placement.gpus):
             return False
-        if limit and not limit.holds(shape.gpus, piece.gpus):
+        if limit and not limit.holds(requirements.gpus, placement.gpus):
             return False
-        room = room.less(shape, [piece.gpus])
+        room = room.less(requirements, [placement.gpus])
     return True
 
 
-def _arrange(site: NodeCandidate, room: FreeResources, packer: NodeScorer) -> Proposal:
+def _arrange(candidate: NodeCandidate, room: FreeResources, scorer: NodeScorer) -> Proposal:
     """The site's pieces, on GPUs that are free in this room; or nothing."""
-    limits = dict(site.limits)
+    limits = dict(candidate.limits)
     arranged: Proposal = []
-    for (role, seat), like in groupby(site.pieces, lambda piece: (piece.role, piece.seat)):
-        pieces, ask = list(like), role.shape.gpus
+    for (pod_set, seat), like in groupby(candidate.placements, lambda placement: (placement.pod_set, placement.seat)):
+        placements, request = list(like), pod_set.requirements.gpus
         cards = room.cards.within(limits[seat]) if seat in limits else room.cards
-        if fit.room_slots(room._replace(cards=cards), role.shape) < len(pieces):
+        if fit.room_slots(room._replace(cards=cards), pod_set.requirements) < len(placements):
             return []
-        chosen = packer.choose(cards, ask, len(pieces))
-        arranged += (piece._replace(gpus=gpus) for piece, gpus in zip(pieces, chosen, strict=True))
-        room = room.less(role.shape, chosen)
+        chosen = scorer.choose(cards, request, len(placements))
+        arranged += (placement._replace(gpus=gpus) for placement, gpus in zip(placements, chosen, strict=True))
+        room = room.less(pod_set.requirements, chosen)
         if seat in limits:
-            limits[seat] = limits[seat].less(ask, (gpu for gpus in chosen for gpu in gpus))
+            limits[seat] = limits[seat].less(request, (gpu for gpus in chosen for gpu in gpus))
     return arranged
 
 
-def _gpus(bookings: Iterable[Assignment]) -> int:
-    return sum(len(booking.gpus) for booking in bookings)
+def _gpus(assignments: Iterable[Assignment]) -> int:
+    return sum(len(assignment.gpus) for assignment in assignments)

@@ -12,7 +12,7 @@ class Start:
     """Bind these pods. They are in the ledger already, so no later decision waits for the binds."""
 
     gang: str
-    bookings: tuple[Assignment, ...]
+    assignments: tuple[Assignment, ...]
 
 
 class Cause(StrEnum):

@@ -47,15 +47,15 @@ class Queue:
     def put(self, gang: Gang, alone: bool = False) -> None:
         """`alone` is for a gang whose prospects differ from those of its like, since room is held for it."""
         arrival = self.turn(gang.key).arrival if gang.key in self._entries else next(self._arrivals)
-        turn = QueueKey(not gang.group.peers, -gang.terms.priority, gang.created, arrival, gang.key)
-        form = gang.group, gang.terms, gang.key if alone or gang.group.peers else None
+        turn = QueueKey(not gang.group.peers, -gang.policy.priority, gang.created, arrival, gang.key)
+        form = gang.group, gang.policy, gang.key if alone or gang.group.peers else None
         line = self._lines.get(form)
         if self._entries.get(gang.key) == (line, turn):
             return
         self.drop(gang.key)
         if form not in self._lines:
             self._lines[form] = EquivalenceClass(form, next(self._arrivals))
-            self._by_tenant.setdefault(gang.terms.tenant, set()).add(self._lines[form])
+            self._by_tenant.setdefault(gang.policy.tenant, set()).add(self._lines[form])
         line = self._lines[form]
         insort(line.turns, turn)
         self._entries[gang.key] = line, turn

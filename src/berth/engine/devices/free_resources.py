@@ -15,32 +15,32 @@ Gpus: TypeAlias = tuple[int, ...]
 class FreeDevices(NamedTuple):
     """The state of a board. Places whose cards are equal are measured once."""
 
-    board: NodeDevices
+    devices: NodeDevices
     free: tuple[int, ...]
     """Bytes on each card."""
-    blind: bool = False
+    used_devices_unknown: bool = False
     """The number of idle cards is known, but not which they are."""
 
     @staticmethod
     @lru_cache(maxsize=1024)
-    def unused(board: NodeDevices) -> "FreeDevices":
-        free = tuple(size if gpu.healthy else 0 for gpu, size in zip(board.gpus, board.sizes, strict=True))
-        return FreeDevices(board, free, not board.exact)
+    def unused(devices: NodeDevices) -> "FreeDevices":
+        free = tuple(size if gpu.healthy else 0 for gpu, size in zip(devices.gpus, devices.sizes, strict=True))
+        return FreeDevices(devices, free, not devices.scheduler_picks_devices)
 
     def idle(self) -> Gpus:
-        return tuple(gpu for gpu, size in enumerate(self.board.sizes) if self.free[gpu] == size)
+        return tuple(gpu for gpu, size in enumerate(self.devices.sizes) if self.free[gpu] == size)
 
-    def holds(self, ask: DeviceRequest, gpus: Gpus) -> bool:
-        return all(gpu < len(self.free) and self.free[gpu] >= ask.bytes_on(self.board.sizes[gpu]) for gpu in gpus)
+    def holds(self, request: DeviceRequest, gpus: Gpus) -> bool:
+        return all(gpu < len(self.free) and self.free[gpu] >= request.bytes_on(self.devices.sizes[gpu]) for gpu in gpus)
 
     def within(self, limit: "FreeDevices") -> "FreeDevices":
         return self._replace(free=tuple(map(min, self.free, limit.free)))
 
-    def less(self, ask: DeviceRequest, gpus: Iterable[int]) -> "FreeDevices":
-        free, shares = list(self.free), ask.shares
+    def less(self, request: DeviceRequest, gpus: Iterable[int]) -> "FreeDevices":
+        free, shares = list(self.free), request.shares
         for gpu in gpus:
-            free[gpu] = max(0, free[gpu] - ask.bytes_on(self.board.sizes[gpu])) if shares else 0
-        return FreeDevices(self.board, tuple(free), self.blind)
+            free[gpu] = max(0, free[gpu] - request.bytes_on(self.devices.sizes[gpu])) if shares else 0
+        return FreeDevices(self.devices, tuple(free), self.used_devices_unknown)
 
 
 class FreeResources(NamedTuple):
@@ -50,10 +50,10 @@ class FreeResources(NamedTuple):
     ports: frozenset[Port] = frozenset()
     """Those in use."""
 
-    def less(self, shape: PodRequirements, pods: Sequence[Gpus]) -> "FreeResources":
+    def less(self, requirements: PodRequirements, pods: Sequence[Gpus]) -> "FreeResources":
         """What is left once pods of this shape are here, one on each set of GPUs."""
         free = dict(self.free)
-        for resource, amount in shape.requests:
+        for resource, amount in requirements.requests:
             free[resource] = free.get(resource, 0) - amount * len(pods)
-        cards = self.cards.less(shape.gpus, (gpu for gpus in pods for gpu in gpus))
-        return FreeResources(free, cards, self.ports.union(shape.ports))
+        cards = self.cards.less(requirements.gpus, (gpu for gpus in pods for gpu in gpus))
+        return FreeResources(free, cards, self.ports.union(requirements.ports))

@@ -6,14 +6,12 @@ A set is a bit mask. Every subset of a link graph is measured once, so each ques
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import combinations
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from berth.engine.arrays import Ints
 from berth.model.links import NVLINK, Link, LinkGraph, bandwidth
-
-Ints: TypeAlias = NDArray[np.int64]
 
 _NO_PAIR = 127
 _BANDWIDTH_BITS = 17

@@ -16,71 +16,71 @@ _EXACT_SHARES = 16
 """Linked shares are counted exactly up to this many on a node, and greedily beyond."""
 
 
-def card_room(cards: FreeDevices, ask: DeviceRequest) -> tuple[int, ...]:
+def card_room(cards: FreeDevices, request: DeviceRequest) -> tuple[int, ...]:
     """For each card, how many pods could use it."""
-    board = cards.board
-    if ask.shares and not board.exact:
+    devices = cards.devices
+    if request.shares and not devices.scheduler_picks_devices:
         return (0,) * len(cards.free)
     return tuple(
-        min(free // ask.bytes_on(size), MOST_SHARES) if allowed else 0
-        for free, size, allowed in zip(cards.free, board.sizes, of_types(board, ask.types), strict=True)
+        min(free // request.bytes_on(size), MOST_SHARES) if allowed else 0
+        for free, size, allowed in zip(cards.free, devices.sizes, of_types(devices, request.types), strict=True)
     )
 
 
 @lru_cache(maxsize=1024)
-def of_types(board: NodeDevices, types: tuple[str, ...]) -> tuple[bool, ...]:
-    allowed = tuple(not types or any(map(gpu.is_type, types)) for gpu in board.gpus)
+def of_types(devices: NodeDevices, types: tuple[str, ...]) -> tuple[bool, ...]:
+    allowed = tuple(not types or any(map(gpu.is_type, types)) for gpu in devices.gpus)
     # A device plugin may hand out any of its cards.
-    return allowed if board.exact or all(allowed) else (False,) * len(allowed)
+    return allowed if devices.scheduler_picks_devices or all(allowed) else (False,) * len(allowed)
 
 
 @lru_cache(maxsize=4096)
-def gpu_slots(cards: FreeDevices, ask: DeviceRequest) -> int:
+def gpu_slots(cards: FreeDevices, request: DeviceRequest) -> int:
     """How many pods with this ask fit at once."""
-    room = card_room(cards, ask)
+    room = card_room(cards, request)
     worst, table = _links(cards)
-    if ask.count == 1 or ask.link <= worst:
-        return _rounds(room, ask.count)
+    if request.count == 1 or request.link <= worst:
+        return _rounds(room, request.count)
     if table is None:
         return 0
-    if ask.shares:
-        return _linked_rounds(room, [gpus_of(mask) for mask in _sets(table, room, ask)])
-    return table.most_disjoint(_usable(room), ask.count, ask.link)
+    if request.shares:
+        return _linked_rounds(room, [gpus_of(mask) for mask in _sets(table, room, request)])
+    return table.most_disjoint(_usable(room), request.count, request.link)
 
 
 def choose_gpus(
-    cards: FreeDevices, ask: DeviceRequest, pods: int, worth: Callable[[FreeDevices], float]
+    cards: FreeDevices, request: DeviceRequest, pods: int, worth: Callable[[FreeDevices], float]
 ) -> tuple[Gpus, ...]:
     """The cards for each of `pods` pods, which must fit."""
-    if not ask.count:
+    if not request.count:
         return ((),) * pods
-    if not ask.shares:
-        return _choose_whole(cards, ask, pods)
+    if not request.shares:
+        return _choose_whole(cards, request, pods)
     chosen = []
     for later in reversed(range(pods)):
         gpus = next(
             gpus
-            for gpus in _share_choices(cards, ask, worth)
-            if not later or gpu_slots(cards.less(ask, gpus), ask) >= later
+            for gpus in _share_choices(cards, request, worth)
+            if not later or gpu_slots(cards.less(request, gpus), request) >= later
         )
         chosen.append(gpus)
-        cards = cards.less(ask, gpus)
+        cards = cards.less(request, gpus)
     return tuple(chosen)
 
 
-def extend_gpus(cards: FreeDevices, ask: DeviceRequest, needed: set[int]) -> Gpus | None:
+def extend_gpus(cards: FreeDevices, request: DeviceRequest, needed: set[int]) -> Gpus | None:
     """The best whole cards for one ask that include the `needed` ones."""
-    usable, required = _usable(card_room(cards, ask)), mask_of(needed)
+    usable, required = _usable(card_room(cards, request)), mask_of(needed)
     worst, table = _links(cards)
-    if required & ~usable or not len(needed) <= ask.count <= usable.bit_count():
+    if required & ~usable or not len(needed) <= request.count <= usable.bit_count():
         return None
-    if table and ask.count > 1:
-        sets = table.sets(usable, ask.count, ask.link)
+    if table and request.count > 1:
+        sets = table.sets(usable, request.count, request.link)
         sets = sets[sets & required == required]
         return gpus_of(int(sets[table.grade[sets].argmax()])) if len(sets) else None
-    if ask.count > 1 and ask.link > worst:
+    if request.count > 1 and request.link > worst:
         return None
-    return tuple(sorted([*needed, *gpus_of(usable & ~required)][: ask.count]))
+    return tuple(sorted([*needed, *gpus_of(usable & ~required)][: request.count]))
 
 
 def link_grade(cards: FreeDevices, chosen: tuple[Gpus, ...]) -> int:
@@ -111,56 +111,56 @@ def links_differ(cards: FreeDevices) -> bool:
 
 def _links(cards: FreeDevices) -> tuple[Link, SetTable | None]:
     """The board's worst link, and the table to choose by if choosing can do better than that."""
-    worst, table = _board_links(cards.board)
-    return worst, None if cards.blind else table
+    worst, table = _board_links(cards.devices)
+    return worst, None if cards.used_devices_unknown else table
 
 
 @lru_cache(maxsize=256)
-def _board_links(board: NodeDevices) -> tuple[Link, SetTable | None]:
-    links = {link for row in board.links.rows for link in row if link} if board.links else set()
-    return min(links, default=0), table_of(board.links) if board.links and len(links) > 1 else None
+def _board_links(devices: NodeDevices) -> tuple[Link, SetTable | None]:
+    links = {link for row in devices.links.rows for link in row if link} if devices.links else set()
+    return min(links, default=0), table_of(devices.links) if devices.links and len(links) > 1 else None
 
 
 def _usable(room: tuple[int, ...]) -> int:
     return mask_of(gpu for gpu, pods in enumerate(room) if pods)
 
 
-def _sets(table: SetTable, room: tuple[int, ...], ask: DeviceRequest) -> list[int]:
-    masks: list[int] = table.sets(_usable(room), ask.count, ask.link).tolist()
+def _sets(table: SetTable, room: tuple[int, ...], request: DeviceRequest) -> list[int]:
+    masks: list[int] = table.sets(_usable(room), request.count, request.link).tolist()
     return masks
 
 
 @lru_cache(maxsize=4096)
-def _choose_whole(cards: FreeDevices, ask: DeviceRequest, pods: int) -> tuple[Gpus, ...]:
-    room = card_room(cards, ask)
+def _choose_whole(cards: FreeDevices, request: DeviceRequest, pods: int) -> tuple[Gpus, ...]:
+    room = card_room(cards, request)
     _, table = _links(cards)
     if table:
-        sets = table.best_disjoint(_usable(room), mask_of(cards.idle()), ask.count, ask.link, pods)
+        sets = table.best_disjoint(_usable(room), mask_of(cards.idle()), request.count, request.link, pods)
         return tuple(map(gpus_of, sets))
     smallest_first = sorted(gpus_of(_usable(room)), key=cards.free.__getitem__)
-    return tuple(tuple(sorted(smallest_first[pod * ask.count :][: ask.count])) for pod in range(pods))
+    return tuple(tuple(sorted(smallest_first[pod * request.count :][: request.count])) for pod in range(pods))
 
 
-def _share_choices(cards: FreeDevices, ask: DeviceRequest, worth: Callable[[FreeDevices], float]) -> Iterator[Gpus]:
+def _share_choices(cards: FreeDevices, request: DeviceRequest, worth: Callable[[FreeDevices], float]) -> Iterator[Gpus]:
     """Where one pod's shares could go, best first. One of them leaves room for as many more as can fit."""
-    room = card_room(cards, ask)
+    room = card_room(cards, request)
     _, table = _links(cards)
     fullest_first = sorted(gpus_of(_usable(room)), key=cards.free.__getitem__)
-    if ask.count == 1:
+    if request.count == 1:
         if not table:
             unlike: dict[tuple[int, Device], int] = {}
             for gpu in fullest_first:
-                unlike.setdefault((cards.free[gpu], cards.board.gpus[gpu]), gpu)
+                unlike.setdefault((cards.free[gpu], cards.devices.gpus[gpu]), gpu)
             fullest_first = list(unlike.values())
         choices = [(gpu,) for gpu in fullest_first]
-        yield from sorted(choices, key=lambda gpus: -worth(cards.less(ask, gpus))) if choices[1:] else choices
+        yield from sorted(choices, key=lambda gpus: -worth(cards.less(request, gpus))) if choices[1:] else choices
     elif table:
-        graded = [(-table.grade[mask], gpus_of(mask)) for mask in _sets(table, room, ask)]
+        graded = [(-table.grade[mask], gpus_of(mask)) for mask in _sets(table, room, request)]
         graded.sort(key=lambda entry: (entry[0], sum(cards.free[gpu] for gpu in entry[1])))
         yield from (gpus for _, gpus in graded)
     else:
-        yield tuple(sorted(fullest_first[: ask.count]))
-        yield tuple(sorted(sorted(fullest_first, key=room.__getitem__)[-ask.count :]))
+        yield tuple(sorted(fullest_first[: request.count]))
+        yield tuple(sorted(sorted(fullest_first, key=room.__getitem__)[-request.count :]))
 
 
 def _rounds(room: tuple[int, ...], size: int) -> int:

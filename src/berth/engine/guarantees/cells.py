@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from berth.engine.devices.free_resources import Gpus
 from berth.model.gang import DeviceRequest, PodRequirements
-from berth.model.tenant import Guarantee
+from berth.model.tenant import Guarantee, SeatSize
 
 UNCONTENDED = "GPUs whose part of the host is free of other schedulers' pods"
 CPU_EACH = "CPU per GPU"
@@ -21,21 +21,15 @@ def whole_node(gpus: int) -> str:
     return f"an unseated node of {gpus} GPUs"
 
 
-class SeatSize(NamedTuple):
-    gpus: int
-    whole: bool
-    """It must be all of its node, though larger nodes exist."""
-
-
 @dataclass(eq=False)
 class Cell:
     tenant: str
     guarantee: Guarantee
     seats: list["Seat"] = field(default_factory=list)
     """Empty until the cell is first seated. After that, a seat that loses its host stays, and waits for another."""
-    settled: bool = False
+    committed: bool = False
     """Its tenant can have relied on its seats, so no other cell's move may make them worse."""
-    senior: bool = False
+    restored: bool = False
     """It was seated before a restart, and is seated again before cells that were not."""
     busy_seats: int = 0
     """How many have users."""
@@ -55,7 +49,7 @@ class Seat:
 
     cell: Cell = field(repr=False)
     size: SeatSize
-    host: str | None = None
+    node: str | None = None
     gpus: Gpus = ()
     users: set[str] = field(default_factory=set)
     """The guaranteed pods in it. A seat without any can be moved."""
@@ -66,12 +60,12 @@ class PerGpuResources(NamedTuple):
 
     cpu: int = 0
     memory: int = 0
-    roomy: bool = False
+    uncontended: bool = False
 
 
-def seat_requirements(guarantee: Guarantee, size: SeatSize, roomy: bool = False) -> PodRequirements:
+def seat_requirements(guarantee: Guarantee, size: SeatSize, uncontended: bool = False) -> PodRequirements:
     """A seat is placed like a pod."""
-    requests = [(whole_node(size.gpus), 1)] * size.whole + [(UNCONTENDED, size.gpus)] * roomy
+    requests = [(whole_node(size.gpus), 1)] * size.whole + [(UNCONTENDED, size.gpus)] * uncontended
     return PodRequirements(
         tuple(requests), DeviceRequest(size.gpus, 0, guarantee.types, guarantee.link), guarantee.rules
     )

@@ -12,87 +12,90 @@ _ATTEMPTS = 3
 
 
 class Promoter:
-    def __init__(self, seating: SeatMap, seater: SeatAllocator) -> None:
-        self._seating, self._seater, self._ledger = seating, seater, seating.ledger
+    def __init__(self, seat_map: SeatMap, allocator: SeatAllocator) -> None:
+        self._seat_map, self._allocator, self._cluster = seat_map, allocator, seat_map.cluster
 
-    def adopt(self, gang: str) -> bool:
+    def promote(self, gang: str) -> bool:
         """Make a gang guaranteed where it stands, if its tenant's free cells can be brought there."""
-        seating, pods = self._seating, self.needing_seats(gang)
+        seat_map, pods = self._seat_map, self.needing_seats(gang)
         if not pods or any(map(self._on_another_tenants_seat, pods)):
             return False
-        pods.sort(key=lambda booking: -len(booking.gpus))
+        pods.sort(key=lambda assignment: -len(assignment.gpus))
         avoid: set[Hashable] = set()
-        if not any(self._seater.may_sit_on(seat, pods[0].host) for seat in self._choices(pods[0], 0, avoid)):
+        if not any(self._allocator.may_sit_on(seat, pods[0].node) for seat in self._choices(pods[0], 0, avoid)):
             return False  # As for most borrowers, most of the time.
         for _ in range(_ATTEMPTS):
-            with self._ledger.journal.trial() as trial:
-                debts: DisplacedCells = {}
-                if self._seat_all(pods, avoid, debts) and self._seater.repay(debts):
-                    seating.set_guaranteed(gang, True)
-                    trial.keep()
+            with self._cluster.transaction() as transaction:
+                displaced: DisplacedCells = {}
+                if self._seat_all(pods, avoid, displaced) and self._allocator.repay(displaced):
+                    seat_map.set_guaranteed(gang, True)
+                    transaction.commit()
                     return True
-                if (first := seating.seat_of.get(pods[0].uid)) is None:
+                if (first := seat_map.seat_of.get(pods[0].uid)) is None:
                     break
             avoid.add(_kind(first))
         return False
 
     def needing_seats(self, gang: str) -> list[Assignment]:
-        hosts = self._ledger.hosts
+        nodes = self._cluster.nodes
         return [
-            booking
-            for booking in self._ledger.of_gang(gang)
-            if booking.host in hosts and hosts[booking.host].board.gpus
-            if not booking.leaving and booking.uid not in self._seating.seat_of
+            assignment
+            for assignment in self._cluster.of_gang(gang)
+            if assignment.node in nodes and nodes[assignment.node].devices.gpus
+            if not assignment.leaving and assignment.uid not in self._seat_map.seat_of
         ]
 
-    def claim(self, seat: Seat, pods: Sequence[Assignment], debts: DisplacedCells) -> bool:
-        """Put pods of one host in a seat, moving it to them if need be. Call inside a trial."""
-        seating, host = self._seating, pods[0].host
-        needed = {gpu for booking in (*pods, *seating.users(seat)) for gpu in booking.gpus}
-        in_place = seat.host == host and needed <= set(seat.gpus)
-        if not in_place and not self._seater.move(seat, host, needed, debts):
+    def claim(self, seat: Seat, pods: Sequence[Assignment], displaced: DisplacedCells) -> bool:
+        """Put pods of one host in a seat, moving it to them if need be. Call inside a transaction."""
+        seat_map, node = self._seat_map, pods[0].node
+        needed = {gpu for assignment in (*pods, *seat_map.users(seat)) for gpu in assignment.gpus}
+        in_place = seat.node == node and needed <= set(seat.gpus)
+        if not in_place and not self._allocator.move(seat, node, needed, displaced):
             return False
-        room = seating.room(seat, without={booking.uid for booking in pods})
-        for booking in pods:
-            if not fit.takes(room, booking.shape, booking.gpus):
+        room = seat_map.room(seat, without={assignment.uid for assignment in pods})
+        for assignment in pods:
+            if not fit.takes(room, assignment.requirements, assignment.gpus):
                 return False
-            room = room.less(booking.shape, [booking.gpus])
-            seating.occupy(booking.uid, seat)
+            room = room.less(assignment.requirements, [assignment.gpus])
+            seat_map.occupy(assignment.uid, seat)
         return True
 
-    def _seat_all(self, pods: list[Assignment], avoid: set[Hashable], debts: DisplacedCells) -> bool:
-        gpus = len({(booking.host, gpu) for booking in pods for gpu in booking.gpus})
+    def _seat_all(self, pods: list[Assignment], avoid: set[Hashable], displaced: DisplacedCells) -> bool:
+        gpus = len({(assignment.node, gpu) for assignment in pods for gpu in assignment.gpus})
         # From here on its pods count in the seats that they are given.
-        self._seating.set_guaranteed(pods[0].gang or "", True)
+        self._seat_map.set_guaranteed(pods[0].gang or "", True)
         return all(
-            any(self._try(seat, booking, debts) for seat in self._choices(booking, gpus, avoid)) for booking in pods
+            any(self._try(seat, assignment, displaced) for seat in self._choices(assignment, gpus, avoid))
+            for assignment in pods
         )
 
-    def _try(self, seat: Seat, booking: Assignment, debts: DisplacedCells) -> bool:
-        with self._ledger.journal.trial() as trial:
-            if claimed := self.claim(seat, [booking], debts):
-                trial.keep()
+    def _try(self, seat: Seat, assignment: Assignment, displaced: DisplacedCells) -> bool:
+        with self._cluster.transaction() as transaction:
+            if claimed := self.claim(seat, [assignment], displaced):
+                transaction.commit()
             return claimed
 
-    def _choices(self, booking: Assignment, gang_gpus: int, avoid: set[Hashable]) -> Iterator[Seat]:
+    def _choices(self, assignment: Assignment, gang_gpus: int, avoid: set[Hashable]) -> Iterator[Seat]:
         """Seats that are here already, then one idle seat of each kind, from the smallest cell that will do."""
-        seating, tenant = self._seating, booking.terms.tenant
-        here = [seat for seat in seating.on(booking.host) if seat.cell.tenant == tenant]
-        here.sort(key=lambda seat: (not set(booking.gpus) <= set(seat.gpus), not seat.users))
+        seat_map, tenant = self._seat_map, assignment.policy.tenant
+        here = [seat for seat in seat_map.on(assignment.node) if seat.cell.tenant == tenant]
+        here.sort(key=lambda seat: (not set(assignment.gpus) <= set(seat.gpus), not seat.users))
         yield from (seat for seat in here if seat.users or _kind(seat) not in avoid)
         kinds: dict[Hashable, tuple[tuple[bool, bool, int, int], Seat]] = {}
-        for cell in seating.cells.get(tenant or "", ()):
+        for cell in seat_map.cells.get(tenant or "", ()):
             for seat in cell.seats if cell.busy_seats < len(cell.seats) else ():
-                if not seat.users and seat.size.gpus >= len(booking.gpus) and _kind(seat) not in avoid:
+                if not seat.users and seat.size.gpus >= len(assignment.gpus) and _kind(seat) not in avoid:
                     occupied, size = cell.occupied, cell.guarantee.gpus
                     key = _kind(seat), occupied and cell
                     kinds.setdefault(key, ((size < gang_gpus, not occupied, size, seat.size.gpus), seat))
         yield from (seat for _, seat in sorted(kinds.values(), key=lambda entry: entry[0]))
 
-    def _on_another_tenants_seat(self, booking: Assignment) -> bool:
+    def _on_another_tenants_seat(self, assignment: Assignment) -> bool:
         return any(
-            seat.users and seat.cell.tenant != booking.terms.tenant and not set(booking.gpus).isdisjoint(seat.gpus)
-            for seat in self._seating.on(booking.host)
+            seat.users
+            and seat.cell.tenant != assignment.policy.tenant
+            and not set(assignment.gpus).isdisjoint(seat.gpus)
+            for seat in self._seat_map.on(assignment.node)
         )
 
 

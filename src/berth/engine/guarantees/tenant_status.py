@@ -1,59 +1,48 @@
 """How a tenant stands: what it was promised, what it has, and what it lacks and why."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 
 from berth.engine.guarantees.cells import Cell, Seat
-from berth.engine.guarantees.checkpoint import CellRecord, record_of
+from berth.engine.guarantees.checkpoint import record_of
 from berth.engine.guarantees.reconciler import Reconciler
 from berth.engine.guarantees.seat_map import SeatMap
-from berth.engine.guarantees.usage import Usage, milli_gpus
+from berth.engine.guarantees.usage import Usage
 from berth.engine.placement import fit
-from berth.model.gang import DeviceRequest
+from berth.model.gang import DeviceRequest, milli_gpus
 from berth.model.node_info import TPU
+from berth.model.tenant import CellRecord, TenantStatus
 
 
-@dataclass
-class TenantStatus:
-    guaranteed: int = 0
-    unseated: int = 0
-    used: int = 0
-    """In thousandths of a GPU, as is `borrowed`."""
-    borrowed: int = 0
-    problems: list[str] = field(default_factory=list)
-    records: list[CellRecord] = field(default_factory=list)
-
-
-def status_of(tenant: str, seating: SeatMap, upkeep: Reconciler, usage: Usage) -> TenantStatus:
+def status_of(tenant: str, seat_map: SeatMap, reconciler: Reconciler, usage: Usage) -> TenantStatus:
     standing = TenantStatus(borrowed=usage.borrowed(tenant).total())
     problems: Counter[str] = Counter()
     idle: Counter[str] = Counter()
-    for cell in seating.cells[tenant]:
+    for cell in seat_map.cells[tenant]:
         guarantee = cell.guarantee
-        if cell in upkeep.stand_ins(tenant):
+        if cell in reconciler.retiring(tenant):
             standing.unseated -= guarantee.gpus
             problems[f"{guarantee.title} stays in force until what replaces it can be seated"] += 1
         else:
             standing.guaranteed += guarantee.gpus
         short = guarantee.gpus - cell.seated_gpus
-        causes = [_no_devices(cell, seating)] if short else []
-        for seat in (seat for seat in cell.seats if seat.host):
-            host = seating.ledger.hosts[seat.host or ""]
-            running = [booking for booking in seating.users(seat) if not booking.held]
-            standing.used += sum(milli_gpus(b.shape.gpus, host.board.gpus[g]) for b in running for g in b.gpus)
-            if not upkeep.sound(seat):
-                lost, cause = _unsound(seat, seating)
+        causes = [_no_devices(cell, seat_map)] if short else []
+        for seat in (seat for seat in cell.seats if seat.node):
+            node = seat_map.cluster.nodes[seat.node or ""]
+            running = [assignment for assignment in seat_map.users(seat) if not assignment.reserved]
+            standing.used += sum(milli_gpus(a.requirements.gpus, node.devices.gpus[g]) for a in running for g in a.gpus)
+            if not reconciler.sound(seat):
+                lost, cause = _unsound(seat, seat_map)
                 short += lost
                 causes.append(cause)
-            elif seating.crowded(host):
-                causes.append(f"other schedulers' pods use some of its CPU or memory on {host.name}")
+            elif seat_map.crowded(node):
+                causes.append(f"other schedulers' pods use some of its CPU or memory on {node.name}")
         standing.unseated += short
         if causes:
             problems[
                 f"{guarantee.title} is short{f' of {short} {_unit(cell)}s' if short else ''}: {'; '.join(causes[:3])}"
             ] += 1
         if cell.occupied or (cell.seats and short):
-            standing.records.append(record_of(cell, seating))
+            standing.records.append(record_of(cell, seat_map))
         elif cell.seats:
             idle[guarantee.title] += 1
     standing.unseated = max(0, standing.unseated)
@@ -62,18 +51,18 @@ def status_of(tenant: str, seating: SeatMap, upkeep: Reconciler, usage: Usage) -
     return standing
 
 
-def _unsound(seat: Seat, seating: SeatMap) -> tuple[int, str]:
-    if failed := seat.size.gpus - len(seating.carried(seat).cards.idle()):
-        return failed, f"{_unit(seat.cell)}s on {seat.host} have failed or are in other schedulers' hands"
-    return len(seating.room(seat).cards.idle()), f"{seat.host} is cordoned, tainted or no longer matches"
+def _unsound(seat: Seat, seat_map: SeatMap) -> tuple[int, str]:
+    if failed := seat.size.gpus - len(seat_map.carried(seat).cards.idle()):
+        return failed, f"{_unit(seat.cell)}s on {seat.node} have failed or are in other schedulers' hands"
+    return len(seat_map.room(seat).cards.idle()), f"{seat.node} is cordoned, tainted or no longer matches"
 
 
-def _no_devices(cell: Cell, seating: SeatMap) -> str:
-    guarantee, view = cell.guarantee, seating.open_view
+def _no_devices(cell: Cell, seat_map: SeatMap) -> str:
+    guarantee, view = cell.guarantee, seat_map.unreserved_view
     tier = view.tree.bound(guarantee.level)
     if tier is None:
         return f"no node has a label for {guarantee.level}"
-    gpus = fit.card_slots(view, DeviceRequest(1, types=guarantee.types)) * view.eligibility.allowed(guarantee.rules)
+    gpus = fit.card_slots(view, DeviceRequest(1, types=guarantee.types)) * view.node_filter.allowed(guarantee.rules)
     if not gpus.any():
         return f"no suitable {_unit(cell)} is left unpromised"
     if cell.seats:

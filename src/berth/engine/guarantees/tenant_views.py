@@ -23,10 +23,10 @@ class TenantViews:
     So a tenant's choices depend on its own history alone, and no neighbour can fragment its cells.
     """
 
-    def __init__(self, seating: SeatMap) -> None:
-        self._seating, self._ledger = seating, seating.ledger
-        self._touched = self._ledger.journal.watch()
-        self._cluster: Layout | None = None
+    def __init__(self, seat_map: SeatMap) -> None:
+        self._seat_map, self._cluster = seat_map, seat_map.cluster
+        self._touched = self._cluster.changes.watch()
+        self._layout: Layout | None = None
         self._views: dict[str, TenantView] = {}
         self._paths: dict[str, dict[tuple[int, Seat, str], Path]] = {}
         """By tenant, then by the cell's number, the seat and its host."""
@@ -35,53 +35,53 @@ class TenantViews:
 
     def promised(self, tenant: str) -> TenantView:
         self.catch_up()
-        if tenant in self._seating.moved or tenant not in self._views:
-            self._seating.moved.discard(tenant)
+        if tenant in self._seat_map.moved or tenant not in self._views:
+            self._seat_map.moved.discard(tenant)
             self._follow_seats(tenant)
         own = self._views[tenant]
         for seat in self._stale.pop(tenant, ()):
-            for row in own.view.rows_of.get(seat.host or "", ()):
+            for row in own.view.rows_of.get(seat.node or "", ()):
                 own.view.set(row, self._room(own.seats[row]))
         return own
 
     def actual(self, tenant: str) -> TenantView:
         """Its seats in the real tree, which may hold them closer together than was promised."""
         self.catch_up()
-        levels, hosts = self._ledger.levels, self._ledger.hosts
-        return self._build([(path_of(levels, hosts[s.host or ""].labels), s) for s in self._seating.seats(tenant)])
+        levels, nodes = self._cluster.levels, self._cluster.nodes
+        return self._build([(path_of(levels, nodes[s.node or ""].labels), s) for s in self._seat_map.seats(tenant)])
 
     def without(self, own: TenantView, uids: Collection[str]) -> View:
         """The same rows, with these pods gone."""
         rooms = [
-            room if seat.users.isdisjoint(uids) else self._seating.room(seat, without=uids)
+            room if seat.users.isdisjoint(uids) else self._seat_map.room(seat, without=uids)
             for seat, room in zip(own.seats, own.view.rooms, strict=True)
         ]
         return View(own.view.layout, rooms)
 
     def catch_up(self) -> None:
-        if self._cluster is not self._ledger.layout:
-            self._cluster = self._ledger.layout
+        if self._layout is not self._cluster.layout:
+            self._layout = self._cluster.layout
             self._views.clear()
             self._paths.clear()
-        for host in self._touched.take():
-            for seat in self._seating.on(host):
+        for node in self._touched.take():
+            for seat in self._seat_map.on(node):
                 self._rooms.pop(seat, None)
                 if seat.cell.tenant in self._views:
                     self._stale.setdefault(seat.cell.tenant, set()).add(seat)
-        if len(self._rooms) > 64 * (1 + len(self._cluster.hosts)):  # Seats that are gone would stay for ever.
+        if len(self._rooms) > 64 * (1 + len(self._layout.nodes)):  # Seats that are gone would stay for ever.
             self._rooms.clear()
 
     def validate(self) -> None:
-        for tenant in self._seating.cells:
+        for tenant in self._seat_map.cells:
             view, seats = self.promised(tenant)
             view.validate()
-            assert set(seats) == set(self._seating.seats(tenant))
-            assert [host.name for host in view.hosts] == [seat.host for seat in seats]
-            assert view.rooms == [self._seating.room(seat) for seat in seats]
+            assert set(seats) == set(self._seat_map.seats(tenant))
+            assert [node.name for node in view.nodes] == [seat.node for seat in seats]
+            assert view.rooms == [self._seat_map.room(seat) for seat in seats]
 
     def _follow_seats(self, tenant: str) -> None:
-        known, cells = self._paths.get(tenant), enumerate(self._seating.cells.get(tenant, ()))
-        places = [(number, seat, seat.host) for number, cell in cells for seat in cell.seats if seat.host]
+        known, cells = self._paths.get(tenant), enumerate(self._seat_map.cells.get(tenant, ()))
+        places = [(number, seat, seat.node) for number, cell in cells for seat in cell.seats if seat.node]
         if known is None or places != list(known):  # Most moves were part of a trial that has been undone.
             paths = {place: (known and known.get(place)) or self._promised_path(*place[:2]) for place in places}
             self._paths[tenant] = paths
@@ -92,8 +92,8 @@ class TenantViews:
     def _build(self, places: list[tuple[Path, Seat]], old: TenantView | None = None) -> TenantView:
         places.sort(key=itemgetter(0))
         seats = [seat for _, seat in places]
-        hosts = [self._ledger.hosts[seat.host or ""] for seat in seats]
-        layout = Layout(self._ledger.levels, [path for path, _ in places], hosts, self._ledger.census)
+        nodes = [self._cluster.nodes[seat.node or ""] for seat in seats]
+        layout = Layout(self._cluster.levels, [path for path, _ in places], nodes, self._cluster.affinity_index)
         rooms = list(map(self._room, seats))
         if old is None or len(old.seats) != len(seats):
             return TenantView(View(layout, rooms), seats)
@@ -103,16 +103,16 @@ class TenantViews:
 
     def _room(self, seat: Seat) -> FreeResources:
         if seat not in self._rooms:
-            self._rooms[seat] = self._seating.room(seat)
+            self._rooms[seat] = self._seat_map.room(seat)
         return self._rooms[seat]
 
     def _promised_path(self, number: int, seat: Seat) -> Path:
         """A cell is one domain at the level that was promised and above. Below it, nothing is known."""
-        levels, level = self._ledger.levels, seat.cell.guarantee.level
+        levels, level = self._cluster.levels, seat.cell.guarantee.level
         if len(seat.cell.seats) > 1:
             known = next((depth + 1 for depth, each in enumerate(levels) if level and each.answers_to(level)), 0)
         else:
             known = len(levels)
-        labels = self._ledger.hosts[seat.host or ""].labels
+        labels = self._cluster.nodes[seat.node or ""].labels
         name = f"{number:06}"
         return tuple(name if depth < known and each.domain(labels) else "" for depth, each in enumerate(levels))

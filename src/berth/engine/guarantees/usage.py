@@ -6,33 +6,25 @@ from typing import NamedTuple
 
 from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.state.assignment import Assignment
-from berth.model.gang import DeviceRequest
+from berth.model.gang import milli_gpus
 from berth.model.node_info import Device
-
-MILLI_GPU = 1000
-"""Devices are counted in thousandths, so that shares add up and compare exactly."""
 
 
 class _Use(NamedTuple):
     """A host's cards, and its borrowers."""
 
     gpus: tuple[Device, ...] = ()
-    bookings: tuple[Assignment, ...] = ()
+    assignments: tuple[Assignment, ...] = ()
 
     def besides(self, other: "_Use") -> "_Use":
-        same = set(map(id, other.bookings)) if self.gpus is other.gpus else ()
-        return _Use(self.gpus, tuple(booking for booking in self.bookings if id(booking) not in same))
-
-
-def milli_gpus(ask: DeviceRequest, gpu: Device) -> int:
-    """What an ask takes of one card."""
-    return min(MILLI_GPU, -(-MILLI_GPU * ask.bytes_on(gpu.memory) // gpu.memory)) if gpu.memory else MILLI_GPU
+        same = set(map(id, other.assignments)) if self.gpus is other.gpus else ()
+        return _Use(self.gpus, tuple(assignment for assignment in self.assignments if id(assignment) not in same))
 
 
 class Usage:
-    def __init__(self, seating: SeatMap) -> None:
-        self._seating, self._ledger = seating, seating.ledger
-        self._touched = self._ledger.journal.watch()
+    def __init__(self, seat_map: SeatMap) -> None:
+        self._seat_map, self._cluster = seat_map, seat_map.cluster
+        self._touched = self._cluster.changes.watch()
         self._on: dict[str, _Use] = {}
         self._devices: dict[str | None, Counter[Device]] = defaultdict(Counter)
         self._gangs: dict[str | None, Counter[str]] = defaultdict(Counter)
@@ -48,39 +40,41 @@ class Usage:
 
     def share(self, tenant: str | None) -> tuple[bool, Fraction]:
         """What it borrows, over its weight. A weight of 0 comes after all others."""
-        weight = self._seating.tenants[tenant].weight if tenant in self._seating.tenants else 1
+        weight = self._seat_map.tenants[tenant].weight if tenant in self._seat_map.tenants else 1
         return not weight, Fraction(self.borrowed(tenant).total()) / (weight or 1)
 
     def catch_up(self) -> None:
-        for host in self._touched.take():
-            before, now = self._on.pop(host, _Use()), self._use_of(host)
-            if now.bookings:
-                self._on[host] = now
-            if now.bookings or before.bookings:
+        for node in self._touched.take():
+            before, now = self._on.pop(node, _Use()), self._use_of(node)
+            if now.assignments:
+                self._on[node] = now
+            if now.assignments or before.assignments:
                 self._count(now.besides(before), 1)
                 self._count(before.besides(now), -1)
 
     def validate(self) -> None:
         self.catch_up()
         devices: dict[str | None, Counter[Device]] = {}
-        for gpus, bookings in map(self._use_of, self._ledger.hosts):
-            for booking in bookings:
-                for gpu in (gpus[g] for g in booking.gpus if g < len(gpus)):
-                    devices.setdefault(booking.terms.tenant, Counter())[gpu] += milli_gpus(booking.shape.gpus, gpu)
+        for gpus, assignments in map(self._use_of, self._cluster.nodes):
+            for assignment in assignments:
+                for gpu in (gpus[g] for g in assignment.gpus if g < len(gpus)):
+                    devices.setdefault(assignment.policy.tenant, Counter())[gpu] += milli_gpus(
+                        assignment.requirements.gpus, gpu
+                    )
         assert devices == {tenant: counts for tenant, counts in self._devices.items() if counts}
 
     def _use_of(self, name: str) -> _Use:
-        host = self._ledger.hosts.get(name)
-        if host is None or not host.board.gpus:
+        node = self._cluster.nodes.get(name)
+        if node is None or not node.devices.gpus:
             return _Use()
-        return _Use(host.board.gpus, tuple(filter(self._seating.borrows, self._ledger.on(name))))
+        return _Use(node.devices.gpus, tuple(filter(self._seat_map.borrows, self._cluster.on(name))))
 
     def _count(self, use: _Use, sign: int) -> None:
-        for booking in use.bookings:
-            tenant = booking.terms.tenant
-            _add(self._gangs[tenant], booking.gang or "", sign)
-            for gpu in (use.gpus[g] for g in booking.gpus if g < len(use.gpus)):
-                _add(self._devices[tenant], gpu, sign * milli_gpus(booking.shape.gpus, gpu))
+        for assignment in use.assignments:
+            tenant = assignment.policy.tenant
+            _add(self._gangs[tenant], assignment.gang or "", sign)
+            for gpu in (use.gpus[g] for g in assignment.gpus if g < len(use.gpus)):
+                _add(self._devices[tenant], gpu, sign * milli_gpus(assignment.requirements.gpus, gpu))
 
 
 def _add(counts: Counter[Device] | Counter[str], key: Device | str, amount: int) -> None:

@@ -7,10 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from berth.engine.devices.link_sets import Ints
+from berth.engine.arrays import Ints, Mask
 from berth.engine.state.affinity_index import AffinityIndex
 from berth.engine.state.assignment import Assignment
-from berth.engine.state.topology_tree import Mask
 from berth.model.affinity import AFFINITY, ANTI_AFFINITY, HOSTNAME, SPREAD, PodAffinityRules, SpreadConstraint
 from berth.model.node_info import NodeInfo
 
@@ -43,154 +42,156 @@ class AffinityFilter:
     Pods for which `may_go` holds repel nobody, if their eviction is a fair remedy. Those in `gone` attract nobody.
     """
 
-    def __init__(self, census: AffinityIndex, may_go: MayGo | None = None, gone: Container[str] = ()) -> None:
-        self._census, self._nodes, self._may_go, self._gone = census, census.nodes, may_go, gone
+    def __init__(self, affinity_index: AffinityIndex, may_go: MayGo | None = None, gone: Container[str] = ()) -> None:
+        self._affinity_index, self._nodes, self._may_go, self._gone = affinity_index, affinity_index.nodes, may_go, gone
         self._size = len(self._nodes.number_of)
         self._planned: list[tuple[PodAffinityRules, Ints]] = []
         self._repelled: dict[PodAffinityRules, dict[str, Mask]] = {}
         self._followed: dict[PodAffinityRules, Ints] = {}
         self._counted: dict[SpreadConstraint, Ints] = {}
 
-    def numbers(self, hosts: Iterable[NodeInfo]) -> Ints:
-        if hosts is self._nodes.own:
+    def numbers(self, nodes: Iterable[NodeInfo]) -> Ints:
+        if nodes is self._nodes.own:
             return np.arange(len(self._nodes.own))
-        return self.named(host.name for host in hosts)
+        return self.named(node.name for node in nodes)
 
-    def named(self, hosts: Iterable[str]) -> Ints:
+    def named(self, nodes: Iterable[str]) -> Ints:
         number_of = self._nodes.number_of
-        return np.array([number_of[host] for host in hosts if host in number_of], np.int64)
+        return np.array([number_of[node] for node in nodes if node in number_of], np.int64)
 
     def domains(self, key: str) -> Ints:
         """A number for each node's domain, or -1 where it lacks the label."""
-        return self._nodes.eligibility.domains(key)
+        return self._nodes.node_filter.domains(key)
 
-    def plan(self, ties: PodAffinityRules, nodes: Ints) -> None:
-        self._planned.append((ties, nodes))
+    def plan(self, affinity: PodAffinityRules, nodes: Ints) -> None:
+        self._planned.append((affinity, nodes))
 
     @contextmanager
-    def planning(self, ties: PodAffinityRules, nodes: Ints) -> Iterator[None]:
-        self.plan(ties, nodes)
+    def planning(self, affinity: PodAffinityRules, nodes: Ints) -> Iterator[None]:
+        self.plan(affinity, nodes)
         try:
             yield
         finally:
             self._planned.pop()
 
-    def checks(self, ties: PodAffinityRules) -> Iterator[tuple[str, Mask]]:
+    def checks(self, affinity: PodAffinityRules) -> Iterator[tuple[str, Mask]]:
         """Each rule's name, and the nodes that pass it for one more pod."""
-        yield from ((title, ~nodes) for title, nodes in self._repelled_from(ties).items())
-        if ties.near:
-            yield f"its {AFFINITY}", self._near(ties)
-        for tally in self.tallies(ties):
-            even = tally.excess(np.arange(self._size)) + tally.rule.pods.has(ties.badge) <= tally.rule.skew
+        yield from ((title, ~nodes) for title, nodes in self._repelled_from(affinity).items())
+        if affinity.near:
+            yield f"its {AFFINITY}", self._near(affinity)
+        for tally in self.tallies(affinity):
+            even = tally.excess(np.arange(self._size)) + tally.rule.pods.has(affinity.pod_labels) <= tally.rule.skew
             yield f"its {SPREAD} on {tally.rule.key}", even & (tally.domain_of >= 0)
 
-    def unrepelled(self, ties: PodAffinityRules) -> Mask:
+    def unrepelled(self, affinity: PodAffinityRules) -> Mask:
         """The nodes that anti-affinity leaves. Planning more pods can only take from them."""
         shunned: dict[str, list[Ints]] = {}
         for other, nodes in self._planned:
-            for _, key in _clashes(ties, other):
+            for _, key in _clashes(affinity, other):
                 shunned.setdefault(key, []).append(nodes)
         masks = [self._beside(key, np.concatenate(nodes)) for key, nodes in shunned.items()]
-        return ~self._any([*masks, *self._repelled_from(ties).values()])
+        return ~self._any([*masks, *self._repelled_from(affinity).values()])
 
-    def allowed(self, ties: PodAffinityRules) -> Mask:
+    def allowed(self, affinity: PodAffinityRules) -> Mask:
         """Where such pods may be, evenness aside: that depends on where all of them go."""
-        nodes = self.unrepelled(ties)
-        for rule in ties.even:
+        nodes = self.unrepelled(affinity)
+        for rule in affinity.even:
             nodes &= self.domains(rule.key) >= 0
-        return nodes & self._near(ties) if ties.near else nodes
+        return nodes & self._near(affinity) if affinity.near else nodes
 
-    def binds(self, ties: PodAffinityRules) -> bool:
-        return bool(ties.fields or self._repelled_from(ties))
+    def binds(self, affinity: PodAffinityRules) -> bool:
+        return bool(affinity.fields or self._repelled_from(affinity))
 
-    def has_leader(self, ties: PodAffinityRules) -> bool:
-        leaders = self._leaders(ties)
-        return any((self.domains(term.key)[leaders] >= 0).any() for term in ties.near)
+    def has_leader(self, affinity: PodAffinityRules) -> bool:
+        leaders = self._leaders(affinity)
+        return any((self.domains(term.key)[leaders] >= 0).any() for term in affinity.near)
 
-    def goes_first(self, ties: PodAffinityRules) -> bool:
+    def goes_first(self, affinity: PodAffinityRules) -> bool:
         """A pod that follows its like may go anywhere while there is none. The rest must then join it."""
-        return follows(ties, ties) and not self.has_leader(ties)
+        return follows(affinity, affinity) and not self.has_leader(affinity)
 
-    def admits(self, ties: PodAffinityRules, nodes: Ints) -> bool:
+    def admits(self, affinity: PodAffinityRules, nodes: Ints) -> bool:
         """Whether these like pods may be planned next, evenness aside."""
-        for key in ties.shuns(ties):
+        for key in affinity.shuns(affinity):
             domains = self.domains(key)[nodes]
             if len(np.unique(domains[domains >= 0])) < np.count_nonzero(domains >= 0):
                 return False
-        if self.goes_first(ties) and any(np.ptp(self.domains(term.key)[nodes]) for term in ties.near):
+        if self.goes_first(affinity) and any(np.ptp(self.domains(term.key)[nodes]) for term in affinity.near):
             return False
-        return bool(self.allowed(ties)[nodes].all())
+        return bool(self.allowed(affinity)[nodes].all())
 
     def is_even(self) -> bool:
         """Whether each planned pod would pass its spread rules if it were the last to come."""
         return all(
             (tally.excess(nodes) <= tally.rule.skew).all()
-            for ties, nodes in self._planned
-            for tally in self.tallies(ties)
+            for affinity, nodes in self._planned
+            for tally in self.tallies(affinity)
         )
 
     def accepts(self, pods: Mapping[PodAffinityRules, Ints]) -> bool:
         """Whether these pods can arrive one after another. They are left planned."""
         waiting = dict(pods)
-        while ties := next((ties for ties, nodes in waiting.items() if self.admits(ties, nodes)), None):
-            self.plan(ties, waiting.pop(ties))
+        while affinity := next((affinity for affinity, nodes in waiting.items() if self.admits(affinity, nodes)), None):
+            self.plan(affinity, waiting.pop(affinity))
         return not waiting and self.is_even()
 
-    def rivals(self, ties: PodAffinityRules, nodes: Ints) -> Iterator[Assignment]:
+    def rivals(self, affinity: PodAffinityRules, nodes: Ints) -> Iterator[Assignment]:
         """The pods that were taken to go, and would have to."""
-        for _, key, booking, goes in self._clashing(ties):
-            if goes and self._beside(key, nodes)[self.named([booking.host])].any():
-                yield booking
+        for _, key, assignment, goes in self._clashing(affinity):
+            if goes and self._beside(key, nodes)[self.named([assignment.node])].any():
+                yield assignment
 
-    def tallies(self, ties: PodAffinityRules) -> list[SpreadCounts]:
-        return [self._tally(rule) for rule in ties.even]
+    def tallies(self, affinity: PodAffinityRules) -> list[SpreadCounts]:
+        return [self._tally(rule) for rule in affinity.even]
 
     def _tally(self, rule: SpreadConstraint) -> SpreadCounts:
         if rule not in self._counted:
-            present = self._present(lambda other: rule.pods.has(other.badge))
-            self._counted[rule] = self.named(booking.host for booking in present if not booking.leaving)
-        planned = (nodes for other, nodes in self._planned if rule.pods.has(other.badge))
+            present = self._present(lambda other: rule.pods.has(other.pod_labels))
+            self._counted[rule] = self.named(assignment.node for assignment in present if not assignment.leaving)
+        planned = (nodes for other, nodes in self._planned if rule.pods.has(other.pod_labels))
         nodes = np.concatenate([self._counted[rule], *planned])
-        domain_of, counted = self.domains(rule.key), self._nodes.eligibility.allowed(rule.nodes)
+        domain_of, counted = self.domains(rule.key), self._nodes.node_filter.allowed(rule.nodes)
         pods = np.bincount(domain_of[nodes[counted[nodes]]], minlength=self._size + 1)
         return SpreadCounts(rule, domain_of, np.unique(domain_of[counted]), pods)
 
-    def _near(self, ties: PodAffinityRules) -> Mask:
-        if self.goes_first(ties):
-            return ~self._any(self.domains(term.key) < 0 for term in ties.near)
-        leaders = self._leaders(ties)
-        return ~self._any(~self._beside(term.key, leaders) for term in ties.near)
+    def _near(self, affinity: PodAffinityRules) -> Mask:
+        if self.goes_first(affinity):
+            return ~self._any(self.domains(term.key) < 0 for term in affinity.near)
+        leaders = self._leaders(affinity)
+        return ~self._any(~self._beside(term.key, leaders) for term in affinity.near)
 
-    def _leaders(self, ties: PodAffinityRules) -> Ints:
-        if ties not in self._followed:
-            self._followed[ties] = self.named(b.host for b in self._present(lambda other: follows(ties, other)))
-        return np.concatenate([self._followed[ties], *(at for other, at in self._planned if follows(ties, other))])
+    def _leaders(self, affinity: PodAffinityRules) -> Ints:
+        if affinity not in self._followed:
+            self._followed[affinity] = self.named(b.node for b in self._present(lambda other: follows(affinity, other)))
+        return np.concatenate(
+            [self._followed[affinity], *(at for other, at in self._planned if follows(affinity, other))]
+        )
 
     def _present(self, wanted: Callable[[PodAffinityRules], bool]) -> Iterator[Assignment]:
         """A hold repels, or it could be spoilt. It attracts nobody, since its pod may never come."""
-        for ties, bookings in self._census.residents.items():
-            if wanted(ties):
-                yield from (b for b in bookings.values() if not b.held and b.uid not in self._gone)
+        for affinity, assignments in self._affinity_index.residents.items():
+            if wanted(affinity):
+                yield from (b for b in assignments.values() if not b.reserved and b.uid not in self._gone)
 
-    def _repelled_from(self, ties: PodAffinityRules) -> dict[str, Mask]:
-        if ties not in self._repelled:
-            hosts: dict[str, dict[str, list[str]]] = {}
-            for title, key, booking, goes in self._clashing(ties):
+    def _repelled_from(self, affinity: PodAffinityRules) -> dict[str, Mask]:
+        if affinity not in self._repelled:
+            nodes: dict[str, dict[str, list[str]]] = {}
+            for title, key, assignment, goes in self._clashing(affinity):
                 if not goes:
-                    hosts.setdefault(title, {}).setdefault(key, []).append(booking.host)
-            self._repelled[ties] = {
+                    nodes.setdefault(title, {}).setdefault(key, []).append(assignment.node)
+            self._repelled[affinity] = {
                 title: self._any(self._beside(key, self.named(names)) for key, names in by_key.items())
-                for title, by_key in sorted(hosts.items())
+                for title, by_key in sorted(nodes.items())
             }
-        return self._repelled[ties]
+        return self._repelled[affinity]
 
-    def _clashing(self, ties: PodAffinityRules) -> Iterator[tuple[str, str, Assignment, bool]]:
-        for other, bookings in self._census.residents.items():
-            for title, key in _clashes(ties, other):
-                for booking in bookings.values():
+    def _clashing(self, affinity: PodAffinityRules) -> Iterator[tuple[str, str, Assignment, bool]]:
+        for other, assignments in self._affinity_index.residents.items():
+            for title, key in _clashes(affinity, other):
+                for assignment in assignments.values():
                     # A rule of a pod's own making may empty its node, but not a whole zone.
-                    fair = title == _THEIRS or key == HOSTNAME or booking.held or booking.leaving
-                    yield title, key, booking, bool(self._may_go and fair and self._may_go(booking))
+                    fair = title == _THEIRS or key == HOSTNAME or assignment.reserved or assignment.leaving
+                    yield title, key, assignment, bool(self._may_go and fair and self._may_go(assignment))
 
     def _beside(self, key: str, nodes: Ints) -> Mask:
         """The nodes that share a domain with one of these."""
@@ -211,6 +212,6 @@ follows = lru_cache(maxsize=1 << 15)(PodAffinityRules.follows)
 
 
 @lru_cache(maxsize=1 << 15)
-def _clashes(ties: PodAffinityRules, other: PodAffinityRules) -> tuple[tuple[str, str], ...]:
+def _clashes(affinity: PodAffinityRules, other: PodAffinityRules) -> tuple[tuple[str, str], ...]:
     """Whose rule keeps the two apart, and on which key."""
-    return (*((_OWN, key) for key in ties.shuns(other)), *((_THEIRS, key) for key in other.shuns(ties)))
+    return (*((_OWN, key) for key in affinity.shuns(other)), *((_THEIRS, key) for key in other.shuns(affinity)))

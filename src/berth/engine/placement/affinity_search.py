@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from berth.engine.devices.link_sets import Ints
+from berth.engine.arrays import Ints
 from berth.engine.placement import fit
 from berth.engine.placement.affinity_filter import AffinityFilter, follows
 from berth.engine.placement.domain_choice import Counts
@@ -21,59 +21,63 @@ Tightest: TypeAlias = Callable[[Ints], Counts]
 class AffinitySearch:
     """A company, as one view's rows see it."""
 
-    def __init__(self, view: View, company: AffinityFilter) -> None:
-        self._view, self.company = view, company
-        self.nodes = company.numbers(view.hosts)
+    def __init__(self, view: View, affinity_filter: AffinityFilter) -> None:
+        self._view, self.affinity_filter = view, affinity_filter
+        self.nodes = affinity_filter.numbers(view.nodes)
         """Each row's."""
 
-    def most(self, shape: PodRequirements) -> Ints:
+    def most(self, requirements: PodRequirements) -> Ints:
         """No row can take more such pods, wherever the rest of the gang goes."""
-        slots, ties = fit.slots(self._view, shape), shape.ties
-        if ties is None:
+        slots, affinity = fit.slots(self._view, requirements), requirements.affinity
+        if affinity is None:
             return slots
-        for key in ties.shuns(ties):
+        for key in affinity.shuns(affinity):
             slots[(self._domains(key) >= 0) & (slots > 1)] = 1
-        return slots * self.company.unrepelled(ties)[self.nodes]
+        return slots * self.affinity_filter.unrepelled(affinity)[self.nodes]
 
-    def slots(self, shape: PodRequirements) -> Ints:
+    def slots(self, requirements: PodRequirements) -> Ints:
         """The same, if they come next."""
-        return self.most(shape) * (self.company.allowed(shape.ties)[self.nodes] if shape.ties else True)
+        return self.most(requirements) * (
+            self.affinity_filter.allowed(requirements.affinity)[self.nodes] if requirements.affinity else True
+        )
 
-    def proposals(self, role: PodSet, slots: Ints, later: Sequence[PodSet], tightest: Tightest) -> Iterator[Counts]:
+    def proposals(self, pod_set: PodSet, slots: Ints, later: Sequence[PodSet], tightest: Tightest) -> Iterator[Counts]:
         """Best first. A role that others will follow is tried in each domain that has room for them too."""
-        ties = role.shape.ties
-        assert ties is not None
-        followers = [other for other in later if self._depends_on(other, ties)]
-        first = self.company.goes_first(ties)
+        affinity = pod_set.requirements.affinity
+        assert affinity is not None
+        followers = [other for other in later if self._depends_on(other, affinity)]
+        first = self.affinity_filter.goes_first(affinity)
         if first or followers:
-            for inside in self._homes(role, slots, followers, tightest):
-                yield from self._within(role, ties, inside, tightest)
+            for inside in self._homes(pod_set, slots, followers, tightest):
+                yield from self._within(pod_set, affinity, inside, tightest)
         if not first:
-            yield from self._within(role, ties, slots, tightest)
-        elif any(other.shape.ties and other.shape.ties.near != ties.near for other in followers):
+            yield from self._within(pod_set, affinity, slots, tightest)
+        elif any(
+            other.requirements.affinity and other.requirements.affinity.near != affinity.near for other in followers
+        ):
             # They follow on other keys, and need not all share the narrowest domain.
-            for inside in self._homes(role, slots, [], tightest):
-                yield from self._within(role, ties, inside, tightest)
+            for inside in self._homes(pod_set, slots, [], tightest):
+                yield from self._within(pod_set, affinity, inside, tightest)
 
-    def _depends_on(self, role: PodSet, leader: PodAffinityRules) -> bool:
-        ties = role.shape.ties
-        return ties is not None and follows(ties, leader) and not self.company.has_leader(ties)
+    def _depends_on(self, pod_set: PodSet, leader: PodAffinityRules) -> bool:
+        affinity = pod_set.requirements.affinity
+        return affinity is not None and follows(affinity, leader) and not self.affinity_filter.has_leader(affinity)
 
-    def _homes(self, role: PodSet, slots: Ints, followers: list[PodSet], tightest: Tightest) -> Iterator[Ints]:
-        party = [role, *followers]
-        rules = [each.shape.ties for each in party if each.shape.ties]
-        keys = {term.key for ties in rules if follows(ties, rules[0]) for term in ties.near}
+    def _homes(self, pod_set: PodSet, slots: Ints, followers: list[PodSet], tightest: Tightest) -> Iterator[Ints]:
+        party = [pod_set, *followers]
+        rules = [each.requirements.affinity for each in party if each.requirements.affinity]
+        keys = {term.key for affinity in rules if follows(affinity, rules[0]) for term in affinity.near}
         home_of = self._common_domains(sorted(keys))
         housed = home_of >= 0
 
         def total(per_row: Ints) -> Ints:
             return np.bincount(home_of[housed], per_row[housed], len(home_of)).astype(np.int64)
 
-        rooms = [total(slots), *(total(self.most(each.shape)) for each in followers)]
+        rooms = [total(slots), *(total(self.most(each.requirements)) for each in followers)]
         holds = np.logical_and.reduce([room >= each.pods for room, each in zip(rooms, party, strict=True)])
-        gpus = sum(each.pods * each.shape.gpus.count for each in party if not each.shape.gpus.shares)
-        roomy = total(fit.card_slots(self._view, DeviceRequest(1))) >= gpus
-        homes = np.flatnonzero(holds & roomy)
+        gpus = sum(each.pods * each.requirements.gpus.count for each in party if not each.requirements.gpus.shares)
+        uncontended = total(fit.card_slots(self._view, DeviceRequest(1))) >= gpus
+        homes = np.flatnonzero(holds & uncontended)
         homes = homes[np.argsort(sum(rooms[1:], rooms[0])[homes], kind="stable")]
         # A domain that will be closed to others should be the smallest that does. Otherwise tightness decides.
         if len(homes) > 1 and keys.isdisjoint(term.key for term in rules[0].apart):
@@ -89,19 +93,19 @@ class AffinitySearch:
             lacking |= domains < 0
         return np.where(lacking, -1, common)
 
-    def _within(self, role: PodSet, ties: PodAffinityRules, slots: Ints, tightest: Tightest) -> Iterator[Counts]:
-        if role.pods == 1:
-            for _, passing in self.company.checks(ties) if ties.even else ():
+    def _within(self, pod_set: PodSet, affinity: PodAffinityRules, slots: Ints, tightest: Tightest) -> Iterator[Counts]:
+        if pod_set.pods == 1:
+            for _, passing in self.affinity_filter.checks(affinity) if affinity.even else ():
                 slots = slots * passing[self.nodes]
-        elif any(rule.pods.has(ties.badge) for rule in ties.even):
-            yield from filter(None, [self._level(ties, slots, role.pods)])
+        elif any(rule.pods.has(affinity.pod_labels) for rule in affinity.even):
+            yield from filter(None, [self._level(affinity, slots, pod_set.pods)])
             return
         else:
-            for tally in self.company.tallies(ties):
+            for tally in self.affinity_filter.tallies(affinity):
                 slots = slots * (tally.excess(self.nodes) <= tally.rule.skew)
-            for key in sorted(ties.shuns(ties), key=lambda key: key != HOSTNAME):
+            for key in sorted(affinity.shuns(affinity), key=lambda key: key != HOSTNAME):
                 slots = self._one_row_each(key, slots)
-        if slots.sum() >= role.pods:
+        if slots.sum() >= pod_set.pods:
             yield tightest(slots)
 
     def _one_row_each(self, key: str, slots: Ints) -> Ints:
@@ -110,11 +114,11 @@ class AffinitySearch:
         kept[rows[np.unique(domains[rows], return_index=True)[1]]] = True
         return slots * kept
 
-    def _level(self, ties: PodAffinityRules, slots: Ints, pods: int) -> Counts | None:
+    def _level(self, affinity: PodAffinityRules, slots: Ints, pods: int) -> Counts | None:
         """Pod by pod, each where its domains are emptiest, and there on the row with the least room."""
-        tallies, slots = self.company.tallies(ties), slots.copy()
-        joins = [tally.rule.pods.has(ties.badge) for tally in tallies]
-        shunned = [self._domains(key) for key in ties.shuns(ties)]
+        tallies, slots = self.affinity_filter.tallies(affinity), slots.copy()
+        joins = [tally.rule.pods.has(affinity.pod_labels) for tally in tallies]
+        shunned = [self._domains(key) for key in affinity.shuns(affinity)]
         counts: Counter[int] = Counter()
         for _ in range(pods):
             excess = np.array([tally.excess(self.nodes) for tally in tallies])
@@ -132,18 +136,18 @@ class AffinitySearch:
         return dict(counts)
 
     def _domains(self, key: str) -> Ints:
-        return self.company.domains(key)[self.nodes]
+        return self.affinity_filter.domains(key)[self.nodes]
 
 
-def leaders_first(roles: Sequence[PodSet]) -> list[int]:
+def leaders_first(pod_sets: Sequence[PodSet]) -> list[int]:
     """For each role, the length of the chain of affinity that it waits at the end of."""
-    rules = [role.shape.ties for role in roles]
-    depths = {ties: 0 for ties in rules if ties and not ties.near}
-    waiting = list(dict.fromkeys(ties for ties in rules if ties and ties.near))
+    rules = [pod_set.requirements.affinity for pod_set in pod_sets]
+    depths = {affinity: 0 for affinity in rules if affinity and not affinity.near}
+    waiting = list(dict.fromkeys(affinity for affinity in rules if affinity and affinity.near))
     while waiting:
         depth = 1 + max(depths.values(), default=0)
-        ready = [ties for ties in waiting if any(follows(ties, other) for other in depths)]
+        ready = [affinity for affinity in waiting if any(follows(affinity, other) for other in depths)]
         ready = ready or [t for t in waiting if follows(t, t) or not any(follows(t, other) for other in waiting)]
         depths |= dict.fromkeys(ready or waiting, depth)
-        waiting = [ties for ties in waiting if ties not in depths]
-    return [depths[ties] if ties else 0 for ties in rules]
+        waiting = [affinity for affinity in waiting if affinity not in depths]
+    return [depths[affinity] if affinity else 0 for affinity in rules]

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from berth.engine.arrays import Ints
 from berth.engine.devices.free_resources import FreeDevices
-from berth.engine.devices.link_sets import Ints
 from berth.engine.devices.selection import card_room, gpu_slots, links_differ
 from berth.engine.placement.domain_choice import Counts
 from berth.model.gang import DeviceRequest
@@ -55,20 +55,20 @@ class Allotments(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def allotments(cards: FreeDevices, ask: DeviceRequest, pods: int, links_count: bool) -> Allotments:
+def allotments(cards: FreeDevices, request: DeviceRequest, pods: int, links_count: bool) -> Allotments:
     """The ways to divide pods among a node's cards, even ones first, but not those that only swap like cards."""
-    room = card_room(cards, ask)
+    room = card_room(cards, request)
     distinct = links_count and links_differ(cards)
-    kinds = [gpu if distinct else (cards.board.gpus[gpu], free) for gpu, free in enumerate(cards.free)]
+    kinds = [gpu if distinct else (cards.devices.gpus[gpu], free) for gpu, free in enumerate(cards.free)]
     order = sorted((gpu for gpu, fitting in enumerate(room) if fitting), key=lambda gpu: kinds.index(kinds[gpu]))
 
     def allot(load: tuple[int, ...]) -> FreeDevices:
         users = dict(zip(order, load, strict=True))
-        free = (users.get(gpu, 0) * ask.bytes_on(size) for gpu, size in enumerate(cards.board.sizes))
+        free = (users.get(gpu, 0) * request.bytes_on(size) for gpu, size in enumerate(cards.devices.sizes))
         return cards._replace(free=tuple(free))
 
-    loads = _loads([min(room[gpu], pods) for gpu in order], [kinds[gpu] for gpu in order], pods * ask.count)
-    fitting = tuple(each for each in map(allot, islice(loads, _MOST_ALLOTMENTS)) if gpu_slots(each, ask) >= pods)
+    loads = _loads([min(room[gpu], pods) for gpu in order], [kinds[gpu] for gpu in order], pods * request.count)
+    fitting = tuple(each for each in map(allot, islice(loads, _MOST_ALLOTMENTS)) if gpu_slots(each, request) >= pods)
     return Allotments(fitting or (cards,), next(loads, None) is None)
 
 

@@ -6,13 +6,13 @@ from typing import TypeAlias
 
 import numpy as np
 
+from berth.engine.arrays import Floats, Ints
 from berth.engine.devices.free_resources import FreeDevices
-from berth.engine.devices.link_sets import Ints
 from berth.engine.devices.selection import link_grade, weakest_link
 from berth.engine.placement.fewest_domains import fewest_rows
 from berth.engine.placement.fit import card_slots
 from berth.engine.scoring.node_scorer import NodeScorer
-from berth.engine.state.view import Floats, View
+from berth.engine.state.view import View
 from berth.model.gang import PodRequirements
 from berth.model.links import Link
 
@@ -23,23 +23,23 @@ Counts: TypeAlias = dict[int, int]
 class DomainPacker:
     """Spreads pods of one shape. Every method takes `slots`: how many of them each row may take."""
 
-    def __init__(self, view: View, packer: NodeScorer, shape: PodRequirements) -> None:
-        self._view, self._tree, self._packer, self._shape = view, view.tree, packer, shape
+    def __init__(self, view: View, scorer: NodeScorer, requirements: PodRequirements) -> None:
+        self._view, self._tree, self._scorer, self._requirements = view, view.tree, scorer, requirements
 
     def spread(self, slots: Ints, pods: int, near: Sequence[int]) -> Counts:
         """The best place for the pods, which must fit, next to the rows in `near` if there are any."""
         counts = self._spread(slots, pods, near)
-        ask = self._shape.gpus
-        if len(counts) == 1 or ask.count < 2:
+        request = self._requirements.gpus
+        if len(counts) == 1 or request.count < 2:
             return counts
         # Better links inside the nodes are taken wherever they cost nothing in the network.
         weakest = min(self._weakest(self._view.rooms[row].cards, number) for row, number in counts.items())
-        offered = self._view.measure(("link", ask), lambda cards: self._weakest(cards, 1), np.flatnonzero(slots))
+        offered = self._view.measure(("link", request), lambda cards: self._weakest(cards, 1), np.flatnonzero(slots))
         for link in np.unique(offered[offered > weakest])[::-1]:
-            stricter = replace(self._shape, gpus=ask._replace(link=int(link)))
+            stricter = replace(self._requirements, gpus=request._replace(link=int(link)))
             fewer = np.minimum(slots, card_slots(self._view, stricter.gpus))
             if fewer.sum() >= pods:
-                better = DomainPacker(self._view, self._packer, stricter)._spread(fewer, pods, near)
+                better = DomainPacker(self._view, self._scorer, stricter)._spread(fewer, pods, near)
                 if self._tree.spread([*near, *better]) <= self._tree.spread([*near, *counts]):
                     return better
         return counts
@@ -95,12 +95,12 @@ class DomainPacker:
         raise ValueError("the pods do not fit")
 
     def _best(self, tier: int, domains: Ints, slots: Ints, pods: int) -> int:
-        view, tree, ask = self._view, self._tree, self._shape.gpus
+        view, tree, request = self._view, self._tree, self._requirements.gpus
         if tier == 0 and len(domains) > 1:
-            if ask.count > 1 or (ask.count and pods > 1 and not ask.shares):
-                grades = view.measure(("grade", ask, pods), lambda cards: self._grade(cards, pods), domains)
+            if request.count > 1 or (request.count and pods > 1 and not request.shares):
+                grades = view.measure(("grade", request, pods), lambda cards: self._grade(cards, pods), domains)
                 domains = _least(domains, -grades)
-            domains = _least(domains, self._packer.loss(view, self._shape, pods, domains).round(9))
+            domains = _least(domains, self._scorer.loss(view, self._requirements, pods, domains).round(9))
         # Then the least room to spare, the fewest children, and the fuller parent, so that empty domains stay empty.
         for above in range(tier, tree.top):
             if len(domains) > 1:
@@ -117,10 +117,10 @@ class DomainPacker:
         return domains
 
     def _grade(self, cards: FreeDevices, pods: int) -> int:
-        return link_grade(cards, self._packer.choose(cards, self._shape.gpus, pods))
+        return link_grade(cards, self._scorer.choose(cards, self._requirements.gpus, pods))
 
     def _weakest(self, cards: FreeDevices, pods: int) -> Link:
-        return min(weakest_link(cards, gpus) for gpus in self._packer.choose(cards, self._shape.gpus, pods))
+        return min(weakest_link(cards, gpus) for gpus in self._scorer.choose(cards, self._requirements.gpus, pods))
 
 
 def _least(choices: Ints, costs: Ints | Floats) -> Ints:

@@ -5,9 +5,8 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from berth.engine.devices.link_sets import Ints
-from berth.engine.state.topology_tree import Mask, Tree
-from berth.engine.state.view import Floats
+from berth.engine.arrays import Floats, Ints, Mask
+from berth.engine.state.topology_tree import Tree
 
 _MOST_CELLS = 1 << 24
 """Rows times pods. Time and memory grow with it."""

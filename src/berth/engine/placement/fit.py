@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from berth.engine.arrays import Floats, Ints
 from berth.engine.devices.free_resources import FreeResources, Gpus
-from berth.engine.devices.link_sets import Ints
 from berth.engine.devices.selection import gpu_slots
-from berth.engine.state.view import Floats, View
+from berth.engine.state.view import View
 from berth.model.gang import DeviceRequest, PodRequirements
 
 GPUS = "GPUs"
@@ -17,29 +17,29 @@ PLENTY = 1 << 20
 """More pods than any node holds, and few enough to add up safely."""
 
 
-def slots(view: View, shape: PodRequirements) -> Ints:
+def slots(view: View, requirements: PodRequirements) -> Ints:
     """How many pods of this shape each row could take at once."""
-    result = view.eligibility.allowed(shape.rules) * PLENTY
-    for _, limit in limits(view, shape):
+    result = view.node_filter.allowed(requirements.rules) * PLENTY
+    for _, limit in limits(view, requirements):
         np.minimum(result, limit, out=result)
     return result
 
 
-def limits(view: View, shape: PodRequirements) -> Iterator[tuple[str, Ints]]:
+def limits(view: View, requirements: PodRequirements) -> Iterator[tuple[str, Ints]]:
     """Each thing that runs out, and the number of pods that it allows on each row."""
-    if shape.gpus.count:
-        yield GPUS, card_slots(view, shape.gpus)
-    for resource, amount in shape.requests:
+    if requirements.gpus.count:
+        yield GPUS, card_slots(view, requirements.gpus)
+    for resource, amount in requirements.requests:
         yield resource, view.free(resource) // amount
-    if shape.ports:
+    if requirements.ports:
         limit = np.ones(len(view), np.int64)
         for row in view.rows_with_ports:
-            limit[row] = _ports_free(view.rooms[row], shape)
+            limit[row] = _ports_free(view.rooms[row], requirements)
         yield PORTS, limit
 
 
-def card_slots(view: View, ask: DeviceRequest) -> Ints:
-    return view.measure(("slots", ask), lambda cards: gpu_slots(cards, ask)).astype(np.int64)
+def card_slots(view: View, request: DeviceRequest) -> Ints:
+    return view.measure(("slots", request), lambda cards: gpu_slots(cards, request)).astype(np.int64)
 
 
 def card_counts(view: View) -> Floats:
@@ -47,19 +47,19 @@ def card_counts(view: View) -> Floats:
     return view.measure("gpus", lambda cards: len(cards.free))
 
 
-def room_slots(room: FreeResources, shape: PodRequirements) -> int:
+def room_slots(room: FreeResources, requirements: PodRequirements) -> int:
     """`limits` for a single room, where arrays would cost more than they save."""
-    limit = gpu_slots(room.cards, shape.gpus) if shape.gpus.count else PLENTY
-    for resource, amount in shape.requests:
+    limit = gpu_slots(room.cards, requirements.gpus) if requirements.gpus.count else PLENTY
+    for resource, amount in requirements.requests:
         limit = min(limit, max(0, room.free.get(resource, 0)) // amount)
-    return min(limit, _ports_free(room, shape)) if shape.ports else limit
+    return min(limit, _ports_free(room, requirements)) if requirements.ports else limit
 
 
-def takes(room: FreeResources, shape: PodRequirements, gpus: Gpus) -> bool:
+def takes(room: FreeResources, requirements: PodRequirements, gpus: Gpus) -> bool:
     """Whether one pod fits on exactly these GPUs."""
-    enough = all(room.free.get(resource, 0) >= amount for resource, amount in shape.requests)
-    return enough and room.cards.holds(shape.gpus, gpus) and _ports_free(room, shape)
+    enough = all(room.free.get(resource, 0) >= amount for resource, amount in requirements.requests)
+    return enough and room.cards.holds(requirements.gpus, gpus) and _ports_free(room, requirements)
 
 
-def _ports_free(room: FreeResources, shape: PodRequirements) -> bool:
-    return not any(port.clashes(used) for port in shape.ports for used in room.ports)
+def _ports_free(room: FreeResources, requirements: PodRequirements) -> bool:
+    return not any(port.clashes(used) for port in requirements.ports for used in room.ports)

@@ -16,15 +16,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from berth.engine.arrays import Ints, Mask
 from berth.engine.devices.free_resources import Gpus
-from berth.engine.devices.link_sets import Ints
 from berth.engine.placement import fit
 from berth.engine.placement.affinity_filter import AffinityFilter
 from berth.engine.placement.affinity_search import AffinitySearch, leaders_first
 from berth.engine.placement.backtracking import allotments, every_spread, thinner
 from berth.engine.placement.domain_choice import Counts, DomainPacker
 from berth.engine.scoring.node_scorer import NodeScorer
-from berth.engine.state.topology_tree import Mask
 from berth.engine.state.view import View
 from berth.model.gang import DeviceRequest, Group, PodRequirements, PodSet
 from berth.model.quantity import GIB
@@ -57,13 +56,17 @@ _Ways: TypeAlias = Generator[bool, None, None]
 class Search:
     """One attempt to place one group. The view is left as it was found."""
 
-    def __init__(self, view: View, packer: NodeScorer, group: Group, company: AffinityFilter | None = None) -> None:
-        self._view, self._tree, self._packer, self._root = view, view.tree, packer, group
-        self._roles = {role.order: role for role in group.roles()}
+    def __init__(
+        self, view: View, scorer: NodeScorer, group: Group, affinity_filter: AffinityFilter | None = None
+    ) -> None:
+        self._view, self._tree, self._scorer, self._root = view, view.tree, scorer, group
+        self._pod_sets = {pod_set.order: pod_set for pod_set in group.pod_sets()}
         self._spots: dict[int, list[RowPlacement]] = {}
-        ties = group.ties()
-        self._tied = AffinitySearch(view, company or AffinityFilter(view.layout.census)) if ties else None
-        self._entangled = any(each.fields for each in ties)
+        affinity = group.affinity()
+        self._tied = (
+            AffinitySearch(view, affinity_filter or AffinityFilter(view.layout.affinity_index)) if affinity else None
+        )
+        self._entangled = any(each.fields for each in affinity)
         self._retries, self._guesses = RETRIES, GUESSES
         self.gave_up = False
         """Whether a failure is down to the budget, so that a placement may exist."""
@@ -72,11 +75,13 @@ class Search:
         if not len(self._view):
             return None
         rows = np.ones(len(self._view), bool) if allowed is None else allowed
-        with closing(self._group(self._root, rows)) as ways:
-            if next(ways, False):
+        with closing(self._group(self._root, rows)) as plans:
+            if next(plans, False):
                 return dict(self._spots)
         if self._tied:
-            self._view.layout.census.disappoint(filter(self._tied.company.binds, self._root.ties()))
+            self._view.layout.affinity_index.wake_on_pod_change(
+                filter(self._tied.affinity_filter.binds, self._root.affinity())
+            )
         return None
 
     def _group(self, group: Group, rows: Mask) -> _Ways:
@@ -103,90 +108,99 @@ class Search:
 
     def _part(self, part: _Part, rows: Mask) -> _Ways:
         if isinstance(part, PodSet):
-            return self._tied_role(part, rows) if self._entangled else self._role(part, rows)
+            return self._tied_role(part, rows) if self._entangled else self._pod_set(part, rows)
         return self._group(part, rows) if isinstance(part, Group) else self._kin(part, rows)
 
-    def _kin(self, roles: _Kin, rows: Mask) -> _Ways:
+    def _kin(self, pod_sets: _Kin, rows: Mask) -> _Ways:
         """Placed one by one, the first role would take a snug fit that leaves the others outside."""
-        slots = {role.order: self._slots(role.shape) * rows for role in roles}
-        pods, largest = sum(role.pods for role in roles), roles[0]
-        spreader = DomainPacker(self._view, self._packer, largest.shape)
+        slots = {pod_set.order: self._slots(pod_set.requirements) * rows for pod_set in pod_sets}
+        pods, largest = sum(pod_set.pods for pod_set in pod_sets), pod_sets[0]
+        packer = DomainPacker(self._view, self._scorer, largest.requirements)
         for shared in (np.maximum.reduce(list(slots.values())), slots[largest.order]):
             if shared.sum() >= pods:
-                spots = self._seat(largest, spreader.spread(shared, pods, self._near()))
-                if placement := _deal(self._view, roles, slots, spots):
-                    yield from self._take(placement)
+                spots = self._seat(largest, packer.spread(shared, pods, self._near()))
+                if result := _deal(self._view, pod_sets, slots, spots):
+                    yield from self._take(result)
                     if not (self._may_guess() or self._may_retry()):
                         return
                     break
-        yield from self._parts(roles, rows)
+        yield from self._parts(pod_sets, rows)
 
-    def _role(self, role: PodSet, rows: Mask) -> _Ways:
-        slots = self._slots(role.shape) * rows
-        if slots.sum() < role.pods:
+    def _pod_set(self, pod_set: PodSet, rows: Mask) -> _Ways:
+        slots = self._slots(pod_set.requirements) * rows
+        if slots.sum() < pod_set.pods:
             return
-        best = DomainPacker(self._view, self._packer, role.shape).spread(slots, role.pods, self._near())
-        yield from self._take({role.order: self._seat(role, best)})
-        yield from self._second_thoughts(role, rows, slots, best)
+        best = DomainPacker(self._view, self._scorer, pod_set.requirements).spread(slots, pod_set.pods, self._near())
+        yield from self._take({pod_set.order: self._seat(pod_set, best)})
+        yield from self._second_thoughts(pod_set, rows, slots, best)
 
-    def _tied_role(self, role: PodSet, rows: Mask) -> _Ways:
+    def _tied_role(self, pod_set: PodSet, rows: Mask) -> _Ways:
         assert self._tied is not None
-        slots = self._tied.slots(role.shape) * rows
-        if slots.sum() < role.pods:
+        slots = self._tied.slots(pod_set.requirements) * rows
+        if slots.sum() < pod_set.pods:
             return
-        spreader, near = DomainPacker(self._view, self._packer, role.shape), self._near()
+        packer, near = DomainPacker(self._view, self._scorer, pod_set.requirements), self._near()
 
         def tightest(slots: Ints) -> Counts:
-            return spreader.spread(slots, role.pods, near)
+            return packer.spread(slots, pod_set.pods, near)
 
         best = None
-        for counts in self._tied.proposals(role, slots, self._waiting(role), tightest):
+        for counts in self._tied.proposals(pod_set, slots, self._waiting(pod_set), tightest):
             if best and not self._may_retry():
                 return
             best = best or counts
-            yield from self._take({role.order: self._seat(role, counts)})
+            yield from self._take({pod_set.order: self._seat(pod_set, counts)})
         if best:
-            yield from self._second_thoughts(role, rows, slots, best)
+            yield from self._second_thoughts(pod_set, rows, slots, best)
 
-    def _second_thoughts(self, role: PodSet, rows: Mask, slots: Ints, best: Counts) -> _Ways:
+    def _second_thoughts(self, pod_set: PodSet, rows: Mask, slots: Ints, best: Counts) -> _Ways:
         """A later role found no place."""
-        for spots in self._even_seatings(role, slots, best):
+        for spots in self._even_seatings(pod_set, slots, best):
             if not self._may_guess():
                 break
-            yield from self._take({role.order: spots})
+            yield from self._take({pod_set.order: spots})
         if self._may_retry():
-            for spots in self._other_seatings(role, rows, slots, best):
+            for spots in self._other_seatings(pod_set, rows, slots, best):
                 if not self._may_retry():
                     return
-                yield from self._take({role.order: spots})
+                yield from self._take({pod_set.order: spots})
 
-    def _even_seatings(self, role: PodSet, slots: Ints, best: Counts) -> Iterator[list[RowPlacement]]:
+    def _even_seatings(self, pod_set: PodSet, slots: Ints, best: Counts) -> Iterator[list[RowPlacement]]:
         """Roles that need different things often fit only side by side, on every node or on every card."""
-        spreader = DomainPacker(self._view, self._packer, role.shape)
-        yield from islice(self._on_other_cards(role, best), 1)
-        for fewer in thinner(slots, role.pods, max(best.values())):
-            counts = spreader.spread(fewer, role.pods, self._near())
-            yield self._seat(role, counts)
-            yield from islice(self._on_other_cards(role, counts), 1)
+        packer = DomainPacker(self._view, self._scorer, pod_set.requirements)
+        yield from islice(self._on_other_cards(pod_set, best), 1)
+        for fewer in thinner(slots, pod_set.pods, max(best.values())):
+            counts = packer.spread(fewer, pod_set.pods, self._near())
+            yield self._seat(pod_set, counts)
+            yield from islice(self._on_other_cards(pod_set, counts), 1)
 
-    def _other_seatings(self, role: PodSet, rows: Mask, slots: Ints, best: Counts) -> Iterator[list[RowPlacement]]:
+    def _other_seatings(self, pod_set: PodSet, rows: Mask, slots: Ints, best: Counts) -> Iterator[list[RowPlacement]]:
         """All the rest, starting on the rows that are of least use to the roles that still wait."""
         wanted = np.zeros(len(slots))
-        for other in self._waiting(role):
-            room = self._slots(other.shape) * rows
+        for other in self._waiting(pod_set):
+            room = self._slots(other.requirements) * rows
             wanted += room * other.pods / max(1, room.sum())
         candidates = np.flatnonzero(slots)
         order = candidates[np.argsort(wanted[candidates], kind="stable")].tolist()
-        yield from (self._seat(role, counts) for counts in every_spread(order, slots, role.pods) if counts != best)
-        for counts in every_spread(order, slots, role.pods):
-            yield from self._on_other_cards(role, counts)
+        yield from (
+            self._seat(pod_set, counts) for counts in every_spread(order, slots, pod_set.pods) if counts != best
+        )
+        for counts in every_spread(order, slots, pod_set.pods):
+            yield from self._on_other_cards(pod_set, counts)
 
-    def _on_other_cards(self, role: PodSet, counts: Counts) -> Iterator[list[RowPlacement]]:
-        ask, later = role.shape.gpus, [other.shape.gpus for other in self._waiting(role) if other.shape.gpus.count]
-        if not ask.count or not later or not any(each.shares or each.types or each.link for each in (ask, *later)):
+    def _on_other_cards(self, pod_set: PodSet, counts: Counts) -> Iterator[list[RowPlacement]]:
+        request, later = (
+            pod_set.requirements.gpus,
+            [other.requirements.gpus for other in self._waiting(pod_set) if other.requirements.gpus.count],
+        )
+        if (
+            not request.count
+            or not later
+            or not any(each.shares or each.types or each.link for each in (request, *later))
+        ):
             return  # Any card is as good as another.
-        rows, links_count = sorted(counts), any(each.link for each in (ask, *later))
-        options = [allotments(self._view.rooms[row].cards, ask, counts[row], links_count) for row in rows]
+        rows, links_count = sorted(counts), any(each.link for each in (request, *later))
+        options = [allotments(self._view.rooms[row].cards, request, counts[row], links_count) for row in rows]
         self.gave_up |= not all(option.complete for option in options)
         if all(len(option.each) == 1 and option.complete for option in options):
             return
@@ -194,45 +208,47 @@ class Search:
             yield [
                 RowPlacement(row, gpus)
                 for row, cards in zip(rows, choice, strict=True)
-                for gpus in self._packer.choose(cards, ask, counts[row])
+                for gpus in self._scorer.choose(cards, request, counts[row])
             ]
 
-    def _seat(self, role: PodSet, counts: Counts) -> list[RowPlacement]:
+    def _seat(self, pod_set: PodSet, counts: Counts) -> list[RowPlacement]:
         """The best cards on each row, in tree order."""
-        rooms, ask = self._view.rooms, role.shape.gpus
+        rooms, request = self._view.rooms, pod_set.requirements.gpus
         return [
             RowPlacement(row, gpus)
             for row in sorted(counts)
-            for gpus in self._packer.choose(rooms[row].cards, ask, counts[row])
+            for gpus in self._scorer.choose(rooms[row].cards, request, counts[row])
         ]
 
-    def _slots(self, shape: PodRequirements) -> Ints:
-        return self._tied.most(shape) if self._tied else fit.slots(self._view, shape)
+    def _slots(self, requirements: PodRequirements) -> Ints:
+        return self._tied.most(requirements) if self._tied else fit.slots(self._view, requirements)
 
-    def _take(self, placement: SearchResult) -> _Ways:
-        return self._take_if_allowed(placement) if self._entangled else self._charge(placement)
+    def _take(self, result: SearchResult) -> _Ways:
+        return self._take_if_allowed(result) if self._entangled else self._charge(result)
 
-    def _take_if_allowed(self, placement: SearchResult) -> _Ways:
-        ((order, spots),) = placement.items()
-        ties = self._roles[order].shape.ties
+    def _take_if_allowed(self, result: SearchResult) -> _Ways:
+        ((order, spots),) = result.items()
+        affinity = self._pod_sets[order].requirements.affinity
         assert self._tied is not None
-        assert ties is not None
-        company, nodes = self._tied.company, self._tied.nodes[[spot.row for spot in spots]]
-        if company.admits(ties, nodes):
-            with company.planning(ties, nodes):
-                if len(self._spots) + 1 < len(self._roles) or company.is_even():
-                    yield from self._charge(placement)
+        assert affinity is not None
+        affinity_filter, nodes = self._tied.affinity_filter, self._tied.nodes[[spot.row for spot in spots]]
+        if affinity_filter.admits(affinity, nodes):
+            with affinity_filter.planning(affinity, nodes):
+                if len(self._spots) + 1 < len(self._pod_sets) or affinity_filter.is_even():
+                    yield from self._charge(result)
 
-    def _charge(self, placement: SearchResult) -> _Ways:
+    def _charge(self, result: SearchResult) -> _Ways:
         view = self._view
-        self._spots.update(placement)
+        self._spots.update(result)
         with view.trial():
-            if len(self._spots) < len(self._roles):
-                for order, spots in placement.items():
+            if len(self._spots) < len(self._pod_sets):
+                for order, spots in result.items():
                     for row, here in groupby(spots, key=lambda spot: spot.row):
-                        view.set(row, view.rooms[row].less(self._roles[order].shape, [spot.gpus for spot in here]))
+                        view.set(
+                            row, view.rooms[row].less(self._pod_sets[order].requirements, [spot.gpus for spot in here])
+                        )
             yield True
-        for order in placement:
+        for order in result:
             del self._spots[order]
 
     def _domains(self, group: Group, rows: Mask) -> Iterator[Mask]:
@@ -249,16 +265,16 @@ class Search:
 
     def _domains_up_to(self, widest: int, group: Group, rows: Mask) -> Iterator[Mask]:
         tree, peers = self._tree, self._peers(group)
-        if widest == tree.top and len(self._roles) == 1 and not peers:
+        if widest == tree.top and len(self._pod_sets) == 1 and not peers:
             yield rows  # Spreading a role finds its tightest domain anyway.
             return
         pods: Counter[PodRequirements] = Counter()
-        for role in sorted(group.roles(), key=_hardness, reverse=True):
-            pods[role.shape] += role.pods
-        needs = [(self._slots(shape) * rows, number) for shape, number in pods.items()]
+        for pod_set in sorted(group.pod_sets(), key=_hardness, reverse=True):
+            pods[pod_set.requirements] += pod_set.pods
+        needs = [(self._slots(requirements) * rows, number) for requirements, number in pods.items()]
         if len(pods) > 1:
             needs += [(have * rows, needed) for _, have, needed in totals(self._view, pods)]
-        lead = DomainPacker(self._view, self._packer, next(iter(pods)))
+        lead = DomainPacker(self._view, self._scorer, next(iter(pods)))
         for tier in range(widest + 1):
             if group is self._root:
                 self._retries, self._guesses, self.gave_up = RETRIES, GUESSES, False
@@ -269,13 +285,15 @@ class Search:
                 yield rows & tree.rows(tier, domain)
 
     def _waiting(self, besides: PodSet) -> list[PodSet]:
-        return [role for order, role in self._roles.items() if role is not besides and order not in self._spots]
+        return [
+            pod_set for order, pod_set in self._pod_sets.items() if pod_set is not besides and order not in self._spots
+        ]
 
     def _near(self) -> list[int]:
         return [*self._peers(self._root), *{spot.row for spots in self._spots.values() for spot in spots}]
 
     def _peers(self, group: Group) -> list[int]:
-        return [row for host in group.peers for row in self._view.rows_of.get(host, ())]
+        return [row for node in group.peers for row in self._view.rows_of.get(node, ())]
 
     def _may_retry(self) -> bool:
         self._retries -= 1
@@ -289,33 +307,39 @@ class Search:
 
 def totals(view: View, pods: Counter[PodRequirements]) -> Iterator[tuple[str, Ints, int]]:
     """A resource, what each row has of it, and what these pods need between them. It rules out hopeless domains."""
-    whole = sum(shape.gpus.count * number for shape, number in pods.items() if not shape.gpus.shares)
+    whole = sum(
+        requirements.gpus.count * number for requirements, number in pods.items() if not requirements.gpus.shares
+    )
     yield fit.GPUS, fit.card_slots(view, DeviceRequest(1)), whole
     for resource in ("cpu", "memory", "pods"):
-        needed = sum(shape.amount(resource) * number for shape, number in pods.items())
+        needed = sum(requirements.amount(resource) * number for requirements, number in pods.items())
         if needed * len(view) < 2**63:
             yield resource, np.minimum(view.free(resource), needed), needed
 
 
-def _deal(view: View, roles: _Kin, slots: dict[int, Ints], spots: list[RowPlacement]) -> SearchResult | None:
+def _deal(view: View, pod_sets: _Kin, slots: dict[int, Ints], spots: list[RowPlacement]) -> SearchResult | None:
     """Hand the spots out in rank order, but first to the roles that can use the fewest of them."""
     rows = [spot.row for spot in spots]
     rooms = {row: view.rooms[row] for row in rows}
-    placement: SearchResult = {}
-    for role in sorted(roles, key=lambda role: (np.count_nonzero(slots[role.order][rows]), role.order)):
+    result: SearchResult = {}
+    for pod_set in sorted(pod_sets, key=lambda pod_set: (np.count_nonzero(slots[pod_set.order][rows]), pod_set.order)):
         taken: list[RowPlacement] = []
         left = []
         for spot in spots:
             row, gpus = spot
-            if len(taken) < role.pods and slots[role.order][row] and fit.takes(rooms[row], role.shape, gpus):
-                rooms[row] = rooms[row].less(role.shape, [gpus])
+            if (
+                len(taken) < pod_set.pods
+                and slots[pod_set.order][row]
+                and fit.takes(rooms[row], pod_set.requirements, gpus)
+            ):
+                rooms[row] = rooms[row].less(pod_set.requirements, [gpus])
                 taken.append(spot)
             else:
                 left.append(spot)
-        if len(taken) < role.pods:
+        if len(taken) < pod_set.pods:
             return None
-        placement[role.order], spots = taken, left
-    return placement
+        result[pod_set.order], spots = taken, left
+    return result
 
 
 def _in_order(parts: Sequence[PodSet | Group]) -> Sequence[_Part]:
@@ -325,20 +349,20 @@ def _in_order(parts: Sequence[PodSet | Group]) -> Sequence[_Part]:
     ordered: list[_Part] = []
     kin: dict[DeviceRequest, _Kin] = {}
     for part in sorted(parts, key=_hardness, reverse=True):
-        if isinstance(part, Group) or not part.shape.gpus.count:
+        if isinstance(part, Group) or not part.requirements.gpus.count:
             ordered.append(part)
-        elif part.shape.gpus in kin:
-            kin[part.shape.gpus].append(part)
+        elif part.requirements.gpus in kin:
+            kin[part.requirements.gpus].append(part)
         else:
-            kin[part.shape.gpus] = [part]
-            ordered.append(kin[part.shape.gpus])
+            kin[part.requirements.gpus] = [part]
+            ordered.append(kin[part.requirements.gpus])
     return [part[0] if isinstance(part, list) and len(part) == 1 else part for part in ordered]
 
 
 def _in_turn(group: Group) -> Sequence[_Part]:
     """Hardest first, but after those that they follow."""
-    roles = list(group.roles())
-    depths = {role.order: depth for role, depth in zip(roles, leaders_first(roles), strict=True)}
+    pod_sets = list(group.pod_sets())
+    depths = {pod_set.order: depth for pod_set, depth in zip(pod_sets, leaders_first(pod_sets), strict=True)}
 
     def depth(part: PodSet | Group) -> int:
         return depths[part.order] if isinstance(part, PodSet) else max(map(depth, part.parts))
@@ -349,14 +373,14 @@ def _in_turn(group: Group) -> Sequence[_Part]:
 def _hardness(part: PodSet | Group) -> tuple[int, ...]:
     if isinstance(part, Group):
         return (1 + bool(part.require), *max(map(_hardness, part.parts))[1:])
-    ask, shape = part.shape.gpus, part.shape
+    request, requirements = part.requirements.gpus, part.requirements
     return (
         0,
-        ask.count,
-        not ask.shares,
-        ask.bytes_on(_USUAL_CARD),
-        ask.link,
-        part.pods * ask.count,
-        shape.amount("cpu"),
-        shape.amount("memory"),
+        request.count,
+        not request.shares,
+        request.bytes_on(_USUAL_CARD),
+        request.link,
+        part.pods * request.count,
+        requirements.amount("cpu"),
+        requirements.amount("memory"),
     )

@@ -31,7 +31,7 @@ _MOST_KEPT = 4096
 
 
 class Request(NamedTuple):
-    ask: DeviceRequest
+    request: DeviceRequest
     cpu: int
     memory: int
 
@@ -56,9 +56,9 @@ class FragmentationScore:
     def __init__(self, mix: Mapping[Request, float]) -> None:
         self.mix = mix
         self.asks: dict[DeviceRequest, float] = {}
-        for (ask, _, _), pods in mix.items():
-            self.asks[ask] = self.asks.get(ask, 0) + pods
-        self._shares = {ask: pods * ask.count for ask, pods in self.asks.items() if ask.shares}
+        for (request, _, _), pods in mix.items():
+            self.asks[request] = self.asks.get(request, 0) + pods
+        self._shares = {request: pods * request.count for request, pods in self.asks.items() if request.shares}
         self._prices: dict[int, CardPrices] = {}
         self._card = lru_cache(_MOST_KEPT)(self._appraise_card)
         self._premium = lru_cache(_MOST_KEPT)(self._intact_premium)
@@ -70,7 +70,7 @@ class FragmentationScore:
 
     def appetite(self, resource: str, gpu: Device) -> ResourcesPerGpu:
         """On cards like this one."""
-        pods = [(gpus_in(r.ask, gpu) * number, getattr(r, resource) * number) for r, number in self.mix.items()]
+        pods = [(gpus_in(r.request, gpu) * number, getattr(r, resource) * number) for r, number in self.mix.items()]
         gpus, amount = sum(gpus for gpus, _ in pods), sum(amount for _, amount in pods)
         if not amount:
             return ResourcesPerGpu(0, 0)
@@ -79,13 +79,13 @@ class FragmentationScore:
         return ResourcesPerGpu(mean, min(1, deviation / mean / _FULL_SPREAD))
 
     def _appraise(self, cards: FreeDevices) -> NodeScore:
-        sizes = cards.board.sizes
+        sizes = cards.devices.sizes
         usable = tidiness = 0.0
         for value, tidy in map(self._card, sizes, cards.free):
             usable += value
             tidiness += tidy
         idle = tuple(map(int.__eq__, sizes, cards.free))
-        return NodeScore(usable, tidiness + self._premium(cards.board, idle, cards.blind), sum(idle))
+        return NodeScore(usable, tidiness + self._premium(cards.devices, idle, cards.used_devices_unknown), sum(idle))
 
     def _appraise_card(self, size: int, free: int) -> tuple[float, float]:
         part = priced = free / size
@@ -98,27 +98,31 @@ class FragmentationScore:
     def _shares_of(self, size: int) -> dict[int, float]:
         """How often each number of bytes is asked of a card of this size."""
         shares: dict[int, float] = {}
-        for ask, times in self._shares.items():
-            shares[ask.bytes_on(size)] = shares.get(ask.bytes_on(size), 0) + times
+        for request, times in self._shares.items():
+            shares[request.bytes_on(size)] = shares.get(request.bytes_on(size), 0) + times
         return shares
 
-    def _intact_premium(self, board: NodeDevices, idle: tuple[bool, ...], blind: bool) -> float:
+    def _intact_premium(self, devices: NodeDevices, idle: tuple[bool, ...], used_devices_unknown: bool) -> float:
         """For each ask of several GPUs, its share of the demand times the idle GPUs that it could use here."""
         if sum(idle) < 2:
             return 0
         cards = FreeDevices(
-            board, tuple(size * is_idle for size, is_idle in zip(board.sizes, idle, strict=True)), blind
+            devices,
+            tuple(size * is_idle for size, is_idle in zip(devices.sizes, idle, strict=True)),
+            used_devices_unknown,
         )
-        demand = {ask: pods * gpus_in(ask, board.gpus[0]) for ask, pods in self.asks.items()}
-        wide = (ask for ask in demand if ask.count > 1 and not ask.shares)
-        premium = sum(demand[ask] * ask.count * gpu_slots(cards, ask) for ask in wide) / (sum(demand.values()) or 1)
+        demand = {request: pods * gpus_in(request, devices.gpus[0]) for request, pods in self.asks.items()}
+        wide = (request for request in demand if request.count > 1 and not request.shares)
+        premium = sum(demand[request] * request.count * gpu_slots(cards, request) for request in wide) / (
+            sum(demand.values()) or 1
+        )
         # Whatever has arrived so far, a whole node may be wanted, or one of a board's few good pairs.
         premium += _IDLE_NODE * all(idle)
-        if board.links and (board.links.weakest(tuple(range(len(idle)))) or NVLINK) < NVLINK:
+        if devices.links and (devices.links.weakest(tuple(range(len(idle)))) or NVLINK) < NVLINK:
             premium += _LINKED_PAIR * gpu_slots(cards, _PAIR)
         return premium
 
 
-def gpus_in(ask: DeviceRequest, gpu: Device) -> float:
+def gpus_in(request: DeviceRequest, gpu: Device) -> float:
     """How many cards like this one an ask amounts to."""
-    return ask.count * (min(1, ask.bytes_on(gpu.memory) / gpu.memory) if gpu.memory else 1)
+    return request.count * (min(1, request.bytes_on(gpu.memory) / gpu.memory) if gpu.memory else 1)

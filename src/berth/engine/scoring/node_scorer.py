@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from berth.engine.arrays import Floats, Ints
 from berth.engine.devices.free_resources import FreeDevices, Gpus
-from berth.engine.devices.link_sets import Ints
 from berth.engine.devices.selection import choose_gpus
 from berth.engine.scoring.fragmentation import FragmentationScore, Request, gpus_in
-from berth.engine.state.view import Floats, View
+from berth.engine.state.view import View
 from berth.model.gang import DeviceRequest, PodRequirements
 from berth.model.node_info import Device, NodeDevices
 from berth.model.quantity import LARGEST
@@ -52,49 +52,53 @@ class NodeScorer:
         self._count = self._priced_at = 0.0
         self._kinds: dict[Device, int] = {}
         self._edition = 0
-        self._adopt(FragmentationScore({}))
+        self._promote(FragmentationScore({}))
 
-    def observe(self, shape: PodRequirements, pods: int) -> None:
-        if not shape.gpus.count:
+    def observe(self, requirements: PodRequirements, pods: int) -> None:
+        if not requirements.gpus.count:
             return
-        request = Request(shape.gpus, shape.amount("cpu"), shape.amount("memory"))
+        request = Request(requirements.gpus, requirements.amount("cpu"), requirements.amount("memory"))
         self._arrivals[request] = self._arrivals.get(request, 0) + pods
         self._count += pods
         if self._count > _MEMORY:
             self._arrivals = {request: number / 2 for request, number in self._commonest().items()}
             self._count, self._priced_at = self._count / 2, self._priced_at / 2
 
-    def choose(self, cards: FreeDevices, ask: DeviceRequest, pods: int) -> tuple[Gpus, ...]:
-        return choose_gpus(cards, ask, pods, self._current().total)
+    def choose(self, cards: FreeDevices, request: DeviceRequest, pods: int) -> tuple[Gpus, ...]:
+        return choose_gpus(cards, request, pods, self._current().total)
 
-    def loss(self, view: View, shape: PodRequirements, pods: int, rows: Ints) -> Floats:
+    def loss(self, view: View, requirements: PodRequirements, pods: int, rows: Ints) -> Floats:
         """The worth that these pods would destroy on each of `rows`."""
-        worth, ask = self._current(), shape.gpus
+        worth, request = self._current(), requirements.gpus
 
         def change(cards: FreeDevices) -> tuple[float, ...]:
             before = worth.appraise(cards)
-            after = worth.appraise(cards.less(ask, (gpu for gpus in self.choose(cards, ask, pods) for gpu in gpus)))
+            after = worth.appraise(
+                cards.less(request, (gpu for gpus in self.choose(cards, request, pods) for gpu in gpus))
+            )
             return (
                 before.usable,
                 after.usable,
                 before.premium - after.premium,
                 before.idle - after.idle,
-                self._kind(cards.board),
+                self._kind(cards.devices),
             )
 
-        before, after, premium, opened, kinds = view.measure_each((self, ask, pods), change, 5, rows, self._edition).T
+        before, after, premium, opened, kinds = view.measure_each(
+            (self, request, pods), change, 5, rows, self._edition
+        ).T
         kind = kinds.astype(np.int64)
         kept_before, kept_after = before.copy(), after.copy()
         for resource in _STEEPNESS:
             needs, spread = self._appetites(resource, len(self._kinds))
             if needs.any():
-                free, taken = view.free(resource)[rows], min(shape.amount(resource) * pods, LARGEST)
+                free, taken = view.free(resource)[rows], min(requirements.amount(resource) * pods, LARGEST)
                 short = np.flatnonzero(free - taken < _AMPLE * before * needs[kind])
                 each, varied, free = needs[kind[short]], spread[kind[short]], free[short]
                 kept_before[short] *= _kept(resource, free, before[short] * each, varied)
                 kept_after[short] *= _kept(resource, free - taken, after[short] * each, varied)
         lost: Floats = kept_before - kept_after
-        if not ask.count:  # With CPU to spare everywhere, it still keeps away from GPUs, and from idle ones most.
+        if not request.count:  # With CPU to spare everywhere, it still keeps away from GPUs, and from idle ones most.
             lost += (kind > 0) / 100 + before / 1e4
         if len(self._kinds) <= 2:
             lost += premium
@@ -107,10 +111,10 @@ class NodeScorer:
     def _current(self) -> FragmentationScore:
         if self._count > self._priced_at * _RELEARN:
             self._priced_at = self._count
-            self._adopt(FragmentationScore(self._commonest()))
+            self._promote(FragmentationScore(self._commonest()))
         return self._worth
 
-    def _adopt(self, worth: FragmentationScore) -> None:
+    def _promote(self, worth: FragmentationScore) -> None:
         self._worth = worth
         self._edition += 1
         self._kinds.setdefault(Device(healthy=False), 0)  # For nodes without GPUs
@@ -121,9 +125,9 @@ class NodeScorer:
     def _commonest(self) -> dict[Request, float]:
         return dict(sorted(self._arrivals.items(), key=lambda entry: -entry[1])[:_MOST_REQUESTS])
 
-    def _kind_of(self, board: NodeDevices) -> int:
+    def _kind_of(self, devices: NodeDevices) -> int:
         """A board of mixed cards counts as its largest."""
-        largest = max((gpu for gpu in board.gpus if gpu.healthy), key=lambda gpu: gpu.memory, default=None)
+        largest = max((gpu for gpu in devices.gpus if gpu.healthy), key=lambda gpu: gpu.memory, default=None)
         return self._kinds.setdefault(largest, len(self._kinds)) if largest else 0
 
     def _appetites_of(self, resource: str, _kinds: int) -> Floats:
@@ -134,12 +138,14 @@ class NodeScorer:
         known = [gpu.memory for gpu in gpus if gpu.memory]
         typical = Device(memory=sum(known) // len(known) if known else 0)
         demand: dict[tuple[bool, ...], float] = {}
-        for ask, pods in self._worth.asks.items():
+        for request, pods in self._worth.asks.items():
             allowed = tuple(
-                g.healthy and g.memory >= ask.bytes_on(g.memory) and (not ask.types or any(map(g.is_type, ask.types)))
+                g.healthy
+                and g.memory >= request.bytes_on(g.memory)
+                and (not request.types or any(map(g.is_type, request.types)))
                 for g in gpus
             )
-            demand[allowed] = demand.get(allowed, 0) + pods * gpus_in(ask, typical)
+            demand[allowed] = demand.get(allowed, 0) + pods * gpus_in(request, typical)
         tied = {allowed: amount for allowed, amount in demand.items() if not all(allowed[1:])}
         return TypeDemand(
             np.array([gpu.memory / typical.memory if gpu.memory else 1.0 for gpu in gpus]),
@@ -156,7 +162,7 @@ class NodeScorer:
         if not len(market.tied):
             return np.ones(len(market.sizes)), market.sizes
         usable, kinds = view.measure_each(
-            self, lambda c: (self._worth.appraise(c).usable, self._kind(c.board)), 2, edition=self._edition
+            self, lambda c: (self._worth.appraise(c).usable, self._kind(c.devices)), 2, edition=self._edition
         ).T
         market = self._market(len(self._kinds))
         supply = np.bincount(kinds.astype(np.int64), usable, len(market.sizes)) + 1e-3

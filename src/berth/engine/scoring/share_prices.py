@@ -9,8 +9,7 @@ from math import gcd
 
 import numpy as np
 
-from berth.engine.devices.link_sets import Ints
-from berth.engine.state.view import Floats
+from berth.engine.arrays import Floats, Ints
 
 _MOST_STEPS = 2000
 _MOST_PATTERNS = 200

@@ -13,8 +13,8 @@ class NumberedNodes:
 
     def __init__(self, own: Sequence[NodeInfo], others: Sequence[NodeInfo]) -> None:
         self.own = own
-        self.eligibility = NodeFilter([*own, *others])
-        self.number_of = {host.name: number for number, host in enumerate((*own, *others))}
+        self.node_filter = NodeFilter([*own, *others])
+        self.number_of = {node.name: number for number, node in enumerate((*own, *others))}
 
 
 class AffinityIndex:
@@ -33,36 +33,36 @@ class AffinityIndex:
         self._nodes = self._nodes or NumberedNodes(self._own, self._others)
         return self._nodes
 
-    def set_own(self, hosts: Sequence[NodeInfo]) -> None:
-        self._own, self._nodes = hosts, None
+    def set_own(self, nodes: Sequence[NodeInfo]) -> None:
+        self._own, self._nodes = nodes, None
 
-    def set_others(self, hosts: Sequence[NodeInfo]) -> None:
+    def set_others(self, nodes: Sequence[NodeInfo]) -> None:
         """Nodes that Berth does not use. The pods on them are still in a zone."""
-        if list(hosts) != list(self._others):
-            self._others, self._nodes = hosts, None
+        if list(nodes) != list(self._others):
+            self._others, self._nodes = nodes, None
             self.departed()
 
     def replace(self, before: Assignment | None, after: Assignment | None) -> None:
-        if before and (ties := before.shape.ties):
-            del self.residents[ties][before.uid]
-            if not self.residents[ties]:
-                del self.residents[ties]
-        if after and (ties := after.shape.ties):
-            self.residents.setdefault(ties, {})[after.uid] = after
+        if before and (affinity := before.requirements.affinity):
+            del self.residents[affinity][before.uid]
+            if not self.residents[affinity]:
+                del self.residents[affinity]
+        if after and (affinity := after.requirements.affinity):
+            self.residents.setdefault(affinity, {})[after.uid] = after
 
-    def disappoint(self, waiting: Iterable[PodAffinityRules]) -> None:
+    def wake_on_pod_change(self, waiting: Iterable[PodAffinityRules]) -> None:
         """These found no place, and may find one when other pods come or go."""
-        for ties in waiting:
+        for affinity in waiting:
             self._anyone_waits = True
-            self._awaited.update((term.pods for term in ties.near), (rule.pods for rule in ties.even))
+            self._awaited.update((term.pods for term in affinity.near), (rule.pods for rule in affinity.even))
 
-    def arrived(self, ties: PodAffinityRules) -> None:
-        self._news = self._news or any(pods.has(ties.badge) for pods in self._awaited)
+    def arrived(self, affinity: PodAffinityRules) -> None:
+        self._news = self._news or any(pods.has(affinity.pod_labels) for pods in self._awaited)
 
     def departed(self) -> None:
         self._news |= self._anyone_waits
 
-    def take_news(self) -> bool:
+    def pop_wakeup(self) -> bool:
         """Whether those who were disappointed should try again."""
         if not self._news:
             return False

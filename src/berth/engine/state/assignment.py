@@ -1,7 +1,8 @@
 """A pod's use of a host, and the room that such uses leave."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
+from enum import Enum, auto
 from typing import NamedTuple
 
 from berth.engine.devices.free_resources import FreeDevices, FreeResources, Gpus
@@ -9,24 +10,59 @@ from berth.model.gang import DeviceRequest, PodRequirements, SchedulingPolicy
 from berth.model.node_info import NodeInfo
 
 
+class State(Enum):
+    RESERVED = auto()
+    """Room is kept for a pod that still waits. It overlaps whoever has yet to leave that room."""
+    ASSUMED = auto()
+    """The pod is bound, or its bind has been decided. No later decision waits for that bind."""
+    EVICTING = auto()
+    """Its eviction has been decided, and the API server does not show it yet."""
+    TERMINATING = auto()
+
+
+# Looking a member up on its class is slow enough to show in a profile.
+_RESERVED, _ASSUMED = State.RESERVED, State.ASSUMED
+
+TRANSITIONS: Mapping[State | None, Set[State]] = {
+    None: {State.RESERVED, State.ASSUMED, State.TERMINATING},
+    State.RESERVED: {State.ASSUMED},
+    State.ASSUMED: {State.EVICTING, State.TERMINATING},
+    State.EVICTING: {State.ASSUMED, State.TERMINATING},
+    State.TERMINATING: set(),
+}
+"""The states that may follow each. None is having no assignment, which may follow any state."""
+
+
 class Assignment(NamedTuple):
-    """It lasts from the decision to bind the pod until the pod has finished or gone."""
+    """A pod's use of a node, from the decision to keep room for it until it has finished or gone."""
 
     uid: str
-    host: str
-    shape: PodRequirements
+    node: str
+    requirements: PodRequirements
     gpus: Gpus = ()
     gang: str | None = None
     """None for another scheduler's pod, which is never evicted."""
-    terms: SchedulingPolicy = SchedulingPolicy()
+    policy: SchedulingPolicy = SchedulingPolicy()
     started: float = 0
     system: bool = False
     """A DaemonSet's pod or a static one: part of the node, and of nobody's cell."""
-    leaving: bool = False
-    held: bool = False
-    """Room kept for a pod that still waits. It lies on top of whoever is in the way."""
+    state: State = State.ASSUMED
     recorded: Gpus | None = None
-    """Set while `gpus` only stand in for its devices: to what the record says, which may be nothing."""
+    """Set while `gpus` are only assumed: to the devices that the pod's record names, which may be none."""
+    budgets: tuple[str, ...] = ()
+    """The disruption budgets that its eviction would count against."""
+
+    @property
+    def reserved(self) -> bool:
+        return self.state is _RESERVED
+
+    @property
+    def running(self) -> bool:
+        return self.state is _ASSUMED
+
+    @property
+    def leaving(self) -> bool:
+        return self.state is not _ASSUMED and self.state is not _RESERVED
 
     @property
     def outsider(self) -> bool:
@@ -36,78 +72,93 @@ class Assignment(NamedTuple):
     @property
     def ends(self) -> float:
         """When it will be gone at the latest."""
-        return self.started + (self.terms.max_runtime or float("inf"))
+        return self.started + (self.policy.max_runtime or float("inf"))
 
 
-def in_bytes(shape: PodRequirements, host: NodeInfo, gpus: Gpus) -> PodRequirements:
+def in_bytes(requirements: PodRequirements, node: NodeInfo, gpus: Gpus) -> PodRequirements:
     """A fraction, once its cards are chosen. A pod is told one size for all of them, so the smallest decides."""
-    ask, sizes = shape.gpus, host.board.sizes
-    if not ask.fraction or not gpus or max(gpus) >= len(sizes):
-        return shape
-    return replace(shape, gpus=ask.of(ask.bytes_on(min(sizes[gpu] for gpu in gpus))))
+    request, sizes = requirements.gpus, node.devices.sizes
+    if not request.fraction or not gpus or max(gpus) >= len(sizes):
+        return requirements
+    return replace(requirements, gpus=request.of(request.bytes_on(min(sizes[gpu] for gpu in gpus))))
 
 
-def room_left(host: NodeInfo, bookings: Iterable[Assignment]) -> FreeResources:
-    return charged(FreeResources(host.allocatable, FreeDevices.unused(host.board)), bookings)
+def room_left(node: NodeInfo, assignments: Iterable[Assignment]) -> FreeResources:
+    return charged(FreeResources(node.allocatable, FreeDevices.unused(node.devices)), assignments)
 
 
-def charged(room: FreeResources, bookings: Iterable[Assignment]) -> FreeResources:
+def charged(room: FreeResources, assignments: Iterable[Assignment]) -> FreeResources:
     free, cards, ports = dict(room.free), list(room.cards.free), room.ports
-    blind, sizes = room.cards.blind, room.cards.board.sizes
-    for booking in bookings:
-        shape, ask = booking.shape, booking.shape.gpus
-        for resource, amount in shape.requests:
+    used_devices_unknown, sizes = room.cards.used_devices_unknown, room.cards.devices.sizes
+    for assignment in assignments:
+        requirements, request = assignment.requirements, assignment.requirements.gpus
+        for resource, amount in requirements.requests:
             free[resource] = free.get(resource, 0) - amount
-        for gpu in booking.gpus:
+        for gpu in assignment.gpus:
             if gpu < len(cards):
-                cards[gpu] = max(0, cards[gpu] - ask.bytes_on(sizes[gpu])) if ask.memory or ask.fraction else 0
-        if shape.ports:
-            ports = ports.union(shape.ports)
-        blind |= booking.recorded is not None
-    return FreeResources(free, FreeDevices(room.cards.board, tuple(cards), blind), ports)
+                cards[gpu] = (
+                    max(0, cards[gpu] - request.bytes_on(sizes[gpu])) if request.memory or request.fraction else 0
+                )
+        if requirements.ports:
+            ports = ports.union(requirements.ports)
+        used_devices_unknown |= assignment.recorded is not None
+    return FreeResources(free, FreeDevices(room.cards.devices, tuple(cards), used_devices_unknown), ports)
 
 
-def is_crowded_out(booking: Assignment, host: NodeInfo, bookings: Iterable[Assignment]) -> bool:
+def is_crowded_out(assignment: Assignment, node: NodeInfo, assignments: Iterable[Assignment]) -> bool:
     """Whether the host's bookings, this one among them, add up to more than it has of something that this one needs."""
-    real = [each for each in bookings if not each.held]
-    free = room_left(host, real).free
-    whole = sum(each.shape.gpus.count for each in real if not each.shape.gpus.shares)
-    return any(free.get(name, 0) < 0 for name, _ in booking.shape.requests) or (
-        bool(booking.gpus) and whole > len(host.board.gpus)
+    real = [each for each in assignments if not each.reserved]
+    free = room_left(node, real).free
+    whole = sum(each.requirements.gpus.count for each in real if not each.requirements.gpus.shares)
+    return any(free.get(name, 0) < 0 for name, _ in assignment.requirements.requests) or (
+        bool(assignment.gpus) and whole > len(node.devices.gpus)
     )
 
 
-def presume_devices(host: NodeInfo, bookings: Iterable[Assignment]) -> list[Assignment]:
+def presume_devices(node: NodeInfo, assignments: Iterable[Assignment]) -> list[Assignment]:
     """Give stand-in devices to pods whose own are not on record, or cannot be what the record says.
 
     Returns the bookings that change. A record that was impossible is taken up again once the inventory allows it.
     """
-    cards = FreeDevices(host.board, host.board.sizes)  # A pod on a failed card is still on that card.
+    cards = FreeDevices(node.devices, node.devices.sizes)  # A pod on a failed card is still on that card.
     changed, unknown = [], []
     # Records come first, then stand-ins that are still possible, so that nobody moves without need.
-    for booking in sorted(bookings, key=lambda booking: (booking.recorded is not None, not booking.recorded)):
-        ask = booking.shape.gpus
-        possible = (gpus for gpus in (booking.recorded, booking.gpus) if gpus is not None and len(gpus) == ask.count)
-        gpus = next((gpus for gpus in possible if cards.holds(ask, gpus)), None)
-        if gpus is None:
-            unknown.append(booking)
-            continue
-        cards = cards.less(ask, gpus)
-        if gpus is booking.recorded:
-            changed.append(booking._replace(gpus=gpus, recorded=None))
-    for booking in sorted(
-        unknown, key=lambda booking: (booking.shape.gpus.shares, booking.shape.gpus.memory, booking.uid)
+    for assignment in sorted(
+        assignments, key=lambda assignment: (assignment.recorded is not None, not assignment.recorded)
     ):
-        gpus = _stand_ins(cards, booking.shape.gpus)
-        cards = cards.less(booking.shape.gpus, gpus)
+        request = assignment.requirements.gpus
+        possible = (
+            gpus for gpus in (assignment.recorded, assignment.gpus) if gpus is not None and len(gpus) == request.count
+        )
+        gpus = next((gpus for gpus in possible if cards.holds(request, gpus)), None)
+        if gpus is None:
+            unknown.append(assignment)
+            continue
+        cards = cards.less(request, gpus)
+        if gpus is assignment.recorded:
+            changed.append(assignment._replace(gpus=gpus, recorded=None))
+    for assignment in sorted(
+        unknown,
+        key=lambda assignment: (
+            assignment.requirements.gpus.shares,
+            assignment.requirements.gpus.memory,
+            assignment.uid,
+        ),
+    ):
+        gpus = _stand_ins(cards, assignment.requirements.gpus)
+        cards = cards.less(assignment.requirements.gpus, gpus)
         changed.append(
-            booking._replace(gpus=gpus, recorded=booking.gpus if booking.recorded is None else booking.recorded)
+            assignment._replace(
+                gpus=gpus, recorded=assignment.gpus if assignment.recorded is None else assignment.recorded
+            )
         )
     return changed
 
 
-def _stand_ins(cards: FreeDevices, ask: DeviceRequest) -> Gpus:
+def _stand_ins(cards: FreeDevices, request: DeviceRequest) -> Gpus:
     """Assume the worst: healthy cards, and the roomiest."""
-    gpus = cards.board.gpus
-    order = sorted(range(len(gpus)), key=lambda g: (not cards.holds(ask, (g,)), not gpus[g].healthy, -cards.free[g]))
-    return tuple(sorted(order[: ask.count]))
+    gpus = cards.devices.gpus
+    order = sorted(
+        range(len(gpus)), key=lambda g: (not cards.holds(request, (g,)), not gpus[g].healthy, -cards.free[g])
+    )
+    return tuple(sorted(order[: request.count]))

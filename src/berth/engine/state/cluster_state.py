@@ -1,16 +1,18 @@
 """The facts: which hosts exist, and what stands on them."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from berth.engine.arrays import Floats
 from berth.engine.devices.free_resources import FreeResources
 from berth.engine.state.affinity_index import AffinityIndex
-from berth.engine.state.assignment import Assignment, presume_devices, room_left
-from berth.engine.state.transactions import Journal, Watcher
-from berth.engine.state.view import Floats, Layout, View
+from berth.engine.state.assignment import TRANSITIONS, Assignment, State, presume_devices, room_left
+from berth.engine.state.change_log import ChangeLog, Watcher
+from berth.engine.state.transactions import Transaction, UndoLog
+from berth.engine.state.view import Layout, View
 from berth.model.node_info import NodeInfo
 from berth.model.topology import Level, path_of
 
@@ -31,13 +33,17 @@ class ClusterState:
     """
 
     def __init__(self) -> None:
-        self.journal = Journal()
-        self.census = AffinityIndex()
+        self.changes = ChangeLog()
+        self.undo = UndoLog(self.changes)
+        self.affinity_index = AffinityIndex()
         self.levels: tuple[Level, ...] = ()
-        self.hosts: dict[str, NodeInfo] = {}
-        self.bookings: dict[str, Assignment] = {}
+        self.nodes: dict[str, NodeInfo] = {}
+        self.assignments: dict[str, Assignment] = {}
         self.priorities: Counter[int] = Counter()
         """Of the bookings that are Berth's."""
+        self.allowed_disruptions: Mapping[str, int] = {}
+        """By disruption budget, as its status says."""
+        self._evicting: Counter[str] = Counter()
         self._on: dict[str, dict[str, Assignment]] = {}
         self._outsiders: dict[str, dict[str, Assignment]] = {}
         self._gangs: dict[str, dict[str, Assignment]] = {}
@@ -45,58 +51,69 @@ class ClusterState:
         self._derived: dict[Hashable, _Derived] = {}
         self._unchecked: set[str] = set()
 
+    def transaction(self) -> Transaction:
+        return Transaction(self.undo)
+
     def set_levels(self, levels: tuple[Level, ...]) -> None:
         self.levels, self._layout = levels, None
 
-    def put_host(self, host: NodeInfo) -> None:
-        self.hosts[host.name], self._layout = host, None
-        self._unchecked.add(host.name)
-        self.journal.touch(host.name)
+    def put_node(self, node: NodeInfo) -> None:
+        self.nodes[node.name], self._layout = node, None
+        self._unchecked.add(node.name)
+        self.changes.touch(node.name)
+        self.changes.trim()
 
-    def drop_host(self, name: str) -> None:
-        del self.hosts[name]
+    def drop_node(self, name: str) -> None:
+        del self.nodes[name]
         self._layout = None
-        self.journal.touch(name)
+        self.changes.touch(name)
 
-    def observe(self, booking: Assignment) -> None:
+    def observe(self, assignment: Assignment) -> None:
         """Book what someone else reports. Its devices are not trusted until `check_devices` has run."""
-        self.book(booking)
-        self._unchecked.add(booking.host)
+        self.put(assignment)
+        self._unchecked.add(assignment.node)
 
-    def forget(self, booking: Assignment) -> None:
+    def forget(self, assignment: Assignment) -> None:
         """Release a pod that has gone. One that was seen before there was room for it may need its devices."""
-        self.release(booking.uid)
-        if any(other.recorded is not None for other in self.on(booking.host)):
-            self._unchecked.add(booking.host)
+        self.release(assignment.uid)
+        if any(other.recorded is not None for other in self.on(assignment.node)):
+            self._unchecked.add(assignment.node)
 
     def check_devices(self) -> None:
-        for name in self._unchecked & self.hosts.keys():
-            for booking in presume_devices(self.hosts[name], (b for b in self.on(name) if not b.held)):
-                self.book(booking)
+        for name in self._unchecked & self.nodes.keys():
+            for assignment in presume_devices(self.nodes[name], (a for a in self.on(name) if not a.reserved)):
+                self.put(assignment)
         self._unchecked.clear()
 
-    def book(self, booking: Assignment) -> None:
-        self._set(booking.uid, booking)
+    def put(self, assignment: Assignment) -> None:
+        before = self.assignments.get(assignment.uid)
+        was = before.state if before else None
+        assert assignment.state is was or assignment.state in TRANSITIONS[was], (assignment, was)
+        self._set(assignment.uid, assignment)
 
     def release(self, uid: str) -> None:
         self._set(uid, None)
 
-    def on(self, host: str) -> Collection[Assignment]:
-        return self._on[host].values() if host in self._on else ()
+    def on(self, node: str) -> Collection[Assignment]:
+        return self._on[node].values() if node in self._on else ()
 
-    def outsiders_on(self, host: str) -> Collection[Assignment]:
-        return self._outsiders[host].values() if host in self._outsiders else ()
+    def outsiders_on(self, node: str) -> Collection[Assignment]:
+        return self._outsiders[node].values() if node in self._outsiders else ()
 
     def of_gang(self, gang: str | None) -> Collection[Assignment]:
         return self._gangs[gang].values() if gang in self._gangs else ()
 
+    def disruptions_left(self, budget: str) -> int:
+        """A budget's status does not yet show the evictions that have been decided but not made."""
+        return max(0, self.allowed_disruptions.get(budget, 0) - self._evicting[budget])
+
     @property
     def layout(self) -> Layout:
         if self._layout is None:
-            places = sorted((path_of(self.levels, host.labels), name) for name, host in self.hosts.items())
-            hosts = [self.hosts[name] for _, name in places]
-            self._layout = Layout(self.levels, [path for path, _ in places], hosts, self.census)
-            self.census.set_own(hosts)
+            places = sorted((path_of(self.levels, node.labels), name) for name, node in self.nodes.items())
+            nodes = [self.nodes[name] for _, name in places]
+            self._layout = Layout(self.levels, [path for path, _ in places], nodes, self.affinity_index)
+            self.affinity_index.set_own(nodes)
         return self._layout
 
     @property
@@ -104,55 +121,60 @@ class ClusterState:
         """The whole cluster's free room."""
         return self.view_of("free", self.free_room)
 
-    def free_room(self, host: NodeInfo) -> FreeResources:
-        return room_left(host, self.on(host.name))
+    def free_room(self, node: NodeInfo) -> FreeResources:
+        return room_left(node, self.on(node.name))
 
     def view_of(self, key: Hashable, room_of: Callable[[NodeInfo], FreeResources]) -> View:
         layout = self.layout
         derived = self._derived.get(key)
         if derived is None or derived.layout is not layout:
             known = _still_true(derived) if derived else {}
-            rooms = [known.get(host.name) or room_of(host) for host in layout.hosts]
+            rooms = [known.get(node.name) or room_of(node) for node in layout.nodes]
             derived = self._keep(key, View(layout, rooms), room_of)
         assert isinstance(derived.values, View)
         for name in derived.stale.take():
             for row in layout.rows_of.get(name, ()):
-                derived.values.set(row, room_of(layout.hosts[row]))
+                derived.values.set(row, room_of(layout.nodes[row]))
         return derived.values
 
     def column_of(self, key: Hashable, value_of: Callable[[NodeInfo], float]) -> Floats:
         layout = self.layout
         derived = self._derived.get(key)
         if derived is None or derived.layout is not layout:
-            derived = self._keep(key, np.array([*map(value_of, layout.hosts)], float), value_of)
+            derived = self._keep(key, np.array([*map(value_of, layout.nodes)], float), value_of)
         assert not isinstance(derived.values, View)
         for name in derived.stale.take():
             for row in layout.rows_of.get(name, ()):
-                derived.values[row] = value_of(layout.hosts[row])
+                derived.values[row] = value_of(layout.nodes[row])
         return derived.values
 
     def forget_derived(self) -> None:
         while self._derived:
-            self.journal.unwatch(self._derived.popitem()[1].stale)
+            self.changes.unwatch(self._derived.popitem()[1].stale)
 
     def validate(self) -> None:
-        assert {host.name: host for host in self.layout.hosts} == self.hosts
-        assert {b.uid: b for host in self._on for b in self.on(host) if b.host == host} == self.bookings
-        outsiders = {uid: booking for uid, booking in self.bookings.items() if booking.outsider}
-        assert {b.uid: b for host in self._outsiders for b in self.outsiders_on(host)} == outsiders
-        ours = {uid: booking for uid, booking in self.bookings.items() if booking.gang}
-        assert {b.uid: b for gang in self._gangs for b in self.of_gang(gang) if b.gang == gang} == ours
-        assert self.priorities == Counter(booking.terms.priority for booking in ours.values())
+        assert {node.name: node for node in self.layout.nodes} == self.nodes
+        assert {a.uid: a for node in self._on for a in self.on(node) if a.node == node} == self.assignments
+        outsiders = {uid: assignment for uid, assignment in self.assignments.items() if assignment.outsider}
+        assert {a.uid: a for node in self._outsiders for a in self.outsiders_on(node)} == outsiders
+        ours = {uid: assignment for uid, assignment in self.assignments.items() if assignment.gang}
+        assert {a.uid: a for gang in self._gangs for a in self.of_gang(gang) if a.gang == gang} == ours
+        assert self.priorities == Counter(assignment.policy.priority for assignment in ours.values())
         counted = {
-            b.uid: b for ties, some in self.census.residents.items() for b in some.values() if b.shape.ties == ties
+            a.uid: a
+            for affinity, some in self.affinity_index.residents.items()
+            for a in some.values()
+            if a.requirements.affinity == affinity
         }
-        assert counted == {uid: booking for uid, booking in self.bookings.items() if booking.shape.ties}
+        assert counted == {
+            uid: assignment for uid, assignment in self.assignments.items() if assignment.requirements.affinity
+        }
         for key, derived in self._derived.items():
             if isinstance(derived.values, View):
                 derived.values.validate()
                 stale = derived.stale.peek()
-                for host, room in zip(derived.layout.hosts, derived.values.rooms, strict=True):
-                    assert host.name in stale or room == derived.of(host), (key, host.name)
+                for node, room in zip(derived.layout.nodes, derived.values.rooms, strict=True):
+                    assert node.name in stale or room == derived.of(node), (key, node.name)
 
     def _keep(
         self,
@@ -161,46 +183,50 @@ class ClusterState:
         of: Callable[[NodeInfo], FreeResources] | Callable[[NodeInfo], float],
     ) -> _Derived:
         if key in self._derived:
-            self.journal.unwatch(self._derived[key].stale)
+            self.changes.unwatch(self._derived[key].stale)
         elif len(self._derived) >= _MOST_DERIVED:  # There is one for each priority that preempts.
             self.forget_derived()
-        self._derived[key] = _Derived(self.layout, values, of, self.journal.watch())
+        self._derived[key] = _Derived(self.layout, values, of, self.changes.watch())
         return self._derived[key]
 
-    def _set(self, uid: str, booking: Assignment | None) -> None:
-        before = self.bookings.get(uid)
-        self.journal.record(lambda: self._write(uid, before))
-        self._write(uid, booking)
+    def _set(self, uid: str, assignment: Assignment | None) -> None:
+        before = self.assignments.get(uid)
+        self.undo.record(lambda: self._write(uid, before))
+        self._write(uid, assignment)
 
-    def _write(self, uid: str, booking: Assignment | None) -> None:
-        self.census.replace(self.bookings.get(uid), booking)
-        if before := self.bookings.pop(uid, None):
+    def _write(self, uid: str, assignment: Assignment | None) -> None:
+        self.affinity_index.replace(self.assignments.get(uid), assignment)
+        if before := self.assignments.pop(uid, None):
             # A booking that is only updated keeps its place, which settles who was first on a device.
-            if not booking or booking.host != before.host:
-                _discard(self._on, before.host, uid)
-                self.journal.touch(before.host)
+            if not assignment or assignment.node != before.node:
+                _discard(self._on, before.node, uid)
+                self.changes.touch(before.node)
+            if before.budgets and before.state is State.EVICTING:
+                self._evicting -= Counter(before.budgets)
             if before.outsider:
-                _discard(self._outsiders, before.host, uid)
+                _discard(self._outsiders, before.node, uid)
             if before.gang:
                 _discard(self._gangs, before.gang, uid)
-                self.priorities[before.terms.priority] -= 1
-                if not self.priorities[before.terms.priority]:
-                    del self.priorities[before.terms.priority]
-        if booking:
-            self.bookings[uid] = self._on.setdefault(booking.host, {})[uid] = booking
-            self.journal.touch(booking.host)
-            if booking.outsider:
-                self._outsiders.setdefault(booking.host, {})[uid] = booking
-            if booking.gang:
-                self._gangs.setdefault(booking.gang, {})[uid] = booking
-                self.priorities[booking.terms.priority] += 1
+                self.priorities[before.policy.priority] -= 1
+                if not self.priorities[before.policy.priority]:
+                    del self.priorities[before.policy.priority]
+        if assignment:
+            self.assignments[uid] = self._on.setdefault(assignment.node, {})[uid] = assignment
+            self.changes.touch(assignment.node)
+            if assignment.budgets and assignment.state is State.EVICTING:
+                self._evicting.update(assignment.budgets)
+            if assignment.outsider:
+                self._outsiders.setdefault(assignment.node, {})[uid] = assignment
+            if assignment.gang:
+                self._gangs.setdefault(assignment.gang, {})[uid] = assignment
+                self.priorities[assignment.policy.priority] += 1
 
 
 def _still_true(derived: _Derived) -> dict[str, FreeResources]:
     """One changed host makes a new layout, but leaves the others' rooms as they were."""
     assert isinstance(derived.values, View)
-    stale, rows = derived.stale.peek(), zip(derived.layout.hosts, derived.values.rooms, strict=True)
-    return {host.name: room for host, room in rows if host.name not in stale}
+    stale, rows = derived.stale.peek(), zip(derived.layout.nodes, derived.values.rooms, strict=True)
+    return {node.name: room for node, room in rows if node.name not in stale}
 
 
 def _discard(index: dict[str, dict[str, Assignment]], key: str, uid: str) -> None:

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from berth.engine.devices.link_sets import Ints
-from berth.engine.state.topology_tree import Mask
+from berth.engine.arrays import Ints, Mask
 from berth.model.node_info import NodeInfo
 from berth.model.node_rules import CORDON, NODE_NAME, QUARANTINE, NodeRules, Requirement, Taint
 
@@ -14,11 +13,11 @@ _TITLES = {CORDON: "a cordon", QUARANTINE: "a quarantine for rejecting pods, as 
 
 
 class NodeFilter:
-    def __init__(self, hosts: Sequence[NodeInfo]) -> None:
-        self._hosts = hosts
+    def __init__(self, nodes: Sequence[NodeInfo]) -> None:
+        self._hosts = nodes
         self._tainted: dict[Taint, list[int]] = {}
-        for row, host in enumerate(hosts):
-            for taint in host.taints:
+        for row, node in enumerate(nodes):
+            for taint in node.taints:
                 self._tainted.setdefault(taint, []).append(row)
         self._labels: dict[str, tuple[dict[str | None, int], Ints]] = {}
         self._domains: dict[str, Ints] = {}
@@ -86,7 +85,7 @@ class NodeFilter:
             if len(self._labels) > _MOST_KEPT:
                 self._labels.clear()
             numbers: dict[str | None, int] = {}
-            values = (host.name if key == NODE_NAME else host.labels.get(key) for host in self._hosts)
+            values = (node.name if key == NODE_NAME else node.labels.get(key) for node in self._hosts)
             per_host = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
             self._labels[key] = numbers, per_host
         return self._labels[key]

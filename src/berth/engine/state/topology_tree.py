@@ -2,15 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from berth.engine.devices.link_sets import Ints
+from berth.engine.arrays import Ints, Mask
 from berth.model.topology import NODE, Level, Path
-
-Mask: TypeAlias = NDArray[np.bool_]
 
 
 class Tree:

@@ -4,20 +4,16 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
+from berth.engine.arrays import Floats, Ints
 from berth.engine.devices.free_resources import FreeDevices, FreeResources
-from berth.engine.devices.link_sets import Ints
 from berth.engine.state.affinity_index import AffinityIndex
 from berth.engine.state.node_filter import NodeFilter
 from berth.engine.state.topology_tree import Tree
 from berth.model.node_info import NodeInfo
 from berth.model.topology import Level, Path
-
-Floats: TypeAlias = NDArray[np.float64]
 
 _SPARE_STATES = 2048
 _MOST_TABLES = 256
@@ -30,16 +26,16 @@ class Layout:
         self,
         levels: tuple[Level, ...],
         paths: Sequence[Path],
-        hosts: Sequence[NodeInfo],
-        census: AffinityIndex | None = None,
+        nodes: Sequence[NodeInfo],
+        affinity_index: AffinityIndex | None = None,
     ) -> None:
         self.tree = _shared_tree(levels, tuple(paths))
-        self.hosts = hosts
-        self.census = census or AffinityIndex()
-        self.eligibility = NodeFilter(hosts)
+        self.nodes = nodes
+        self.affinity_index = affinity_index or AffinityIndex()
+        self.node_filter = NodeFilter(nodes)
         self.rows_of: dict[str, list[int]] = {}
-        for row, host in enumerate(hosts):
-            self.rows_of.setdefault(host.name, []).append(row)
+        for row, node in enumerate(nodes):
+            self.rows_of.setdefault(node.name, []).append(row)
 
 
 # A tenant's layout is made again whenever one of its seats moves, but its tree stays the same.
@@ -131,8 +127,8 @@ class View:
         assert self.rows_with_ports == {row for row, room in enumerate(self.rooms) if room.ports}
 
     def _take_up(self, layout: Layout) -> None:
-        self.layout, self.tree, self.hosts, self.rows_of = layout, layout.tree, layout.hosts, layout.rows_of
-        self.eligibility = layout.eligibility
+        self.layout, self.tree, self.nodes, self.rows_of = layout, layout.tree, layout.nodes, layout.rows_of
+        self.node_filter = layout.node_filter
 
     def _write(self, row: int, room: FreeResources) -> None:
         self.rooms[row] = room

@@ -24,7 +24,7 @@ class _Fleet(NamedTuple):
 
     @property
     def accelerated(self) -> list[NodeInfo]:
-        return [host for host in self.engine.ledger.hosts.values() if host.board.gpus]
+        return [host for host in self.engine.nodes.values() if host.devices.gpus]
 
 
 async def topology(survey: Survey) -> Findings:
@@ -32,7 +32,7 @@ async def topology(survey: Survey) -> Findings:
     if not (hosts := fleet.accelerated):
         yield warning("No node offers a GPU or a TPU.", "Add such nodes, with NVIDIA's device plugin or Berth's agent.")
         return
-    levels = [level for level in fleet.engine.ledger.levels if any(level.domain(host.labels) for host in hosts)]
+    levels = [level for level in fleet.engine.levels if any(level.domain(host.labels) for host in hosts)]
     found = f"Topology levels, widest first: {', '.join([*(level.name for level in levels), 'node'])}."
     fix = (
         "Create those nodes with compact placement, or label them and name the labels in --levels (the chart's levels)."
@@ -63,11 +63,13 @@ async def gpus(survey: Survey) -> Findings:
                 refusals.setdefault(condition.message, []).append(name)
     for message, where in refusals.items():
         yield warning(f"The agent offers no GPUs on {some(where)}.", f"It says: {message}.")
-    if failed := [host.name for host in fleet.accelerated if not all(gpu.healthy for gpu in host.board.gpus)]:
+    if failed := [host.name for host in fleet.accelerated if not all(gpu.healthy for gpu in host.devices.gpus)]:
         yield warning(f"Some GPUs are out of use on {some(failed)}.", "`kubectl describe node` says which, and why.")
     if agents:
         yield ok(f"The agent hands over the GPUs on {some(agents)}.")
-    if stock := [host.name for host in fleet.accelerated if not host.board.exact and not _has_tpus(host)]:
+    if stock := [
+        host.name for host in fleet.accelerated if not host.devices.scheduler_picks_devices and not _has_tpus(host)
+    ]:
         yield warning(
             f"A device plugin chooses the GPUs on {some(stock)}, so Berth places no memory share there.",
             "If you want shares or chosen GPUs there, set agent.enabled and agent.nodeSelector in the chart.",
@@ -102,7 +104,7 @@ async def _read_fleet(survey: Survey) -> _Fleet:
 
 
 def _has_tpus(host: NodeInfo) -> bool:
-    return host.board.gpus[0].model.startswith(TPU)
+    return host.devices.gpus[0].model.startswith(TPU)
 
 
 def _has_mig(node: Node) -> bool:

@@ -53,7 +53,7 @@ async def foreign_pods(survey: Survey) -> Findings:
     for name in ideal.teams.items:
         now, then = actual.teams.status(name), ideal.teams.status(name)
         if now.unseated > then.unseated or len(now.problems) > len(then.problems):
-            hosts = {seat.host for cell in ideal.engine.seating.cells[name] for seat in cell.seats}
+            hosts = {seat.node for _, cell in ideal.engine.cells(name) for seat in cell.seats}
             near = [pod for pod in foreign.values() if pod.spec.node_name in hosts] or list(foreign.values())
             blamed = [pod for pod in near if _asks_for_devices(pod)] or near
             yield error(

@@ -9,11 +9,7 @@ from berth.cache.nodes import NodeCache
 from berth.cache.tenants import TenantCache
 from berth.engine.devices.selection import of_types
 from berth.engine.engine import Engine
-from berth.engine.placement import fit
-from berth.engine.state.assignment import room_left
-from berth.engine.state.cluster_state import ClusterState
 from berth.model.errors import BadInput, located, quoted
-from berth.model.gang import PodRequirements
 from berth.model.node_rules import Taint
 from berth.model.quantity import GIB, format_quantity, parse_quantity
 from berth.model.reasons import OwnerUnknown
@@ -79,7 +75,7 @@ def admit(
     unique: str = "",
 ) -> Admitted:
     """Raises BadInput for a pod that is to be refused. `unique` names its claim, as it has no UID or name yet."""
-    known, ledger = cluster.known_to_pods, cluster.engine.ledger
+    known, engine = cluster.known_to_pods, cluster.engine
     member = read_member(pod, job, known, post)
     wishes = member.wishes
     # A PodGroup that has not been seen may be what names the virtual cluster.
@@ -89,7 +85,7 @@ def admit(
     admitted.warnings += (f"ignored {note}" for note in member.ignored)
     if lacks_gpu_limit(member):
         admitted.pod = _with_gpu_limit(admitted.pod, wishes)
-    if (member.shape.gpus.count and not any(chips_of(pod.spec))) or wishes.sku:
+    if (member.requirements.gpus.count and not any(chips_of(pod.spec))) or wishes.sku:
         admitted.pod = _tolerating(admitted.pod, names.GPU)
     # A stored pod has been through this. Its SKU may have changed since, but its resources cannot.
     if wishes.sku and not (cluster.settings.offline and names.SKU_APPLIED in pod.metadata.annotations):
@@ -98,17 +94,18 @@ def admit(
         if sku.memory_limit is None:
             sized = _with_sku(admitted.pod, wishes, sku, 0, [])
             limit = max(
-                sku.memory * count, _largest_host(ledger, read_member(sized, job, known, post).shape) - HOST_RESERVE
+                sku.memory * count,
+                engine.largest_node_memory(read_member(sized, job, known, post).requirements) - HOST_RESERVE,
             )
         admitted.pod = _with_sku(admitted.pod, wishes, sku, limit, admitted.warnings)
     if cluster.settings.offline:
         return admitted
     if not wishes.sku:
         admitted.pod = _without_sku_record(admitted.pod)
-    gpus = (read_member(admitted.pod, job, known, post) if wishes.sku else member).shape.gpus
+    gpus = (read_member(admitted.pod, job, known, post) if wishes.sku else member).requirements.gpus
     has_gpus = gpus.count and not any(chips_of(pod.spec))
     if has_gpus and wishes.gpu_types:
-        admitted.pod = _with_type_affinity(admitted.pod, wishes.gpu_types, ledger)
+        admitted.pod = _with_type_affinity(admitted.pod, wishes.gpu_types, engine)
     # A pod that names its own node is never scheduled, so nobody would write its claim.
     if (has_gpus and cluster.inventory.agents and not pod.spec.node_name) or claim_of(pod):
         admitted.pod = with_claim(admitted.pod, unique)
@@ -227,15 +224,9 @@ def _without_sku_record(pod: Pod) -> Pod:
     return replace(pod, metadata=replace(pod.metadata, annotations=annotations))
 
 
-def _largest_host(ledger: ClusterState, shape: PodRequirements) -> int:
-    """The most memory on a node that could run the pod."""
-    empty = ledger.view_of("empty", lambda host: room_left(host, ()))
-    return int((empty.free("memory") * (fit.slots(empty, shape) > 0)).max(initial=0))
-
-
-def _with_type_affinity(pod: Pod, types: tuple[str, ...], ledger: ClusterState) -> Pod:
+def _with_type_affinity(pod: Pod, types: tuple[str, ...], engine: Engine) -> Pod:
     """Autoscalers read node affinity. It is added only if it rules out no node, and no type, that is wanted."""
-    hosts = [host for host in ledger.hosts.values() if any(of_types(host.board, types))]
+    hosts = [host for host in engine.nodes.values() if any(of_types(host.devices, types))]
     values: dict[str, set[str]] = {}
     for host in hosts:
         # A cloud's own label comes first: a node pool has it even while it has no nodes.
@@ -243,7 +234,7 @@ def _with_type_affinity(pod: Pod, types: tuple[str, ...], ledger: ClusterState) 
         if key is None:
             return pod
         values.setdefault(key, set()).add(host.labels[key])
-    if not all(any(any(of_types(host.board, (each,))) for host in hosts) for each in types):
+    if not all(any(any(of_types(host.devices, (each,))) for host in hosts) for each in types):
         return pod
     affinity = pod.spec.affinity or Affinity()
     required = affinity.node_affinity and affinity.node_affinity.required

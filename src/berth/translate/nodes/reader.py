@@ -51,11 +51,11 @@ def read_node(node: Node, published: NodeDevices | None, assume_agent: bool) -> 
         allocatable.setdefault("pods", _DEFAULT_PODS)
     if chips := min(allocatable.pop(names.TPU, 0), MAX_GPUS):
         # Chips are counted like GPUs that a device plugin hands out.
-        published = _board(
+        published = _devices(
             (Device(tpu_shapes.model_of(node.metadata.labels.get(tpu_shapes.ACCELERATOR, ""))),) * chips, None, False
         )
-    board = published or _labelled_board(node, count, assume_agent)
-    return NodeInfo(node.metadata.name, allocatable, board, node.metadata.labels, _taints(node))
+    devices = published or _labelled_board(node, count, assume_agent)
+    return NodeInfo(node.metadata.name, allocatable, devices, node.metadata.labels, _taints(node))
 
 
 def with_slice(node: Node) -> Node:
@@ -85,7 +85,7 @@ def read_published(inventory: ResourceSlice) -> NodeDevices:
     count = max(gpus, default=-1) + 1
     links = _links(inventory.metadata.annotations, count)
     failed = Device(healthy=False)
-    return _board(tuple(gpus.get(index, failed) for index in range(len(links or ()) or count)), links, True)
+    return _devices(tuple(gpus.get(index, failed) for index in range(len(links or ()) or count)), links, True)
 
 
 def read_devices(inventory: ResourceSlice) -> dict[int, str]:
@@ -128,7 +128,7 @@ def _registered_board(node: Node, slots: int, assume_agent: bool) -> NodeDevices
     # The register's own size comes last, since the plugin can be told to scale it.
     gpus = (Device(model, _memory(labels, model) or size, healthy and assume_agent) for model, size, healthy in cards)
     links = _links(node.metadata.annotations, len(cards))
-    return _board(tuple(gpus), links if links and len(links) == len(cards) else None, assume_agent)
+    return _devices(tuple(gpus), links if links and len(links) == len(cards) else None, assume_agent)
 
 
 def _labelled_board(node: Node, count: int, exact: bool) -> NodeDevices:
@@ -136,13 +136,13 @@ def _labelled_board(node: Node, count: int, exact: bool) -> NodeDevices:
     model = _model(labels)
     if is_divided(labels):
         # A device is not a card, so it has neither memory to share nor links of its own.
-        return _board((Device(model),) * count, None, exact)
+        return _devices((Device(model),) * count, None, exact)
     links = _links(node.metadata.annotations, count) if count else None
     if links and count < len(links):
         # Some card is lost, and nothing says which. Only the worst link is certain.
         worst = links.weakest(tuple(range(len(links)))) or 0
         links = LinkGraph(tuple(tuple(worst * (a != b) for b in range(count)) for a in range(count)))
-    return _board((Device(model, _memory(labels, model) if count else 0),) * count, links, exact)
+    return _devices((Device(model, _memory(labels, model) if count else 0),) * count, links, exact)
 
 
 def _memory(labels: Mapping[str, str], model: str) -> int:
@@ -179,5 +179,5 @@ def _taints(node: Node) -> tuple[Taint, ...]:
 
 
 # Like nodes share one Board, which makes comparing their states quick.
-_board = lru_cache(maxsize=1024)(NodeDevices)
+_devices = lru_cache(maxsize=1024)(NodeDevices)
 _known_size = lru_cache(maxsize=256)(card_size)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from berth.engine.actions.base import HOLD_AFTER
+from berth.model.config import HOLD_AFTER
 from berth.model.node_rules import Requirement
 from berth.model.topology import Level
 from berth.translate.objects import names

@@ -91,7 +91,7 @@ def _report(
         size = max(size, asks[0][0].wishes.gang_size or 0, *map(recorded_size, members))
     if kind == JOB and members:  # Only a pod shows what a SKU came to.
         asks = [(members[0], asks[0][1])]
-    first, largest = asks[0][0], max((member.shape.gpus for member, _ in asks), key=lambda ask: ask.count)
+    first, largest = asks[0][0], max((member.requirements.gpus for member, _ in asks), key=lambda ask: ask.count)
     notes = next((member.pod.metadata.annotations for member in members if member.pod.spec.node_name), {})
     state, reason = _state(jobs, members, workers, size)
     objects: list[Object] = [*jobs, *(member.pod for member in members)]
@@ -106,7 +106,7 @@ def _report(
         scheduler="gke-gate" if gate_name(first.pod.spec) else first.pod.spec.scheduler_name,
         created=min(seconds(each.metadata.creation_timestamp) for each in objects),
         size=size,
-        devices=sum(member.shape.gpus.count * pods for member, pods in asks),
+        devices=sum(member.requirements.gpus.count * pods for member, pods in asks),
         device=TPU if largest.types == (TPU,) else "GPU",
         gpu_memory=largest.memory,
         priority=first.pod.spec.priority_class_name or None,

@@ -4,16 +4,13 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 
-from berth.engine.guarantees.cells import SeatSize
-from berth.engine.guarantees.checkpoint import CellRecord, SeatRecord
-from berth.engine.guarantees.tenant_status import TenantStatus
-from berth.engine.guarantees.usage import MILLI_GPU
 from berth.model.errors import BadInput, located, quoted, suggestion
+from berth.model.gang import MILLI_GPU
 from berth.model.links import LINK_FLOORS
 from berth.model.node_info import TPU
 from berth.model.node_rules import DerivedNodeRule, NodeRules, Requirement, Toleration
 from berth.model.quantity import parse_quantity, parse_size
-from berth.model.tenant import Guarantee, Tenant
+from berth.model.tenant import CellRecord, Guarantee, SeatRecord, SeatSize, Tenant, TenantStatus
 from berth.model.topology import Level
 from berth.translate.nodes import tpu_shapes
 from berth.translate.nodes.topology_levels import check_level
@@ -181,7 +178,7 @@ def write_status(standing: TenantStatus, problems: list[str]) -> VirtualClusterS
         cells=[
             CellStatus(
                 record.title,
-                [SeatStatus(s.size.gpus, s.size.whole, s.host or "", list(s.gpus)) for s in record.seats],
+                [SeatStatus(s.size.gpus, s.size.whole, s.node or "", list(s.gpus)) for s in record.seats],
                 list(record.gangs),
                 record.idle,
             )

@@ -131,5 +131,5 @@ def _least_requests(pods: list[Pod]) -> Amounts:
 
 
 def _most_pods(host: NodeInfo, requests: Amounts) -> int:
-    has = {**host.allocatable, names.GPU: len(host.board.gpus)}
+    has = {**host.allocatable, names.GPU: len(host.devices.gpus)}
     return min(has.get(name, 0) // amount for name, amount in (requests | {"pods": 1}).items() if amount)

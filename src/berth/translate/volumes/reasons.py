@@ -104,10 +104,10 @@ class ProvisioningOverdue(ClaimReason):
 @dataclass(frozen=True)
 class VolumeOutOfReach(ClaimReason):
     code = "VolumeOutOfReach"
-    host: str
+    node: str
 
     def __str__(self) -> str:
-        return self._which(f"was given a volume that node {self.host} cannot reach")
+        return self._which(f"was given a volume that node {self.node} cannot reach")
 
 
 @dataclass(frozen=True)

@@ -83,17 +83,17 @@ def assemble(
         roles: dict[tuple[_Rule, PodRequirements], list[str]] = {}
         obstacle: Reason | None = None
         for member in some:
-            if isinstance(shape := shape_of(member, pods), Reason):
-                obstacle, shape = obstacle or shape, member.shape
-            roles.setdefault((rules[member.pod.identity], shape), []).append(member.pod.identity)
+            if isinstance(requirements := shape_of(member, pods), Reason):
+                obstacle, requirements = obstacle or requirements, member.requirements
+            roles.setdefault((rules[member.pod.identity], requirements), []).append(member.pod.identity)
         by_rule: dict[_Rule, list[PodSet]] = {rule: [] for rule in peers}
-        for order, ((rule, shape), uids) in enumerate(roles.items()):
-            by_rule.setdefault(rule, []).append(PodSet(shape, len(uids), order))
+        for order, ((rule, requirements), uids) in enumerate(roles.items()):
+            by_rule.setdefault(rule, []).append(PodSet(requirements, len(uids), order))
         return Gang(
             key=some[0].gang,
             group=_nest(_groups(by_rule, peers, 0)),
             members=tuple(map(tuple, roles.values())),
-            terms=_terms(active),
+            policy=_terms(active),
             created=_created(jobs, active),
             blocked=next((member.blocked for member in some if member.blocked), None) or obstacle or fault,
         )
@@ -142,7 +142,7 @@ def _slices(members: list[PodInfo], ranks: Iterable[int]) -> Iterator[tuple[str,
     alike: Counter[str] = Counter()
     for earlier, (member, rank) in enumerate(zip(members, ranks, strict=True)):
         pod = member.pod
-        if member.shape.gpus.types != (TPU,) or (hosts := tpu_shapes.hosts_per_slice(pod.spec)) == 1:
+        if member.requirements.gpus.types != (TPU,) or (hosts := tpu_shapes.hosts_per_slice(pod.spec)) == 1:
             yield None
         elif member.post and member.post.crew:
             yield member.post.crew, member.post.position // hosts
@@ -197,8 +197,8 @@ def _nest(groups: Mapping[_Bond, Group]) -> Group:
 def _terms(active: list[PodInfo]) -> SchedulingPolicy:
     """What any member asks for holds for all."""
     if len(active) == 1:
-        return active[0].terms
-    each = {member.terms for member in active}
+        return active[0].policy
+    each = {member.policy for member in active}
     return SchedulingPolicy(
         active[0].tenant,
         max(terms.priority for terms in each),

@@ -7,7 +7,6 @@ from functools import lru_cache
 
 from msgspec import structs
 
-from berth.engine.state.assignment import Assignment
 from berth.model.errors import BadInput
 from berth.model.gang import DeviceRequest, PodRequirements, SchedulingPolicy
 from berth.model.node_info import TPU
@@ -21,7 +20,7 @@ from berth.translate.objects.pod_resources import check_resources, pod_requests
 from berth.translate.workloads.compat import RESOURCES, translate
 from berth.translate.workloads.compat.context import ClusterFacts, GroupKey, PodContext
 from berth.translate.workloads.operators.membership import Membership, is_active
-from berth.translate.workloads.spec.annotations import Annotations, check_labels, read_annotations, recorded_gpus
+from berth.translate.workloads.spec.annotations import Annotations, check_labels, read_annotations
 from berth.translate.workloads.spec.batch_job import completion_index, is_indexed, owning_job
 from berth.translate.workloads.spec.gke_gate import gate_name, other_gates
 from berth.translate.workloads.spec.gpu_claim import NO_AGENT, claim_of
@@ -37,7 +36,7 @@ class PodInfo:
     """A pod, as a member of its gang."""
 
     pod: Pod
-    shape: PodRequirements
+    requirements: PodRequirements
     wishes: Annotations
     gang: str
     """The gang's key, which is unique in the cluster."""
@@ -51,7 +50,7 @@ class PodInfo:
     pod_groups: Sequence[GroupKey] = ()
 
     @property
-    def terms(self) -> SchedulingPolicy:
+    def policy(self) -> SchedulingPolicy:
         spec, wishes = self.pod.spec, self.wishes
         preempts = spec.preemption_policy != "Never"
         return SchedulingPolicy(
@@ -88,7 +87,7 @@ def read_member(pod: Pod, job: Job | None, known: ClusterFacts, post: Membership
         _check_bare_gang(wishes, gate_name(pod.spec))
     if wishes.sku_count and not wishes.sku:
         raise BadInput(f"metadata.annotations: {names.SKU_COUNT} needs {names.SKU}; add the name of a SKU")
-    shape = _shape(reading, node_rules(pod))
+    requirements = _shape(reading, node_rules(pod))
     blocked = reading.blocked
     if gates := other_gates(pod.spec) if known.settings.serves_gate else pod.spec.scheduling_gates:
         blocked = Gated(pod.metadata.name, gates[0].name)
@@ -96,11 +95,11 @@ def read_member(pod: Pod, job: Job | None, known: ClusterFacts, post: Membership
         blocked = Unsupported(pod.metadata.name, " and ".join(fields))
     elif (
         wishes.gpu_types
-        and shape.gpus.types != (TPU,)
-        and (other := next((n for n, _ in shape.requests if n.startswith("nvidia.com/")), None))
+        and requirements.gpus.types != (TPU,)
+        and (other := next((n for n, _ in requirements.requests if n.startswith("nvidia.com/")), None))
     ):
         blocked = Unsupported(pod.metadata.name, f"{names.GPU_TYPE} beside {other}")
-    return _member(reading, shape, blocked)
+    return _member(reading, requirements, blocked)
 
 
 def salvage_member(pod: Pod, job: Job | None, known: ClusterFacts, post: Membership | None) -> PodInfo:
@@ -122,13 +121,13 @@ def lacks_gpu_limit(member: PodInfo) -> bool:
     return bool(wishes.gpus or wishes.gpu_container) and not plain_share and not pod_requests(member.pod).get(names.GPU)
 
 
-def _member(reading: PodContext, shape: PodRequirements, blocked: Reason | None) -> PodInfo:
+def _member(reading: PodContext, requirements: PodRequirements, blocked: Reason | None) -> PodInfo:
     pod, wishes, post = reading.pod, reading.wishes, reading.post
     gang, name = _gang(pod, reading.job, wishes, post)
     if post and name is None and wishes.gang_size != 1 and (level := next(wishes.levels(), None)):
         reading.ignored.append(f"topology {level}: it is in no gang, so it is not kept with its workload's other pods")
     ignored = (*(post.ignored if post else ()), *reading.ignored)
-    return PodInfo(pod, shape, wishes, gang, name, blocked, None, post, ignored, (*reading.pod_groups,))
+    return PodInfo(pod, requirements, wishes, gang, name, blocked, None, post, ignored, (*reading.pod_groups,))
 
 
 def _annotations(pod: Pod, job: Job | None, post: Membership | None) -> Mapping[str, str]:
@@ -139,27 +138,6 @@ def _annotations(pod: Pod, job: Job | None, post: Membership | None) -> Mapping[
         **(job.metadata.annotations if job else {}),
         **pod.metadata.annotations,
     }
-
-
-def assignment_of(member: PodInfo, before: Assignment | None, ours: bool) -> Assignment:
-    """A bound pod's booking. Its owner can edit its annotations, so whatever was known `before` stands."""
-    pod, shape, meta = member.pod, member.shape, member.pod.metadata
-    leaving = bool(meta.deletion_timestamp)
-    if before:
-        return before._replace(
-            shape=replace(before.shape, requests=shape.requests),
-            terms=before.terms._replace(tenant=member.tenant) if before.gang else before.terms,
-            leaving=before.leaving or leaving,
-        )
-    gpus = recorded_gpus(meta.annotations) if shape.gpus.count else ()
-    if shape.gpus.shares and pod_requests(pod).get(names.GPU) and not (gpus and names.GPU_MEMORY in meta.annotations):
-        # Berth records a share on the pod when it binds one. Without that record, these are whole cards.
-        shape = replace(shape, gpus=shape.gpus.of(0))
-    system = pod.comes_with_node
-    booking = Assignment(pod.identity, pod.spec.node_name, shape, gpus, system=system, leaving=leaving)
-    if system or not ours:
-        return booking
-    return booking._replace(gang=member.gang, terms=member.terms, started=placed_at(pod))
 
 
 def placed_at(pod: Pod) -> float:

@@ -31,7 +31,7 @@ def shares(world):
 
 
 def free(world):
-    return [room.cards.free for room in world.cluster.engine.ledger.view.rooms]
+    return [room.cards.free for room in world.cluster.engine.free_view.rooms]
 
 
 @pytest.mark.parametrize("mib", [81559, 15109, 8192, 23028])
@@ -131,10 +131,10 @@ def test_a_fraction_evicts_no_more_than_it_needs():
 
 def test_a_pod_takes_over_the_fraction_that_was_booked_for_it():
     world = World(*mixed(80), part("a", 0.5))
-    [booking] = world.cluster.engine.ledger.bookings.values()
-    asked = booking.shape.gpus._replace(memory=0, fraction=500_000)
-    passed = world.cluster.engine.hand_over("a", "b", replace(booking.shape, gpus=asked))
-    assert passed.shape == booking.shape
+    [assignment] = world.cluster.engine._cluster.assignments.values()
+    asked = assignment.requirements.gpus._replace(memory=0, fraction=500_000)
+    passed = world.cluster.engine.replace_placeholder("a", "b", replace(assignment.requirements, gpus=asked))
+    assert passed.requirements == assignment.requirements
 
 
 def test_the_pod_and_its_claim_carry_the_bytes(cluster):

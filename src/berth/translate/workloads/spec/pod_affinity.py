@@ -26,12 +26,12 @@ def has_pod_affinity(pod: Pod) -> bool:
     return any(rule and rule.required for rule in rules) or bool(_hard_spreads(pod))
 
 
-def read_pod_affinity(pod: Pod, badge: PodLabels) -> PodAffinityRules:
+def read_pod_affinity(pod: Pod, pod_labels: PodLabels) -> PodAffinityRules:
     affinity = pod.spec.affinity
     near = _terms(pod, AFFINITY, affinity.pod_affinity if affinity else None)
     with located(f"spec.{SPREAD}"):
         even = tuple(_evenness(pod, spread) for spread in _hard_spreads(pod))
-    return PodAffinityRules(badge, near, read_apart(pod), even)
+    return PodAffinityRules(pod_labels, near, read_apart(pod), even)
 
 
 def read_apart(pod: Pod) -> tuple[AffinityTerm, ...]:

@@ -1,0 +1,35 @@
+"""A bound pod, as the engine's assignment."""
+
+from dataclasses import replace
+
+from berth.engine.state.assignment import Assignment, State
+from berth.translate.objects import names
+from berth.translate.objects.pod_resources import pod_requests
+from berth.translate.workloads.pod_info import PodInfo, placed_at
+from berth.translate.workloads.spec.annotations import recorded_gpus
+
+
+def assignment_of(member: PodInfo, before: Assignment | None, ours: bool, budgets: tuple[str, ...]) -> Assignment:
+    """A bound pod's assignment. Its owner can edit its annotations, so whatever was known `before` stands."""
+    pod, requirements, meta = member.pod, member.requirements, member.pod.metadata
+    state = State.TERMINATING if meta.deletion_timestamp else before.state if before else State.ASSUMED
+    if before:
+        return before._replace(
+            requirements=replace(before.requirements, requests=requirements.requests),
+            policy=before.policy._replace(tenant=member.tenant) if before.gang else before.policy,
+            state=state,
+            budgets=budgets,
+        )
+    gpus = recorded_gpus(meta.annotations) if requirements.gpus.count else ()
+    if (
+        requirements.gpus.shares
+        and pod_requests(pod).get(names.GPU)
+        and not (gpus and names.GPU_MEMORY in meta.annotations)
+    ):
+        # Berth records a share on the pod when it binds one. Without that record, these are whole cards.
+        requirements = replace(requirements, gpus=requirements.gpus.of(0))
+    system = pod.comes_with_node
+    assignment = Assignment(pod.identity, pod.spec.node_name, requirements, gpus, system=system, state=state)
+    if system or not ours:
+        return assignment
+    return assignment._replace(gang=member.gang, policy=member.policy, started=placed_at(pod), budgets=budgets)
