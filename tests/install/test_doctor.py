@@ -99,7 +99,7 @@ def test_a_cluster_without_berth(cluster, doctor):
     assert RIVAL["metadata"]["name"] in report.says("tpu-webhooks", "warning")
 
 
-def test_a_running_berth_and_what_goes_wrong_around_it_f46(cluster, doctor):
+def test_a_running_berth_and_what_goes_wrong_around_it(cluster, doctor):
     cluster.apply(pod("before-the-webhook", 1), virtual_cluster("vision", "vision", cell(4, gpuType="A100")))
     cluster.start_webhook()
     cluster.start_berth()

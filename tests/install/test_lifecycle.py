@@ -181,7 +181,7 @@ def test_a_labelled_namespace_sends_its_pods_to_berth(site):
         assert (each["spec"]["schedulerName"], len(each["spec"]["resourceClaims"])) == ("berth", 1)
 
 
-def test_f46_a_certificate_near_its_end_is_renewed_and_no_call_fails(site):
+def test_a_certificate_near_its_end_is_renewed_and_no_call_fails(site):
     cluster, authority = site.cluster, Authority("ageing", timedelta(days=2))
     before, ageing = site.secret(), authority.server("webhook", LOOPBACK)
     assert site.served() == {before["tls.crt"]}
@@ -220,7 +220,7 @@ def test_an_upgrade_changes_the_pods_and_the_definition_and_keeps_the_certificat
     assert cluster.get("mutatingwebhookconfiguration", "berth")["webhooks"][0]["clientConfig"]["caBundle"]
 
 
-def test_f45_with_the_webhook_down_berth_and_the_system_can_still_start_pods(site):
+def test_with_the_webhook_down_berth_and_the_system_can_still_start_pods(site):
     cluster = site.cluster
     assert "failed calling webhook" in cluster.refusal(pod("ours", spec={"schedulerName": "volcano"}))
     cluster.apply(pod("theirs", sleep=1, spec=UNNAMED))

@@ -33,7 +33,7 @@ def indices(item):
     return [int(index) for index in item["metadata"]["annotations"]["berth.dev/gpus"].split(",")]
 
 
-def test_f24_a_burst_of_half_cards_puts_exactly_two_on_each(cluster, start):
+def test_a_burst_of_half_cards_puts_exactly_two_on_each(cluster, start):
     start(*agent_node("n"))
     cluster.apply(job("half", 16, indexed=False, gpu_memory="40Gi", spec=IN_POOL))
     all_bound(cluster, 16)
@@ -42,7 +42,7 @@ def test_f24_a_burst_of_half_cards_puts_exactly_two_on_each(cluster, start):
     assert {claim["config"][0]["opaque"]["parameters"]["memory"] for claim in claims} == {"40Gi"}
 
 
-def test_f31_f32_each_claim_names_its_own_pods_gpus_and_goes_with_the_pod(cluster, start):
+def test_each_claim_names_its_own_pods_gpus_and_goes_with_the_pod(cluster, start):
     host, inventory = agent_node("n")
     start(host, inventory)
     cluster.apply(*(pod(f"p{gpus}", gpus, spec=IN_POOL) for gpus in (1, 2, 4)))
@@ -80,7 +80,7 @@ def test_no_member_is_bound_until_every_claim_is_written_and_a_second_try_can_go
     assert [claim["results"][0]["pool"] for claim in allocations(cluster).values()] == ["second"] * 2
 
 
-def test_f35_a_node_that_rejects_pods_is_quarantined_and_says_why(cluster, start):
+def test_a_node_that_rejects_pods_is_quarantined_and_says_why(cluster, start):
     start(*agent_node("n"))
     doomed = job("doomed", 3, 1, indexed=False, spec=IN_POOL, job_spec={"backoffLimit": 1000})
     doomed["spec"]["template"]["metadata"]["annotations"]["sandbox.berth.dev/reject"] = "UnexpectedAdmissionError"
@@ -93,7 +93,7 @@ def test_f35_a_node_that_rejects_pods_is_quarantined_and_says_why(cluster, start
     cluster.wait(lambda: "quarantine" in reason_of(cluster.get("pod", "next"))[1])
 
 
-def test_f36_a_gang_is_planned_on_healthy_cards_and_its_cell_follows_them(cluster, start):
+def test_a_gang_is_planned_on_healthy_cards_and_its_cell_follows_them(cluster, start):
     guarantee = cell(2, "NVLINK", nodeSelector=POOL)
     start(*agent_node("n", 4, pairs=True), virtual_cluster("pairs", cluster.namespace, guarantee))
 

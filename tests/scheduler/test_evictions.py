@@ -115,7 +115,7 @@ def test_a_job_under_a_budget_is_requeued_once_the_notice_has_run(cluster, owner
     assert not cluster.get("job", "sweep")["status"].get("failed")
 
 
-def test_f18_a_higher_priority_waits_for_a_budget(cluster):
+def test_a_higher_priority_waits_for_a_budget(cluster):
     cluster.start_berth(ONE_NODE, "--reclaim-notice=1s")
     cluster.apply(URGENT, *(pod(f"replica-{n}", 2) for n in range(3)))
     cluster.wait(lambda: len(running(cluster)) == 3)
@@ -133,7 +133,7 @@ def test_f18_a_higher_priority_waits_for_a_budget(cluster):
     ]
 
 
-def test_f18_two_preemptions_at_once_cannot_both_spend_a_budgets_last_disruption(cluster):
+def test_two_preemptions_at_once_cannot_both_spend_a_budgets_last_disruption(cluster):
     cluster.start_berth(ONE_NODE)
     cluster.apply(URGENT, *(job(f"replica-{n}", 1, 2) for n in range(4)))
     cluster.wait(lambda: len(running(cluster)) == 4)

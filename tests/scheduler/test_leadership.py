@@ -79,7 +79,7 @@ def test_one_replica_binds_and_sigterm_hands_over_without_waiting_for_the_lease(
     assert not holder or holder not in second.said()
     cluster.apply(pod("after", 2, gpu_type="A100"))
     (after,) = cluster.wait(lambda: bound(cluster, "after"))
-    assert {annotation(before, "gpus"), annotation(after, "gpus")} == {"0,2", "1,3"}  # F20
+    assert {annotation(before, "gpus"), annotation(after, "gpus")} == {"0,2", "1,3"}
     assert int(annotation(after, "term")) == int(annotation(before, "term")) + 1
 
 

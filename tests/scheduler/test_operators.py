@@ -120,7 +120,7 @@ def test_a_reclaimed_workload_is_suspended_and_resumed(cluster):
     cluster.wait(lambda: suspended() is False)
 
 
-def test_f08_a_job_that_cannot_be_repaired_is_requeued(cluster):
+def test_a_job_that_cannot_be_repaired_is_requeued(cluster):
     cluster.start_berth("--repair-within", "2s", "--node-selector", f"{SUBBLOCK}=a1")
     cluster.apply(job("train", 4, 8, job_spec={"backoffLimit": 1}))
     first = hosts(cluster, "train", 4)
@@ -131,7 +131,7 @@ def test_f08_a_job_that_cannot_be_repaired_is_requeued(cluster):
     hosts(cluster, "train", 4)
 
 
-def test_f52_only_a_lack_of_nodes_is_unschedulable(cluster):
+def test_only_a_lack_of_nodes_is_unschedulable(cluster):
     cluster.start_berth("--node-selector", f"{SUBBLOCK}=a1")
     cluster.apply(job("big", 5, 8), pod("proud", 1, capacity="guaranteed"), pod("early", 1, gang="g", gang_size=2))
     in_order_of_name = [*["Unschedulable"] * 5, "Incomplete", "NoCell"]

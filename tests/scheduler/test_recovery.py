@@ -107,20 +107,20 @@ def test_a_gang_is_released_though_its_refused_member_keeps_being_placed():
     assert released(world) == [["g-0", "g-1"]]
 
 
-def test_f01_of_two_gangs_that_arrive_interleaved_one_gets_every_node():
+def test_of_two_gangs_that_arrive_interleaved_one_gets_every_node():
     world = World(*fleet(100))
     world.apply(*(pod(f"{name}-{n}", 8, gang=name, gang_size=100) for n in range(100) for name in "ab"))
     assert (len(set(world.nodes("a")) - {None}), set(world.nodes("b"))) == (100, {None})
 
 
-def test_f02_a_gang_that_does_not_fit_leaves_no_charge():
+def test_a_gang_that_does_not_fit_leaves_no_charge():
     world = World(*fleet(9))
     world.submit("ten", 10, 8)
     world.submit("nine", 9, 8)
     assert (set(world.nodes("ten")), world.runs("nine")) == ({None}, True)
 
 
-def test_f03_no_member_binds_until_the_lone_pod_leaves():
+def test_no_member_binds_until_the_lone_pod_leaves():
     world = World(*fleet(2))
     world.submit("lone", 1, 1)
     world.submit("g", 2, 8)
@@ -129,7 +129,7 @@ def test_f03_no_member_binds_until_the_lone_pod_leaves():
     assert world.runs("g")
 
 
-def test_f20_a_new_leader_reads_the_devices_in_use_from_the_pods():
+def test_a_new_leader_reads_the_devices_in_use_from_the_pods():
     world = World(*fleet(1))
     world.submit("p", 1, 3)
     world.restart()
@@ -138,7 +138,7 @@ def test_f20_a_new_leader_reads_the_devices_in_use_from_the_pods():
     assert sorted(devices.split(",")) == list("01234567")
 
 
-def test_f22_a_node_that_was_absent_comes_back_as_full_as_it_was():
+def test_a_node_that_was_absent_comes_back_as_full_as_it_was():
     world = World(*fleet(1))
     world.submit("first", 1, 8)
     world.delete("Node", "a0-0")
@@ -150,7 +150,7 @@ def test_f22_a_node_that_was_absent_comes_back_as_full_as_it_was():
 
 
 @pytest.mark.parametrize(("absence", "keeps_its_cell"), [(59, True), (60, False)])
-def test_f22_a_gang_keeps_its_guarantee_through_a_short_absence_of_its_node(absence, keeps_its_cell):
+def test_a_gang_keeps_its_guarantee_through_a_short_absence_of_its_node(absence, keeps_its_cell):
     world = World(*fleet(4), team("default", cell(16, "subblock")))
     world.submit("first", 2, 8, capacity="guaranteed")
     world.submit("second", 1, 8, capacity="guaranteed")
@@ -161,7 +161,7 @@ def test_f22_a_gang_keeps_its_guarantee_through_a_short_absence_of_its_node(abse
     assert (world.guaranteed("first"), world.runs("second")) == (keeps_its_cell, not keeps_its_cell)
 
 
-def test_f23_a_namesake_gets_the_room_of_a_deleted_pod():
+def test_a_namesake_gets_the_room_of_a_deleted_pod():
     world = World(*fleet(1), pod("p", 8))
     world.delete("Pod", "p")
     again = pod("p", 8)
@@ -170,7 +170,7 @@ def test_f23_a_namesake_gets_the_room_of_a_deleted_pod():
     assert [start.assignments[0].uid for start in world.cluster.decide(world.now)] == ["another"]
 
 
-def test_f49_nothing_is_kept_of_gangs_that_have_gone():
+def test_nothing_is_kept_of_gangs_that_have_gone():
     world = World(*fleet(2), team("default", cell(8)))
 
     def entries_after(names):
@@ -195,7 +195,7 @@ def test_f49_nothing_is_kept_of_gangs_that_have_gone():
     assert entries_after(f"late{n}" for n in range(200)) < before + 100
 
 
-def test_f51_a_backlog_that_cannot_fit_is_not_tried_again_for_a_new_job(monkeypatch):
+def test_a_backlog_that_cannot_fit_is_not_tried_again_for_a_new_job(monkeypatch):
     world = World(*fleet(2), *(pod(f"huge-{n}", 16, cpu=1 + n) for n in range(500)))
     searches, search = [], Search.run
     monkeypatch.setattr(Search, "run", lambda *arguments: searches.append(1) or search(*arguments))
@@ -221,7 +221,7 @@ class Script:
         return json.dumps(answer).encode()
 
 
-def test_f53_a_waiting_pod_is_told_the_rule_and_the_amounts_once():
+def test_a_waiting_pod_is_told_the_rule_and_the_amounts_once():
     world, api = World(*fleet(1), pod("running", 6), pod("waiting", 4)), Script()
     reporter = Reporter(api, world.cluster, {})
     asyncio.run(reporter.write(reporter.outdated()))
@@ -232,7 +232,7 @@ def test_f53_a_waiting_pod_is_told_the_rule_and_the_amounts_once():
     assert Reporter(api, world.cluster, {}).outdated() == []
 
 
-def test_f26_a_pod_that_is_stuck_on_a_lost_node_is_named_and_its_gang_restarts_elsewhere():
+def test_a_pod_that_is_stuck_on_a_lost_node_is_named_and_its_gang_restarts_elsewhere():
     world, api = World(*fleet(3)), Script()
     world.submit("g", 2, 8)
     stuck, lost = world.objects["Pod", "g-1"], world.nodes("g")[1]

@@ -37,7 +37,7 @@ def shown(cluster, code, count):
     return cluster.wait(messages)[0]
 
 
-def test_f42_no_member_binds_until_every_claim_is_bound(cluster):
+def test_no_member_binds_until_every_claim_is_bound(cluster):
     cluster.start_berth()
     cluster.apply(storage_class(), job("train", 2, 8, spec=scratch()))
     selected = selections(cluster, 2)
@@ -53,7 +53,7 @@ def test_f42_no_member_binds_until_every_claim_is_bound(cluster):
     assert {f"{each['metadata']['name']}-scratch": each["spec"]["nodeName"] for each in pods} == selected
 
 
-def test_f05_a_provisioner_that_never_answers_is_shown_and_holds_no_room(cluster):
+def test_a_provisioner_that_never_answers_is_shown_and_holds_no_room(cluster):
     cluster.start_berth("--volume-timeout", "1s", "--node-selector", f"{HOSTNAME}=a100-0")
     gang = {"gang": "g", "gang_size": 2}
     cluster.apply(storage_class(), claim("c"), pod("g-0", 1, spec=mounting("c"), **gang), pod("g-1", 1, **gang))
@@ -84,7 +84,7 @@ def test_a_pod_follows_a_volume_that_was_made_elsewhere(cluster):
     assert cluster.wait(lambda: bound(cluster))[0]["spec"]["nodeName"] == elsewhere
 
 
-def test_f37_a_node_that_is_tainted_after_the_decision_gets_no_pod(cluster):
+def test_a_node_that_is_tainted_after_the_decision_gets_no_pod(cluster):
     cluster.start_berth()
     cluster.apply(storage_class(), claim("c"), pod("p", 1, spec=mounting("c")))
     host = selections(cluster, 1)["c"]

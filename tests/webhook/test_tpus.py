@@ -136,7 +136,7 @@ def test_refusals_at_apply_and_what_an_outage_spares(cluster):
     cluster.apply(ray_cluster(group(replicas=2)), jobset("theirs", 1, 4, 0, spec=tpu_spec(schedulerName=DEFAULT)))
 
 
-def test_f43_ids_stay_unique_and_dense(cluster):
+def test_worker_ids_stay_unique_and_dense_across_two_webhooks(cluster):
     cluster.start_webhook(name="left", only={"via": "left"})
     cluster.start_webhook(name="right", only={"via": "right"})
     big = group("16x16", 64, accelerator=V6E)
