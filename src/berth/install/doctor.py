@@ -1,7 +1,7 @@
 """Checks a cluster, by reading it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from http import HTTPStatus
 from typing import TypeAlias
@@ -15,27 +15,43 @@ from berth.translate.objects.settings import Settings
 
 _Check: TypeAlias = Callable[[Survey], Findings]
 
-_OF_BERTH = installation.scheduler, installation.webhook, installation.policies
-_OF_THE_CLUSTER = installation.kubernetes, hardware.topology, hardware.gpus, workloads.kueue, workloads.tpu_webhooks
-_OF_THE_WORK = workloads.guarantees, workloads.foreign_pods, workloads.missed_admission
+# The keys are public: they are the `check` field of `berth doctor -o json`.
+_BERTH_CHECKS: dict[str, _Check] = {
+    "scheduler": installation.scheduler,
+    "webhook": installation.webhook,
+    "policies": installation.policies,
+}
+_CLUSTER_CHECKS: dict[str, _Check] = {
+    "kubernetes": installation.kubernetes,
+    "topology": hardware.topology,
+    "gpus": hardware.gpus,
+    "kueue": workloads.kueue,
+    "tpu-webhooks": workloads.tpu_webhooks,
+}
+_WORKLOAD_CHECKS: dict[str, _Check] = {
+    "guarantees": workloads.guarantees,
+    "foreign-pods": workloads.foreign_pods,
+    "missed-admission": workloads.missed_admission,
+}
 
 
 async def preflight(api: Api, settings: Settings | None = None) -> list[Finding]:
     """The checks that matter before installing. `settings` are those that Berth is about to be given."""
-    return await _run(_OF_THE_CLUSTER, Survey(api, settings))
+    return await _run(_CLUSTER_CHECKS, Survey(api, settings))
 
 
 async def examine(api: Api) -> list[Finding]:
-    return await _run((*_OF_BERTH, *_OF_THE_CLUSTER, *_OF_THE_WORK), Survey(api, None))
+    return await _run(_BERTH_CHECKS | _CLUSTER_CHECKS | _WORKLOAD_CHECKS, Survey(api, None))
 
 
-async def _run(checks: Sequence[_Check], survey: Survey) -> list[Finding]:
+async def _run(checks: Mapping[str, _Check], survey: Survey) -> list[Finding]:
     await survey.get("/version")  # A cluster that cannot be reached is one error, not one for each check.
-    return [finding for some in await asyncio.gather(*(_one(check, survey) for check in checks)) for finding in some]
+    results = await asyncio.gather(*(_run_check(name, check, survey) for name, check in checks.items()))
+    return [finding for findings in results for finding in findings]
 
 
-async def _one(check: _Check, survey: Survey) -> list[Finding]:
-    name, findings = check.__name__.replace("_", "-"), []
+async def _run_check(name: str, check: _Check, survey: Survey) -> list[Finding]:
+    findings = []
     try:
         async for finding in check(survey):
             findings.append(finding)

@@ -12,13 +12,18 @@ from berth.model.node_rules import NodeRules
 class Guarantee:
     """The shape of one cell."""
 
-    title: str
-    """As people read it: `32 H100 within subblock`."""
+    key: str
+    """Stored in the VirtualCluster's status, where it ties each recorded cell to its guarantee across restarts."""
     gpus: int
     types: tuple[str, ...] = ()
     level: str | None = None
     link: Link = 0
     rules: NodeRules = field(default_factory=NodeRules)
+
+    @property
+    def title(self) -> str:
+        """What messages call it: `32 H100 within subblock`. Nothing is matched by this, so it may be reworded."""
+        return self.key
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +52,7 @@ class SeatRecord(NamedTuple):
 class CellRecord(NamedTuple):
     """What is stored of a cell, so that a restart keeps each running gang's standing."""
 
-    title: str
+    guarantee_key: str
     seats: tuple[SeatRecord, ...]
     gangs: tuple[str, ...]
     idle: int = 0

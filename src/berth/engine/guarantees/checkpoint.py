@@ -14,7 +14,7 @@ from berth.model.tenant import CellRecord, Guarantee, SeatRecord
 def record_of(cell: Cell, seat_map: SeatMap) -> CellRecord:
     users = (assignment for seat in cell.seats for assignment in seat_map.users(seat))
     gangs = sorted({assignment.gang for assignment in users if assignment.gang and not assignment.reserved})
-    return CellRecord(cell.guarantee.title, tuple(SeatRecord(s.size, s.node, s.gpus) for s in cell.seats), tuple(gangs))
+    return CellRecord(cell.guarantee.key, tuple(SeatRecord(s.size, s.node, s.gpus) for s in cell.seats), tuple(gangs))
 
 
 class Restorer:
@@ -28,7 +28,7 @@ class Restorer:
         seats: dict[str, list[Seat]] = {}
         for tenant, record in records:
             cells = (cell for cell in seat_map.cells.get(tenant, ()) if not cell.seats)
-            cells = (cell for cell in cells if cell.guarantee.title == record.title and not cell.restored)
+            cells = (cell for cell in cells if cell.guarantee.key == record.guarantee_key and not cell.restored)
             for idle in islice(cells, max(0, record.idle)):
                 idle.restored = True
             cell = next(cells, None) or self._stand_in_for(tenant, record)
@@ -47,7 +47,8 @@ class Restorer:
             return None
         models = {gpu.model for seat in record.seats if seat.node in nodes for gpu in nodes[seat.node].devices.gpus}
         gpus = sum(seat.size.gpus for seat in record.seats)
-        cells.append(Cell(tenant, Guarantee(record.title, gpus, tuple(sorted(models)), rules=cells[0].guarantee.rules)))
+        guarantee = Guarantee(record.guarantee_key, gpus, tuple(sorted(models)), rules=cells[0].guarantee.rules)
+        cells.append(Cell(tenant, guarantee))
         self.retiring.append(cells[-1])
         return cells[-1]
 

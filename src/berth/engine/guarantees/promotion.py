@@ -100,4 +100,4 @@ class Promoter:
 
 
 def _kind(seat: Seat) -> Hashable:
-    return seat.cell.guarantee.title, seat.size
+    return seat.cell.guarantee.key, seat.size

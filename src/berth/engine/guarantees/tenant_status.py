@@ -44,9 +44,9 @@ def status_of(tenant: str, seat_map: SeatMap, reconciler: Reconciler, usage: Usa
         if cell.occupied or (cell.seats and short):
             standing.records.append(record_of(cell, seat_map))
         elif cell.seats:
-            idle[guarantee.title] += 1
+            idle[guarantee.key] += 1
     standing.unseated = max(0, standing.unseated)
-    standing.records += (CellRecord(title, (), (), cells) for title, cells in idle.items())
+    standing.records += (CellRecord(key, (), (), cells) for key, cells in idle.items())
     standing.problems = [text if cells == 1 else f"{cells} x {text}" for text, cells in problems.items()]
     return standing
 

@@ -105,8 +105,9 @@ def _guarantee(spec: GuaranteeSpec, levels: tuple[Level, ...] | None) -> Guarant
         if spec.within.upper().startswith("NVL") and not link and "domain" not in spec.within.lower():
             raise BadInput(f"{quoted(spec.within)} is not a link; {suggestion(spec.within, LINK_FLOORS)}")
         level = check_level(spec.within, levels) if spec.within and not link else None
-    words = [str(spec.gpus), ",".join(types) or "GPUs", *(["within", spec.within] if spec.within else [])]
-    return Guarantee(_title(spec, words), spec.gpus, types, level, link, _rules(spec, names.GPU, tpu_shapes.NO_TPUS))
+    return Guarantee(
+        _stored_key(spec, types), spec.gpus, types, level, link, _rules(spec, names.GPU, tpu_shapes.NO_TPUS)
+    )
 
 
 def _slice(spec: GuaranteeSpec) -> Guarantee:
@@ -119,7 +120,7 @@ def _slice(spec: GuaranteeSpec) -> Guarantee:
         Requirement(tpu_shapes.TOPOLOGY, "In", kind.topologies),
     )
     rules = _rules(spec, names.TPU, DerivedNodeRule("another kind of slice", (shaped,)))
-    return Guarantee(_title(spec, [spec.tpu_type]), kind.chips, (TPU,), tpu_shapes.SLICE_LEVEL, 0, rules)
+    return Guarantee(_stored_key(spec, ()), kind.chips, (TPU,), tpu_shapes.SLICE_LEVEL, 0, rules)
 
 
 def _rules(spec: GuaranteeSpec, accelerator_taint: str, demand: DerivedNodeRule) -> NodeRules:
@@ -129,9 +130,18 @@ def _rules(spec: GuaranteeSpec, accelerator_taint: str, demand: DerivedNodeRule)
     return NodeRules((*equal_to(spec.node_selector), *not_spot), None, tolerations, (demand,))
 
 
-def _title(spec: GuaranteeSpec, words: list[str]) -> str:
-    selector = ",".join(f"{key}={value}" for key, value in sorted(spec.node_selector.items()))
-    return " ".join([*words, "on", selector] if selector else words)
+def _stored_key(spec: GuaranteeSpec, types: tuple[str, ...]) -> str:
+    """The value of `status.cells[].guarantee`. This is a storage format, though it reads as English.
+
+    A scheduler finds its predecessor's cells by it, so any change would take running gangs out of their cells on an
+    upgrade. To reword messages, change `Guarantee.title`.
+    """
+    key = spec.tpu_type or f"{spec.gpus} {','.join(types) or 'GPUs'}"
+    if spec.within:
+        key += f" within {spec.within}"
+    if spec.node_selector:
+        key += " on " + ",".join(f"{label}={value}" for label, value in sorted(spec.node_selector.items()))
+    return key
 
 
 def _sku(spec: SkuSpec) -> Sku:
@@ -177,7 +187,7 @@ def write_status(standing: TenantStatus, problems: list[str]) -> VirtualClusterS
         problems=problems[:100],
         cells=[
             CellStatus(
-                record.title,
+                record.guarantee_key,
                 [SeatStatus(s.size.gpus, s.size.whole, s.node or "", list(s.gpus)) for s in record.seats],
                 list(record.gangs),
                 record.idle,
