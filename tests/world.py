@@ -14,7 +14,7 @@ from berth.translate.objects.settings import Settings
 from berth.translate.workloads.kinds import KINDS
 from tests.build import H100, pod, racks
 
-_TYPES = {kind.__name__: kind for kind in KINDS}
+_TYPES = {kind.KIND: kind for kind in KINDS}
 
 
 def with_agent(manifest):

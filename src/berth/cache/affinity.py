@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from typing import ClassVar
 
 from berth.cache.nodes import NodeCache
 from berth.engine.engine import Engine
@@ -18,7 +19,7 @@ from berth.translate.workloads.spec.pod_affinity import has_pod_affinity, read_a
 
 
 class Namespace(Object):
-    pass
+    KIND: ClassVar = "Namespace"
 
 
 KINDS: tuple[Kind, ...] = (Kind(Namespace, "v1", "namespaces", namespaced=False),)

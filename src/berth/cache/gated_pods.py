@@ -10,6 +10,7 @@ from berth.engine.engine import Engine
 from berth.model.reasons import Reason
 from berth.translate.objects.core import Pod
 from berth.translate.objects.settings import Settings
+from berth.translate.workloads.gang_keys import is_gate_gang
 from berth.translate.workloads.operators.membership import is_active
 from berth.translate.workloads.spec.gke_gate import is_gated, pinned_to, unpinned
 
@@ -87,4 +88,4 @@ class GatedPods:
 
     def _lacks_a_size(self, uid: str) -> bool:
         member = self._workloads.members.get(uid)
-        return member is not None and member.gang.startswith("gate/") and not member.wishes.gang_size
+        return member is not None and is_gate_gang(member.gang) and not member.wishes.gang_size

@@ -11,6 +11,7 @@ from berth.model.reasons import Invalid, OwnerUnknown, Reason
 from berth.translate.objects import names
 from berth.translate.objects.core import Job, Pod
 from berth.translate.objects.settings import Settings
+from berth.translate.workloads.gang_keys import workload_gang
 from berth.translate.workloads.operators import WorkloadKey, key_of, owner_key
 from berth.translate.workloads.operators.base import PodSetSpec, Workload
 from berth.translate.workloads.operators.membership import Membership, WorkloadPods, is_active, roster_of
@@ -108,12 +109,12 @@ class OwnerCache:
         kind, _, name = key
         pods, self.missing[key] = self._pods[key], Counter()
         if key not in self.workloads:
-            unknown = None if self._offline else OwnerUnknown(f"{kind.__name__} {name}")
+            unknown = None if self._offline else OwnerUnknown(f"{kind.KIND} {name}")
             return {uid: PodWithMembership(pod, _post_by_labels(kind, pod), unknown) for uid, pod in pods.items()}
         try:
             roster = self.roster(self.workloads[key])
         except BadInput as error:
-            problem = f"its {kind.__name__} is at fault: {error}"
+            problem = f"its {kind.KIND} is at fault: {error}"
             return {
                 uid: PodWithMembership(pod, Membership(), Invalid(pod.metadata.name, problem))
                 for uid, pod in pods.items()
@@ -148,7 +149,7 @@ def _unborn(crew: PodSetSpec, position: int, post: Membership, peer: Pod) -> Pod
 
 def _post_by_labels(kind: type[Workload], pod: Pod) -> Membership:
     gang, size = kind.gang_of(pod), kind.size_of(pod)
-    key = gang and f"{kind.__name__.lower()}/{pod.metadata.namespace}/{gang}/"
+    key = gang and workload_gang(kind.KIND, pod.metadata.namespace, gang, uid="")
     return Membership({names.GANG_SIZE: str(size)} if size else {}, key, gang)
 
 

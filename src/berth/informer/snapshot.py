@@ -33,7 +33,7 @@ async def list_kind(api: Api, kind: type[_O], notes: list[str]) -> list[_O]:
         try:
             items.append(from_json(item, kind))
         except BadInput as error:
-            notes.append(f"cannot use {kind.__name__} {from_json(item, Object).metadata.name}: {error}")
+            notes.append(f"cannot use {kind.KIND} {from_json(item, Object).metadata.name}: {error}")
     return items
 
 

@@ -82,6 +82,6 @@ class Informer:
         try:
             change(from_json(item, kind))
         except BadInput as error:
-            log.warning("cannot use %s %s: %s", kind.__name__, from_json(item, Object).metadata.name, error)
+            log.warning("cannot use %s %s: %s", kind.KIND, from_json(item, Object).metadata.name, error)
         except Exception:  # It would be listed again after a restart, and stop the scheduler for everyone.
-            log.exception("cannot use %s %s", kind.__name__, from_json(item, Object).metadata.name)
+            log.exception("cannot use %s %s", kind.KIND, from_json(item, Object).metadata.name)

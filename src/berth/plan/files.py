@@ -15,7 +15,7 @@ from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.spec.batch_job import check_job
 
-_KINDS = {(kind.group, kind.type.__name__): kind.type for kind in KINDS.values()}
+_KINDS = {(kind.group, kind.type.KIND): kind.type for kind in KINDS.values()}
 _GROUPS = {kind: group for group, kind in _KINDS}
 _KINDS[volcano_job.GROUP, "Job"] = volcano_job.Job
 

@@ -31,7 +31,7 @@ def overlay(entries: list[Entry], stored: Sequence[Object], settings: Settings, 
         try:
             loaded.cluster.put(item)
         except BadInput as error:
-            loaded.notes.append(f"cannot use {type(item).__name__} {item.metadata.name}: {error}")
+            loaded.notes.append(f"cannot use {item.KIND} {item.metadata.name}: {error}")
     loaded.cluster.sync()
     add_entries(loaded, entries, existing, created)
     loaded.cluster.pins.check(now - 2 * GATHER_SECONDS)  # No more pods are coming, so no gang pauses for them.

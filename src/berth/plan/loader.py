@@ -166,7 +166,7 @@ def _unwrapped(entries: list[Entry]) -> list[Entry]:
     result = []
     for where, item in entries:
         inner = item.unwrapped() if isinstance(item, Workload) else item
-        if inner is item or (inner and (type(item).__name__, item.metadata.namespace, item.metadata.name) not in made):
+        if inner is item or (inner and (item.KIND, item.metadata.namespace, item.metadata.name) not in made):
             result.append(Entry(where, inner))
     return result
 
@@ -201,9 +201,7 @@ class _Creator:
                     made = self._from_job(item) if isinstance(item, Job) else self._from_workload(item)
                 pods += [(f"{where}: {field}", self._named(pod)) for field, pod in made]
                 if made and (item.spec.suspend if isinstance(item, Job) else item.suspended):
-                    self._notes.append(
-                        f"{type(item).__name__} {_name(item)} is suspended, and is planned as if resumed"
-                    )
+                    self._notes.append(f"{item.KIND} {_name(item)} is suspended, and is planned as if resumed")
         return pods
 
     def _is_a_part(self, item: Job | Workload) -> bool:

@@ -1,6 +1,7 @@
 """A Volcano Job, as the pods and the PodGroup that its controller makes. Only `berth plan` has to do that itself."""
 
 from collections.abc import Collection, Iterator
+from typing import ClassVar
 
 import msgspec
 from msgspec.structs import replace
@@ -67,6 +68,8 @@ class _Status(Part):
 
 
 class Job(Object):
+    KIND: ClassVar = "Job"
+
     spec: _Spec = msgspec.field(default_factory=_Spec)
     status: _Status = msgspec.field(default_factory=_Status)
 

@@ -133,7 +133,7 @@ class Evictor:
 
     async def _tell(self, item: Object, message: str) -> None:
         meta, kind = item.metadata, type(item)
-        subject = Subject(kind.__name__, meta.name, meta.uid, meta.namespace, KINDS[kind].api_version)
+        subject = Subject(kind.KIND, meta.name, meta.uid, meta.namespace, KINDS[kind].api_version)
         await tell(self._api, subject, "Evicted", message)
 
     def _pod(self, uid: str) -> Pod | None:

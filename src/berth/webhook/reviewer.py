@@ -43,8 +43,8 @@ class Request(Part):
     dry_run: bool = False
 
     def read(self, kind: type[_O]) -> _O:
-        if self.object.get("kind") != kind.__name__:
-            raise BadInput(f"this path reviews only a {kind.__name__}; check the webhook's configuration")
+        if self.object.get("kind") != kind.KIND:
+            raise BadInput(f"this path reviews only a {kind.KIND}; check the webhook's configuration")
         item = from_document(self.object, kind)
         item.metadata.namespace = self.namespace
         return item

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 from http import HTTPStatus
+from typing import ClassVar
 
 from berth.kube.api import Api, ApiError
 from berth.translate.admission.tpu.worker_ids import RayGroup, WorkerId, held_ids, next_id
@@ -26,6 +27,8 @@ _CONFIRM_EVERY = 0.5
 
 
 class ConfigMap(Object):
+    KIND: ClassVar = "ConfigMap"
+
     data: dict[str, str] = {}  # noqa: RUF012  # msgspec copies it.
 
 

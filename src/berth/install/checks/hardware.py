@@ -98,7 +98,7 @@ async def _read_fleet(survey: Survey) -> _Fleet:
             else:
                 fleet.inventory.put_slice(item)
         except BadInput as error:
-            fleet.faults[f"{type(item).__name__} {item.metadata.name}"] = str(error)
+            fleet.faults[f"{item.KIND} {item.metadata.name}"] = str(error)
     fleet.inventory.sync()
     return fleet
 

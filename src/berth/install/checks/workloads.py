@@ -84,7 +84,7 @@ async def kueue(survey: Survey) -> Findings:
         for item in await survey.all(kind):
             queued = f"{_KUEUE}/queue-name" in item.metadata.labels or f"{_KUEUE}/managed" in item.metadata.labels
             if queued and any(is_for_berth(spec, settings) for spec in _live_specs(item)):
-                both.append(f"{kind.__name__} {title(item)}")
+                both.append(f"{kind.KIND} {title(item)}")
     if both:
         yield warning(
             f"Kueue also manages {some(both)}. Each can hold back or evict what the other has admitted.",

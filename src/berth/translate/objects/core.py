@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
 
@@ -41,6 +41,9 @@ class Metadata(Part):
 
 
 class Object(Part):
+    KIND: ClassVar[str]
+    """Its `kind` in the API."""
+
     metadata: Metadata = _empty(Metadata)
 
     @property
@@ -50,7 +53,7 @@ class Object(Part):
 
 
 class Kind(NamedTuple):
-    """Where the API server keeps objects of one type. The type's name is their `kind`."""
+    """Where the API server keeps objects of one type."""
 
     type: type[Object]
     api_version: str
@@ -107,6 +110,8 @@ class NodeStatus(Part):
 
 
 class Node(Object):
+    KIND: ClassVar = "Node"
+
     spec: NodeSpec = _empty(NodeSpec)
     status: NodeStatus = _empty(NodeStatus)
 
@@ -133,6 +138,8 @@ class SliceSpec(Part):
 
 
 class ResourceSlice(Object):
+    KIND: ClassVar = "ResourceSlice"
+
     spec: SliceSpec = _empty(SliceSpec)
 
 
@@ -291,6 +298,8 @@ class PodStatus(Part):
 
 
 class Pod(Object):
+    KIND: ClassVar = "Pod"
+
     spec: PodSpec = _empty(PodSpec)
     status: PodStatus = _empty(PodStatus)
 
@@ -327,11 +336,15 @@ class JobStatus(Part):
 
 
 class Job(Object):
+    KIND: ClassVar = "Job"
+
     spec: JobSpec = _empty(JobSpec)
     status: JobStatus = _empty(JobStatus)
 
 
 class PriorityClass(Object):
+    KIND: ClassVar = "PriorityClass"
+
     value: int = 0
     global_default: bool = False
     preemption_policy: str = ""
@@ -348,6 +361,8 @@ class BudgetStatus(Part):
 
 
 class PodDisruptionBudget(Object):
+    KIND: ClassVar = "PodDisruptionBudget"
+
     spec: BudgetSpec = _empty(BudgetSpec)
     status: BudgetStatus = _empty(BudgetStatus)
 
@@ -412,6 +427,8 @@ class VirtualClusterStatus(Part):
 
 
 class VirtualCluster(Object):
+    KIND: ClassVar = "VirtualCluster"
+
     spec: VirtualClusterSpec = _empty(VirtualClusterSpec)
     status: VirtualClusterStatus | None = None
 

@@ -1,6 +1,6 @@
 """The fields of a ResourceClaim that Berth reads."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -47,6 +47,8 @@ class ClaimStatus(Part):
 
 
 class ResourceClaim(Object):
+    KIND: ClassVar = "ResourceClaim"
+
     status: ClaimStatus = msgspec.field(default_factory=ClaimStatus)
 
     @property

@@ -1,6 +1,6 @@
 """The fields of claims, volumes, classes and drivers that Berth reads."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import field
 
@@ -23,6 +23,8 @@ class ClaimSpec(Part):
 
 
 class PersistentVolumeClaim(Object):
+    KIND: ClassVar = "PersistentVolumeClaim"
+
     spec: ClaimSpec = field(default_factory=ClaimSpec)
 
     @property
@@ -69,6 +71,8 @@ class VolumeSpec(Part):
 
 
 class PersistentVolume(Object):
+    KIND: ClassVar = "PersistentVolume"
+
     spec: VolumeSpec = field(default_factory=VolumeSpec)
 
 
@@ -82,6 +86,8 @@ class TopologyTerm(Part):
 
 
 class StorageClass(Object):
+    KIND: ClassVar = "StorageClass"
+
     provisioner: str = ""
     volume_binding_mode: str = "Immediate"
     allowed_topologies: list[TopologyTerm] = field(default_factory=list)
@@ -93,6 +99,8 @@ class DriverSpec(Part):
 
 
 class CSIDriver(Object):
+    KIND: ClassVar = "CSIDriver"
+
     spec: DriverSpec = field(default_factory=DriverSpec)
 
 
@@ -110,4 +118,6 @@ class CsiNodeSpec(Part):
 
 
 class CSINode(Object):
+    KIND: ClassVar = "CSINode"
+
     spec: CsiNodeSpec = field(default_factory=CsiNodeSpec)

@@ -69,7 +69,7 @@ def _workload_of(pod: Pod, gang: str | None) -> tuple[str, str, str]:
         stem, _, version = name.rpartition("-")
         if kind is ReplicaSet and version == pod.metadata.labels.get("pod-template-hash"):
             kind, name = Deployment, stem
-        return namespace, kind.__name__, name
+        return namespace, kind.KIND, name
     if job := owning_job(pod):
         return namespace, JOB, job.name
     return (namespace, GANG, gang) if gang else (namespace, POD, pod.metadata.name)

@@ -12,6 +12,7 @@ from berth.model.reasons import Incomplete, Invalid, Outgrown, Reason
 from berth.translate.nodes import tpu_shapes
 from berth.translate.objects import names
 from berth.translate.objects.core import Job, Pod, seconds
+from berth.translate.workloads.gang_keys import is_gate_gang
 from berth.translate.workloads.operators.base import number
 from berth.translate.workloads.pod_info import PodInfo
 from berth.translate.workloads.spec.batch_job import completion_index, finished_pods, owning_job, pods_wanted
@@ -55,7 +56,7 @@ def _in_order(members: Collection[PodInfo]) -> Collection[PodInfo]:
         stem = meta.name.rstrip(digits)
         return number(meta.labels.get(names.REPLICA_INDEX)) or 0, stem, number(meta.name[len(stem) :]) or 0
 
-    return sorted(members, key=by_index) if all(member.gang.startswith("gate/") for member in members) else members
+    return sorted(members, key=by_index) if all(is_gate_gang(member.gang) for member in members) else members
 
 
 def assemble(

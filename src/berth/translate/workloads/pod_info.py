@@ -19,6 +19,7 @@ from berth.translate.objects.core import Job, Pod, seconds
 from berth.translate.objects.pod_resources import check_resources, pod_requests
 from berth.translate.workloads.compat import RESOURCES, translate
 from berth.translate.workloads.compat.context import ClusterFacts, GroupKey, PodContext
+from berth.translate.workloads.gang_keys import gate_gang, named_gang, single_pod_gang, workload_gang
 from berth.translate.workloads.operators.membership import Membership, is_active
 from berth.translate.workloads.spec.annotations import Annotations, check_labels, read_annotations
 from berth.translate.workloads.spec.batch_job import completion_index, is_indexed, owning_job
@@ -171,7 +172,7 @@ def _gang(pod: Pod, job: Job | None, wishes: Annotations, post: Membership | Non
         return post.gang, post.gang_name
     if wishes.gang_size != 1 or (wishes.gang and (wishes.elastic or not owner)):
         if wishes.gang:
-            return f"gang/{pod.metadata.namespace}/{wishes.gang}", wishes.gang
+            return named_gang(pod.metadata.namespace, wishes.gang), wishes.gang
         indexed = is_indexed(job) if job else completion_index(pod) is not None
         if owner and (
             indexed
@@ -182,10 +183,10 @@ def _gang(pod: Pod, job: Job | None, wishes: Annotations, post: Membership | Non
             or wishes.slices
             or hosts_per_slice(pod.spec) > 1
         ):
-            return f"job/{pod.metadata.namespace}/{owner.name}/{owner.uid}", owner.name
+            return workload_gang(Job.KIND, pod.metadata.namespace, owner.name, owner.uid), owner.name
         if gate:
-            return f"gate/{pod.metadata.namespace}/{gate}", gate
-    return f"pod/{pod.identity}", None
+            return gate_gang(pod.metadata.namespace, gate), gate
+    return single_pod_gang(pod.identity), None
 
 
 def _shape(reading: PodContext, rules: NodeRules) -> PodRequirements:

@@ -1,5 +1,7 @@
 """The coscheduling plugin: PodGroups."""
 
+from typing import ClassVar
+
 import msgspec
 
 from berth.translate.objects.core import Object, Part
@@ -18,6 +20,8 @@ class _Spec(Part):
 
 
 class PodGroup(Object):
+    KIND: ClassVar = "PodGroup"
+
     spec: _Spec = msgspec.field(default_factory=_Spec)
 
 

@@ -1,5 +1,7 @@
 """KAI: GPU shares, queues, PodGroups, topology and segments."""
 
+from typing import ClassVar
+
 import msgspec
 
 from berth.model.errors import located
@@ -42,6 +44,8 @@ class _Spec(Part):
 
 
 class PodGroup(Object):
+    KIND: ClassVar = "PodGroup"
+
     spec: _Spec = msgspec.field(default_factory=_Spec)
 
 

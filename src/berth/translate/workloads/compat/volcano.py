@@ -1,5 +1,7 @@
 """Volcano: PodGroups, queues, network topology and vGPUs."""
 
+from typing import ClassVar
+
 import msgspec
 
 from berth.translate.nodes.topology_levels import level_of_tier
@@ -54,6 +56,8 @@ class Spec(Part):
 
 
 class PodGroup(Object):
+    KIND: ClassVar = "PodGroup"
+
     spec: Spec = msgspec.field(default_factory=Spec)
 
 

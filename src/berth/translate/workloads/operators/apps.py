@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
+from typing import ClassVar
 
 from msgspec import field
 
@@ -27,15 +28,17 @@ class _Replicated(Workload):
 
     def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         meta, size = self.metadata, counted("spec.replicas", self.spec.replicas)
-        owner = Owner("apps/v1", type(self).__name__, meta.name, meta.uid)
+        owner = Owner("apps/v1", self.KIND, meta.name, meta.uid)
         return [PodSetSpec(meta.name, "spec.template", self.spec.template, size, owner=owner)]
 
 
 class ReplicaSet(_Replicated):
-    pass
+    KIND: ClassVar = "ReplicaSet"
 
 
 class StatefulSet(_Replicated):
+    KIND: ClassVar = "StatefulSet"
+
     def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         (crew,) = super().crews()
         claims = tuple(each.metadata.name for each in self.spec.volume_claim_templates)
@@ -52,5 +55,7 @@ class StatefulSet(_Replicated):
 
 
 class Deployment(_Replicated):
+    KIND: ClassVar = "Deployment"
+
     def unwrapped(self) -> ReplicaSet:
         return ReplicaSet(self.metadata, self.spec)

@@ -80,7 +80,7 @@ class Workload(Object):
     def owner_of(cls, pod: Pod) -> str | None:
         """The name of the workload of this kind that the pod is part of."""
         owners = pod.metadata.owner_references
-        return next((each.name for each in owners if (each.api_version, each.kind) == ("apps/v1", cls.__name__)), None)
+        return next((each.name for each in owners if (each.api_version, each.kind) == ("apps/v1", cls.KIND)), None)
 
     @classmethod
     def gang_of(cls, pod: Pod) -> str | None:

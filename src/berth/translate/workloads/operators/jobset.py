@@ -52,6 +52,7 @@ class _Status(Part):
 
 
 class JobSet(Workload):
+    KIND: ClassVar = "JobSet"
     MARKS: ClassVar = (ROLE, JOB_INDEX)
     SUSPEND: ClassVar = ("suspend",)
     RUNS_TO_COMPLETION: ClassVar = True

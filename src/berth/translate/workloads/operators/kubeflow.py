@@ -76,7 +76,7 @@ class _TrainingJob(Workload):
     def owner_of(cls, pod: Pod) -> str | None:
         labels = pod.metadata.labels
         owned = any(
-            o.kind == cls.__name__ and o.api_version.startswith("kubeflow.org/") for o in pod.metadata.owner_references
+            o.kind == cls.KIND and o.api_version.startswith("kubeflow.org/") for o in pod.metadata.owner_references
         )
         return labels.get(_NAME) if owned or labels.get(_OPERATOR) == cls.OPERATOR else None
 
@@ -116,6 +116,7 @@ class _TrainingJob(Workload):
 
 
 class PyTorchJob(_TrainingJob):
+    KIND: ClassVar = "PyTorchJob"
     OPERATOR: ClassVar = "pytorchjob-controller"
 
     def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
@@ -137,6 +138,7 @@ class PyTorchJob(_TrainingJob):
 
 
 class MPIJob(_TrainingJob):
+    KIND: ClassVar = "MPIJob"
     OPERATOR: ClassVar = "mpi-operator"
 
     def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:

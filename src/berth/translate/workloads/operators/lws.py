@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from hashlib import sha1
 from itertools import groupby
+from typing import ClassVar
 
 from msgspec import field
 
@@ -34,6 +35,8 @@ class _Spec(Part):
 
 
 class LeaderWorkerSet(Workload):
+    KIND: ClassVar = "LeaderWorkerSet"
+
     spec: _Spec = field(default_factory=_Spec)
 
     @classmethod

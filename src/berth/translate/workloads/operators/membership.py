@@ -19,6 +19,7 @@ from berth.translate.objects.core import (
     PodTerm,
     seconds,
 )
+from berth.translate.workloads.gang_keys import workload_gang
 from berth.translate.workloads.operators.base import Exclusive, PodSetSpec, Workload
 from berth.translate.workloads.spec.batch_job import pods_wanted
 
@@ -143,7 +144,7 @@ def _post_in(workload: Workload, crew: PodSetSpec, has_accelerators: bool) -> Me
     meta = workload.metadata
     helper = has_accelerators and not _has_accelerators(crew.template.spec)
     inherited = {key: text for key, text in meta.annotations.items() if not (helper and key in _FOR_ACCELERATORS)}
-    gang = crew.gang and f"{type(workload).__name__.lower()}/{meta.namespace}/{crew.gang}/{meta.uid}"
+    gang = crew.gang and workload_gang(workload.KIND, meta.namespace, crew.gang, meta.uid)
     post = Membership({**inherited, **crew.annotations}, gang, crew.gang, exclusive=crew.exclusive)
     return post._replace(labels=meta.labels, crew_size=crew.size, role=crew.where, ignored=crew.ignored)
 

@@ -60,6 +60,7 @@ class _Spec(Part):
 
 
 class RayCluster(Workload):
+    KIND: ClassVar = "RayCluster"
     SUSPEND: ClassVar = ("suspend",)
 
     spec: _Spec = field(default_factory=_Spec)
@@ -202,8 +203,8 @@ class _Wrapper(Workload):
 
 
 class RayJob(_Wrapper):
-    pass
+    KIND: ClassVar = "RayJob"
 
 
 class RayService(_Wrapper):
-    pass
+    KIND: ClassVar = "RayService"
