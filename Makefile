@@ -5,13 +5,16 @@ READY := .venv/.ready
 # The tests start `berth` hundreds of times. Without its bytecode, each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-ray test-node bench lint
+.PHONY: demo test test-quick test-ray test-node bench lint
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
+
+test-quick: $(READY)
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m "not live"
 
 test-ray: $(READY)
 	$(BIN)/python -m tests.ray

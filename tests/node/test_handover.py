@@ -12,7 +12,7 @@ def gang(**sizes):
     return [pod(name, gpus, gang="-".join(sizes), gang_size=len(sizes)) for name, gpus in sizes.items()]
 
 
-def test_f31_eight_pods_bound_at_once_see_the_gpus_chosen_for_them_also_across_an_agent_restart(node, gpus):
+def test_eight_pods_bound_at_once_see_the_gpus_chosen_for_them_also_across_an_agent_restart(node, gpus):
     node.apply(*gang(**dict.fromkeys("abcdefgh", 1)))
     before = gpus.held_by(*"abcdefgh")
     assert all_of(before) == EIGHT
@@ -27,7 +27,7 @@ def test_f31_eight_pods_bound_at_once_see_the_gpus_chosen_for_them_also_across_a
     assert all(after[name] == before[name] for name in "acefh")
 
 
-def test_f32_pods_with_different_counts_bound_together_each_get_their_own(node, gpus):
+def test_pods_with_different_counts_bound_together_each_get_their_own(node, gpus):
     node.apply(*gang(one=1, four=4, two=2, none=0))
 
     held = gpus.held_by("one", "four", "two")

@@ -238,7 +238,7 @@ def test_captured_children_stay_in_the_group():
     assert get(parent.options(**inside(group, capture=False)).remote()) == ((16, 0.625), None)
 
 
-def test_f33_a_share_stays_on_the_card_of_its_bundle(gate):
+def test_a_share_stays_on_the_card_of_its_bundle(gate):
     group = berth.ray.placement_group([{"gpu_memory": "80gib", "CPU": 1}] * 4)
     stay = task(lambda n: gate.enter(n) or card())
     refs = [stay.options(gpu_memory="40gib", **inside(group, n)).remote(n) for n in range(4)]
