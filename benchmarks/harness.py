@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from berth.cache.cluster import Cluster
 from berth.engine.cycle.decisions import Start
-from berth.translate.objects.core import Node, Pod, from_document
+from berth.translate.objects.core import Node, Pod
+from berth.translate.objects.decode import from_document
 from berth.translate.objects.settings import Settings
 
 GPUS_PER_NODE = 8

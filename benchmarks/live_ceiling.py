@@ -8,7 +8,8 @@ from pathlib import Path
 
 from berth.kube.api import Api, connect
 from berth.kube.watch import watch
-from berth.translate.objects.core import Object, from_json
+from berth.translate.objects.core import Object
+from berth.translate.objects.decode import from_json
 
 IN_FLIGHT = 32
 

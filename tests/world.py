@@ -9,7 +9,7 @@ from berth.cache.bind_annotations import bind_annotations
 from berth.cache.cluster import Cluster
 from berth.engine.cycle.decisions import Cause, Start
 from berth.sandbox.fleet import gpu_node
-from berth.translate.objects import core
+from berth.translate.objects.decode import from_document
 from berth.translate.objects.settings import Settings
 from berth.translate.workloads.kinds import KINDS
 from tests.build import H100, pod, racks
@@ -127,4 +127,4 @@ class World:
 
 
 def _typed(manifest):
-    return core.from_document(copy.deepcopy(manifest), _TYPES[manifest["kind"]])
+    return from_document(copy.deepcopy(manifest), _TYPES[manifest["kind"]])

@@ -20,7 +20,8 @@ from berth.kube import credentials
 from berth.kube.api import ApiError, connect
 from berth.sandbox.fleet import cpu_node
 from berth.translate.nodes.reader import read_published
-from berth.translate.objects.core import ResourceSlice, from_json
+from berth.translate.objects.core import ResourceSlice
+from berth.translate.objects.decode import from_json
 from berth.translate.objects.names import AGENT_CONDITION
 from tests.command import berth
 from tests.fake_nvml.machines import FakeNvml, dgx1

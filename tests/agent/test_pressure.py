@@ -6,7 +6,8 @@ from berth.agent.pressure import Room, choose_victim, parse_threshold, shortest
 from berth.cli.agent import agent
 from berth.model.errors import BadInput
 from berth.model.quantity import GIB, MIB
-from berth.translate.objects.core import Pod, from_document
+from berth.translate.objects.core import Pod
+from berth.translate.objects.decode import from_document
 from tests import build
 
 

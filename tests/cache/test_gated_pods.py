@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from berth.cache.cluster import Cluster
 from berth.engine.cycle.decisions import Cause, Start
 from berth.plan.planner import drain, make_plan
-from berth.translate.objects.core import REQUIRED, Node, Pod, from_json
+from berth.translate.objects.core import REQUIRED, Node, Pod
+from berth.translate.objects.decode import from_json
 from berth.translate.objects.settings import Settings
 from berth.translate.workloads.spec.gke_gate import GATE, pinned
 from tests.build import cell, job, loaded, node, nodes_of, plan, pod, racks, team

@@ -8,7 +8,8 @@ from berth.cache.cluster import Cluster
 from berth.engine.cycle.decisions import Start
 from berth.model.errors import BadInput
 from berth.translate.admission.rules import admit
-from berth.translate.objects.core import Pod, from_document
+from berth.translate.objects.core import Pod
+from berth.translate.objects.decode import from_document
 from berth.translate.objects.settings import Settings
 from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.spec.gpu_claim import claim_of, claim_status, new_claim
@@ -31,7 +32,7 @@ class Live:
     def create(self, manifest):
         """As the API server would store it, after the webhook."""
         item = from_document(manifest, Pod)
-        item = admit(item, None, self.cluster, unique=item.metadata.name).pod
+        item = admit(item, None, self.cluster.admission_facts(), unique=item.metadata.name).pod
         item.metadata.uid = item.metadata.name
         self.cluster.put(item)
         return item

@@ -2,7 +2,8 @@
 
 import pytest
 
-from berth.translate.objects.core import Job, Pod, from_document
+from berth.translate.objects.core import Job, Pod
+from berth.translate.objects.decode import from_document
 from berth.translate.status.workload_state import reports_of, tightest_domain, weakest_link
 
 SPEC = {"schedulerName": "berth", "containers": [{"name": "main", "resources": {"limits": {"nvidia.com/gpu": "2"}}}]}

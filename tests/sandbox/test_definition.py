@@ -4,7 +4,7 @@ import msgspec.inspect
 import yaml
 
 from berth.sandbox.extensions import virtual_cluster_definition
-from berth.translate.objects.core import VirtualCluster
+from berth.translate.objects.virtual_cluster import VirtualCluster
 from tests.live import virtual_cluster
 
 EXAMPLE = """

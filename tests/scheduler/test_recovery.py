@@ -12,7 +12,8 @@ from berth.kube.api import ApiError
 from berth.model.reasons import BindRefused
 from berth.scheduler import binder
 from berth.scheduler.pod_conditions import Reporter
-from berth.translate.objects.core import Pod, from_document
+from berth.translate.objects.core import Pod
+from berth.translate.objects.decode import from_document
 from tests.build import cell, node, pod, team
 from tests.world import World, fleet
 

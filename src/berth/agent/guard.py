@@ -14,7 +14,8 @@ from berth.kube.api import Api, ApiError
 from berth.kube.events import Subject, tell
 from berth.kube.watch import Changed, Deleted, Listed, watch
 from berth.model.quantity import MIB
-from berth.translate.objects.core import Pod, from_json, seconds
+from berth.translate.objects.core import Pod, seconds
+from berth.translate.objects.decode import from_json
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from typing import ClassVar
 
 from berth.cache.nodes import NodeCache
 from berth.engine.engine import Engine
@@ -14,15 +13,8 @@ from berth.model.gang import PodRequirements
 from berth.model.node_info import NodeInfo
 from berth.model.node_rules import Taint
 from berth.model.reasons import Invalid, Reason
-from berth.translate.objects.core import Kind, Node, Object, Pod
+from berth.translate.objects.core import Node, Object, Pod
 from berth.translate.workloads.spec.pod_affinity import has_pod_affinity, read_apart, read_pod_affinity
-
-
-class Namespace(Object):
-    KIND: ClassVar = "Namespace"
-
-
-KINDS: tuple[Kind, ...] = (Kind(Namespace, "v1", "namespaces", namespaced=False),)
 
 
 class AffinityCache:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from berth.cache import affinity, volumes
 from berth.cache.affinity import AffinityCache
 from berth.cache.gated_pods import GatedPods
 from berth.cache.nodes import NodeCache
@@ -18,10 +17,13 @@ from berth.engine.cycle.decisions import Decision, Start
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import Assignment
 from berth.model.config import EngineConfig
+from berth.translate.admission.facts import AdmissionFacts
 from berth.translate.admission.rules import admit
-from berth.translate.objects.core import Job, Node, Object, Pod, PodDisruptionBudget, ResourceSlice, VirtualCluster
+from berth.translate.objects import storage
+from berth.translate.objects.core import Job, Namespace, Node, Object, Pod, PodDisruptionBudget, ResourceSlice
 from berth.translate.objects.resource_claims import ResourceClaim
 from berth.translate.objects.settings import Settings
+from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.compat import POD_GROUPS
 from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.operators.base import Workload
@@ -41,15 +43,18 @@ class Cluster:
         self.repairs = PartialGangs(self.engine, self.workloads, settings.repair_within)
         self.budgets = self.workloads.budgets
         self._keepers: dict[type[Object], AffinityCache | Storage] = {
-            **{kind.type: self.workloads.relations for kind in affinity.KINDS},
-            **{kind.type: self.workloads.storage for kind in volumes.KINDS},
+            Namespace: self.workloads.relations,
+            **{kind.type: self.workloads.storage for kind in storage.KINDS},
         }
 
     def put(self, item: Object) -> None:
         match item:
             case Pod():
                 self.quarantine.put(item)
-                self.pins.put(item)
+                is_new = item.identity not in self.workloads.members
+                self.workloads.put_pod(self.pins.track(item))
+                if is_new:
+                    self.pins.wait_for_gang(item)
             case Job():
                 self.workloads.put_job(item)
             case Workload():
@@ -75,7 +80,8 @@ class Cluster:
         match item:
             case Pod():
                 self.quarantine.drop(item)
-                self.pins.drop(item)
+                self.pins.forget(item)
+                self.workloads.drop_pod(item)
             case Job():
                 self.workloads.drop_job(item)
             case Workload():
@@ -163,12 +169,14 @@ class Cluster:
             self.quarantine.placed(assignment.uid)
         return start
 
-    @property
-    def known_to_pods(self) -> ClusterFacts:
-        return ClusterFacts(self.settings, self.teams.namespaces, self.workloads.pod_groups.items)
+    def admission_facts(self, tenants: TenantCache | None = None) -> AdmissionFacts:
+        """`tenants` takes the place of the cluster's own."""
+        tenants = tenants or self.teams
+        cluster = ClusterFacts(self.settings, tenants.namespaces, self.workloads.pod_groups.items)
+        return AdmissionFacts(cluster, self.inventory, tenants.of)
 
     def _admit(self, pod: Pod, post: Membership) -> Pod:
-        return admit(pod, None, self, post).pod
+        return admit(pod, None, self.admission_facts(), post).pod
 
     def standing(self, assignment: Assignment) -> str:
         return "borrowing" if self.engine.borrows(assignment) else "guaranteed"

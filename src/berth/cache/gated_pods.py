@@ -11,7 +11,6 @@ from berth.model.reasons import Reason
 from berth.translate.objects.core import Pod
 from berth.translate.objects.settings import Settings
 from berth.translate.workloads.gang_keys import is_gate_gang
-from berth.translate.workloads.operators.membership import is_active
 from berth.translate.workloads.spec.gke_gate import is_gated, pinned_to, unpinned
 
 GATHER_SECONDS = 5
@@ -34,27 +33,29 @@ class GatedPods:
         self._since: dict[str, float] = {}
         self._deciding = False
 
-    def put(self, pod: Pod) -> None:
-        """Pass a pod on. A pinned one can go nowhere else, so it is passed on as if it were bound."""
+    def track(self, pod: Pod) -> Pod:
+        """Returns the pod as it is to be scheduled. One that is pinned can go nowhere else, so it counts as bound."""
         uid, spec, settings = pod.identity, pod.spec, self._settings
         self.unbound.pop(uid, None)
-        is_new = uid not in self._workloads.members
         node = pinned_to(spec) if settings.serves_gate and not spec.node_name and not spec.scheduling_gates else None
         if node and settings.offline:
             pod = replace(pod, spec=unpinned(spec))
         elif node and spec.scheduler_name not in settings.scheduler_names:
-            if is_active(pod):
+            if pod.active:
                 self.unbound[uid] = pod
             if self._is_genuine(uid, node):
                 pod = replace(pod, spec=replace(spec, node_name=node))
-        self._workloads.put_pod(pod)
-        if is_new and settings.gke_gate and is_gated(spec) and self._lacks_a_size(uid):
+        return pod
+
+    def wait_for_gang(self, pod: Pod) -> None:
+        """Hold back a new gated pod whose gang states no size, since more of its pods may follow."""
+        uid = pod.identity
+        if self._settings.gke_gate and is_gated(pod.spec) and self._lacks_a_size(uid):
             self._gathering.add(uid)
             self._workloads.take_back(uid, Gathering())
 
-    def drop(self, pod: Pod) -> None:
+    def forget(self, pod: Pod) -> None:
         self.unbound.pop(pod.identity, None)
-        self._workloads.drop_pod(pod)
 
     def check(self, now: float) -> None:
         if not self._deciding:  # After a restart, these pods show only when they began to wait.

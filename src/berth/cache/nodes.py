@@ -10,9 +10,18 @@ from msgspec import structs
 
 from berth.engine.engine import Engine
 from berth.model.errors import BadInput
-from berth.model.node_info import NodeDevices, NodeInfo
+from berth.model.gang import PodRequirements
+from berth.model.node_info import NodeDevices, NodeInfo, of_types
 from berth.model.node_rules import QUARANTINE
-from berth.translate.nodes.reader import has_agent, read_clique, read_devices, read_node, read_published, with_slice
+from berth.translate.nodes.reader import (
+    MODEL_LABELS,
+    has_agent,
+    read_clique,
+    read_devices,
+    read_node,
+    read_published,
+    with_slice,
+)
 from berth.translate.nodes.topology_levels import AGENT_CLIQUE, detect_levels, imply_domains, is_usual, with_levels
 from berth.translate.objects import names
 from berth.translate.objects.core import Metadata, Node, ResourceSlice, SliceSpec
@@ -121,6 +130,27 @@ class NodeCache:
     def devices(self, node: str) -> Mapping[int, str]:
         """The names of the agent's devices, by index."""
         return self._published[node].devices if node in self._published else {}
+
+    @property
+    def has_agents(self) -> bool:
+        return bool(self.agents)
+
+    def largest_node_memory(self, requirements: PodRequirements) -> int:
+        return self._engine.largest_node_memory(requirements)
+
+    def model_labels(self, types: tuple[str, ...]) -> dict[str, set[str]]:
+        """The label values that select every node of these GPU types. Empty if a node or a type would be missed."""
+        nodes = [node for node in self._engine.nodes.values() if any(of_types(node.devices, types))]
+        if not all(any(any(of_types(node.devices, (each,))) for node in nodes) for each in types):
+            return {}
+        values: dict[str, set[str]] = {}
+        for node in nodes:
+            # A cloud's own label comes first: a node pool has it even while it has no nodes.
+            key = next((key for key in reversed(MODEL_LABELS) if key in node.labels), None)
+            if key is None:
+                return {}
+            values.setdefault(key, set()).add(node.labels[key])
+        return values
 
     def want_level(self, word: str) -> None:
         """A pod names this level, which may be a label that Berth would not have known for one."""

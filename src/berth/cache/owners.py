@@ -14,7 +14,7 @@ from berth.translate.objects.settings import Settings
 from berth.translate.workloads.gang_keys import workload_gang
 from berth.translate.workloads.operators import WorkloadKey, key_of, owner_key
 from berth.translate.workloads.operators.base import PodSetSpec, Workload
-from berth.translate.workloads.operators.membership import Membership, WorkloadPods, is_active, roster_of
+from berth.translate.workloads.operators.membership import Membership, WorkloadPods, roster_of
 from berth.translate.workloads.spec.gke_gate import is_for_berth
 
 _UNBORN = "unborn/"
@@ -120,7 +120,7 @@ class OwnerCache:
                 for uid, pod in pods.items()
             }
         postings = {uid: PodWithMembership(pod, roster.posts.get(uid, Membership())) for uid, pod in pods.items()}
-        alive = {each.post.gang: each.pod for each in postings.values() if each.post and is_active(each.pod)}
+        alive = {each.post.gang: each.pod for each in postings.values() if each.post and each.pod.active}
         crews = self.workloads[key].crews() if roster.vacancies else ()
         names_berth = any(is_for_berth(crew.template.spec, self._settings) for crew in crews)
         for crew, position, post in roster.vacancies:
@@ -155,4 +155,4 @@ def _post_by_labels(kind: type[Workload], pod: Pod) -> Membership:
 
 def _as_rostered(pod: Pod) -> object:
     """All that a roster reads of a pod that can change. Most updates are to its status, and change none of it."""
-    return pod.metadata.labels, pod.spec.node_name, is_active(pod), pod.status.phase == "Succeeded"
+    return pod.metadata.labels, pod.spec.node_name, pod.active, pod.status.phase == "Succeeded"

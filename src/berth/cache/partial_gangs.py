@@ -7,9 +7,8 @@ a gang that is short from one that only waits to grow, and which can work as it 
 from berth.cache.owners import is_placeholder
 from berth.cache.pods import PodCache
 from berth.engine.engine import Engine
-from berth.translate.objects import names
 from berth.translate.objects.core import seconds
-from berth.translate.workloads.pod_info import PodInfo
+from berth.translate.workloads.pod_info import PodInfo, needed_size, recorded_size
 
 UNSTARTED_SECONDS = 30
 """For a gang that was bound only in part, and so has no work to lose. A new leader gives any gang this long."""
@@ -27,7 +26,7 @@ class PartialGangs:
     def placed(self, gang: str) -> None:
         if len(members := self._workloads.gangs.get(gang, {})) > 1:
             size = sum(not assignment.leaving for assignment in self._engine.assignments_of(gang))
-            self.sizes[gang] = _needed(size, next(iter(members.values())))
+            self.sizes[gang] = needed_size(size, next(iter(members.values())))
 
     def check(self, now: float) -> None:
         workloads = self._workloads
@@ -67,12 +66,3 @@ class PartialGangs:
             never_whole = since <= min(starts)[0]
             left = 0 if never_whole else since + self._patience - now
             self._deadlines[key] = now + min(self._patience, max(left, UNSTARTED_SECONDS))
-
-
-def recorded_size(member: PodInfo) -> int:
-    text = member.pod.metadata.annotations.get(names.PLACED, "")
-    return _needed(int(text) if text.isdecimal() and len(text) < 10 else 0, member)
-
-
-def _needed(size: int, member: PodInfo) -> int:
-    return min(size, member.wishes.gang_size or 1) if member.wishes.elastic else size

@@ -4,8 +4,8 @@ from berth.engine.engine import Engine
 from berth.model.errors import BadInput, quoted
 from berth.model.tenant import TenantStatus
 from berth.translate.objects import names
-from berth.translate.objects.core import VirtualCluster, VirtualClusterStatus
 from berth.translate.objects.settings import Settings
+from berth.translate.objects.virtual_cluster import VirtualCluster, VirtualClusterStatus
 from berth.translate.tenants.spec import Team, read_records, read_team, write_status
 
 

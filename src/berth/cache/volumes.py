@@ -12,21 +12,13 @@ from berth.model.node_rules import NODE_NAME, DerivedNodeRule, Requirement
 from berth.model.reasons import Reason, Unsupported
 from berth.model.topology import NODE
 from berth.translate.objects import names
-from berth.translate.objects.core import Kind, Object, Pod
+from berth.translate.objects.core import Object, Pod
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.storage import CSIDriver, CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from berth.translate.volumes.attach_limits import INLINE_DISKS, Attachments, driver_of
 from berth.translate.volumes.claims import Backing, ClaimKey, Claims, Mount, mounts_of
 from berth.translate.volumes.node_affinity import affinity_terms, reach
 from berth.translate.volumes.reasons import ClaimInUse, ClaimShared, Provisioning, TiedToVolume
-
-KINDS = (
-    Kind(PersistentVolumeClaim, "v1", "persistentvolumeclaims"),
-    Kind(PersistentVolume, "v1", "persistentvolumes", namespaced=False),
-    Kind(StorageClass, "storage.k8s.io/v1", "storageclasses", namespaced=False),
-    Kind(CSIDriver, "storage.k8s.io/v1", "csidrivers", namespaced=False),
-    Kind(CSINode, "storage.k8s.io/v1", "csinodes", namespaced=False),
-)
 
 _DISKS = frozenset({"persistentVolumeClaim", "ephemeral", *INLINE_DISKS})
 _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")

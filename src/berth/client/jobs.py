@@ -11,7 +11,8 @@ import msgspec
 from berth.client.overview import visible_summary
 from berth.kube.api import Api, ApiError
 from berth.model.errors import BadInput, quoted, suggestion
-from berth.translate.objects.core import Job, Metadata, Part, Pod, from_json
+from berth.translate.objects.core import Job, Metadata, Part, Pod
+from berth.translate.objects.decode import from_json
 from berth.translate.status.cluster_summary import Summary
 from berth.translate.status.workload_report import GANG, JOB, POD, Report, State
 from berth.translate.status.workload_state import reports_of

@@ -7,7 +7,8 @@ from http import HTTPStatus
 
 from berth.client.jobs import POLL_SECONDS, NoSuchJob, find_job
 from berth.kube.api import Api, ApiError
-from berth.translate.objects.core import Job, Object, Pod, from_json
+from berth.translate.objects.core import Job, Object, Pod
+from berth.translate.objects.decode import from_json
 from berth.translate.status.workload_report import JOB, Report, State
 from berth.translate.workloads.kinds import KINDS
 

@@ -12,7 +12,8 @@ from berth.model.errors import located
 from berth.model.quantity import parse_duration
 from berth.translate.nodes.topology_levels import parse_levels
 from berth.translate.objects import names
-from berth.translate.objects.core import Object, Part, from_json
+from berth.translate.objects.core import Object, Part
+from berth.translate.objects.decode import from_json
 from berth.translate.objects.selectors import parse_selector
 from berth.translate.objects.settings import Settings
 

@@ -6,7 +6,8 @@ from http import HTTPStatus
 from berth.client.job_manifest import Manifest
 from berth.kube.api import Api, ApiError
 from berth.model.errors import BadInput
-from berth.translate.objects.core import Object, from_json
+from berth.translate.objects.core import Object
+from berth.translate.objects.decode import from_json
 
 _TRIAL = {"dryRun": "All"}
 

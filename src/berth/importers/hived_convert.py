@@ -9,7 +9,8 @@ from berth.importers.hived_config import Cell, CellType, Hardware, Quota, read_c
 from berth.model.errors import BadInput, located, quoted, suggestion
 from berth.translate.nodes.gpu_memory_sizes import card_size
 from berth.translate.objects import names
-from berth.translate.objects.core import VirtualCluster, from_document
+from berth.translate.objects.decode import from_document
+from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.tenants.spec import read_team
 from berth.translate.workloads.compat.hived import dns_name, gpu_type_of
 

@@ -10,7 +10,8 @@ from berth.informer.watching import ONLY
 from berth.kube.api import Api, ApiError
 from berth.kube.watch import Interrupted, Listed, watch
 from berth.model.errors import BadInput
-from berth.translate.objects.core import Node, Object, Pod, from_json
+from berth.translate.objects.core import Node, Object, Pod
+from berth.translate.objects.decode import from_json
 from berth.translate.workloads.kinds import KINDS
 
 _O = TypeVar("_O", bound=Object)

@@ -12,16 +12,9 @@ from berth.kube.api import Api
 from berth.kube.watch import Changed, Deleted, Interrupted, Listed, Relisting, watch
 from berth.model.errors import BadInput
 from berth.translate.objects import names
-from berth.translate.objects.core import (
-    Node,
-    Object,
-    Pod,
-    PriorityClass,
-    ResourceSlice,
-    VirtualCluster,
-    from_json,
-    trimmed,
-)
+from berth.translate.objects.core import Node, Object, Pod, PriorityClass, ResourceSlice
+from berth.translate.objects.decode import from_json, trimmed
+from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.operators import WRAPPERS
 

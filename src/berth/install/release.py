@@ -13,7 +13,8 @@ import yaml
 from berth.kube.api import Api, ApiError
 from berth.sandbox.chart import CHART, RELEASE, HelmError, helm, manifests, render
 from berth.sandbox.extensions import virtual_cluster_definition
-from berth.translate.objects.core import Object, from_json
+from berth.translate.objects.core import Object
+from berth.translate.objects.decode import from_json
 from berth.webhook.renewal import CONFIGURATIONS
 
 NO_IMAGE = "no-image.invalid/berth"

@@ -58,6 +58,14 @@ class NodeInfo:
     """Those that keep pods off. A cordon is one of them."""
 
 
+@lru_cache(maxsize=1024)
+def of_types(devices: NodeDevices, types: tuple[str, ...]) -> tuple[bool, ...]:
+    """For each device, whether a pod that asks for one of these types may be given it."""
+    allowed = tuple(not types or any(map(gpu.is_type, types)) for gpu in devices.gpus)
+    # A device plugin may hand out any of its cards.
+    return allowed if devices.scheduler_picks_devices or all(allowed) else (False,) * len(allowed)
+
+
 @lru_cache(maxsize=4096)
 def _is_type(model: str, memory: int, wanted: str) -> bool:
     """Match whole words, so that A10 is not A100 but RTX4090 is `RTX-4090`."""

@@ -5,7 +5,8 @@ from functools import lru_cache
 from typing import Any
 
 from berth.model.errors import BadInput, located, quoted, suggestion
-from berth.translate.objects.core import REQUIRED, Affinity, PodSpec, from_document
+from berth.translate.objects.core import REQUIRED, Affinity, PodSpec
+from berth.translate.objects.decode import from_document
 
 _RESOURCES = ("requests", "limits", "claims")
 

@@ -8,7 +8,8 @@ from berth.formats.documents import read_documents
 from berth.model.errors import BadInput, located, quoted
 from berth.plan import volcano_job
 from berth.plan.field_spelling import check_pod_specs, check_spelling
-from berth.translate.objects.core import Job, Object, Pod, from_document, seconds
+from berth.translate.objects.core import Job, Object, Pod, seconds
+from berth.translate.objects.decode import from_document
 from berth.translate.workloads.compat import POD_GROUPS
 from berth.translate.workloads.compat.fields import unread_fields
 from berth.translate.workloads.kinds import KINDS

@@ -9,8 +9,9 @@ from berth.model.errors import BadInput
 from berth.plan import volcano_job
 from berth.plan.files import Entry
 from berth.plan.loader import Loaded, add_entries
-from berth.translate.objects.core import Job, Object, Pod, VirtualCluster, seconds
+from berth.translate.objects.core import Job, Object, Pod, seconds
 from berth.translate.objects.settings import Settings
+from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.operators import WRAPPERS
 from berth.translate.workloads.operators.base import Workload
 

@@ -27,7 +27,7 @@ from berth.translate.objects.storage import PersistentVolumeClaim
 from berth.translate.workloads.operators import key_of, owner_key
 from berth.translate.workloads.operators.apps import Deployment, ReplicaSet, StatefulSet
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.operators.membership import Membership, is_active
+from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.operators.ray import RayCluster
 from berth.translate.workloads.spec.annotations import MAX_PODS, check_labels, read_annotations
 from berth.translate.workloads.spec.batch_job import first_pod, owning_job, pods_to_create, pods_wanted
@@ -84,7 +84,7 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
     workers = _number_workers(pods)
     for where, pod in pods:
         with located(where):
-            if is_active(pod) and not pod.spec.node_name:
+            if pod.active and not pod.spec.node_name:
                 if cluster.settings.offline or pod.spec.scheduler_name in cluster.settings.scheduler_names:
                     pod = _admitted(loaded, pod, posts.get(pod.identity), workers.get(pod.identity))
                 loaded.unbound.append(pod)
@@ -92,14 +92,14 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
     cluster.workloads.sync_posts()
     cluster.workloads.order_by([pod.identity for _, pod in pods])
     bound = (pod for pod in everything if isinstance(pod, Pod) and pod.spec.node_name)
-    cluster.budgets.work_out_statuses(list(filter(is_active, bound)))
+    cluster.budgets.work_out_statuses([pod for pod in bound if pod.active])
 
 
 def _admitted(loaded: Loaded, pod: Pod, post: Membership | None, worker: WorkerId | None) -> Pod:
     workloads = loaded.cluster.workloads
     key = workloads.staffing.owner(pod)
     tpu = TpuFacts(workloads.staffing.workloads.get(key) if key else None, worker)
-    admitted = admit(pod, workloads.job_of(pod), loaded.cluster, post, tpu, unique=pod.identity)
+    admitted = admit(pod, workloads.job_of(pod), loaded.cluster.admission_facts(), post, tpu, unique=pod.identity)
     loaded.notes += (warning for warning in admitted.warnings if warning not in loaded.notes)
     loaded.env[pod.identity] = admitted.env
     return admitted.pod
@@ -116,7 +116,7 @@ def _number_workers(pods: list[tuple[str, Pod]]) -> dict[str, WorkerId | None]:
     for members in groups.values():
         taken = held_ids(members)
         for pod in members:
-            if is_active(pod) and not pod.spec.node_name and not stated_id(pod):
+            if pod.active and not pod.spec.node_name and not stated_id(pod):
                 worker = workers[pod.identity] = next_id(taken, hosts_per_slice(pod.spec))
                 taken |= {worker} if worker else set()
     return workers
@@ -214,8 +214,8 @@ class _Creator:
         own = self._of_job.get(_name(job), [])
         self._count(pods_wanted(job), "spec.parallelism")
         if pods_wanted(job) and not own:
-            check_workload(job, self._cluster)
-        return [("spec.template", pod) for pod in pods_to_create(job, [pod for pod in own if is_active(pod)])]
+            check_workload(job, self._cluster.admission_facts())
+        return [("spec.template", pod) for pod in pods_to_create(job, [pod for pod in own if pod.active])]
 
     def _from_workload(self, workload: Workload) -> list[tuple[str, Pod]]:
         check_labels(workload.metadata.labels)
@@ -226,7 +226,7 @@ class _Creator:
         vacancies = staffing.roster(workload).vacancies
         made = [(crew.where, crew.pod(position, workload.metadata.namespace)) for crew, position, _ in vacancies]
         if isinstance(workload, RayCluster):
-            workload.renumber([pod for _, pod in made], list(filter(is_active, staffing.pods(key_of(workload)))))
+            workload.renumber([pod for _, pod in made], [pod for pod in staffing.pods(key_of(workload)) if pod.active])
         elif isinstance(workload, StatefulSet):
             for claim in workload.claims_for(pod for _, pod in made):
                 if _name(claim) not in self._claims:

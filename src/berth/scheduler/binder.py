@@ -19,7 +19,8 @@ from berth.scheduler import metrics
 from berth.scheduler.claim_writer import allocate
 from berth.scheduler.volume_binder import REFUSALS, Provisioner
 from berth.translate.objects import names
-from berth.translate.objects.core import Pod, from_json, seconds
+from berth.translate.objects.core import Pod, pod_path, seconds
+from berth.translate.objects.decode import from_json
 from berth.translate.volumes.claims import Mount, mounts_of
 from berth.translate.volumes.reasons import Provisioning, ProvisioningFailed
 from berth.translate.workloads.spec.gke_gate import is_gated, pinned
@@ -59,10 +60,6 @@ class BindFailed(Reason):
 
     def __str__(self) -> str:
         return f"Berth failed while binding it, and will try again. The scheduler's log has more on this: {self.error}"
-
-
-def pod_path(pod: Pod) -> str:
-    return f"/api/v1/namespaces/{pod.metadata.namespace}/pods/{pod.metadata.name}"
 
 
 class Binder:

@@ -11,9 +11,8 @@ from berth.cache.cluster import Cluster
 from berth.engine.cycle.decisions import Cause, Evict
 from berth.kube.api import Api, ApiError
 from berth.kube.events import Subject, tell
-from berth.scheduler.binder import pod_path
 from berth.scheduler.requeue import Requeuer
-from berth.translate.objects.core import Object, Pod
+from berth.translate.objects.core import Object, Pod, pod_path
 from berth.translate.workloads.kinds import KINDS
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,7 @@ from berth.cache.owners import is_placeholder
 from berth.kube.api import STRATEGIC_PATCH, Api, ApiError
 from berth.kube.events import Subject, tell, timestamp
 from berth.model.reasons import Reason
-from berth.scheduler.binder import pod_path
-from berth.translate.objects.core import Pod, seconds
+from berth.translate.objects.core import Pod, pod_path, seconds
 from berth.translate.workloads.spec.gke_gate import is_gated
 
 log = logging.getLogger(__name__)

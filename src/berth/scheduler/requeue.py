@@ -10,13 +10,11 @@ from collections.abc import Collection
 
 from berth.cache.cluster import Cluster
 from berth.kube.api import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
-from berth.scheduler.binder import pod_path
 from berth.translate.objects import names
-from berth.translate.objects.core import Job, Pod
+from berth.translate.objects.core import Job, Pod, pod_path
 from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.operators import key_of
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.operators.membership import is_active
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +71,7 @@ class Requeuer:
     def _active_pods(self, item: Job | Workload) -> list[Pod]:
         if isinstance(item, Job):
             return [member.pod for member in self._workloads.pods_of(item) if member.active]
-        return list(filter(is_active, self._workloads.staffing.pods(key_of(item))))
+        return [pod for pod in self._workloads.staffing.pods(key_of(item)) if pod.active]
 
     async def _patch(
         self, item: Job | Workload, annotations: dict[str, str | None], spec: object, version: str = ""

@@ -10,8 +10,8 @@ import msgspec
 from berth.cache.cluster import Cluster
 from berth.informer.watching import VIRTUAL_CLUSTERS
 from berth.kube.api import MERGE_PATCH, Api, ApiError
-from berth.scheduler.binder import pod_path
 from berth.translate.objects import names
+from berth.translate.objects.core import pod_path
 
 log = logging.getLogger(__name__)
 

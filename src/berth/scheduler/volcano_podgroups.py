@@ -8,7 +8,8 @@ import msgspec
 from berth.kube.api import MERGE_PATCH, Api, ApiError
 from berth.kube.watch import Changed, Deleted, Listed, watch
 from berth.model.errors import BadInput
-from berth.translate.objects.core import Object, Part, from_json
+from berth.translate.objects.core import Object, Part
+from berth.translate.objects.decode import from_json
 from berth.translate.workloads.compat.volcano import PodGroup
 from berth.translate.workloads.kinds import KINDS
 

@@ -8,7 +8,8 @@ from urllib.parse import quote
 import msgspec
 
 from berth.kube.api import Api, ApiError
-from berth.translate.objects.core import Object, Part, from_json
+from berth.translate.objects.core import Object, Part
+from berth.translate.objects.decode import from_json
 from berth.translate.workloads.kinds import KINDS
 
 _O = TypeVar("_O", bound=Object)

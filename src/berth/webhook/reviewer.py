@@ -3,7 +3,6 @@
 from base64 import b64encode
 from collections.abc import Callable
 from contextlib import suppress
-from copy import copy
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -15,12 +14,15 @@ from berth.engine.engine import Engine
 from berth.informer.watching import VIRTUAL_CLUSTERS
 from berth.kube.api import Api, ApiError
 from berth.model.errors import BadInput
+from berth.translate.admission.facts import AdmissionFacts
 from berth.translate.admission.rules import Admitted, admit, admit_for_another_scheduler, check_operated, check_workload
 from berth.translate.admission.tpu.mutate import TpuFacts
 from berth.translate.admission.tpu.worker_ids import stated_id, tpu_group_of
 from berth.translate.nodes.tpu_shapes import hosts_per_slice
 from berth.translate.objects import names
-from berth.translate.objects.core import Job, Object, Part, Pod, VirtualCluster, from_document, from_json
+from berth.translate.objects.core import Job, Object, Part, Pod
+from berth.translate.objects.decode import from_document, from_json
+from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.jobset import JobSet
@@ -106,12 +108,12 @@ class Reviewer:
         # An upgrade of KubeRay can leave two, and either serves. A slice's hosts must only agree.
         return min((each.metadata.name for each in services), default="")
 
-    async def _judge(self, rule: Callable[[Cluster], _T]) -> _T:
+    async def _judge(self, rule: Callable[[AdmissionFacts], _T]) -> _T:
         """A refusal is final, so it must not come of a VirtualCluster that the watch has yet to deliver."""
         self._cluster.inventory.sync()
         with suppress(BadInput):
-            return rule(self._cluster)
-        return rule(self._with(await self._virtual_clusters()))
+            return rule(self._cluster.admission_facts())
+        return rule(self._cluster.admission_facts(self._tenants(await self._virtual_clusters())))
 
     async def _virtual_clusters(self) -> list[VirtualCluster]:
         try:
@@ -126,16 +128,18 @@ class Reviewer:
                 items.append(from_json(bytes(item), VirtualCluster))
         return items
 
-    def _with(self, items: list[VirtualCluster]) -> Cluster:
-        """The mirrored cluster is left to its watch, which by now may be ahead of this list."""
-        known = self._cluster.teams.items
-        cluster = copy(self._cluster)
-        if {item.metadata.name: item.spec for item in items} != {name: item.spec for name, item in known.items()}:
-            cluster.teams = TenantCache(Engine(), cluster.settings)
-            for item in items:
-                with suppress(BadInput):
-                    cluster.teams.put(item)
-        return cluster
+    def _tenants(self, items: list[VirtualCluster]) -> TenantCache:
+        """Builds a cache apart from the cluster's own, whose watch may by now be ahead of this list."""
+        cached = self._cluster.teams
+        if {item.metadata.name: item.spec for item in items} == {
+            name: item.spec for name, item in cached.items.items()
+        }:
+            return cached
+        tenants = TenantCache(Engine(), self._cluster.settings)
+        for item in items:
+            with suppress(BadInput):
+                tenants.put(item)
+        return tenants
 
 
 def _patched(patch: list[Operation]) -> dict[str, object]:

@@ -18,8 +18,9 @@ from berth.informer.watching import Informer
 from berth.kube.api import ApiError, connect
 from berth.model.errors import BadInput
 from berth.serving.telemetry import Address, probes
-from berth.translate.objects.core import Node, Object, Part, ResourceSlice, VirtualCluster
+from berth.translate.objects.core import Node, Object, Part, ResourceSlice
 from berth.translate.objects.settings import Settings
+from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.webhook.renewal import Renewer, SecretName
 from berth.webhook.reviewer import Request, Reviewer
 from berth.webhook.tpu_worker_ids import NoFreeId, Reservations

@@ -11,7 +11,8 @@ from berth.translate.admission.rules import admit_for_another_scheduler
 from berth.translate.admission.tpu.mutate import TpuFacts
 from berth.translate.admission.tpu.worker_ids import WorkerId, next_id
 from berth.translate.nodes.tpu_shapes import hosts_per_slice
-from berth.translate.objects.core import Pod, from_document
+from berth.translate.objects.core import Pod
+from berth.translate.objects.decode import from_document
 from tests.build import container, job, loaded, node, nodes_of, plan, pod, tpu_slice
 from tests.command import berth
 from tests.operators import POOL, jobset

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from berth.cache.cluster import Cluster
-from berth.translate.objects.core import Node, Pod, from_document, from_json, trimmed
+from berth.translate.objects.core import Node, Pod
+from berth.translate.objects.decode import from_document, from_json, trimmed
 from berth.translate.objects.settings import Settings
 from tests.build import node, on_tpus, pod
 

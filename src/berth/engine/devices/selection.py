@@ -7,7 +7,7 @@ from berth.engine.devices.free_resources import FreeDevices, Gpus
 from berth.engine.devices.link_sets import GRADE_BITS, SetTable, even_grade, gpus_of, mask_of, table_of
 from berth.model.gang import DeviceRequest
 from berth.model.links import Link
-from berth.model.node_info import Device, NodeDevices
+from berth.model.node_info import Device, NodeDevices, of_types
 
 MOST_SHARES = 256
 """Of one size on one card. Kubelets allow fewer pods than this on a whole node."""
@@ -25,13 +25,6 @@ def card_room(cards: FreeDevices, request: DeviceRequest) -> tuple[int, ...]:
         min(free // request.bytes_on(size), MOST_SHARES) if allowed else 0
         for free, size, allowed in zip(cards.free, devices.sizes, of_types(devices, request.types), strict=True)
     )
-
-
-@lru_cache(maxsize=1024)
-def of_types(devices: NodeDevices, types: tuple[str, ...]) -> tuple[bool, ...]:
-    allowed = tuple(not types or any(map(gpu.is_type, types)) for gpu in devices.gpus)
-    # A device plugin may hand out any of its cards.
-    return allowed if devices.scheduler_picks_devices or all(allowed) else (False,) * len(allowed)
 
 
 @lru_cache(maxsize=4096)

@@ -8,7 +8,7 @@ import numpy as np
 
 from berth.engine.arrays import Ints, Mask
 from berth.engine.devices.free_resources import FreeDevices
-from berth.engine.devices.selection import gpu_slots, of_types
+from berth.engine.devices.selection import gpu_slots
 from berth.engine.placement import fit
 from berth.engine.placement.affinity_filter import AffinityFilter
 from berth.engine.placement.search import Search, totals
@@ -17,7 +17,7 @@ from berth.engine.state.view import View
 from berth.model.affinity import HOSTNAME, AffinityNodesFull, AffinityUnmet, NoAffinityTarget, PodAffinityRules
 from berth.model.gang import PARTS_PER_GPU, DeviceRequest, Group, PodRequirements, PodSet
 from berth.model.links import LINK_FLOORS
-from berth.model.node_info import TPU
+from berth.model.node_info import TPU, of_types
 from berth.model.quantity import format_amount, format_size
 from berth.model.reasons import Blocker, CardTooSmall, LevelMissing, NoRoom, Reason, RolesClash
 

@@ -118,7 +118,7 @@ class Search:
         packer = DomainPacker(self._view, self._scorer, largest.requirements)
         for shared in (np.maximum.reduce(list(slots.values())), slots[largest.order]):
             if shared.sum() >= pods:
-                spots = self._seat(largest, packer.spread(shared, pods, self._near()))
+                spots = self._choose_gpus(largest, packer.spread(shared, pods, self._near()))
                 if result := _deal(self._view, pod_sets, slots, spots):
                     yield from self._take(result)
                     if not (self._may_guess() or self._may_retry()):
@@ -131,7 +131,7 @@ class Search:
         if slots.sum() < pod_set.pods:
             return
         best = DomainPacker(self._view, self._scorer, pod_set.requirements).spread(slots, pod_set.pods, self._near())
-        yield from self._take({pod_set.order: self._seat(pod_set, best)})
+        yield from self._take({pod_set.order: self._choose_gpus(pod_set, best)})
         yield from self._second_thoughts(pod_set, rows, slots, best)
 
     def _tied_role(self, pod_set: PodSet, rows: Mask) -> _Ways:
@@ -149,32 +149,32 @@ class Search:
             if best and not self._may_retry():
                 return
             best = best or counts
-            yield from self._take({pod_set.order: self._seat(pod_set, counts)})
+            yield from self._take({pod_set.order: self._choose_gpus(pod_set, counts)})
         if best:
             yield from self._second_thoughts(pod_set, rows, slots, best)
 
     def _second_thoughts(self, pod_set: PodSet, rows: Mask, slots: Ints, best: Counts) -> _Ways:
         """A later role found no place."""
-        for spots in self._even_seatings(pod_set, slots, best):
+        for spots in self._even_layouts(pod_set, slots, best):
             if not self._may_guess():
                 break
             yield from self._take({pod_set.order: spots})
         if self._may_retry():
-            for spots in self._other_seatings(pod_set, rows, slots, best):
+            for spots in self._other_layouts(pod_set, rows, slots, best):
                 if not self._may_retry():
                     return
                 yield from self._take({pod_set.order: spots})
 
-    def _even_seatings(self, pod_set: PodSet, slots: Ints, best: Counts) -> Iterator[list[RowPlacement]]:
+    def _even_layouts(self, pod_set: PodSet, slots: Ints, best: Counts) -> Iterator[list[RowPlacement]]:
         """Roles that need different things often fit only side by side, on every node or on every card."""
         packer = DomainPacker(self._view, self._scorer, pod_set.requirements)
         yield from islice(self._on_other_cards(pod_set, best), 1)
         for fewer in thinner(slots, pod_set.pods, max(best.values())):
             counts = packer.spread(fewer, pod_set.pods, self._near())
-            yield self._seat(pod_set, counts)
+            yield self._choose_gpus(pod_set, counts)
             yield from islice(self._on_other_cards(pod_set, counts), 1)
 
-    def _other_seatings(self, pod_set: PodSet, rows: Mask, slots: Ints, best: Counts) -> Iterator[list[RowPlacement]]:
+    def _other_layouts(self, pod_set: PodSet, rows: Mask, slots: Ints, best: Counts) -> Iterator[list[RowPlacement]]:
         """All the rest, starting on the rows that are of least use to the roles that still wait."""
         wanted = np.zeros(len(slots))
         for other in self._waiting(pod_set):
@@ -183,7 +183,7 @@ class Search:
         candidates = np.flatnonzero(slots)
         order = candidates[np.argsort(wanted[candidates], kind="stable")].tolist()
         yield from (
-            self._seat(pod_set, counts) for counts in every_spread(order, slots, pod_set.pods) if counts != best
+            self._choose_gpus(pod_set, counts) for counts in every_spread(order, slots, pod_set.pods) if counts != best
         )
         for counts in every_spread(order, slots, pod_set.pods):
             yield from self._on_other_cards(pod_set, counts)
@@ -211,7 +211,7 @@ class Search:
                 for gpus in self._scorer.choose(cards, request, counts[row])
             ]
 
-    def _seat(self, pod_set: PodSet, counts: Counts) -> list[RowPlacement]:
+    def _choose_gpus(self, pod_set: PodSet, counts: Counts) -> list[RowPlacement]:
         """The best cards on each row, in tree order."""
         rooms, request = self._view.rooms, pod_set.requirements.gpus
         return [

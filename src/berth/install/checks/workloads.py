@@ -10,12 +10,12 @@ from berth.model.errors import BadInput
 from berth.model.node_rules import Taint
 from berth.translate.nodes.reader import has_agent
 from berth.translate.objects import names
-from berth.translate.objects.core import Job, Node, Object, Pod, PodSpec, ResourceSlice, VirtualCluster
+from berth.translate.objects.core import Job, Node, Object, Pod, PodSpec, ResourceSlice
 from berth.translate.objects.pod_resources import pod_requests
 from berth.translate.objects.settings import Settings
+from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.operators import KINDS as OPERATED
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.operators.membership import is_active
 from berth.translate.workloads.spec.batch_job import owning_job, pods_wanted
 from berth.translate.workloads.spec.gke_gate import is_for_berth
 from berth.translate.workloads.spec.gpu_claim import claim_of
@@ -67,7 +67,7 @@ async def missed_admission(survey: Survey) -> Findings:
         return
     ours = (await survey.settings()).scheduler_names
     agents = any(has_agent(node, published=False) for node in await survey.all(Node))
-    pods = (pod for pod in await survey.all(Pod) if pod.spec.scheduler_name in ours and is_active(pod))
+    pods = (pod for pod in await survey.all(Pod) if pod.spec.scheduler_name in ours and pod.active)
     if missed := [title(pod) for pod in pods if _is_unmutated(pod, agents)]:
         yield warning(
             f"These pods lack the toleration, SKU or claim that the webhook adds: {some(missed)}.",
@@ -131,7 +131,7 @@ def _is_unmutated(pod: Pod, agents: bool) -> bool:
 def _live_specs(item: Object) -> Iterator[PodSpec]:
     """A Job's pods are left to the Job."""
     match item:
-        case Pod() if is_active(item) and not owning_job(item):
+        case Pod() if item.active and not owning_job(item):
             yield item.spec
         case Job() if pods_wanted(item):
             yield item.spec.template.spec

@@ -1,22 +1,18 @@
 """What happens to a pod as it is created. The webhook serves this, and `berth plan` applies it."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from msgspec.structs import replace
 
-from berth.cache.nodes import NodeCache
-from berth.cache.tenants import TenantCache
-from berth.engine.devices.selection import of_types
-from berth.engine.engine import Engine
 from berth.model.errors import BadInput, located, quoted
 from berth.model.node_rules import Taint
 from berth.model.quantity import GIB, format_quantity, parse_quantity
 from berth.model.reasons import OwnerUnknown
+from berth.translate.admission.facts import AdmissionFacts
 from berth.translate.admission.tpu.mutate import TpuFacts, identify
 from berth.translate.admission.tpu.validate import check_tpu_job, check_tpu_workload
 from berth.translate.admission.tpu.worker_ids import with_slice_affinity
-from berth.translate.nodes.reader import MODEL_LABELS
 from berth.translate.nodes.tpu_shapes import chips_of, hosts_per_slice
 from berth.translate.objects import names
 from berth.translate.objects.core import (
@@ -30,9 +26,7 @@ from berth.translate.objects.core import (
     Pod,
     Toleration,
 )
-from berth.translate.objects.settings import Settings
 from berth.translate.tenants.spec import Sku, Team
-from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.membership import Membership, roster_of
 from berth.translate.workloads.pod_info import lacks_gpu_limit, read_member
@@ -43,18 +37,6 @@ from berth.translate.workloads.spec.node_constraints import node_rules
 
 HOST_RESERVE = 4 * GIB
 """What `memoryLimit: host` leaves to the node."""
-
-
-class Facts(Protocol):
-    """What admission needs to know of a cluster."""
-
-    settings: Settings
-    engine: Engine
-    inventory: NodeCache
-    teams: TenantCache
-
-    @property
-    def known_to_pods(self) -> ClusterFacts: ...
 
 
 @dataclass
@@ -69,18 +51,18 @@ class Admitted:
 def admit(
     pod: Pod,
     job: Job | None,
-    cluster: Facts,
+    facts: AdmissionFacts,
     post: Membership | None = None,
     tpu: TpuFacts | None = None,
     unique: str = "",
 ) -> Admitted:
     """Raises BadInput for a pod that is to be refused. `unique` names its claim, as it has no UID or name yet."""
-    known, engine = cluster.known_to_pods, cluster.engine
+    known = facts.cluster
     member = read_member(pod, job, known, post)
     wishes = member.wishes
     # A PodGroup that has not been seen may be what names the virtual cluster.
     undecided = isinstance(member.blocked, OwnerUnknown) and not wishes.sku
-    team = None if undecided else cluster.teams.of(pod.metadata.namespace, wishes.virtual_cluster)
+    team = None if undecided else facts.tenant_of(pod.metadata.namespace, wishes.virtual_cluster)
     admitted = _with_tpus(pod, tpu or TpuFacts())
     admitted.warnings += (f"ignored {note}" for note in member.ignored)
     if lacks_gpu_limit(member):
@@ -88,26 +70,26 @@ def admit(
     if (member.requirements.gpus.count and not any(chips_of(pod.spec))) or wishes.sku:
         admitted.pod = _tolerating(admitted.pod, names.GPU)
     # A stored pod has been through this. Its SKU may have changed since, but its resources cannot.
-    if wishes.sku and not (cluster.settings.offline and names.SKU_APPLIED in pod.metadata.annotations):
+    if wishes.sku and not (facts.cluster.settings.offline and names.SKU_APPLIED in pod.metadata.annotations):
         sku, count = _find_sku(wishes.sku, team), wishes.sku_count or 1
         limit = (sku.memory_limit or 0) * count
         if sku.memory_limit is None:
             sized = _with_sku(admitted.pod, wishes, sku, 0, [])
             limit = max(
                 sku.memory * count,
-                engine.largest_node_memory(read_member(sized, job, known, post).requirements) - HOST_RESERVE,
+                facts.nodes.largest_node_memory(read_member(sized, job, known, post).requirements) - HOST_RESERVE,
             )
         admitted.pod = _with_sku(admitted.pod, wishes, sku, limit, admitted.warnings)
-    if cluster.settings.offline:
+    if facts.cluster.settings.offline:
         return admitted
     if not wishes.sku:
         admitted.pod = _without_sku_record(admitted.pod)
     gpus = (read_member(admitted.pod, job, known, post) if wishes.sku else member).requirements.gpus
     has_gpus = gpus.count and not any(chips_of(pod.spec))
     if has_gpus and wishes.gpu_types:
-        admitted.pod = _with_type_affinity(admitted.pod, wishes.gpu_types, engine)
+        admitted.pod = _with_type_affinity(admitted.pod, facts.nodes.model_labels(wishes.gpu_types))
     # A pod that names its own node is never scheduled, so nobody would write its claim.
-    if (has_gpus and cluster.inventory.agents and not pod.spec.node_name) or claim_of(pod):
+    if (has_gpus and facts.nodes.has_agents and not pod.spec.node_name) or claim_of(pod):
         admitted.pod = with_claim(admitted.pod, unique)
     return admitted
 
@@ -120,30 +102,30 @@ def admit_for_another_scheduler(pod: Pod, tpu: TpuFacts) -> Admitted:
     return admitted
 
 
-def check_workload(job: Job, cluster: Facts) -> list[str]:
+def check_workload(job: Job, facts: AdmissionFacts) -> list[str]:
     """Refuse a Job whose pods would be refused. Returns their warnings."""
     check_job(job)
     check_tpu_job(job)
     check_labels(job.metadata.labels)
-    read_annotations(job.metadata.annotations, cluster.settings.levels)
+    read_annotations(job.metadata.annotations, facts.cluster.settings.levels)
     with located("spec.template"):
-        return admit(first_pod(job), job, cluster).warnings
+        return admit(first_pod(job), job, facts).warnings
 
 
-def check_operated(workload: Workload, cluster: Facts) -> list[str]:
+def check_operated(workload: Workload, facts: AdmissionFacts) -> list[str]:
     """The same for an operator's workload, of whose templates only those for Berth are held to Berth's rules."""
     check_tpu_workload(workload)
-    ours = cluster.settings.scheduler_names
+    ours = facts.cluster.settings.scheduler_names
     crews = {crew.where: crew for crew in workload.crews() if crew.template.spec.scheduler_name in ours}
     if crews:
         check_labels(workload.metadata.labels)
-        read_annotations(workload.metadata.annotations, cluster.settings.levels)
+        read_annotations(workload.metadata.annotations, facts.cluster.settings.levels)
     warnings = []
     for where, crew in crews.items():
         pod = crew.pod(0, workload.metadata.namespace)
         post = roster_of(workload, [pod], lambda _: None).posts.get(pod.identity)
         with located(where):
-            warnings += admit(pod, None, cluster, post, TpuFacts(workload)).warnings
+            warnings += admit(pod, None, facts, post, TpuFacts(workload)).warnings
     return warnings
 
 
@@ -224,17 +206,9 @@ def _without_sku_record(pod: Pod) -> Pod:
     return replace(pod, metadata=replace(pod.metadata, annotations=annotations))
 
 
-def _with_type_affinity(pod: Pod, types: tuple[str, ...], engine: Engine) -> Pod:
-    """Autoscalers read node affinity. It is added only if it rules out no node, and no type, that is wanted."""
-    hosts = [host for host in engine.nodes.values() if any(of_types(host.devices, types))]
-    values: dict[str, set[str]] = {}
-    for host in hosts:
-        # A cloud's own label comes first: a node pool has it even while it has no nodes.
-        key = next((key for key in reversed(MODEL_LABELS) if key in host.labels), None)
-        if key is None:
-            return pod
-        values.setdefault(key, set()).add(host.labels[key])
-    if not all(any(any(of_types(host.devices, (each,))) for host in hosts) for each in types):
+def _with_type_affinity(pod: Pod, values: Mapping[str, Collection[str]]) -> Pod:
+    """Repeats the pod's GPU types as node affinity on these labels, which is what autoscalers read."""
+    if not values:
         return pod
     affinity = pod.spec.affinity or Affinity()
     required = affinity.node_affinity and affinity.node_affinity.required

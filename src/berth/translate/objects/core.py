@@ -1,13 +1,11 @@
 """The fields of Kubernetes objects that Berth reads. The rest are skipped unparsed."""
 
-import re
 from datetime import UTC, datetime
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
-from berth.formats.documents import as_typed_text
-from berth.model.errors import BadInput, quoted, suggestion
+from berth.model.errors import BadInput, quoted
 from berth.translate.objects import names
 
 
@@ -114,6 +112,10 @@ class Node(Object):
 
     spec: NodeSpec = _empty(NodeSpec)
     status: NodeStatus = _empty(NodeStatus)
+
+
+class Namespace(Object):
+    KIND: ClassVar = "Namespace"
 
 
 class Attribute(Part):
@@ -308,11 +310,20 @@ class Pod(Object):
         return self.status.phase in ("Succeeded", "Failed")
 
     @property
+    def active(self) -> bool:
+        """Whether it has neither finished nor begun to terminate."""
+        return not self.finished and not self.metadata.deletion_timestamp
+
+    @property
     def comes_with_node(self) -> bool:
         """Whether it is a DaemonSet's pod or a static one."""
         meta = self.metadata
         static = "kubernetes.io/config.mirror" in meta.annotations
         return static or any(owner.kind in ("DaemonSet", "Node") for owner in meta.owner_references)
+
+
+def pod_path(pod: Pod) -> str:
+    return f"/api/v1/namespaces/{pod.metadata.namespace}/pods/{pod.metadata.name}"
 
 
 class Template(Part):
@@ -365,127 +376,6 @@ class PodDisruptionBudget(Object):
 
     spec: BudgetSpec = _empty(BudgetSpec)
     status: BudgetStatus = _empty(BudgetStatus)
-
-
-class Exact(Part, forbid_unknown_fields=True):
-    """Berth's own fields. All of them are known, so any other is a mistake."""
-
-
-class GuaranteeSpec(Exact):
-    gpu_type: str = ""
-    gpus: int = 0
-    tpu_type: str = ""
-    within: str = ""
-    count: int = 1
-    node_selector: dict[str, str] = {}
-    tolerations: list[Toleration] = []
-
-
-class SkuSpec(Exact):
-    name: str
-    gpus: int = 0
-    gpu_memory: str = ""
-    cpu: str = ""
-    memory: str = ""
-    memory_limit: str = ""
-
-
-class BorrowingSpec(Exact):
-    limits: dict[str, int] = {}
-    weight: float = 1
-
-
-class VirtualClusterSpec(Exact):
-    namespaces: list[str] = []
-    guarantees: list[GuaranteeSpec] = []
-    skus: list[SkuSpec] = []
-    borrowing: BorrowingSpec = _empty(BorrowingSpec)
-
-
-class SeatStatus(Part):
-    size: int
-    whole: bool = False
-    node: str = ""
-    gpus: list[int] = []
-
-
-class CellStatus(Part):
-    guarantee: str
-    seats: list[SeatStatus] = []
-    gangs: list[str] = []
-    idle: int = 0
-
-
-class VirtualClusterStatus(Part):
-    guaranteed: int = 0
-    used: float = 0
-    borrowed: float = 0
-    unseated: int = 0
-    message: str = ""
-    problems: list[str] = []
-    cells: list[CellStatus] = []
-
-
-class VirtualCluster(Object):
-    KIND: ClassVar = "VirtualCluster"
-
-    spec: VirtualClusterSpec = _empty(VirtualClusterSpec)
-    status: VirtualClusterStatus | None = None
-
-
-_T = TypeVar("_T", bound=Part)
-
-
-def from_json(data: bytes, kind: type[_T]) -> _T:
-    try:
-        return msgspec.json.decode(data, type=kind)
-    except msgspec.ValidationError:
-        return from_document(msgspec.json.decode(data), kind)
-
-
-def trimmed(data: bytes, kind: type[Part]) -> bytes:
-    """Without what Berth does not read, which is most of a real node or pod."""
-    try:
-        # A copy, since the encoder's own result keeps its spare room.
-        return memoryview(msgspec.json.encode(msgspec.json.decode(data, type=kind))).tobytes()
-    except msgspec.ValidationError:
-        return data
-
-
-def from_document(document: Any, kind: type[_T]) -> _T:
-    try:
-        return msgspec.convert(document, kind)
-    except msgspec.ValidationError:
-        pass
-    try:  # People type numbers for strings, and leave fields empty.
-        return msgspec.convert(as_typed_text(document), kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise BadInput(_reworded(str(error))) from None
-
-
-_TYPE_WORDS = {
-    "str": "text",
-    "int": "a whole number",
-    "float": "a number",
-    "bool": "true or false",
-    "array": "a list",
-    "object": "a mapping",
-}
-
-
-def _reworded(error: str) -> str:
-    problem, _, path = error.partition(" - at `$.")
-    field = path.rstrip("`").removesuffix("[...]")
-    if types := re.fullmatch(r"Expected `(\w+)[^`]*`, got `(\w+)`", problem):
-        wanted, found = (_TYPE_WORDS.get(name, name) for name in types.groups())
-        problem = f"found {found}; write {wanted}"
-    elif missing := re.fullmatch(r"Object missing required field `(\w+)`", problem):
-        problem = f"{missing[1]} is missing; add it"
-    elif unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
-        parts = (VirtualClusterSpec, GuaranteeSpec, SkuSpec, BorrowingSpec)
-        known = [name for part in parts for name in part.__struct_encode_fields__ if name != unknown[1]]
-        problem = f"{quoted(unknown[1])} is not a field here; {suggestion(unknown[1], known)}"
-    return f"{field}: {problem}" if field else problem
 
 
 def seconds(timestamp: str | None) -> float:

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from msgspec import field
 
-from berth.translate.objects.core import LabelSelector, Metadata, NodeTerms, Object, Part, Resources
+from berth.translate.objects.core import Kind, LabelSelector, Metadata, NodeTerms, Object, Part, Resources
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
@@ -121,3 +121,12 @@ class CSINode(Object):
     KIND: ClassVar = "CSINode"
 
     spec: CsiNodeSpec = field(default_factory=CsiNodeSpec)
+
+
+KINDS = (
+    Kind(PersistentVolumeClaim, "v1", "persistentvolumeclaims"),
+    Kind(PersistentVolume, "v1", "persistentvolumes", namespaced=False),
+    Kind(StorageClass, "storage.k8s.io/v1", "storageclasses", namespaced=False),
+    Kind(CSIDriver, "storage.k8s.io/v1", "csidrivers", namespaced=False),
+    Kind(CSINode, "storage.k8s.io/v1", "csinodes", namespaced=False),
+)

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import count
 
-from berth.cache.partial_gangs import recorded_size
 from berth.model.links import PCIE_LINKS, nvlink
 from berth.model.node_info import TPU
 from berth.translate.objects import names
@@ -16,7 +15,7 @@ from berth.translate.status.workload_report import GANG, JOB, POD, SUBMITTED, Re
 from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.operators.apps import Deployment, ReplicaSet
-from berth.translate.workloads.pod_info import PodInfo, salvage_member
+from berth.translate.workloads.pod_info import PodInfo, recorded_size, salvage_member
 from berth.translate.workloads.spec.annotations import recorded_gpus
 from berth.translate.workloads.spec.batch_job import completion_index, first_pod, owning_job, pods_at_once
 from berth.translate.workloads.spec.gke_gate import gate_name, is_gated

@@ -15,16 +15,16 @@ from berth.model.topology import Level
 from berth.translate.nodes import tpu_shapes
 from berth.translate.nodes.topology_levels import check_level
 from berth.translate.objects import names
-from berth.translate.objects.core import (
+from berth.translate.objects.core import seconds
+from berth.translate.objects.selectors import equal_to
+from berth.translate.objects.virtual_cluster import (
     CellStatus,
     GuaranteeSpec,
     SeatStatus,
     SkuSpec,
     VirtualCluster,
     VirtualClusterStatus,
-    seconds,
 )
-from berth.translate.objects.selectors import equal_to
 from berth.translate.workloads.spec.annotations import parse_types
 from berth.translate.workloads.spec.node_constraints import read_tolerations
 

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 from berth.model.errors import BadInput
 from berth.model.quantity import parse_quantity
 from berth.model.reasons import Invalid, Reason
-from berth.translate.objects.core import Metadata, Object, Pod, from_document
+from berth.translate.objects.core import Metadata, Object, Pod
+from berth.translate.objects.decode import from_document
 from berth.translate.objects.storage import (
     BIND_COMPLETED,
     DEFAULT_CLASS,

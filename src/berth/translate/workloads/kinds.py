@@ -1,17 +1,18 @@
 """Every kind of object that Berth reads."""
 
-from berth.cache import affinity, volumes
+from berth.translate.objects import storage
 from berth.translate.objects.core import (
     Job,
     Kind,
+    Namespace,
     Node,
     Pod,
     PodDisruptionBudget,
     PriorityClass,
     ResourceSlice,
-    VirtualCluster,
 )
 from berth.translate.objects.resource_claims import ResourceClaim
+from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads import compat, operators
 
 KINDS = {
@@ -28,7 +29,7 @@ KINDS = {
         *operators.KINDS,
         *operators.WRAPPERS,
         *compat.KINDS,
-        *affinity.KINDS,
-        *volumes.KINDS,
+        Kind(Namespace, "v1", "namespaces", namespaced=False),
+        *storage.KINDS,
     )
 }

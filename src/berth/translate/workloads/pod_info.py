@@ -20,7 +20,7 @@ from berth.translate.objects.pod_resources import check_resources, pod_requests
 from berth.translate.workloads.compat import RESOURCES, translate
 from berth.translate.workloads.compat.context import ClusterFacts, GroupKey, PodContext
 from berth.translate.workloads.gang_keys import gate_gang, named_gang, single_pod_gang, workload_gang
-from berth.translate.workloads.operators.membership import Membership, is_active
+from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.spec.annotations import Annotations, check_labels, read_annotations
 from berth.translate.workloads.spec.batch_job import completion_index, is_indexed, owning_job
 from berth.translate.workloads.spec.gke_gate import gate_name, other_gates
@@ -69,7 +69,7 @@ class PodInfo:
 
     @property
     def active(self) -> bool:
-        return is_active(self.pod)
+        return self.pod.active
 
 
 def read_member(pod: Pod, job: Job | None, known: ClusterFacts, post: Membership | None = None) -> PodInfo:
@@ -139,6 +139,17 @@ def _annotations(pod: Pod, job: Job | None, post: Membership | None) -> Mapping[
         **(job.metadata.annotations if job else {}),
         **pod.metadata.annotations,
     }
+
+
+def recorded_size(member: PodInfo) -> int:
+    """How many pods its gang needs, as recorded on the pod when it was bound. 0 if there is no record."""
+    text = member.pod.metadata.annotations.get(names.PLACED, "")
+    return needed_size(int(text) if text.isdecimal() and len(text) < 10 else 0, member)
+
+
+def needed_size(size: int, member: PodInfo) -> int:
+    """How many of `size` pods the member's gang cannot do without: all, unless it is elastic."""
+    return min(size, member.wishes.gang_size or 1) if member.wishes.elastic else size
 
 
 def placed_at(pod: Pod) -> float:

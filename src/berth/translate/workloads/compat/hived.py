@@ -10,7 +10,8 @@ from berth.model.errors import BadInput, located, quoted
 from berth.model.gang import Capacity
 from berth.translate.nodes.gpu_memory_sizes import card_size
 from berth.translate.nodes.reader import MAX_GPUS
-from berth.translate.objects.core import Part, from_document
+from berth.translate.objects.core import Part
+from berth.translate.objects.decode import from_document
 from berth.translate.workloads.compat.context import PodContext
 from berth.translate.workloads.compat.fields import Field, unread_fields
 

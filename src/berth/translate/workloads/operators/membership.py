@@ -67,9 +67,7 @@ class WorkloadPods:
 
 def roster_of(workload: Workload, pods: Collection[Pod], job_named: Callable[[str], Job | None]) -> WorkloadPods:
     # A pod that has succeeded, and will not be replaced, still fills its place.
-    counted = [
-        pod for pod in pods if is_active(pod) or (workload.RUNS_TO_COMPLETION and pod.status.phase == "Succeeded")
-    ]
+    counted = [pod for pod in pods if pod.active or (workload.RUNS_TO_COMPLETION and pod.status.phase == "Succeeded")]
     crews, roster = list(workload.crews(counted)), WorkloadPods()
     has_accelerators = any(
         _has_accelerators(spec) for spec in {id(c.template): c.template.spec for c in crews}.values()
@@ -91,7 +89,7 @@ def roster_of(workload: Workload, pods: Collection[Pod], job_named: Callable[[st
         post = post._replace(created=created, role_size=role_size, role_start=role_start)
         size = crew.size
         if (job := job_named(crew.job)) and not _will_be_replaced(job):
-            size, members = pods_wanted(job), [pod for pod in members if is_active(pod)]
+            size, members = pods_wanted(job), [pod for pod in members if pod.active]
         stated = {pod.identity: crew.position(pod) for pod in members}
         taken = set(stated.values())
         unused = (position for position in count() if position not in taken)
@@ -101,10 +99,6 @@ def roster_of(workload: Workload, pods: Collection[Pod], job_named: Callable[[st
         for position in islice(unused, 0 if workload.finished else max(0, size - len(members))):
             roster.vacancies.append(Placeholder(crew, position, _at(post, crew, position)))
     return roster
-
-
-def is_active(pod: Pod) -> bool:
-    return not pod.finished and not pod.metadata.deletion_timestamp
 
 
 def with_exclusion(pod: Pod, exclusive: Exclusive) -> Pod:

@@ -1,0 +1,73 @@
+"""The fields of a VirtualCluster."""
+
+from typing import ClassVar
+
+from msgspec import field
+
+from berth.translate.objects.core import Object, Part, Toleration
+
+
+class Strict(Part, forbid_unknown_fields=True):
+    """Berth's own fields. All of them are known, so any other is a mistake."""
+
+
+class GuaranteeSpec(Strict):
+    gpu_type: str = ""
+    gpus: int = 0
+    tpu_type: str = ""
+    within: str = ""
+    count: int = 1
+    node_selector: dict[str, str] = {}
+    tolerations: list[Toleration] = []
+
+
+class SkuSpec(Strict):
+    name: str
+    gpus: int = 0
+    gpu_memory: str = ""
+    cpu: str = ""
+    memory: str = ""
+    memory_limit: str = ""
+
+
+class BorrowingSpec(Strict):
+    limits: dict[str, int] = {}
+    weight: float = 1
+
+
+class VirtualClusterSpec(Strict):
+    namespaces: list[str] = []
+    guarantees: list[GuaranteeSpec] = []
+    skus: list[SkuSpec] = []
+    borrowing: BorrowingSpec = field(default_factory=BorrowingSpec)
+
+
+class SeatStatus(Part):
+    size: int
+    whole: bool = False
+    node: str = ""
+    gpus: list[int] = []
+
+
+class CellStatus(Part):
+    guarantee: str
+    seats: list[SeatStatus] = []
+    gangs: list[str] = []
+    idle: int = 0
+
+
+class VirtualClusterStatus(Part):
+    guaranteed: int = 0
+    used: float = 0
+    borrowed: float = 0
+    unseated: int = 0
+    message: str = ""
+    problems: list[str] = []
+    cells: list[CellStatus] = []
+
+
+class VirtualCluster(Object):
+    KIND: ClassVar = "VirtualCluster"
+
+    spec: VirtualClusterSpec = field(default_factory=VirtualClusterSpec)
+    status: VirtualClusterStatus | None = None
