@@ -83,10 +83,13 @@ def container(name="main", gpus=0, cpu=0, memory=None, **fields):
     return {"name": name, "image": "example", "resources": {"requests": requests, "limits": limits}, **fields}
 
 
-def pod(name, gpus=0, *, cpu=0, memory=None, namespace=None, on=None, sleep=None, labels=(), spec=(), **wishes):
+def pod(
+    name, gpus=0, *, cpu=0, memory=None, namespace=None, on=None, sleep=None, labels=(), spec=(), **berth_annotations
+):
     """Further keywords are berth.dev/ annotations. `devices` is berth.dev/gpus."""
     annotations = {
-        f"berth.dev/{key.replace('devices', 'gpus').replace('_', '-')}": str(value) for key, value in wishes.items()
+        f"berth.dev/{key.replace('devices', 'gpus').replace('_', '-')}": str(value)
+        for key, value in berth_annotations.items()
     }
     command = {"command": ["sleep", str(sleep)]} if sleep else {}
     return {

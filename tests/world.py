@@ -76,8 +76,8 @@ class World:
 
     def restart(self):
         """A new scheduler, with nothing but what Kubernetes stores."""
-        for name in self.cluster.teams.items:
-            self.objects["VirtualCluster", name]["status"] = msgspec.to_builtins(self.cluster.teams.status(name))
+        for name in self.cluster.tenants.items:
+            self.objects["VirtualCluster", name]["status"] = msgspec.to_builtins(self.cluster.tenants.status(name))
         self.cluster = Cluster(self.settings)
         backwards = list(self.objects.values())[::-1]
         self.apply(*sorted(backwards, key=lambda each: each["kind"] == "Pod"))
@@ -99,11 +99,11 @@ class World:
         return all(self.nodes(gang) or [None])
 
     def guaranteed(self, gang):
-        assignment = self.cluster.workloads.assignment(f"{gang}-0")
-        return assignment is not None and self.cluster.standing(assignment) == "guaranteed"
+        assignment = self.cluster.pods.assignment(f"{gang}-0")
+        return assignment is not None and self.cluster.capacity_class(assignment) == "guaranteed"
 
     def why(self, gang):
-        return str(self.cluster.engine.why(self.cluster.workloads.members[f"{gang}-0"].gang))
+        return str(self.cluster.engine.why(self.cluster.pods.by_uid[f"{gang}-0"].gang))
 
     def victims(self):
         return [each.gang.rpartition("/")[2] for each in self.evictions if each.cause is not Cause.HURRY]

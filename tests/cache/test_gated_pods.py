@@ -95,7 +95,7 @@ def test_a_drain_moves_a_pod_that_was_pinned():
 
 def test_without_the_flag_they_are_left_alone():
     cluster = live(node("n"), pod("p", 8, gang_size=1, spec=gated("p")), gke_gate=False)
-    assert (starts(cluster, 0), starts(cluster, 60), cluster.workloads.members) == ({}, {}, {})
+    assert (starts(cluster, 0), starts(cluster, 60), cluster.pods.by_uid) == ({}, {}, {})
 
 
 def test_a_gang_of_unknown_size_starts_once_no_more_pods_come():
@@ -117,7 +117,7 @@ def test_a_pin_from_before_a_restart_holds_its_room_and_draws_its_peer():
     first = pod("a", 8, gang_size=2, spec=pinned_by_hand("g", "a1-0"))
     cluster = live(*racks(1, 3), first, pod("b", 8, gang_size=2, spec=gated("g")))
     assert starts(cluster) == {"b": "a1-1"}
-    assert cluster.workloads.assignment("default/a").gang == cluster.workloads.assignment("default/b").gang
+    assert cluster.pods.assignment("default/a").gang == cluster.pods.assignment("default/b").gang
 
 
 def test_the_wait_of_a_pin_from_before_a_restart_is_not_runtime():
@@ -139,15 +139,15 @@ def test_a_forged_pin_holds_no_room():
 def test_a_pin_is_stranded_when_its_time_is_up_or_its_node_goes():
     cluster = live(node("n"), pod("p", 8, gang_size=1, spec=gated("p")))
     assert starts(cluster) == {"p": "n"}
-    waiting = cluster.workloads.members["default/p"].pod
+    waiting = cluster.pods.by_uid["default/p"].pod
     cluster.put(replace(waiting, spec=pinned(waiting.spec, "n")))
     starts(cluster, 10)
-    assert cluster.pins.stranded(129) == []
-    assert [why for _, why in cluster.pins.stranded(130)] == [
+    assert cluster.gated_pods.stranded(129) == []
+    assert [why for _, why in cluster.gated_pods.stranded(130)] == [
         "default-scheduler did not bind it to node n within 120 s."
     ]
     cluster.drop(read(node("n")))
-    assert [why for _, why in cluster.pins.stranded(10)] == ["It is pinned to node n, which has gone."]
+    assert [why for _, why in cluster.gated_pods.stranded(10)] == ["It is pinned to node n, which has gone."]
 
 
 @pytest.mark.parametrize("in_a_jobset", [False, True])
@@ -156,11 +156,11 @@ def test_a_pod_whose_gate_someone_else_lifts_is_given_up(in_a_jobset):
     manifest = jobset_pod(owner, 0, 0) if in_a_jobset else pod("p", 8, gang_size=1, spec=gated("p"))
     cluster = live(node("n"), manifest)
     starts(cluster)
-    assert cluster.workloads.members
+    assert cluster.pods.by_uid
     cluster.put(read(manifest | {"spec": manifest["spec"] | {"schedulingGates": []}}))
     cluster.put(read(pod("next", 8)))
     assert starts(cluster) == {"next": "n"}
-    assert list(cluster.workloads.members) == ["default/next"]
+    assert list(cluster.pods.by_uid) == ["default/next"]
 
 
 @pytest.mark.parametrize("labelled", [False, True], ids=["by name", "by label"])

@@ -25,7 +25,7 @@ def test_a_leader_is_bound_with_room_held_for_its_followers():
     for index in (2, 1):
         world.apply(lws_pod(owner, 0, index))
     assert [hosts(world)[name] for name in ("l-0-1", "l-0-2")] == ["a1-1", "a1-2"]
-    assert world.cluster.teams.status("default").used == 24
+    assert world.cluster.tenants.status("default").used == 24
 
 
 def test_a_leader_waits_if_its_followers_would_not_fit():

@@ -43,7 +43,7 @@ class Live:
         return {assignment.uid: assignment for start in starts for assignment in start.assignments}
 
     def why(self, uid):
-        return str(self.cluster.engine.why(self.cluster.workloads.members[uid].gang))
+        return str(self.cluster.engine.why(self.cluster.pods.by_uid[uid].gang))
 
     def reject(self, name, now, reason="UnexpectedAdmissionError", message="Pod was rejected: GPU is lost"):
         """Whether the pod found a place, to be rejected there."""
@@ -68,9 +68,9 @@ def claim(name, host, devices, user="someone", driver="gpu.berth.dev", config=()
     }
 
 
-def running(name, gpus, host, **wishes):
+def running(name, gpus, host, **berth_annotations):
     claims = {"resourceClaims": [{"name": "berth-gpus", "resourceClaimName": f"berth-{name}"}]}
-    manifest = pod(name, gpus, on=host, spec=claims, **wishes)
+    manifest = pod(name, gpus, on=host, spec=claims, **berth_annotations)
     manifest["metadata"]["uid"] = name
     return manifest
 

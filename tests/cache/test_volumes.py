@@ -31,7 +31,7 @@ def terminating(manifest):
 def why(*manifests, name="p"):
     cluster = loaded(*manifests).cluster
     list(cluster.decide())
-    return cluster.engine.why(cluster.workloads.members[f"default/{name}"].gang)
+    return cluster.engine.why(cluster.pods.by_uid[f"default/{name}"].gang)
 
 
 @pytest.mark.parametrize(

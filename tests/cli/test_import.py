@@ -111,7 +111,7 @@ def test_the_early_spellings_give_the_same():
 def test_names_in_other_scripts_stay_apart_and_are_found():
     manifests, _ = import_hived(CONFIG.replace("VC_1", "视觉").replace("  n:", "  语音:"), ["default"])
     result = loaded(node("a"), *manifests, hived("p", virtualCluster="语音"))
-    assert [each.tenant for each in result.cluster.workloads.members.values()] == [manifests[1]["metadata"]["name"]]
+    assert [each.tenant for each in result.cluster.pods.by_uid.values()] == [manifests[1]["metadata"]["name"]]
 
 
 def test_promising_more_than_there_is_is_noted():
@@ -178,6 +178,6 @@ def test_every_published_configuration(data):
             totals[file.name] = None
         else:
             manifests = list(yaml.safe_load_all(done.stdout))
-            assert len(loaded(*manifests).cluster.teams.items) == len(manifests)
+            assert len(loaded(*manifests).cluster.tenants.items) == len(manifests)
             totals[file.name] = promised(manifests)
     assert totals == PUBLISHED

@@ -164,12 +164,14 @@ class History:
         return "nodeName" in manifest["spec"] and "deletionTimestamp" not in manifest["metadata"]
 
     def check_nobody_waits_who_fits(self):
-        workloads, engine = self.world.cluster.workloads, self.world.cluster.engine
+        workloads, engine = self.world.cluster.pods, self.world.cluster.engine
         for key in workloads.waiting:
             members = list(workloads.gangs[key].values())
             first, ask = members[0], members[0].requirements.gpus
-            plain = not (ask.shares or first.wishes.require or first.wishes.capacity == "borrowed" or first.blocked)
-            whole = len(members) == first.wishes.gang_size and all(
+            plain = not (
+                ask.shares or first.annotations.require or first.annotations.capacity == "borrowed" or first.blocked
+            )
+            whole = len(members) == first.annotations.gang_size and all(
                 m.requirements == first.requirements for m in members
             )
             if plain and whole and ask.count and not engine._cluster.of_gang(key):
@@ -182,7 +184,7 @@ class History:
         cpus, gpus, cards = Counter(), Counter(), Counter()
         for each in self.world.pods():
             if host := each["spec"].get("nodeName"):
-                shape = self.world.cluster.workloads.members[each["metadata"]["name"]].requirements
+                shape = self.world.cluster.pods.by_uid[each["metadata"]["name"]].requirements
                 cpus[host] += shape.amount("cpu")
                 gpus[host] += 0 if shape.gpus.shares else shape.gpus.count
                 for gpu in filter(None, each["metadata"]["annotations"].get("berth.dev/gpus", "").split(",")):

@@ -98,8 +98,8 @@ def test_a_gang_that_waits_to_grow_has_the_whole_time_to_replace_a_member():
 
 def test_a_gang_is_released_though_its_refused_member_keeps_being_placed():
     world = half_bound(nodes=3)
-    workloads = world.cluster.workloads
-    world.cluster.drop(workloads.members["other"].pod)
+    workloads = world.cluster.pods
+    world.cluster.drop(workloads.by_uid["other"].pod)
     for _ in range(3):
         assert [start.gang for start in world.cluster.decide(world.now)] == ["gang/default/g"]
         workloads.take_back("g-2", BindRefused("g-2", "no"))
@@ -296,13 +296,13 @@ def test_a_bind_is_tried_until_its_fate_is_known_and_keeps_its_room_till_then(pl
     cluster, bind = placed
 
     def lose_the_node():
-        cluster.drop(cluster.inventory.nodes["a0-0"])
+        cluster.drop(cluster.nodes.items["a0-0"])
         cluster.sync()
         return 0
 
     api = Script(*(lose_the_node if each == "lose the node" else each for each in answers))
     asyncio.run(bind(api))
-    assert (bool(cluster.workloads.assignment("p")), len(api.requests)) == (keeps_room, len(answers))
+    assert (bool(cluster.pods.assignment("p")), len(api.requests)) == (keeps_room, len(answers))
 
 
 def test_a_pod_is_told_why_while_its_bind_fails(placed):
@@ -317,8 +317,8 @@ def test_a_bind_that_breaks_frees_its_room_and_says_so(placed, answers, caplog):
     cluster, bind = placed
     binders = []
     asyncio.run(bind(Script(*answers), binders.append))
-    assert (cluster.workloads.assignment("p"), binders[0].delayed) == (None, {})
-    assert isinstance(cluster.workloads.members["p"].blocked, binder.BindFailed)
+    assert (cluster.pods.assignment("p"), binders[0].delayed) == (None, {})
+    assert isinstance(cluster.pods.by_uid["p"].blocked, binder.BindFailed)
     assert "Traceback" in caplog.text
 
 
@@ -329,4 +329,4 @@ def test_no_bind_is_sent_to_room_that_another_scheduler_is_known_to_have_taken(p
     cluster, bind = placed
     cluster.put(from_document(pod("theirs", gpus, cpu=cpu, on="a0-0", spec={"schedulerName": "other"}), Pod))
     asyncio.run(bind(api := Script()))
-    assert (bool(cluster.workloads.assignment("p")), len(api.requests)) == (is_bound, is_bound)
+    assert (bool(cluster.pods.assignment("p")), len(api.requests)) == (is_bound, is_bound)

@@ -82,13 +82,13 @@ def test_a_record_of_a_sku_that_a_tenant_wrote_is_not_stored(cluster):
 def test_bad_values_are_refused_at_apply(cluster):
     cluster.start_webhook()
     cluster.apply(virtual_cluster("vision", cluster.namespace, skus=SKUS), job("good", 1, sku="small"))
-    for wishes, message in [
+    for berth_annotations, message in [
         ({"sku": "huge"}, "'huge' is not a SKU of vision; use one of small, notebook"),
         ({"gpu_memroy": "1Gi"}, "did you mean 'berth.dev/gpu-memory'"),
         ({"virtual_cluster": "nlp"}, "'nlp' does not exist"),
     ]:
-        assert message in cluster.refusal(pod("bad", **wishes))
-        assert message in cluster.refusal(job("bad", 1, **wishes))
+        assert message in cluster.refusal(pod("bad", **berth_annotations))
+        assert message in cluster.refusal(job("bad", 1, **berth_annotations))
     assert "is not a duration" in cluster.try_kubectl("annotate", "job", "good", "berth.dev/max-runtime=soon").stderr
     cluster.kubectl("annotate", "job", "good", "berth.dev/max-runtime=1h")
 

@@ -20,14 +20,14 @@ from berth.translate.workloads.spec.pod_affinity import has_pod_affinity, read_a
 class AffinityCache:
     """No pod has ties until some pod has a rule. From then on all have a badge, with the labels that rules read."""
 
-    def __init__(self, engine: Engine, inventory: NodeCache) -> None:
-        self._engine, self._inventory = engine, inventory
+    def __init__(self, engine: Engine, nodes: NodeCache) -> None:
+        self._engine, self._nodes = engine, nodes
         self._namespaces: dict[str, Object] = {}
         self._bound: dict[str, Pod] = {}
         self._in_use = False
         self._keys: set[str] = set()
         self._namespace_keys: set[str] = set()
-        self._badges_changed = False
+        self._pod_labels_changed = False
         self._labels_seen = -1
         self._gang: Sequence[Pod] = ()
 
@@ -35,20 +35,20 @@ class AffinityCache:
         name = item.metadata.name
         before, self._namespaces[name] = self._namespace_labels(name), item
         if self._namespace_labels(name) != before:
-            self._issue_badges()
+            self._refresh_pod_labels()
 
     def drop(self, item: Object) -> None:
         self._namespaces.pop(item.metadata.name, None)
 
-    def known(self, kind: type[Object]) -> list[Object]:
+    def objects(self, kind: type[Object]) -> list[Object]:
         return list(self._namespaces.values())
 
-    def dress(self, pod: Pod, requirements: PodRequirements) -> PodRequirements:
+    def with_affinity(self, pod: Pod, requirements: PodRequirements) -> PodRequirements:
         """The shape under which a bound pod is booked."""
         if apart := read_apart(pod):
             self._learn([term.pods for term in apart])
         return (
-            _with_ties(requirements, PodAffinityRules(self._pod_labels(pod), apart=apart))
+            _with_rules(requirements, PodAffinityRules(self._pod_labels(pod), apart=apart))
             if self._in_use
             else requirements
         )
@@ -58,7 +58,7 @@ class AffinityCache:
         before, self._bound[pod.identity] = self._bound.get(pod.identity), pod
         if not self._in_use:
             return
-        self._rebook(pod)
+        self._update_assignment(pod)
         if before is None:
             self._engine.pod_arrived(PodAffinityRules(self._pod_labels(pod)))
         elif (self._pod_labels(before), _is_leaving(before)) != (self._pod_labels(pod), _is_leaving(pod)):
@@ -71,45 +71,45 @@ class AffinityCache:
     def refresh(self) -> bool:
         """Whether the shapes of waiting pods have changed since the last call."""
         self._survey_nodes()
-        changed, self._badges_changed, self._gang = self._badges_changed, False, ()
+        changed, self._pod_labels_changed, self._gang = self._pod_labels_changed, False, ()
         return changed
 
-    def confine(self, pod: Pod, requirements: PodRequirements, gang: Sequence[Pod]) -> PodRequirements | Reason:
+    def constrain(self, pod: Pod, requirements: PodRequirements, gang: Sequence[Pod]) -> PodRequirements | Reason:
         """The shape under which a pod waits."""
         if gang is not self._gang:  # Its badge must show what any other member's rules read.
             self._gang = gang
             for member in filter(has_pod_affinity, gang):
                 with suppress(BadInput):  # That member's own turn reports it.
-                    self._learn(_selections(read_pod_affinity(member, PodLabels(""))))
+                    self._learn(_selectors(read_pod_affinity(member, PodLabels(""))))
         if not self._in_use and not has_pod_affinity(pod):
             return requirements
         try:
             affinity = read_pod_affinity(pod, PodLabels(""))
         except BadInput as error:
             return Invalid(pod.metadata.name, str(error))
-        self._learn(_selections(affinity))
-        return _with_ties(requirements, replace(affinity, pod_labels=self._pod_labels(pod)))
+        self._learn(_selectors(affinity))
+        return _with_rules(requirements, replace(affinity, pod_labels=self._pod_labels(pod)))
 
-    def _learn(self, selections: Sequence[PodSelector]) -> None:
-        keys = {rule.key for pods in selections for rule in pods.labels}
-        namespace_keys = {rule.key for pods in selections for rule in pods.namespace_selector or ()}
+    def _learn(self, selectors: Sequence[PodSelector]) -> None:
+        keys = {rule.key for pods in selectors for rule in pods.labels}
+        namespace_keys = {rule.key for pods in selectors for rule in pods.namespace_selector or ()}
         if not (self._in_use and keys <= self._keys and namespace_keys <= self._namespace_keys):
             self._in_use = True
             self._keys |= keys
             self._namespace_keys |= namespace_keys
             self._survey_nodes()
-            self._issue_badges()
+            self._refresh_pod_labels()
 
-    def _issue_badges(self) -> None:
-        self._badges_changed = True
+    def _refresh_pod_labels(self) -> None:
+        self._pod_labels_changed = True
         self._engine.pods_changed()
         for pod in self._bound.values():
-            self._rebook(pod)
+            self._update_assignment(pod)
 
-    def _rebook(self, pod: Pod) -> None:
+    def _update_assignment(self, pod: Pod) -> None:
         assignment = self._engine.assignment(pod.identity)
         if assignment:
-            requirements = _with_ties(
+            requirements = _with_rules(
                 assignment.requirements, PodAffinityRules(self._pod_labels(pod), apart=read_apart(pod))
             )
             if requirements != assignment.requirements:
@@ -125,19 +125,19 @@ class AffinityCache:
         return _only(self._namespace_keys, self._namespaces[name].metadata.labels) if name in self._namespaces else None
 
     def _survey_nodes(self) -> None:
-        if self._in_use and self._labels_seen != self._inventory.relabelled:
-            self._labels_seen = self._inventory.relabelled
-            others = sorted(self._inventory.nodes.keys() - self._engine.nodes.keys())
-            self._engine.set_other_nodes([_outline(self._inventory.nodes[name]) for name in others])
+        if self._in_use and self._labels_seen != self._nodes.relabelled:
+            self._labels_seen = self._nodes.relabelled
+            others = sorted(self._nodes.items.keys() - self._engine.nodes.keys())
+            self._engine.set_other_nodes([_outline(self._nodes.items[name]) for name in others])
 
 
 @lru_cache(maxsize=4096)
-def _with_ties(requirements: PodRequirements, affinity: PodAffinityRules) -> PodRequirements:
+def _with_rules(requirements: PodRequirements, affinity: PodAffinityRules) -> PodRequirements:
     """Like pods share one shape, which makes comparing them cheap."""
     return replace(requirements, affinity=affinity)
 
 
-def _selections(affinity: PodAffinityRules) -> list[PodSelector]:
+def _selectors(affinity: PodAffinityRules) -> list[PodSelector]:
     return [*(term.pods for term in affinity.near + affinity.apart), *(rule.pods for rule in affinity.even)]
 
 

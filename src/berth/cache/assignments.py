@@ -9,14 +9,14 @@ from berth.translate.workloads.pod_info import PodInfo, placed_at
 from berth.translate.workloads.spec.annotations import recorded_gpus
 
 
-def assignment_of(member: PodInfo, before: Assignment | None, ours: bool, budgets: tuple[str, ...]) -> Assignment:
+def assignment_of(info: PodInfo, before: Assignment | None, ours: bool, budgets: tuple[str, ...]) -> Assignment:
     """A bound pod's assignment. Its owner can edit its annotations, so whatever was known `before` stands."""
-    pod, requirements, meta = member.pod, member.requirements, member.pod.metadata
+    pod, requirements, meta = info.pod, info.requirements, info.pod.metadata
     state = State.TERMINATING if meta.deletion_timestamp else before.state if before else State.ASSUMED
     if before:
         return before._replace(
             requirements=replace(before.requirements, requests=requirements.requests),
-            policy=before.policy._replace(tenant=member.tenant) if before.gang else before.policy,
+            policy=before.policy._replace(tenant=info.tenant) if before.gang else before.policy,
             state=state,
             budgets=budgets,
         )
@@ -32,4 +32,4 @@ def assignment_of(member: PodInfo, before: Assignment | None, ours: bool, budget
     assignment = Assignment(pod.identity, pod.spec.node_name, requirements, gpus, system=system, state=state)
     if system or not ours:
         return assignment
-    return assignment._replace(gang=member.gang, policy=member.policy, started=placed_at(pod), budgets=budgets)
+    return assignment._replace(gang=info.gang, policy=info.policy, started=placed_at(pod), budgets=budgets)

@@ -10,22 +10,22 @@ from berth.translate.objects import names
 
 def bind_annotations(cluster: Cluster, assignment: Assignment) -> dict[str, str]:
     """What a restart needs to know, even of a Job that is deleted first, and what a tenant cannot read on the node."""
-    engine, terms, ask = cluster.engine, assignment.policy, assignment.requirements.gpus
-    host = engine.nodes.get(assignment.node) or NodeInfo(
+    engine, policy, request = cluster.engine, assignment.policy, assignment.requirements.gpus
+    node = engine.nodes.get(assignment.node) or NodeInfo(
         assignment.node, {}
     )  # If it has gone, the bind will not be sent.
-    domains = (f"{level.name}={name}" for level in engine.levels if (name := level.domain(host.labels)))
+    domains = (f"{level.name}={name}" for level in engine.levels if (name := level.domain(node.labels)))
     annotations = {
-        names.STANDING: cluster.teams.items and cluster.standing(assignment),
-        names.IGNORED: "\n".join(cluster.workloads.members[assignment.uid].ignored),
-        names.VIRTUAL_CLUSTER: terms.tenant,
-        names.MAX_RUNTIME: terms.max_runtime and f"{terms.max_runtime}s",
-        names.GPU_MEMORY: ask.memory and format_quantity("memory", ask.memory),
-        names.PLACED: cluster.repairs.sizes.get(assignment.gang or ""),
+        names.STANDING: cluster.tenants.items and cluster.capacity_class(assignment),
+        names.IGNORED: "\n".join(cluster.pods.by_uid[assignment.uid].ignored),
+        names.VIRTUAL_CLUSTER: policy.tenant,
+        names.MAX_RUNTIME: policy.max_runtime and f"{policy.max_runtime}s",
+        names.GPU_MEMORY: request.memory and format_quantity("memory", request.memory),
+        names.PLACED: cluster.partial_gangs.sizes.get(assignment.gang or ""),
         names.DOMAINS: ",".join(domains),
     }
-    if assignment.gpus and ask.types != (TPU,):
-        annotations |= _devices(host.devices, assignment.gpus)
+    if assignment.gpus and request.types != (TPU,):
+        annotations |= _devices(node.devices, assignment.gpus)
     return {key: str(value) for key, value in annotations.items() if value}
 
 

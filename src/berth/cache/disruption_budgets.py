@@ -18,7 +18,7 @@ class Budgets:
     def __bool__(self) -> bool:
         return bool(self._by_namespace)
 
-    def known(self) -> list[PodDisruptionBudget]:
+    def objects(self) -> list[PodDisruptionBudget]:
         return [budget for some in self._by_namespace.values() for budget, _ in some.values()]
 
     def put(self, budget: PodDisruptionBudget) -> None:
@@ -40,7 +40,7 @@ class Budgets:
         return tuple(_key(budget) for budget, selector in some if selects(selector, pod.metadata.labels))
 
     def allowed_disruptions(self) -> dict[str, int]:
-        return {_key(budget): budget.status.disruptions_allowed or 0 for budget in self.known()}
+        return {_key(budget): budget.status.disruptions_allowed or 0 for budget in self.objects()}
 
     def allow(self, victims: Collection[Pod]) -> bool:
         """Whether all of them can be evicted. The API server is asked one pod at a time, and cannot say."""

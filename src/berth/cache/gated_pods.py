@@ -26,8 +26,8 @@ class Gathering(Reason):
 
 
 class GatedPods:
-    def __init__(self, engine: Engine, workloads: PodCache, inventory: NodeCache, settings: Settings) -> None:
-        self._engine, self._workloads, self._inventory, self._settings = engine, workloads, inventory, settings
+    def __init__(self, engine: Engine, pod_cache: PodCache, nodes: NodeCache, settings: Settings) -> None:
+        self._engine, self._pods, self._nodes, self._settings = engine, pod_cache, nodes, settings
         self.unbound: dict[str, Pod] = {}
         self._gathering: set[str] = set()
         self._since: dict[str, float] = {}
@@ -52,14 +52,14 @@ class GatedPods:
         uid = pod.identity
         if self._settings.gke_gate and is_gated(pod.spec) and self._lacks_a_size(uid):
             self._gathering.add(uid)
-            self._workloads.take_back(uid, Gathering())
+            self._pods.take_back(uid, Gathering())
 
     def forget(self, pod: Pod) -> None:
         self.unbound.pop(pod.identity, None)
 
     def check(self, now: float) -> None:
         if not self._deciding:  # After a restart, these pods show only when they began to wait.
-            for assignment in filter(None, map(self._workloads.assignment, self.unbound)):
+            for assignment in filter(None, map(self._pods.assignment, self.unbound)):
                 self._engine.put_assignment(assignment._replace(started=now))
         self._deciding = True
         self._since = {uid: self._since.get(uid, now) for uid in (*self._gathering, *self.unbound)}
@@ -67,26 +67,26 @@ class GatedPods:
             if now >= self._since[uid] + GATHER_SECONDS:
                 self._gathering.remove(uid)
                 del self._since[uid]
-                self._workloads.lift_refusal(uid)
+                self._pods.lift_refusal(uid)
 
     def stranded(self, now: float) -> list[tuple[Pod, str]]:
         """The pinned pods that are not going to be bound, and why."""
-        found, patience = [], self._settings.pin_timeout
+        found, timeout = [], self._settings.pin_timeout
         for uid, pod in self.unbound.items():
             node = pinned_to(pod.spec)
-            if node not in self._inventory.nodes:
+            if node not in self._nodes.items:
                 found.append((pod, f"It is pinned to node {node}, which has gone."))
-            elif now >= self._since.get(uid, now) + patience:
+            elif now >= self._since.get(uid, now) + timeout:
                 said = next((each.message for each in pod.status.conditions if each.reason == "Unschedulable"), "")
-                why = f"{pod.spec.scheduler_name} did not bind it to node {node} within {patience:g} s. {said}"
+                why = f"{pod.spec.scheduler_name} did not bind it to node {node} within {timeout:g} s. {said}"
                 found.append((pod, why.strip()))
         return found
 
     def _is_genuine(self, uid: str, node: str) -> bool:
         """Anyone can write a pin, and would hold a node with it. Only those from before a restart go unchecked."""
-        assignment = self._workloads.assignment(uid)
+        assignment = self._pods.assignment(uid)
         return not self._deciding or (assignment is not None and assignment.node == node)
 
     def _lacks_a_size(self, uid: str) -> bool:
-        member = self._workloads.members.get(uid)
-        return member is not None and is_gate_gang(member.gang) and not member.wishes.gang_size
+        info = self._pods.by_uid.get(uid)
+        return info is not None and is_gate_gang(info.gang) and not info.annotations.gang_size

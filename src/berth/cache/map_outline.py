@@ -23,5 +23,5 @@ def heading(tree: Tree, tier: int, row: int) -> str:
     return f"{tree.levels[tier].name} {tree.name(tier, row).rpartition('/')[2]}"
 
 
-def models(host: NodeInfo) -> str:
-    return ", ".join(dict.fromkeys(gpu.model for gpu in host.devices.gpus if gpu.model))
+def models(node: NodeInfo) -> str:
+    return ", ".join(dict.fromkeys(gpu.model for gpu in node.devices.gpus if gpu.model))

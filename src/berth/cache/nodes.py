@@ -40,7 +40,7 @@ class _Published(NamedTuple):
     """All that is needed of a slice, in a tenth of its memory."""
 
     slice_name: str
-    inventory: NodeDevices
+    node_devices: NodeDevices
     devices: dict[int, str]
     clique: str | None
 
@@ -51,7 +51,7 @@ class NodeCache:
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self._engine = engine
         self._settings = settings
-        self.nodes: dict[str, Node] = {}
+        self.items: dict[str, Node] = {}
         self.slices: dict[str, ResourceSlice] = {}
         """Only enough of each to drop it by."""
         self._published: dict[str, _Published] = {}
@@ -71,47 +71,51 @@ class NodeCache:
     def put_node(self, node: Node) -> None:
         name, node = node.metadata.name, with_slice(node)
         # Labels are most of a node. Like nodes share their words, and an update shares them all with its host.
-        if name in self.nodes and node.metadata.labels == self.nodes[name].metadata.labels:
-            node.metadata.labels = self.nodes[name].metadata.labels
+        if name in self.items and node.metadata.labels == self.items[name].metadata.labels:
+            node.metadata.labels = self.items[name].metadata.labels
         else:
             node.metadata.labels = {intern(key): intern(value) for key, value in node.metadata.labels.items()}
             self.relabelled += 1
-        self.nodes[name] = node
+        self.items[name] = node
         self._absent.pop(name, None)
         self._refresh(name)
 
     def drop_node(self, node: Node) -> None:
         name = node.metadata.name
-        if known := self._keeps_a_promise(name) and self.nodes.get(name):
-            self.nodes[name] = structs.replace(known, spec=structs.replace(known.spec, unschedulable=True))
+        if known := self._runs_guaranteed_pods(name) and self.items.get(name):
+            self.items[name] = structs.replace(known, spec=structs.replace(known.spec, unschedulable=True))
             self._absent.setdefault(name, None)
             self._refresh(name)
         else:
             self._forget_node(name)
 
-    def put_slice(self, inventory: ResourceSlice) -> None:
-        if inventory.spec.driver == names.DRIVER:
-            name, node = inventory.metadata.name, inventory.spec.node_name
-            self.slices[name] = ResourceSlice(Metadata(name, uid=inventory.metadata.uid), SliceSpec(node_name=node))
+    def put_slice(self, resource_slice: ResourceSlice) -> None:
+        if resource_slice.spec.driver == names.DRIVER:
+            name, node = resource_slice.metadata.name, resource_slice.spec.node_name
+            self.slices[name] = ResourceSlice(
+                Metadata(name, uid=resource_slice.metadata.uid), SliceSpec(node_name=node)
+            )
             self._missed.pop(node, None)
             devices = NodeDevices()
             try:
-                devices = read_published(inventory)
+                devices = read_published(resource_slice)
             finally:
-                self._published[node] = _Published(name, devices, read_devices(inventory), read_clique(inventory))
+                self._published[node] = _Published(
+                    name, devices, read_devices(resource_slice), read_clique(resource_slice)
+                )
                 self._refresh(node)
 
-    def drop_slice(self, inventory: ResourceSlice) -> None:
-        self.slices.pop(inventory.metadata.name, None)
-        node = inventory.spec.node_name
-        if node in self._published and self._published[node].slice_name == inventory.metadata.name:
+    def drop_slice(self, resource_slice: ResourceSlice) -> None:
+        self.slices.pop(resource_slice.metadata.name, None)
+        node = resource_slice.spec.node_name
+        if node in self._published and self._published[node].slice_name == resource_slice.metadata.name:
             self._missed.setdefault(node, None)
             self._refresh(node)
 
     def expire(self, now: float) -> None:
         for node, since in list(self._absent.items()):
             self._absent[node] = since = now if since is None else since
-            if now >= since + GRACE_SECONDS or not self._keeps_a_promise(node):
+            if now >= since + GRACE_SECONDS or not self._runs_guaranteed_pods(node):
                 self._forget_node(node)
         for node, since in list(self._missed.items()):
             if since is None:
@@ -164,7 +168,7 @@ class NodeCache:
             self._wanted = {word: None for word in self._wanted if word in still}
 
     def labels_of(self, node: str) -> Mapping[str, str]:
-        return self.nodes[node].metadata.labels if node in self.nodes else {}
+        return self.items[node].metadata.labels if node in self.items else {}
 
     def sync(self) -> None:
         if self._detected_at != self.relabelled:
@@ -172,33 +176,33 @@ class NodeCache:
             self._detect_network()
 
     def _detect_network(self) -> None:
-        hosts, levels = self._engine.nodes, self._settings.levels
-        labels = {name: self._host_labels(name) for name in hosts}
+        infos, levels = self._engine.nodes, self._settings.levels
+        labels = {name: self._node_labels(name) for name in infos}
         before = self._implied
         levels, self._implied = imply_domains(detect_levels(labels.values()) if levels is None else levels, labels)
         implied = [{**own, **self._implied[name]} if name in self._implied else own for name, own in labels.items()]
         self._engine.set_levels(with_levels(levels, self._wanted, implied))
-        for name in sorted({*before, *self._implied} & hosts.keys()):
-            self._engine.put_node(self._relabel(hosts[name]))
+        for name in sorted({*before, *self._implied} & infos.keys()):
+            self._engine.put_node(self._relabel(infos[name]))
 
-    def _host_labels(self, name: str) -> Mapping[str, str]:
+    def _node_labels(self, name: str) -> Mapping[str, str]:
         """The node's own, and what the agent adds to them."""
         added = {AGENT: ""} if name in self.agents and not self._settings.offline else {}
         if name in self._published and (clique := self._published[name].clique):
             added[AGENT_CLIQUE] = clique
         return {**self.labels_of(name), **added} if added else self.labels_of(name)
 
-    def _relabel(self, host: NodeInfo) -> NodeInfo:
-        own, implied = self._host_labels(host.name), self._implied.get(host.name)
-        return replace(host, labels={**own, **implied} if implied else own)
+    def _relabel(self, info: NodeInfo) -> NodeInfo:
+        own, implied = self._node_labels(info.name), self._implied.get(info.name)
+        return replace(info, labels={**own, **implied} if implied else own)
 
-    def _keeps_a_promise(self, node: str) -> bool:
+    def _runs_guaranteed_pods(self, node: str) -> bool:
         running = (each for each in self._engine.assignments_on(node) if each.running)
         return not self._settings.offline and any(self._engine.in_seat(each.uid) for each in running)
 
     def _forget_node(self, name: str) -> None:
         self.relabelled += 1
-        self.nodes.pop(name, None)
+        self.items.pop(name, None)
         self._absent.pop(name, None)
         self._refresh(name)
 
@@ -206,22 +210,22 @@ class NodeCache:
         del self._missed[node], self._published[node]
 
     def _refresh(self, name: str) -> None:
-        node, host = self.nodes.get(name), None
+        node, info = self.items.get(name), None
         if name in self._missed and not (node and has_agent(node, published=False)):
             self._forget_slice(name)  # No agent says that it offers GPUs, so none will write the slice again.
         self.agents.discard(name)
         try:
             if node and selects(self._settings.node_selector, node.metadata.labels):
-                devices = self._published[name].inventory if name in self._published else None
+                devices = self._published[name].node_devices if name in self._published else None
                 if has_agent(node, published=devices is not None):
                     self.agents.add(name)
-                host = self._relabel(read_node(node, devices, assume_agent=self._settings.offline))
+                info = self._relabel(read_node(node, devices, assume_agent=self._settings.offline))
         finally:
             before = self._engine.nodes.get(name)
-            self.relabelled += (host and host.labels) != (before and before.labels)
-            if host is None:
+            self.relabelled += (info and info.labels) != (before and before.labels)
+            if info is None:
                 self._engine.drop_node(name)
             elif name in self._quarantined:
-                self._engine.put_node(replace(host, taints=(*host.taints, QUARANTINE)))
+                self._engine.put_node(replace(info, taints=(*info.taints, QUARANTINE)))
             else:
-                self._engine.put_node(host)
+                self._engine.put_node(info)

@@ -14,23 +14,23 @@ from berth.translate.objects.settings import Settings
 from berth.translate.workloads.gang_keys import workload_gang
 from berth.translate.workloads.operators import WorkloadKey, key_of, owner_key
 from berth.translate.workloads.operators.base import PodSetSpec, Workload
-from berth.translate.workloads.operators.membership import Membership, WorkloadPods, roster_of
+from berth.translate.workloads.operators.membership import Membership, WorkloadPods, match_pods
 from berth.translate.workloads.spec.gke_gate import is_for_berth
 
-_UNBORN = "unborn/"
+_PLACEHOLDER = "placeholder/"
 
 
 def is_placeholder(uid: str) -> bool:
-    return uid.startswith(_UNBORN)
+    return uid.startswith(_PLACEHOLDER)
 
 
-def placeholder_uid(post: Membership) -> str:
-    return f"{_UNBORN}{post.gang}/{post.rank}"
+def placeholder_uid(membership: Membership) -> str:
+    return f"{_PLACEHOLDER}{membership.gang}/{membership.rank}"
 
 
 class PodWithMembership(NamedTuple):
     pod: Pod
-    post: Membership | None
+    membership: Membership | None
     """None takes away a pod that stood in for an unborn one."""
     blocked: Reason | None = None
 
@@ -42,7 +42,7 @@ class OwnerCache:
         self.missing: dict[WorkloadKey, Counter[str]] = {}
         """For each workload and each of its gangs, the pods that should exist by now and do not."""
         self._pods: dict[WorkloadKey, dict[str, Pod]] = {}
-        self._posted: dict[WorkloadKey, dict[str, PodWithMembership]] = {}
+        self._memberships: dict[WorkloadKey, dict[str, PodWithMembership]] = {}
         self._owners: dict[str, WorkloadKey] = {}
         self._changed: dict[WorkloadKey, None] = {}
 
@@ -67,14 +67,14 @@ class OwnerCache:
             self._owners[pod.identity] = key
             before = self._pods.setdefault(key, {}).get(pod.identity)
             self._pods[key][pod.identity] = pod
-            if not before or _as_rostered(before) != _as_rostered(pod) or not self.post(pod):
+            if not before or _fields_matched(before) != _fields_matched(pod) or not self.membership(pod):
                 self.touch(key)
         return key is not None
 
     def forget(self, uid: str) -> None:
         if key := self._owners.pop(uid, None):
             del self._pods[key][uid]
-            self._posted.get(key, {}).pop(uid, None)
+            self._memberships.get(key, {}).pop(uid, None)
             self.touch(key)
 
     def pods(self, key: WorkloadKey | None = None) -> list[Pod]:
@@ -83,76 +83,78 @@ class OwnerCache:
     def owner(self, pod: Pod) -> WorkloadKey | None:
         return self._owners.get(pod.identity)
 
-    def post(self, pod: Pod) -> PodWithMembership | None:
+    def membership(self, pod: Pod) -> PodWithMembership | None:
         key = self.owner(pod)
-        return self._posted.get(key, {}).get(pod.identity) if key else None
+        return self._memberships.get(key, {}).get(pod.identity) if key else None
 
-    def roster(self, workload: Workload) -> WorkloadPods:
+    def workload_pods(self, workload: Workload) -> WorkloadPods:
         namespace = workload.metadata.namespace
-        return roster_of(workload, self.pods(key_of(workload)), lambda name: self._job_named(namespace, name))
+        return match_pods(workload, self.pods(key_of(workload)), lambda name: self._job_named(namespace, name))
 
-    def postings(self) -> Iterator[tuple[list[PodWithMembership], set[str]]]:
+    def memberships(self) -> Iterator[tuple[list[PodWithMembership], set[str]]]:
         """For each workload that has changed: the pods whose posts have, and all its gangs."""
         changed, self._changed = self._changed, {}
         for key in changed:
-            before, now = self._posted.pop(key, {}), self._post_all(key)
+            before, now = self._memberships.pop(key, {}), self._match_all(key)
             if now:
-                self._posted[key] = now
+                self._memberships[key] = now
             else:
                 del self._pods[key], self.missing[key]
-            news = [each for uid, each in now.items() if each != before.get(uid)]
+            updates = [each for uid, each in now.items() if each != before.get(uid)]
             # After the pods that take their places, so that they can hand their room over.
-            news += [PodWithMembership(each.pod, None) for uid, each in before.items() if uid not in now]
-            yield news, {each.post.gang for each in now.values() if each.post and each.post.gang}
+            updates += [PodWithMembership(each.pod, None) for uid, each in before.items() if uid not in now]
+            yield updates, {each.membership.gang for each in now.values() if each.membership and each.membership.gang}
 
-    def _post_all(self, key: WorkloadKey) -> dict[str, PodWithMembership]:
+    def _match_all(self, key: WorkloadKey) -> dict[str, PodWithMembership]:
         kind, _, name = key
         pods, self.missing[key] = self._pods[key], Counter()
         if key not in self.workloads:
             unknown = None if self._offline else OwnerUnknown(f"{kind.KIND} {name}")
-            return {uid: PodWithMembership(pod, _post_by_labels(kind, pod), unknown) for uid, pod in pods.items()}
+            return {uid: PodWithMembership(pod, _membership_by_labels(kind, pod), unknown) for uid, pod in pods.items()}
         try:
-            roster = self.roster(self.workloads[key])
+            workload_pods = self.workload_pods(self.workloads[key])
         except BadInput as error:
             problem = f"its {kind.KIND} is at fault: {error}"
             return {
                 uid: PodWithMembership(pod, Membership(), Invalid(pod.metadata.name, problem))
                 for uid, pod in pods.items()
             }
-        postings = {uid: PodWithMembership(pod, roster.posts.get(uid, Membership())) for uid, pod in pods.items()}
-        alive = {each.post.gang: each.pod for each in postings.values() if each.post and each.pod.active}
-        crews = self.workloads[key].crews() if roster.vacancies else ()
-        names_berth = any(is_for_berth(crew.template.spec, self._settings) for crew in crews)
-        for crew, position, post in roster.vacancies:
+        memberships = {
+            uid: PodWithMembership(pod, workload_pods.memberships.get(uid, Membership())) for uid, pod in pods.items()
+        }
+        alive = {each.membership.gang: each.pod for each in memberships.values() if each.membership and each.pod.active}
+        pod_sets = self.workloads[key].pod_sets() if workload_pods.placeholders else ()
+        names_berth = any(is_for_berth(pod_set.template.spec, self._settings) for pod_set in pod_sets)
+        for pod_set, position, membership in workload_pods.placeholders:
             # A role that is left to another scheduler never shows its pods here.
-            elsewhere = names_berth and not is_for_berth(crew.template.spec, self._settings)
-            unganged = {**post.annotations, **crew.template.metadata.annotations}.get(names.GANG_SIZE) == "1"
-            if not post.gang or post.gang not in alive or unganged or (elsewhere and not self._offline):
+            elsewhere = names_berth and not is_for_berth(pod_set.template.spec, self._settings)
+            unganged = {**membership.annotations, **pod_set.template.metadata.annotations}.get(names.GANG_SIZE) == "1"
+            if not membership.gang or membership.gang not in alive or unganged or (elsewhere and not self._offline):
                 continue
-            if position >= crew.late_from:
-                postings[placeholder_uid(post)] = PodWithMembership(
-                    _unborn(crew, position, post, alive[post.gang]), post
+            if position >= pod_set.late_from:
+                memberships[placeholder_uid(membership)] = PodWithMembership(
+                    _placeholder_pod(pod_set, position, membership, alive[membership.gang]), membership
                 )
             else:
-                self.missing[key][post.gang] += 1
-        return postings
+                self.missing[key][membership.gang] += 1
+        return memberships
 
 
-def _unborn(crew: PodSetSpec, position: int, post: Membership, peer: Pod) -> Pod:
-    pod = crew.pod(position, peer.metadata.namespace)
-    pod.metadata.uid = placeholder_uid(post)
+def _placeholder_pod(pod_set: PodSetSpec, position: int, membership: Membership, peer: Pod) -> Pod:
+    pod = pod_set.pod(position, peer.metadata.namespace)
+    pod.metadata.uid = placeholder_uid(membership)
     # Only the API server can resolve a priority class.
     return Pod(
         pod.metadata, replace(pod.spec, priority=peer.spec.priority, preemption_policy=peer.spec.preemption_policy)
     )
 
 
-def _post_by_labels(kind: type[Workload], pod: Pod) -> Membership:
+def _membership_by_labels(kind: type[Workload], pod: Pod) -> Membership:
     gang, size = kind.gang_of(pod), kind.size_of(pod)
     key = gang and workload_gang(kind.KIND, pod.metadata.namespace, gang, uid="")
     return Membership({names.GANG_SIZE: str(size)} if size else {}, key, gang)
 
 
-def _as_rostered(pod: Pod) -> object:
+def _fields_matched(pod: Pod) -> object:
     """All that a roster reads of a pod that can change. Most updates are to its status, and change none of it."""
     return pod.metadata.labels, pod.spec.node_name, pod.active, pod.status.phase == "Succeeded"

@@ -15,8 +15,8 @@ UNSTARTED_SECONDS = 30
 
 
 class PartialGangs:
-    def __init__(self, engine: Engine, workloads: PodCache, patience: float) -> None:
-        self._engine, self._workloads, self._patience = engine, workloads, patience
+    def __init__(self, engine: Engine, pod_cache: PodCache, timeout: float) -> None:
+        self._engine, self._pods, self._timeout = engine, pod_cache, timeout
         self._deadlines: dict[str, float] = {}
         self._growing: set[str] = set()
         """Gangs that were seen to run whole while more of their pods waited."""
@@ -24,30 +24,30 @@ class PartialGangs:
         """What the binds of each gang are to record."""
 
     def placed(self, gang: str) -> None:
-        if len(members := self._workloads.gangs.get(gang, {})) > 1:
+        if len(members := self._pods.gangs.get(gang, {})) > 1:
             size = sum(not assignment.leaving for assignment in self._engine.assignments_of(gang))
             self.sizes[gang] = needed_size(size, next(iter(members.values())))
 
     def check(self, now: float) -> None:
-        workloads = self._workloads
-        while workloads.touched:
-            key = workloads.touched.pop()
-            if key not in workloads.gangs:
+        pod_cache = self._pods
+        while pod_cache.touched:
+            key = pod_cache.touched.pop()
+            if key not in pod_cache.gangs:
                 self.sizes.pop(key, None)
                 self._growing.discard(key)
-            if key in workloads.waiting or key in self._deadlines:
+            if key in pod_cache.waiting or key in self._deadlines:
                 self._review(key, now)
         for key in sorted(key for key, deadline in self._deadlines.items() if now >= deadline):
-            if key in workloads.waiting:
+            if key in pod_cache.waiting:
                 self._engine.give_up_on(key)
-                self._deadlines[key] = now + self._patience
+                self._deadlines[key] = now + self._timeout
 
     def _review(self, key: str, now: float) -> None:
         """A deadline lasts until the missing pods are bound, not just placed, since a bind can be refused."""
         starts: list[tuple[float, int]] = []
         unbound: list[PodInfo] = []
-        for uid, member in self._workloads.gangs.get(key, {}).items():
-            assignment = self._workloads.assignment(uid)
+        for uid, member in self._pods.gangs.get(key, {}).items():
+            assignment = self._pods.assignment(uid)
             if assignment and not assignment.leaving and (member.pod.spec.node_name or is_placeholder(uid)):
                 starts.append((assignment.started, recorded_size(member)))
             elif member.active and not member.pod.spec.node_name:
@@ -64,5 +64,5 @@ class PartialGangs:
             # The pods that were waiting already say nothing of when a member was lost.
             since = now if key in self._growing else max(created)
             never_whole = since <= min(starts)[0]
-            left = 0 if never_whole else since + self._patience - now
-            self._deadlines[key] = now + min(self._patience, max(left, UNSTARTED_SECONDS))
+            left = 0 if never_whole else since + self._timeout - now
+            self._deadlines[key] = now + min(self._timeout, max(left, UNSTARTED_SECONDS))

@@ -22,8 +22,8 @@ class _Record:
 
 
 class Quarantine:
-    def __init__(self, inventory: NodeCache) -> None:
-        self._inventory = inventory
+    def __init__(self, nodes: NodeCache) -> None:
+        self._nodes = nodes
         self._starting: set[str] = set()
         self._rejected: list[Pod] = []
         self._records: dict[str, _Record] = {}
@@ -47,7 +47,7 @@ class Quarantine:
         for node, record in list(self._records.items()):
             record.rejections = [moment for moment in record.rejections if now < moment + MEMORY_SECONDS]
             if now >= record.until:
-                self._inventory.quarantine(node, False)
+                self._nodes.quarantine(node, False)
             if not record.rejections and now >= record.until + MEMORY_SECONDS:
                 del self._records[node]
         while self._rejected:
@@ -62,7 +62,7 @@ class Quarantine:
         if record.length or len(record.rejections) >= STRIKES:
             record.length = min(2 * record.length or FIRST_SECONDS, LONGEST_SECONDS)
             record.until, record.rejections = now + record.length, []
-            self._inventory.quarantine(node, True)
+            self._nodes.quarantine(node, True)
             last = f"{pod.metadata.namespace}/{pod.metadata.name}, with {pod.status.reason}: {pod.status.message[:500]}"
             why = f"Berth places nothing here for {record.length} s, as the kubelet keeps rejecting pods. The last was"
             self.notices.append((node, f"{why} {last}"))

@@ -11,36 +11,36 @@ from berth.translate.objects import names
 from berth.translate.objects.core import Job
 from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.operators.membership import with_exclusion
-from berth.translate.workloads.pod_info import PodInfo, lacks_gpu_limit, read_member, salvage_member
+from berth.translate.workloads.pod_info import PodInfo, lacks_gpu_limit, read_pod_info, salvage_pod_info
 from berth.translate.workloads.spec.batch_job import owning_job
 
 
-def read_posting(
-    posting: PodWithMembership, job: Job | None, assignment: Assignment | None, known: ClusterFacts, teams: TenantCache
+def read_pod(
+    entry: PodWithMembership, job: Job | None, assignment: Assignment | None, facts: ClusterFacts, tenants: TenantCache
 ) -> PodInfo:
-    pod, post, blocked = posting
-    pod = reduce(with_exclusion, post.exclusive, pod) if post else pod
+    pod, membership, blocked = entry
+    pod = reduce(with_exclusion, membership.exclusive, pod) if membership else pod
     meta = pod.metadata
     try:
-        member = read_member(pod, job, known, post)
-        if member.wishes.sku and names.SKU_APPLIED not in meta.annotations:
+        info = read_pod_info(pod, job, facts, membership)
+        if info.annotations.sku and names.SKU_APPLIED not in meta.annotations:
             raise BadInput(f"{names.SKU} needs `berth webhook`, which did not see this pod; create it again")
-        if lacks_gpu_limit(member) and not pod.spec.node_name:
+        if lacks_gpu_limit(info) and not pod.spec.node_name:
             raise BadInput(
                 f"it needs a limit of {names.GPU}; add it, or create the pod again with `berth webhook` running"
             )
     except BadInput as error:
-        member = salvage_member(pod, job, known, post)
-        member.blocked = Invalid(meta.name, str(error))
+        info = salvage_pod_info(pod, job, facts, membership)
+        info.blocked = Invalid(meta.name, str(error))
     try:
-        team = teams.of(meta.namespace, (assignment and assignment.policy.tenant) or member.wishes.virtual_cluster)
+        spec = tenants.of(meta.namespace, (assignment and assignment.policy.tenant) or info.annotations.virtual_cluster)
     except BadInput as error:
-        member.blocked = member.blocked or Invalid(meta.name, str(error))
-        team = teams.only_one_of(meta.namespace) if pod.spec.node_name else None
-    member.tenant = team.tenant.name if team else None
-    if not job and not known.settings.offline and (owner := owning_job(pod)):
-        member.blocked = OwnerUnknown(f"Job {owner.name}")
+        info.blocked = info.blocked or Invalid(meta.name, str(error))
+        spec = tenants.only_one_of(meta.namespace) if pod.spec.node_name else None
+    info.tenant = spec.tenant.name if spec else None
+    if not job and not facts.settings.offline and (owner := owning_job(pod)):
+        info.blocked = OwnerUnknown(f"Job {owner.name}")
     if assignment and assignment.gang:
-        member.gang = assignment.gang
-    member.blocked = blocked or member.blocked
-    return member
+        info.gang = assignment.gang
+    info.blocked = blocked or info.blocked
+    return info

@@ -13,11 +13,11 @@ from berth.translate.objects.resource_claims import ResourceClaim
 from berth.translate.workloads.spec.gpu_claim import claim_of
 
 
-class Allocations:
+class ResourceClaimCache:
     """A pod's own claim says which GPUs its booking has. Any other claim is a booking of its own."""
 
-    def __init__(self, engine: Engine, inventory: NodeCache, workloads: PodCache) -> None:
-        self._engine, self._inventory, self._workloads = engine, inventory, workloads
+    def __init__(self, engine: Engine, nodes: NodeCache, pod_cache: PodCache) -> None:
+        self._engine, self._nodes, self._pods = engine, nodes, pod_cache
         self.claims: dict[str, ResourceClaim] = {}
         self._on: dict[str, set[str]] = {}
         self._changed: set[str] = set()
@@ -59,32 +59,34 @@ class Allocations:
     def _owner(self, claim: ResourceClaim) -> str | None:
         """The pod of Berth's that this claim was written for."""
         for user in claim.status.reserved_for:
-            pod = member.pod if (member := self._workloads.members.get(user.uid)) else None
-            if pod and self._workloads.is_ours(pod) and claim_of(pod) == claim.metadata.name:
+            pod = info.pod if (info := self._pods.by_uid.get(user.uid)) else None
+            if pod and self._pods.is_ours(pod) and claim_of(pod) == claim.metadata.name:
                 return user.uid
         return None
 
     def _correct(self, uid: str, claim: ResourceClaim) -> None:
         """A pod's annotations are its owner's to edit. Its claim's allocation is not."""
-        assignment, gpus = self._workloads.assignment(uid), self._indices(claim)
-        if not assignment or self._workloads.members[uid].pod.spec.node_name != _node(claim):
+        assignment, gpus = self._pods.assignment(uid), self._indices(claim)
+        if not assignment or self._pods.by_uid[uid].pod.spec.node_name != _node(claim):
             return  # The claim may be left from a placement that was taken back.
-        ask = assignment.requirements.gpus
+        request = assignment.requirements.gpus
         with suppress(BadInput):
-            ask = ask.of(claim.share(claim.results[0].request))
-        offered = self._inventory.devices(_node(claim))
-        if len(gpus) < ask.count and gpus == tuple(gpu for gpu in assignment.gpus if gpu in offered):
+            request = request.of(claim.share(claim.results[0].request))
+        offered = self._nodes.devices(_node(claim))
+        if len(gpus) < request.count and gpus == tuple(gpu for gpu in assignment.gpus if gpu in offered):
             return  # It has lost a card, whose index no other has taken.
-        ask = ask._replace(count=len(gpus))
-        if (gpus, ask) != (assignment.gpus, assignment.requirements.gpus):
+        request = request._replace(count=len(gpus))
+        if (gpus, request) != (assignment.gpus, assignment.requirements.gpus):
             self._engine.release(uid)
             self._engine.put_assignment(
-                assignment._replace(requirements=replace(assignment.requirements, gpus=ask), gpus=gpus, recorded=None)
+                assignment._replace(
+                    requirements=replace(assignment.requirements, gpus=request), gpus=gpus, recorded=None
+                )
             )
 
     def _indices(self, claim: ResourceClaim) -> tuple[int, ...]:
         devices = {result.device for result in claim.results}
-        return tuple(sorted(index for index, name in self._inventory.devices(_node(claim)).items() if name in devices))
+        return tuple(sorted(index for index, name in self._nodes.devices(_node(claim)).items() if name in devices))
 
 
 def _node(claim: ResourceClaim) -> str:

@@ -23,11 +23,11 @@ _AS_ADMITTED = NodeRules(tolerations=(Toleration(names.GPU), Toleration(names.TP
 
 
 def summarise(cluster: Cluster) -> Summary:
-    view, teams = cluster.engine.free_view, cluster.teams
-    statuses = ((name, teams.status(name)) for name in sorted(teams.items))
+    view, tenants = cluster.engine.free_view, cluster.tenants
+    statuses = ((name, tenants.status(name)) for name in sorted(tenants.items))
     return Summary(
         nodes=len(view),
-        agent_nodes=len(cluster.inventory.agents),
+        agent_nodes=len(cluster.nodes.agents),
         levels=[level.name for level in reversed(view.tree.levels)],
         scheduler_names=sorted(cluster.settings.scheduler_names),
         serves_gke_gate=cluster.settings.gke_gate,
@@ -37,19 +37,19 @@ def summarise(cluster: Cluster) -> Summary:
             Share(name, each.guaranteed, each.used, each.borrowed, each.unseated, each.problems[:5])
             for name, each in statuses
         ],
-        waiting=len(cluster.workloads.waiting),
+        waiting=len(cluster.pods.waiting),
         queue=list(_queue(cluster)),
     )
 
 
 def _nodes(view: View) -> Iterator[Place]:
-    for row, (host, room) in enumerate(zip(view.nodes, view.rooms, strict=True)):
-        gpus, sizes = host.devices.gpus, host.devices.sizes
+    for row, (node, room) in enumerate(zip(view.nodes, view.rooms, strict=True)):
+        gpus, sizes = node.devices.gpus, node.devices.sizes
         marks = "".join(
             "!" if not gpu.healthy else "." if free == size else "+" if free else "#"
             for gpu, size, free in zip(gpus, sizes, room.cards.free, strict=True)
         )
-        yield Place([*_path(view, 1, row), host.name], 1, len(gpus), marks.count("."), marks, models(host))
+        yield Place([*_path(view, 1, row), node.name], 1, len(gpus), marks.count("."), marks, models(node))
 
 
 def _domains(view: View) -> Iterator[Place]:
@@ -113,9 +113,9 @@ def _largest_gangs(view: View, model: str, width: int) -> Iterator[Fit]:
 
 
 def _queue(cluster: Cluster) -> Iterator[Waiting]:
-    engine, workloads = cluster.engine, cluster.workloads
+    engine, pod_cache = cluster.engine, cluster.pods
     for place, gang in enumerate(engine.in_turn()[:MOST_WAITING], 1):
-        namespace, _, name = workloads.title(gang.key).partition("/")
+        namespace, _, name = pod_cache.title(gang.key).partition("/")
         roles = list(gang.group.pod_sets())
         yield Waiting(
             namespace,
@@ -128,5 +128,5 @@ def _queue(cluster: Cluster) -> Iterator[Waiting]:
             place=None if gang.blocked else place,
             # Every tenant can read this, and the whole sentence can quote a manifest.
             reason=why.code if (why := engine.why(gang.key)) else "",
-            pod=workloads.members[gang.members[0][0]].pod.metadata.name,
+            pod=pod_cache.by_uid[gang.members[0][0]].pod.metadata.name,
         )

@@ -6,7 +6,7 @@ from berth.model.tenant import TenantStatus
 from berth.translate.objects import names
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.virtual_cluster import VirtualCluster, VirtualClusterStatus
-from berth.translate.tenants.spec import Team, read_records, read_team, write_status
+from berth.translate.tenants.spec import TenantSpec, read_records, read_tenant_spec, write_status
 
 
 class TenantCache:
@@ -15,9 +15,9 @@ class TenantCache:
         self.items: dict[str, VirtualCluster] = {}
         self.namespaces: dict[str, frozenset[str]] = {}
         """By the spec that is in force, for each item."""
-        self._teams: dict[str, Team] = {}
+        self._tenants: dict[str, TenantSpec] = {}
         self._errors: dict[str, str] = {}
-        self._by_namespace: dict[str, list[Team]] = {}
+        self._by_namespace: dict[str, list[TenantSpec]] = {}
 
     def put(self, item: VirtualCluster) -> frozenset[str]:
         """Returns the namespaces whose pods must be read again. A bad edit leaves the last good spec in force."""
@@ -27,13 +27,13 @@ class TenantCache:
         if before and before.spec == item.spec:
             return frozenset()
         try:
-            team = read_team(item, self._settings.levels)
+            spec = read_tenant_spec(item, self._settings.levels)
         except BadInput as error:
             self._errors[name] = f"This spec is not in force: {error}"
             raise
         self._errors.pop(name, None)
-        self._engine.put_tenant(team.tenant, read_records(item))
-        return self._replace(name, team)
+        self._engine.put_tenant(spec.tenant, read_records(item))
+        return self._replace(name, spec)
 
     def drop(self, item: VirtualCluster) -> frozenset[str]:
         name = item.metadata.name
@@ -43,14 +43,14 @@ class TenantCache:
         self._engine.drop_tenant(name)
         return self._replace(name, None)
 
-    def of(self, namespace: str, wanted: str | None) -> Team | None:
+    def of(self, namespace: str, wanted: str | None) -> TenantSpec | None:
         """The virtual cluster of a pod in this namespace, which may name the one that it wants."""
         own = self._by_namespace.get(namespace, [])
-        if team := next((team for team in own if team.tenant.name == wanted), None):
-            return team
-        choices = ", ".join(team.tenant.name for team in own)
+        if spec := next((spec for spec in own if spec.tenant.name == wanted), None):
+            return spec
+        choices = ", ".join(spec.tenant.name for spec in own)
         if wanted:
-            problem = f"does not list namespace {namespace}" if wanted in self._teams else "does not exist"
+            problem = f"does not list namespace {namespace}" if wanted in self._tenants else "does not exist"
             fix = f"use {choices}" if own else "remove the annotation, or have the namespace added to one"
             raise BadInput(f"metadata.annotations[{names.VIRTUAL_CLUSTER}]: {quoted(wanted)} {problem}; {fix}")
         if len(own) > 1:
@@ -59,23 +59,23 @@ class TenantCache:
             )
         return own[0] if own else None
 
-    def only_one_of(self, namespace: str) -> Team | None:
+    def only_one_of(self, namespace: str) -> TenantSpec | None:
         own = self._by_namespace.get(namespace, [])
         return own[0] if len(own) == 1 else None
 
     def status(self, name: str) -> VirtualClusterStatus:
         problems = [self._errors[name]] if name in self._errors else []
-        if name in self._teams:
+        if name in self._tenants:
             return write_status(self._engine.tenant_status(name), problems)
         # Its records are kept for when the spec is mended.
         return write_status(TenantStatus(records=read_records(self.items[name])), problems)
 
-    def _replace(self, name: str, team: Team | None) -> frozenset[str]:
-        before = self._teams.pop(name, None)
-        if team:
-            self._teams[name], self.namespaces[name] = team, team.namespaces
+    def _replace(self, name: str, spec: TenantSpec | None) -> frozenset[str]:
+        before = self._tenants.pop(name, None)
+        if spec:
+            self._tenants[name], self.namespaces[name] = spec, spec.namespaces
         self._by_namespace.clear()
-        for _, each in sorted(self._teams.items()):
+        for _, each in sorted(self._tenants.items()):
             for namespace in each.namespaces:
                 self._by_namespace.setdefault(namespace, []).append(each)
-        return frozenset().union(*(each.namespaces for each in (before, team) if each))
+        return frozenset().union(*(each.namespaces for each in (before, spec) if each))

@@ -16,7 +16,7 @@ from berth.translate.objects.core import Object, Pod
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.storage import CSIDriver, CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from berth.translate.volumes.attach_limits import INLINE_DISKS, Attachments, driver_of
-from berth.translate.volumes.claims import Backing, ClaimKey, Claims, Mount, mounts_of
+from berth.translate.volumes.claims import Backing, ClaimKey, Mount, VolumeClaims, mounts_of
 from berth.translate.volumes.node_affinity import affinity_terms, reach
 from berth.translate.volumes.reasons import ClaimInUse, ClaimShared, Provisioning, TiedToVolume
 
@@ -34,10 +34,10 @@ class _Needs:
     demands: dict[tuple[str, bool], list[DerivedNodeRule]] = field(default_factory=dict)
 
 
-class Storage:
-    def __init__(self, engine: Engine, inventory: NodeCache, settings: Settings) -> None:
-        self._engine, self._inventory = engine, inventory
-        self.claims = Claims(settings.offline)
+class VolumeCache:
+    def __init__(self, engine: Engine, nodes: NodeCache, settings: Settings) -> None:
+        self._engine, self._nodes = engine, nodes
+        self.claims = VolumeClaims(settings.offline)
         self._attachments = Attachments(self.claims)
         self._placed: dict[str, tuple[Pod, str]] = {}
         self._users: dict[ClaimKey, set[str]] = {}
@@ -68,28 +68,28 @@ class Storage:
             self.claims.drop(item)
         self._changed()
 
-    def known(self, kind: type[Object]) -> list[Object]:
-        return [item for item in (*self.claims.known(), *self._attachments.known()) if isinstance(item, kind)]
+    def objects(self, kind: type[Object]) -> list[Object]:
+        return [item for item in (*self.claims.objects(), *self._attachments.objects()) if isinstance(item, kind)]
 
-    def add(self, pod: Pod, host: str) -> None:
+    def add(self, pod: Pod, node: str) -> None:
         """A pod is bound, or is being bound. It is told again whenever the pod changes."""
         uid = pod.identity
-        if not _has_disks(pod) or (uid in self._placed and self._placed[uid][1] == host):
+        if not _has_disks(pod) or (uid in self._placed and self._placed[uid][1] == node):
             return
         self.remove(uid)
-        self._placed[uid] = pod, host
-        self._attachments.add(pod, host)
+        self._placed[uid] = pod, node
+        self._attachments.add(pod, node)
         for mount in mounts_of(pod):
             self._users.setdefault(mount.key, set()).add(uid)
-        self._moved(pod, host)
+        self._moved(pod, node)
 
     def remove(self, uid: str) -> None:
         self._waiting.pop(uid, None)
         self._pinned.discard(uid)
         if uid in self._placed:
-            pod, host = self._placed.pop(uid)
-            self._moved(pod, host)
-            self._attachments.remove(pod, host)
+            pod, node = self._placed.pop(uid)
+            self._moved(pod, node)
+            self._attachments.remove(pod, node)
             for key in {mount.key for mount in mounts_of(pod)}:
                 self._users[key].remove(uid)
                 if not self._users[key]:
@@ -102,11 +102,11 @@ class Storage:
 
     def refresh(self) -> bool:
         """Whether `confine` may answer differently since the last call."""
-        outdated = self._outdated or self._labels_seen != self._inventory.relabelled
-        self._outdated, self._labels_seen, self._needs = False, self._inventory.relabelled, None
+        outdated = self._outdated or self._labels_seen != self._nodes.relabelled
+        self._outdated, self._labels_seen, self._needs = False, self._nodes.relabelled, None
         return outdated and bool(self._waiting)
 
-    def confine(self, pod: Pod, requirements: PodRequirements, gang: Sequence[Pod]) -> PodRequirements | Reason:
+    def constrain(self, pod: Pod, requirements: PodRequirements, gang: Sequence[Pod]) -> PodRequirements | Reason:
         """The shape, kept to the nodes on which the pod's volumes can be used. `gang` includes the pod."""
         if not _has_disks(pod):
             return requirements
@@ -153,8 +153,8 @@ class Storage:
             if need := self._unsupported_need(claim, storage_class):
                 yield Unsupported(mount.pod.metadata.name, f"{mount.field}, whose claim {mount.claim} needs {need}")
             return
-        host, reason = self._stalled.get(claim.identity, ("", None))
-        if reason and host == claim.selected_node:
+        node, reason = self._stalled.get(claim.identity, ("", None))
+        if reason and node == claim.selected_node:
             yield reason
         elif sharers > 1 and not backing.single_node:  # Where the others may go is known once the volume is.
             yield Provisioning(*mount.names, storage_class.provisioner)
@@ -183,7 +183,7 @@ class Storage:
             if others:
                 yield ClaimInUse(*mount.names, others[0].metadata.name)
         elif users:
-            yield _only_on(f"ReadWriteOnce claim {mount.claim} being in use elsewhere", [host for _, host in users])
+            yield _only_on(f"ReadWriteOnce claim {mount.claim} being in use elsewhere", [node for _, node in users])
         elif len(sharers) > 1 and not _keeps_to_one_node(backing) and not _stay_together(sharers):
             yield ClaimShared(*mount.names)
 
@@ -196,9 +196,9 @@ class Storage:
                     needs.by_driver.setdefault(driver_of(backing.source), []).append(backing)
         return self._needs
 
-    def _moved(self, pod: Pod, host: str) -> None:
+    def _moved(self, pod: Pod, node: str) -> None:
         keys = {mount.key for mount in mounts_of(pod)}
-        if self._attachments.is_tight(host) or any(not keys.isdisjoint(wanted) for wanted in self._waiting.values()):
+        if self._attachments.is_tight(node) or any(not keys.isdisjoint(wanted) for wanted in self._waiting.values()):
             self._changed()
 
     def _changed(self) -> None:
@@ -214,8 +214,8 @@ def _inline_disks(pod: Pod) -> Iterator[str]:
         yield from (f"spec.volumes[{position}].{kind}" for kind in INLINE_DISKS if volume.get(kind) is not None)
 
 
-def _only_on(title: str, hosts: list[str]) -> DerivedNodeRule:
-    return DerivedNodeRule(title, ((Requirement(NODE_NAME, "In", tuple(sorted(set(hosts)))),),))
+def _only_on(title: str, nodes: list[str]) -> DerivedNodeRule:
+    return DerivedNodeRule(title, ((Requirement(NODE_NAME, "In", tuple(sorted(set(nodes)))),),))
 
 
 def _names_its_nodes(demand: DerivedNodeRule) -> bool:

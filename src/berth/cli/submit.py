@@ -102,7 +102,7 @@ def submit(
     devices = reading.read_devices(
         gpus=gpus, nodes=nodes, gpu_type=gpu_type, device_type=device_type, slices=num_slices
     )
-    wishes = {
+    annotations = {
         names.GPU_TYPE: devices.gpu_type,
         names.GPU_MEMORY: gpu_memory,
         names.GPU_LINK: gpu_link,
@@ -119,7 +119,7 @@ def submit(
         image,
         _program(ctx.meta["program"], command),
         devices,
-        wishes=reading.checked_annotations(wishes),
+        annotations=reading.checked_annotations(annotations),
         requests=reading.read_requests(cpu, memory),
         env=_variables(env_file or [], env or []),
         mounts=list(map(reading.read_mount, volume or ())),

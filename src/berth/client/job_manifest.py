@@ -22,8 +22,8 @@ _RANK = {"fieldRef": {"fieldPath": f"metadata.annotations['{names.COMPLETION_IND
 
 
 def job_of(order: Order, choice: Choice, namespace: str | None) -> Manifest:
-    wishes = {} if choice.scheduler == DEFAULT else order.wishes
-    template = {"metadata": _given(labels=SUBMITTED, annotations=wishes), "spec": _pod(order, choice)}
+    annotations = {} if choice.scheduler == DEFAULT else order.annotations
+    template = {"metadata": _given(labels=SUBMITTED, annotations=annotations), "spec": _pod(order, choice)}
     pods = order.devices.pods
     spec = _given(
         completionMode="Indexed",
@@ -56,8 +56,8 @@ def _restarts(order: Order) -> Manifest:
 
 
 def _pod(order: Order, choice: Choice) -> Manifest:
-    devices, runtime = order.devices, order.wishes.get(names.MAX_RUNTIME)
-    on_gpus = devices.gpus or names.GPU_MEMORY in order.wishes or names.SKU in order.wishes
+    devices, runtime = order.devices, order.annotations.get(names.MAX_RUNTIME)
+    on_gpus = devices.gpus or names.GPU_MEMORY in order.annotations or names.SKU in order.annotations
     taint = names.TPU if devices.tpu else names.GPU if on_gpus else None
     claims = dict.fromkeys(mount.claim for mount in order.mounts)
     return _given(
@@ -105,7 +105,7 @@ def _container(order: Order, choice: Choice, claims: list[str]) -> Manifest:
 
 def _rendezvous(order: Order) -> dict[str, str | Manifest]:
     devices, first = order.devices, _host(order, 0)
-    pods, processes = str(devices.pods), "auto" if names.SKU in order.wishes else str(devices.gpus or 1)
+    pods, processes = str(devices.pods), "auto" if names.SKU in order.annotations else str(devices.gpus or 1)
     return {
         # torchrun takes each of its options from PET_<OPTION>.
         "PET_NNODES": pods,

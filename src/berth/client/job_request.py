@@ -57,7 +57,7 @@ class Order:
     image: str
     command: list[str]
     devices: Devices
-    wishes: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
     """Berth's annotations."""
     requests: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
@@ -84,16 +84,16 @@ class Order:
         self._check_devices()
 
     def _check_devices(self) -> None:
-        devices, wishes = self.devices, self.wishes
-        about_gpus = [key for key in (names.GPU_MEMORY, names.GPU_TYPE, names.GPU_LINK) if key in wishes]
-        if names.SKU in wishes:
-            if devices.gpus or devices.tpu or self.requests or names.GPU_MEMORY in wishes:
+        devices, annotations = self.devices, self.annotations
+        about_gpus = [key for key in (names.GPU_MEMORY, names.GPU_TYPE, names.GPU_LINK) if key in annotations]
+        if names.SKU in annotations:
+            if devices.gpus or devices.tpu or self.requests or names.GPU_MEMORY in annotations:
                 raise BadInput("--sku sets the GPUs, CPU and memory; leave those out, and for more use --sku-count")
-        elif names.SKU_COUNT in wishes:
+        elif names.SKU_COUNT in annotations:
             raise BadInput("--sku-count needs --sku; add the name of a SKU")
         elif about_gpus and devices.tpu:
             raise BadInput(f"{flag_of(about_gpus[0])} is for GPUs, and this job is on TPUs; leave one out")
-        elif about_gpus and not devices.gpus and names.GPU_MEMORY not in wishes:
+        elif about_gpus and not devices.gpus and names.GPU_MEMORY not in annotations:
             raise BadInput(f"{flag_of(about_gpus[0])} needs GPUs; add --gpus")
 
 
@@ -148,8 +148,8 @@ def _on_gke_gpus(name: str, nodes: int) -> Devices:
 
 def checked_annotations(given: dict[str, str | None]) -> dict[str, str]:
     """Those that were given, read as the scheduler will read them."""
-    wishes = {key: text.strip() for key, text in given.items() if text is not None}
-    for key, text in wishes.items():
+    annotations = {key: text.strip() for key, text in given.items() if text is not None}
+    for key, text in annotations.items():
         # A label's key may be a level that only this cluster has. The webhook knows.
         if key in (names.REQUIRE_TOPOLOGY, names.PREFER_TOPOLOGY) and re.fullmatch(r"[a-z0-9.-]+/[\w.-]+", text):
             continue
@@ -158,7 +158,7 @@ def checked_annotations(given: dict[str, str | None]) -> dict[str, str]:
         except BadInput as error:
             cause = str(error).removeprefix(f"metadata.annotations[{key}]")
             raise BadInput(flag_of(key) + cause.replace("name the label in --levels", "a node label's key")) from None
-    return wishes
+    return annotations
 
 
 def read_requests(cpu: str | None, memory: str | None) -> dict[str, str]:

@@ -64,8 +64,8 @@ def _behind_gate(order: Order, berth: Presence | None) -> Choice:
 
 
 def _needs(order: Order, keys: tuple[str, ...] = _NEED_BERTH) -> Iterator[str]:
-    yield from (flag_of(key) for key in keys if key in order.wishes)
-    if keys is _NEED_BERTH and order.wishes.get(names.CAPACITY, "").lower() == "guaranteed":
+    yield from (flag_of(key) for key in keys if key in order.annotations)
+    if keys is _NEED_BERTH and order.annotations.get(names.CAPACITY, "").lower() == "guaranteed":
         yield "--capacity guaranteed"
     if order.devices.slices > 1:
         yield "--num-slices"
@@ -74,7 +74,7 @@ def _needs(order: Order, keys: tuple[str, ...] = _NEED_BERTH) -> Iterator[str]:
 def _obstacles(order: Order, berth: Presence) -> Iterator[str]:
     if not berth.running:
         yield "Berth is not running in this cluster, so this will wait until it is"
-    elif names.GPU_MEMORY in order.wishes and berth.summary and not _shares_gpus(berth.summary):
+    elif names.GPU_MEMORY in order.annotations and berth.summary and not _shares_gpus(berth.summary):
         yield "--gpu-memory needs a node with Berth's agent, so this will wait until there is one"
 
 
@@ -84,18 +84,20 @@ def _shares_gpus(summary: Summary) -> bool:
 
 
 def _losses(order: Order, *, placed_apart: bool) -> Iterator[str]:
-    devices, wishes = order.devices, order.wishes
+    devices, annotations = order.devices, order.annotations
     lost = []
     if placed_apart and devices.pods > 1:
         lost += ["starting all its pods together", "placing them close together"]
     if devices.gpus > 1:
         lost.append("choosing well-linked GPUs")
     lost.append("your team's guarantee")
-    lost += (flag_of(key) for key in (names.PREFER_TOPOLOGY, names.VIRTUAL_CLUSTER, names.CAPACITY) if key in wishes)
+    lost += (
+        flag_of(key) for key in (names.PREFER_TOPOLOGY, names.VIRTUAL_CLUSTER, names.CAPACITY) if key in annotations
+    )
     yield f"lost without Berth: {_listed(iter(lost))}"
-    if names.GPU_TYPE in wishes and not devices.gke_accelerator:
+    if names.GPU_TYPE in annotations and not devices.gke_accelerator:
         yield "--gpu-type is lost, so any GPU may be given; to choose, name the nodes' label in --node-selector"
-    if names.MAX_RUNTIME in wishes:
+    if names.MAX_RUNTIME in annotations:
         yield "--max-runtime becomes a deadline for each pod"
 
 

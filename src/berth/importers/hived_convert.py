@@ -11,7 +11,7 @@ from berth.translate.nodes.gpu_memory_sizes import card_size
 from berth.translate.objects import names
 from berth.translate.objects.decode import from_document
 from berth.translate.objects.virtual_cluster import VirtualCluster
-from berth.translate.tenants.spec import read_team
+from berth.translate.tenants.spec import read_tenant_spec
 from berth.translate.workloads.compat.hived import dns_name, gpu_type_of
 
 _LEVELS = ("subblock", "block", "zone")
@@ -117,7 +117,7 @@ class _Writer:
             "spec": spec | {"skus": skus} if skus else spec,
         }
         with located("as a VirtualCluster"):
-            read_team(from_document(manifest, VirtualCluster), None)
+            read_tenant_spec(from_document(manifest, VirtualCluster), None)
         return manifest
 
     def notes(self) -> Iterator[str]:

@@ -64,7 +64,7 @@ class Informer:
 
     def _replace(self, kind: type[Object], items: list[bytes]) -> None:
         listed = {from_json(item, Object).identity for item in items}
-        for known in self._cluster.known(kind):
+        for known in self._cluster.objects(kind):
             if known.identity not in listed:
                 with suppress(BadInput):  # From a node that was bad before its inventory went.
                     self._cluster.drop(known)

@@ -35,7 +35,7 @@ def overlay(entries: list[Entry], stored: Sequence[Object], settings: Settings, 
             loaded.notes.append(f"cannot use {item.KIND} {item.metadata.name}: {error}")
     loaded.cluster.sync()
     add_entries(loaded, entries, existing, created)
-    loaded.cluster.pins.check(now - 2 * GATHER_SECONDS)  # No more pods are coming, so no gang pauses for them.
+    loaded.cluster.gated_pods.check(now - 2 * GATHER_SECONDS)  # No more pods are coming, so no gang pauses for them.
     return loaded
 
 

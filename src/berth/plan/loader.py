@@ -47,7 +47,7 @@ class Loaded:
 
     def take_over(self, pod: Pod) -> None:
         """Offline, the engine is given every pod. Beside a cluster's own, one that is to be planned must name Berth."""
-        if not (self.cluster.settings.offline or pod.spec.node_name or self.cluster.workloads.is_ours(pod)):
+        if not (self.cluster.settings.offline or pod.spec.node_name or self.cluster.pods.is_ours(pod)):
             self.notes.append(f"pods for {quoted(pod.spec.scheduler_name)} are planned as if they named Berth")
             pod.spec = replace(pod.spec, scheduler_name=names.SCHEDULER)
 
@@ -73,33 +73,35 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
     everything = [*existing, *(item for _, item in entries)]
     classes = {item.metadata.name: item for item in everything if isinstance(item, PriorityClass)}
     pods = _Creator(cluster, entries, existing, notes).all_pods()
-    staffing = cluster.workloads.staffing
+    owners = cluster.pods.owners
     for _, pod in pods:
         _apply_priority_class(pod, classes, notes)
         pod.metadata.creation_timestamp = created or pod.metadata.creation_timestamp
         loaded.take_over(pod)
-        staffing.take(pod)
-    rosters = (staffing.roster(item) for _, item in entries if isinstance(item, Workload))
-    posts = {uid: post for roster in rosters for uid, post in roster.posts.items()}
+        owners.take(pod)
+    matched = (owners.workload_pods(item) for _, item in entries if isinstance(item, Workload))
+    memberships = {
+        uid: membership for workload_pods in matched for uid, membership in workload_pods.memberships.items()
+    }
     workers = _number_workers(pods)
     for where, pod in pods:
         with located(where):
             if pod.active and not pod.spec.node_name:
                 if cluster.settings.offline or pod.spec.scheduler_name in cluster.settings.scheduler_names:
-                    pod = _admitted(loaded, pod, posts.get(pod.identity), workers.get(pod.identity))
+                    pod = _admitted(loaded, pod, memberships.get(pod.identity), workers.get(pod.identity))
                 loaded.unbound.append(pod)
             cluster.put(pod)
-    cluster.workloads.sync_posts()
-    cluster.workloads.order_by([pod.identity for _, pod in pods])
+    cluster.pods.sync_memberships()
+    cluster.pods.order_by([pod.identity for _, pod in pods])
     bound = (pod for pod in everything if isinstance(pod, Pod) and pod.spec.node_name)
     cluster.budgets.work_out_statuses([pod for pod in bound if pod.active])
 
 
-def _admitted(loaded: Loaded, pod: Pod, post: Membership | None, worker: WorkerId | None) -> Pod:
-    workloads = loaded.cluster.workloads
-    key = workloads.staffing.owner(pod)
-    tpu = TpuFacts(workloads.staffing.workloads.get(key) if key else None, worker)
-    admitted = admit(pod, workloads.job_of(pod), loaded.cluster.admission_facts(), post, tpu, unique=pod.identity)
+def _admitted(loaded: Loaded, pod: Pod, membership: Membership | None, worker: WorkerId | None) -> Pod:
+    pod_cache = loaded.cluster.pods
+    key = pod_cache.owners.owner(pod)
+    tpu = TpuFacts(pod_cache.owners.workloads.get(key) if key else None, worker)
+    admitted = admit(pod, pod_cache.job_of(pod), loaded.cluster.admission_facts(), membership, tpu, unique=pod.identity)
     loaded.notes += (warning for warning in admitted.warnings if warning not in loaded.notes)
     loaded.env[pod.identity] = admitted.env
     return admitted.pod
@@ -184,9 +186,9 @@ class _Creator:
         for _, pod in entries:
             if isinstance(pod, Pod):
                 self._names.add(_name(pod))
-                cluster.workloads.staffing.take(pod)
+                cluster.pods.owners.take(pod)
                 if owner := owning_job(pod):  # In a file, a name is enough to tell a pod's Job.
-                    job = cluster.workloads.jobs.get((pod.metadata.namespace, owner.name))
+                    job = cluster.pods.jobs.get((pod.metadata.namespace, owner.name))
                     owner.uid = job.metadata.uid if job else owner.uid
                     self._of_job.setdefault(f"{pod.metadata.namespace}/{owner.name}", []).append(pod)
 
@@ -208,7 +210,7 @@ class _Creator:
         """Whether a larger workload in the input speaks for it, as a JobSet does for its Jobs."""
         marked = [item.metadata, first_pod(item).metadata] if isinstance(item, Job) else [item.metadata]
         keys = filter(None, (owner_key(Pod(replace(meta, owner_references=[]))) for meta in marked))
-        return any(key in self._cluster.workloads.staffing.workloads and key[0] is not type(item) for key in keys)
+        return any(key in self._cluster.pods.owners.workloads and key[0] is not type(item) for key in keys)
 
     def _from_job(self, job: Job) -> list[tuple[str, Pod]]:
         own = self._of_job.get(_name(job), [])
@@ -221,12 +223,14 @@ class _Creator:
         check_labels(workload.metadata.labels)
         read_annotations(workload.metadata.annotations, self._cluster.settings.levels)
         check_tpu_workload(workload)
-        self._count(sum(crew.size for crew in workload.crews()), "spec")
-        staffing = self._cluster.workloads.staffing
-        vacancies = staffing.roster(workload).vacancies
-        made = [(crew.where, crew.pod(position, workload.metadata.namespace)) for crew, position, _ in vacancies]
+        self._count(sum(pod_set.size for pod_set in workload.pod_sets()), "spec")
+        owners = self._cluster.pods.owners
+        placeholders = owners.workload_pods(workload).placeholders
+        made = [
+            (pod_set.where, pod_set.pod(position, workload.metadata.namespace)) for pod_set, position, _ in placeholders
+        ]
         if isinstance(workload, RayCluster):
-            workload.renumber([pod for _, pod in made], [pod for pod in staffing.pods(key_of(workload)) if pod.active])
+            workload.renumber([pod for _, pod in made], [pod for pod in owners.pods(key_of(workload)) if pod.active])
         elif isinstance(workload, StatefulSet):
             for claim in workload.claims_for(pod for _, pod in made):
                 if _name(claim) not in self._claims:

@@ -39,14 +39,14 @@ class Plan:
 
 
 def make_plan(loaded: Loaded) -> Plan:
-    cluster, workloads = loaded.cluster, loaded.cluster.workloads
+    cluster, pod_cache = loaded.cluster, loaded.cluster.pods
     plan = Plan()
-    planned = {workloads.members[pod.identity].gang for pod in loaded.unbound}
+    planned = {pod_cache.by_uid[pod.identity].gang for pod in loaded.unbound}
     # Victims are taken to leave at once. Pods that were terminating already stay, as they may for a long time.
     while evictions := _evictions(loaded):
         for eviction in evictions:
-            winner = workloads.title(eviction.for_gang or eviction.gang).partition("/")[2]
-            for pod in [workloads.members[uid].pod for uid in eviction.uids]:
+            winner = pod_cache.title(eviction.for_gang or eviction.gang).partition("/")[2]
+            for pod in [pod_cache.by_uid[uid].pod for uid in eviction.uids]:
                 if pod.spec.node_name:
                     if cluster.settings.offline or eviction.for_gang in planned:
                         plan.evictions.append(
@@ -59,9 +59,9 @@ def make_plan(loaded: Loaded) -> Plan:
                     cluster.put(pod)
     ranks: dict[str, int] = {}
     for pod in loaded.unbound:
-        member, assignment = workloads.members[pod.identity], workloads.assignment(pod.identity)
+        member, assignment = pod_cache.by_uid[pod.identity], pod_cache.assignment(pod.identity)
         if member.gang_name and pod.identity not in ranks:
-            ranks |= ranks_of(workloads.gangs[member.gang].values())
+            ranks |= ranks_of(pod_cache.gangs[member.gang].values())
         plan.pods.append(
             PlannedPod(
                 namespace=pod.metadata.namespace,
@@ -77,11 +77,11 @@ def make_plan(loaded: Loaded) -> Plan:
                 limits=_as_text(pod_limits(pod.spec)),
             )
         )
-    hosts = cluster.engine.nodes
-    if any(pod.node and pod.gpus and not hosts[pod.node].devices.scheduler_picks_devices for pod in plan.pods):
+    nodes = cluster.engine.nodes
+    if any(pod.node and pod.gpus and not nodes[pod.node].devices.scheduler_picks_devices for pod in plan.pods):
         loaded.notes.append("on nodes without the agent the device plugin chooses the GPUs, so theirs may differ")
-    for name in cluster.teams.items:
-        loaded.notes += (f"VirtualCluster {name}: {problem}" for problem in cluster.teams.status(name).problems)
+    for name in cluster.tenants.items:
+        loaded.notes += (f"VirtualCluster {name}: {problem}" for problem in cluster.tenants.status(name).problems)
     return plan
 
 
@@ -92,16 +92,14 @@ def _evictions(loaded: Loaded) -> list[Evict]:
 
 def drain(loaded: Loaded, names: Iterable[str]) -> None:
     """Take nodes away from a cluster that has settled. Their pods wait again, as their replacements would."""
-    cluster, nodes = loaded.cluster, loaded.cluster.inventory.nodes
+    cluster, nodes = loaded.cluster, loaded.cluster.nodes.items
     cluster.sync()
     cluster.engine.settle()
     for name in dict.fromkeys(names):
         if name not in nodes:
             raise BadInput(f"{quoted(name)} is not a node of the input; {suggestion(name, sorted(nodes)[:2000])[:200]}")
-        for assignment in [
-            each for each in cluster.engine.assignments_on(name) if each.uid in cluster.workloads.members
-        ]:
-            pod = cluster.workloads.members[assignment.uid].pod
+        for assignment in [each for each in cluster.engine.assignments_on(name) if each.uid in cluster.pods.by_uid]:
+            pod = cluster.pods.by_uid[assignment.uid].pod
             cluster.drop(pod)
             if not assignment.system and not assignment.leaving:
                 loaded.unbound.append(Pod(pod.metadata, replace(pod.spec, node_name="")))

@@ -17,7 +17,7 @@ from berth.kube.api import MERGE_PATCH, Api, ApiError
 from berth.model.reasons import BindRefused, Reason
 from berth.scheduler import metrics
 from berth.scheduler.claim_writer import allocate
-from berth.scheduler.volume_binder import REFUSALS, Provisioner
+from berth.scheduler.volume_binder import REFUSALS, VolumeBinder
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, pod_path, seconds
 from berth.translate.objects.decode import from_json
@@ -65,7 +65,7 @@ class BindFailed(Reason):
 class Binder:
     def __init__(self, api: Api, cluster: Cluster, changed: asyncio.Event, volume_timeout: float, term: int) -> None:
         self._api, self._cluster, self._changed, self._volume_timeout = api, cluster, changed, volume_timeout
-        self._workloads, self._term = cluster.workloads, str(term)
+        self._pods, self._term = cluster.pods, str(term)
         self._slots = asyncio.Semaphore(IN_FLIGHT)
         self._claim_slots = asyncio.Semaphore(IN_FLIGHT)
         """Apart, or the first gang's binds would queue behind the claims of a whole backlog."""
@@ -77,10 +77,10 @@ class Binder:
         """Why each pod that has a place is not being bound yet."""
 
     def start(self, start: Start) -> None:
-        members, assignments = self._workloads.members, start.assignments
-        hosts = sorted({assignment.node for assignment in assignments})
-        title = self._workloads.title(start.gang)
-        log.info("placed %s on %s%s", title, ", ".join(hosts[:8]), ", ..." * bool(hosts[8:]), extra={"gang": title})
+        members, assignments = self._pods.by_uid, start.assignments
+        nodes = sorted({assignment.node for assignment in assignments})
+        title = self._pods.title(start.gang)
+        log.info("placed %s on %s%s", title, ", ".join(nodes[:8]), ", ..." * bool(nodes[8:]), extra={"gang": title})
         metrics.WAIT.observe(max(0, time.time() - seconds(members[assignments[0].uid].pod.metadata.creation_timestamp)))
         mounts = [
             (mount, assignment.node) for assignment in assignments for mount in mounts_of(members[assignment.uid].pod)
@@ -103,7 +103,7 @@ class Binder:
             tasks.discard(task)
             # To stop would stop every gang for one pod's sake, and to do nothing would keep its room for ever.
             if not task.cancelled() and (error := task.exception()):
-                log.error("cannot bind %s", self._workloads.title(assignments[0].gang or ""), exc_info=error)
+                log.error("cannot bind %s", self._pods.title(assignments[0].gang or ""), exc_info=error)
                 self._take_back(assignments, BindFailed(repr(error)))
 
         tasks.add(task := asyncio.create_task(work))
@@ -118,16 +118,16 @@ class Binder:
         if obstacle := obstacle or self._first_change(assignments):
             self._take_back(assignments, obstacle)
         else:
-            self._bind_all(filter(None, (self._workloads.assignment(assignment.uid) for assignment in assignments)))
+            self._bind_all(filter(None, (self._pods.assignment(assignment.uid) for assignment in assignments)))
 
     async def _await_volumes(self, assignments: Sequence[Assignment], mounts: list[tuple[Mount, str]]) -> Reason | None:
-        provisioner = Provisioner(self._api, self._cluster, self._slots, mounts)
+        volumes = VolumeBinder(self._api, self._cluster, self._slots, mounts)
         deadline = time.monotonic() + self._volume_timeout
         uids = [assignment.uid for assignment in assignments]
         try:
-            while isinstance(reason := self._first_change(assignments) or await provisioner.advance(), Provisioning):
+            while isinstance(reason := self._first_change(assignments) or await volumes.advance(), Provisioning):
                 if time.monotonic() > deadline:
-                    return provisioner.give_up(self._volume_timeout)
+                    return volumes.give_up(self._volume_timeout)
                 self.delayed |= dict.fromkeys(uids, reason)
                 await asyncio.sleep(_POLL_SECONDS)
             return reason
@@ -153,7 +153,7 @@ class Binder:
                 async with self._claim_slots:
                     if change := self._node_change(assignment):
                         return change
-                    offered = self._cluster.inventory.devices(assignment.node)
+                    offered = self._cluster.nodes.devices(assignment.node)
                     devices = [offered[gpu] for gpu in assignment.gpus] if offered else []
                     await allocate(self._api, pod, assignment.node, devices, assignment.requirements.gpus.memory)
                 break
@@ -236,40 +236,40 @@ class Binder:
         return stays and not now.spec.node_name and is_gated(now.spec) == is_gated(pod.spec)
 
     def _unbound(self, uid: str) -> Pod | None:
-        member = self._workloads.members.get(uid)
+        member = self._pods.by_uid.get(uid)
         return member.pod if member and not member.pod.spec.node_name else None
 
     def _first_change(self, assignments: Iterable[Assignment]) -> Reason | None:
         return next(filter(None, (self._member_change(each) or self._node_change(each) for each in assignments)), None)
 
     def _member_change(self, assignment: Assignment) -> Reason | None:
-        current = self._workloads.assignment(assignment.uid)
-        stays = current and current.node == assignment.node and self._workloads.members[assignment.uid].active
+        current = self._pods.assignment(assignment.uid)
+        stays = current and current.node == assignment.node and self._pods.by_uid[assignment.uid].active
         return None if stays else Overtaken("a member left the gang")
 
     def _node_change(self, assignment: Assignment) -> Reason | None:
         engine = self._cluster.engine
-        if (host := engine.nodes.get(assignment.node)) is None:
+        if (node := engine.nodes.get(assignment.node)) is None:
             return Overtaken(f"node {assignment.node} went away")
-        cards = host.devices.gpus
+        cards = node.devices.gpus
         if any(gpu >= len(cards) or not cards[gpu].healthy for gpu in assignment.gpus):
             return Overtaken(f"node {assignment.node} lost a GPU")
-        for taint in host.taints:
+        for taint in node.taints:
             if not assignment.requirements.rules.tolerates(taint):
                 return Overtaken(f"node {assignment.node} gained the taint {taint.key}")
-        if is_crowded_out(assignment, host, engine.assignments_on(host.name)):
+        if is_crowded_out(assignment, node, engine.assignments_on(node.name)):
             return Overtaken(f"another pod took its room on node {assignment.node}")
         return None
 
     def _take_back(self, assignments: Sequence[Assignment], reason: Reason) -> None:
         def ask_again() -> None:
             for assignment in assignments:
-                self._workloads.lift_refusal(assignment.uid)
+                self._pods.lift_refusal(assignment.uid)
             self._changed.set()
 
         log.info("took back a placement: %s", reason)
         for assignment in assignments:
-            self._workloads.take_back(assignment.uid, reason)
+            self._pods.take_back(assignment.uid, reason)
         self._changed.set()
         # Other reasons are facts that the next placement will see. These would only happen again.
         pause = _REFUSAL_SECONDS if isinstance(reason, BindRefused | BindFailed | ProvisioningFailed) else 0

@@ -22,11 +22,11 @@ async def allocate(api: Api, pod: Pod, node: str, devices: Sequence[str], share:
     except ApiError as error:
         if error.status != HTTPStatus.CONFLICT:
             raise
-        claim = await _reclaim(api, path, pod)
+        claim = await _clear_allocation(api, path, pod)
     await api.request("PUT", f"{path}/status", claim | {"status": claim_status(pod, node, devices, share)})
 
 
-async def _reclaim(api: Api, path: str, pod: Pod) -> Any:
+async def _clear_allocation(api: Api, path: str, pod: Pod) -> Any:
     """The claim of an earlier try, emptied: an allocation can be removed but not edited."""
     claim = msgspec.json.decode(await api.request("GET", path))
     if all(owner["uid"] != pod.metadata.uid for owner in claim["metadata"].get("ownerReferences", ())):

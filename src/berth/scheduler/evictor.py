@@ -37,15 +37,15 @@ class Evictor:
         """Victims that their budgets may not show yet. A suspended Job's pods never pass the Eviction API's check."""
 
     async def evict(self, eviction: Evict) -> None:
-        workloads, cause = self._cluster.workloads, eviction.cause
-        winner = workloads.title(eviction.for_gang) if eviction.for_gang else ""
+        pod_cache, cause = self._cluster.pods, eviction.cause
+        winner = pod_cache.title(eviction.for_gang) if eviction.for_gang else ""
         why = _WORDING[cause].format(winner)
-        log.info("evicting %s (%d pods): %s", workloads.title(eviction.gang), len(eviction.uids), why)
+        log.info("evicting %s (%d pods): %s", pod_cache.title(eviction.gang), len(eviction.uids), why)
         await self._take_turn(len(eviction.uids))
         deadline = time.monotonic() + self._notice
         if cause is not Cause.HURRY:
             if not await self._may_go(eviction, why, deadline):
-                log.info("sparing %s after all", workloads.title(eviction.gang))
+                log.info("sparing %s after all", pod_cache.title(eviction.gang))
                 self._cluster.engine.cancel_evictions(pod.identity for pod in self._running(eviction))
                 self._changed.set()
                 return
@@ -120,7 +120,7 @@ class Evictor:
     async def _remove(self, pod: Pod, options: dict[str, object], forced: bool, requeue: bool) -> None:
         meta = {"name": pod.metadata.name, "namespace": pod.metadata.namespace}
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": meta, "deleteOptions": options}
-        if requeue and not _terminating(pod) and self._cluster.workloads.job_of(pod):
+        if requeue and not _terminating(pod) and self._cluster.pods.job_of(pod):
             if not forced:  # A pod that stays must go on being counted.
                 trial = {**eviction, "deleteOptions": {**options, "dryRun": ["All"]}}
                 await self._api.request("POST", f"{pod_path(pod)}/eviction", trial)
@@ -136,7 +136,7 @@ class Evictor:
         await tell(self._api, subject, "Evicted", message)
 
     def _pod(self, uid: str) -> Pod | None:
-        member = self._cluster.workloads.members.get(uid)
+        member = self._cluster.pods.by_uid.get(uid)
         return member.pod if member and not member.finished else None
 
     def _present(self, eviction: Evict) -> list[Pod]:

@@ -13,10 +13,10 @@ from berth.kube.api import Api
 from berth.scheduler import metrics
 from berth.scheduler.binder import Binder
 from berth.scheduler.evictor import Evictor
-from berth.scheduler.pod_conditions import Reporter
-from berth.scheduler.status_writer import Standings
-from berth.scheduler.stranded_pods import Unpinner
-from berth.scheduler.summary_writer import Publisher
+from berth.scheduler.pod_conditions import ConditionWriter
+from berth.scheduler.status_writer import StatusWriter
+from berth.scheduler.stranded_pods import StrandedPodDeleter
+from berth.scheduler.summary_writer import SummaryWriter
 from berth.scheduler.volcano_podgroups import VOLCANO, Enqueuer
 from berth.translate.objects.settings import Settings
 
@@ -47,24 +47,24 @@ class Scheduler:
     def __init__(self, api: Api, settings: Settings, notice: float, volume_timeout: float, term: int) -> None:
         self._cluster = Cluster(settings)
         self._changed = asyncio.Event()
-        self._mirror = Informer(api, self._cluster, self._changed)
+        self._informer = Informer(api, self._cluster, self._changed)
         self._binder = Binder(api, self._cluster, self._changed, volume_timeout, term)
         self._evictor = Evictor(api, self._cluster, self._changed, notice)
-        self._reporter = Reporter(api, self._cluster, self._binder.delayed)
-        self._standings = Standings(api, self._cluster)
-        self._unpinner = Unpinner(api, self._cluster)
+        self._condition_writer = ConditionWriter(api, self._cluster, self._binder.delayed)
+        self._status_writer = StatusWriter(api, self._cluster)
+        self._stranded_pods = StrandedPodDeleter(api, self._cluster)
         self._enqueuer = Enqueuer(api)
-        self._publisher = Publisher(api, self._cluster)
+        self._summary_writer = SummaryWriter(api, self._cluster)
         self._group = asyncio.TaskGroup()
         self._tasks: set[asyncio.Task[None]] = set()
 
     @property
     def current(self) -> bool:
-        return self._mirror.current
+        return self._informer.current
 
     async def run(self, stop: asyncio.Event) -> None:
         async with self._group:
-            for work in (self._decide(), self._report(), _collect_garbage(), *map(self._mirror.follow, SOURCES)):
+            for work in (self._decide(), self._report(), _collect_garbage(), *map(self._informer.follow, SOURCES)):
                 self._spawn(work)
             if VOLCANO in self._cluster.settings.scheduler_names:
                 self._spawn(self._enqueuer.follow())
@@ -84,7 +84,7 @@ class Scheduler:
             await self._changed.wait()
             self._changed.clear()
             metrics.CURRENT.set(self.current)
-            if self._mirror.current:
+            if self._informer.current:
                 if not ready:
                     log.info("ready, with %d nodes", len(self._cluster.engine.nodes))
                 ready = True
@@ -96,18 +96,18 @@ class Scheduler:
         busy = 0.0
         while True:
             await asyncio.sleep(max(_REPORT_SECONDS, busy / _REPORT_SHARE))
-            if self._mirror.current and self._decide_for_a_while():
+            if self._informer.current and self._decide_for_a_while():
                 began = time.monotonic()
-                reasons, standings = self._reporter.outdated(), self._standings.outdated()
-                summary = self._publisher.outdated()
+                reasons, statuses = self._condition_writer.outdated(), self._status_writer.outdated()
+                summary = self._summary_writer.outdated()
                 busy = time.monotonic() - began
                 await asyncio.gather(
-                    self._reporter.write(reasons),
-                    self._reporter.announce(),
-                    self._standings.write(standings),
-                    self._publisher.write(summary),
+                    self._condition_writer.write(reasons),
+                    self._condition_writer.announce(),
+                    self._status_writer.write(statuses),
+                    self._summary_writer.write(summary),
                     self._evictor.requeuer.resume(),
-                    self._unpinner.clear(),
+                    self._stranded_pods.clear(),
                     self._enqueuer.write(),
                 )
 

@@ -25,7 +25,7 @@ _STUCK_SECONDS = 60
 """A pod that outlasts its grace period by this long is named."""
 
 
-class Reporter:
+class ConditionWriter:
     def __init__(self, api: Api, cluster: Cluster, delayed: Mapping[str, Reason]) -> None:
         self._api, self._cluster, self._delayed = api, cluster, delayed
         self._round: list[str] = []
@@ -38,17 +38,17 @@ class Reporter:
 
     def outdated(self) -> list[tuple[Pod, Reason]]:
         """The next pods whose condition is not what it should be. Gangs take turns from call to call."""
-        workloads = self._cluster.workloads
+        pod_cache = self._cluster.pods
         if time.monotonic() > self._recent_until:
             self._recent, self._recent_until = set(), time.monotonic() + _FIGURES_SECONDS
-            self._told = {uid: gist for uid, gist in self._told.items() if uid in workloads.members}
-        self._round = self._round or sorted(workloads.waiting)
-        delayed = ((member.pod, why) for uid, why in self._delayed.items() if (member := workloads.members.get(uid)))
+            self._told = {uid: gist for uid, gist in self._told.items() if uid in pod_cache.by_uid}
+        self._round = self._round or sorted(pod_cache.waiting)
+        delayed = ((member.pod, why) for uid, why in self._delayed.items() if (member := pod_cache.by_uid.get(uid)))
         pods = [entry for entry in delayed if self._is_due(*entry)][:_MOST_WRITES]
         while self._round and len(pods) < _MOST_WRITES:
             key = self._round.pop()
             if reason := self._cluster.engine.why(key):
-                born = (member.pod for member in workloads.unplaced(key) if not is_placeholder(member.pod.identity))
+                born = (member.pod for member in pod_cache.unplaced(key) if not is_placeholder(member.pod.identity))
                 pods += [(pod, reason) for pod in born if self._is_due(pod, reason)]
         return pods
 
@@ -74,12 +74,12 @@ class Reporter:
 
     async def _announce_stuck_pods(self) -> None:
         """Berth never removes one by force: its containers may still run, and hold the devices."""
-        workloads, limit = self._cluster.workloads, time.time() - _STUCK_SECONDS
-        going = (each.pod for each in workloads.members.values() if each.pod.metadata.deletion_timestamp)
+        pod_cache, limit = self._cluster.pods, time.time() - _STUCK_SECONDS
+        going = (each.pod for each in pod_cache.by_uid.values() if each.pod.metadata.deletion_timestamp)
         stuck = {
             pod.identity: pod
             for pod in going
-            if workloads.is_ours(pod) and not pod.finished and seconds(pod.metadata.deletion_timestamp) < limit
+            if pod_cache.is_ours(pod) and not pod.finished and seconds(pod.metadata.deletion_timestamp) < limit
         }
         self._stuck &= stuck.keys()
         for pod in [pod for uid, pod in stuck.items() if uid not in self._stuck][:_MOST_WRITES]:
@@ -91,7 +91,7 @@ class Reporter:
             )
             log.warning("%s", message)
             await tell(self._api, Subject("Pod", meta.name, meta.uid, meta.namespace), "StuckTerminating", message)
-            if job := workloads.job_of(pod):
+            if job := pod_cache.job_of(pod):
                 subject = Subject("Job", job.metadata.name, job.metadata.uid, meta.namespace, "batch/v1")
                 await tell(self._api, subject, "StuckTerminating", message)
 
@@ -100,7 +100,7 @@ class Reporter:
         while notices:
             name, message = notices.pop(0)
             log.warning("quarantined %s: %s", name, message)
-            if node := self._cluster.inventory.nodes.get(name):
+            if node := self._cluster.nodes.items.get(name):
                 await tell(self._api, Subject("Node", name, node.metadata.uid), "Quarantined", message)
 
     async def _write(self, pod: Pod, reason: Reason) -> None:
@@ -125,7 +125,7 @@ class Reporter:
                 log.warning("%s", error)
 
     def _wording(self, pod: Pod, reason: Reason) -> tuple[str, str]:
-        reason = self._cluster.workloads.storage.qualify(pod, reason)
+        reason = self._cluster.pods.storage.qualify(pod, reason)
         return "Unschedulable" if reason.more_nodes_would_help else reason.code, str(reason)
 
 

@@ -23,7 +23,7 @@ _TRACKING = "batch.kubernetes.io/job-tracking"
 
 class Requeuer:
     def __init__(self, api: Api, cluster: Cluster) -> None:
-        self._api, self._workloads = api, cluster.workloads
+        self._api, self._pods = api, cluster.pods
 
     async def stop(self, victims: Collection[Pod], why: str | None) -> dict[str, Job | Workload]:
         """Suspend each workload that loses all its pods; with no `why`, time is up, and a Job fails instead.
@@ -50,8 +50,8 @@ class Requeuer:
 
     async def resume(self) -> None:
         everything: list[Job | Workload] = [
-            *self._workloads.jobs.values(),
-            *self._workloads.staffing.workloads.values(),
+            *self._pods.jobs.values(),
+            *self._pods.owners.workloads.values(),
         ]
         for item in [item for item in everything if names.REQUEUED_FOR in item.metadata.annotations]:
             if isinstance(item, Job) and item.spec.suspend and not _noticed(item):
@@ -62,16 +62,16 @@ class Requeuer:
                 )
 
     def _workload_of(self, pod: Pod, to_suspend: bool) -> Job | Workload | None:
-        staffing = self._workloads.staffing
-        key = staffing.owner(pod)
-        if to_suspend and key in staffing.workloads and key and key[0].SUSPEND:
-            return staffing.workloads[key]
-        return self._workloads.job_of(pod)
+        owners = self._pods.owners
+        key = owners.owner(pod)
+        if to_suspend and key in owners.workloads and key and key[0].SUSPEND:
+            return owners.workloads[key]
+        return self._pods.job_of(pod)
 
     def _active_pods(self, item: Job | Workload) -> list[Pod]:
         if isinstance(item, Job):
-            return [member.pod for member in self._workloads.pods_of(item) if member.active]
-        return [pod for pod in self._workloads.staffing.pods(key_of(item)) if pod.active]
+            return [member.pod for member in self._pods.pods_of(item) if member.active]
+        return [pod for pod in self._pods.owners.pods(key_of(item)) if pod.active]
 
     async def _patch(
         self, item: Job | Workload, annotations: dict[str, str | None], spec: object, version: str = ""

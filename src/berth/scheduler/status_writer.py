@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _MOST_WRITES = 128
 
 
-class Standings:
+class StatusWriter:
     def __init__(self, api: Api, cluster: Cluster) -> None:
         self._api, self._cluster = api, cluster
 
@@ -30,25 +30,25 @@ class Standings:
         await asyncio.gather(*(self._write(*each) for each in patches))
 
     def _virtual_clusters(self) -> Iterator[tuple[str, object]]:
-        teams = self._cluster.teams
-        for name, item in teams.items.items():
-            if (status := teams.status(name)) != item.status:
+        tenants = self._cluster.tenants
+        for name, item in tenants.items.items():
+            if (status := tenants.status(name)) != item.status:
                 patch = {"metadata": {"uid": item.metadata.uid}, "status": msgspec.to_builtins(status)}
                 yield f"{VIRTUAL_CLUSTERS}/{name}/status", patch
 
     def _pods(self) -> Iterator[tuple[str, object]]:
         cluster = self._cluster
-        for uid, member in cluster.workloads.members.items():
-            pod, assignment = member.pod, cluster.workloads.assignment(uid)
+        for uid, member in cluster.pods.by_uid.items():
+            pod, assignment = member.pod, cluster.pods.assignment(uid)
             shown = pod.metadata.annotations.get(names.STANDING)
             running = assignment and assignment.gang and pod.spec.node_name and member.active
             if (
                 assignment
                 and running
-                and (shown or cluster.teams.items)
-                and shown != (standing := cluster.standing(assignment))
+                and (shown or cluster.tenants.items)
+                and shown != (capacity_class := cluster.capacity_class(assignment))
             ):
-                yield pod_path(pod), {"metadata": {"uid": uid, "annotations": {names.STANDING: standing}}}
+                yield pod_path(pod), {"metadata": {"uid": uid, "annotations": {names.STANDING: capacity_class}}}
 
     async def _write(self, path: str, patch: object) -> None:
         try:

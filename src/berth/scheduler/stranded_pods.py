@@ -15,23 +15,25 @@ log = logging.getLogger(__name__)
 _MOST_WRITES = 32
 
 
-class Unpinner:
+class StrandedPodDeleter:
     def __init__(self, api: Api, cluster: Cluster) -> None:
         self._api, self._cluster, self._requeuer = api, cluster, Requeuer(api, cluster)
         self._told: set[str] = set()
 
     async def clear(self) -> None:
-        self._told &= self._cluster.pins.unbound.keys()
-        await asyncio.gather(*(self._delete(*each) for each in self._cluster.pins.stranded(time.time())[:_MOST_WRITES]))
+        self._told &= self._cluster.gated_pods.unbound.keys()
+        await asyncio.gather(
+            *(self._delete(*each) for each in self._cluster.gated_pods.stranded(time.time())[:_MOST_WRITES])
+        )
 
     async def _delete(self, pod: Pod, why: str) -> None:
-        meta, job = pod.metadata, self._cluster.workloads.job_of(pod)
+        meta, job = pod.metadata, self._cluster.pods.job_of(pod)
         if meta.uid not in self._told:
             self._told.add(meta.uid)
             log.warning("deleting pod %s/%s: %s", meta.namespace, meta.name, why)
             subject = Subject("Pod", meta.name, meta.uid, meta.namespace)
             await tell(self._api, subject, "Stranded", f"It is being deleted, as its pin cannot be moved. {why}")
-        if meta.uid not in self._cluster.pins.unbound:  # It was bound after all.
+        if meta.uid not in self._cluster.gated_pods.unbound:  # It was bound after all.
             return
         try:
             if job:

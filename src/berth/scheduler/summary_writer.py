@@ -19,7 +19,7 @@ _AGAIN_SECONDS = 60
 """An unchanged summary is written this often, in case someone has deleted it."""
 
 
-class Publisher:
+class SummaryWriter:
     def __init__(self, api: Api, cluster: Cluster) -> None:
         self._api, self._cluster = api, cluster
         self._written: Summary | None = None

@@ -27,12 +27,12 @@ class _Pending(NamedTuple):
     provisioner: str
 
 
-class Provisioner:
+class VolumeBinder:
     """The storage of one placement. Each call of `advance` takes it as far as it can go for now."""
 
     def __init__(self, api: Api, cluster: Cluster, slots: asyncio.Semaphore, mounts: list[tuple[Mount, str]]) -> None:
         self._api, self._cluster, self._slots, self._mounts = api, cluster, slots, mounts
-        self._storage = cluster.workloads.storage
+        self._storage = cluster.pods.storage
         self._pending: dict[str, _Pending] = {}
         self._replaced: dict[str, str] = {}
         """By claim, the version on top of which a node was selected. Every later one shows the selection's fate."""
@@ -40,8 +40,8 @@ class Provisioner:
     async def advance(self) -> Reason | None:
         """Nothing once every volume is there, `Provisioning` until then, and any other reason for a failure."""
         self._pending.clear()
-        for mount, host in self._mounts:
-            if failure := self._inspect(mount, host):
+        for mount, node in self._mounts:
+            if failure := self._inspect(mount, node):
                 return failure
         unselected = (
             each for uid, each in self._pending.items() if not each.claim.selected_node and uid not in self._replaced
@@ -58,14 +58,14 @@ class Provisioner:
             self._storage.stall(claim, reasons[-1])
         return reasons[0]
 
-    def _inspect(self, mount: Mount, host: str) -> Reason | None:
+    def _inspect(self, mount: Mount, node: str) -> Reason | None:
         claim = self._storage.claims.claim(mount)
         if isinstance(claim, Reason):
             return claim
         backing = self._storage.claims.backing(mount)
         if isinstance(backing, Backing) and isinstance(backing.source, PersistentVolume):
-            reached = reaches(backing, self._cluster.inventory.labels_of(host))
-            return None if reached else VolumeOutOfReach(*mount.names, host)
+            reached = reaches(backing, self._cluster.nodes.labels_of(node))
+            return None if reached else VolumeOutOfReach(*mount.names, node)
         if isinstance(backing, Reason) and not claim.spec.volume_name:
             return backing
         # With a volume's name on the claim, only the controller or the watch of volumes is behind.
@@ -74,7 +74,7 @@ class Provisioner:
         version = claim.metadata.resource_version
         if not claim.selected_node and self._replaced.get(claim.identity, version) != version:
             return ProvisioningFailed(*mount.names, f"{provisioner} removed {SELECTED_NODE}; see the claim's events")
-        self._pending.setdefault(claim.identity, _Pending(mount, claim, host, provisioner))
+        self._pending.setdefault(claim.identity, _Pending(mount, claim, node, provisioner))
         return None
 
     async def _select(self, pending: _Pending) -> Reason | None:

@@ -85,8 +85,8 @@ def load_fleet(files: Sequence[tuple[str, str]], settings: Settings, notes: list
         else:
             manifests.append((name, text))
     cluster = load(manifests, settings).cluster
-    cluster.inventory.sync()
-    cluster.workloads.sync()
+    cluster.nodes.sync()
+    cluster.pods.sync()
     engine, tenants = cluster.engine, list(cluster.engine.tenants.values())
     hosts = listed + [
         replace(host, allocatable=room_left(host, (a for a in engine.assignments_on(host.name) if a.system)).free)
@@ -95,7 +95,7 @@ def load_fleet(files: Sequence[tuple[str, str]], settings: Settings, notes: list
     ]
     if not hosts:
         raise BadInput("the cluster has no nodes; add the output of `kubectl get nodes -o yaml` to --cluster")
-    if cluster.workloads.waiting or not all(a.system for node in engine.nodes for a in engine.assignments_on(node)):
+    if cluster.pods.waiting or not all(a.system for node in engine.nodes for a in engine.assignments_on(node)):
         notes.append("the replay starts on an empty cluster: of the pods in it, only DaemonSet and static ones count")
     fleet = Fleet.seated(engine.levels, hosts, tenants)
     for tenant in tenants:

@@ -51,7 +51,7 @@ def draw_plan(plan: Plan, cluster: Cluster) -> Iterator[Text]:
         yield Text("\nPlaced", "bold")
         width = max(len(gang.title) for gang in placed[:MOST_LINES])
         yield from _at_most(
-            [_placed_line(view, gang, width, bool(cluster.teams.items)) for gang in placed[:MOST_LINES]], len(placed)
+            [_placed_line(view, gang, width, bool(cluster.tenants.items)) for gang in placed[:MOST_LINES]], len(placed)
         )
     if plan.evictions:
         yield Text("\nEvicted", "bold")
@@ -64,10 +64,10 @@ def draw_plan(plan: Plan, cluster: Cluster) -> Iterator[Text]:
         yield Text("\nWaiting", "bold")
         lines = [Text(f"  {_some(titles)}: {reason}") for reason, titles in waiting.items()]
         yield from _at_most(lines[:MOST_LINES], len(lines))
-    if cluster.teams.items:
+    if cluster.tenants.items:
         yield Text("\nVirtual clusters, in devices", "bold")
-        for name in cluster.teams.items:
-            status = cluster.teams.status(name)
+        for name in cluster.tenants.items:
+            status = cluster.tenants.status(name)
             figures = f"{status.used:g} used, {status.borrowed:g} borrowed, {status.unseated} unseated"
             yield Text(f"  {name}: {status.guaranteed} guaranteed, {figures}")
     yield Text(f"\n{sum(len(gang.pods) for gang in placed)} of {len(plan.pods)} pods placed.")
@@ -83,25 +83,25 @@ def _node_map(view: View, placed: list[_Gang]) -> Iterator[Text]:
     tree = view.tree
     tiers = telling_tiers(tree)
     cell = max((len(gang.mark) for gang in placed), default=1)
-    width = max((len(host.name) for host in view.nodes), default=0) + 2 * len(tiers)
-    for row, host in enumerate(view.nodes):
+    width = max((len(node.name) for node in view.nodes), default=0) + 2 * len(tiers)
+    for row, node in enumerate(view.nodes):
         above = [tier for tier in tiers if tree.labelled[tier][row]]
         for depth, tier in enumerate(above):
             if tree.starts[tier][tree.domain_of[tier][row]] == row:
                 yield Text("  " * depth + heading(tree, tier, row), "bold")
-        line = Text(f"{'  ' * len(above)}{host.name}".ljust(width + 1))
+        line = Text(f"{'  ' * len(above)}{node.name}".ljust(width + 1))
         idle = view.rooms[row].cards.idle()
-        for index, gpu in enumerate(host.devices.gpus):
-            match users.get((host.name, index), []):
+        for index, gpu in enumerate(node.devices.gpus):
+            match users.get((node.name, index), []):
                 case [gang]:
                     line.append(f" {gang.mark:{cell}}", gang.colour)
                 case []:
                     line.append(f" {'.' if index in idle else '#' if gpu.healthy else '!':{cell}}", "dim")
                 case _:
                     line.append(f" {'+':{cell}}")
-        if kinds := models(host):
+        if kinds := models(node):
             line.append(f"  {kinds}", "dim")
-        if gangs := users.get((host.name, None)):
+        if gangs := users.get((node.name, None)):
             line.append(f"  without GPUs: {_some([gang.mark for gang in gangs])}")
         line.rstrip()
         yield line
@@ -116,7 +116,7 @@ def _domain_map(view: View, placed: list[_Gang]) -> Iterator[Text]:
     starts = tree.starts[tier].tolist()
     titles = [_domain_title(view, tier, row) for row in starts]
     for domain, (start, stop) in enumerate(zip(starts, [*starts[1:], len(view)], strict=True)):
-        gpus = sum(len(host.devices.gpus) for host in view.nodes[start:stop])
+        gpus = sum(len(node.devices.gpus) for node in view.nodes[start:stop])
         bar = "#" * round(20 * (gpus - idle[domain]) / max(gpus, 1))
         yield Text(
             f"{titles[domain]:{max(map(len, titles))}}  {bar:.<20}  {stop - start} nodes, "

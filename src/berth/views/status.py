@@ -25,11 +25,11 @@ def draw_status(summary: Summary, leader: str | None, now: float) -> Iterator[Re
     if summary.types:
         yield Text()
         yield _types(summary.types)
-    if teams := summary.virtual_clusters:
+    if tenants := summary.virtual_clusters:
         yield Text()
-        rows = ([t.name, *(f"{n:g}" for n in (t.guaranteed, t.used, t.borrowed, t.unseated))] for t in teams)
+        rows = ([t.name, *(f"{n:g}" for n in (t.guaranteed, t.used, t.borrowed, t.unseated))] for t in tenants)
         yield table(["VIRTUAL CLUSTER", "GUARANTEED", "USED", "BORROWED", "UNSEATED"], rows)
-        yield from (Text(f"{team.name}: {problem}", "yellow") for team in teams for problem in team.problems)
+        yield from (Text(f"{team.name}: {problem}", "yellow") for team in tenants for problem in team.problems)
     yield Text()
     if summary.queue:
         yield _queue(summary.queue[:_MOST_QUEUED], now)

@@ -26,7 +26,7 @@ from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.jobset import JobSet
-from berth.translate.workloads.operators.membership import roster_of
+from berth.translate.workloads.operators.membership import match_pods
 from berth.translate.workloads.operators.ray import HEADLESS_SERVICE, RayCluster
 from berth.translate.workloads.spec.batch_job import owning_job
 from berth.webhook.lookup import Listing, Lookup
@@ -59,14 +59,14 @@ class Reviewer:
         self._api, self._cluster, self._reservations = api, cluster, reservations
         self._lookup = Lookup(api)
 
-    async def adopt(self, request: Request) -> dict[str, object]:
+    async def set_scheduler_name(self, request: Request) -> dict[str, object]:
         """The API server chooses the pods, by their namespace's label. It sends each to `mutate` next."""
         request.read(Pod)
         return _patched([{"op": "add", "path": "/spec/schedulerName", "value": names.SCHEDULER}])
 
     async def mutate(self, request: Request) -> dict[str, object]:
         pod = request.read(Pod)
-        ours = self._cluster.workloads.is_ours(pod) or not tpu_group_of(pod)
+        ours = self._cluster.pods.is_ours(pod) or not tpu_group_of(pod)
         facts = TpuFacts(await self._workload_of(pod) if ours else None, service=await self._service_of(pod))
         admitted = await self._admit(pod, facts, ours, request.uid)
         # Only now, so that a pod that is refused above holds no ID.
@@ -87,8 +87,8 @@ class Reviewer:
         if not ours:
             return admit_for_another_scheduler(pod, facts)
         job, workload = await self._job_of(pod), facts.workload
-        post = roster_of(workload, [pod], lambda _: None).posts.get(pod.identity) if workload else None
-        return await self._judge(lambda cluster: admit(pod, job, cluster, post, facts, unique))
+        membership = match_pods(workload, [pod], lambda _: None).memberships.get(pod.identity) if workload else None
+        return await self._judge(lambda cluster: admit(pod, job, cluster, membership, facts, unique))
 
     async def _job_of(self, pod: Pod) -> Job | None:
         """Asked for, because a Job's first pods can arrive before a watch would tell of it."""
@@ -110,7 +110,7 @@ class Reviewer:
 
     async def _judge(self, rule: Callable[[AdmissionFacts], _T]) -> _T:
         """A refusal is final, so it must not come of a VirtualCluster that the watch has yet to deliver."""
-        self._cluster.inventory.sync()
+        self._cluster.nodes.sync()
         with suppress(BadInput):
             return rule(self._cluster.admission_facts())
         return rule(self._cluster.admission_facts(self._tenants(await self._virtual_clusters())))
@@ -130,7 +130,7 @@ class Reviewer:
 
     def _tenants(self, items: list[VirtualCluster]) -> TenantCache:
         """Builds a cache apart from the cluster's own, whose watch may by now be ahead of this list."""
-        cached = self._cluster.teams
+        cached = self._cluster.tenants
         if {item.metadata.name: item.spec for item in items} == {
             name: item.spec for name, item in cached.items.items()
         }:

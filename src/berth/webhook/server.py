@@ -55,7 +55,7 @@ async def serve(
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with connect(kubeconfig, context) as api:
         cluster = Cluster(settings)
-        mirror = Informer(api, cluster, changed, _KINDS)
+        informer = Informer(api, cluster, changed, _KINDS)
         reservations = Reservations(api, reserve_for)
         runner = web.AppRunner(
             _application(Reviewer(api, cluster, reservations)), access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS
@@ -63,7 +63,7 @@ async def serve(
 
         async def listen(certified: ssl.SSLContext) -> None:
             # An open port says that the answers can be trusted.
-            while not mirror.current:
+            while not informer.current:
                 await changed.wait()
                 changed.clear()
             try:
@@ -76,7 +76,7 @@ async def serve(
         try:
             async with probes(http, lambda: bool(runner.addresses)), asyncio.TaskGroup() as group:
                 listening = Renewer(api, tls).run(listen) if isinstance(tls, SecretName) else listen(tls)
-                tasks = [group.create_task(work) for work in (listening, *map(mirror.follow, _KINDS))]
+                tasks = [group.create_task(work) for work in (listening, *map(informer.follow, _KINDS))]
                 await stop.wait()
                 for task in tasks:
                     task.cancel()
@@ -89,7 +89,7 @@ async def serve(
 
 def _application(reviewer: Reviewer) -> web.Application:
     application = web.Application(client_max_size=_LARGEST_REVIEW)
-    application.router.add_post("/adopt", partial(_answer, reviewer.adopt))
+    application.router.add_post("/adopt", partial(_answer, reviewer.set_scheduler_name))
     application.router.add_post("/mutate", partial(_answer, reviewer.mutate))
     application.router.add_post("/validate", partial(_answer, reviewer.validate))
     return application

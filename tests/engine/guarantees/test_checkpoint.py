@@ -5,7 +5,7 @@ from tests.world import World, fleet
 
 
 def gpus(world, name):
-    return world.cluster.workloads.assignment(name).gpus
+    return world.cluster.pods.assignment(name).gpus
 
 
 def owned(name, **options):
@@ -36,7 +36,7 @@ def test_the_pods_of_a_deleted_job_are_not_placed():
     world = World(*fleet(1), job("j", 2, 8), *(owned(name, gpus=8) for name in "pq"))
     world.delete("Job", "j")
     world.delete("Pod", "p")
-    assert world.cluster.workloads.assignment("q") is None
+    assert world.cluster.pods.assignment("q") is None
 
 
 def test_an_earlier_runs_successes_do_not_complete_a_gang():

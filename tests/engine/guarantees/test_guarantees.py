@@ -11,7 +11,7 @@ from tests.world import World, fleet, on
 
 
 def status(world, name):
-    return world.cluster.teams.status(name)
+    return world.cluster.tenants.status(name)
 
 
 def test_scattered_borrowers_cannot_keep_an_owner_from_its_whole_nodes():
@@ -39,7 +39,7 @@ def test_a_seat_slides_along_its_node_rather_than_evict():
     world = World(*fleet(1), team("a", cell(4, "node")))
     world.submit("first", namespace="a")
     seat = next(world.cluster.engine._seat_map.seats("a"))
-    taken = world.cluster.workloads.assignment("first-0").gpus
+    taken = world.cluster.pods.assignment("first-0").gpus
     rest = ",".join(str(gpu) for gpu in seat.gpus if gpu not in taken)
     world.apply(pod("guest", 3, on="a0-0", devices=rest, namespace="other"))
     world.submit("second", 1, 3, namespace="a")
@@ -303,7 +303,7 @@ def test_cells_are_seated_on_an_irregular_tree_whenever_they_can_be(seed):
         all(sum(n for n, rack in zip(wanted, choice, strict=True) if rack == r) <= size for r, size in enumerate(sizes))
         for choice in product(range(3), repeat=len(wanted))
     )
-    assert all(status(world, name).unseated == 0 for name in world.cluster.teams.items) == possible
+    assert all(status(world, name).unseated == 0 for name in world.cluster.tenants.items) == possible
 
 
 @pytest.mark.parametrize("poorer", [[node("z", cpu=32)], [node("y", 4), node("z", 4)]])

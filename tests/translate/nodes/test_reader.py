@@ -33,8 +33,8 @@ ZONE = "topology.kubernetes.io/zone"
 def test_levels_are_detected(keys, level):
     nearest = {"a": "1", "b": "2", "c": "3", "d": "2"}
     cluster = [node(name, labels={**dict.fromkeys(keys, "same"), keys[-1]: value}) for name, value in nearest.items()]
-    for wishes in ({}, {"require_topology": level}, {"require_topology": keys[-1]}):
-        assert nodes_of(plan(*cluster, job("j", 2, 8, **wishes))) == ["b", "d"]
+    for berth_annotations in ({}, {"require_topology": level}, {"require_topology": keys[-1]}):
+        assert nodes_of(plan(*cluster, job("j", 2, 8, **berth_annotations))) == ["b", "d"]
     assert not any(nodes_of(plan(*cluster, job("j", 3, 8, require_topology=level))))
 
 

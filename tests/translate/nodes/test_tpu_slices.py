@@ -79,7 +79,7 @@ def test_gpus_and_tpus_are_not_mistaken_for_each_other():
     assert pools(plan(node("n"), pod("p", spec=on_tpus() | {"nodeSelector": {}}))) == [None]
     assert (
         World(*tpu_slice("a"), team("t", cell(4, gpuType="", tolerations=anywhere["tolerations"])))
-        .cluster.teams.status("t")
+        .cluster.tenants.status("t")
         .unseated
         == 4
     )

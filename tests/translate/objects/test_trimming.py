@@ -36,4 +36,4 @@ def test_a_heartbeat_keeps_the_layout_and_one_copy_of_the_labels():
     cluster.put(from_document(node("n"), Node))
     cluster.sync()
     assert ledger.layout is layout
-    assert ledger.nodes["n"].labels is cluster.inventory.labels_of("n")
+    assert ledger.nodes["n"].labels is cluster.nodes.labels_of("n")

@@ -25,4 +25,4 @@ from tests.operators import jobset, lws, lws_pod, mpi, pytorch, ray
 def test_a_gang_has_the_key_that_earlier_releases_stored(manifest, key):
     manifest["metadata"]["uid"] = "u"
 
-    assert list(loaded(manifest).cluster.workloads.gangs) == [key]
+    assert list(loaded(manifest).cluster.pods.gangs) == [key]

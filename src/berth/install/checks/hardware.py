@@ -53,7 +53,7 @@ async def topology(survey: Survey) -> Findings:
 
 async def gpus(survey: Survey) -> Findings:
     fleet = await _read_fleet(survey)
-    nodes, agents = fleet.inventory.nodes, fleet.inventory.agents
+    nodes, agents = fleet.inventory.items, fleet.inventory.agents
     for name, fault in fleet.faults.items():
         yield warning(f"Berth cannot use {name}: {fault}.", "Correct that field.")
     refusals: dict[str, list[str]] = {}

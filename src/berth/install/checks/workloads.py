@@ -50,8 +50,8 @@ async def foreign_pods(survey: Survey) -> Findings:
     fixed = [*await survey.all(Node), *await survey.all(ResourceSlice), *teams]
     actual = _settled(settings, [*fixed, *pods])
     ideal = _settled(settings, [*fixed, *(pod for pod in pods if pod.identity not in foreign)])
-    for name in ideal.teams.items:
-        now, then = actual.teams.status(name), ideal.teams.status(name)
+    for name in ideal.tenants.items:
+        now, then = actual.tenants.status(name), ideal.tenants.status(name)
         if now.unseated > then.unseated or len(now.problems) > len(then.problems):
             hosts = {seat.node for _, cell in ideal.engine.cells(name) for seat in cell.seats}
             near = [pod for pod in foreign.values() if pod.spec.node_name in hosts] or list(foreign.values())
@@ -137,7 +137,7 @@ def _live_specs(item: Object) -> Iterator[PodSpec]:
             yield item.spec.template.spec
         case Workload() if not item.finished:
             with suppress(BadInput):
-                yield from (crew.template.spec for crew in item.crews())
+                yield from (pod_set.template.spec for pod_set in item.pod_sets())
 
 
 def _mutates_tpu_pods(configuration: str, webhook: Any) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple, Protocol
 
 from berth.model.gang import PodRequirements
-from berth.translate.tenants.spec import Team
+from berth.translate.tenants.spec import TenantSpec
 from berth.translate.workloads.compat.context import ClusterFacts
 
 
@@ -23,5 +23,5 @@ class NodeFacts(Protocol):
 class AdmissionFacts(NamedTuple):
     cluster: ClusterFacts
     nodes: NodeFacts
-    tenant_of: Callable[[str, str | None], Team | None]
+    tenant_of: Callable[[str, str | None], TenantSpec | None]
     """Takes a pod's namespace and the virtual cluster that it names. Raises BadInput if that is not open to it."""

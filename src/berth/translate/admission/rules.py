@@ -26,10 +26,10 @@ from berth.translate.objects.core import (
     Pod,
     Toleration,
 )
-from berth.translate.tenants.spec import Sku, Team
+from berth.translate.tenants.spec import Sku, TenantSpec
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.operators.membership import Membership, roster_of
-from berth.translate.workloads.pod_info import lacks_gpu_limit, read_member
+from berth.translate.workloads.operators.membership import Membership, match_pods
+from berth.translate.workloads.pod_info import lacks_gpu_limit, read_pod_info
 from berth.translate.workloads.spec.annotations import Annotations, check_labels, read_annotations
 from berth.translate.workloads.spec.batch_job import check_job, first_pod
 from berth.translate.workloads.spec.gpu_claim import claim_of, with_claim
@@ -52,42 +52,43 @@ def admit(
     pod: Pod,
     job: Job | None,
     facts: AdmissionFacts,
-    post: Membership | None = None,
+    membership: Membership | None = None,
     tpu: TpuFacts | None = None,
     unique: str = "",
 ) -> Admitted:
     """Raises BadInput for a pod that is to be refused. `unique` names its claim, as it has no UID or name yet."""
     known = facts.cluster
-    member = read_member(pod, job, known, post)
-    wishes = member.wishes
+    info = read_pod_info(pod, job, known, membership)
+    annotations = info.annotations
     # A PodGroup that has not been seen may be what names the virtual cluster.
-    undecided = isinstance(member.blocked, OwnerUnknown) and not wishes.sku
-    team = None if undecided else facts.tenant_of(pod.metadata.namespace, wishes.virtual_cluster)
+    undecided = isinstance(info.blocked, OwnerUnknown) and not annotations.sku
+    spec = None if undecided else facts.tenant_of(pod.metadata.namespace, annotations.virtual_cluster)
     admitted = _with_tpus(pod, tpu or TpuFacts())
-    admitted.warnings += (f"ignored {note}" for note in member.ignored)
-    if lacks_gpu_limit(member):
-        admitted.pod = _with_gpu_limit(admitted.pod, wishes)
-    if (member.requirements.gpus.count and not any(chips_of(pod.spec))) or wishes.sku:
+    admitted.warnings += (f"ignored {note}" for note in info.ignored)
+    if lacks_gpu_limit(info):
+        admitted.pod = _with_gpu_limit(admitted.pod, annotations)
+    if (info.requirements.gpus.count and not any(chips_of(pod.spec))) or annotations.sku:
         admitted.pod = _tolerating(admitted.pod, names.GPU)
     # A stored pod has been through this. Its SKU may have changed since, but its resources cannot.
-    if wishes.sku and not (facts.cluster.settings.offline and names.SKU_APPLIED in pod.metadata.annotations):
-        sku, count = _find_sku(wishes.sku, team), wishes.sku_count or 1
+    if annotations.sku and not (facts.cluster.settings.offline and names.SKU_APPLIED in pod.metadata.annotations):
+        sku, count = _find_sku(annotations.sku, spec), annotations.sku_count or 1
         limit = (sku.memory_limit or 0) * count
         if sku.memory_limit is None:
-            sized = _with_sku(admitted.pod, wishes, sku, 0, [])
+            sized = _with_sku(admitted.pod, annotations, sku, 0, [])
             limit = max(
                 sku.memory * count,
-                facts.nodes.largest_node_memory(read_member(sized, job, known, post).requirements) - HOST_RESERVE,
+                facts.nodes.largest_node_memory(read_pod_info(sized, job, known, membership).requirements)
+                - HOST_RESERVE,
             )
-        admitted.pod = _with_sku(admitted.pod, wishes, sku, limit, admitted.warnings)
+        admitted.pod = _with_sku(admitted.pod, annotations, sku, limit, admitted.warnings)
     if facts.cluster.settings.offline:
         return admitted
-    if not wishes.sku:
+    if not annotations.sku:
         admitted.pod = _without_sku_record(admitted.pod)
-    gpus = (read_member(admitted.pod, job, known, post) if wishes.sku else member).requirements.gpus
+    gpus = (read_pod_info(admitted.pod, job, known, membership) if annotations.sku else info).requirements.gpus
     has_gpus = gpus.count and not any(chips_of(pod.spec))
-    if has_gpus and wishes.gpu_types:
-        admitted.pod = _with_type_affinity(admitted.pod, facts.nodes.model_labels(wishes.gpu_types))
+    if has_gpus and annotations.gpu_types:
+        admitted.pod = _with_type_affinity(admitted.pod, facts.nodes.model_labels(annotations.gpu_types))
     # A pod that names its own node is never scheduled, so nobody would write its claim.
     if (has_gpus and facts.nodes.has_agents and not pod.spec.node_name) or claim_of(pod):
         admitted.pod = with_claim(admitted.pod, unique)
@@ -116,16 +117,18 @@ def check_operated(workload: Workload, facts: AdmissionFacts) -> list[str]:
     """The same for an operator's workload, of whose templates only those for Berth are held to Berth's rules."""
     check_tpu_workload(workload)
     ours = facts.cluster.settings.scheduler_names
-    crews = {crew.where: crew for crew in workload.crews() if crew.template.spec.scheduler_name in ours}
-    if crews:
+    pod_sets = {
+        pod_set.where: pod_set for pod_set in workload.pod_sets() if pod_set.template.spec.scheduler_name in ours
+    }
+    if pod_sets:
         check_labels(workload.metadata.labels)
         read_annotations(workload.metadata.annotations, facts.cluster.settings.levels)
     warnings = []
-    for where, crew in crews.items():
-        pod = crew.pod(0, workload.metadata.namespace)
-        post = roster_of(workload, [pod], lambda _: None).posts.get(pod.identity)
+    for where, pod_set in pod_sets.items():
+        pod = pod_set.pod(0, workload.metadata.namespace)
+        membership = match_pods(workload, [pod], lambda _: None).memberships.get(pod.identity)
         with located(where):
-            warnings += admit(pod, None, facts, post, TpuFacts(workload)).warnings
+            warnings += admit(pod, None, facts, membership, TpuFacts(workload)).warnings
     return warnings
 
 
@@ -144,8 +147,8 @@ def _tolerating(pod: Pod, resource: str) -> Pod:
     return replace(pod, spec=replace(pod.spec, tolerations=[*pod.spec.tolerations, toleration]))
 
 
-def _with_gpu_limit(pod: Pod, wishes: Annotations) -> Pod:
-    name, limit = wishes.gpu_container or pod.spec.containers[0].name, {names.GPU: str(wishes.gpus or 1)}
+def _with_gpu_limit(pod: Pod, annotations: Annotations) -> Pod:
+    name, limit = annotations.gpu_container or pod.spec.containers[0].name, {names.GPU: str(annotations.gpus or 1)}
 
     def limited(container: Container) -> Container:
         own = container.resources
@@ -156,19 +159,19 @@ def _with_gpu_limit(pod: Pod, wishes: Annotations) -> Pod:
     return replace(pod, spec=replace(pod.spec, init_containers=first, containers=others))
 
 
-def _find_sku(name: str, team: Team | None) -> Sku:
+def _find_sku(name: str, spec: TenantSpec | None) -> Sku:
     with located(f"metadata.annotations[{names.SKU}]"):
-        if team is None:
+        if spec is None:
             raise BadInput(f"{quoted(name)} needs a virtual cluster, and this namespace is in none; ask for resources")
-        if name not in team.skus:
-            known = f"use one of {', '.join(team.skus)}" if team.skus else "it has none, so ask for resources"
-            raise BadInput(f"{quoted(name)} is not a SKU of {team.tenant.name}; {known}")
-    return team.skus[name]
+        if name not in spec.skus:
+            known = f"use one of {', '.join(spec.skus)}" if spec.skus else "it has none, so ask for resources"
+            raise BadInput(f"{quoted(name)} is not a SKU of {spec.tenant.name}; {known}")
+    return spec.skus[name]
 
 
-def _with_sku(pod: Pod, wishes: Annotations, sku: Sku, memory_limit: int, warnings: list[str]) -> Pod:
+def _with_sku(pod: Pod, annotations: Annotations, sku: Sku, memory_limit: int, warnings: list[str]) -> Pod:
     """The SKU goes to the container that asks for GPUs, or else to the first."""
-    count = wishes.sku_count or 1
+    count = annotations.sku_count or 1
     containers = list(pod.spec.containers)
     position = next((n for n, each in enumerate(containers) if names.GPU in each.resources.limits), 0)
     stated = containers[position].resources
@@ -178,7 +181,9 @@ def _with_sku(pod: Pod, wishes: Annotations, sku: Sku, memory_limit: int, warnin
         own = requests.get(resource) or limits.get(resource)
         if amount or resource == names.GPU:
             if own and parse_quantity(resource, own) != amount:
-                warnings.append(f"SKU {wishes.sku} sets {resource} to {format_quantity(resource, amount)}, not {own}")
+                warnings.append(
+                    f"SKU {annotations.sku} sets {resource} to {format_quantity(resource, amount)}, not {own}"
+                )
             requests[resource] = format_quantity(resource, amount)
     if sku.gpus:
         limits[names.GPU] = requests[names.GPU]
@@ -191,19 +196,21 @@ def _with_sku(pod: Pod, wishes: Annotations, sku: Sku, memory_limit: int, warnin
         limits["cpu"] = requests["cpu"]
     containers[position] = replace(containers[position], resources=replace(stated, requests=requests, limits=limits))
 
-    annotations = {**pod.metadata.annotations, names.SKU_APPLIED: f"{count} x {wishes.sku}"}
+    written = {**pod.metadata.annotations, names.SKU_APPLIED: f"{count} x {annotations.sku}"}
     # More of a share is a larger share, unless the SKU says on how many GPUs it is.
     if share := sku.gpu_memory * (1 if sku.gpus else count):
-        if wishes.gpu_memory not in (0, share):
-            raise BadInput(f"metadata.annotations[{names.GPU_MEMORY}]: SKU {wishes.sku} sets this; remove one of them")
-        annotations[names.GPU_MEMORY] = format_quantity("memory", share)
-    return Pod(replace(pod.metadata, annotations=annotations), replace(pod.spec, containers=containers), pod.status)
+        if annotations.gpu_memory not in (0, share):
+            raise BadInput(
+                f"metadata.annotations[{names.GPU_MEMORY}]: SKU {annotations.sku} sets this; remove one of them"
+            )
+        written[names.GPU_MEMORY] = format_quantity("memory", share)
+    return Pod(replace(pod.metadata, annotations=written), replace(pod.spec, containers=containers), pod.status)
 
 
 def _without_sku_record(pod: Pod) -> Pod:
     """No admission policy can tell the webhook's record from one that a tenant wrote."""
-    annotations = {key: text for key, text in pod.metadata.annotations.items() if key != names.SKU_APPLIED}
-    return replace(pod, metadata=replace(pod.metadata, annotations=annotations))
+    written = {key: text for key, text in pod.metadata.annotations.items() if key != names.SKU_APPLIED}
+    return replace(pod, metadata=replace(pod.metadata, annotations=written))
 
 
 def _with_type_affinity(pod: Pod, values: Mapping[str, Collection[str]]) -> Pod:

@@ -42,7 +42,7 @@ def read_node(node: Node, published: NodeDevices | None, assume_agent: bool) -> 
     with located(f"status.{field}"):
         allocatable = parse_amounts(amounts)
     count = allocatable.pop(names.GPU, 0)
-    published = published or _registered_board(node, count or allocatable.get(_VOLCANO_SLOTS, 0), assume_agent)
+    published = published or _registered_devices(node, count or allocatable.get(_VOLCANO_SLOTS, 0), assume_agent)
     if count > MAX_GPUS and not published:
         raise BadInput(
             f"status.{field}: {names.GPU}: {count} is past the limit of {MAX_GPUS} on a node; check the number"
@@ -54,7 +54,7 @@ def read_node(node: Node, published: NodeDevices | None, assume_agent: bool) -> 
         published = _devices(
             (Device(tpu_shapes.model_of(node.metadata.labels.get(tpu_shapes.ACCELERATOR, ""))),) * chips, None, False
         )
-    devices = published or _labelled_board(node, count, assume_agent)
+    devices = published or _labelled_devices(node, count, assume_agent)
     return NodeInfo(node.metadata.name, allocatable, devices, node.metadata.labels, _taints(node))
 
 
@@ -67,10 +67,10 @@ def with_slice(node: Node) -> Node:
     return replace(node, metadata=replace(meta, labels=labels))
 
 
-def read_published(inventory: ResourceSlice) -> NodeDevices:
+def read_published(resource_slice: ResourceSlice) -> NodeDevices:
     """A device that the agent leaves out has failed."""
     gpus: dict[int, Device] = {}
-    for position, device in enumerate(inventory.spec.devices):
+    for position, device in enumerate(resource_slice.spec.devices):
         with located(f"spec.devices[{position}]"):
             index, model, memory = (
                 device.attributes.get("index"),
@@ -83,20 +83,22 @@ def read_published(inventory: ResourceSlice) -> NodeDevices:
                 model.string if model else "", parse_quantity("memory", memory.value) if memory else 0
             )
     count = max(gpus, default=-1) + 1
-    links = _links(inventory.metadata.annotations, count)
+    links = _links(resource_slice.metadata.annotations, count)
     failed = Device(healthy=False)
     return _devices(tuple(gpus.get(index, failed) for index in range(len(links or ()) or count)), links, True)
 
 
-def read_devices(inventory: ResourceSlice) -> dict[int, str]:
+def read_devices(resource_slice: ResourceSlice) -> dict[int, str]:
     """Their names, by index."""
-    numbers = ((device.attributes.get("index", Attribute()).number, device.name) for device in inventory.spec.devices)
+    numbers = (
+        (device.attributes.get("index", Attribute()).number, device.name) for device in resource_slice.spec.devices
+    )
     return {number: name for number, name in numbers if number is not None}
 
 
-def read_clique(inventory: ResourceSlice) -> str | None:
+def read_clique(resource_slice: ResourceSlice) -> str | None:
     """The NVLink domain that all of the node's cards are in."""
-    cliques = {device.attributes.get("clique", Attribute()).string for device in inventory.spec.devices}
+    cliques = {device.attributes.get("clique", Attribute()).string for device in resource_slice.spec.devices}
     return cliques.pop() if len(cliques) == 1 else None
 
 
@@ -119,7 +121,7 @@ def is_divided(labels: Mapping[str, str]) -> bool:
     return model.endswith("-SHARED") or "-MIG-" in model or any(map(labels.get, _DIVIDED_LABELS))
 
 
-def _registered_board(node: Node, slots: int, assume_agent: bool) -> NodeDevices | None:
+def _registered_devices(node: Node, slots: int, assume_agent: bool) -> NodeDevices | None:
     """Under HAMi's or Volcano's plugin. It admits only its own scheduler's pods, so the cards wait for the agent."""
     cards = read_register(node.metadata.annotations) if slots and not is_divided(node.metadata.labels) else []
     if not 0 < len(cards) < min(slots, MAX_GPUS + 1):  # A register outlasts its plugin, but the slots go with it.
@@ -131,7 +133,7 @@ def _registered_board(node: Node, slots: int, assume_agent: bool) -> NodeDevices
     return _devices(tuple(gpus), links if links and len(links) == len(cards) else None, assume_agent)
 
 
-def _labelled_board(node: Node, count: int, exact: bool) -> NodeDevices:
+def _labelled_devices(node: Node, count: int, exact: bool) -> NodeDevices:
     labels = node.metadata.labels
     model = _model(labels)
     if is_divided(labels):

@@ -18,7 +18,7 @@ def latest_tries(members: list[PodInfo]) -> list[PodInfo]:
     by_age = sorted(_unreplaced(members), key=lambda member: (member.active, _created(member)))
     slots = {slot(member): member for member in by_age}
     in_order = sorted(slots, key=lambda name: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(10), name))
-    return sorted(map(slots.__getitem__, in_order), key=lambda member: member.wishes.rank or 0)
+    return sorted(map(slots.__getitem__, in_order), key=lambda member: member.annotations.rank or 0)
 
 
 def _unreplaced(members: list[PodInfo]) -> Iterable[PodInfo]:
@@ -26,13 +26,15 @@ def _unreplaced(members: list[PodInfo]) -> Iterable[PodInfo]:
     kept: dict[str, PodInfo] = {}
     ended: dict[str, float] = {}  # When each was placed.
     for member in sorted(members, key=_created):
-        uid, wishes, created = member.pod.identity, member.wishes, _created(member)
+        uid, annotations, created = member.pod.identity, member.annotations, _created(member)
         if member.gang_name and not owning_job(member.pod):
             earlier = (kept[other] for other, placed in ended.items() if placed < created)
-            replaced = min((each for each in earlier if each.wishes.rank == wishes.rank), key=_succeeded, default=None)
+            replaced = min(
+                (each for each in earlier if each.annotations.rank == annotations.rank), key=_succeeded, default=None
+            )
             # With neither a rank nor a full gang to go by, one that follows a success is only a further member.
-            is_full = not wishes.elastic and wishes.gang_size and len(kept) >= wishes.gang_size
-            if replaced and (wishes.rank is not None or is_full or not _succeeded(replaced)):
+            is_full = not annotations.elastic and annotations.gang_size and len(kept) >= annotations.gang_size
+            if replaced and (annotations.rank is not None or is_full or not _succeeded(replaced)):
                 del kept[replaced.pod.identity], ended[replaced.pod.identity]
             if not member.active:
                 ended[uid] = placed_at(member.pod)

@@ -15,7 +15,7 @@ from berth.translate.status.workload_report import GANG, JOB, POD, SUBMITTED, Re
 from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.operators.apps import Deployment, ReplicaSet
-from berth.translate.workloads.pod_info import PodInfo, recorded_size, salvage_member
+from berth.translate.workloads.pod_info import PodInfo, recorded_size, salvage_pod_info
 from berth.translate.workloads.spec.annotations import recorded_gpus
 from berth.translate.workloads.spec.batch_job import completion_index, first_pod, owning_job, pods_at_once
 from berth.translate.workloads.spec.gke_gate import gate_name, is_gated
@@ -26,7 +26,7 @@ def reports_of(
 ) -> list[Report]:
     """Those of Berth's, oldest first. `troubles` is what ails each pod's containers, by its UID."""
     settings = Settings(scheduler_names=frozenset({names.SCHEDULER, *scheduler_names}))
-    known, by_uid = ClusterFacts(settings, {}, {}), {job.identity: job for job in jobs}
+    facts, by_uid = ClusterFacts(settings, {}, {}), {job.identity: job for job in jobs}
     groups: dict[tuple[str, str, str], tuple[dict[str, Job], list[PodInfo]]] = defaultdict(lambda: ({}, []))
 
     def is_ours(pod: Pod) -> bool:
@@ -40,12 +40,12 @@ def reports_of(
         owner = owning_job(pod)
         job_of_pod = by_uid.get(owner.uid) if owner else None
         if job_of_pod or not owner:  # The pods of a deleted Job are on their way out.
-            member = salvage_member(pod, job_of_pod, known, None)
+            member = salvage_pod_info(pod, job_of_pod, facts, None)
             its_jobs, members = groups[_workload_of(pod, member.gang_name)]
             members.append(member)
             if job_of_pod:
                 its_jobs[job_of_pod.identity] = job_of_pod
-    reports = (_report(key, [*each.values()], members, troubles, known) for key, (each, members) in groups.items())
+    reports = (_report(key, [*each.values()], members, troubles, facts) for key, (each, members) in groups.items())
     return sorted(reports, key=lambda report: (report.namespace, report.created, report.name))
 
 
@@ -75,19 +75,19 @@ def _workload_of(pod: Pod, gang: str | None) -> tuple[str, str, str]:
 
 
 def _report(
-    key: tuple[str, str, str], jobs: list[Job], members: list[PodInfo], troubles: Mapping[str, str], known: ClusterFacts
+    key: tuple[str, str, str], jobs: list[Job], members: list[PodInfo], troubles: Mapping[str, str], facts: ClusterFacts
 ) -> Report:
     namespace, kind, name = key
     every_try, members = [member.pod.metadata for member in members], latest_tries(members)
     latest = {member.pod.metadata.name for member in members}
     workers = [_worker(member.pod, rank, troubles) for member, rank in zip(members, _ranks(members), strict=False)]
     # A Job tells what it asks for even while it has no pods.
-    asks = [(salvage_member(first_pod(job), job, known, None), pods_at_once(job)) for job in jobs]
+    asks = [(salvage_pod_info(first_pod(job), job, facts, None), pods_at_once(job)) for job in jobs]
     bare = [member for member in members if not owning_job(member.pod)]
     asks += [(member, 1) for member in bare]
     size = sum(job.spec.completions or job.spec.parallelism for job in jobs) + len(bare)
     if kind == GANG:
-        size = max(size, asks[0][0].wishes.gang_size or 0, *map(recorded_size, members))
+        size = max(size, asks[0][0].annotations.gang_size or 0, *map(recorded_size, members))
     if kind == JOB and members:  # Only a pod shows what a SKU came to.
         asks = [(members[0], asks[0][1])]
     first, largest = asks[0][0], max((member.requirements.gpus for member, _ in asks), key=lambda ask: ask.count)
@@ -99,7 +99,7 @@ def _report(
         name,
         kind,
         uid=jobs[0].metadata.uid if kind == JOB else "",
-        gangs=sorted({member.wishes.gang for member, _ in asks if member.wishes.gang}),
+        gangs=sorted({member.annotations.gang for member, _ in asks if member.annotations.gang}),
         state=state,
         reason=reason,
         scheduler="gke-gate" if gate_name(first.pod.spec) else first.pod.spec.scheduler_name,
@@ -109,7 +109,7 @@ def _report(
         device=TPU if largest.types == (TPU,) else "GPU",
         gpu_memory=largest.memory,
         priority=first.pod.spec.priority_class_name or None,
-        virtual_cluster=notes.get(names.VIRTUAL_CLUSTER) or first.wishes.virtual_cluster,
+        virtual_cluster=notes.get(names.VIRTUAL_CLUSTER) or first.annotations.virtual_cluster,
         standing=notes.get(names.STANDING),
         ignored=notes.get(names.IGNORED, "").splitlines(),
         pods=workers,
@@ -119,7 +119,7 @@ def _report(
 
 def _ranks(members: list[PodInfo]) -> Iterable[int]:
     """Their own, unless some lack one or several count from 0."""
-    own = [completion_index(each.pod) if each.wishes.rank is None else each.wishes.rank for each in members]
+    own = [completion_index(each.pod) if each.annotations.rank is None else each.annotations.rank for each in members]
     stated = [rank for rank in own if rank is not None]
     return stated if len(set(stated)) == len(members) else count()
 

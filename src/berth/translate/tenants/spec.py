@@ -55,7 +55,7 @@ class Sku:
 
 
 @dataclass(frozen=True)
-class Team:
+class TenantSpec:
     """All that a VirtualCluster's spec says."""
 
     tenant: Tenant
@@ -63,7 +63,7 @@ class Team:
     skus: dict[str, Sku]
 
 
-def read_team(item: VirtualCluster, levels: tuple[Level, ...] | None) -> Team:
+def read_tenant_spec(item: VirtualCluster, levels: tuple[Level, ...] | None) -> TenantSpec:
     spec = item.spec
     cells: list[Guarantee] = []
     for position, guarantee in enumerate(spec.guarantees):
@@ -89,7 +89,7 @@ def read_team(item: VirtualCluster, levels: tuple[Level, ...] | None) -> Team:
         created = seconds(item.metadata.creation_timestamp)
     limits = tuple(sorted(spec.borrowing.limits.items()))
     tenant = Tenant(item.metadata.name, tuple(cells), limits, Fraction(str(spec.borrowing.weight)), created)
-    return Team(tenant, frozenset(spec.namespaces), skus)
+    return TenantSpec(tenant, frozenset(spec.namespaces), skus)
 
 
 def _guarantee(spec: GuaranteeSpec, levels: tuple[Level, ...] | None) -> Guarantee:
@@ -123,11 +123,11 @@ def _slice(spec: GuaranteeSpec) -> Guarantee:
     return Guarantee(_stored_key(spec, ()), kind.chips, (TPU,), tpu_shapes.SLICE_LEVEL, 0, rules)
 
 
-def _rules(spec: GuaranteeSpec, accelerator_taint: str, demand: DerivedNodeRule) -> NodeRules:
+def _rules(spec: GuaranteeSpec, accelerator_taint: str, rule: DerivedNodeRule) -> NodeRules:
     tolerations = (*read_tolerations(spec.tolerations, "tolerations"), Toleration(accelerator_taint))
     named = {*spec.node_selector, *(toleration.key for toleration in tolerations)}
     not_spot = () if named & {"", *(requirement.key for requirement in _NOT_SPOT)} else _NOT_SPOT
-    return NodeRules((*equal_to(spec.node_selector), *not_spot), None, tolerations, (demand,))
+    return NodeRules((*equal_to(spec.node_selector), *not_spot), None, tolerations, (rule,))
 
 
 def _stored_key(spec: GuaranteeSpec, types: tuple[str, ...]) -> str:
@@ -175,14 +175,14 @@ def read_records(item: VirtualCluster) -> list[CellRecord]:
     ]
 
 
-def write_status(standing: TenantStatus, problems: list[str]) -> VirtualClusterStatus:
-    problems = [*problems, *standing.problems]
+def write_status(status: TenantStatus, problems: list[str]) -> VirtualClusterStatus:
+    problems = [*problems, *status.problems]
     more = f" (and {len(problems) - 1} more)" if problems[1:] else ""
     return VirtualClusterStatus(
-        guaranteed=standing.guaranteed,
-        used=standing.used / MILLI_GPU,
-        borrowed=standing.borrowed / MILLI_GPU,
-        unseated=standing.unseated,
+        guaranteed=status.guaranteed,
+        used=status.used / MILLI_GPU,
+        borrowed=status.borrowed / MILLI_GPU,
+        unseated=status.unseated,
         message=problems[0] + more if problems else "",
         problems=problems[:100],
         cells=[
@@ -192,6 +192,6 @@ def write_status(standing: TenantStatus, problems: list[str]) -> VirtualClusterS
                 list(record.gangs),
                 record.idle,
             )
-            for record in standing.records
+            for record in status.records
         ],
     )

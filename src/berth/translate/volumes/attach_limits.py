@@ -9,7 +9,7 @@ from berth.translate.objects import names
 from berth.translate.objects.core import Object, Pod
 from berth.translate.objects.pod_resources import Amounts, pod_requests
 from berth.translate.objects.storage import CSIDriver, CSINode, DriverSpec, PersistentVolume, StorageClass
-from berth.translate.volumes.claims import Backing, ClaimKey, Claims, mounts_of
+from berth.translate.volumes.claims import Backing, ClaimKey, VolumeClaims, mounts_of
 
 # The old in-tree disks are served by CSI drivers: the field, the provisioner, and the driver.
 _MIGRATED = (
@@ -39,7 +39,7 @@ def driver_of(source: PersistentVolume | StorageClass) -> str:
 
 
 class Attachments:
-    def __init__(self, claims: Claims) -> None:
+    def __init__(self, claims: VolumeClaims) -> None:
         self._claims = claims
         self._drivers: dict[str, CSIDriver] = {}
         self._nodes: dict[str, CSINode] = {}
@@ -62,7 +62,7 @@ class Attachments:
         for store in (self._drivers,) if isinstance(item, CSIDriver) else (self._nodes, self._limits):
             store.pop(item.metadata.name, None)
 
-    def known(self) -> list[Object]:
+    def objects(self) -> list[Object]:
         return [*self._drivers.values(), *self._nodes.values()]
 
     def spec(self, driver: str) -> DriverSpec:

@@ -67,7 +67,7 @@ def mounts_of(pod: Pod) -> list[Mount]:
     return mounts
 
 
-class Claims:
+class VolumeClaims:
     def __init__(self, offline: bool) -> None:
         self._offline = offline
         self._claims: dict[ClaimKey, PersistentVolumeClaim] = {}
@@ -101,7 +101,7 @@ class Claims:
             case StorageClass():
                 self._classes.pop(name, None)
 
-    def known(self) -> list[Object]:
+    def objects(self) -> list[Object]:
         return [*self._claims.values(), *self._volumes.values(), *self._classes.values()]
 
     def claim(self, mount: Mount) -> PersistentVolumeClaim | Reason:

@@ -18,7 +18,7 @@ from berth.translate.workloads.pod_info import PodInfo
 from berth.translate.workloads.spec.batch_job import completion_index, finished_pods, owning_job, pods_wanted
 
 
-class _Bond(NamedTuple):
+class _TopologyRule(NamedTuple):
     """What keeps some members together."""
 
     require: str | None
@@ -26,7 +26,7 @@ class _Bond(NamedTuple):
     name: Hashable
 
 
-_Rule: TypeAlias = tuple[_Bond, ...]
+_RuleChain: TypeAlias = tuple[_TopologyRule, ...]
 """A member's bonds, from that of its topology annotations inwards."""
 
 
@@ -35,7 +35,11 @@ def ranks_of(members: Collection[PodInfo]) -> dict[str, int]:
     stated = {}
     for member in _in_order(members):
         if member.active:
-            known = member.wishes.rank, member.post.rank if member.post else None, completion_index(member.pod)
+            known = (
+                member.annotations.rank,
+                member.membership.rank if member.membership else None,
+                completion_index(member.pod),
+            )
             stated[member.pod.identity] = next((rank for rank in known if rank is not None), None)
     times = Counter(stated.values())
     unique = {uid: rank for uid, rank in stated.items() if rank is not None and times[rank] == 1}
@@ -63,38 +67,38 @@ def assemble(
     members: Mapping[str, PodInfo],
     jobs: Sequence[Job],
     missing: int,
-    host_of: Callable[[PodInfo], str],
-    shape_of: Callable[[PodInfo, Sequence[Pod]], PodRequirements | Reason],
+    node_of: Callable[[PodInfo], str],
+    requirements_of: Callable[[PodInfo, Sequence[Pod]], PodRequirements | Reason],
 ) -> Gang | None:
     """The gang, if any of it waits. `missing` is the number of pods that its workload should have made by now."""
     ranks = ranks_of(members.values())
     active = [members[uid] for uid in ranks]
-    hosts, pods = {uid: host_of(members[uid]) for uid in ranks}, [member.pod for member in active]
+    hosts, pods = {uid: node_of(members[uid]) for uid in ranks}, [member.pod for member in active]
     rules = dict(zip(ranks, _rules(active, ranks.values(), _first_ranks(members.values())), strict=True))
-    peers: dict[_Rule, set[str]] = {}
-    for uid, host in hosts.items():
-        if host:
-            peers.setdefault(rules[uid], set()).add(host)
-    waiting = [members[uid] for uid, host in hosts.items() if not host]
+    peers: dict[_RuleChain, set[str]] = {}
+    for uid, node in hosts.items():
+        if node:
+            peers.setdefault(rules[uid], set()).add(node)
+    waiting = [members[uid] for uid, node in hosts.items() if not node]
     if not waiting:
         return None
     fault = _disagreement(active) or _shortfall(members.values(), active, jobs, missing, started=bool(peers))
 
     def gang_of(some: list[PodInfo]) -> Gang:
-        roles: dict[tuple[_Rule, PodRequirements], list[str]] = {}
+        pod_sets: dict[tuple[_RuleChain, PodRequirements], list[str]] = {}
         obstacle: Reason | None = None
         for member in some:
-            if isinstance(requirements := shape_of(member, pods), Reason):
+            if isinstance(requirements := requirements_of(member, pods), Reason):
                 obstacle, requirements = obstacle or requirements, member.requirements
-            roles.setdefault((rules[member.pod.identity], requirements), []).append(member.pod.identity)
-        by_rule: dict[_Rule, list[PodSet]] = {rule: [] for rule in peers}
-        for order, ((rule, requirements), uids) in enumerate(roles.items()):
+            pod_sets.setdefault((rules[member.pod.identity], requirements), []).append(member.pod.identity)
+        by_rule: dict[_RuleChain, list[PodSet]] = {rule: [] for rule in peers}
+        for order, ((rule, requirements), uids) in enumerate(pod_sets.items()):
             by_rule.setdefault(rule, []).append(PodSet(requirements, len(uids), order))
         return Gang(
             key=some[0].gang,
             group=_nest(_groups(by_rule, peers, 0)),
-            members=tuple(map(tuple, roles.values())),
-            policy=_terms(active),
+            members=tuple(map(tuple, pod_sets.values())),
+            policy=_policy(active),
             created=_created(jobs, active),
             blocked=next((member.blocked for member in some if member.blocked), None) or obstacle or fault,
         )
@@ -108,45 +112,47 @@ def assemble(
 
 def _fewest(active: list[PodInfo], waiting: list[PodInfo]) -> int:
     """How many must be placed at once. When an elastic gang has its minimum, the others try one at a time."""
-    if not active[0].wishes.elastic:
+    if not active[0].annotations.elastic:
         return len(waiting)
-    return max(1, (active[0].wishes.gang_size or 1) - (len(active) - len(waiting)))
+    return max(1, (active[0].annotations.gang_size or 1) - (len(active) - len(waiting)))
 
 
 def _first_ranks(members: Iterable[PodInfo]) -> dict[str, int]:
     """Where each role's own numbers begin. Pods that have finished count, so that no slice shifts as they go."""
     first: dict[str, int] = {}
-    for wishes in (member.wishes for member in members):
-        if wishes.slices and wishes.rank is not None:
-            first[wishes.scope] = min(wishes.rank, first.get(wishes.scope, wishes.rank))
+    for annotations in (member.annotations for member in members):
+        if annotations.subgroups and annotations.rank is not None:
+            first[annotations.scope] = min(annotations.rank, first.get(annotations.scope, annotations.rank))
     return first
 
 
-def _rules(members: list[PodInfo], ranks: Collection[int], first_ranks: Mapping[str, int]) -> Iterator[_Rule]:
+def _rules(members: list[PodInfo], ranks: Collection[int], first_ranks: Mapping[str, int]) -> Iterator[_RuleChain]:
     alike: Counter[str] = Counter()
-    for earlier, (member, rank, tpu_slice) in enumerate(zip(members, ranks, _slices(members, ranks), strict=True)):
-        wishes, post = member.wishes, member.post
-        rule = [_Bond(wishes.require, wishes.prefer, wishes.scope)]
-        if wishes.slices:
-            if post and post.gang and post.rank is not None:
-                role, position = post.role, post.rank - post.role_start
+    for earlier, (member, rank, tpu_slice) in enumerate(zip(members, ranks, _tpu_slices(members, ranks), strict=True)):
+        annotations, membership = member.annotations, member.membership
+        rule = [_TopologyRule(annotations.require, annotations.prefer, annotations.scope)]
+        if annotations.subgroups:
+            if membership and membership.gang and membership.rank is not None:
+                role, position = membership.role, membership.rank - membership.role_start
             else:  # A pod of another role, such as a driver, takes a rank but no place in these slices.
-                role = wishes.scope
+                role = annotations.scope
                 position = rank - first_ranks.get(role, earlier - alike[role])
                 alike[role] += 1
-            rule += (_Bond(s.require, s.prefer, s.name or (role, position // s.size)) for s in wishes.slices)
-        yield (*rule, _Bond(tpu_shapes.SLICE_LEVEL, None, tpu_slice)) if tpu_slice else tuple(rule)
+            rule += (
+                _TopologyRule(s.require, s.prefer, s.name or (role, position // s.size)) for s in annotations.subgroups
+            )
+        yield (*rule, _TopologyRule(tpu_shapes.SLICE_LEVEL, None, tpu_slice)) if tpu_slice else tuple(rule)
 
 
-def _slices(members: list[PodInfo], ranks: Iterable[int]) -> Iterator[tuple[str, int] | None]:
+def _tpu_slices(members: list[PodInfo], ranks: Iterable[int]) -> Iterator[tuple[str, int] | None]:
     """Which multi-host TPU slice of the gang each member is in. This must agree with the identity that it is given."""
     alike: Counter[str] = Counter()
     for earlier, (member, rank) in enumerate(zip(members, ranks, strict=True)):
         pod = member.pod
         if member.requirements.gpus.types != (TPU,) or (hosts := tpu_shapes.hosts_per_slice(pod.spec)) == 1:
             yield None
-        elif member.post and member.post.crew:
-            yield member.post.crew, member.post.position // hosts
+        elif member.membership and member.membership.pod_set:
+            yield member.membership.pod_set, member.membership.position // hosts
         elif (owner := owning_job(pod)) and (index := completion_index(pod)) is not None:
             yield owner.name, index // hosts
         else:  # A launcher, or a pod for another kind of slice, takes a rank but none of these hosts.
@@ -155,29 +161,33 @@ def _slices(members: list[PodInfo], ranks: Iterable[int]) -> Iterator[tuple[str,
             alike[kind] += 1
 
 
-def _groups(by_rule: Mapping[_Rule, list[PodSet]], peers: Mapping[_Rule, set[str]], depth: int) -> dict[_Bond, Group]:
+def _groups(
+    by_rule: Mapping[_RuleChain, list[PodSet]], peers: Mapping[_RuleChain, set[str]], depth: int
+) -> dict[_TopologyRule, Group]:
     """One for each bond at this depth, with those of the deeper bonds inside it."""
-    bonded: dict[_Bond, dict[_Rule, list[PodSet]]] = {}
-    for rule, roles in by_rule.items():
+    by_level: dict[_TopologyRule, dict[_RuleChain, list[PodSet]]] = {}
+    for rule, pod_sets in by_rule.items():
         if depth < len(rule):
-            bonded.setdefault(rule[depth], {})[rule] = roles
+            by_level.setdefault(rule[depth], {})[rule] = pod_sets
     groups = {}
-    for bond, some in bonded.items():
-        own = [role for rule, roles in some.items() if len(rule) == depth + 1 for role in roles]
+    for rule_here, some in by_level.items():
+        own = [role for rule, pod_sets in some.items() if len(rule) == depth + 1 for role in pod_sets]
         inner = [group for group in _groups(some, peers, depth + 1).values() if group.parts]
-        hosts = {host for rule in some for host in peers.get(rule, ())}
-        groups[bond] = Group((*own, *inner), bond.require, bond.prefer, tuple(sorted(hosts)))
+        hosts = {node for rule in some for node in peers.get(rule, ())}
+        groups[rule_here] = Group((*own, *inner), rule_here.require, rule_here.prefer, tuple(sorted(hosts)))
     return groups
 
 
 def _created(jobs: Sequence[Job], active: list[PodInfo]) -> float:
     """A gang is as old as its workload, so that it keeps its age when it is requeued."""
     stamps = [seconds(part.metadata.creation_timestamp) for part in (*jobs, *(member.pod for member in active))]
-    stamps += (member.post.created for member in active if member.post and member.post.gang == member.gang)
+    stamps += (
+        member.membership.created for member in active if member.membership and member.membership.gang == member.gang
+    )
     return min(filter(None, stamps), default=0)
 
 
-def _nest(groups: Mapping[_Bond, Group]) -> Group:
+def _nest(groups: Mapping[_TopologyRule, Group]) -> Group:
     """A topology annotation binds the members that carry it: by what they require, then by what they prefer."""
 
     def around(some: list[Group], require: str | None) -> Group:
@@ -187,33 +197,33 @@ def _nest(groups: Mapping[_Bond, Group]) -> Group:
         for group in some:
             own_rule = group.prefer or group.require != require
             parts += (group,) if own_rule and group.parts else group.parts
-        return Group(tuple(parts), require, None, tuple(sorted({host for group in some for host in group.peers})))
+        return Group(tuple(parts), require, None, tuple(sorted({node for group in some for node in group.peers})))
 
     by_requirement: dict[tuple[str | None, Hashable], list[Group]] = {}
-    for bond, group in groups.items():
-        by_requirement.setdefault((bond.require, bond.name), []).append(group)
+    for rule_here, group in groups.items():
+        by_requirement.setdefault((rule_here.require, rule_here.name), []).append(group)
     return around([around(some, require) for (require, _), some in by_requirement.items()], None)
 
 
-def _terms(active: list[PodInfo]) -> SchedulingPolicy:
+def _policy(active: list[PodInfo]) -> SchedulingPolicy:
     """What any member asks for holds for all."""
     if len(active) == 1:
         return active[0].policy
     each = {member.policy for member in active}
     return SchedulingPolicy(
         active[0].tenant,
-        max(terms.priority for terms in each),
-        max(terms.capacity for terms in each),
-        all(terms.preempts for terms in each),
-        max(terms.max_runtime for terms in each),
+        max(policy.priority for policy in each),
+        max(policy.capacity for policy in each),
+        all(policy.preempts for policy in each),
+        max(policy.max_runtime for policy in each),
     )
 
 
 def _disagreement(active: list[PodInfo]) -> Reason | None:
     stated: dict[str, Callable[[PodInfo], object]] = {
-        names.GANG_SIZE: lambda member: member.wishes.gang_size,
+        names.GANG_SIZE: lambda member: member.annotations.gang_size,
         names.VIRTUAL_CLUSTER: lambda member: member.tenant,
-        names.CAPACITY: lambda member: member.wishes.capacity is not Capacity.ANY and member.wishes.capacity,
+        names.CAPACITY: lambda member: member.annotations.capacity is not Capacity.ANY and member.annotations.capacity,
     }
     for key, value_of in stated.items() if len(active) > 1 else ():
         values = {value: member.pod.metadata.name for member in active if (value := value_of(member))}
@@ -226,15 +236,15 @@ def _disagreement(active: list[PodInfo]) -> Reason | None:
 def _shortfall(
     members: Collection[PodInfo], active: list[PodInfo], jobs: Sequence[Job], missing: int, started: bool
 ) -> Reason | None:
-    if any(member.post and member.post.surplus and not member.pod.spec.node_name for member in active):
+    if any(member.membership and member.membership.surplus and not member.pod.spec.node_name for member in active):
         return Outgrown()
     if active[0].gang_name is None:
         return None
-    if size := next((member.wishes.gang_size for member in active if member.wishes.gang_size), None):
+    if size := next((member.annotations.gang_size for member in active if member.annotations.gang_size), None):
         # With no member running, pods that have succeeded may be left from an earlier run of the same name.
         succeeded = sum(member.pod.status.phase == "Succeeded" for member in members) if started else 0
         size -= max(succeeded, sum(map(finished_pods, jobs)))
-    elif active[0].post:
+    elif active[0].membership:
         size = len(active) + missing
     else:
         size = sum(map(pods_wanted, jobs))

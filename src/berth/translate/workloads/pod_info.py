@@ -38,24 +38,28 @@ class PodInfo:
 
     pod: Pod
     requirements: PodRequirements
-    wishes: Annotations
+    annotations: Annotations
     gang: str
     """The gang's key, which is unique in the cluster."""
     gang_name: str | None
     """None for an independent pod."""
     blocked: Reason | None = None
     tenant: str | None = None
-    post: Membership | None = None
+    membership: Membership | None = None
     ignored: Sequence[str] = ()
     """What it says in another scheduler's words that has no effect here."""
     pod_groups: Sequence[GroupKey] = ()
 
     @property
     def policy(self) -> SchedulingPolicy:
-        spec, wishes = self.pod.spec, self.wishes
+        spec, annotations = self.pod.spec, self.annotations
         preempts = spec.preemption_policy != "Never"
         return SchedulingPolicy(
-            self.tenant, spec.priority or wishes.priority or 0, wishes.capacity, preempts, wishes.max_runtime
+            self.tenant,
+            spec.priority or annotations.priority or 0,
+            annotations.capacity,
+            preempts,
+            annotations.max_runtime,
         )
 
     @property
@@ -72,84 +76,92 @@ class PodInfo:
         return self.pod.active
 
 
-def read_member(pod: Pod, job: Job | None, known: ClusterFacts, post: Membership | None = None) -> PodInfo:
+def read_pod_info(pod: Pod, job: Job | None, facts: ClusterFacts, membership: Membership | None = None) -> PodInfo:
     """Read a pod strictly. Its own annotations count for more than its Job's, and those than its workload's."""
     if not pod.spec.containers:
         raise BadInput("spec.containers: there are none; check the indentation, or add one")
     check_resources(pod.spec)
     check_labels(pod.metadata.labels)
-    annotations = _annotations(pod, job, post)
-    reading = PodContext(
-        pod, job, post, known, annotations, pod_requests(pod), read_annotations(annotations, known.settings.levels)
+    raw = _inherited_annotations(pod, job, membership)
+    context = PodContext(
+        pod, job, membership, facts, raw, pod_requests(pod), read_annotations(raw, facts.settings.levels)
     )
-    translate(reading, strict=True)
-    wishes = reading.wishes
-    if not owning_job(pod) and not (post and post.gang) and not reading.blocked:
-        _check_bare_gang(wishes, gate_name(pod.spec))
-    if wishes.sku_count and not wishes.sku:
+    translate(context, strict=True)
+    annotations = context.annotations
+    if not owning_job(pod) and not (membership and membership.gang) and not context.blocked:
+        _check_bare_gang(annotations, gate_name(pod.spec))
+    if annotations.sku_count and not annotations.sku:
         raise BadInput(f"metadata.annotations: {names.SKU_COUNT} needs {names.SKU}; add the name of a SKU")
-    requirements = _shape(reading, node_rules(pod))
-    blocked = reading.blocked
-    if gates := other_gates(pod.spec) if known.settings.serves_gate else pod.spec.scheduling_gates:
+    requirements = _requirements(context, node_rules(pod))
+    blocked = context.blocked
+    if gates := other_gates(pod.spec) if facts.settings.serves_gate else pod.spec.scheduling_gates:
         blocked = Gated(pod.metadata.name, gates[0].name)
     elif fields := list(unsupported_fields(pod.spec)):
         blocked = Unsupported(pod.metadata.name, " and ".join(fields))
     elif (
-        wishes.gpu_types
+        annotations.gpu_types
         and requirements.gpus.types != (TPU,)
         and (other := next((n for n, _ in requirements.requests if n.startswith("nvidia.com/")), None))
     ):
         blocked = Unsupported(pod.metadata.name, f"{names.GPU_TYPE} beside {other}")
-    return _member(reading, requirements, blocked)
+    return _pod_info(context, requirements, blocked)
 
 
-def salvage_member(pod: Pod, job: Job | None, known: ClusterFacts, post: Membership | None) -> PodInfo:
+def salvage_pod_info(pod: Pod, job: Job | None, facts: ClusterFacts, membership: Membership | None) -> PodInfo:
     """Read what can be read. A bad annotation must not hide a pod's use of a node, or part it from its gang."""
-    good, levels = {}, known.settings.levels
-    for key, text in _annotations(pod, job, post).items():
+    good, levels = {}, facts.settings.levels
+    for key, text in _inherited_annotations(pod, job, membership).items():
         with suppress(BadInput):
             read_annotations({key: text}, levels)
             good[key] = text
-    reading = PodContext(pod, job, post, known, good, pod_requests(pod), read_annotations(good, levels))
-    translate(reading, strict=False)
-    return _member(reading, _shape(reading, NodeRules()), None)
+    context = PodContext(pod, job, membership, facts, good, pod_requests(pod), read_annotations(good, levels))
+    translate(context, strict=False)
+    return _pod_info(context, _requirements(context, NodeRules()), None)
 
 
-def lacks_gpu_limit(member: PodInfo) -> bool:
+def lacks_gpu_limit(info: PodInfo) -> bool:
     """Whether only another scheduler's words say how many GPUs it has, or for which container. A kubelet needs more."""
-    wishes = member.wishes
-    plain_share = wishes.gpus <= 1 and not wishes.gpu_container and (wishes.gpu_memory or wishes.gpu_fraction)
-    return bool(wishes.gpus or wishes.gpu_container) and not plain_share and not pod_requests(member.pod).get(names.GPU)
+    annotations = info.annotations
+    plain_share = (
+        annotations.gpus <= 1 and not annotations.gpu_container and (annotations.gpu_memory or annotations.gpu_fraction)
+    )
+    return (
+        bool(annotations.gpus or annotations.gpu_container)
+        and not plain_share
+        and not pod_requests(info.pod).get(names.GPU)
+    )
 
 
-def _member(reading: PodContext, requirements: PodRequirements, blocked: Reason | None) -> PodInfo:
-    pod, wishes, post = reading.pod, reading.wishes, reading.post
-    gang, name = _gang(pod, reading.job, wishes, post)
-    if post and name is None and wishes.gang_size != 1 and (level := next(wishes.levels(), None)):
-        reading.ignored.append(f"topology {level}: it is in no gang, so it is not kept with its workload's other pods")
-    ignored = (*(post.ignored if post else ()), *reading.ignored)
-    return PodInfo(pod, requirements, wishes, gang, name, blocked, None, post, ignored, (*reading.pod_groups,))
+def _pod_info(context: PodContext, requirements: PodRequirements, blocked: Reason | None) -> PodInfo:
+    pod, annotations, membership = context.pod, context.annotations, context.membership
+    gang, name = _gang(pod, context.job, annotations, membership)
+    if membership and name is None and annotations.gang_size != 1 and (level := next(annotations.levels(), None)):
+        context.ignored.append(f"topology {level}: it is in no gang, so it is not kept with its workload's other pods")
+    ignored = (*(membership.ignored if membership else ()), *context.ignored)
+    return PodInfo(
+        pod, requirements, annotations, gang, name, blocked, None, membership, ignored, (*context.pod_groups,)
+    )
 
 
-def _annotations(pod: Pod, job: Job | None, post: Membership | None) -> Mapping[str, str]:
-    if not job and not post:
+def _inherited_annotations(pod: Pod, job: Job | None, membership: Membership | None) -> Mapping[str, str]:
+    if not job and not membership:
         return pod.metadata.annotations
     return {
-        **(post.annotations if post else {}),
+        **(membership.annotations if membership else {}),
         **(job.metadata.annotations if job else {}),
         **pod.metadata.annotations,
     }
 
 
-def recorded_size(member: PodInfo) -> int:
+def recorded_size(info: PodInfo) -> int:
     """How many pods its gang needs, as recorded on the pod when it was bound. 0 if there is no record."""
-    text = member.pod.metadata.annotations.get(names.PLACED, "")
-    return needed_size(int(text) if text.isdecimal() and len(text) < 10 else 0, member)
+    text = info.pod.metadata.annotations.get(names.PLACED, "")
+    return needed_size(int(text) if text.isdecimal() and len(text) < 10 else 0, info)
 
 
-def needed_size(size: int, member: PodInfo) -> int:
+def needed_size(size: int, info: PodInfo) -> int:
     """How many of `size` pods the member's gang cannot do without: all, unless it is elastic."""
-    return min(size, member.wishes.gang_size or 1) if member.wishes.elastic else size
+    return min(size, info.annotations.gang_size or 1) if info.annotations.elastic else size
 
 
 def placed_at(pod: Pod) -> float:
@@ -170,28 +182,28 @@ def on_nominated_node(pod: Pod) -> Pod:
     return structs.replace(pod, metadata=meta, spec=spec)
 
 
-def _check_bare_gang(wishes: Annotations, gate: str | None) -> None:
-    if wishes.gang and not wishes.gang_size:
+def _check_bare_gang(annotations: Annotations, gate: str | None) -> None:
+    if annotations.gang and not annotations.gang_size:
         raise BadInput(f"metadata.annotations: {names.GANG} needs {names.GANG_SIZE}; add the number of its pods")
-    if not wishes.gang and not gate and (wishes.gang_size or 1) > 1:
+    if not annotations.gang and not gate and (annotations.gang_size or 1) > 1:
         raise BadInput(f"metadata.annotations: {names.GANG_SIZE} needs {names.GANG}; add the name that its pods share")
 
 
-def _gang(pod: Pod, job: Job | None, wishes: Annotations, post: Membership | None) -> tuple[str, str | None]:
+def _gang(pod: Pod, job: Job | None, annotations: Annotations, membership: Membership | None) -> tuple[str, str | None]:
     owner, gate = owning_job(pod), gate_name(pod.spec)
-    if post and post.gang and not wishes.gang and wishes.gang_size != 1:
-        return post.gang, post.gang_name
-    if wishes.gang_size != 1 or (wishes.gang and (wishes.elastic or not owner)):
-        if wishes.gang:
-            return named_gang(pod.metadata.namespace, wishes.gang), wishes.gang
+    if membership and membership.gang and not annotations.gang and annotations.gang_size != 1:
+        return membership.gang, membership.gang_name
+    if annotations.gang_size != 1 or (annotations.gang and (annotations.elastic or not owner)):
+        if annotations.gang:
+            return named_gang(pod.metadata.namespace, annotations.gang), annotations.gang
         indexed = is_indexed(job) if job else completion_index(pod) is not None
         if owner and (
             indexed
             or gate
-            or wishes.gang_size
-            or wishes.require
-            or wishes.prefer
-            or wishes.slices
+            or annotations.gang_size
+            or annotations.require
+            or annotations.prefer
+            or annotations.subgroups
             or hosts_per_slice(pod.spec) > 1
         ):
             return workload_gang(Job.KIND, pod.metadata.namespace, owner.name, owner.uid), owner.name
@@ -200,23 +212,27 @@ def _gang(pod: Pod, job: Job | None, wishes: Annotations, post: Membership | Non
     return single_pod_gang(pod.identity), None
 
 
-def _shape(reading: PodContext, rules: NodeRules) -> PodRequirements:
-    pod, wishes = reading.pod, reading.wishes
-    requests = {name: amount for name, amount in reading.requests.items() if name not in RESOURCES}
-    shares = bool(wishes.gpu_memory or wishes.gpu_fraction)
-    count = min(requests.pop(names.GPU, 0) or wishes.gpus, _MOST_GPUS) or int(shares)
+def _requirements(context: PodContext, rules: NodeRules) -> PodRequirements:
+    pod, annotations = context.pod, context.annotations
+    requests = {name: amount for name, amount in context.requests.items() if name not in RESOURCES}
+    shares = bool(annotations.gpu_memory or annotations.gpu_fraction)
+    count = min(requests.pop(names.GPU, 0) or annotations.gpus, _MOST_GPUS) or int(shares)
     # A launcher takes its workload's annotations too. With no GPU of its own, they do not bind it.
     gpus = DeviceRequest()
     if count:
         gpus = DeviceRequest(
-            count, wishes.gpu_memory, wishes.gpu_types, wishes.gpu_link if count > 1 else 0, wishes.gpu_fraction
+            count,
+            annotations.gpu_memory,
+            annotations.gpu_types,
+            annotations.gpu_link if count > 1 else 0,
+            annotations.gpu_fraction,
         )
         rules = replace(rules, demands=(NO_TPUS,) if claim_of(pod) else (NO_TPUS, NO_AGENT))
     elif chips := min(requests.pop(names.TPU, 0), _MOST_GPUS):
         demands = (_TPUS, _MULTI_HOST) if hosts_per_slice(pod.spec) > 1 else (_TPUS,)
         gpus, rules = DeviceRequest(chips, types=(TPU,)), replace(rules, demands=demands)
     amounts = sorted((name, min(amount, LARGEST)) for name, amount in (requests | {"pods": 1}).items() if amount)
-    return _shared_shape(tuple(amounts), gpus, rules, host_ports(pod.spec))
+    return _shared_requirements(tuple(amounts), gpus, rules, host_ports(pod.spec))
 
 
-_shared_shape = lru_cache(maxsize=4096)(PodRequirements)
+_shared_requirements = lru_cache(maxsize=4096)(PodRequirements)

@@ -17,25 +17,25 @@ POD_GROUPS = frozenset(kind.type for kind in KINDS)
 RESOURCES = frozenset({*hami.RESOURCES, *hived.RESOURCES, *volcano.RESOURCES})
 """They look like a node's resources, but only tell a scheduler something. A kubelet passes over those that it lacks."""
 
-_DIALECTS = kueue, volcano, coscheduling, kai, hami, hived
-_PREFIXES = tuple(prefix for dialect in _DIALECTS for prefix in dialect.PREFIXES)
+_READERS = kueue, volcano, coscheduling, kai, hami, hived
+_PREFIXES = tuple(prefix for reader in _READERS for prefix in reader.PREFIXES)
 _RECORDS = frozenset({*kueue.RECORDS, *volcano.RECORDS, *kai.RECORDS, *hami.RECORDS, *hived.RECORDS})
 """What those schedulers and their controllers write on a pod for themselves."""
 
 
-def translate(reading: PodContext, *, strict: bool) -> None:
+def translate(context: PodContext, *, strict: bool) -> None:
     """Unless `strict`, a mistake costs only the rest of its own dialect."""
-    keys = chain(reading.annotations, reading.labels)
-    if not any(key.startswith(_PREFIXES) for key in keys) and RESOURCES.isdisjoint(reading.requests):
+    keys = chain(context.raw_annotations, context.labels)
+    if not any(key.startswith(_PREFIXES) for key in keys) and RESOURCES.isdisjoint(context.requests):
         return
-    for dialect in _DIALECTS:
+    for reader in _READERS:
         try:
-            dialect.read(reading)
+            reader.read(context)
         except BadInput:
             if strict:
                 raise
-    for source in reading.unasked(_asks_something):
-        reading.ignore(source, "Berth does not read it")
+    for source in context.unasked(_asks_something):
+        context.ignore(source, "Berth does not read it")
 
 
 def _asks_something(key: str) -> bool:

@@ -32,7 +32,7 @@ class ClusterFacts(NamedTuple):
     """What reading a pod needs to know of its cluster."""
 
     settings: Settings
-    teams: Mapping[str, Container[str]]
+    tenant_namespaces: Mapping[str, Container[str]]
     """Each virtual cluster's namespaces."""
     pod_groups: Mapping[GroupKey, Object]
 
@@ -41,12 +41,12 @@ class ClusterFacts(NamedTuple):
 class PodContext:
     pod: Pod
     job: Job | None
-    post: Membership | None
-    known: ClusterFacts
-    annotations: Mapping[str, str]
+    membership: Membership | None
+    facts: ClusterFacts
+    raw_annotations: Mapping[str, str]
     """Its own, and those that it inherits."""
     requests: Amounts
-    wishes: Annotations
+    annotations: Annotations
     ignored: list[str] = field(default_factory=list)
     """What was recognised and has no effect, and why."""
     blocked: Reason | None = None
@@ -58,11 +58,14 @@ class PodContext:
 
     @cached_property
     def labels(self) -> Mapping[str, str]:
-        inherited = {**(self.post.labels if self.post else {}), **(self.job.metadata.labels if self.job else {})}
+        inherited = {
+            **(self.membership.labels if self.membership else {}),
+            **(self.job.metadata.labels if self.job else {}),
+        }
         return inherited | self.pod.metadata.labels
 
     def annotation(self, key: str) -> Field:
-        return self._ask(f"metadata.annotations[{key}]", self.annotations.get(key, "").strip())
+        return self._ask(f"metadata.annotations[{key}]", self.raw_annotations.get(key, "").strip())
 
     def own_annotation(self, key: str) -> Field:
         """For a key that its scheduler reads on pods alone. On a workload it could be anyone's."""
@@ -73,7 +76,7 @@ class PodContext:
 
     def unasked(self, is_meant: Callable[[str], bool]) -> Iterator[Field]:
         """The labels and annotations that no dialect has looked at."""
-        for part, entries in (("annotations", self.annotations), ("labels", self.labels)):
+        for part, entries in (("annotations", self.raw_annotations), ("labels", self.labels)):
             for key in filter(is_meant, entries):
                 if (where := f"metadata.{part}[{key if key.isprintable() else quoted(key)}]") not in self._asked:
                     yield Field(where, entries[key])
@@ -94,37 +97,37 @@ class PodContext:
     def pod_group(self, kind: type[_G], name: Field) -> _G | None:
         key = kind, self.pod.metadata.namespace, name.name()
         self.pod_groups.append(key)
-        group = self.known.pod_groups.get(key)
+        group = self.facts.pod_groups.get(key)
         if group is None and not self.has_workload_gang:
-            self.wish(name, gang=name.text)
+            self.annotate(name, gang=name.text)
             self.blocked = self.blocked or OwnerUnknown(f"PodGroup {name.text}")
         return group if isinstance(group, kind) else None
 
     def level(self, word: Field) -> str:
         with located(word.where):
-            return check_any_level(word.text, self.known.settings.levels)
+            return check_any_level(word.text, self.facts.settings.levels)
 
     @property
     def has_workload_gang(self) -> bool:
         """Then a group that its operator has made says less than Berth knows already, as of pods still to come."""
-        return bool(self.post and self.post.gang)
+        return bool(self.membership and self.membership.gang)
 
     @property
     def role_size(self) -> int | None:
         """How many pods its template makes for one gang. A bare pod cannot tell how many are like it."""
-        if self.post and self.post.gang:
-            return self.post.role_size
+        if self.membership and self.membership.gang:
+            return self.membership.role_size
         if self.job:
             return pods_at_once(self.job)
         return None
 
     # What is made of it.
 
-    def wish(self, source: Field, **wishes: Any) -> None:
-        for name, value in wishes.items():
+    def annotate(self, source: Field, **annotations: Any) -> None:
+        for name, value in annotations.items():
             other, *said = self._said.setdefault(_SAME_SLOT.get(name, name), (source, name, value))
             if said == [name, value]:
-                self.wishes = replace(self.wishes, **{name: value})
+                self.annotations = replace(self.annotations, **{name: value})
             elif not self.pod.spec.node_name:  # A bound pod also has what Berth made of these, in Berth's own words.
                 raise BadInput(
                     f"{source.where} ({quoted(source.text)}) disagrees with {other.where} ({quoted(other.text)}); "
@@ -132,23 +135,23 @@ class PodContext:
                 )
 
     def share(self, source: Field, part: int) -> None:
-        self.wish(source, gpu_fraction=part if part < PARTS_PER_GPU else 0)
+        self.annotate(source, gpu_fraction=part if part < PARTS_PER_GPU else 0)
         if part == PARTS_PER_GPU:
             self.one_card_at_least(source)
 
     def one_card_at_least(self, source: Field) -> None:
-        if not self.wishes.gpus and names.GPU not in self.requests:
-            self.wish(source, gpus=1)
+        if not self.annotations.gpus and names.GPU not in self.requests:
+            self.annotate(source, gpus=1)
 
     def join(self, source: Field, name: str | None, least: int, *, elastic: bool = True) -> None:
         """The gang starts with `least` pods. If it is `elastic`, any more join one by one as they find room."""
-        if self.has_workload_gang or (least <= 1 and not any(self.wishes.levels())):
+        if self.has_workload_gang or (least <= 1 and not any(self.annotations.levels())):
             return
         owner = next((each.name for each in self.pod.metadata.owner_references), self.pod.metadata.name)
         if name or not owning_job(self.pod):
-            self.wish(source, gang=name or owner)
-        self.wish(source, gang_size=max(least, 1))
-        self.wishes = replace(self.wishes, elastic=elastic)
+            self.annotate(source, gang=name or owner)
+        self.annotate(source, gang_size=max(least, 1))
+        self.annotations = replace(self.annotations, elastic=elastic)
 
     def start_with(self, least: Field) -> None:
         """For a minimum that its author wrote on the workload."""
@@ -159,11 +162,11 @@ class PodContext:
 
     def queue(self, name: Field) -> bool:
         """Whether it names a virtual cluster of the pod's."""
-        listed, namespace = self.known.teams.get(name.text), self.pod.metadata.namespace
+        listed, namespace = self.facts.tenant_namespaces.get(name.text), self.pod.metadata.namespace
         if listed is None:
             self.ignore(name, f"no virtual cluster is named {quoted(name.text)}")
         elif namespace in listed:
-            self.wish(name, virtual_cluster=name.text)
+            self.annotate(name, virtual_cluster=name.text)
             return True
         elif name.text in _IMPLIED_QUEUES or self.pod.spec.node_name:
             self.ignore(name, f"virtual cluster {quoted(name.text)} does not list namespace {namespace}")
@@ -184,7 +187,8 @@ class PodContext:
     def _said(self) -> dict[str, tuple[Field, str, object]]:
         """Who first spoke of each thing, and the wish that they made."""
         said = {
-            name: (self.annotation(key), name, getattr(self.wishes, name)) for name, key in stated(self.annotations)
+            name: (self.annotation(key), name, getattr(self.annotations, name))
+            for name, key in stated(self.raw_annotations)
         }
         if count := self.requests.get(names.GPU):
             said["gpus"] = Field(f"resources[{names.GPU}]", str(count)), "gpus", count

@@ -24,7 +24,7 @@ RECORDS = tuple(
 def read(pod: PodContext) -> None:
     read_share(pod, names.GPU, _MEMORY, _PERCENT, _CORES)
     if types := pod.annotation("nvidia.com/use-gputype"):
-        pod.wish(types, gpu_types=types.types())
+        pod.annotate(types, gpu_types=types.types())
     for key in ("nouse-gputype", "use-gpuuuid", "nouse-gpuuuid"):
         pod.refuse(pod.annotation(f"nvidia.com/{key}"))
     read_mode(pod, pod.annotation("nvidia.com/vgpu-mode"))
@@ -60,14 +60,14 @@ def read_share(pod: PodContext, count: str, memory: str, percent: str = "", core
         if not sizes and not parts:
             pod.one_card_at_least(source)
         if not users and container != pod.pod.spec.containers[0].name:  # With no count, it asks for one card.
-            pod.wish(source, gpu_container=container)
+            pod.annotate(source, gpu_container=container)
     for source in by_cores.values():
         pod.ignore(source, "Berth does not divide compute")
 
 
 def _take_the_largest(pod: PodContext, sizes: dict[int, Field], parts: dict[int, Field]) -> None:
     if sizes:
-        pod.wish(sizes[max(sizes)], gpu_memory=max(sizes))
+        pod.annotate(sizes[max(sizes)], gpu_memory=max(sizes))
     if parts:
         pod.share(parts[max(parts)], max(parts))
     for shares in (sizes, parts):

@@ -65,21 +65,21 @@ def read(pod: PodContext) -> None:
         size = field("affinityGroup.members", sum(member.pod_number for member in group.members))
         if not (name := field("affinityGroup.name", group.name)):
             raise name.error("is empty; give the name that its pods share")
-        pod.wish(name, gang=name.name())
-        pod.wish(size, gang_size=size.number())
+        pod.annotate(name, gang=name.name())
+        pod.annotate(size, gang_size=size.number())
     count = field("leafCellNumber", spec.leaf_cell_number or spec.gpu_number)
-    pod.wish(count, gpus=count.number(most=MAX_GPUS), gpu_container=next(iter(pod.resources(_ENABLE)), ""))
+    pod.annotate(count, gpus=count.number(most=MAX_GPUS), gpu_container=next(iter(pod.resources(_ENABLE)), ""))
     if leaf := field("leafCellType", spec.leaf_cell_type or spec.gpu_type):
-        pod.wish(leaf, gpu_types=leaf._replace(text=gpu_type_of(leaf.text)).types())
+        pod.annotate(leaf, gpu_types=leaf._replace(text=gpu_type_of(leaf.text)).types())
     priority = field("priority", spec.priority)
-    team = spec.virtual_cluster
-    if team and team not in pod.known.teams and dns_name(team) in pod.known.teams:
-        team = dns_name(team)
-    has_team = pod.queue(field("virtualCluster", team))
+    tenant = spec.virtual_cluster
+    if tenant and tenant not in pod.facts.tenant_namespaces and dns_name(tenant) in pod.facts.tenant_namespaces:
+        tenant = dns_name(tenant)
+    has_team = pod.queue(field("virtualCluster", tenant))
     if priority.number(_OPPORTUNISTIC, 1000) == _OPPORTUNISTIC:
-        pod.wish(priority, capacity=Capacity.BORROWED)
+        pod.annotate(priority, capacity=Capacity.BORROWED)
     elif has_team:  # Anyone can write this number, so it counts only inside the team's own cells.
-        pod.wish(priority, capacity=Capacity.GUARANTEED, priority=spec.priority)
+        pod.annotate(priority, capacity=Capacity.GUARANTEED, priority=spec.priority)
     elif spec.priority:
         pod.ignore(priority, "it counts only in a virtual cluster")
     pod.refuse(field("pinnedCellId", spec.pinned_cell_id or spec.reservation_id))

@@ -11,7 +11,7 @@ from berth.translate.objects import names
 from berth.translate.objects.core import Object, Part
 from berth.translate.workloads.compat.context import PodContext
 from berth.translate.workloads.compat.fields import Field, group_fields
-from berth.translate.workloads.spec.annotations import Slicing
+from berth.translate.workloads.spec.annotations import Subgroup
 
 _PREFIX = "kai.scheduler/"
 _CONTAINER = "nvidia.com/container."
@@ -58,7 +58,7 @@ def read(pod: PodContext) -> None:
     if size := annotation("segment-size"):
         levels = (annotation(f"segment-topology-{key}-placement") for key in ("required", "preferred"))
         require, prefer = (pod.level(level) if level else None for level in levels)
-        pod.wish(size, slices=(Slicing(require, prefer, size.number()),))
+        pod.annotate(size, subgroups=(Subgroup(require, prefer, size.number()),))
     least = annotation("batch-min-member")
     if (name := pod.own_annotation("pod-group-name")) and (group := pod.pod_group(PodGroup, name)):
         _read_group(pod, name.text, group.spec)
@@ -74,16 +74,16 @@ def read(pod: PodContext) -> None:
 
 def _read_topology(pod: PodContext, required: Field, preferred: Field) -> None:
     if required:
-        pod.wish(required, require=pod.level(required))
+        pod.annotate(required, require=pod.level(required))
     if preferred:
-        pod.wish(preferred, prefer=pod.level(preferred))
+        pod.annotate(preferred, prefer=pod.level(preferred))
 
 
 def _read_group(pod: PodContext, name: str, spec: _Spec) -> None:
     field = group_fields(name)
     levels = spec.topology_constraint.required_topology_level, spec.topology_constraint.preferred_topology_level
     _read_topology(pod, *(field("topologyConstraint", level) for level in levels))
-    if not pod.wishes.slices:  # KAI writes segments down as subgroups too.
+    if not pod.annotations.subgroups:  # KAI writes segments down as subgroups too.
         _read_subgroups(pod, field("subGroups", pod.label(_PREFIX + "subgroup-name").text), spec.sub_groups)
     # With no minMember, its subgroups say how many pods it needs.
     leaves = {each.name: each.min_member or 0 for each in spec.sub_groups}
@@ -99,21 +99,21 @@ def _read_group(pod: PodContext, name: str, spec: _Spec) -> None:
         pod.ignore(field("priorityClassName", spec.priority_class_name), "set it on the pods")
 
 
-def _read_subgroups(pod: PodContext, own: Field, subgroups: list[_SubGroup]) -> None:
+def _read_subgroups(pod: PodContext, own: Field, declared: list[_SubGroup]) -> None:
     """The pod is bound by its own subgroup's rule, and by those of all above it."""
-    unseen, slices = {each.name: each for each in subgroups}, []
+    unseen, subgroups = {each.name: each for each in declared}, []
     name: str | None = own.text
     while name and (subgroup := unseen.pop(name, None)):
         rule = subgroup.topology_constraint
         levels = rule.required_topology_level, rule.preferred_topology_level
         require, prefer = (pod.level(own._replace(text=level)) if level else None for level in levels)
         if require or prefer:
-            slices.append(Slicing(require, prefer, name=name))
+            subgroups.append(Subgroup(require, prefer, name=name))
         name = subgroup.parent
-    if len(slices) > _MOST_NESTED:
-        raise own.error(f"is inside {len(slices)} topology rules; the limit is {_MOST_NESTED}")
-    if slices:
-        pod.wish(own, slices=tuple(reversed(slices)))
+    if len(subgroups) > _MOST_NESTED:
+        raise own.error(f"is inside {len(subgroups)} topology rules; the limit is {_MOST_NESTED}")
+    if subgroups:
+        pod.annotate(own, subgroups=tuple(reversed(subgroups)))
 
 
 def _read_share(pod: PodContext) -> None:
@@ -122,14 +122,14 @@ def _read_share(pod: PodContext) -> None:
         return
     pod.ignore(pod.own_annotation("mps"), "Berth does not start MPS")
     if count := pod.own_annotation("gpu-fraction-num-devices"):
-        pod.wish(count, gpus=count.number(most=MAX_GPUS))
+        pod.annotate(count, gpus=count.number(most=MAX_GPUS))
     if container := pod.own_annotation("gpu-fraction-container-name"):
         spec = pod.pod.spec
         if all(each.name != container.text for each in (*spec.init_containers, *spec.containers)):
             raise container.error("is not a container of this pod")
-        pod.wish(container, gpu_container=container.text)
+        pod.annotate(container, gpu_container=container.text)
     if memory:
-        pod.wish(memory, gpu_memory=memory.mib())
+        pod.annotate(memory, gpu_memory=memory.mib())
     if fraction:
         pod.share(fraction, fraction.part(1))
 
@@ -148,7 +148,7 @@ def _read_container_shares(pod: PodContext) -> bool:
         pod.refuse(other)
     with located(source.where):
         size = parse_size(source.text)
-    pod.wish(source, gpu_memory=size)
+    pod.annotate(source, gpu_memory=size)
     if name != pod.pod.spec.containers[0].name:
-        pod.wish(source, gpu_container=name)
+        pod.annotate(source, gpu_container=name)
     return True

@@ -7,7 +7,7 @@ import msgspec
 from berth.model.errors import BadInput
 from berth.translate.workloads.compat.context import PodContext
 from berth.translate.workloads.compat.fields import Field
-from berth.translate.workloads.spec.annotations import Slicing
+from berth.translate.workloads.spec.annotations import Subgroup
 
 _PREFIX = "kueue.x-k8s.io/"
 PREFIXES = (_PREFIX,)
@@ -30,33 +30,35 @@ def read(pod: PodContext) -> None:
         return pod.label(_PREFIX + key)
 
     if (group := label("pod-group-name") or annotation("pod-group-name")) and not pod.has_workload_gang:
-        pod.wish(group, gang=group.name())
+        pod.annotate(group, gang=group.name())
         if not (total := annotation("pod-group-total-count")):
             raise group.error(f"needs {total.where}; add the number of its pods")
-        pod.wish(total, gang_size=total.number())
+        pod.annotate(total, gang_size=total.number())
         index_label = annotation("pod-group-pod-index-label")
         if index := pod.label(index_label.name()) if index_label else label("pod-group-pod-index"):
-            pod.wish(index, rank=index.number(least=0))
+            pod.annotate(index, rank=index.number(least=0))
 
     pod.queue(label("queue-name") or annotation("queue-name"))
     if seconds := label("max-exec-time-seconds"):
-        pod.wish(seconds, max_runtime=seconds.number(most=2**31))
+        pod.annotate(seconds, max_runtime=seconds.number(most=2**31))
 
     # Kueue's rule is for the pods of one template, unless several share a group's name.
     scope = annotation("podset-group-name").name() or _role(pod, in_pod_group=bool(group))
     if level := annotation("podset-required-topology"):
-        pod.wish(level, require=pod.level(level), scope=scope)
+        pod.annotate(level, require=pod.level(level), scope=scope)
     if level := annotation("podset-preferred-topology"):
-        pod.wish(level, prefer=pod.level(level), scope=scope)
+        pod.annotate(level, prefer=pod.level(level), scope=scope)
     if nested := annotation("podset-slice-required-topology-constraints"):
         _slice(pod, nested, _read_constraints(nested))
     if level := annotation("podset-slice-required-topology"):
         size = annotation("podset-slice-size")
-        if not size and not (pod.post and pod.post.gang):
+        if not size and not (pod.membership and pod.membership.gang):
             raise level.error(f"needs {size.where}; add the number of pods in a slice")
         # In a JobSet, each Job is a slice by default.
         _slice(
-            pod, size or level, [_Constraint(level.text, size.number() if size or not pod.post else pod.post.crew_size)]
+            pod,
+            size or level,
+            [_Constraint(level.text, size.number() if size or not pod.membership else pod.membership.pod_set_size)],
         )
     else:
         pod.ignore(annotation("podset-slice-size"), "it names no topology")
@@ -70,8 +72,8 @@ def read(pod: PodContext) -> None:
 
 def _role(pod: PodContext, in_pod_group: bool) -> str:
     """Bare pods have no template, so Kueue takes those that ask for the same to be of one."""
-    if pod.post:
-        return pod.post.role
+    if pod.membership:
+        return pod.membership.role
     return repr((sorted(pod.requests.items()), sorted(pod.pod.spec.node_selector.items()))) if in_pod_group else ""
 
 
@@ -92,6 +94,7 @@ def _slice(pod: PodContext, source: Field, constraints: list[_Constraint]) -> No
                 f"{source.where}: {pods} pods do not divide into slices of {size}; change one of the numbers"
             )
     levels = [pod.level(source._replace(text=each.topology)) for each in constraints]
-    pod.wish(
-        source, slices=tuple(Slicing(level, None, each.size) for level, each in zip(levels, constraints, strict=True))
+    pod.annotate(
+        source,
+        subgroups=tuple(Subgroup(level, None, each.size) for level, each in zip(levels, constraints, strict=True)),
     )

@@ -11,7 +11,7 @@ from berth.translate.objects.selectors import read_selector, selects
 from berth.translate.workloads.compat.context import PodContext
 from berth.translate.workloads.compat.fields import Field, group_fields
 from berth.translate.workloads.compat.hami import read_mode, read_share
-from berth.translate.workloads.spec.annotations import Slicing
+from berth.translate.workloads.spec.annotations import Subgroup
 
 GROUP_NAME = "scheduling.k8s.io/group-name"
 TASK, TASK_INDEX = "volcano.sh/task-spec", "volcano.sh/task-index"
@@ -88,7 +88,7 @@ def _either(pod: PodContext, key: str) -> Field:
 def _read_topology(pod: PodContext, mode: Field, tier: Field) -> None:
     if mode or tier:
         require, prefer = _levels(pod, mode or tier, Topology(mode.text or "hard", tier.number(0) if tier else None))
-        pod.wish(mode or tier, **_given(require=require, prefer=prefer))
+        pod.annotate(mode or tier, **_given(require=require, prefer=prefer))
 
 
 def _read_group(pod: PodContext, name: str, spec: Spec) -> None:
@@ -96,7 +96,7 @@ def _read_group(pod: PodContext, name: str, spec: Spec) -> None:
     if topology := spec.network_topology:
         source = field("networkTopology", topology.highest_tier_name or topology.highest_tier_allowed or topology.mode)
         require, prefer = _levels(pod, source, topology)
-        pod.wish(source, **_given(require=require, prefer=prefer))
+        pod.annotate(source, **_given(require=require, prefer=prefer))
     for policy in spec.sub_group_policy:
         pod.ignore(field("subGroupPolicy[].minSubGroups", policy.min_sub_groups or ""), "all subgroups start together")
     _read_subgroup(pod, field("subGroupPolicy", ""), spec.sub_group_policy)
@@ -115,11 +115,11 @@ def _rank_by_task(pod: PodContext, source: Field, least: dict[str, int]) -> bool
     if not least or pod.has_workload_gang:
         return True
     task, index = _either(pod, "task-spec").text, _either(pod, "task-index")
-    if not index or pod.wishes.rank is not None:
+    if not index or pod.annotations.rank is not None:
         pod.ignore(source, "all the pods that exist start together")
         return False
     if (position := index.number(least=0)) < least.get(task, 0):
-        pod.wish(index, rank=position + sum(max(0, count) for other, count in least.items() if other < task))
+        pod.annotate(index, rank=position + sum(max(0, count) for other, count in least.items() if other < task))
     return True
 
 
@@ -130,7 +130,7 @@ def _read_subgroup(pod: PodContext, policies_field: Field, policies: list[SubGro
         if policy.network_topology and chosen and all(key in labels for key in policy.match_label_keys):
             source = policies_field._replace(text=policy.name)
             subgroup = "/".join([policy.name, *(labels[key] for key in policy.match_label_keys)])
-            pod.wish(source, slices=(Slicing(*_levels(pod, source, policy.network_topology), name=subgroup),))
+            pod.annotate(source, subgroups=(Subgroup(*_levels(pod, source, policy.network_topology), name=subgroup),))
             break
 
 
@@ -143,19 +143,19 @@ def _levels(pod: PodContext, source: Field, topology: Topology) -> tuple[str | N
         level = pod.level(source._replace(text=topology.highest_tier_name))
     else:
         tier = source._replace(text=str(1 if topology.highest_tier_allowed is None else topology.highest_tier_allowed))
-        level = level_of_tier(tier.number(least=0), pod.known.settings.levels)
+        level = level_of_tier(tier.number(least=0), pod.facts.settings.levels)
     return (level, None) if topology.mode == "hard" else (None, level)
 
 
-def _given(**wishes: str | None) -> dict[str, str]:
-    return {name: value for name, value in wishes.items() if value}
+def _given(**annotations: str | None) -> dict[str, str]:
+    return {name: value for name, value in annotations.items() if value}
 
 
 def _read_gpus(pod: PodContext) -> None:
     for resource in (_NUMBER, _OLD_NUMBER):
         if count := pod.requests.get(resource):
             container, source = next(iter(pod.resources(resource).items()))
-            pod.wish(source, gpus=count, gpu_container=container)
+            pod.annotate(source, gpus=count, gpu_container=container)
     read_share(pod, _NUMBER, _MEMORY, _PERCENT, _CORES)
     read_share(pod, _OLD_NUMBER, _OLD_MEMORY)
     read_mode(pod, pod.annotation("volcano.sh/vgpu-mode"))

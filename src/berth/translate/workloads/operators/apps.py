@@ -26,7 +26,7 @@ class _Spec(Part):
 class _Replicated(Workload):
     spec: _Spec = field(default_factory=_Spec)
 
-    def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
+    def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         meta, size = self.metadata, counted("spec.replicas", self.spec.replicas)
         owner = Owner("apps/v1", self.KIND, meta.name, meta.uid)
         return [PodSetSpec(meta.name, "spec.template", self.spec.template, size, owner=owner)]
@@ -39,12 +39,12 @@ class ReplicaSet(_Replicated):
 class StatefulSet(_Replicated):
     KIND: ClassVar = "StatefulSet"
 
-    def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
-        (crew,) = super().crews()
+    def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
+        (pod_set,) = super().pod_sets()
         claims = tuple(each.metadata.name for each in self.spec.volume_claim_templates)
         return [
             replace(
-                crew, index_label="apps.kubernetes.io/pod-index", first_index=self.spec.ordinals.start, claims=claims
+                pod_set, index_label="apps.kubernetes.io/pod-index", first_index=self.spec.ordinals.start, claims=claims
             )
         ]
 

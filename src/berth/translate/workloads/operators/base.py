@@ -104,13 +104,13 @@ class Workload(Object):
         """The workload whose crews it has: itself, or the one that it creates."""
         return self
 
-    def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
+    def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         """`pods` are those that it has, some of which may date from an earlier spec."""
         return ()
 
-    def sort(self, pods: Collection[Pod], crews: Sequence[PodSetSpec]) -> Iterator[tuple[Pod, PodSetSpec | None]]:
+    def sort(self, pods: Collection[Pod], pod_sets: Sequence[PodSetSpec]) -> Iterator[tuple[Pod, PodSetSpec | None]]:
         """Each pod's crew, or None if the spec as it was last seen has no place for it."""
-        by_marks = {tuple(crew.labels.get(mark) for mark in self.MARKS): crew for crew in crews}
+        by_marks = {tuple(pod_set.labels.get(mark) for mark in self.MARKS): pod_set for pod_set in pod_sets}
         return ((pod, by_marks.get(tuple(map(pod.metadata.labels.get, self.MARKS)))) for pod in pods)
 
 

@@ -74,7 +74,7 @@ class JobSet(Workload):
     def finished(self) -> bool:
         return any(each.type in ("Completed", "Failed") and each.status == "True" for each in self.status.conditions)
 
-    def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
+    def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         meta, roles = self.metadata, self.spec.replicated_jobs
         in_order = bool(self.spec.startup_policy and self.spec.startup_policy.startup_policy_order == "InOrder")
         # What follows another's completion never runs beside it, so each such stage is a gang of its own.
@@ -82,12 +82,12 @@ class JobSet(Workload):
         for role in roles:
             after = (stages.get(each.name, 0) + (each.status == "Complete") for each in role.depends_on)
             stages[role.name] = max(after, default=0)
-        crews: list[PodSetSpec] = []
+        pod_sets: list[PodSetSpec] = []
         ranks: dict[str, int] = {}
         for position, role in enumerate(roles):
             where, size = f"spec.replicatedJobs[{position}]", pods_wanted(role.template)
             counted(where, role.replicas, max(1, role.template.spec.parallelism))
-            counted("spec.replicatedJobs", len(crews) + role.replicas)
+            counted("spec.replicatedJobs", len(pod_sets) + role.replicas)
             gang = f"{meta.name}-{stages[role.name]}" if any(stages.values()) else meta.name
             hints = meta.annotations | role.template.metadata.annotations
             key = "" if _BY_SELECTOR in hints else hints.get(_EXCLUSIVE, "")
@@ -97,7 +97,7 @@ class JobSet(Workload):
             for index in range(role.replicas):
                 job = f"{meta.name}-{role.name}-{index}"
                 job_key = sha1(f"{meta.namespace}/{job}".encode(), usedforsecurity=False).hexdigest()
-                crews.append(
+                pod_sets.append(
                     PodSetSpec(
                         job,
                         f"{where}.template.spec.template",
@@ -120,4 +120,4 @@ class JobSet(Workload):
                     )
                 )
                 ranks[gang] = ranks.get(gang, 0) + max(size, role.template.spec.completions or 0)
-        return crews
+        return pod_sets

@@ -90,41 +90,43 @@ class _TrainingJob(Workload):
     def finished(self) -> bool:
         return any(each.type in ("Succeeded", "Failed") and each.status == "True" for each in self.status.conditions)
 
-    def sort(self, pods: Collection[Pod], crews: Sequence[PodSetSpec]) -> Iterator[tuple[Pod, PodSetSpec | None]]:
+    def sort(self, pods: Collection[Pod], pod_sets: Sequence[PodSetSpec]) -> Iterator[tuple[Pod, PodSetSpec | None]]:
         """Running pods take the places in the gang first, since any of an elastic job's workers will do."""
-        staffed: Counter[PodSetSpec] = Counter()
+        filled: Counter[PodSetSpec] = Counter()
         for pod in sorted(pods, key=lambda pod: (not pod.spec.node_name, number(pod.metadata.labels.get(_INDEX)) or 0)):
             labels = pod.metadata.labels
             role = (labels.get(_TYPE) or labels.get(_ROLE, "")).lower()
-            crew = next((each for each in crews if each.labels[_TYPE] == role and staffed[each] < each.size), None)
-            staffed.update([crew] if crew else [])
-            yield pod, crew
+            pod_set = next((each for each in pod_sets if each.labels[_TYPE] == role and filled[each] < each.size), None)
+            filled.update([pod_set] if pod_set else [])
+            yield pod, pod_set
 
-    def _crews(self, key: str, specs: dict[str, _Replicas]) -> list[PodSetSpec]:
+    def _pod_sets(self, key: str, specs: dict[str, _Replicas]) -> list[PodSetSpec]:
         """The master or launcher has the first rank."""
         name, policy = self.metadata.name, self.spec.run_policy.scheduling_policy
         said = {names.VOLCANO_QUEUE: policy.queue} if policy.queue else {}
         pods = sum(each.replicas for each in specs.values())
-        crews: list[PodSetSpec] = []
+        pod_sets: list[PodSetSpec] = []
         for role in sorted(specs, key=lambda role: role.lower() == "worker"):
             size = counted(f"spec.{key}.{role}.replicas", specs[role].replicas)
             labels = {_NAME: name, _OPERATOR: self.OPERATOR, _TYPE: role.lower(), _ROLE: role.lower()}
-            where, rank = f"spec.{key}.{role}.template", sum(crew.size for crew in crews)
-            crew = PodSetSpec(f"{name}-{role.lower()}", where, specs[role].template, size, name, rank, labels, _INDEX)
-            crews.append(replace(crew, annotations=said, ignored=tuple(policy.ignored(crew.template, pods))))
-        return crews
+            where, rank = f"spec.{key}.{role}.template", sum(pod_set.size for pod_set in pod_sets)
+            pod_set = PodSetSpec(
+                f"{name}-{role.lower()}", where, specs[role].template, size, name, rank, labels, _INDEX
+            )
+            pod_sets.append(replace(pod_set, annotations=said, ignored=tuple(policy.ignored(pod_set.template, pods))))
+        return pod_sets
 
 
 class PyTorchJob(_TrainingJob):
     KIND: ClassVar = "PyTorchJob"
     OPERATOR: ClassVar = "pytorchjob-controller"
 
-    def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
-        crews = self._crews("pytorchReplicaSpecs", self.spec.pytorch_replica_specs)
+    def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
+        pod_sets = self._pod_sets("pytorchReplicaSpecs", self.spec.pytorch_replica_specs)
         least = self.spec.elastic_policy.min_replicas if self.spec.elastic_policy else None
-        if crews and least is not None and 0 < least < crews[-1].size:  # The others join as they can.
-            workers = crews.pop()
-            crews += [
+        if pod_sets and least is not None and 0 < least < pod_sets[-1].size:  # The others join as they can.
+            workers = pod_sets.pop()
+            pod_sets += [
                 replace(workers, size=least),
                 replace(
                     workers,
@@ -134,19 +136,19 @@ class PyTorchJob(_TrainingJob):
                     gang=None,
                 ),
             ]
-        return crews
+        return pod_sets
 
 
 class MPIJob(_TrainingJob):
     KIND: ClassVar = "MPIJob"
     OPERATOR: ClassVar = "mpi-operator"
 
-    def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
-        crews = []
-        for crew in self._crews("mpiReplicaSpecs", self.spec.mpi_replica_specs):
-            if crew.labels[_TYPE] == "worker":
-                crews.append(replace(crew, first_index=int(self.spec.run_launcher_as_worker)))
+    def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
+        pod_sets = []
+        for pod_set in self._pod_sets("mpiReplicaSpecs", self.spec.mpi_replica_specs):
+            if pod_set.labels[_TYPE] == "worker":
+                pod_sets.append(replace(pod_set, first_index=int(self.spec.run_launcher_as_worker)))
             else:
                 late = self.spec.launcher_creation_policy == "WaitForWorkersReady"
-                crews.append(replace(crew, late_from=0) if late else crew)
-        return crews
+                pod_sets.append(replace(pod_set, late_from=0) if late else pod_set)
+        return pod_sets

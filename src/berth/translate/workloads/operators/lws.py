@@ -51,7 +51,7 @@ class LeaderWorkerSet(Workload):
     def size_of(cls, pod: Pod) -> int | None:
         return number(pod.metadata.annotations.get(_PREFIX + "size"))
 
-    def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
+    def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         size = self.spec.leader_worker_template.size
         counted("spec.replicas", self.spec.replicas, size)
         if size < 1:
@@ -60,10 +60,10 @@ class LeaderWorkerSet(Workload):
         sizes = {str(group): size for group in range(self.spec.replicas)}
         sizes |= {pod.metadata.labels.get(_GROUP, ""): self.size_of(pod) or size for pod in pods}
         counted("spec.replicas", sum(sizes.values()))
-        return [crew for group, its_size in sizes.items() for crew in self._group(group, its_size)]
+        return [pod_set for group, its_size in sizes.items() for pod_set in self._group(group, its_size)]
 
-    def sort(self, pods: Collection[Pod], crews: Sequence[PodSetSpec]) -> Iterator[tuple[Pod, PodSetSpec | None]]:
-        places = {(c.labels[_GROUP], str(c.first_index + n)): c for c in crews for n in range(c.size)}
+    def sort(self, pods: Collection[Pod], pod_sets: Sequence[PodSetSpec]) -> Iterator[tuple[Pod, PodSetSpec | None]]:
+        places = {(c.labels[_GROUP], str(c.first_index + n)): c for c in pod_sets for n in range(c.size)}
         return (
             (pod, places.get((pod.metadata.labels.get(_GROUP, ""), pod.metadata.labels.get(_WORKER, ""))))
             for pod in pods

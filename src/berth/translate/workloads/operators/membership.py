@@ -37,13 +37,13 @@ class Membership(NamedTuple):
     rank: int | None = None
     created: float = 0
     exclusive: tuple[Exclusive, ...] = ()
-    crew: str = ""
+    pod_set: str = ""
     position: int = 0
     surplus: bool = False
     """The workload's spec, as it was last seen, has no place for it."""
     labels: Mapping[str, str] = {}
     """The workload's."""
-    crew_size: int = 0
+    pod_set_size: int = 0
     role: str = ""
     """Tells apart the templates of a gang. Several crews can be made from one."""
     role_size: int = 0
@@ -53,52 +53,52 @@ class Membership(NamedTuple):
 
 
 class Placeholder(NamedTuple):
-    crew: PodSetSpec
+    pod_set: PodSetSpec
     position: int
-    post: Membership
+    membership: Membership
 
 
 @dataclass
 class WorkloadPods:
-    posts: dict[str, Membership] = field(default_factory=dict)
+    memberships: dict[str, Membership] = field(default_factory=dict)
     """By UID, for the pods that have not ended."""
-    vacancies: list[Placeholder] = field(default_factory=list)
+    placeholders: list[Placeholder] = field(default_factory=list)
 
 
-def roster_of(workload: Workload, pods: Collection[Pod], job_named: Callable[[str], Job | None]) -> WorkloadPods:
+def match_pods(workload: Workload, pods: Collection[Pod], job_named: Callable[[str], Job | None]) -> WorkloadPods:
     # A pod that has succeeded, and will not be replaced, still fills its place.
     counted = [pod for pod in pods if pod.active or (workload.RUNS_TO_COMPLETION and pod.status.phase == "Succeeded")]
-    crews, roster = list(workload.crews(counted)), WorkloadPods()
+    pod_sets, workload_pods = list(workload.pod_sets(counted)), WorkloadPods()
     has_accelerators = any(
-        _has_accelerators(spec) for spec in {id(c.template): c.template.spec for c in crews}.values()
+        _has_accelerators(spec) for spec in {id(c.template): c.template.spec for c in pod_sets}.values()
     )
     created = seconds(workload.metadata.creation_timestamp)
-    staff: dict[PodSetSpec, list[Pod]] = {crew: [] for crew in crews}
-    for pod, crew in workload.sort(counted, crews):
-        if crew:
-            staff.setdefault(crew, []).append(pod)
+    by_pod_set: dict[PodSetSpec, list[Pod]] = {pod_set: [] for pod_set in pod_sets}
+    for pod, pod_set in workload.sort(counted, pod_sets):
+        if pod_set:
+            by_pod_set.setdefault(pod_set, []).append(pod)
         else:
-            roster.posts[pod.identity] = Membership(surplus=True)
+            workload_pods.memberships[pod.identity] = Membership(surplus=True)
     roles: dict[tuple[str | None, str], tuple[int, int]] = {}
-    for crew in crews:
-        pods_so_far, start = roles.get((crew.gang, crew.where), (0, crew.first_rank))
-        roles[crew.gang, crew.where] = pods_so_far + crew.size, start
-    for crew, members in staff.items():
-        role_size, role_start = roles.get((crew.gang, crew.where), (crew.size, crew.first_rank))
-        post = _post_in(workload, crew, has_accelerators)
-        post = post._replace(created=created, role_size=role_size, role_start=role_start)
-        size = crew.size
-        if (job := job_named(crew.job)) and not _will_be_replaced(job):
+    for pod_set in pod_sets:
+        pods_so_far, start = roles.get((pod_set.gang, pod_set.where), (0, pod_set.first_rank))
+        roles[pod_set.gang, pod_set.where] = pods_so_far + pod_set.size, start
+    for pod_set, members in by_pod_set.items():
+        role_size, role_start = roles.get((pod_set.gang, pod_set.where), (pod_set.size, pod_set.first_rank))
+        membership = _membership_in(workload, pod_set, has_accelerators)
+        membership = membership._replace(created=created, role_size=role_size, role_start=role_start)
+        size = pod_set.size
+        if (job := job_named(pod_set.job)) and not _will_be_replaced(job):
             size, members = pods_wanted(job), [pod for pod in members if pod.active]
-        stated = {pod.identity: crew.position(pod) for pod in members}
+        stated = {pod.identity: pod_set.position(pod) for pod in members}
         taken = set(stated.values())
         unused = (position for position in count() if position not in taken)
         for uid, position in stated.items():
-            own = _at(post, crew, next(unused) if position is None else position)
-            roster.posts[uid] = own._replace(surplus=bool(crew.gang) and len(members) > size)
+            own = _at(membership, pod_set, next(unused) if position is None else position)
+            workload_pods.memberships[uid] = own._replace(surplus=bool(pod_set.gang) and len(members) > size)
         for position in islice(unused, 0 if workload.finished else max(0, size - len(members))):
-            roster.vacancies.append(Placeholder(crew, position, _at(post, crew, position)))
-    return roster
+            workload_pods.placeholders.append(Placeholder(pod_set, position, _at(membership, pod_set, position)))
+    return workload_pods
 
 
 def with_exclusion(pod: Pod, exclusive: Exclusive) -> Pod:
@@ -130,17 +130,19 @@ def _will_be_replaced(job: Job) -> bool:
     return failed or bool(job.metadata.deletion_timestamp)
 
 
-def _at(post: Membership, crew: PodSetSpec, position: int) -> Membership:
-    return post._replace(rank=crew.first_rank + position, crew=crew.name, position=position)
+def _at(membership: Membership, pod_set: PodSetSpec, position: int) -> Membership:
+    return membership._replace(rank=pod_set.first_rank + position, pod_set=pod_set.name, position=position)
 
 
-def _post_in(workload: Workload, crew: PodSetSpec, has_accelerators: bool) -> Membership:
+def _membership_in(workload: Workload, pod_set: PodSetSpec, has_accelerators: bool) -> Membership:
     meta = workload.metadata
-    helper = has_accelerators and not _has_accelerators(crew.template.spec)
+    helper = has_accelerators and not _has_accelerators(pod_set.template.spec)
     inherited = {key: text for key, text in meta.annotations.items() if not (helper and key in _FOR_ACCELERATORS)}
-    gang = crew.gang and workload_gang(workload.KIND, meta.namespace, crew.gang, meta.uid)
-    post = Membership({**inherited, **crew.annotations}, gang, crew.gang, exclusive=crew.exclusive)
-    return post._replace(labels=meta.labels, crew_size=crew.size, role=crew.where, ignored=crew.ignored)
+    gang = pod_set.gang and workload_gang(workload.KIND, meta.namespace, pod_set.gang, meta.uid)
+    membership = Membership({**inherited, **pod_set.annotations}, gang, pod_set.gang, exclusive=pod_set.exclusive)
+    return membership._replace(
+        labels=meta.labels, pod_set_size=pod_set.size, role=pod_set.where, ignored=pod_set.ignored
+    )
 
 
 def _has_accelerators(spec: PodSpec) -> bool:

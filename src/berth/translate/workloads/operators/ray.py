@@ -79,11 +79,11 @@ class RayCluster(Workload):
         grows = self.spec.enable_in_tree_autoscaling and group.max_replicas < _UNLIMITED
         return max(group.wanted, group.max_replicas if grows else 0)
 
-    def crews(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
+    def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         """The head, then a crew for each replica of each group."""
         name = self.metadata.name
         labels = {CLUSTER: name, NODE_TYPE: "head", GROUP: "headgroup"}
-        crews = [
+        pod_sets = [
             PodSetSpec(
                 f"{name}-head", "spec.headGroupSpec.template", self.spec.head_group_spec.template, 1, name, 0, labels
             )
@@ -91,36 +91,39 @@ class RayCluster(Workload):
         rank = 1
         for position, group in enumerate(self.spec.worker_group_specs):
             counted(f"spec.workerGroupSpecs[{position}].replicas", group.wanted, max(1, group.num_of_hosts))
-            counted("spec.workerGroupSpecs", len(crews) + group.wanted)
+            counted("spec.workerGroupSpecs", len(pod_sets) + group.wanted)
             # Without an autoscaler, a minimum that was left at 0 says nothing, and every replica is needed.
             needed = group.min_replicas if group.min_replicas or self.spec.enable_in_tree_autoscaling else group.wanted
             for replica in range(group.wanted):
-                crews.append(self._replica(position, replica))
+                pod_sets.append(self._replica(position, replica))
                 if replica < needed:
-                    crews[-1] = replace(crews[-1], gang=name, first_rank=rank)
-                    rank += crews[-1].size
-        return crews
+                    pod_sets[-1] = replace(pod_sets[-1], gang=name, first_rank=rank)
+                    rank += pod_sets[-1].size
+        return pod_sets
 
-    def sort(self, pods: Collection[Pod], crews: Sequence[PodSetSpec]) -> Iterator[tuple[Pod, PodSetSpec | None]]:
+    def sort(self, pods: Collection[Pod], pod_sets: Sequence[PodSetSpec]) -> Iterator[tuple[Pod, PodSetSpec | None]]:
         """Indices can be missing, or have gaps after scaling down, so replicas take the places in turn."""
-        yield from ((pod, crews[0]) for pod in pods if pod.metadata.labels[NODE_TYPE] == "head")
+        yield from ((pod, pod_sets[0]) for pod in pods if pod.metadata.labels[NODE_TYPE] == "head")
         workers: dict[str, list[Pod]] = {}
         for pod in pods:
             if pod.metadata.labels[NODE_TYPE] == "worker":
                 workers.setdefault(pod.metadata.labels.get(GROUP, ""), []).append(pod)
         for position, group in enumerate(self.spec.worker_group_specs):
-            own = [crew for crew in crews[1:] if crew.labels[GROUP] == group.group_name]
+            own = [pod_set for pod_set in pod_sets[1:] if pod_set.labels[GROUP] == group.group_name]
             for turn, replica in enumerate(_replicas(workers.pop(group.group_name, []), max(1, group.num_of_hosts))):
-                crew = own[turn] if turn < len(own) else self._replica(position, turn)
-                yield from ((pod, crew) for pod in replica)
+                pod_set = own[turn] if turn < len(own) else self._replica(position, turn)
+                yield from ((pod, pod_set) for pod in replica)
         yield from ((pod, None) for some in workers.values() for pod in some)
 
     def renumber(self, new: list[Pod], present: list[Pod]) -> None:
         """A new pod is labelled with its replica's turn. It takes its peers' index instead, or the lowest free one."""
         replicas: dict[tuple[str, str], tuple[int, str | None]] = {}
-        for pod, crew in self.sort(present, self.crews()):
-            if crew and REPLICA_INDEX in crew.labels and (index := replica_of(pod)) is not None:
-                replicas[crew.labels[GROUP], crew.labels[REPLICA_INDEX]] = index, pod.metadata.labels.get(REPLICA_NAME)
+        for pod, pod_set in self.sort(present, self.pod_sets()):
+            if pod_set and REPLICA_INDEX in pod_set.labels and (index := replica_of(pod)) is not None:
+                replicas[pod_set.labels[GROUP], pod_set.labels[REPLICA_INDEX]] = (
+                    index,
+                    pod.metadata.labels.get(REPLICA_NAME),
+                )
         used = {(group, index) for (group, _), (index, _) in replicas.items()}
         free = {group: _unused(group, used) for group, _ in used}
         for labels in (pod.metadata.labels for pod in new):
@@ -143,11 +146,11 @@ class RayCluster(Workload):
             GROUP: group.group_name,
             REPLICA_INDEX: str(replica),
         }
-        crew = _Replica(name, f"spec.workerGroupSpecs[{position}].template", group.template, hosts, labels=labels)
+        pod_set = _Replica(name, f"spec.workerGroupSpecs[{position}].template", group.template, hosts, labels=labels)
         if hosts == 1:
-            return crew
+            return pod_set
         return replace(
-            crew, gang=name, labels=labels | {REPLICA_NAME: f"{group.group_name}-{replica}"}, index_label=HOST_INDEX
+            pod_set, gang=name, labels=labels | {REPLICA_NAME: f"{group.group_name}-{replica}"}, index_label=HOST_INDEX
         )
 
 

@@ -19,7 +19,7 @@ MAX_PODS = 100_000
 _MEANT_FOR_BERTH = re.compile(r"berth(\.[a-z]+)?/", re.IGNORECASE)
 
 
-class Slicing(NamedTuple):
+class Subgroup(NamedTuple):
     """Cuts the pods of a template into parts, each of which is kept together."""
 
     require: str | None
@@ -50,20 +50,20 @@ class Annotations:
     """`gang_size` is the least that it starts with."""
     scope: str = ""
     """`require` and `prefer` keep it only with the members of the same scope."""
-    slices: tuple[Slicing, ...] = ()
+    subgroups: tuple[Subgroup, ...] = ()
     gpus: int = 0
     gpu_container: str = ""
     gpu_fraction: int = 0
     priority: int | None = None
 
     def levels(self) -> Iterator[str]:
-        inner = (level for each in self.slices for level in (each.require, each.prefer))
+        inner = (level for each in self.subgroups for level in (each.require, each.prefer))
         return filter(None, (self.require, self.prefer, *inner))
 
 
 def read_annotations(annotations: Mapping[str, str], levels: tuple[Level, ...] | None) -> Annotations:
     """`levels` are the configured ones, if any."""
-    wishes: dict[str, Any] = {}
+    fields: dict[str, Any] = {}
     for key, text in annotations.items():
         if not _MEANT_FOR_BERTH.match(key) or key in WRITTEN_BY_BERTH:
             continue
@@ -73,8 +73,8 @@ def read_annotations(annotations: Mapping[str, str], levels: tuple[Level, ...] |
                 fix = suggestion(key.partition("/")[2], short).replace("mean '", f"mean '{names.PREFIX}")
                 raise BadInput(f"Berth has no such annotation; {fix}")
             field, read = _READERS[key]
-            wishes[field] = check_level(text.strip(), levels) if read is None else read(text.strip())
-    return Annotations(**wishes)
+            fields[field] = check_level(text.strip(), levels) if read is None else read(text.strip())
+    return Annotations(**fields)
 
 
 def stated(annotations: Mapping[str, str]) -> Iterator[tuple[str, str]]:
