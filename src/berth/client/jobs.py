@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Generic, TypeVar
 
@@ -17,6 +18,9 @@ from berth.translate.status.cluster_summary import Summary
 from berth.translate.status.workload_report import GANG, JOB, POD, Report, State
 from berth.translate.status.workload_state import reports_of
 from berth.translate.workloads.kinds import KINDS
+from berth.translate.workloads.operators import owner_key
+from berth.translate.workloads.operators.apps import ReplicaSet
+from berth.translate.workloads.operators.base import Workload
 
 POLL_SECONDS = 1
 
@@ -47,7 +51,7 @@ class _Containers(Part):
     container_statuses: list[_Container] = msgspec.field(default_factory=list)
 
 
-class _Ailing(Part):
+class _PodContainers(Part):
     """The part of a pod that the scheduler has no use for."""
 
     metadata: Metadata
@@ -97,13 +101,36 @@ async def _read(api: Api, namespace: str, summary: Summary | None, job: str = ""
         api.request("GET", KINDS[Job].path(namespace), params={"fieldSelector": f"metadata.name={job}"} if job else {}),
         api.request("GET", KINDS[Pod].path(namespace), params={"labelSelector": f"job-name={job}"} if job else {}),
     )
-    ailing = msgspec.json.decode(pods, type=Listing[_Ailing]).items
+    statuses = msgspec.json.decode(pods, type=Listing[_PodContainers]).items
+    parsed = [from_json(each, Pod) for each in _items(pods)]
     return reports_of(
         (from_json(each, Job) for each in _items(jobs)),
-        (from_json(each, Pod) for each in _items(pods)),
-        {pod.metadata.uid: _trouble(pod.status) for pod in ailing},
+        parsed,
+        {pod.metadata.uid: _trouble(pod.status) for pod in statuses},
         summary.scheduler_names if summary else (),
+        await _read_workloads(api, namespace, parsed),
     )
+
+
+async def _read_workloads(api: Api, namespace: str, pods: Iterable[Pod]) -> list[Workload]:
+    """The kinds that made these pods, since only a workload's spec gives the order of its roles."""
+
+    async def of_kind(kind: type[Workload]) -> list[Workload]:
+        try:
+            listing = await api.request("GET", KINDS[kind].path(namespace))
+        except ApiError as error:
+            if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+                raise
+            return []
+        found = []
+        for item in _items(listing):
+            with suppress(BadInput):
+                found.append(from_json(item, kind))
+        return found
+
+    # A ReplicaSet's pods have no order.
+    kinds = {key[0] for pod in pods if (key := owner_key(pod))} - {ReplicaSet}
+    return [workload for some in await asyncio.gather(*map(of_kind, kinds)) for workload in some]
 
 
 def _items(listing: bytes) -> Iterable[bytes]:

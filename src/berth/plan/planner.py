@@ -12,7 +12,7 @@ from berth.model.quantity import format_quantity
 from berth.plan.loader import Loaded
 from berth.translate.objects.core import Pod
 from berth.translate.objects.pod_resources import Amounts, pod_limits, pod_requests
-from berth.translate.workloads.gangs import ranks_of
+from berth.translate.workloads.ranks import ranks_of
 
 
 @dataclass(slots=True)

@@ -1,15 +1,15 @@
 """Which of a workload's pods still count. Those that have ended stay in Kubernetes beside their replacements."""
 
-import re
 from collections.abc import Iterable
 
 from berth.translate.objects.core import seconds
 from berth.translate.workloads.pod_info import PodInfo, placed_at
+from berth.translate.workloads.ranks import natural_order
 from berth.translate.workloads.spec.batch_job import completion_index, owning_job
 
 
 def latest_tries(members: list[PodInfo]) -> list[PodInfo]:
-    """In order of rank."""
+    """In order of `berth.dev/rank`, and then of name."""
 
     def slot(member: PodInfo) -> str:
         job, index = owning_job(member.pod), completion_index(member.pod)
@@ -17,7 +17,7 @@ def latest_tries(members: list[PodInfo]) -> list[PodInfo]:
 
     by_age = sorted(_unreplaced(members), key=lambda member: (member.active, _created(member)))
     slots = {slot(member): member for member in by_age}
-    in_order = sorted(slots, key=lambda name: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(10), name))
+    in_order = sorted(slots, key=natural_order)
     return sorted(map(slots.__getitem__, in_order), key=lambda member: member.annotations.rank or 0)
 
 

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from itertools import count
 
 from berth.model.links import PCIE_LINKS, nvlink
 from berth.model.node_info import TPU
@@ -11,20 +10,30 @@ from berth.translate.objects import names
 from berth.translate.objects.core import Job, Object, Pod, seconds
 from berth.translate.objects.settings import Settings
 from berth.translate.status.attempts import latest_tries
+from berth.translate.status.report_ranks import report_ranks
 from berth.translate.status.workload_report import GANG, JOB, POD, SUBMITTED, Report, State, Worker
 from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.operators.apps import Deployment, ReplicaSet
+from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.pod_info import PodInfo, recorded_size, salvage_pod_info
 from berth.translate.workloads.spec.annotations import recorded_gpus
-from berth.translate.workloads.spec.batch_job import completion_index, first_pod, owning_job, pods_at_once
+from berth.translate.workloads.spec.batch_job import first_pod, owning_job, pods_at_once
 from berth.translate.workloads.spec.gke_gate import gate_name, is_gated
 
 
 def reports_of(
-    jobs: Iterable[Job], pods: Iterable[Pod], troubles: Mapping[str, str], scheduler_names: Iterable[str] = ()
+    jobs: Iterable[Job],
+    pods: Iterable[Pod],
+    troubles: Mapping[str, str],
+    scheduler_names: Iterable[str] = (),
+    workloads: Iterable[Workload] = (),
 ) -> list[Report]:
-    """Those of Berth's, oldest first. `troubles` is what ails each pod's containers, by its UID."""
+    """Those of Berth's, oldest first.
+
+    `troubles` says why each pod's containers are not running, by its UID. `workloads` give their pods' ranks.
+    """
+    owners = {(each.metadata.namespace, each.KIND, each.metadata.name): each for each in workloads}
     settings = Settings(scheduler_names=frozenset({names.SCHEDULER, *scheduler_names}))
     facts, by_uid = ClusterFacts(settings, {}, {}), {job.identity: job for job in jobs}
     groups: dict[tuple[str, str, str], tuple[dict[str, Job], list[PodInfo]]] = defaultdict(lambda: ({}, []))
@@ -45,7 +54,10 @@ def reports_of(
             members.append(member)
             if job_of_pod:
                 its_jobs[job_of_pod.identity] = job_of_pod
-    reports = (_report(key, [*each.values()], members, troubles, facts) for key, (each, members) in groups.items())
+    reports = (
+        _report(key, owners.get(key), [*each.values()], members, troubles, facts)
+        for key, (each, members) in groups.items()
+    )
     return sorted(reports, key=lambda report: (report.namespace, report.created, report.name))
 
 
@@ -75,12 +87,18 @@ def _workload_of(pod: Pod, gang: str | None) -> tuple[str, str, str]:
 
 
 def _report(
-    key: tuple[str, str, str], jobs: list[Job], members: list[PodInfo], troubles: Mapping[str, str], facts: ClusterFacts
+    key: tuple[str, str, str],
+    workload: Workload | None,
+    jobs: list[Job],
+    members: list[PodInfo],
+    troubles: Mapping[str, str],
+    facts: ClusterFacts,
 ) -> Report:
     namespace, kind, name = key
     every_try, members = [member.pod.metadata for member in members], latest_tries(members)
     latest = {member.pod.metadata.name for member in members}
-    workers = [_worker(member.pod, rank, troubles) for member, rank in zip(members, _ranks(members), strict=False)]
+    pods = {member.pod.identity: member.pod for member in members}
+    workers = [_worker(pods[uid], rank, troubles) for uid, rank in report_ranks(members, workload, jobs).items()]
     # A Job tells what it asks for even while it has no pods.
     asks = [(salvage_pod_info(first_pod(job), job, facts, None), pods_at_once(job)) for job in jobs]
     bare = [member for member in members if not owning_job(member.pod)]
@@ -105,7 +123,7 @@ def _report(
         scheduler="gke-gate" if gate_name(first.pod.spec) else first.pod.spec.scheduler_name,
         created=min(seconds(each.metadata.creation_timestamp) for each in objects),
         size=size,
-        devices=sum(member.requirements.gpus.count * pods for member, pods in asks),
+        devices=sum(member.requirements.gpus.count * count for member, count in asks),
         device=TPU if largest.types == (TPU,) else "GPU",
         gpu_memory=largest.memory,
         priority=first.pod.spec.priority_class_name or None,
@@ -115,13 +133,6 @@ def _report(
         pods=workers,
         replaced={meta.name: meta.uid for meta in every_try if meta.name not in latest},
     )
-
-
-def _ranks(members: list[PodInfo]) -> Iterable[int]:
-    """Their own, unless some lack one or several count from 0."""
-    own = [completion_index(each.pod) if each.annotations.rank is None else each.annotations.rank for each in members]
-    stated = [rank for rank in own if rank is not None]
-    return stated if len(set(stated)) == len(members) else count()
 
 
 def _worker(pod: Pod, rank: int, troubles: Mapping[str, str]) -> Worker:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from string import digits
 from typing import NamedTuple, TypeAlias
 
 from berth.model.gang import Capacity, Gang, Group, PodRequirements, PodSet, SchedulingPolicy
@@ -12,9 +11,8 @@ from berth.model.reasons import Incomplete, Invalid, Outgrown, Reason
 from berth.translate.nodes import tpu_shapes
 from berth.translate.objects import names
 from berth.translate.objects.core import Job, Pod, seconds
-from berth.translate.workloads.gang_keys import is_gate_gang
-from berth.translate.workloads.operators.base import number
 from berth.translate.workloads.pod_info import PodInfo
+from berth.translate.workloads.ranks import ranks_of
 from berth.translate.workloads.spec.batch_job import completion_index, finished_pods, owning_job, pods_wanted
 
 
@@ -28,39 +26,6 @@ class _TopologyRule(NamedTuple):
 
 _RuleChain: TypeAlias = tuple[_TopologyRule, ...]
 """A member's bonds, from that of its topology annotations inwards."""
-
-
-def ranks_of(members: Collection[PodInfo]) -> dict[str, int]:
-    """Each active member's rank by UID, in rank order. Where theirs are missing or repeat, they are numbered."""
-    stated = {}
-    for member in _in_order(members):
-        if member.active:
-            known = (
-                member.annotations.rank,
-                member.membership.rank if member.membership else None,
-                completion_index(member.pod),
-            )
-            stated[member.pod.identity] = next((rank for rank in known if rank is not None), None)
-    times = Counter(stated.values())
-    unique = {uid: rank for uid, rank in stated.items() if rank is not None and times[rank] == 1}
-    if len(unique) + times[None] < len(stated):  # Several Jobs in one gang each count from 0.
-        owners = {m.pod.identity: (owner.name if (owner := owning_job(m.pod)) else "") for m in members}
-        ordered = sorted(stated, key=lambda uid: (owners[uid], stated[uid] or 0))
-        return {uid: rank for rank, uid in enumerate(ordered)}
-    unused = (rank for rank in range(len(stated)) if rank not in times)
-    ranks = {uid: unique[uid] if uid in unique else next(unused) for uid in stated}
-    return dict(sorted(ranks.items(), key=lambda entry: entry[1]))
-
-
-def _in_order(members: Collection[PodInfo]) -> Collection[PodInfo]:
-    """As they came; but bare pods behind GKE's gate as its own scheduler has them, with w-2 before w-10."""
-
-    def by_index(member: PodInfo) -> tuple[int, str, int]:
-        meta = member.pod.metadata
-        stem = meta.name.rstrip(digits)
-        return number(meta.labels.get(names.REPLICA_INDEX)) or 0, stem, number(meta.name[len(stem) :]) or 0
-
-    return sorted(members, key=by_index) if all(is_gate_gang(member.gang) for member in members) else members
 
 
 def assemble(
