@@ -21,13 +21,35 @@ def read(text):
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_any_encoding_and_line_end_gives_the_same_text(encoding, line_end):
     assert decode(POD_YAML.replace("\n", line_end).encode(encoding)) == POD_YAML
 
 
-def test_a_stray_windows_byte_leaves_the_utf8_around_it_alone():
-    assert decode(b"# \x93quoted\x94\n" + "name: café".encode()) == "# \u201cquoted\u201d\nname: café"
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("", "utf-8"),
+        ("A=✓\n", "utf-8"),
+        ("charset: cp1252\nname: café\n", "utf-8"),
+        ("# £5\n", "utf-8-sig"),
+        ("\x1b[4mGPU0\tGPU1\x1b[0m\n", "utf-8"),
+        ("K=é\n", "cp1252"),
+        ("PASSWORD=§±£$%^&*()!\n", "cp1252"),
+    ],
+)
+def test_text_that_looks_nothing_like_prose_is_read_exactly(text, encoding):
+    assert decode(text.encode(encoding)) == text
+
+
+def test_utf16_may_be_big_endian():
+    assert decode(codecs.BOM_UTF16_BE + POD_YAML.encode("utf-16-be")) == POD_YAML
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
+def test_other_encodings_are_refused_with_the_remedy(encoding):
+    with pytest.raises(BadInput, match="save it as UTF-8"):
+        decode(POD_YAML.encode(encoding))
 
 
 @pytest.mark.parametrize(
