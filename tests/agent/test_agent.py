@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from berth.kube import credentials
 from berth.kube.api import ApiError, connect
 from berth.sandbox.fleet import cpu_node
+from berth.serving.certificates import Authority
 from berth.translate.nodes.reader import read_published
 from berth.translate.objects.core import ResourceSlice
 from berth.translate.objects.decode import from_json
@@ -223,12 +225,16 @@ def test_a_pods_service_account_is_used_and_renewed(cluster, tmp_path, monkeypat
     assert asyncio.run(who_am_i()) == f"system:serviceaccount:{cluster.namespace}:default"
 
 
-def test_the_agent_imports_nothing_heavy(sandbox):
+def test_in_a_pod_the_agent_imports_nothing_heavy(tmp_path):
+    (tmp_path / "ca.crt").write_bytes(Authority("test").certificate)
+    (tmp_path / "token").write_text("token")
     program = (
-        "import asyncio, sys, berth.agent.loop; from berth.kube.credentials import load_credentials; "
-        "asyncio.run(load_credentials(sys.argv[1], None)); print(*sys.modules)"
+        "import asyncio, pathlib, sys, berth.agent.loop; from berth.kube import credentials; "
+        "credentials.SERVICE_ACCOUNT = pathlib.Path(sys.argv[1]); "
+        "asyncio.run(credentials.load_credentials(None, None)); print(*sys.modules)"
     )
-    loaded = subprocess.check_output([sys.executable, "-c", program, sandbox.kubeconfig], text=True)
+    in_a_pod = os.environ | {"KUBECONFIG": str(tmp_path / "absent"), "KUBERNETES_SERVICE_HOST": "127.0.0.1"}
+    loaded = subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True, env=in_a_pod)
     assert not {"numpy", "berth.engine", "kubernetes_asyncio"} & set(loaded.split())
 
 

@@ -1,18 +1,15 @@
 """Where the API server is and how to prove who we are. The only user of kubernetes_asyncio."""
 
 import asyncio
-import base64
 import os
 import re
 import ssl
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -21,9 +18,7 @@ import yaml
 from berth.model.errors import BadInput, located
 
 if TYPE_CHECKING:
-    from kubernetes_asyncio.client import Configuration
-
-_T = TypeVar("_T")
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -32,30 +27,30 @@ _REFRESH_SECONDS = 60
 
 _PLUGIN_SECONDS = 60
 _LOOPBACK = {"127.0.0.1", "::1", "localhost"}
-_PEMS = ("certificate-authority", "client-certificate", "client-key")
-_PLAIN_CLUSTER = {"server", "certificate-authority", "certificate-authority-data"}
-_PLAIN_USER = {"token", "client-certificate", "client-certificate-data", "client-key", "client-key-data"}
 
 
 @dataclass
-class _PlainConfiguration:
-    """The fields of the library's Configuration that are read here. Importing it would cost every agent 40 MiB."""
+class _Connection:
+    """The fields of kubernetes_asyncio's Configuration that are read here, which its kubeconfig loader fills in.
 
-    host: str
-    ssl_ca_cert: str | None
+    A pod's service account needs no loader, and so spares every agent the 40 MiB that the library takes to import.
+    """
+
+    host: str = ""
+    ssl_ca_cert: str | None = None
     api_key: dict[str, str] = field(default_factory=dict)
     cert_file: str | None = None
     key_file: str | None = None
     verify_ssl: bool = True
-    proxy: None = None
-    tls_server_name: None = None
+    proxy: str | None = None
+    tls_server_name: str | None = None
 
 
 class Credentials:
-    def __init__(self, config: "Configuration | _PlainConfiguration", reload: Callable[[], Awaitable[None]]) -> None:
-        self.server = str(config.host)
-        self.server_name: str | None = config.tls_server_name
-        self.proxy: str | None = config.proxy or _proxy_for(self.server)
+    def __init__(self, config: _Connection, reload: Callable[[], Awaitable[None]]) -> None:
+        self.server = config.host
+        self.server_name = config.tls_server_name
+        self.proxy = config.proxy or _proxy_for(self.server)
         self.tls = _tls_context(config)
         self._config = config
         self._reload = reload
@@ -89,7 +84,7 @@ class Credentials:
 async def load_credentials(kubeconfig: Path | None, context: str | None) -> Credentials:
     """Look where kubectl does: the given file, KUBECONFIG, ~/.kube/config, the pod's service account."""
     paths = _search_path(kubeconfig)
-    if _existing(paths):
+    if _any_exists(paths):
         source, load = f"kubeconfig {paths}", partial(_from_kubeconfig, paths, context)
     elif kubeconfig is None and context is None and "KUBERNETES_SERVICE_HOST" in os.environ:
         source, load = "the pod's service account", partial(_from_service_account)
@@ -104,85 +99,57 @@ async def load_credentials(kubeconfig: Path | None, context: str | None) -> Cred
 
 
 def default_namespace(kubeconfig: Path | None, context: str | None) -> str:
-    """The context's, or the pod's own. Call it once the credentials have loaded, which vouches for the files."""
-    if not (files := _existing(_search_path(kubeconfig))):
+    """The context's namespace, or the pod's own. Call `load_credentials` first, which reports a malformed file."""
+    if not _any_exists(paths := _search_path(kubeconfig)):
         own = SERVICE_ACCOUNT / "namespace"
         return own.read_text().strip() if own.exists() else "default"
-    # Of several files, the first that says a thing decides it.
-    documents = [yaml.safe_load(file.read_bytes()) or {} for file in files]
-    name = context or _current_context(documents)
-    contexts = (each for document in documents for each in document.get("contexts") or () if each["name"] == name)
-    return str(next((each["context"].get("namespace") for each in contexts), None) or "default")
+    chosen: Any = _kubeconfig_loader(paths, context).current_context
+    return str(chosen["context"].get("namespace") or "default")
 
 
 def _search_path(kubeconfig: Path | None) -> str:
     return str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube" / "config")
 
 
-def _existing(paths: str) -> list[Path]:
-    return [file for path in paths.split(os.pathsep) if path and (file := Path(path).expanduser()).exists()]
+def _any_exists(paths: str) -> bool:
+    return any(Path(path).expanduser().exists() for path in paths.split(os.pathsep) if path)
 
 
-def _current_context(documents: list[Any]) -> str | None:
-    return next(filter(None, (document.get("current-context") for document in documents)), None)
+def _kubeconfig_loader(paths: str, context: str | None) -> "KubeConfigLoader":
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
+    merged = KubeConfigMerger(paths)
+    # The library would take the last file's current context, and kubectl takes the first's.
+    current = next(filter(None, (file.get("current-context") for file in merged.config_files.values())), None)
+    # With no base path, a relative path is resolved against the file that it is in.
+    return KubeConfigLoader(merged.config, context or current, config_base_path=None)
 
 
 async def _from_kubeconfig(paths: str, context: str | None) -> Credentials:
-    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError):
-        return _from_plain_kubeconfig(Path(paths), context)
-    # The library would take the last file's current context, and kubectl takes the first's.
-    documents = [yaml.safe_load(file.read_bytes()) or {} for file in _existing(paths)]
-    return await _from_library(paths, context or _current_context(documents))
+    from kubernetes_asyncio.config import ConfigException
 
+    config = _Connection()
+    try:
+        loader = _kubeconfig_loader(paths, context)
+        await loader.load_and_set(config)
+    except ConfigException as error:
+        raise BadInput(str(error)) from None
+    if not config.host.startswith(("https://", "http://")):
+        raise BadInput("the cluster's server must be a URL that starts with https://")
 
-def _from_plain_kubeconfig(path: Path, context: str | None) -> Credentials:
-    """One file with a fixed token or certificate. For anything else, mistakes included, this raises."""
-    document = yaml.safe_load(path.read_bytes())
-
-    def named(kind: str, name: str) -> Any:
-        (entry,) = (each[kind] for each in document[f"{kind}s"] if each["name"] == name)
-        return entry
-
-    chosen = named("context", context or document["current-context"])
-    cluster, user = named("cluster", chosen["cluster"]), named("user", chosen["user"])
-    if cluster.keys() - _PLAIN_CLUSTER or user.keys() - _PLAIN_USER or not cluster["server"].startswith("https://"):
-        raise ValueError("not a plain kubeconfig")
-    fields = cluster | user
-    with TemporaryDirectory() as scratch:  # ssl reads a key only from a file.
-        pems = {name: str(path.parent / fields[name]) for name in _PEMS if name in fields}
-        for name in _PEMS:
-            if data := fields.get(f"{name}-data"):
-                pems[name] = f"{scratch}/{name}"
-                Path(pems[name]).write_bytes(base64.b64decode(data))
-        authority, certificate, key = map(pems.get, _PEMS)
-        if key and not certificate:
-            raise ValueError("a key without a certificate")
-        token = {"BearerToken": f"Bearer {fields['token']}"} if fields.get("token") else {}
-        config = _PlainConfiguration(fields["server"].rstrip("/"), authority, token, certificate, key)
-        return Credentials(config, reload=partial(asyncio.sleep, 0))
-
-
-async def _from_library(paths: str, context: str | None) -> Credentials:
-    from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.config import ConfigException, load_kube_config
-
-    async def plainly(loading: Awaitable[_T]) -> _T:
+    async def reload() -> None:
         try:
-            return await loading
+            await loader.load_and_set(config)
         except ConfigException as error:
             raise BadInput(str(error)) from None
 
-    config = Configuration(host="")
-    loader = await plainly(load_kube_config(paths, context, config, persist_config=False))
-    if not str(config.host).startswith(("https://", "http://")):
-        raise BadInput("the cluster's server must be a URL that starts with https://")
-    return Credentials(config, lambda: plainly(loader.load_and_set(config)))
+    return Credentials(config, reload)
 
 
 async def _from_service_account() -> Credentials:
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     address = f"[{host}]" if ":" in host else host
-    config = _PlainConfiguration(f"https://{address}:{port}", str(SERVICE_ACCOUNT / "ca.crt"))
+    config = _Connection(f"https://{address}:{port}", str(SERVICE_ACCOUNT / "ca.crt"))
 
     async def read_token() -> None:
         config.api_key["BearerToken"] = f"Bearer {(SERVICE_ACCOUNT / 'token').read_text()}"
@@ -191,7 +158,7 @@ async def _from_service_account() -> Credentials:
     return Credentials(config, read_token)
 
 
-def _tls_context(config: "Configuration | _PlainConfiguration") -> ssl.SSLContext:
+def _tls_context(config: _Connection) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=config.ssl_ca_cert)
     # Python 3.13 turns this on, and the authorities of many older clusters do not pass it.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -216,6 +183,8 @@ def _describe(error: Exception) -> str:
     match error:
         case yaml.MarkedYAMLError(problem_mark=mark) if mark:
             return f"not valid YAML at line {mark.line + 1}"
+        case UnicodeDecodeError():
+            return "not text in this system's encoding; save it as UTF-8"
         case TimeoutError():
             return f"the credential plugin gave no answer in {_PLUGIN_SECONDS} s"
         case ssl.SSLError():
