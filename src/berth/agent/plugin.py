@@ -5,15 +5,16 @@ import logging
 from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
 
 import grpc
 import msgspec
 
 from berth.agent.cdi import CLAIM_KIND, TOOLKIT_KIND, ClaimFiles, ClaimName
 from berth.agent.grants import Grant, grants_of
+from berth.agent.kubelet import dra_pb2_grpc, registration_pb2_grpc
+from berth.agent.kubelet.dra_pb2 import Claims, Device, Prepared, PreparedClaims, Unprepared, UnpreparedClaims
+from berth.agent.kubelet.registration_pb2 import Empty, PluginInfo, RegistrationStatus
 from berth.agent.offer import Refusal
-from berth.agent.protocol import DRA_PLUGIN, REGISTRATION, service
 from berth.kube.api import Api, ApiError
 from berth.model.errors import BadInput
 from berth.model.machine import Machine
@@ -27,8 +28,20 @@ _SWEEP_SECONDS = 300
 _GRACE_SECONDS = 1
 
 
-class Plugin:
-    """It serves while the agent offers nothing too, so that pods can end, and those that cannot start say why."""
+class _Registration(registration_pb2_grpc.RegistrationServicer):
+    async def GetInfo(self, request: Empty, context: object) -> PluginInfo:
+        return PluginInfo(type="DRAPlugin", name=names.DRIVER, supported_versions=["v1.DRAPlugin"])
+
+    async def NotifyRegistrationStatus(self, request: RegistrationStatus, context: object) -> Empty:
+        if request.plugin_registered:
+            log.info("registered with the kubelet")
+        else:
+            log.error("the kubelet refuses the plugin, which needs Kubernetes 1.34 or later: %s", request.error)
+        return Empty()
+
+
+class Plugin(dra_pb2_grpc.DRAPluginServicer):
+    """It serves even while the agent offers no GPUs, so that pods can end, and a pod that cannot start is told why."""
 
     def __init__(self, api: Api, node: str, files: ClaimFiles, offer: Callable[[], Machine | Refusal]) -> None:
         self._api, self._node, self._files, self._offer = api, node, files, offer
@@ -55,38 +68,24 @@ class Plugin:
                 log.warning("cannot clear away old CDI files: %s", error)
             await asyncio.sleep(_SWEEP_SECONDS)
 
+    async def NodePrepareResources(self, request: Claims, context: object) -> PreparedClaims:
+        claims = [ClaimName(claim.namespace, claim.name, claim.uid) for claim in request.claims]
+        return PreparedClaims(claims={claim.uid: await self._prepare(claim) for claim in claims})
+
+    async def NodeUnprepareResources(self, request: Claims, context: object) -> UnpreparedClaims:
+        return UnpreparedClaims(claims={claim.uid: self._unprepare(claim.uid) for claim in request.claims})
+
     def _server(self, socket: Path) -> grpc.aio.Server:
-        server = grpc.aio.server(
-            handlers=[
-                service(REGISTRATION, GetInfo=self._introduce, NotifyRegistrationStatus=self._note_registration),
-                service(DRA_PLUGIN, NodePrepareResources=self._prepare_all, NodeUnprepareResources=self._unprepare_all),
-            ]
-        )
+        server = grpc.aio.server()
+        registration_pb2_grpc.add_RegistrationServicer_to_server(_Registration(), server)
+        dra_pb2_grpc.add_DRAPluginServicer_to_server(self, server)
         try:
             server.add_insecure_port(f"unix:{socket}")
         except RuntimeError:
             raise BadInput(f"cannot listen on {socket}; run as root, and check --kubelet-dir") from None
         return server
 
-    async def _introduce(self, _request: Any) -> dict[str, Any]:
-        # With no endpoint the kubelet keeps to this socket, by whatever path it knows it.
-        return {"type": "DRAPlugin", "name": names.DRIVER, "supported_versions": ["v1.DRAPlugin"]}
-
-    async def _note_registration(self, status: Any) -> dict[str, Any]:
-        if status.plugin_registered:
-            log.info("registered with the kubelet")
-        else:
-            log.error("the kubelet refuses the plugin, which needs Kubernetes 1.34 or later: %s", status.error)
-        return {}
-
-    async def _prepare_all(self, request: Any) -> dict[str, Any]:
-        claims = [ClaimName(claim.namespace, claim.name, claim.uid) for claim in request.claims]
-        return {"claims": [{"key": claim.uid, "value": await self._prepare(claim)} for claim in claims]}
-
-    async def _unprepare_all(self, request: Any) -> dict[str, Any]:
-        return {"claims": [{"key": claim.uid, "value": self._unprepare(claim.uid)} for claim in request.claims]}
-
-    async def _prepare(self, name: ClaimName) -> dict[str, Any]:
+    async def _prepare(self, name: ClaimName) -> Prepared:
         try:
             grants = {f"{name.uid}-{number}": grant for number, grant in enumerate(await self._grants(name))}
             if grants:
@@ -94,17 +93,17 @@ class Plugin:
         except (ApiError, BadInput, OSError) as error:
             message = f"claim {name.namespace}/{name.name}: {error}"
             log.warning("%s", message)
-            return {"error": message}
+            return Prepared(error=message)
         cards = sorted({card.index for grant in grants.values() for card in grant.cards})
         log.info("claim %s/%s gets GPUs %s", name.namespace, name.name, cards)
-        return {"devices": [each for device, grant in grants.items() for each in self._devices(grant, device)]}
+        return Prepared(devices=[each for device, grant in grants.items() for each in self._devices(grant, device)])
 
-    def _unprepare(self, uid: str) -> dict[str, Any]:
+    def _unprepare(self, uid: str) -> Unprepared:
         try:
             self._files.remove(uid)
         except OSError as error:
-            return {"error": str(error)}
-        return {}
+            return Unprepared(error=str(error))
+        return Unprepared()
 
     async def _grants(self, name: ClaimName) -> list[Grant]:
         claim, offer = await self._fetch(name), self._offer()
@@ -114,11 +113,11 @@ class Plugin:
             raise BadInput(f"{self._node} offers no GPUs: {offer.message}")
         return grants_of(claim, self._node, offer)
 
-    def _devices(self, grant: Grant, own_device: str) -> list[dict[str, Any]]:
+    def _devices(self, grant: Grant, own_device: str) -> list[Device]:
         ids = [[f"{TOOLKIT_KIND}={card.uuid}"] for card in grant.cards]
         ids[-1].append(f"{CLAIM_KIND}={own_device}")  # Last, because the last device to set a variable wins.
         return [
-            {"request_names": [grant.request], "pool_name": self._node, "device_name": card.device, "cdi_device_ids": i}
+            Device(request_names=[grant.request], pool_name=self._node, device_name=card.device, cdi_device_ids=i)
             for card, i in zip(grant.cards, ids, strict=True)
         ]
 
