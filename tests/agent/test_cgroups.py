@@ -4,8 +4,8 @@ import uuid
 import pytest
 
 from berth.agent import cgroups
-from berth.agent.cgroups import PodCgroups, host_room
-from berth.agent.pressure import Room
+from berth.agent.cgroups import PodCgroups, host_limit
+from berth.agent.pressure import MemoryLimit
 from berth.model.quantity import MIB
 from tests.agent.cgroup_trees import Tree, write_meminfo
 
@@ -31,15 +31,15 @@ def test_each_enclosing_cap_is_a_room(tree):
     tree.write(tree.top, 300, cache=200, cap=512)
     tree.write(tree.kubepods, 100, cache=100, cap=400)
     tree.write(tree.pod(A), 99, cap=100)
-    assert list(PodCgroups.find(tree.root).rooms()) == [
-        Room(f"the cgroup /{tree.kubepods.name}", 400 * MIB, 300 * MIB),
-        Room("the cgroup /", 512 * MIB, 212 * MIB),
+    assert list(PodCgroups.find(tree.root).limits()) == [
+        MemoryLimit(f"the cgroup /{tree.kubepods.name}", 400 * MIB, 300 * MIB),
+        MemoryLimit("the cgroup /", 512 * MIB, 212 * MIB),
     ]
 
 
 def test_a_cgroup_without_a_cap_or_without_files_is_no_room(tree):
     tree.write(tree.kubepods, 100)
-    assert list(PodCgroups.find(tree.root).rooms()) == []
+    assert list(PodCgroups.find(tree.root).limits()) == []
 
 
 def test_files_that_vanish_midway_are_left_out(tree):
@@ -50,7 +50,7 @@ def test_files_that_vanish_midway_are_left_out(tree):
     (tree.pod(B) / "memory.stat").write_text("")
     assert found.usage() == {C: 10 * MIB}
     shutil.rmtree(tree.kubepods)
-    assert (found.usage(), found.usage_of(C), list(found.rooms())) == ({}, 0, [])
+    assert (found.usage(), found.usage_of(C), list(found.limits())) == ({}, 0, [])
     assert PodCgroups.find(tree.root) is None
 
 
@@ -70,16 +70,16 @@ def test_pods_are_found_below_a_kubelets_own_cgroup_root(tmp_path):
     tree.write(burstable / f"kubelet-kubepods-burstable-pod{A.replace('-', '_')}.slice", 10)
     found = PodCgroups.find(tmp_path)
     assert found.usage() == {A: 10 * MIB}
-    assert list(found.rooms()) == [Room("the cgroup /kubelet.slice", 200 * MIB, 150 * MIB)]
+    assert list(found.limits()) == [MemoryLimit("the cgroup /kubelet.slice", 200 * MIB, 150 * MIB)]
 
 
 def test_the_host_has_what_is_available_not_what_is_free(tmp_path, monkeypatch):
     write_meminfo(tmp_path / "meminfo", 1000, 600)
     monkeypatch.setattr(cgroups, "MEMINFO", tmp_path / "meminfo")
-    assert host_room() == Room("the host", 1000 * MIB, 600 * MIB)
+    assert host_limit() == MemoryLimit("the host", 1000 * MIB, 600 * MIB)
 
 
 @pytest.mark.skipif(not cgroups.MEMINFO.exists(), reason="needs Linux")
 def test_this_kernels_meminfo_can_be_read():
-    room = host_room()
+    room = host_limit()
     assert 0 < room.available < room.capacity

@@ -2,7 +2,7 @@ from inspect import signature
 
 import pytest
 
-from berth.agent.pressure import Room, choose_victim, parse_threshold, shortest
+from berth.agent.pressure import MemoryLimit, choose_victim, parse_threshold, tightest_limit
 from berth.cli.agent import agent
 from berth.model.errors import BadInput
 from berth.model.quantity import GIB, MIB
@@ -38,10 +38,10 @@ def test_the_default_is_above_the_kubelets_even_on_a_small_node():
 
 
 def test_a_share_is_of_each_rooms_own_size():
-    host, cap = Room("host", 1000, 60), Room("cap", 100, 10)
-    assert shortest([host, cap], parse_threshold("6%")) is None
-    assert shortest([host, cap], parse_threshold("7%")) == host
-    assert shortest([host, cap], parse_threshold("11%")) == cap
+    host, cap = MemoryLimit("host", 1000, 60), MemoryLimit("cap", 100, 10)
+    assert tightest_limit([host, cap], parse_threshold("6%")) is None
+    assert tightest_limit([host, cap], parse_threshold("7%")) == host
+    assert tightest_limit([host, cap], parse_threshold("11%")) == cap
 
 
 def test_the_victim_is_furthest_above_its_request_in_bytes():

@@ -159,7 +159,7 @@ def test_f47_after_410_a_list_applies_the_deletion_that_was_missed(scheduling):
 
 
 def test_f48_a_silent_watch_is_given_up_and_nothing_is_bound_until_it_is_back(scheduling, monkeypatch):
-    monkeypatch.setattr(watching, "_BRISK_WATCH_SECONDS", 1)
+    monkeypatch.setattr(watching, "_STRICT_WATCH_SECONDS", 1)
     monkeypatch.setattr(watching, "_SILENCE_MARGIN", 0)
 
     async def scenario():

@@ -15,7 +15,7 @@ from tests.fake_nvml.machines import consumer_pair, dgx1, hgx_h100, wait_until_u
 
 @pytest.fixture(autouse=True)
 def quick_pulse(monkeypatch):
-    monkeypatch.setattr(health, "PULSE_SECONDS", 0.02)
+    monkeypatch.setattr(health, "POLL_SECONDS", 0.02)
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def faults(machine):
 
 
 def test_the_machine_comes_at_once_and_not_again_while_nothing_changes(nvml, monkeypatch):
-    monkeypatch.setattr(health, "SURVEY_SECONDS", 0)
+    monkeypatch.setattr(health, "FULL_READ_SECONDS", 0)
     nvml(hgx_h100(2))
     with following() as next_machine:
         assert next_machine() == discover()
@@ -94,7 +94,7 @@ def test_a_card_that_appears_late_is_listened_to(nvml):
 
 
 def test_a_fabric_that_comes_up_late_is_noticed(nvml, monkeypatch):
-    monkeypatch.setattr(health, "SURVEY_SECONDS", 0.05)
+    monkeypatch.setattr(health, "FULL_READ_SECONDS", 0.05)
     fake = nvml(hgx_h100(2))
     fake.change(1, partition="none yet")
     with following() as next_machine:
@@ -138,7 +138,7 @@ def test_an_xid_outlasts_a_restart_until_the_file_is_gone(nvml, tmp_path):
 
 
 def test_a_stopped_follower_writes_nothing_more(nvml, monkeypatch, tmp_path):
-    monkeypatch.setattr(health, "PULSE_SECONDS", 1)
+    monkeypatch.setattr(health, "POLL_SECONDS", 1)
     fake = nvml(hgx_h100(2))
 
     async def begin_and_stop():
@@ -215,7 +215,7 @@ def test_a_hung_driver_takes_every_card_out_until_it_answers(nvml, monkeypatch):
     fake.lose(1)
     with following() as next_machine:
         before = next_machine()
-        monkeypatch.setattr(health, "SILENCE_SECONDS", 1.5)
+        monkeypatch.setattr(health, "HANG_SECONDS", 1.5)
         fake.change_machine(hanging=["MemoryInfo"])
         assert faults(next_machine()) == {0: health.DRIVER_HANGS, 1: "is lost"}
         fake.change_machine(hanging=[])
@@ -225,7 +225,7 @@ def test_a_hung_driver_takes_every_card_out_until_it_answers(nvml, monkeypatch):
 def test_a_driver_that_hangs_across_a_restart_keeps_its_cards_out(nvml, monkeypatch, tmp_path):
     fake = nvml(hgx_h100(2))
     before = first(state=tmp_path / "state")
-    monkeypatch.setattr(health, "SILENCE_SECONDS", 0.1)
+    monkeypatch.setattr(health, "HANG_SECONDS", 0.1)
     fake.change_machine(hanging=["InitWithFlags"])
     with following(state=tmp_path / "state") as next_machine:
         hung = next_machine()

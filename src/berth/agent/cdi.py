@@ -35,7 +35,7 @@ class _Spec(msgspec.Struct):
 
 
 def toolkit_devices(directories: Iterable[Path]) -> set[str]:
-    """The names of the toolkit's devices. Like the runtime, this passes over a file that it cannot use."""
+    """The device names in the toolkit's CDI specs. An unusable file is skipped, as the container runtime skips it."""
     found: set[str] = set()
     for path in (path for directory in directories for path in directory.glob("*")):
         if path.suffix in (".yaml", ".json") and not path.name.startswith(_PREFIX):
@@ -44,7 +44,7 @@ def toolkit_devices(directories: Iterable[Path]) -> set[str]:
     return found
 
 
-@lru_cache(maxsize=16)  # The same long files are read every few seconds.
+@lru_cache(maxsize=16)  # Cached, because the same long files are read every few seconds.
 def _toolkit_names(text: bytes) -> frozenset[str]:
     decode = msgspec.json.decode if text.lstrip().startswith(b"{") else msgspec.yaml.decode
     try:
@@ -57,14 +57,14 @@ def _toolkit_names(text: bytes) -> frozenset[str]:
 def check_writable(directory: Path) -> Refusal | None:
     with suppress(OSError):
         directory.mkdir(parents=True, exist_ok=True)
-        # Asked, not tried: the runtime reads all its specs again whenever a file here changes.
+        # Check access rather than write a test file: the runtime rereads all its specs whenever a file here changes.
         if os.access(directory, os.W_OK):
             return None
     return Refusal("CannotHandOver", f"{directory} cannot be written; check --cdi-dir, and run the agent as root")
 
 
 class ClaimFiles:
-    """One file for each prepared claim. They are all the state that the hand-over has."""
+    """One CDI file for each prepared claim. The DRA plugin keeps no other state."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory

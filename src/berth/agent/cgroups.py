@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from berth.agent.pressure import Room
+from berth.agent.pressure import MemoryLimit
 from berth.model.quantity import LARGEST
 
 MEMINFO = Path("/proc/meminfo")
 
 _KUBEPODS = ("kubepods", "kubepods.slice", "*/kubepods", "*/*-kubepods.slice")
-"""As the cgroupfs and systemd drivers name it, and the same below a kubelet's own `cgroupRoot`."""
+"""The pods' root cgroup under the cgroupfs and systemd drivers, with or without a kubelet `cgroupRoot`."""
 
 _POD = re.compile(r"(?:.*-)?pod([0-9a-f_-]{32,36})(?:\.slice)?")
 _QOS_CLASS = re.compile(r"(?:.*-)?(?:burstable|besteffort)(?:\.slice)?")
@@ -32,9 +32,9 @@ _V1 = _Files("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_inactive_
 _V2 = _Files("memory.max", "memory.current", ("inactive_file", "active_file", "slab_reclaimable"))
 
 
-def host_room() -> Room:
+def host_limit() -> MemoryLimit:
     kib = _table(MEMINFO)
-    return Room("the host", kib["MemTotal:"] * 1024, kib["MemAvailable:"] * 1024)
+    return MemoryLimit("the host", kib["MemTotal:"] * 1024, kib["MemAvailable:"] * 1024)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,17 +53,17 @@ class PodCgroups:
             found = [each for pattern in _KUBEPODS for each in top.glob(pattern)]
         except OSError:
             return None
-        # After a change of cgroup driver, the old one's stays until a reboot.
+        # After a change of cgroup driver, the old driver's cgroup stays until a reboot.
         in_use = (each for each in found if any(_pods(each)))
         return cls(top, next(in_use, found[0]), files) if found else None
 
-    def rooms(self) -> Iterator[Room]:
+    def limits(self) -> Iterator[MemoryLimit]:
         """The headroom under each cap that encloses all the pods."""
         inner = self._kubepods.relative_to(self._top)
         for path in (inner, *inner.parents):
             cgroup = self._top / path
             if (cap := self._cap(cgroup)) and (used := self._working_set(cgroup)) is not None:
-                yield Room(f"the cgroup {'/' / path}", cap, max(0, cap - used))
+                yield MemoryLimit(f"the cgroup {'/' / path}", cap, max(0, cap - used))
 
     def usage(self) -> dict[str, int]:
         """The working set of each pod, by UID."""

@@ -18,7 +18,7 @@ class Grant:
 
     def variables(self) -> dict[str, str]:
         variables = {
-            # CDI has brought the cards. With any other value NVIDIA's runtime would add devices of its own.
+            # CDI already adds the cards. With any other value NVIDIA's runtime would add devices of its own.
             "NVIDIA_VISIBLE_DEVICES": "void",
             "BERTH_GPU_UUIDS": ",".join(card.uuid for card in self.cards),
         }

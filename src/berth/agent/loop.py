@@ -1,4 +1,4 @@
-"""The agent's tasks, and their life from start to signal."""
+"""Runs the agent's tasks until a signal stops them."""
 
 import asyncio
 import logging
@@ -30,8 +30,8 @@ log = logging.getLogger(__name__)
 
 _RECHECK_SECONDS = 5
 _DRIVER_RETRY_SECONDS = 10
-_REST_SECONDS = 1
-"""Between writes, or two agents on one node would undo each other's as fast as the API server allows."""
+_WRITE_PAUSE_SECONDS = 1
+"""The pause between writes. Without it, two agents on one node would overwrite each other in a tight loop."""
 
 
 async def serve(
@@ -69,9 +69,9 @@ class Agent:
         self._publisher = Publisher(api, node)
         self._changed = asyncio.Event()
         self._found: Machine | Refusal | None = None if paths else SWITCHED_OFF
-        """What the driver shows. Until that is known, whatever an earlier agent published stands."""
+        """What the NVIDIA driver reports. While this is None, what an earlier agent published is left in place."""
         self._offer: Machine | Refusal = Refusal("Starting", "the agent is starting")
-        self._judged = asyncio.Event()
+        self._offer_known = asyncio.Event()
         self.ready = False
         """Whether the cluster has been told what is offered, or why nothing is."""
 
@@ -79,7 +79,7 @@ class Agent:
         work = [self._publisher.follow(self._changed), self._publish()]
         if paths := self._paths:
             plugin = Plugin(self._api, self._node, ClaimFiles(paths.cdi), lambda: self._offer)
-            work += [self._follow_cards(paths), self._hand_over(plugin, paths.socket), plugin.sweep()]
+            work += [self._follow_cards(paths), self._serve_plugin(plugin, paths.socket), plugin.sweep()]
         return work
 
     async def _follow_cards(self, paths: Paths) -> None:
@@ -95,9 +95,9 @@ class Agent:
             self._changed.set()
             await asyncio.sleep(_DRIVER_RETRY_SECONDS)
 
-    async def _hand_over(self, plugin: Plugin, socket: Path) -> None:
-        # After an error the kubelet waits a minute or more, so it should not be able to ask too soon.
-        await self._judged.wait()
+    async def _serve_plugin(self, plugin: Plugin, socket: Path) -> None:
+        # Serve only once the offer is known: after an error, the kubelet waits a minute or more to ask again.
+        await self._offer_known.wait()
         await plugin.serve(socket)
 
     async def _publish(self) -> None:
@@ -109,17 +109,17 @@ class Agent:
             if await self._publish_once() and not self.ready:
                 log.info("ready, on %s", self._node)
                 self.ready = True
-            await asyncio.sleep(_REST_SECONDS)
+            await asyncio.sleep(_WRITE_PAUSE_SECONDS)
 
     async def _publish_once(self) -> bool:
-        """Whether the cluster now shows the offer. The hand-over follows it even while the cluster does not."""
+        """Update the offer and publish it. False if that failed, though the DRA plugin uses the new offer anyway."""
         node, current = self._publisher.node, self._publisher.current
         if node is None and current:
             log.warning("the cluster has no Node named %s; check --node", self._node)
         if node is None or self._found is None:
             return False
-        self._offer = self._judge(self._found, node["status"])
-        self._judged.set()
+        self._offer = self._make_offer(self._found, node["status"])
+        self._offer_known.set()
         if not current:
             return False
         try:
@@ -130,7 +130,7 @@ class Agent:
             return False
         return True
 
-    def _judge(self, found: Machine | Refusal, status: dict[str, Any]) -> Machine | Refusal:
+    def _make_offer(self, found: Machine | Refusal, status: dict[str, Any]) -> Machine | Refusal:
         paths = self._paths
         if isinstance(found, Refusal) or paths is None:
             return found

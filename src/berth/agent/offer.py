@@ -10,7 +10,7 @@ from berth.model.machine import Machine
 class Refusal:
     reason: str
     message: str
-    """The cause and the fix."""
+    """The cause and the fix, for the node's condition."""
 
 
 SWITCHED_OFF = Refusal("SwitchedOff", "the agent runs with --no-devices")

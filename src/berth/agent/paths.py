@@ -21,7 +21,7 @@ class Paths:
 
     @property
     def faults(self) -> Path:
-        """A fault should outlast the agent but not a reboot, like the CDI files. The runtime ignores this suffix."""
+        """The file of GPU faults. It is beside the CDI files, to last until a reboot. The runtime skips its suffix."""
         return self.cdi / f"{names.DRIVER}.faults"
 
     @property

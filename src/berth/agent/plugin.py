@@ -51,14 +51,14 @@ class Plugin(dra_pb2_grpc.DRAPluginServicer):
             server = self._server(socket)
             try:
                 await server.start()
-                # An agent that is being replaced takes the socket with it as it ends.
+                # An agent that is being replaced deletes the socket as it exits.
                 while socket.exists():
                     await asyncio.sleep(_SOCKET_CHECK_SECONDS)
             finally:
                 await server.stop(_GRACE_SECONDS)
 
     async def sweep(self) -> None:
-        """Remove the files of claims that went without the kubelet saying so."""
+        """Remove the files of claims that were deleted without a call from the kubelet."""
         while True:
             try:
                 for name in self._files.claims():
@@ -122,7 +122,7 @@ class Plugin(dra_pb2_grpc.DRAPluginServicer):
         ]
 
     async def _fetch(self, name: ClaimName) -> ResourceClaim | None:
-        """None if it has gone, even where another has taken its name."""
+        """The claim, or None if it was deleted, even if a new claim has the same name."""
         path = f"/apis/resource.k8s.io/v1/namespaces/{name.namespace}/resourceclaims/{name.name}"
         try:
             claim = msgspec.json.decode(await self._api.request("GET", path), type=ResourceClaim)

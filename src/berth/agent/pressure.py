@@ -27,7 +27,7 @@ class Threshold:
 
 
 @dataclass(frozen=True, slots=True)
-class Room:
+class MemoryLimit:
     """The memory of the host, or of a capped cgroup that holds all the pods."""
 
     place: str
@@ -57,10 +57,10 @@ def parse_threshold(text: str) -> Threshold:
     return Threshold(share=Fraction(match[1]) / 100)
 
 
-def shortest(rooms: Iterable[Room], threshold: Threshold) -> Room | None:
-    """Of the rooms under the threshold, the one with the least available."""
-    short = (room for room in rooms if room.available < threshold.of(room.capacity))
-    return min(short, key=lambda room: room.available, default=None)
+def tightest_limit(limits: Iterable[MemoryLimit], threshold: Threshold) -> MemoryLimit | None:
+    """Of the limits whose available memory is under the threshold, the one with the least available."""
+    short = (limit for limit in limits if limit.available < threshold.of(limit.capacity))
+    return min(short, key=lambda limit: limit.available, default=None)
 
 
 def choose_victim(pods: Iterable[Pod], usage: Mapping[str, int]) -> Offender | None:
@@ -69,10 +69,10 @@ def choose_victim(pods: Iterable[Pod], usage: Mapping[str, int]) -> Offender | N
     return max(offenders, key=lambda offender: offender.excess, default=None)
 
 
-def describe_shortage(room: Room, threshold: Threshold) -> str:
+def describe_shortage(limit: MemoryLimit, threshold: Threshold) -> str:
     return (
-        f"{room.place} has {_rounded(room.available)} of {_rounded(room.capacity)} available, "
-        f"under the threshold of {_rounded(threshold.of(room.capacity))}"
+        f"{limit.place} has {_rounded(limit.available)} of {_rounded(limit.capacity)} available, "
+        f"under the threshold of {_rounded(threshold.of(limit.capacity))}"
     )
 
 
@@ -84,7 +84,7 @@ def describe_offence(offender: Offender) -> str:
 
 
 def _rounded(size: int) -> str:
-    """The kernel counts in pages, which would show as six digits of Ki."""
+    """Round a size for display. The kernel counts in pages, which would show as six digits of Ki."""
     return format_size(size // MIB * MIB or size)
 
 
@@ -93,7 +93,7 @@ def _offender(pod: Pod, used: int) -> Offender | None:
         return None
     try:
         requested = pod_requests(pod).get("memory", 0)
-    except BadInput:  # It cannot be shown to be above a request that cannot be read.
+    except BadInput:  # If its request cannot be read, the pod cannot be shown to exceed it.
         return None
     return Offender(pod, used, requested) if used > requested else None
 

@@ -107,7 +107,7 @@ class Publisher:
         self._written = said
         well = offer == SWITCHED_OFF or (isinstance(offer, Machine) and not any(card.fault for card in offer.cards))
         log.log(logging.INFO if well else logging.WARNING, "%s: %s", wanted["reason"], wanted["message"])
-        # The kubelet too gives a node's name as its UID, and `kubectl describe` looks for that.
+        # The kubelet also uses a node's name as its UID in events, and `kubectl describe` looks for that.
         subject = Subject("Node", self._name, uid=self._name)
         await tell(self._api, subject, wanted["reason"], wanted["message"], warning=not well)
 

@@ -10,7 +10,7 @@ import msgspec
 from berth.agent.offer import Refusal
 
 _CRI_SECTIONS = ("cri", "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime")
-"""Its name in versions 1, 2 and 3 of containerd's configuration."""
+"""The CRI plugin's name in versions 1, 2 and 3 of containerd's configuration."""
 
 
 class _Config(msgspec.Struct):
@@ -20,7 +20,7 @@ class _Config(msgspec.Struct):
 
 def check_runtime(runtime: str, config: Path) -> Refusal | None:
     """`runtime` is the Node's containerRuntimeVersion, such as containerd://1.7.24."""
-    if runtime.startswith("cri-o://"):  # Its releases follow those of Kubernetes, and had CDI long before DRA.
+    if runtime.startswith("cri-o://"):  # CRI-O's releases follow those of Kubernetes, and had CDI long before DRA.
         return None
     found = re.match(r"containerd://v?(\d+)\.(\d+)", runtime)
     version = (int(found[1]), int(found[2])) if found else (0, 0)
@@ -51,7 +51,7 @@ def _no_cdi(message: str) -> Refusal:
 
 
 def _cri_sections(config: Path) -> list[dict[str, Any]]:
-    """Those of the file and of its imports, in the order in which containerd reads them."""
+    """The CRI sections of the file and of its imports, in the order in which containerd reads them."""
     sections = []
     files = [config.resolve()]
     for file in files:

@@ -7,7 +7,7 @@ from berth.agent.offer import Refusal
 from berth.translate.objects import names
 
 _SOCKETS = ("nvidia-gpu*.sock", "nvidia.sock", "nvidiaGPU*.sock")
-"""NVIDIA's, its early releases' and GKE's. The sockets for MIG devices serve cards that the agent leaves alone."""
+"""The sockets of NVIDIA's plugin, old and new, and of GKE's. MIG sockets are left out: the agent skips those cards."""
 
 
 def check_stock_plugin(capacity: Collection[str], directory: Path) -> Refusal | None:
@@ -29,7 +29,7 @@ def check_stock_plugin(capacity: Collection[str], directory: Path) -> Refusal | 
 
 
 def _mentions_gpus(checkpoint: Path) -> bool:
-    # The file's layout is the kubelet's own affair, but every version has quoted the resource's name.
+    # The kubelet's checkpoint format is private, but every version has the resource's name in quotes.
     try:
         return f'"{names.GPU}"'.encode() in checkpoint.read_bytes()
     except FileNotFoundError:

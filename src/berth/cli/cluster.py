@@ -1,4 +1,4 @@
-"""How a command that does one thing talks to a cluster."""
+"""Connects a short-lived command to a cluster."""
 
 import re
 import sys

@@ -113,7 +113,7 @@ def uninstall(
 
 
 def _settings_in(manifests: str) -> "Settings":
-    """A value that the scheduler would refuse is better found now than in its pod's log."""
+    """The scheduler's settings in these manifests. A bad value is better reported now than in its pod's log."""
     from berth.install.release import scheduler_flags
 
     flags = scheduler_flags(manifests)
@@ -139,7 +139,7 @@ async def _check_cluster(api: "Api", settings: "Settings") -> None:
 
 @contextmanager
 def _value_flags(files: list[Path], assignments: list[str], image: str | None) -> Iterator[list[str]]:
-    """For Helm. It runs twice, so it gets copies of the files: one may be a pipe."""
+    """Helm's flags for the values. Helm runs twice, so it gets copies of the files: one may be a pipe."""
     from tempfile import TemporaryDirectory
 
     from berth.cli.files import read_text

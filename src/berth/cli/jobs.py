@@ -188,7 +188,7 @@ def delete(
 
     async def remove(api: "Api", where: str) -> None:
         reports, going = [], []
-        for name in dict.fromkeys(wanted):  # All are found first, so that a slip in one name deletes nothing.
+        for name in dict.fromkeys(wanted):  # Look up every job first, so that a mistake in one name deletes nothing.
             try:
                 reports.append(await find_job(api, where, name))
                 check_own_kind(reports[-1], "delete")

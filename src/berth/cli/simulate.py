@@ -110,7 +110,7 @@ def _show_fill(hosts: "list[NodeInfo]", jobs: "list[TraceJob]", output: Output) 
 
 
 def _check_report(path: Path, inputs: list[str]) -> None:
-    """A replay can take minutes, so whatever would lose its report is said first."""
+    """Check that the report can be written before the replay, which can take minutes."""
     if not all(map(find_spec, ("matplotlib", "jinja2"))):
         raise BadInput("--report needs matplotlib and jinja2; run: pip install 'berth-scheduler[report]'")
     if path.resolve() in {Path(name).resolve() for name in inputs}:

@@ -8,7 +8,7 @@ from berth.formats.json_reader import looks_like_json, read_json
 from berth.formats.yaml_reader import read_yaml
 from berth.model.errors import BadInput, quoted
 
-# Only hand-written JSON strays into YAML, and reading a damaged dump again as YAML would take minutes.
+# Invalid JSON is retried as YAML only up to this size. A damaged dump of a cluster would take minutes.
 _HAND_WRITTEN_LENGTH = 2**20
 
 _MARKDOWN_FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)

@@ -88,7 +88,7 @@ class Cell(NamedTuple):
 
 
 def read_config(text: str) -> tuple[Config, list[str]]:
-    """With the fields that it has and Berth does not read."""
+    """The configuration, and the names of its fields that Berth does not read."""
     found = [each for _, document in read_yaml(text) for each in _configs(document)]
     if len(found) > 1:
         raise BadInput(f"this holds {len(found)} HiveD configurations; import one at a time")
@@ -96,7 +96,7 @@ def read_config(text: str) -> tuple[Config, list[str]]:
         raise BadInput("this has no physicalCluster or virtualClusters; give hivedscheduler.yaml or its ConfigMap")
     (document,) = found
     unread = list(unread_fields(document, Config))
-    if isinstance(quotas := document.get("virtualClusters"), dict):  # One with nothing under it is still a team.
+    if isinstance(quotas := document.get("virtualClusters"), dict):  # A virtual cluster with no cells is still a team.
         document = document | {"virtualClusters": {name: quota or {} for name, quota in quotas.items()}}
     return from_document(document, Config), unread
 
@@ -127,7 +127,7 @@ class Hardware:
                 self._types |= _resolved(name, spec.cell_types)
         self.tops: list[Cell] = []
         self.cells: list[Cell] = []
-        """Those that are written out, at every level."""
+        """The cells that the file lists explicitly, at every level."""
         for position, cell in enumerate(spec.physical_cells):
             with located(f"physicalCluster.physicalCells[{position}]"):
                 self.tops.append(self._add(cell, self._top_type(cell.cell_type), ()))

@@ -17,8 +17,8 @@ from berth.translate.workloads.compat.hived import dns_name, gpu_type_of
 _LEVELS = ("subblock", "block", "zone")
 _PINNED = names.PREFIX + "pinned-cell"
 _HOSTNAME = "kubernetes.io/hostname"
-_MOST_GUARANTEES, _MOST_SKUS = 1000, 256
-"""What the CRD takes."""
+_MAX_GUARANTEES, _MAX_SKUS = 1000, 256
+"""The limits that the VirtualCluster CRD enforces."""
 
 
 class Imported(NamedTuple):
@@ -46,7 +46,7 @@ def import_hived(text: str, namespaces: Sequence[str] = ()) -> Imported:
         with located(f"virtualClusters[{quoted(team)}]"):
             shares[team] = list(_shares(quota, hardware, pins))
     writer = _Writer(hardware, [share for some in shares.values() for share in some])
-    notes, manifests = list(_on_names(shares)), []
+    notes, manifests = list(_name_notes(shares)), []
     for team, some in shares.items():
         with located(f"virtualClusters[{quoted(team)}]"):
             manifests.append(writer.manifest(dns_name(team), some, namespaces))
@@ -84,7 +84,7 @@ def _shares(quota: Quota, hardware: Hardware, free_pins: dict[str, Cell]) -> Ite
         yield _Share(cell.type, 1, cell)
 
 
-def _on_names(teams: Iterable[str]) -> Iterator[str]:
+def _name_notes(teams: Iterable[str]) -> Iterator[str]:
     taken: dict[str, str] = {}
     for team in teams:
         name = dns_name(team)
@@ -107,8 +107,8 @@ class _Writer:
             shape = self._shape(share)
             guarantees.setdefault(repr(shape), {**shape, "count": 0})["count"] += share.number
         skus = [self._sku(leaf) for leaf in dict.fromkeys(s.type.leaf for s in shares) if leaf in self._hardware.skus]
-        if len(guarantees) > _MOST_GUARANTEES or len(skus) > _MOST_SKUS:
-            raise BadInput(f"the limits are {_MOST_GUARANTEES} kinds of cell and {_MOST_SKUS} SKUs; divide the team")
+        if len(guarantees) > _MAX_GUARANTEES or len(skus) > _MAX_SKUS:
+            raise BadInput(f"the limits are {_MAX_GUARANTEES} kinds of cell and {_MAX_SKUS} SKUs; divide the team")
         spec = {"namespaces": list(namespaces or [name]), "guarantees": list(guarantees.values())}
         manifest = {
             "apiVersion": "berth.dev/v1alpha1",
@@ -122,9 +122,9 @@ class _Writer:
 
     def notes(self) -> Iterator[str]:
         for share in self._all:
-            yield from self._on_share(share)
-        yield from self._on_types()
-        yield from self._on_levels()
+            yield from self._share_notes(share)
+        yield from self._type_notes()
+        yield from self._level_notes()
         if used := sorted({share.type.leaf for share in self._all} & self._hardware.skus.keys()):
             yield f"skuTypes are now skus ({_listed(used)}), which size only the pods that ask with {names.SKU}"
 
@@ -148,7 +148,7 @@ class _Writer:
         fields = {"name": leaf, "gpus": sku.gpu, "cpu": sku.cpu, "memory": sku.memory}
         return {key: value for key, value in fields.items() if value}
 
-    def _on_share(self, share: _Share) -> Iterator[str]:
+    def _share_notes(self, share: _Share) -> Iterator[str]:
         kind, name = share.type, quoted(share.type.chain[0])
         if not self._has_gpus(share):
             yield (
@@ -170,7 +170,7 @@ class _Writer:
         elif kind.height and kind.height not in self._levels:
             yield f"{name} is now {kind.leaves} GPUs anywhere, since only {len(_LEVELS)} levels are carried over"
 
-    def _on_types(self) -> Iterator[str]:
+    def _type_notes(self) -> Iterator[str]:
         promised, present = Counter[str](), Counter[str]()
         for share in self._shares:
             promised[share.type.leaf] += share.type.leaves * share.number
@@ -189,7 +189,7 @@ class _Writer:
             if count > present[leaf]:
                 yield f"{count} of {quoted(leaf)} are promised, and physicalCells has {present[leaf]}"
 
-    def _on_levels(self) -> Iterator[str]:
+    def _level_notes(self) -> Iterator[str]:
         if not self._levels:
             if any(top.type.height for top in self._hardware.tops):
                 yield "the cell types above the node are left out; Berth reads the network from node labels"

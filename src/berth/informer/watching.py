@@ -44,7 +44,7 @@ class Informer:
         while kind is Pod and self._stale - {Pod, Node, ResourceSlice}:
             await asyncio.sleep(0.02)
         trim = partial(trimmed, kind=kind) if kind in (Node, Pod) else bytes
-        async for event in watch(self._api, KINDS[kind].path(), ONLY.get(kind), vigilant=True, trim=trim):
+        async for event in watch(self._api, KINDS[kind].path(), ONLY.get(kind), strict=True, trim=trim):
             match event:
                 case Changed(item):
                     self._apply(self._cluster.put, item, kind)

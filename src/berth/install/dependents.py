@@ -53,7 +53,7 @@ async def _items(api: Api, path: str) -> AsyncIterator[tuple[str, dict[str, Any]
 
 
 def _names_berth(value: object, names: Collection[str], gke_gate: bool) -> bool:
-    """Every kind keeps its pod templates somewhere else, so this looks everywhere."""
+    """Whether `schedulerName` is Berth's anywhere in the object. Each kind keeps its pod templates in another place."""
     match value:
         case {"schedulerName": str(name)} if name in names:
             return True

@@ -53,7 +53,7 @@ async def _rollout(api: Api, namespace: str, component: str) -> str | None:
 
 
 def _trouble(item: dict[str, Any]) -> str:
-    """A container that cannot start says more than any condition."""
+    """Why the object is not ready. A container that cannot start explains more than a condition, so it is first."""
     status = item["status"]
     waits = [each["state"]["waiting"] for each in status.get("containerStatuses", []) if "waiting" in each["state"]]
     bad = {("PodScheduled", "False"), ("Ready", "False"), ("ReplicaFailure", "True")}

@@ -18,7 +18,7 @@ from berth.translate.objects.decode import from_json
 from berth.webhook.renewal import CONFIGURATIONS
 
 NO_IMAGE = "no-image.invalid/berth"
-"""Stands in where none is named. No registry can ever have this host."""
+"""The placeholder image, used when none is given. No registry can ever have this host."""
 
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _HELMS_MARK = "meta.helm.sh/release-namespace"
@@ -43,7 +43,7 @@ async def installed_in(api: Api) -> str | None:
 
 
 async def installed_without_helm(api: Api) -> bool:
-    """As in the sandbox, or under Argo CD. Helm would refuse to take such objects over."""
+    """Whether Berth's objects exist with no Helm release, as under Argo CD. Helm would refuse to adopt them."""
     found = [await _annotations(api, path) for path in (_SCHEDULERS_ROLE, *CONFIGURATIONS)]
     return any(each is not None and _HELMS_MARK not in each for each in found)
 

@@ -15,11 +15,11 @@ _NODES = "/api/v1/nodes"
 
 async def remove(release: Release) -> None:
     api = release.api
-    # First, because while they call a webhook that has gone, no pod that they match can be created.
+    # Webhook configurations go first: while they point to a deleted webhook, no matching pod can be created.
     for path in CONFIGURATIONS:
         await _unless_gone(api, "DELETE", path)
     await release.remove()
-    # Last, because with its account gone, no part of Berth can write these again.
+    # These go last, once Berth's service account is deleted and nothing can write them again.
     for path in (f"{lease.LEASES}/{lease.NAME}", f"{cluster_summary.CONFIG_MAPS}/{cluster_summary.NAME}"):
         await _unless_gone(api, "DELETE", path)
     withdrawal = {"status": {"conditions": [{"type": names.AGENT_CONDITION, "$patch": "delete"}]}}

@@ -36,17 +36,17 @@ class ApiError(Exception):
 
     @property
     def cause(self) -> str:
-        """Without the request, for people who did not write it."""
+        """The server's message without the method and path, for showing to users."""
         return re.sub(r"^[A-Z]+ /\S*: ([0-9]{3} )?", "", str(self))
 
     @property
     def outdated(self) -> bool:
-        """Whether the object has gone or changed since it was read. That is routine, and a watch will tell how."""
+        """Whether the object was deleted or changed since it was read. That is routine: a watch delivers the change."""
         return self.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
 
 class Status(msgspec.Struct):
-    """How the server words a failure."""
+    """The body of the API server's error response."""
 
     code: int = 0
     message: str = ""
@@ -160,7 +160,7 @@ async def connect(
 
 
 async def if_allowed(reading: Awaitable[_T]) -> _T | None:
-    """None where the right to read it is missing."""
+    """The result of a read, or None if it is forbidden."""
     try:
         return await reading
     except ApiError as error:

@@ -23,7 +23,7 @@ def timestamp() -> str:
 
 
 async def tell(api: Api, subject: Subject, reason: str, message: str, *, warning: bool = True) -> None:
-    """An Event is a courtesy, so one that cannot be written is only logged."""
+    """Write an Event. Nothing depends on Events, so a failure is only logged."""
     kind, name, uid, namespace, api_version = subject
     now = timestamp()
     event = {

@@ -1,4 +1,4 @@
-"""Leader election by Lease. No two clocks are compared: each side times what it has seen for itself."""
+"""Leader election by Lease. Each replica measures time on its own clock, so clock skew does not matter."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ from berth.kube.api import Api, ApiError
 log = logging.getLogger(__name__)
 
 NAMESPACE, NAME = "kube-system", "berth"
-"""One place, wherever Berth is installed, so that a scheduler started by hand cannot lead beside the chart's."""
+"""Fixed, wherever Berth is installed, so that a scheduler started by hand cannot lead beside the chart's."""
 
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 
@@ -23,7 +23,7 @@ DURATION_SECONDS = 12
 """A standby takes over once the Lease has not changed for this long."""
 
 VALID_SECONDS = 8
-"""A leader acts for this long after asking for a renewal that succeeded. The rest is for its last writes to land."""
+"""How long a leader acts after sending a successful renewal. The rest of the Lease lets its last writes finish."""
 
 RENEW_SECONDS = 2
 _POLL_SECONDS = 0.5
@@ -52,7 +52,7 @@ async def read_lease(api: Api) -> Record | None:
 
 
 async def current_leader(api: Api) -> str | None:
-    """Who is scheduling now. A Lease that looks old may only be on another clock, so it is given time to change."""
+    """The leader, if any. A Lease can look expired through clock skew, so wait to see whether it is renewed."""
     first = await read_lease(api)
     if first is None or not first.spec.renew_time:
         return None
@@ -72,13 +72,13 @@ class Lease:
         self._valid_until = self._read_at = -float("inf")
         self._record: Record | None = None
         self._last_term = 0
-        """Anyone's. A Lease that was deleted is made again with it, so that terms never repeat."""
+        """The highest term seen, whoever held it. A deleted Lease is recreated from it, so that terms never repeat."""
         self.term = 0
         """Higher each time that the Lease is taken, even by the replica that had it last."""
 
     @property
     def held(self) -> bool:
-        """By the clock alone, so that it is false at once in a process that wakes from a long pause."""
+        """Whether this replica leads. It reads only the clock, so it is false at once after a long pause."""
         return _now() < self._valid_until
 
     @property
@@ -96,7 +96,7 @@ class Lease:
             try:
                 async with asyncio.timeout(VALID_SECONDS):
                     record = await self._read()
-                    spec = record.spec if record else seen or Spec()  # To delete it does not end its holder's term.
+                    spec = record.spec if record else seen or Spec()  # A deleted Lease keeps its holder.
                     if spec != seen:
                         if spec.holder_identity not in ("", self._identity, seen and seen.holder_identity):
                             log.info("standing by, as %s leads", spec.holder_identity)
@@ -112,10 +112,10 @@ class Lease:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def keep(self) -> None:
-        """Returns when it is lost."""
+        """Keep renewing the Lease, and return when it is lost."""
         while self.held:
             await asyncio.sleep(RENEW_SECONDS if self._record else _POLL_SECONDS)
-            # After a try with no answer, the version that is stored is not known.
+            # After a request with no answer, the stored version is unknown.
             record, self._record = self._record, None
             with suppress(ApiError, TimeoutError):
                 async with asyncio.timeout(min(self._valid_until - _now(), VALID_SECONDS / 2)):
@@ -126,7 +126,7 @@ class Lease:
         self._valid_until = -float("inf")
 
     async def release(self) -> None:
-        """So that a standby need not wait for it to run out."""
+        """Give up the Lease, so that a standby need not wait for it to expire."""
         self._valid_until = -float("inf")
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(VALID_SECONDS / 2):

@@ -1,4 +1,4 @@
-"""Follow a collection for ever: list it, watch it, and list it again whenever the thread is lost."""
+"""Follow a collection for ever: list it, watch it, and list it again whenever the watch cannot be resumed."""
 
 import asyncio
 import math
@@ -18,8 +18,8 @@ _PAGE_SIZE = 500
 _WATCH_SECONDS = 60
 """The server ends each watch after this long, so a longer silence means a dead connection."""
 
-_BRISK_WATCH_SECONDS = 10
-"""Too many requests for a program that runs on every node."""
+_STRICT_WATCH_SECONDS = 10
+"""The watch length for `strict`. It makes too many requests for a program that runs on every node."""
 
 _SILENCE_MARGIN = 5
 _RECONCILE_SECONDS = 1800
@@ -67,12 +67,12 @@ async def watch(
     path: str,
     params: Mapping[str, str] | None = None,
     *,
-    vigilant: bool = False,
+    strict: bool = False,
     trim: Callable[[bytes], bytes] = bytes,
 ) -> AsyncGenerator[Listed | Changed | Deleted | Interrupted | Relisting, None]:
     """What happens at `path`. A resource that the cluster does not serve is empty until it appears.
 
-    A `vigilant` watch notices silence sooner, lists again now and then in case a change was ever missed, and says so.
+    A `strict` watch notices silence sooner, lists again now and then in case a change was ever missed, and says so.
     `trim` shortens each item of a list as its page arrives.
     """
     params = params or {}
@@ -85,12 +85,12 @@ async def watch(
             known_absent = False
             yield listed
             del listed  # A large cluster's list should not stay in memory for the life of the watch.
-            async with aclosing(_follow(api, path, params, version, vigilant)) as changes:
+            async with aclosing(_follow(api, path, params, version, strict)) as changes:
                 async for change in changes:
                     yield change
             yield Relisting()
         except ApiError as error:
-            # Every cluster has pods and nodes, so there a 404 is some proxy's, and must not read as "none".
+            # Every cluster serves pods and nodes, so a 404 for them comes from a proxy and does not mean "none".
             if error.status == HTTPStatus.NOT_FOUND and not path.startswith("/api/v1/"):
                 if not known_absent:
                     yield Listed([])
@@ -100,7 +100,7 @@ async def watch(
             known_absent = False
             if error.status != HTTPStatus.GONE:
                 yield Interrupted(error)
-            elif vigilant:
+            elif strict:
                 yield Relisting()
             if time.monotonic() - began > _HEALTHY_SECONDS:
                 backoff = _FIRST_BACKOFF
@@ -140,11 +140,11 @@ async def _list(api: Api, path: str, params: Mapping[str, str], trim: Callable[[
 
 
 async def _follow(
-    api: Api, path: str, params: Mapping[str, str], version: str, vigilant: bool
+    api: Api, path: str, params: Mapping[str, str], version: str, strict: bool
 ) -> AsyncGenerator[Changed | Deleted, None]:
     """Every change after `version`, over as many connections as it takes, until it is time for a new list."""
-    seconds = _BRISK_WATCH_SECONDS if vigilant else _WATCH_SECONDS
-    until = time.monotonic() + (_RECONCILE_SECONDS if vigilant else math.inf)
+    seconds = _STRICT_WATCH_SECONDS if strict else _WATCH_SECONDS
+    until = time.monotonic() + (_RECONCILE_SECONDS if strict else math.inf)
     query = {**params, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
     while (began := time.monotonic()) < until:
         query["resourceVersion"] = version

@@ -1,4 +1,4 @@
-"""What each GPU says of itself."""
+"""Reads one GPU's identity, memory and health from NVML."""
 
 import re
 from uuid import UUID
@@ -24,13 +24,13 @@ def read_card(nvml: Nvml, index: int) -> DiscoveredGpu:
         memory=memory.total if memory else 0,
         numa=_numa(nvml, handle),
         clique=_clique(nvml, handle),
-        # Asked last, so that a card which fails halfway through is not passed off as a sound one with no memory.
+        # Read the fault last, or a card that fails halfway through would look healthy with no memory.
         fault=read_fault(nvml, index) or (None if uuid else LOST),
     )
 
 
 def read_fault(nvml: Nvml, index: int) -> str | None:
-    """Cheap enough to ask every second."""
+    """Why the card cannot be used, or None. Cheap enough to call every second."""
     api = nvml.api
     try:
         handle = api.nvmlDeviceGetHandleByIndex(index)

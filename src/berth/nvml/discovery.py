@@ -24,5 +24,5 @@ def read_machine(nvml: Nvml, links: LinkGraph | None) -> Machine:
             f"the link table is for {len(links)} GPUs but this machine has {nvml.count}; "
             "give the output of `nvidia-smi topo -m` from this machine, or no table"
         )
-    # Cards come second, so that one which is lost while the links are read shows its fault.
+    # Read the cards after the links, so that a card that fails in between is reported as faulty.
     return Machine(tuple(read_card(nvml, index) for index in range(nvml.count)), links)

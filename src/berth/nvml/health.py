@@ -20,20 +20,20 @@ from berth.nvml.xids import Xids
 
 log = logging.getLogger(__name__)
 
-PULSE_SECONDS = 1.0
-SURVEY_SECONDS = 60.0
-"""Links and the clique take hundreds of calls to read. They change rarely, as when the fabric comes up late."""
+POLL_SECONDS = 1.0
+FULL_READ_SECONDS = 60.0
+"""How often to read everything. Links and the clique take hundreds of calls, and rarely change."""
 
 SETTLE_SECONDS = 5.0
 """A card that has just come back may not answer everything yet, so it is read again this soon."""
 
-SILENCE_SECONDS = 30.0
-"""Long, because a sound driver can take several seconds for each card that it has to wake."""
+HANG_SECONDS = 30.0
+"""Long, because a healthy driver can take several seconds for each card that it has to wake."""
 
 DRIVER_HANGS = "cannot be checked, as the driver hangs"
 
-_News = History | Exception | None
-"""None when there will be no more."""
+_Message = History | Exception | None
+"""What the NVML thread sends to the event loop. None means that it has finished."""
 
 
 async def follow(links: LinkGraph | None = None, state: Path | None = None) -> AsyncGenerator[Machine, None]:
@@ -42,56 +42,56 @@ async def follow(links: LinkGraph | None = None, state: Path | None = None) -> A
     A fatal Xid is kept in the file `state`. Put that on a tmpfs, so that it outlasts a restart but not a reboot.
     """
     known = load(state) if state else History()
-    told = None
-    with _in_a_thread(_readings(links, known)) as news:
+    reported = None
+    with _in_a_thread(_readings(links, known)) as messages:
         while True:
             try:
-                async with asyncio.timeout(SILENCE_SECONDS):
-                    item = await news.get()
+                async with asyncio.timeout(HANG_SECONDS):
+                    item = await messages.get()
             except TimeoutError:
                 log.warning("a call to the NVIDIA driver has not returned; check that `nvidia-smi` works here")
-                machine = _unanswered(known.present())
+                machine = _all_faulty(known.present())
             else:
                 if item is None:
                     return
                 if isinstance(item, Exception):
                     raise item
-                # Not in the thread, which outlives a stop and would write over what the next follower has saved.
+                # Save here, not in the thread: it can outlive this generator and overwrite a newer file.
                 if state and item != known:
                     save(item, state)
                 known, machine = item, item.present()
-            if machine != told:
-                yield (told := machine)
+            if machine != reported:
+                yield (reported := machine)
 
 
-def _unanswered(machine: Machine) -> Machine:
-    """Every card is out, since none can be watched any more and a new container would hang on the driver too."""
+def _all_faulty(machine: Machine) -> Machine:
+    """Mark every card faulty: none can be monitored, and a new container would hang on the driver too."""
     return replace(machine, cards=tuple(replace(card, fault=card.fault or DRIVER_HANGS) for card in machine.cards))
 
 
 @contextmanager
-def _in_a_thread(readings: Generator[History, None, None]) -> Iterator[asyncio.Queue[_News]]:
+def _in_a_thread(readings: Generator[History, None, None]) -> Iterator[asyncio.Queue[_Message]]:
     loop = asyncio.get_running_loop()
-    news: asyncio.Queue[_News] = asyncio.Queue()
+    messages: asyncio.Queue[_Message] = asyncio.Queue()
     stop = threading.Event()
 
-    def tell(item: _News) -> None:
+    def send(item: _Message) -> None:
         with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(news.put_nowait, item)
+            loop.call_soon_threadsafe(messages.put_nowait, item)
 
     def work() -> None:
         try:
             with closing(readings):
                 for history in takewhile(lambda _: not stop.is_set(), readings):
-                    tell(history)
-            tell(None)
+                    send(history)
+            send(None)
         except Exception as error:
-            tell(error)
+            send(error)
 
     # A call to a failing GPU can hang for good, and Python would wait for an executor's thread before it exits.
     threading.Thread(target=work, name="nvml", daemon=True).start()
     try:
-        yield news
+        yield messages
     finally:
         stop.set()
 
@@ -111,17 +111,17 @@ def _start_listening(nvml: Nvml, xids: Xids) -> None:
 
 
 def _histories(nvml: Nvml, xids: Xids, links: LinkGraph | None, history: History) -> Iterator[History]:
-    """One for each pulse and each fatal Xid, changed or not."""
-    surveyed: list[str | None] | None = None
+    """The history after each poll and each fatal Xid, whether or not it changed."""
+    last_faults: list[str | None] | None = None
     due = 0.0
     while True:
         faults = [read_fault(nvml, index) for index in range(nvml.count)]
-        if faults != surveyed or time.monotonic() >= due:
+        if faults != last_faults or time.monotonic() >= due:
             xids.listen()
             history = history.after_reading(read_machine(nvml, links), keep_links=links is None)
-            due = time.monotonic() + (SURVEY_SECONDS if surveyed in (None, faults) else SETTLE_SECONDS)
-            # What the survey saw can differ from the pulse, and the next pulse must be able to correct it.
-            surveyed = [card.fault for card in history.machine.cards]
+            due = time.monotonic() + (FULL_READ_SECONDS if last_faults in (None, faults) else SETTLE_SECONDS)
+            # A fault can appear or clear during the full read. Record what it saw, so that the next poll notices.
+            last_faults = [card.fault for card in history.machine.cards]
         yield history
-        for index, xid in xids.fatal(PULSE_SECONDS):
+        for index, xid in xids.fatal(POLL_SECONDS):
             yield (history := history.after_xid(index, xid))

@@ -1,4 +1,4 @@
-"""What the driver will not say twice: which card a lost one was, and which have had a fatal Xid."""
+"""What must be remembered because the driver reports it once: a lost card's identity, and fatal Xids."""
 
 import logging
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True, slots=True)
 class History:
     machine: Machine = field(default_factory=Machine)
-    """As last seen, without the faults that Xids give."""
+    """The last reading, without the faults that come from Xids."""
     xids: dict[str, int] = field(default_factory=dict)
     """By UUID. Only the first is kept, since those after it are mostly its effects."""
 
@@ -24,8 +24,8 @@ class History:
         before = self.machine
         if not _same_slots(before, machine):
             return replace(self, machine=machine)
-        cards = tuple(map(_recalled, before.cards, machine.cards))
-        links = _recalled_links(before, machine) if keep_links else machine.links
+        cards = tuple(map(_keep_identity, before.cards, machine.cards))
+        links = _keep_links(before, machine) if keep_links else machine.links
         return replace(self, machine=Machine(cards, links))
 
     def after_xid(self, index: int, xid: int) -> "History":
@@ -49,11 +49,11 @@ def _same_slots(before: Machine, now: Machine) -> bool:
     )
 
 
-def _recalled(old: DiscoveredGpu, new: DiscoveredGpu) -> DiscoveredGpu:
+def _keep_identity(old: DiscoveredGpu, new: DiscoveredGpu) -> DiscoveredGpu:
     return replace(old, fault=new.fault) if new.fault and old.uuid else new
 
 
-def _recalled_links(before: Machine, now: Machine) -> LinkGraph | None:
+def _keep_links(before: Machine, now: Machine) -> LinkGraph | None:
     if before.links is None or now.links is None:
         return now.links
     faulty = {card.index for card in now.cards if card.fault}

@@ -1,4 +1,4 @@
-"""NVML, opened, with its many ways of having no answer made into one."""
+"""Opens NVML, and turns its many kinds of "not available" into None."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,7 +25,7 @@ class Nvml:
         """What `nvmlDeviceGet<question>` answers, or None where the card or the driver cannot say."""
         try:
             return getattr(self.api, f"nvmlDeviceGet{question}")(*arguments)
-        except (self.api.NVMLError, UnicodeDecodeError):  # Some drivers give bytes that are no text for a name.
+        except (self.api.NVMLError, UnicodeDecodeError):  # Some drivers return a name that is not valid text.
             return None
 
     def handles(self) -> list[Handle | None]:

@@ -21,7 +21,7 @@ class _Gpu:
 
 
 def read_wiring(nvml: Nvml) -> LinkGraph | None:
-    """Where nothing can be learnt of a pair, it gets the worst link."""
+    """The link between each pair of GPUs. A pair about which NVML says nothing gets the slowest link."""
     if not 0 < nvml.count <= MAX_LINKED_GPUS:
         return None
     gpus = {index: _read_gpu(nvml, handle) for index, handle in enumerate(nvml.handles()) if handle is not None}
@@ -33,7 +33,7 @@ def read_wiring(nvml: Nvml) -> LinkGraph | None:
 
 def _read_gpu(nvml: Nvml, handle: Handle) -> _Gpu:
     gpu = _Gpu(handle, _bus(nvml, "PciInfo", handle))
-    # The bound is over all models. Past a card's own count there is an error, as for a card with no NVLink.
+    # The bound covers all models. Asking past a card's last link gives an error, as on a card with no NVLink.
     for port in range(nvml.api.NVML_NVLINK_MAX_LINKS):
         if not nvml.ask("NvLinkState", handle, port):
             continue

@@ -7,7 +7,7 @@ from ctypes import c_void_p, cast
 
 from berth.nvml.library import Handle, Nvml
 
-# A program's own fault, or the clean-up after one. NVIDIA's device plugin passes over the same ones.
+# Xids for an application's own fault, or the clean-up after one. NVIDIA's device plugin ignores the same ones.
 APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})
 
 
@@ -15,11 +15,11 @@ class Xids:
     def __init__(self, nvml: Nvml) -> None:
         self._nvml = nvml
         self._events: object = None
-        # By address, because a card that has just failed may no longer say which it is.
+        # Keyed by the handle's address, because a card that has just failed may no longer report its index.
         self._indices: dict[int | None, int] = {}
 
     def listen(self) -> set[int]:
-        """Start listening to any card that is not yet heard, and return the indices of all that are."""
+        """Register for the Xids of any card not yet registered, and return the indices of all registered cards."""
         api = self._nvml.api
         for index, handle in enumerate(self._nvml.handles()):
             if handle is not None and _address(handle) not in self._indices:
@@ -33,7 +33,7 @@ class Xids:
         """Each card's index and Xid. This always takes the whole time, so that a broken wait cannot spin a loop."""
         api = self._nvml.api
         end = time.monotonic() + seconds
-        with suppress(api.NVMLError):  # a timeout is one too
+        with suppress(api.NVMLError):  # NVML also reports a timeout as an error
             while self._indices and (left := end - time.monotonic()) > 0:
                 event = api.nvmlEventSetWait_v2(self._events, int(left * 1000))
                 index = self._indices.get(_address(event.device))

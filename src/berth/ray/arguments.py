@@ -32,11 +32,11 @@ _TEXTS = "address", "node-ip-address", "labels", "labels-file", "resources", "wo
 @dataclass(frozen=True)
 class Arguments:
     options: dict[str, Any]
-    """Those that Berth may have to read or change, by name."""
+    """The options that Berth may have to read or change, by name."""
     others: list[str]
 
     def __or__(self, changes: dict[str, Any]) -> "Arguments":
-        """None takes an option away."""
+        """A copy with these options set. A value of None removes the option."""
         options = {name: value for name, value in (self.options | changes).items() if value is not None}
         return Arguments(options, self.others)
 
@@ -91,7 +91,7 @@ def read_arguments(words: Sequence[str]) -> Arguments:
 
 
 def share_out(whole: Arguments, weights: Sequence[int]) -> list[Arguments]:
-    """One node for each weight. If `whole` is a head, the first is, and the rest join it."""
+    """Split a node's arguments into one node for each weight. If `whole` is a head, the rest join the first."""
     whole = _with_machine_amounts(whole)
     parts: list[dict[str, Any]] = [{} for _ in weights]
     for name in _AMOUNTS:
@@ -110,7 +110,7 @@ def share_out(whole: Arguments, weights: Sequence[int]) -> list[Arguments]:
 
 
 def _with_machine_amounts(whole: Arguments) -> Arguments:
-    """What Ray would take, since each node left to itself would take it all."""
+    """Fill in the machine's totals as Ray would detect them. Otherwise each node would claim the whole machine."""
     from ray._private.utils import estimate_available_memory, get_num_cpus, resolve_object_store_memory
 
     available = estimate_available_memory()
@@ -137,7 +137,7 @@ def _joining(whole: Arguments) -> dict[str, Any]:
 
 
 def _all_worker_ports(whole: Arguments) -> Sequence[int]:
-    """None, where the system is left to choose."""
+    """The ports that workers may use, or None if the system chooses them."""
     if listed := whole.options.get("worker-port-list"):
         if not all(word.strip().isdecimal() for word in listed.split(",")):
             raise BadInput(f"--worker-port-list: {quoted(listed)} is not a list of ports; write it like 10002,10003")
@@ -159,7 +159,7 @@ def _worker_ports(whole: Arguments, nodes: int) -> list[dict[str, Any]]:
 
 
 def _spare_ports(whole: Arguments) -> Iterator[int]:
-    """Ports are fixed for a firewall's sake, so later nodes get ones that can be foreseen: the next that are unused."""
+    """The next unused ports. Users fix ports for a firewall, so those of the extra nodes must be predictable."""
     fixed = [port for name in _NODE_PORTS if (port := whole.options.get(name))]
     head = (whole.options.get(name, usual) for name, usual in _HEAD_PORTS.items())
     taken = {*fixed, *head, *_all_worker_ports(whole)}

@@ -13,7 +13,7 @@ from berth.ray.request import STEPS, InGroup, Options, Request
 from berth.translate.nodes.gpu_memory_sizes import REPORTED_MIB
 
 ASKED_LABEL = "berth.dev/gpu-memory"
-"""No node has it, so `!20GB` rules none out. It is there for Ray's lists to show what was asked."""
+"""A label that no node has, so the selector `!20GB` excludes nothing. It makes Ray's lists show the request."""
 
 _LIKELY_MIB = sorted({*REPORTED_MIB, *range(1024, 513 * 1024, 1024)})
 
@@ -25,10 +25,10 @@ class Choice:
     """A label selector for the cards on which `steps` is enough."""
     within: InGroup | None = None
     node: str | None = None
-    """The one to wait on, for as long as it lives."""
+    """The node to wait on, unless it dies."""
     nodes: tuple[Node, ...] = field(default=(), compare=False)
     by_node: "tuple[Choice, ...]" = field(default=(), compare=False)
-    """The same for each of its nodes, where Ray cannot be left to choose among them."""
+    """This choice pinned to each of its nodes, for when Ray might pick a node on which no single card has room."""
 
     def selector(self, request: Request) -> dict[str, str]:
         return dict(filter(None, (self.address, (ASKED_LABEL, f"!{request.text}"))))
@@ -52,7 +52,7 @@ class Choice:
 
 
 def choices_for(request: Request, nodes: Iterable[Node]) -> list[Choice]:
-    """As it prefers them; then smallest cards first, which leaves the large ones to those who need them."""
+    """In the request's order of preference, then smallest cards first, to keep large cards for large requests."""
     classes: dict[tuple[str, str], list[Node]] = {}
     suitable = (node for node in nodes if node.suits(request))
     for node in sorted(suitable, key=lambda node: (node.declared, node.rank(request), node.mib)):
@@ -68,13 +68,13 @@ def _choice_among(request: Request, alike: tuple[Node, ...]) -> Choice:
     """Ray picks a node by the sum of what its cards have free, and then waits there though another node is idle."""
     choice = Choice(request.steps_on(alike[0].mib), alike[0].address, nodes=alike)
     live = [node for node in alike if not node.declared]
-    if request.steered or len(live) < 2 or not any(node.misleads(request) for node in live):
+    if request.has_strategy or len(live) < 2 or not any(node.may_be_fragmented(request) for node in live):
         return choice
     return replace(choice, by_node=tuple(replace(choice, node=node.id, nodes=(node,)) for node in live))
 
 
-def is_settled(choices: Sequence[Choice]) -> bool:
-    """Whether there is nothing to choose, now or later, so that Ray's own queue is the best place to wait."""
+def is_only_choice(choices: Sequence[Choice]) -> bool:
+    """Whether there is only one choice, so that the request can wait in Ray's own queue."""
     return len(choices) == 1 and not choices[0].by_node
 
 
@@ -98,7 +98,7 @@ def guess_for(request: Request, nodes: Iterable[Node]) -> tuple[Choice, int]:
 
 
 def choices_in_group(request: Request, within: InGroup, sizes: Mapping[int, int], labelled: Set[int]) -> list[Choice]:
-    """`sizes` has the MiB of each bundle's cards, and `labelled` those that the cluster's labels name."""
+    """`sizes` has the card size of each bundle in MiB, and `labelled` the sizes that node labels name."""
 
     def large_enough(mib: int) -> tuple[str, str] | None:
         # When its node dies, a plain bundle can come back on smaller cards.

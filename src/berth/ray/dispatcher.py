@@ -1,7 +1,7 @@
 """The queue for tasks that no card has room for, so that each runs on whichever size frees first.
 
 A Ray task cannot change what it asks for. So runners wait in Ray's own queue, some for each size, and a runner
-that gets its GPU takes the task at the head of the line. Nothing is booked here, so nothing can leak.
+that gets its GPU takes the task at the head of the queue. Nothing is booked here, so nothing can leak.
 """
 
 import asyncio
@@ -20,12 +20,12 @@ from berth.ray import runner
 from berth.ray.choices import Choice
 from berth.ray.request import Request
 from berth.ray.room import Ref, finished
-from berth.ray.survey import Survey
+from berth.ray.snapshot import Snapshot
 
 NAMESPACE = "berth-dispatchers"
 
-_MOST_RUNNERS = 32
-"""Waiting, for one line and one size. This is also the most demand that an autoscaler sees at a time."""
+_MAX_RUNNERS = 32
+"""The most runners that wait for one queue and one card size. An autoscaler sees no more demand than this."""
 
 _POLL_SECONDS = 0.05
 
@@ -33,7 +33,7 @@ cloudpickle.register_pickle_by_value(runner)
 
 
 class Kind(NamedTuple):
-    """What the tasks of one line have in common."""
+    """What the tasks of one queue have in common."""
 
     function: Ref
     name: str
@@ -61,9 +61,9 @@ class _Task:
 
 
 @dataclass
-class _Line:
+class _Queue:
     blocked: dict[_Task, None] = field(default_factory=dict)
-    """Their inputs are not ready, and they must not hold a GPU meanwhile."""
+    """Tasks whose inputs are not ready. They must not hold a GPU meanwhile."""
     ready: dict[_Task, None] = field(default_factory=dict)
     tickets: dict[Choice, dict[int, None]] = field(default_factory=dict)
 
@@ -78,7 +78,7 @@ class _Ticket(NamedTuple):
 
 
 class _Unsealing:
-    """Whoever unpickles this gets the result itself."""
+    """A wrapper that unpickles as the task's result itself."""
 
     def __init__(self, sealed: runner.Sealed) -> None:
         self._sealed = sealed
@@ -89,11 +89,11 @@ class _Unsealing:
 
 
 class Dispatcher:
-    """It lives in a `runner.Desk`, which the process that submits the tasks owns."""
+    """Runs inside a `runner.DispatcherActor`, which is owned by the process that submits the tasks."""
 
     def __init__(self, node_types: str) -> None:
-        self._survey = Survey(node_types)
-        self._lines: dict[Kind, _Line] = {}
+        self._snapshot = Snapshot(node_types)
+        self._queues: dict[Kind, _Queue] = {}
         self._tickets: dict[int, _Ticket] = {}
         self._claimed: dict[int, list[Ref]] = {}
         self._numbers = itertools.count()
@@ -113,21 +113,21 @@ class Dispatcher:
                 yield _Unsealing(await item)
 
     def claim(self, ticket: int) -> list[Ref] | None:
-        """A runner that Ray tries again gets the same task again."""
+        """The task for a runner that has got its GPU. A runner that Ray retries gets the same task again."""
         self._assign(ticket)
         return self._claimed.get(ticket)
 
     def waiting(self) -> list[Waiting]:
         return [
-            Waiting(kind.name, kind.request.text, kind.request.gpus, len(line.ready) + len(line.blocked))
-            for kind, line in self._lines.items()
-            if line.ready or line.blocked
+            Waiting(kind.name, kind.request.text, kind.request.gpus, len(queue.ready) + len(queue.blocked))
+            for kind, queue in self._queues.items()
+            if queue.ready or queue.blocked
         ]
 
     @contextmanager
     def _queued(self, kind: Kind, refs: list[Ref]) -> Iterator[_Task]:
-        line, task = self._lines.setdefault(kind, _Line()), _Task(refs[0], refs[1:])
-        (line.blocked if task.inputs else line.ready)[task] = None
+        queue, task = self._queues.setdefault(kind, _Queue()), _Task(refs[0], refs[1:])
+        (queue.blocked if task.inputs else queue.ready)[task] = None
         # In a context of its own, or Ray would take every runner for a child of this task, and cancel them with it.
         self._pump = self._pump or asyncio.create_task(self._keep_runners(), context=contextvars.Context())
         self._changed.set()
@@ -138,15 +138,15 @@ class Dispatcher:
                 ray.cancel(task.runner.result())
             raise
         finally:
-            line.blocked.pop(task, None)
-            line.ready.pop(task, None)
+            queue.blocked.pop(task, None)
+            queue.ready.pop(task, None)
             if task.ticket is not None:
                 del self._claimed[task.ticket]
             self._changed.set()
 
     def _assign(self, number: int) -> None:
         if ticket := self._withdraw(number):
-            ready = self._lines[ticket.kind].ready
+            ready = self._queues[ticket.kind].ready
             if task := next((task for task in ready if not task.runner.done()), None):
                 del ready[task]
                 task.ticket, self._claimed[number] = number, [ticket.kind.function, task.call]
@@ -155,52 +155,52 @@ class Dispatcher:
 
     def _withdraw(self, number: int) -> _Ticket | None:
         if ticket := self._tickets.pop(number, None):
-            del self._lines[ticket.kind].tickets[ticket.choice][number]
+            del self._queues[ticket.kind].tickets[ticket.choice][number]
             ticket.watcher.cancel()
         return ticket
 
     async def _keep_runners(self) -> None:
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_POLL_SECONDS if self._lines else None):
+                async with asyncio.timeout(_POLL_SECONDS if self._queues else None):
                     await self._changed.wait()
             self._changed.clear()
-            for kind, line in list(self._lines.items()):
+            for kind, queue in list(self._queues.items()):
                 try:
-                    self._unblock(line)
-                    self._staff(kind, line)
-                except Exception as error:  # What Ray would have raised to the caller, had it been asked at once.
-                    for task in (*line.ready, *line.blocked):
+                    self._unblock(queue)
+                    self._adjust_runners(kind, queue)
+                except Exception as error:  # Pass on what Ray would have raised had the task not been queued.
+                    for task in (*queue.ready, *queue.blocked):
                         if not task.runner.done():
                             task.runner.set_exception(error)
-                if not (line.ready or line.blocked or any(line.tickets.values())):
-                    del self._lines[kind]
+                if not (queue.ready or queue.blocked or any(queue.tickets.values())):
+                    del self._queues[kind]
 
-    def _unblock(self, line: _Line) -> None:
-        done = set(finished(list({ref for task in line.blocked for ref in task.inputs})))
-        for task in [task for task in line.blocked if done.issuperset(task.inputs)]:
-            del line.blocked[task]
-            line.ready[task] = None
+    def _unblock(self, queue: _Queue) -> None:
+        done = set(finished(list({ref for task in queue.blocked for ref in task.inputs})))
+        for task in [task for task in queue.blocked if done.issuperset(task.inputs)]:
+            del queue.blocked[task]
+            queue.ready[task] = None
 
-    def _staff(self, kind: Kind, line: _Line) -> None:
-        places = self._places(kind.request, line) if line.ready else {}
-        for choice in dict.fromkeys([*places, *line.tickets]):
-            tickets = line.tickets.setdefault(choice, {})
-            wanted = min(len(line.ready), places.get(choice, 0), _MOST_RUNNERS)
+    def _adjust_runners(self, kind: Kind, queue: _Queue) -> None:
+        places = self._runners_wanted(kind.request, queue) if queue.ready else {}
+        for choice in dict.fromkeys([*places, *queue.tickets]):
+            tickets = queue.tickets.setdefault(choice, {})
+            wanted = min(len(queue.ready), places.get(choice, 0), _MAX_RUNNERS)
             while len(tickets) > wanted:
                 if surplus := self._withdraw(next(reversed(tickets))):
                     ray.cancel(surplus.result)
             while len(tickets) < wanted:
                 tickets[self._send_runner(kind, choice)] = None
 
-    def _places(self, request: Request, line: _Line) -> dict[Choice, int]:
+    def _runners_wanted(self, request: Request, queue: _Queue) -> dict[Choice, int]:
         """How many runners are worth keeping under each choice."""
-        choices = self._survey.choices(request)
-        places = dict.fromkeys(choices, _MOST_RUNNERS)
+        choices = self._snapshot.choices(request)
+        places = dict.fromkeys(choices, _MAX_RUNNERS)
         for each in (each for choice in choices for each in choice.by_node):
             places[each] = each.nodes[0].room(request, certain=False)
-        for each, tickets in line.tickets.items():
-            if each.node and replace(each, node=None) in places:  # It may be they who have just taken its room.
+        for each, tickets in queue.tickets.items():
+            if each.node and replace(each, node=None) in places:  # These runners may be what filled the node.
                 places[each] = max(places.get(each, 0), len(tickets))
         return places
 
@@ -217,7 +217,7 @@ class Dispatcher:
         return number
 
     async def _watch(self, number: int, ended: Ref) -> None:
-        """A runner that fails before it claims, as on a bad runtime_env, fails in a task's place."""
+        """If a runner fails before it claims a task, as on a bad runtime_env, give its error to the first task."""
         with suppress(Exception):
             await ended
         self._assign(number)

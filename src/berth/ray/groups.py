@@ -22,7 +22,7 @@ class _Need(NamedTuple):
     bundle: _Bundle
     selector: Mapping[str, str]
     request: Request | None
-    """If the bundle has `gpu_memory`."""
+    """None unless the bundle has `gpu_memory`."""
 
 
 def placement_group(
@@ -37,10 +37,10 @@ def placement_group(
     requests = {n: _read(n, bundle, selectors[n]) for n, bundle in enumerate(bundles) if "gpu_memory" in bundle}
     converted, sizes, here = list(map(dict, bundles)), {}, session()
     with here.room.lock:
-        here.survey.refresh()
-        if len({node.address for node in here.survey.nodes}) > 1 and requests:
+        here.snapshot.refresh()
+        if len({node.address for node in here.snapshot.nodes}) > 1 and requests:
             here.room.settle()
-        nodes = here.survey.nodes
+        nodes = here.snapshot.nodes
         needs = [_Need(n, bundle, selectors[n], requests.get(n)) for n, bundle in enumerate(bundles)]
         places = _place(needs, strategy, nodes) if requests else {}
         for n, request in requests.items():
@@ -56,7 +56,7 @@ def placement_group(
             options["bundle_label_selector"] = selectors
         group: PlacementGroup = ray.util.placement_group(converted, strategy, *args, **options)
         if sizes and all(n in sizes for n, bundle in enumerate(converted) if bundle.get("GPU")):
-            here.survey.planned[group] = sizes
+            here.snapshot.planned[group] = sizes
     return group
 
 
@@ -82,7 +82,7 @@ def _place(needs: Sequence[_Need], strategy: str | None, nodes: Sequence[Node]) 
 
 def _first_fit(needs: Sequence[_Need], nodes: Sequence[Node], apart: bool, certain: bool) -> dict[int, Node] | None:
     left, places = list(nodes), {}
-    # The most choosy go first: a plain bundle with no selector is content with any card.
+    # The most constrained go first: a plain bundle with no selector can take any card.
     for need in sorted(needs, key=lambda need: (not need.selector, -need.request.memory if need.request else 0)):
         found = next((at for at, node in enumerate(left) if _takes(node, need, certain)), None)
         if found is None:

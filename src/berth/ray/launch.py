@@ -59,7 +59,7 @@ def plan_starts(words: Sequence[str], environment: Mapping[str, str], say: Say) 
     for part, kind in zip(parts, kinds, strict=True):
         labels = _labels_of(kind) | given
         _describe(kind, labels, machine[0], say)
-        starts.append(Start(_labelled(part, len(kind), labels, given).words(), _showing(kind, machine)))
+        starts.append(Start(_labelled(part, len(kind), labels, given).words(), _visible_devices(kind, machine)))
     return starts
 
 
@@ -117,8 +117,8 @@ def _labelled(part: Arguments, gpus: int, labels: Mapping[str, str], given: Mapp
     }
 
 
-def _showing(cards: Sequence[DiscoveredGpu], machine: Sequence[DiscoveredGpu]) -> dict[str, str]:
-    """Many libraries want numbers, but CUDA's match NVML's only in bus order, and while CUDA can use every card."""
+def _visible_devices(cards: Sequence[DiscoveredGpu], machine: Sequence[DiscoveredGpu]) -> dict[str, str]:
+    """The value of CUDA_VISIBLE_DEVICES. Many libraries need indices, but CUDA's do not always match NVML's."""
     by_number = not any(card.fault for card in machine)
     names = (str(card.index) if by_number else card.uuid for card in cards)
     return {VISIBLE: ",".join(names), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
@@ -145,7 +145,7 @@ def _run_together(starts: Sequence[Start]) -> int:
         signal.signal(number, lambda number, _frame: events.put(-number))
     nodes = []
     try:
-        # In turn, since nodes that start at once pick the same names for their sockets.
+        # One at a time, since nodes that start together pick the same names for their sockets.
         for start in starts:
             environment = os.environ | start.variables
             nodes.append(subprocess.Popen([*_RAY_START, *start.words], env=environment, stdout=subprocess.PIPE))

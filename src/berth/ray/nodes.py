@@ -22,12 +22,12 @@ NODE_TYPES = "BERTH_RAY_NODE_TYPES"
 @dataclass(frozen=True, slots=True)
 class Node:
     mib: int
-    """Of each card, or 0 if that is not known."""
+    """The memory of each card, or 0 if that is not known."""
     labels: Mapping[str, str]
     total: Mapping[str, float]
     free: Mapping[str, float] = field(default_factory=dict)
     declared: bool = False
-    """It stands for the nodes that an autoscaler could start, of which little is known."""
+    """True for a node type that an autoscaler could start, rather than a running node."""
 
     @property
     def id(self) -> str:
@@ -35,7 +35,7 @@ class Node:
 
     @property
     def address(self) -> tuple[str, str]:
-        """The label by which to ask for cards like its own."""
+        """The label that selects nodes with the same size of card, or this node alone if it has no size label."""
         return (SIZE_LABEL, self.labels[SIZE_LABEL]) if SIZE_LABEL in self.labels else (NODE_ID, self.id)
 
     def idle(self) -> "Node":
@@ -56,12 +56,12 @@ class Node:
         return all(each.allows(self.labels.get(each.key)) for each in selector)
 
     def rank(self, request: Request) -> tuple[int, bool]:
-        """How far down it comes among the request's own preferences."""
+        """A sort key by the request's fallback selectors and preferred labels. Lower is better."""
         fallback = next((n for n, selector in enumerate(request.selectors) if self.meets(selector)), 0)
         return fallback, not self.meets(request.preferred)
 
     def room(self, request: Request, *, certain: bool) -> int:
-        """How many more it takes. Ray tells only the sum of what its cards have free, so there are two answers."""
+        """How many more such requests fit. Ray reports only a node's total free GPU, so `certain` assumes the worst."""
         steps, cards, free = request.steps_on(self.mib), int(self.total.get("GPU", 0)), self.free_steps
         if certain and free < cards * STEPS:  # Each card could have a remainder that is just too small.
             places = math.ceil((free - cards * (min(steps, STEPS) - 1)) / min(steps, STEPS)) // request.gpus
@@ -70,8 +70,8 @@ class Node:
         others = (round(self.free.get(name, 0) * STEPS) // math.ceil(amount * STEPS) for name, amount in request.needs)
         return max(0, min([places, *others]))
 
-    def misleads(self, request: Request) -> bool:
-        """Whether what its cards have left can add up to the request while no one card has enough."""
+    def may_be_fragmented(self, request: Request) -> bool:
+        """Whether the node's free GPU can add up to the request while no one card has enough."""
         steps, cards = request.steps_on(self.mib), int(self.total.get("GPU", 0))
         if cards < 2 or steps >= STEPS:
             return False
@@ -86,7 +86,7 @@ class Node:
 
 
 def read_nodes() -> list[Node]:
-    """Those that are alive and have GPUs."""
+    """The nodes that are alive and have GPUs."""
     free = _free_resources()
     machines: dict[str, list[Mapping[str, Any]]] = {}
     for node in ray.nodes():
@@ -119,7 +119,7 @@ def _mib(node: Mapping[str, Any]) -> int:
 
 
 def _total(node: Mapping[str, Any], machine: Sequence[Mapping[str, Any]]) -> dict[str, float]:
-    """Ray gives every node of a machine the accelerator type of its GPU 0, beside the right one."""
+    """The node's resources, less the accelerator type of GPU 0, which Ray adds to every node of a machine."""
     own = node["Labels"].get(TYPE_LABEL)
     types = {each["Labels"].get(TYPE_LABEL, own) for each in machine} if own else set()
     strays = {ACCELERATOR + name for name in types - {own}}
@@ -132,7 +132,7 @@ def _as_mib(text: str) -> int:
 
 
 def _free_resources() -> Mapping[str, Mapping[str, float]]:
-    """Ray has only a developer's API for this. Were it to go, every node would look full, which is slow but right."""
+    """Each node's free resources, from a private API of Ray's. Without it nodes look full, which is slow but safe."""
     try:
         from ray._private.state import available_resources_per_node
     except ImportError:

@@ -10,12 +10,12 @@ from typing import Any
 import ray
 from ray import cloudpickle
 
-from berth.ray.choices import Choice, choice_of_any, is_settled
+from berth.ray.choices import Choice, choice_of_any, is_only_choice
 from berth.ray.dispatcher import Kind
 from berth.ray.request import InGroup, Options, Request, read_request
 from berth.ray.room import Ref, finished
 from berth.ray.session import Session, session
-from berth.ray.survey import REPORT_SECONDS
+from berth.ray.snapshot import REPORT_SECONDS
 
 _DECORATOR_ONLY = "max_calls", "concurrency_groups"
 
@@ -23,7 +23,7 @@ _DECORATOR_ONLY = "max_calls", "concurrency_groups"
 def remote(target: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """As `ray.remote`, for a function or a class. `gpu_memory` is bytes, or text such as "20GB", on each GPU."""
     if options.get("gpu_memory") is not None:
-        read_request(options)  # A mistake should not wait for the first call.
+        read_request(options)  # Check the options now, rather than at the first call.
 
     def decorate(target: Callable[..., Any]) -> Any:
         kind = ActorClass if inspect.isclass(target) else RemoteFunction
@@ -38,7 +38,7 @@ def fraction_for(gpu_memory: int | float | str, **options: Any) -> dict[str, Any
     options["gpu_memory"] = gpu_memory
     request, here = read_request(options), session()
     with here.room.lock:
-        choices = here.survey.choices(request)
+        choices = here.snapshot.choices(request)
         return (choice_of_any(request, choices) if choices else here.guess(request)[0]).options(request, options)
 
 
@@ -63,11 +63,11 @@ class _Remote:
         functools.update_wrapper(self, target.code, updated=())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._target.plain(*args, **kwargs)  # For Ray's own advice to use `.remote()`.
+        return self._target.plain(*args, **kwargs)  # Let Ray raise its own error, which advises `.remote()`.
 
     def options(self, **options: Any) -> Any:
         changed = type(self)(self._target, {**self._options, **options})
-        changed._plain()  # Ray checks its options now, so this does.
+        changed._plain()  # Ray checks options at this point too.
         return changed
 
     def bind(self, *args: Any, **kwargs: Any) -> Any:
@@ -79,8 +79,8 @@ class _Remote:
     def _plain(self) -> Any:
         return self._target.plain.options(**{key: value for key, value in self._options.items() if key != "gpu_memory"})
 
-    def _placed(self, request: Request) -> Request:
-        """A task can be in a placement group only because the task that submits it is."""
+    def _with_inherited_group(self, request: Request) -> Request:
+        """Add the caller's placement group to the request, if that group captures child tasks."""
         if request.within or self._options.get("scheduling_strategy"):
             return request
         if not ray.get_runtime_context().should_capture_child_tasks_in_placement_group:
@@ -100,7 +100,7 @@ class ActorClass(_Remote):
         if not self._request:
             return self._plain().remote(*args, **kwargs)
         here = session()
-        request = self._placed(self._request)
+        request = self._with_inherited_group(self._request)
         while True:
             with here.room.lock:
                 if choice := self._choose(here, request):
@@ -109,13 +109,13 @@ class ActorClass(_Remote):
         return self._target.on_gpus.options(**choice.options(request, self._options)).remote(*args, **kwargs)
 
     def _choose(self, here: Session, request: Request) -> Choice | None:
-        """None if it is too soon to say, as while its group waits for cards that this process did not choose."""
-        choices = here.survey.choices(request)
+        """None if the actor's placement group is still waiting for cards of an unknown size."""
+        choices = here.snapshot.choices(request)
         if request.within:
-            return here.room.for_member(request, choices) if len(choices) > 1 else next(iter(choices), None)
+            return here.room.for_actor_in_group(request, choices) if len(choices) > 1 else next(iter(choices), None)
         if not choices:
             return here.guess(request)[0]
-        if not is_settled(choices):
+        if not is_only_choice(choices):
             return here.room.for_actor(request)
         here.room.sent(choices[0])
         return choices[0]
@@ -126,33 +126,33 @@ class RemoteFunction(_Remote):
         if not self._request:
             return self._plain().remote(*args, **kwargs)
         here = session()
-        request, room = self._placed(self._request), here.room
+        request, room = self._with_inherited_group(self._request), here.room
         with room.lock:
             choices = room.choices(request)
-            if is_settled(choices):
+            if is_only_choice(choices):
                 room.sent(choices[0])
-                return self._under(here, request, choices[0]).remote(*args, **kwargs)
+                return self._with_choice(here, request, choices[0]).remote(*args, **kwargs)
             inputs = list({each for each in (*args, *kwargs.values()) if isinstance(each, ray.ObjectRef)})
-            # Room now says nothing of the time when an input will be ready.
+            # A task whose inputs are not ready is queued, since what is free now may be taken by then.
             can_start = choices and not request.within and len(finished(inputs)) == len(inputs)
             if can_start and (choice := room.for_task(request)):
-                result = self._under(here, request, choice).remote(*args, **kwargs)
+                result = self._with_choice(here, request, choice).remote(*args, **kwargs)
                 if end := _end_of(result):
                     room.started(request, choice, end)
                 return result
             if not choices and not request.within:
                 here.warn(request)
-            hopeless = request.is_pinned and not choices  # Ray fails a task whose node has gone.
-            if hopeless or not self._can_queue():
+            node_gone = request.is_pinned and not choices  # Ray fails a task whose node has gone.
+            if node_gone or not self._can_queue():
                 choice = choices[0] if choices else here.guess(request)[0]
-                return self._under(here, request, choice).remote(*args, **kwargs)
+                return self._with_choice(here, request, choice).remote(*args, **kwargs)
             result = self._queue(here, request, (args, kwargs), inputs)
             if can_start and (end := _end_of(result)):
                 room.queued(request, end)
             return result
 
     def _can_queue(self) -> bool:
-        """The dispatcher passes on a generator's items only as a stream, and cannot hold them back."""
+        """False for generators that the dispatcher cannot serve: it only streams items, and has no backpressure."""
         returns = self._options.get("num_returns")
         streams_or_returns = returns in (None, "streaming") or not inspect.isgeneratorfunction(self._target.code)
         held_back = self._options.get("_generator_backpressure_num_objects") not in (None, -1)
@@ -162,7 +162,7 @@ class RemoteFunction(_Remote):
         own = getattr(self._target.code, "__name__", "task")
         return self._options.get("name") or f"{own}[gpu_memory={request.text}]"
 
-    def _under(self, here: Session, request: Request, choice: Choice) -> Any:
+    def _with_choice(self, here: Session, request: Request, choice: Choice) -> Any:
         """The function as stock Ray takes it."""
         prepared = here.prepared.setdefault(self, {})
         if not (function := prepared.get((request, choice))):

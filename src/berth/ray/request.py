@@ -24,7 +24,7 @@ NODE_ID = "ray.io/node-id"
 ACCELERATOR = "accelerator_type:"
 
 STEPS = 10_000
-"""Ray counts a resource in ten-thousandths."""
+"""Ray counts a resource in ten-thousandths, which are called steps here."""
 
 
 class InGroup(NamedTuple):
@@ -47,17 +47,17 @@ class Request:
     """A node's labels must meet one of these, and the earlier the better."""
     preferred: tuple[Requirement, ...] = ()
     within: InGroup | None = None
-    steered: bool = False
-    """It has a scheduling strategy of its own."""
+    has_strategy: bool = False
+    """Whether the user gave it a scheduling strategy."""
     spreads: bool = False
 
     @property
     def is_pinned(self) -> bool:
-        """Whether it names its nodes, so that none which joins later can help it."""
+        """Whether it names its nodes by ID, so that no node that joins later can run it."""
         return all(any((each.key, each.operator) == (NODE_ID, "In") for each in some) for some in self.selectors)
 
     def steps_on(self, mib: int) -> int:
-        """What it books on cards of this size. Ray cannot book a part of each of several cards."""
+        """The GPU steps to request on cards of this size. Ray cannot give a fraction of each of several cards."""
         if self.gpus > 1:
             return self.gpus * STEPS
         steps = -(-self.memory * STEPS // (mib * MIB))
@@ -86,7 +86,7 @@ def read_request(options: Options) -> Request:
         tuple((*read_selector(selector), *_asked_by(strategy, soft=False)) for selector in selectors),
         _asked_by(strategy, soft=True),
         _within(options),
-        steered=strategy not in (None, "DEFAULT"),
+        has_strategy=strategy not in (None, "DEFAULT"),
         spreads=strategy == "SPREAD",
     )
 

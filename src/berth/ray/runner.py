@@ -1,6 +1,6 @@
-"""What runs in a GPU worker for a task that had to queue. It travels by value, so workers need only Ray."""
+"""What runs in a GPU worker for a task that had to queue. It is pickled by value, so workers need only Ray."""
 
-from __future__ import annotations  # A name that only an annotation uses does not travel.
+from __future__ import annotations  # A name that only an annotation uses is then not pickled.
 
 import io
 import pickle
@@ -23,8 +23,8 @@ _functions: dict[str, Callable[..., Any]] = {}
 """As in Ray, a worker loads a function once, so that what it keeps in its globals is there for the next task."""
 
 
-class Desk:
-    """The dispatcher as an async actor. Whoever holds a handle must load its class, which is why that is here."""
+class DispatcherActor:
+    """The dispatcher as an async actor. It is defined here because workers that hold its handle must load its class."""
 
     def __init__(self, dispatcher: Any, *args: Any) -> None:
         self._dispatcher = dispatcher(*args)
@@ -45,7 +45,7 @@ class Desk:
 
 
 def run(dispatcher: Any, ticket: int, returns: int) -> list[Sealed] | RayError | None:
-    """Do whichever task is at the head of the line, if any is left."""
+    """Run the first task in the queue, if any is left."""
     if not callable(call := _claim(dispatcher, ticket)):
         return call
     result = call()

@@ -18,51 +18,51 @@ from berth.ray.dispatcher import NAMESPACE, Dispatcher
 from berth.ray.nodes import NODE_TYPES, SIZE_LABEL
 from berth.ray.request import Request
 from berth.ray.room import Ref, Room
-from berth.ray.runner import Desk
-from berth.ray.survey import Survey
+from berth.ray.runner import DispatcherActor
+from berth.ray.snapshot import Snapshot
 
-_MOST_QUEUED = 10**6
+_MAX_QUEUED = 10**6
 
 
 class Session:
     def __init__(self, node: str) -> None:
         self._node = node
-        self.survey = Survey()
-        self.room = Room(self.survey, lambda: ray.is_initialized() and session() is self)
+        self.snapshot = Snapshot()
+        self.room = Room(self.snapshot, lambda: ray.is_initialized() and session() is self)
         self.prepared: WeakKeyDictionary[object, dict[tuple[Request, Choice], Any]] = WeakKeyDictionary()
-        """What Ray's slow `.options()` gave for each function. Kept on the function, it would be pickled with it."""
+        """A cache of Ray's slow `.options()` for each function. Kept on the function, it would be pickled with it."""
         self._stored: dict[Callable[..., Any], Ref] = {}
         self._warned: set[Request] = set()
 
     @cached_property
     def dispatcher(self) -> Any:
-        """On this process's node, which has Berth and lives as long as the refs that it gives out."""
-        actor: Any = ray.remote(Desk)
+        """The dispatcher actor. It runs on this process's node, which has Berth and outlives the task's refs."""
+        actor: Any = ray.remote(DispatcherActor)
         return actor.options(
             name=f"dispatcher-{uuid.uuid4().hex}",
             namespace=NAMESPACE,
             num_cpus=0,
-            max_concurrency=_MOST_QUEUED,
+            max_concurrency=_MAX_QUEUED,
             max_restarts=-1,
             scheduling_strategy=NodeAffinitySchedulingStrategy(self._node, soft=False),
-        ).remote(Dispatcher, self.survey.node_types)
+        ).remote(Dispatcher, self.snapshot.node_types)
 
     def stored(self, function: Callable[..., Any]) -> Ref:
-        """As it was when it was first asked for, which is how Ray treats a task's function."""
+        """The function in the object store. Like Ray, this pickles it once, at first use."""
         if function not in self._stored:
             self._stored[function] = ray.put(function)
         return self._stored[function]
 
     def guess(self, request: Request) -> tuple[Choice, int]:
         self.warn(request)
-        return guess_for(request, self.survey.nodes)
+        return guess_for(request, self.snapshot.nodes)
 
     def warn(self, request: Request) -> None:
-        """Once, that no card holds it."""
+        """Warn, once for each request, that no node can hold it."""
         if request in self._warned:
             return
         self._warned.add(request)
-        sizes = [node.mib for node in self.survey.nodes]
+        sizes = [node.mib for node in self.snapshot.nodes]
         largest = max(sizes, default=0) * MIB
         if largest >= request.memory:
             fact = f"the largest card has {format_size(largest)}, but no node with enough has all else that is asked"
@@ -71,10 +71,12 @@ class Session:
         if unknown := sizes.count(0):
             fact += f"; {unknown} GPU node(s) have no valid label {SIZE_LABEL}, which `berth ray start` sets"
         hint = f"If an autoscaler can start one, declare its type in {NODE_TYPES}."
-        warnings.warn(f"gpu_memory={request.text} waits for a fitting node: {fact}. {hint}", stacklevel=_users_level())
+        warnings.warn(
+            f"gpu_memory={request.text} waits for a fitting node: {fact}. {hint}", stacklevel=_caller_stacklevel()
+        )
 
 
-def _users_level() -> int:
+def _caller_stacklevel() -> int:
     ours = itertools.takewhile(lambda call: call.frame.f_globals.get("__package__") == __package__, inspect.stack(0))
     return len(list(ours))
 
@@ -86,5 +88,5 @@ def session() -> Session:
 
 @cache
 def _session(node: str, job: str) -> Session:
-    """Old ones are kept: a new cluster reuses the ids of refs, so to drop an old ref could free a new object."""
+    """Old sessions are kept: a new cluster reuses the IDs of refs, so dropping an old ref could free a new object."""
     return Session(node)

@@ -64,7 +64,7 @@ class Status:
     total: Usage
     waiting: list[Waiting]
     notes: list[str]
-    """What could not be seen."""
+    """Notes on what could not be read."""
 
 
 class _Ask(NamedTuple):
@@ -189,7 +189,7 @@ def _asks(dashboard: str, notes: list[str]) -> Iterator[_Ask]:
 
     dispatchers = tuple(actor.actor_id for actor in listed(state.list_actors, "ALIVE", ray_namespace=NAMESPACE))
     for task in listed(state.list_tasks, "PENDING_ARGS_AVAIL", "PENDING_NODE_ASSIGNMENT"):
-        # A task's id ends with its actor's. A dispatcher's runners stand for tasks that it has told of itself.
+        # A task's ID ends with its actor's. Skip a dispatcher's runners: it has reported their tasks itself.
         if task.type == "NORMAL_TASK" and not task.parent_task_id.endswith(dispatchers):
             yield _ask("task", _bare(task.name), task.label_selector, task.required_resources)
     for actor in listed(state.list_actors, "DEPENDENCIES_UNREADY", "PENDING_CREATION", "RESTARTING"):
@@ -202,7 +202,7 @@ def _asks(dashboard: str, notes: list[str]) -> Iterator[_Ask]:
 
 
 def _ask(kind: str, name: str, selector: Mapping[str, str] | None, resources: Mapping[str, float] | None) -> _Ask:
-    # In a placement group, Ray asks under names of the group's own.
+    # In a placement group, Ray renames each resource after the group.
     named = (amount for key, amount in (resources or {}).items() if key == "GPU" or key.startswith("GPU_group_"))
     gpus = max(named, default=0)
     if asked := (selector or {}).get(ASKED_LABEL):

@@ -111,7 +111,7 @@ def write_private(path: Path, content: bytes) -> Path:
 
 
 def free_ports(count: int) -> list[int]:
-    """Each is left in TIME_WAIT. For a minute, Linux then gives it only to a server that asks for it by number."""
+    """Unused ports. Each is left in TIME_WAIT, so for a minute Linux gives it only to a server that names it."""
     with ExitStack() as held:  # All at once, or the kernel could offer one port twice.
         listeners = [held.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
         for listener in listeners:

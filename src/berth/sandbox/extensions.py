@@ -21,7 +21,7 @@ def virtual_cluster_definition() -> Manifest:
 
 
 def readers_rights() -> list[Manifest]:
-    """Without these, a tenant would take Berth for absent."""
+    """The RBAC objects that let any user read Berth's status. Without them, Berth would seem not to be installed."""
     rights = manifests(render({"image": "unused"}, "--show-only=templates/scheduler-rights.yaml"))
     return [each for each in rights if each["metadata"]["name"] == "berth-status-reader"]
 
@@ -29,7 +29,7 @@ def readers_rights() -> list[Manifest]:
 @dataclass(frozen=True, slots=True)
 class Webhook:
     arguments: list[str]
-    """For the `berth` command."""
+    """The arguments of the `berth` command that starts it."""
     configurations: list[Manifest]
 
 

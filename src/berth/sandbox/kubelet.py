@@ -81,7 +81,7 @@ class Pod(msgspec.Struct):
 
 @dataclass(slots=True)
 class _Worker:
-    """The task that plays one pod."""
+    """The task that simulates one pod."""
 
     task: asyncio.Task[None]
     grace_seconds: int | None
@@ -114,7 +114,7 @@ class Kubelet:
                     log.warning("%s", error)
 
     def _observe(self, pod: Pod) -> None:
-        """A pod's course changes only when it finishes, is deleted, or is deleted again with less grace."""
+        """Start a pod's task anew only when the pod finishes, is deleted, or is deleted again with less grace."""
         uid, grace = pod.metadata.uid, pod.metadata.deletion_grace_period_seconds
         worker = self._workers.get(uid)
         if worker and worker.grace_seconds == grace and not pod.finished:
@@ -154,7 +154,7 @@ class Kubelet:
         await self._write("PATCH", f"{pod.path}/status", patch, STRATEGIC_PATCH)
 
     async def _write(self, method: str, path: str, body: object, content_type: str) -> None:
-        """Keeps trying while the server is in trouble. The pod's disappearance cancels it."""
+        """Retry while the API server fails. The task is cancelled when the pod is deleted."""
         while True:
             try:
                 async with self._writing:

@@ -88,12 +88,12 @@ class Sandbox:
 
 
 def says_ready(log: Path) -> bool:
-    """Whether one of Berth's own programs has logged that it is at work."""
+    """Whether one of Berth's own programs has logged that it is ready."""
     return re.search(rb"\bready\b", log.read_bytes()) is not None
 
 
 class _Start:
-    """One attempt to start the programs, each once what it needs is there."""
+    """One attempt to start the programs, each after those that it depends on."""
 
     def __init__(self, state: StateDirectory, record: Record) -> None:
         self._state = state
@@ -119,7 +119,7 @@ class _Start:
                 ours["berth"] = ["berth", "scheduler", "--kubeconfig", str(state.kubeconfig)]
                 webhook = configure_webhook(state.data, state.kubeconfig)
                 ours["webhook"] = ["berth", *webhook.arguments]
-                # First, so that the API server has taken them up by the time the webhook has started.
+                # Create these first, so that the API server has loaded them by the time the webhook has started.
                 await self._create(api, webhook.configurations)
             for name, arguments in ours.items():
                 self._spawn(name, [sys.executable, "-m", *arguments])
@@ -175,7 +175,7 @@ async def _answers(api: Api, path: str) -> bool:
 
 
 def _environment() -> dict[str, str]:
-    """The user's, less what would configure etcd or send requests to a proxy."""
+    """The user's environment, without the variables that would configure etcd or a proxy."""
     kept = {
         name: value
         for name, value in os.environ.items()

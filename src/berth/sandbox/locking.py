@@ -9,8 +9,8 @@ from pathlib import Path
 
 @contextmanager
 def locked(directory: Path) -> Iterator[None]:
-    """Wait for the directory and hold it. The kernel lets go if the process dies, and no file is left."""
-    import fcntl  # Windows lacks it, and should get as far as being told so.
+    """Take an exclusive lock on the directory. The kernel releases it if the process dies, and no file is left."""
+    import fcntl  # Imported here so that Windows, which lacks it, gets as far as the message that it is unsupported.
 
     descriptor = os.open(directory, os.O_RDONLY)
     try:

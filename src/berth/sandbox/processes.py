@@ -20,13 +20,13 @@ class Process:
     name: str
     pid: int
     birth: str | None
-    """When it started. Process IDs are reused, but never with the same birth."""
+    """When it started. Process IDs are reused, but never with the same start time."""
 
     def running(self) -> bool:
         return self.birth is not None and _birth(self.pid) == self.birth
 
     def kill(self) -> None:
-        """No gentler signal comes first: the data is about to be deleted, and an API server drains slowly."""
+        """Send SIGKILL at once: the data is about to be deleted, and an API server shuts down slowly."""
         if self.running():
             with suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGKILL)
@@ -40,7 +40,7 @@ class Process:
 
 
 _children: dict[Process, subprocess.Popen[bytes]] = {}
-"""Those that this interpreter started, and so must reap."""
+"""The processes that this interpreter started, and so must reap."""
 
 
 def spawn(name: str, command: Sequence[str], log: Path, environment: Mapping[str, str]) -> Process:
@@ -61,7 +61,7 @@ def spawn(name: str, command: Sequence[str], log: Path, environment: Mapping[str
 
 
 def _birth(pid: int) -> str | None:
-    """None if there is no such process, or only its zombie."""
+    """The process's start time, or None if it does not exist or is a zombie."""
     if sys.platform == "linux":  # Slim containers have no ps.
         try:
             status = Path(f"/proc/{pid}/stat").read_bytes()

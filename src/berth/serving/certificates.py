@@ -22,7 +22,7 @@ class Identity:
 
 
 class Authority:
-    """Its own key is never written down, so nothing can be issued once this object is gone."""
+    """The authority's key is never stored, so nothing can be issued once this object is gone."""
 
     def __init__(self, name: str, lifetime: timedelta = LIFETIME) -> None:
         self._lifetime = lifetime

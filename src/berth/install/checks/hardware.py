@@ -44,7 +44,7 @@ async def topology(survey: Survey) -> Findings:
     configured = [level.name for level in (await survey.settings()).levels or ()]
     lacking: dict[str, list[str]] = {}
     for level in (level for level in levels if level.name in (configured or _NETWORK)):
-        # A TPU's neighbours are its slice.
+        # TPU nodes need no topology labels: their slice says which are close.
         if without := [host.name for host in hosts if not level.domain(host.labels) and not _has_tpus(host)]:
             lacking.setdefault(some(without), []).append(level.name)
     for nodes, missing in lacking.items():

@@ -19,7 +19,7 @@ _OLDEST = 1, 30
 _EXPIRES = "berth.dev/certificate-expires"
 _ISSUED_BY = "cert-manager.io/inject-ca-from"
 _OVERDUE = timedelta(days=14)
-"""Renewal comes well before this, so it has failed."""
+"""A certificate this close to expiry should have been renewed already, so renewal has failed."""
 
 
 async def kubernetes(survey: Survey) -> Findings:
@@ -89,7 +89,7 @@ def _certificate(expiry: datetime | None, cert_manager: bool) -> Finding:
 
 
 async def _expiry(survey: Survey, configuration: Any) -> datetime | None:
-    """Of the certificate or of its authority, whichever comes first."""
+    """When the certificate or its authority expires, whichever comes first."""
     annotations = _annotations(configuration)
     stated = annotations.get(_EXPIRES)
     if _ISSUED_BY in annotations:

@@ -129,7 +129,7 @@ def _is_unmutated(pod: Pod, agents: bool) -> bool:
 
 
 def _live_specs(item: Object) -> Iterator[PodSpec]:
-    """A Job's pods are left to the Job."""
+    """The pod specs of unfinished Jobs and pods. A Job's own pods are left out, so that it is reported once."""
     match item:
         case Pod() if item.active and not owning_job(item):
             yield item.spec
@@ -141,7 +141,7 @@ def _live_specs(item: Object) -> Iterator[PodSpec]:
 
 
 def _mutates_tpu_pods(configuration: str, webhook: Any) -> bool:
-    """Nothing says what a webhook does, so this goes by its names."""
+    """A configuration does not say what its webhook does, so guess from its names."""
     words = configuration, webhook["name"], webhook["clientConfig"].get("service", {}).get("name", "")
     on_pods = any("pods" in rule.get("resources", ()) for rule in webhook.get("rules", ()))
     return on_pods and any("tpu" in word.replace(".", "-").split("-") for word in words)

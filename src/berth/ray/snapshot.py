@@ -1,4 +1,4 @@
-"""A recent look at the cluster, shared by all the requests that come in its time."""
+"""A recent snapshot of Ray's nodes, shared by all requests until it is refreshed."""
 
 import math
 import os
@@ -17,7 +17,7 @@ REPORT_SECONDS = 0.1
 """Ray's nodes report what they have free this often, so there is no use in looking sooner."""
 
 
-class Survey:
+class Snapshot:
     def __init__(self, node_types: str | None = None) -> None:
         self.node_types = os.environ.get(NODE_TYPES, "") if node_types is None else node_types
         self._declared = read_node_types(self.node_types)
@@ -33,7 +33,7 @@ class Survey:
             self.taken = time.monotonic()
 
     def choices(self, request: Request, age: float = REPORT_SECONDS) -> list[Choice]:
-        """None, if no card holds it or its placement group has no place yet."""
+        """Empty if no card holds the request, or if its placement group has not been placed yet."""
         self.refresh(age)
         if request not in self._choices:
             if within := request.within:
@@ -45,7 +45,7 @@ class Survey:
         return self._choices[request]
 
     def _labelled_sizes(self) -> set[int]:
-        """None, unless a selector can ask for every card of a known size."""
+        """The card sizes in the cluster. Empty if a node of known size has no size label for a selector to match."""
         sized = [node for node in self.nodes if node.mib]
         return {node.mib for node in sized} if all(SIZE_LABEL in node.labels for node in sized) else set()
 
@@ -59,5 +59,5 @@ class Survey:
         hosts = table["bundles_to_node_id"]
         sizes = {node.id: node.mib for node in self.nodes}
         if any(hosts[n] not in sizes for n, bundle in table["bundles"].items() if bundle.get("GPU")):
-            sizes = {node.id: node.mib for node in read_nodes()}  # It may have joined since the last look.
+            sizes = {node.id: node.mib for node in read_nodes()}  # The node may be newer than the snapshot.
         return {n: sizes.get(host, 0) for n, host in hosts.items()}
