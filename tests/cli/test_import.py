@@ -103,6 +103,11 @@ def test_a_config_map_gives_the_same(dump):
     assert import_hived(dump(config_map)) == import_hived(dump(listing)) == import_hived(CONFIG)
 
 
+def test_a_configuration_pasted_from_a_web_page_gives_the_same():
+    pasted = "```yaml\n" + CONFIG.replace(": ", ":\xa0") + "```\n"
+    assert import_hived(pasted) == import_hived(CONFIG)
+
+
 def test_the_early_spellings_give_the_same():
     early = CONFIG.replace("skuTypes", "gpuTypes").replace("pinnedCellId", "reservationId")
     assert import_hived(early.replace("pinnedCells", "reservedCells")) == import_hived(CONFIG)

@@ -46,6 +46,12 @@ def test_text_names_strangers_and_jobs_that_never_ran(cluster_files):
     assert "\n[red]c " in done.stdout
 
 
+def test_a_misspelt_kind_is_not_skipped_in_silence(cluster_files, tmp_path):
+    (tmp_path / "more.json").write_text(json.dumps(team("c", cell(8)) | {"kind": "VirtualClusters"}))
+    done = berth("simulate", "-", *cluster_files, tmp_path / "more.json", stdin=HEADER + "x,a,0,60,1\n")
+    assert done.stderr == "berth: note: skipped 1 'VirtualClusters'\n"
+
+
 def test_bad_input_names_the_file_and_the_row(cluster_files):
     done = berth("simulate", "-", *cluster_files, stdin=HEADER + "x,a,0,60,many\n")
     assert (done.returncode, done.stdout) == (2, "")

@@ -106,3 +106,8 @@ def test_openb(data):
     jobs = read_trace((data / "openb/openb_pod_list_default.csv").read_text())
     assert (len(jobs), sum(0 < job.gpu_memory < CARD for job in jobs)) == (8152, 3078)
     assert not any(job.duration for job in read_trace((data / "openb/openb_pod_list_multigpu20.csv").read_text()))
+
+
+def test_an_accent_stored_as_a_separate_character_names_the_same_tenant():
+    jobs = read_trace(HEADER + "a,caf\u00e9,0,1,1\nb,cafe\u0301,0,1,1\n")
+    assert {job.tenant for job in jobs} == {"caf\u00e9"}

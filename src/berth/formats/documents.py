@@ -27,7 +27,7 @@ def read_documents(text: str) -> Iterator[dict[str, Any]]:
 
     YAML scalars arrive as text and JSON keeps its types. Objects may share parts, so change none.
     """
-    for where, value in _top_level_values(_tidied(text)):
+    for where, value in _top_level_values(without_paste_marks(text)):
         yield from _objects(value, where, {})
 
 
@@ -57,7 +57,7 @@ def _field_as_text(key: str, value: Any) -> Any:
     return as_typed_text(value)
 
 
-def _tidied(text: str) -> str:
+def without_paste_marks(text: str) -> str:
     """The text without what `cat` and copying from a web page leave in it. Lines keep their numbers."""
     text = text.replace("\ufeff", "")
     if "```" in text:

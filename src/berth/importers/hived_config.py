@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from berth.formats.documents import without_paste_marks
 from berth.formats.yaml_reader import read_yaml
 from berth.model.errors import BadInput, located, quoted, suggestion
 from berth.translate.nodes.reader import MAX_GPUS
@@ -89,7 +90,7 @@ class Cell(NamedTuple):
 
 def read_config(text: str) -> tuple[Config, list[str]]:
     """The configuration, and the names of its fields that Berth does not read."""
-    found = [each for _, document in read_yaml(text) for each in _configs(document)]
+    found = [each for _, document in read_yaml(without_paste_marks(text)) for each in _configs(document)]
     if len(found) > 1:
         raise BadInput(f"this holds {len(found)} HiveD configurations; import one at a time")
     if not found:

@@ -20,6 +20,9 @@ _KINDS = {(kind.group, kind.type.KIND): kind.type for kind in KINDS.values()}
 _GROUPS = {kind: group for group, kind in _KINDS}
 _KINDS[volcano_job.GROUP, "Job"] = volcano_job.Job
 
+SKIPPED = "skipped"
+"""The start of the note that lists the kinds which were not read."""
+
 
 class Entry(NamedTuple):
     where: str
@@ -57,7 +60,7 @@ def read_entries(files: Iterable[tuple[str, str]], notes: list[str], namespace: 
                 entries.setdefault(key, Entry(f"{file}: {title}", item))
     if skipped:
         counted = ", ".join(f"{number} {quoted(kind)}" for kind, number in skipped.most_common(10))
-        notes.append(f"skipped {counted}")
+        notes.append(f"{SKIPPED} {counted}")
     return list(entries.values())
 
 

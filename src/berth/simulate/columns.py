@@ -1,6 +1,7 @@
 """A table's cells as names, numbers and times. Whatever could be read in two ways is refused."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cached_property
@@ -189,7 +190,8 @@ class Column:
 def name(text: str) -> str:
     if len(text) > MAX_NAME or _UNPRINTABLE.search(text):
         raise BadInput(f"{quoted(text)} is not a name; give at most {MAX_NAME} printable characters")
-    return text
+    # macOS can store an accent as a separate character, which would make two tenants of one.
+    return unicodedata.normalize("NFC", text)
 
 
 def _in_figures(date: re.Match[str]) -> str:

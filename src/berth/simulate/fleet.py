@@ -10,6 +10,7 @@ from berth.model.errors import BadInput, located
 from berth.model.node_info import NodeInfo
 from berth.model.tenant import CellRecord, Guarantee, Tenant
 from berth.model.topology import Level
+from berth.plan.files import SKIPPED
 from berth.plan.loader import load
 from berth.simulate.openb import CARD, is_openb_nodes, read_openb_nodes
 from berth.translate.nodes.tpu_shapes import SLICE
@@ -84,7 +85,10 @@ def load_fleet(files: Sequence[tuple[str, str]], settings: Settings, notes: list
                 listed += read_openb_nodes(text)
         else:
             manifests.append((name, text))
-    cluster = load(manifests, settings).cluster
+    loaded = load(manifests, settings)
+    cluster = loaded.cluster
+    skipped = [note for note in loaded.notes if note.startswith(SKIPPED)]
+    notes += skipped
     cluster.nodes.sync()
     cluster.pods.sync()
     engine, tenants = cluster.engine, list(cluster.engine.tenants.values())
@@ -94,7 +98,8 @@ def load_fleet(files: Sequence[tuple[str, str]], settings: Settings, notes: list
         if SLICE not in host.labels  # A trace asks for GPUs.
     ]
     if not hosts:
-        raise BadInput("the cluster has no nodes; add the output of `kubectl get nodes -o yaml` to --cluster")
+        cause = "".join(f" ({note})" for note in skipped)
+        raise BadInput(f"the cluster has no nodes{cause}; add the output of `kubectl get nodes -o yaml` to --cluster")
     if cluster.pods.waiting or not all(a.system for node in engine.nodes for a in engine.assignments_on(node)):
         notes.append("the replay starts on an empty cluster: of the pods in it, only DaemonSet and static ones count")
     fleet = Fleet.seated(engine.levels, hosts, tenants)
