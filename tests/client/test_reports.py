@@ -2,9 +2,10 @@
 
 import pytest
 
-from berth.translate.objects.core import Job, Pod
+from berth.translate.objects.core import Pod
 from berth.translate.objects.decode import from_document
 from berth.translate.status.workload_state import reports_of, tightest_domain, weakest_link
+from berth.translate.workloads.operators.job import Job
 
 SPEC = {"schedulerName": "berth", "containers": [{"name": "main", "resources": {"limits": {"nvidia.com/gpu": "2"}}}]}
 

@@ -20,7 +20,7 @@ from berth.model.config import EngineConfig
 from berth.translate.admission.facts import AdmissionFacts
 from berth.translate.admission.rules import admit
 from berth.translate.objects import storage
-from berth.translate.objects.core import Job, Namespace, Node, Object, Pod, PodDisruptionBudget, ResourceSlice
+from berth.translate.objects.core import Namespace, Node, Object, Pod, PodDisruptionBudget, ResourceSlice
 from berth.translate.objects.resource_claims import ResourceClaim
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.virtual_cluster import VirtualCluster
@@ -55,10 +55,8 @@ class Cluster:
                 self.pods.put_pod(self.gated_pods.track(item))
                 if is_new:
                     self.gated_pods.wait_for_gang(item)
-            case Job():
-                self.pods.put_job(item)
             case Workload():
-                self.pods.owners.put(item)
+                self.pods.put_workload(item)
             case Node():
                 self.nodes.put_node(item)
             case ResourceSlice():
@@ -82,10 +80,8 @@ class Cluster:
                 self.quarantine.drop(item)
                 self.gated_pods.forget(item)
                 self.pods.drop_pod(item)
-            case Job():
-                self.pods.drop_job(item)
             case Workload():
-                self.pods.owners.drop(item)
+                self.pods.drop_workload(item)
             case Node():
                 self.nodes.drop_node(item)
             case ResourceSlice():
@@ -111,7 +107,6 @@ class Cluster:
         existing = (member.pod for uid, member in pod_cache.by_uid.items() if not is_placeholder(uid))
         stores: dict[type[Object], Sequence[Object]] = {
             Pod: [*existing, *pod_cache.owners.pods(), *self.gated_pods.unbound.values()],
-            Job: list(self.pods.jobs.values()),
             Node: list(self.nodes.items.values()),
             ResourceSlice: list(self.nodes.slices.values()),
             ResourceClaim: list(self._resource_claims.claims.values()),

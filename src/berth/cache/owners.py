@@ -1,7 +1,8 @@
 """Keeps each workload's roster up to date, and stands in for the pods that its operator has yet to create."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,11 +10,12 @@ from msgspec.structs import replace
 from berth.model.errors import BadInput
 from berth.model.reasons import Invalid, OwnerUnknown, Reason
 from berth.translate.objects import names
-from berth.translate.objects.core import Job, Pod
+from berth.translate.objects.core import Pod
 from berth.translate.objects.settings import Settings
 from berth.translate.workloads.gang_keys import workload_gang
-from berth.translate.workloads.operators import WorkloadKey, key_of, owner_key
+from berth.translate.workloads.operators import WorkloadKey, job_key, key_of, owner_key
 from berth.translate.workloads.operators.base import PodSetSpec, Workload
+from berth.translate.workloads.operators.job import Job, owning_job
 from berth.translate.workloads.operators.membership import Membership, WorkloadPods, match_pods
 from berth.translate.workloads.spec.gke_gate import is_for_berth
 
@@ -36,60 +38,79 @@ class PodWithMembership(NamedTuple):
 
 
 class OwnerCache:
-    def __init__(self, job_named: Callable[[str, str], Job | None], settings: Settings) -> None:
-        self._job_named, self._offline, self._settings = job_named, settings.offline, settings
+    """A pod is filed under its Job and under its operator's workload. It can have either, or both."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._offline, self._settings = settings.offline, settings
         self.workloads: dict[WorkloadKey, Workload] = {}
         self.missing: dict[WorkloadKey, Counter[str]] = {}
         """For each workload and each of its gangs, the pods that should exist by now and do not."""
         self._pods: dict[WorkloadKey, dict[str, Pod]] = {}
         self._memberships: dict[WorkloadKey, dict[str, PodWithMembership]] = {}
         self._owners: dict[str, WorkloadKey] = {}
+        self._jobs: dict[str, WorkloadKey] = {}
         self._changed: dict[WorkloadKey, None] = {}
 
-    def put(self, item: Workload) -> None:
-        self.workloads[key_of(item)] = item
-        self.touch(key_of(item))
+    def put(self, item: Workload) -> Workload | None:
+        """Returns the version that it replaces."""
+        key = key_of(item)
+        before, self.workloads[key] = self.workloads.get(key), item
+        self._touch_owners_of(key)
+        return before
 
     def drop(self, item: Workload) -> None:
         self.workloads.pop(key_of(item), None)
-        self.touch(key_of(item))
+        self._touch_owners_of(key_of(item))
 
-    def touch(self, key: WorkloadKey | None) -> None:
-        if key and key in self._pods:
-            self._changed[key] = None
-
-    def take(self, pod: Pod) -> bool:
-        """Whether the pod is part of a workload. If so, it comes back from `postings`."""
-        key = owner_key(pod)
-        if key != self._owners.get(pod.identity):
-            self.forget(pod.identity)
+    def add_pod(self, pod: Pod) -> bool:
+        """Returns whether an operator's workload owns it. If so, `memberships` will yield it."""
+        uid, key, job = pod.identity, owner_key(pod), job_key(pod)
+        if job != self._jobs.get(uid):
+            self._leave_job(uid)
+        if job:
+            self._jobs[uid] = job
+            self._pods.setdefault(job, {})[uid] = pod
+        if key != self._owners.get(uid):
+            self._leave_owner(uid)
         if key:
-            self._owners[pod.identity] = key
-            before = self._pods.setdefault(key, {}).get(pod.identity)
-            self._pods[key][pod.identity] = pod
+            self._owners[uid] = key
+            before = self._pods.setdefault(key, {}).get(uid)
+            self._pods[key][uid] = pod
             if not before or _fields_matched(before) != _fields_matched(pod) or not self.membership(pod):
-                self.touch(key)
+                self._changed[key] = None
         return key is not None
 
-    def forget(self, uid: str) -> None:
-        if key := self._owners.pop(uid, None):
-            del self._pods[key][uid]
-            self._memberships.get(key, {}).pop(uid, None)
-            self.touch(key)
+    def remove_pod(self, uid: str) -> None:
+        self._leave_job(uid)
+        self._leave_owner(uid)
 
     def pods(self, key: WorkloadKey | None = None) -> list[Pod]:
+        """Of one workload, or of all."""
         return [pod for each in ([key] if key else self._pods) for pod in self._pods.get(each, {}).values()]
 
     def owner(self, pod: Pod) -> WorkloadKey | None:
         return self._owners.get(pod.identity)
+
+    def workload_of(self, pod: Pod) -> Workload | None:
+        """The operator's workload that the pod is part of."""
+        return self.workloads.get(key) if (key := self.owner(pod)) else None
+
+    def job_of(self, pod: Pod) -> Job | None:
+        owner = owning_job(pod)
+        job = self.job_named(pod.metadata.namespace, owner.name) if owner else None
+        # A Job that was deleted and made again has the name of the old one, whose pods may linger.
+        return job if job and owner and job.metadata.uid == owner.uid else None
+
+    def job_named(self, namespace: str, name: str) -> Job | None:
+        job = self.workloads.get((Job, namespace, name))
+        return job if isinstance(job, Job) else None
 
     def membership(self, pod: Pod) -> PodWithMembership | None:
         key = self.owner(pod)
         return self._memberships.get(key, {}).get(pod.identity) if key else None
 
     def workload_pods(self, workload: Workload) -> WorkloadPods:
-        namespace = workload.metadata.namespace
-        return match_pods(workload, self.pods(key_of(workload)), lambda name: self._job_named(namespace, name))
+        return match_pods(workload, self.pods(key_of(workload)), partial(self.job_named, workload.metadata.namespace))
 
     def memberships(self) -> Iterator[tuple[list[PodWithMembership], set[str]]]:
         """For each workload that has changed: the pods whose posts have, and all its gangs."""
@@ -104,6 +125,22 @@ class OwnerCache:
             # After the pods that take their places, so that they can hand their room over.
             updates += [PodWithMembership(each.pod, None) for uid, each in before.items() if uid not in now]
             yield updates, {each.membership.gang for each in now.values() if each.membership and each.membership.gang}
+
+    def _touch_owners_of(self, key: WorkloadKey) -> None:
+        """Have the memberships of this workload's pods worked out again. A Job's status affects its JobSet's."""
+        self._changed |= {self._owners[uid]: None for uid in self._pods.get(key, ()) if uid in self._owners}
+
+    def _leave_job(self, uid: str) -> None:
+        if key := self._jobs.pop(uid, None):
+            del self._pods[key][uid]
+            if not self._pods[key]:
+                del self._pods[key]
+
+    def _leave_owner(self, uid: str) -> None:
+        if key := self._owners.pop(uid, None):
+            del self._pods[key][uid]
+            self._memberships.get(key, {}).pop(uid, None)
+            self._changed[key] = None
 
     def _match_all(self, key: WorkloadKey) -> dict[str, PodWithMembership]:
         kind, _, name = key

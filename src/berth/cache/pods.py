@@ -19,16 +19,15 @@ from berth.engine.state.assignment import Assignment
 from berth.model.errors import BadInput
 from berth.model.gang import PodRequirements
 from berth.model.reasons import Reason
-from berth.translate.objects.core import Job, Object, Pod
+from berth.translate.objects.core import Object, Pod
 from berth.translate.objects.settings import Settings
 from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.gangs import assemble
+from berth.translate.workloads.operators import key_of
+from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.pod_info import PodInfo, on_nominated_node
-from berth.translate.workloads.spec.batch_job import owning_job
 from berth.translate.workloads.spec.gke_gate import is_for_berth
-
-_JobKey = tuple[str, str]
 
 
 class PodCache:
@@ -43,7 +42,6 @@ class PodCache:
         self._engine, self._nodes, self._tenants, self._settings = engine, nodes, tenants, settings
         self.by_uid: dict[str, PodInfo] = {}
         """Every pod that uses a node or is Berth's to place, by UID."""
-        self.jobs: dict[_JobKey, Job] = {}
         self.pod_groups = PodGroups()
         self.budgets = Budgets()
         self._facts = ClusterFacts(settings, tenants.namespaces, self.pod_groups.items)
@@ -52,11 +50,10 @@ class PodCache:
         """The gangs that have a member without a place."""
         self.touched: set[str] = set()
         """The gangs that have changed, for the caller to drain."""
-        self._owned: dict[_JobKey, set[str]] = {}
         self._changed: dict[str, None] = {}
         self._refused: dict[str, Reason] = {}
         self.affinity, self.storage = AffinityCache(engine, nodes), VolumeCache(engine, nodes, settings)
-        self.owners = OwnerCache(lambda namespace, name: self.jobs.get((namespace, name)), settings)
+        self.owners = OwnerCache(settings)
         self._admit = admit
         self.placeholder_starts: list[Start] = []
         """Binds for pods that have arrived to find their room waiting."""
@@ -69,7 +66,7 @@ class PodCache:
                 self.drop_pod(pod)
             if pod.spec.node_name:
                 self._take(PodWithMembership(pod, None))
-        elif not self.owners.take(pod):
+        elif not self.owners.add_pod(pod):
             self._take(PodWithMembership(pod, None))
         elif entry := self.owners.membership(pod):
             self._take(entry._replace(pod=pod))  # Its post may be about to change, but its room cannot wait.
@@ -77,7 +74,7 @@ class PodCache:
     def _take(self, entry: PodWithMembership) -> None:
         pod, uid = entry.pod, entry.pod.identity
         before = self.assignment(uid)
-        info = read_pod(entry, self.job_of(pod), before, self._facts, self._tenants)
+        info = read_pod(entry, self.owners.job_of(pod), before, self._facts, self._tenants)
         info.blocked = info.blocked or self._refused.get(uid)
         if uid in self.by_uid and self.by_uid[uid].gang != info.gang:
             self._leave_gang(self.by_uid[uid])
@@ -91,8 +88,6 @@ class PodCache:
                 self.touched.add(info.gang)  # To assemble it again at each member's bind would be quadratic.
             else:
                 self._changed[info.gang] = None
-            if key := _job_key(pod):
-                self._owned.setdefault(key, set()).add(uid)
         if info.finished:
             self._release(uid)
         elif pod.spec.node_name:
@@ -108,28 +103,29 @@ class PodCache:
         self.storage.add(pod, node)
 
     def drop_pod(self, pod: Pod) -> None:
-        self.owners.forget(pod.identity)
+        self.owners.remove_pod(pod.identity)
         if info := self.by_uid.pop(pod.identity, None):
             self._release(pod.identity)
             self.pod_groups.note(pod.identity, ())
             self._leave_gang(info)
 
-    def put_job(self, job: Job) -> None:
-        key = job.metadata.namespace, job.metadata.name
-        before, self.jobs[key] = self.jobs.get(key), job
-        same = before and _as_read(before) == _as_read(job)
-        for info in self.pods_of(job):
-            self.owners.touch(self.owners.owner(info.pod))
-            if same:
-                self._changed[info.gang] = None
+    def put_workload(self, workload: Workload) -> None:
+        before = self.owners.put(workload)
+        same = before is not None and before.inherited == workload.inherited
+        for pod in self._pods_of(workload):
+            if same:  # Its size or status may still have changed whether the gang is complete.
+                self._changed[self.by_uid[pod.identity].gang] = None
             else:
-                self.put_pod(info.pod)
+                self.put_pod(pod)
 
-    def drop_job(self, job: Job) -> None:
-        """Its pods outlive it for a moment, and must not be placed as if they had never had a Job."""
-        self.jobs.pop((job.metadata.namespace, job.metadata.name), None)
-        for info in self.pods_of(job):
-            self.put_pod(info.pod)
+    def drop_workload(self, workload: Workload) -> None:
+        """Its pods outlive it for a moment, and must not be placed as if they had never had an owner."""
+        self.owners.drop(workload)
+        for pod in self._pods_of(workload):
+            self.put_pod(pod)
+
+    def _pods_of(self, workload: Workload) -> list[Pod]:
+        return [pod for pod in self.owners.pods(key_of(workload)) if pod.identity in self.by_uid]
 
     def read_again(self, namespaces: Container[str]) -> None:
         for info in [info for info in self.by_uid.values() if info.pod.metadata.namespace in namespaces]:
@@ -154,15 +150,6 @@ class PodCache:
 
     def is_ours(self, pod: Pod) -> bool:
         return is_for_berth(pod.spec, self._settings)
-
-    def job_of(self, pod: Pod) -> Job | None:
-        owner = owning_job(pod)
-        job = self.jobs.get((pod.metadata.namespace, owner.name)) if owner else None
-        # A Job that was deleted and made again has the name of the old one, whose pods may linger.
-        return job if job and owner and job.metadata.uid == owner.uid else None
-
-    def pods_of(self, job: Job) -> list[PodInfo]:
-        return [self.by_uid[uid] for uid in sorted(self._owned.get((job.metadata.namespace, job.metadata.name), ()))]
 
     def assignment(self, uid: str) -> Assignment | None:
         """Of a pod that is bound, or is being bound."""
@@ -207,7 +194,7 @@ class PodCache:
             self._changed.update(dict.fromkeys(sorted(self.waiting)))
         for key in self._changed:
             members = self.gangs.get(key, {})
-            jobs = {job.identity: job for info in members.values() if (job := self.job_of(info.pod))}
+            jobs = {job.identity: job for info in members.values() if (job := self.owners.job_of(info.pod))}
             owners = {owner for info in members.values() if (owner := self.owners.owner(info.pod))}
             missing = sum(self.owners.missing[owner][key] for owner in owners)
             if gang := assemble(members, list(jobs.values()), missing, self._node_of, self._requirements_of):
@@ -259,10 +246,6 @@ class PodCache:
             self._changed[info.gang] = None
             if not self.gangs[info.gang]:
                 del self.gangs[info.gang]
-        if (key := _job_key(info.pod)) and key in self._owned:
-            self._owned[key].discard(uid)
-            if not self._owned[key]:
-                del self._owned[key]
 
     def _release(self, uid: str) -> None:
         self._engine.release(uid)
@@ -280,13 +263,3 @@ class PodCache:
             if isinstance(requirements, PodRequirements)
             else requirements
         )
-
-
-def _job_key(pod: Pod) -> _JobKey | None:
-    owner = owning_job(pod)
-    return (pod.metadata.namespace, owner.name) if owner else None
-
-
-def _as_read(job: Job) -> object:
-    """What reading one of its pods takes from it."""
-    return job.identity, job.metadata.annotations, job.metadata.labels, job.spec.parallelism

@@ -8,11 +8,10 @@ from berth.engine.state.assignment import Assignment
 from berth.model.errors import BadInput
 from berth.model.reasons import Invalid, OwnerUnknown
 from berth.translate.objects import names
-from berth.translate.objects.core import Job
 from berth.translate.workloads.compat.context import ClusterFacts
+from berth.translate.workloads.operators.job import Job, owning_job
 from berth.translate.workloads.operators.membership import with_exclusion
 from berth.translate.workloads.pod_info import PodInfo, lacks_gpu_limit, read_pod_info, salvage_pod_info
-from berth.translate.workloads.spec.batch_job import owning_job
 
 
 def read_pod(

@@ -12,7 +12,7 @@ import msgspec
 from berth.client.overview import visible_summary
 from berth.kube.api import Api, ApiError
 from berth.model.errors import BadInput, quoted, suggestion
-from berth.translate.objects.core import Job, Metadata, Part, Pod
+from berth.translate.objects.core import Metadata, Part, Pod
 from berth.translate.objects.decode import from_json
 from berth.translate.status.cluster_summary import Summary
 from berth.translate.status.workload_report import GANG, JOB, POD, Report, State
@@ -21,6 +21,7 @@ from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.operators.apps import ReplicaSet
 from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.job import Job
 
 POLL_SECONDS = 1
 

@@ -7,10 +7,11 @@ from http import HTTPStatus
 
 from berth.client.jobs import POLL_SECONDS, NoSuchJob, find_job
 from berth.kube.api import Api, ApiError
-from berth.translate.objects.core import Job, Object, Pod
+from berth.translate.objects.core import Object, Pod
 from berth.translate.objects.decode import from_json
 from berth.translate.status.workload_report import JOB, Report, State
 from berth.translate.workloads.kinds import KINDS
+from berth.translate.workloads.operators.job import Job
 
 _OUTAGE_SECONDS = 300
 """A wait of days must outlast an upgrade of the control plane."""

@@ -8,13 +8,13 @@ from berth.formats.documents import read_documents
 from berth.model.errors import BadInput, located, quoted
 from berth.plan import volcano_job
 from berth.plan.field_spelling import check_pod_specs, check_spelling
-from berth.translate.objects.core import Job, Object, Pod, seconds
+from berth.translate.objects.core import Object, Pod, seconds
 from berth.translate.objects.decode import from_document
 from berth.translate.workloads.compat import POD_GROUPS
 from berth.translate.workloads.compat.fields import unread_fields
 from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.spec.batch_job import check_job
+from berth.translate.workloads.operators.job import Job, check_job
 
 _KINDS = {(kind.group, kind.type.KIND): kind.type for kind in KINDS.values()}
 _GROUPS = {kind: group for group, kind in _KINDS}

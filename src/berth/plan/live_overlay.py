@@ -9,7 +9,7 @@ from berth.model.errors import BadInput
 from berth.plan import volcano_job
 from berth.plan.files import Entry
 from berth.plan.loader import Loaded, add_entries
-from berth.translate.objects.core import Job, Object, Pod, seconds
+from berth.translate.objects.core import Object, Pod, seconds
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.operators import WRAPPERS
@@ -42,7 +42,7 @@ def overlay(entries: list[Entry], stored: Sequence[Object], settings: Settings, 
 def _as_applied(entry: Entry, stored: Object | None, created: str, notes: list[str]) -> None:
     """Work cannot be made twice. Anything else, such as a VirtualCluster, takes the place of its namesake."""
     where, item = entry
-    if isinstance(item, Pod | Job | Workload | volcano_job.Job):
+    if isinstance(item, Pod | Workload | volcano_job.Job):
         if stored:
             raise BadInput(f"{where}: it exists in the cluster already; give this one another name")
         meta = item.metadata

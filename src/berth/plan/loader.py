@@ -15,22 +15,16 @@ from berth.translate.admission.tpu.validate import check_tpu_workload
 from berth.translate.admission.tpu.worker_ids import RayGroup, WorkerId, held_ids, next_id, stated_id, tpu_group_of
 from berth.translate.nodes.tpu_shapes import hosts_per_slice
 from berth.translate.objects import names
-from berth.translate.objects.core import (
-    Job,
-    Node,
-    Object,
-    Pod,
-    PriorityClass,
-)
+from berth.translate.objects.core import Node, Object, Pod, PriorityClass
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.storage import PersistentVolumeClaim
 from berth.translate.workloads.operators import key_of, owner_key
 from berth.translate.workloads.operators.apps import Deployment, ReplicaSet, StatefulSet
 from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.job import Job, first_pod, owning_job, pods_to_create, pods_wanted
 from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.operators.ray import RayCluster
 from berth.translate.workloads.spec.annotations import MAX_PODS, check_labels, read_annotations
-from berth.translate.workloads.spec.batch_job import first_pod, owning_job, pods_to_create, pods_wanted
 
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
@@ -78,11 +72,11 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
         _apply_priority_class(pod, classes, notes)
         pod.metadata.creation_timestamp = created or pod.metadata.creation_timestamp
         loaded.take_over(pod)
-        owners.take(pod)
-    matched = (owners.workload_pods(item) for _, item in entries if isinstance(item, Workload))
-    memberships = {
-        uid: membership for workload_pods in matched for uid, membership in workload_pods.memberships.items()
-    }
+        owners.add_pod(pod)
+    memberships: dict[str, Membership] = {}
+    for _, item in entries:
+        if isinstance(item, Workload) and not isinstance(item, Job):
+            memberships |= owners.workload_pods(item).memberships
     workers = _number_workers(pods)
     for where, pod in pods:
         with located(where):
@@ -98,10 +92,9 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
 
 
 def _admitted(loaded: Loaded, pod: Pod, membership: Membership | None, worker: WorkerId | None) -> Pod:
-    pod_cache = loaded.cluster.pods
-    key = pod_cache.owners.owner(pod)
-    tpu = TpuFacts(pod_cache.owners.workloads.get(key) if key else None, worker)
-    admitted = admit(pod, pod_cache.job_of(pod), loaded.cluster.admission_facts(), membership, tpu, unique=pod.identity)
+    owners = loaded.cluster.pods.owners
+    tpu = TpuFacts(owners.workload_of(pod), worker)
+    admitted = admit(pod, owners.job_of(pod), loaded.cluster.admission_facts(), membership, tpu, pod.identity)
     loaded.notes += (warning for warning in admitted.warnings if warning not in loaded.notes)
     loaded.env[pod.identity] = admitted.env
     return admitted.pod
@@ -179,18 +172,16 @@ class _Creator:
     def __init__(self, cluster: Cluster, entries: list[Entry], existing: Sequence[Object], notes: list[str]) -> None:
         self._cluster, self._entries, self._notes = cluster, entries, notes
         self._names = {_name(item) for item in existing if isinstance(item, Pod)}
-        self._of_job: dict[str, list[Pod]] = {}
         self._created = 0
         everything = (*existing, *(item for _, item in entries))
         self._claims = {_name(item) for item in everything if isinstance(item, PersistentVolumeClaim)}
         for _, pod in entries:
             if isinstance(pod, Pod):
                 self._names.add(_name(pod))
-                cluster.pods.owners.take(pod)
+                cluster.pods.owners.add_pod(pod)
                 if owner := owning_job(pod):  # In a file, a name is enough to tell a pod's Job.
-                    job = cluster.pods.jobs.get((pod.metadata.namespace, owner.name))
+                    job = cluster.pods.owners.job_named(pod.metadata.namespace, owner.name)
                     owner.uid = job.metadata.uid if job else owner.uid
-                    self._of_job.setdefault(f"{pod.metadata.namespace}/{owner.name}", []).append(pod)
 
     def all_pods(self) -> list[tuple[str, Pod]]:
         """The pods of the input, and in each workload's place those that it would still create."""
@@ -198,22 +189,23 @@ class _Creator:
         for where, item in self._entries:
             if isinstance(item, Pod):
                 pods.append((where, item))
-            elif isinstance(item, Job | Workload) and not self._is_a_part(item):
+            elif isinstance(item, Workload) and not self._is_a_part(item):
                 with located(where):
                     made = self._from_job(item) if isinstance(item, Job) else self._from_workload(item)
                 pods += [(f"{where}: {field}", self._named(pod)) for field, pod in made]
-                if made and (item.spec.suspend if isinstance(item, Job) else item.suspended):
+                if made and item.suspended:
                     self._notes.append(f"{item.KIND} {_name(item)} is suspended, and is planned as if resumed")
         return pods
 
-    def _is_a_part(self, item: Job | Workload) -> bool:
+    def _is_a_part(self, item: Workload) -> bool:
         """Whether a larger workload in the input speaks for it, as a JobSet does for its Jobs."""
         marked = [item.metadata, first_pod(item).metadata] if isinstance(item, Job) else [item.metadata]
         keys = filter(None, (owner_key(Pod(replace(meta, owner_references=[]))) for meta in marked))
         return any(key in self._cluster.pods.owners.workloads and key[0] is not type(item) for key in keys)
 
     def _from_job(self, job: Job) -> list[tuple[str, Pod]]:
-        own = self._of_job.get(_name(job), [])
+        owners = self._cluster.pods.owners
+        own = [pod for pod in owners.pods(key_of(job)) if owners.job_of(pod)]
         self._count(pods_wanted(job), "spec.parallelism")
         if pods_wanted(job) and not own:
             check_workload(job, self._cluster.admission_facts())

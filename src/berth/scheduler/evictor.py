@@ -120,7 +120,7 @@ class Evictor:
     async def _remove(self, pod: Pod, options: dict[str, object], forced: bool, requeue: bool) -> None:
         meta = {"name": pod.metadata.name, "namespace": pod.metadata.namespace}
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": meta, "deleteOptions": options}
-        if requeue and not _terminating(pod) and self._cluster.pods.job_of(pod):
+        if requeue and not _terminating(pod) and self._cluster.pods.owners.job_of(pod):
             if not forced:  # A pod that stays must go on being counted.
                 trial = {**eviction, "deleteOptions": {**options, "dryRun": ["All"]}}
                 await self._api.request("POST", f"{pod_path(pod)}/eviction", trial)

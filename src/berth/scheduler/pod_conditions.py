@@ -91,7 +91,7 @@ class ConditionWriter:
             )
             log.warning("%s", message)
             await tell(self._api, Subject("Pod", meta.name, meta.uid, meta.namespace), "StuckTerminating", message)
-            if job := pod_cache.job_of(pod):
+            if job := pod_cache.owners.job_of(pod):
                 subject = Subject("Job", job.metadata.name, job.metadata.uid, meta.namespace, "batch/v1")
                 await tell(self._api, subject, "StuckTerminating", message)
 

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from berth.cache.cluster import Cluster
 from berth.kube.api import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
 from berth.translate.objects import names
-from berth.translate.objects.core import Job, Pod, pod_path
+from berth.translate.objects.core import Pod, pod_path
 from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.operators import key_of
 from berth.translate.workloads.operators.base import Workload
@@ -23,19 +23,19 @@ _TRACKING = "batch.kubernetes.io/job-tracking"
 
 class Requeuer:
     def __init__(self, api: Api, cluster: Cluster) -> None:
-        self._api, self._pods = api, cluster.pods
+        self._api, self._owners = api, cluster.pods.owners
 
-    async def stop(self, victims: Collection[Pod], why: str | None) -> dict[str, Job | Workload]:
+    async def stop(self, victims: Collection[Pod], why: str | None) -> dict[str, Workload]:
         """Suspend each workload that loses all its pods; with no `why`, time is up, and a Job fails instead.
 
         Returns the victims that their controllers will now end, with the workload of each.
         """
         uids = {pod.identity for pod in victims}
-        stopped: dict[str, Job | Workload] = {}
+        stopped: dict[str, Workload] = {}
         for item in {each.identity: each for pod in victims if (each := self._workload_of(pod, bool(why)))}.values():
             own = {pod.identity for pod in self._active_pods(item)}
             # Another controller, such as a RayJob's, would undo a suspension.
-            free = not _suspended(item) and all(owner.kind == "CronJob" for owner in item.metadata.owner_references)
+            free = not item.suspended and all(owner.kind == "CronJob" for owner in item.metadata.owner_references)
             if not own <= uids or (why and not free):
                 continue
             change = _suspension(item, True) if why else {"activeDeadlineSeconds": 1}
@@ -49,33 +49,21 @@ class Requeuer:
         await self._api.request("PATCH", pod_path(pod), patch, content_type=STRATEGIC_PATCH)
 
     async def resume(self) -> None:
-        everything: list[Job | Workload] = [
-            *self._pods.jobs.values(),
-            *self._pods.owners.workloads.values(),
-        ]
-        for item in [item for item in everything if names.REQUEUED_FOR in item.metadata.annotations]:
-            if isinstance(item, Job) and item.spec.suspend and not _noticed(item):
-                continue
-            if not _suspended(item) or not self._active_pods(item):
+        workloads = self._owners.workloads.values()
+        for item in [item for item in workloads if names.REQUEUED_FOR in item.metadata.annotations]:
+            if not item.suspended or not (item.suspending or self._active_pods(item)):
                 await self._patch(
                     item, {names.REQUEUED_FOR: None}, _suspension(item, False), item.metadata.resource_version
                 )
 
-    def _workload_of(self, pod: Pod, to_suspend: bool) -> Job | Workload | None:
-        owners = self._pods.owners
-        key = owners.owner(pod)
-        if to_suspend and key in owners.workloads and key and key[0].SUSPEND:
-            return owners.workloads[key]
-        return self._pods.job_of(pod)
+    def _workload_of(self, pod: Pod, to_suspend: bool) -> Workload | None:
+        outermost = self._owners.workload_of(pod)
+        return outermost if to_suspend and outermost and outermost.SUSPEND else self._owners.job_of(pod)
 
-    def _active_pods(self, item: Job | Workload) -> list[Pod]:
-        if isinstance(item, Job):
-            return [member.pod for member in self._pods.pods_of(item) if member.active]
-        return [pod for pod in self._pods.owners.pods(key_of(item)) if pod.active]
+    def _active_pods(self, item: Workload) -> list[Pod]:
+        return [pod for pod in self._owners.pods(key_of(item)) if pod.active]
 
-    async def _patch(
-        self, item: Job | Workload, annotations: dict[str, str | None], spec: object, version: str = ""
-    ) -> bool:
+    async def _patch(self, item: Workload, annotations: dict[str, str | None], spec: object, version: str = "") -> bool:
         meta = item.metadata
         only_if = {"resourceVersion": version} if version else {"uid": meta.uid}
         path = f"{KINDS[type(item)].path(meta.namespace)}/{meta.name}"
@@ -93,17 +81,9 @@ class Requeuer:
         return True
 
 
-def _suspended(item: Job | Workload) -> bool:
-    return item.spec.suspend if isinstance(item, Job) else item.suspended
-
-
-def _noticed(job: Job) -> bool:
-    return any(each.type == "Suspended" and each.status == "True" for each in job.status.conditions)
-
-
-def _suspension(item: Job | Workload, suspend: bool) -> object:
+def _suspension(item: Workload, suspend: bool) -> object:
     """The patch to its spec."""
     change: object = suspend
-    for key in reversed(("suspend",) if isinstance(item, Job) else item.SUSPEND):
+    for key in reversed(item.SUSPEND):
         change = {key: change}
     return change

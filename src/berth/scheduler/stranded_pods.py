@@ -27,7 +27,7 @@ class StrandedPodDeleter:
         )
 
     async def _delete(self, pod: Pod, why: str) -> None:
-        meta, job = pod.metadata, self._cluster.pods.job_of(pod)
+        meta, job = pod.metadata, self._cluster.pods.owners.job_of(pod)
         if meta.uid not in self._told:
             self._told.add(meta.uid)
             log.warning("deleting pod %s/%s: %s", meta.namespace, meta.name, why)

@@ -15,27 +15,27 @@ from berth.informer.watching import VIRTUAL_CLUSTERS
 from berth.kube.api import Api, ApiError
 from berth.model.errors import BadInput
 from berth.translate.admission.facts import AdmissionFacts
-from berth.translate.admission.rules import Admitted, admit, admit_for_another_scheduler, check_operated, check_workload
+from berth.translate.admission.rules import Admitted, admit, admit_for_another_scheduler, check_workload
 from berth.translate.admission.tpu.mutate import TpuFacts
 from berth.translate.admission.tpu.worker_ids import stated_id, tpu_group_of
 from berth.translate.nodes.tpu_shapes import hosts_per_slice
 from berth.translate.objects import names
-from berth.translate.objects.core import Job, Object, Part, Pod
+from berth.translate.objects.core import Object, Part, Pod
 from berth.translate.objects.decode import from_document, from_json
 from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.job import Job, owning_job
 from berth.translate.workloads.operators.jobset import JobSet
-from berth.translate.workloads.operators.membership import match_pods
+from berth.translate.workloads.operators.membership import membership_of
 from berth.translate.workloads.operators.ray import HEADLESS_SERVICE, RayCluster
-from berth.translate.workloads.spec.batch_job import owning_job
 from berth.webhook.lookup import Listing, Lookup
 from berth.webhook.patch import Operation, json_patch
 from berth.webhook.tpu_worker_ids import Reservations
 
 _T = TypeVar("_T")
 _O = TypeVar("_O", bound=Object)
-_OPERATED: dict[str, type[Workload]] = {"RayCluster": RayCluster, "JobSet": JobSet}
+_VALIDATED: dict[str, type[Workload]] = {kind.KIND: kind for kind in (Job, JobSet, RayCluster)}
 
 
 class Request(Part):
@@ -77,17 +77,14 @@ class Reviewer:
         return {"warnings": admitted.warnings, **_patched(json_patch(request.object, pod, admitted.pod))}
 
     async def validate(self, request: Request) -> dict[str, object]:
-        if kind := _OPERATED.get(str(request.object.get("kind"))):
-            workload = request.read(kind)
-            return {"warnings": await self._judge(lambda cluster: check_operated(workload, cluster))}
-        job = request.read(Job)
-        return {"warnings": await self._judge(lambda cluster: check_workload(job, cluster))}
+        workload = request.read(_VALIDATED.get(str(request.object.get("kind")), Job))
+        return {"warnings": await self._judge(lambda facts: check_workload(workload, facts))}
 
     async def _admit(self, pod: Pod, facts: TpuFacts, ours: bool, unique: str) -> Admitted:
         if not ours:
             return admit_for_another_scheduler(pod, facts)
         job, workload = await self._job_of(pod), facts.workload
-        membership = match_pods(workload, [pod], lambda _: None).memberships.get(pod.identity) if workload else None
+        membership = membership_of(pod, workload) if workload else None
         return await self._judge(lambda cluster: admit(pod, job, cluster, membership, facts, unique))
 
     async def _job_of(self, pod: Pod) -> Job | None:

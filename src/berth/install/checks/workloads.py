@@ -10,13 +10,13 @@ from berth.model.errors import BadInput
 from berth.model.node_rules import Taint
 from berth.translate.nodes.reader import has_agent
 from berth.translate.objects import names
-from berth.translate.objects.core import Job, Node, Object, Pod, PodSpec, ResourceSlice
+from berth.translate.objects.core import Node, Object, Pod, PodSpec, ResourceSlice
 from berth.translate.objects.pod_resources import pod_requests
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.operators import KINDS as OPERATED
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.spec.batch_job import owning_job, pods_wanted
+from berth.translate.workloads.operators.job import Job, owning_job
 from berth.translate.workloads.spec.gke_gate import is_for_berth
 from berth.translate.workloads.spec.gpu_claim import claim_of
 from berth.translate.workloads.spec.node_constraints import node_rules
@@ -133,8 +133,6 @@ def _live_specs(item: Object) -> Iterator[PodSpec]:
     match item:
         case Pod() if item.active and not owning_job(item):
             yield item.spec
-        case Job() if pods_wanted(item):
-            yield item.spec.template.spec
         case Workload() if not item.finished:
             with suppress(BadInput):
                 yield from (pod_set.template.spec for pod_set in item.pod_sets())

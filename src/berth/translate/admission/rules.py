@@ -1,7 +1,8 @@
 """What happens to a pod as it is created. The webhook serves this, and `berth plan` applies it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from berth.model.quantity import GIB, format_quantity, parse_quantity
 from berth.model.reasons import OwnerUnknown
 from berth.translate.admission.facts import AdmissionFacts
 from berth.translate.admission.tpu.mutate import TpuFacts, identify
-from berth.translate.admission.tpu.validate import check_tpu_job, check_tpu_workload
+from berth.translate.admission.tpu.validate import check_tpu_workload
 from berth.translate.admission.tpu.worker_ids import with_slice_affinity
 from berth.translate.nodes.tpu_shapes import chips_of, hosts_per_slice
 from berth.translate.objects import names
@@ -19,7 +20,6 @@ from berth.translate.objects.core import (
     Affinity,
     Container,
     Expression,
-    Job,
     NodeAffinity,
     NodeTerm,
     NodeTerms,
@@ -28,10 +28,10 @@ from berth.translate.objects.core import (
 )
 from berth.translate.tenants.spec import Sku, TenantSpec
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.operators.membership import Membership, match_pods
+from berth.translate.workloads.operators.job import Job, check_job, first_pod
+from berth.translate.workloads.operators.membership import Membership, membership_of
 from berth.translate.workloads.pod_info import lacks_gpu_limit, read_pod_info
 from berth.translate.workloads.spec.annotations import Annotations, check_labels, read_annotations
-from berth.translate.workloads.spec.batch_job import check_job, first_pod
 from berth.translate.workloads.spec.gpu_claim import claim_of, with_claim
 from berth.translate.workloads.spec.node_constraints import node_rules
 
@@ -46,6 +46,9 @@ class Admitted:
     warnings: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     """What its first TPU container gained."""
+
+
+Admit: TypeAlias = Callable[[Pod, Job | None, AdmissionFacts, Membership | None, TpuFacts | None, str], Admitted]
 
 
 def admit(
@@ -103,33 +106,29 @@ def admit_for_another_scheduler(pod: Pod, tpu: TpuFacts) -> Admitted:
     return admitted
 
 
-def check_workload(job: Job, facts: AdmissionFacts) -> list[str]:
-    """Refuse a Job whose pods would be refused. Returns their warnings."""
-    check_job(job)
-    check_tpu_job(job)
-    check_labels(job.metadata.labels)
-    read_annotations(job.metadata.annotations, facts.cluster.settings.levels)
-    with located("spec.template"):
-        return admit(first_pod(job), job, facts).warnings
-
-
-def check_operated(workload: Workload, facts: AdmissionFacts) -> list[str]:
-    """The same for an operator's workload, of whose templates only those for Berth are held to Berth's rules."""
+def check_workload(workload: Workload, facts: AdmissionFacts, admit: Admit = admit) -> list[str]:
+    """Refuse a workload whose pods would be refused. Returns their warnings."""
+    job = workload if isinstance(workload, Job) else None
+    if job:
+        check_job(job)
     check_tpu_workload(workload)
-    ours = facts.cluster.settings.scheduler_names
-    pod_sets = {
-        pod_set.where: pod_set for pod_set in workload.pod_sets() if pod_set.template.spec.scheduler_name in ours
-    }
-    if pod_sets:
+    samples = {"spec.template": first_pod(job)} if job else _sample_pods(workload, facts)
+    if samples:
         check_labels(workload.metadata.labels)
         read_annotations(workload.metadata.annotations, facts.cluster.settings.levels)
     warnings = []
-    for where, pod_set in pod_sets.items():
-        pod = pod_set.pod(0, workload.metadata.namespace)
-        membership = match_pods(workload, [pod], lambda _: None).memberships.get(pod.identity)
+    for where, pod in samples.items():
+        membership = None if job else membership_of(pod, workload)
         with located(where):
-            warnings += admit(pod, None, facts, membership, TpuFacts(workload)).warnings
+            warnings += admit(pod, job, facts, membership, TpuFacts(None if job else workload), "").warnings
     return warnings
+
+
+def _sample_pods(workload: Workload, facts: AdmissionFacts) -> dict[str, Pod]:
+    """A pod for each template that names Berth, by the template's path. The others are not held to Berth's rules."""
+    ours = facts.cluster.settings.scheduler_names
+    pod_sets = {each.where: each for each in workload.pod_sets() if each.template.spec.scheduler_name in ours}
+    return {where: each.pod(0, workload.metadata.namespace) for where, each in pod_sets.items()}
 
 
 def _with_tpus(pod: Pod, facts: TpuFacts) -> Admitted:

@@ -331,28 +331,6 @@ class Template(Part):
     spec: PodSpec = _empty(PodSpec)
 
 
-class JobSpec(Part):
-    template: Template = _empty(Template)
-    parallelism: int = 1
-    completions: int | None = None
-    completion_mode: str = "NonIndexed"
-    suspend: bool = False
-
-
-class JobStatus(Part):
-    succeeded: int = 0
-    completed_indexes: str = ""
-    failed_indexes: str = ""
-    conditions: list[Condition] = []
-
-
-class Job(Object):
-    KIND: ClassVar = "Job"
-
-    spec: JobSpec = _empty(JobSpec)
-    status: JobStatus = _empty(JobStatus)
-
-
 class PriorityClass(Object):
     KIND: ClassVar = "PriorityClass"
 

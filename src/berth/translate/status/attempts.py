@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from berth.translate.objects.core import seconds
+from berth.translate.workloads.operators.job import completion_index, owning_job
 from berth.translate.workloads.pod_info import PodInfo, placed_at
 from berth.translate.workloads.ranks import natural_order
-from berth.translate.workloads.spec.batch_job import completion_index, owning_job
 
 
 def latest_tries(members: list[PodInfo]) -> list[PodInfo]:

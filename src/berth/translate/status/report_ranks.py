@@ -7,8 +7,9 @@ from dataclasses import replace
 from msgspec import structs
 
 from berth.model.errors import BadInput
-from berth.translate.objects.core import Job, Pod
+from berth.translate.objects.core import Pod
 from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.job import Job
 from berth.translate.workloads.operators.membership import Membership, match_pods
 from berth.translate.workloads.pod_info import PodInfo
 from berth.translate.workloads.ranks import workload_ranks

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from berth.model.links import PCIE_LINKS, nvlink
 from berth.model.node_info import TPU
 from berth.translate.objects import names
-from berth.translate.objects.core import Job, Object, Pod, seconds
+from berth.translate.objects.core import Object, Pod, seconds
 from berth.translate.objects.settings import Settings
 from berth.translate.status.attempts import latest_tries
 from berth.translate.status.report_ranks import report_ranks
@@ -16,9 +16,9 @@ from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.operators.apps import Deployment, ReplicaSet
 from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.job import Job, first_pod, owning_job, pods_at_once
 from berth.translate.workloads.pod_info import PodInfo, recorded_size, salvage_pod_info
 from berth.translate.workloads.spec.annotations import recorded_gpus
-from berth.translate.workloads.spec.batch_job import first_pod, owning_job, pods_at_once
 from berth.translate.workloads.spec.gke_gate import gate_name, is_gated
 
 

@@ -10,10 +10,10 @@ from berth.model.node_info import TPU
 from berth.model.reasons import Incomplete, Invalid, Outgrown, Reason
 from berth.translate.nodes import tpu_shapes
 from berth.translate.objects import names
-from berth.translate.objects.core import Job, Pod, seconds
+from berth.translate.objects.core import Pod, seconds
+from berth.translate.workloads.operators.job import Job, completion_index, finished_pods, owning_job, pods_wanted
 from berth.translate.workloads.pod_info import PodInfo
 from berth.translate.workloads.ranks import ranks_of
-from berth.translate.workloads.spec.batch_job import completion_index, finished_pods, owning_job, pods_wanted
 
 
 class _TopologyRule(NamedTuple):

@@ -1,19 +1,11 @@
 """Every kind of object that Berth reads."""
 
 from berth.translate.objects import storage
-from berth.translate.objects.core import (
-    Job,
-    Kind,
-    Namespace,
-    Node,
-    Pod,
-    PodDisruptionBudget,
-    PriorityClass,
-    ResourceSlice,
-)
+from berth.translate.objects.core import Kind, Namespace, Node, Pod, PodDisruptionBudget, PriorityClass, ResourceSlice
 from berth.translate.objects.resource_claims import ResourceClaim
 from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads import compat, operators
+from berth.translate.workloads.operators.job import Job
 
 KINDS = {
     kind.type: kind

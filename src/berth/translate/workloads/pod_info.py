@@ -15,14 +15,14 @@ from berth.model.quantity import LARGEST
 from berth.model.reasons import Gated, Reason, Unsupported
 from berth.translate.nodes.tpu_shapes import LONE_HOST, NO_TPUS, SLICE, hosts_per_slice
 from berth.translate.objects import names
-from berth.translate.objects.core import Job, Pod, seconds
+from berth.translate.objects.core import Pod, seconds
 from berth.translate.objects.pod_resources import check_resources, pod_requests
 from berth.translate.workloads.compat import RESOURCES, translate
 from berth.translate.workloads.compat.context import ClusterFacts, GroupKey, PodContext
 from berth.translate.workloads.gang_keys import gate_gang, named_gang, single_pod_gang, workload_gang
+from berth.translate.workloads.operators.job import Job, completion_index, is_indexed, owning_job
 from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.spec.annotations import Annotations, check_labels, read_annotations
-from berth.translate.workloads.spec.batch_job import completion_index, is_indexed, owning_job
 from berth.translate.workloads.spec.gke_gate import gate_name, other_gates
 from berth.translate.workloads.spec.gpu_claim import NO_AGENT, claim_of
 from berth.translate.workloads.spec.node_constraints import host_ports, node_rules, unsupported_fields

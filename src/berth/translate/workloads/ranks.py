@@ -8,8 +8,8 @@ from string import digits
 from berth.translate.objects import names
 from berth.translate.workloads.gang_keys import is_gate_gang
 from berth.translate.workloads.operators.base import number
+from berth.translate.workloads.operators.job import completion_index, owning_job
 from berth.translate.workloads.pod_info import PodInfo
-from berth.translate.workloads.spec.batch_job import completion_index, owning_job
 
 
 def ranks_of(members: Collection[PodInfo]) -> dict[str, int]:

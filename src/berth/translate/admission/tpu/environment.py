@@ -8,9 +8,9 @@ from berth.translate.admission.tpu.worker_ids import WorkerId
 from berth.translate.nodes.tpu_shapes import ACCELERATOR, chips_of, hosts_per_slice
 from berth.translate.objects.core import Container, EnvVar, Pod, PodSpec
 from berth.translate.workloads.operators.base import Workload, number
+from berth.translate.workloads.operators.job import completion_index, owning_job
 from berth.translate.workloads.operators.jobset import JOB_INDEX, NAME, ROLE, JobSet
 from berth.translate.workloads.operators.ray import CLUSTER, GROUP
-from berth.translate.workloads.spec.batch_job import completion_index, owning_job
 
 NUM_SLICES, COORDINATOR = "MEGASCALE_NUM_SLICES", "MEGASCALE_COORDINATOR_ADDRESS"
 _HOST_IP = "TPU_DEVICE_PLUGIN_HOST_IP"

@@ -12,8 +12,9 @@ from berth.translate.nodes.tpu_shapes import (
     hosts_per_slice,
 )
 from berth.translate.objects import names
-from berth.translate.objects.core import Job, PodSpec
+from berth.translate.objects.core import PodSpec
 from berth.translate.workloads.operators.base import Workload, number
+from berth.translate.workloads.operators.job import Job
 from berth.translate.workloads.operators.jobset import JobSet
 from berth.translate.workloads.operators.ray import RayCluster, WorkerGroup
 
@@ -40,7 +41,7 @@ def check_tpu_pod(spec: PodSpec, *, needs_topology: bool = False) -> None:
         raise BadInput(f"{field}: {topology} is more than {_MOST_HOSTS} such pods; ask for all the chips of a host")
 
 
-def check_tpu_job(job: Job) -> None:
+def _check_job(job: Job) -> None:
     spec = job.spec.template.spec
     if not any(chips_of(spec)):
         return
@@ -65,7 +66,9 @@ def check_tpu_job(job: Job) -> None:
 
 
 def check_tpu_workload(workload: Workload) -> None:
-    if isinstance(workload, RayCluster):
+    if isinstance(workload, Job):
+        _check_job(workload)
+    elif isinstance(workload, RayCluster):
         _check_ray_cluster(workload)
     elif isinstance(workload, JobSet):
         _check_jobset(workload)
@@ -99,7 +102,7 @@ def _check_group(where: str, group: WorkerGroup, replicas: int) -> None:
 def _check_jobset(jobset: JobSet) -> None:
     for position, role in enumerate(jobset.spec.replicated_jobs):
         with located(f"spec.replicatedJobs[{position}].template"):
-            check_tpu_job(role.template)
+            _check_job(role.template)
         if hosts_per_slice(role.template.spec.template.spec) > 1:
             suffix = f"-{role.name}-{max(0, role.replicas - 1)}-{_last_index(role.template)}"
             if len(suffix) >= _LONGEST_LABEL:

@@ -10,13 +10,13 @@ from berth.model.gang import PARTS_PER_GPU
 from berth.model.reasons import OwnerUnknown, Reason, Unsupported
 from berth.translate.nodes.topology_levels import check_any_level
 from berth.translate.objects import names
-from berth.translate.objects.core import Job, Object, Pod
+from berth.translate.objects.core import Object, Pod
 from berth.translate.objects.pod_resources import Amounts
 from berth.translate.objects.settings import Settings
 from berth.translate.workloads.compat.fields import Field
+from berth.translate.workloads.operators.job import Job, owning_job, pods_at_once
 from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.spec.annotations import Annotations, stated
-from berth.translate.workloads.spec.batch_job import owning_job, pods_at_once
 
 GroupKey: TypeAlias = tuple[type[Object], str, str]
 """A PodGroup's kind, namespace and name."""

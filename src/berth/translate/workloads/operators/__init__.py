@@ -3,6 +3,7 @@
 from berth.translate.objects.core import Kind, Pod
 from berth.translate.workloads.operators.apps import Deployment, ReplicaSet, StatefulSet
 from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.job import Job
 from berth.translate.workloads.operators.jobset import JobSet
 from berth.translate.workloads.operators.kubeflow import MPIJob, PyTorchJob
 from berth.translate.workloads.operators.lws import LeaderWorkerSet
@@ -34,7 +35,12 @@ def key_of(workload: Workload) -> WorkloadKey:
     return type(workload), workload.metadata.namespace, workload.metadata.name
 
 
+def job_key(pod: Pod) -> WorkloadKey | None:
+    return (Job, pod.metadata.namespace, name) if (name := Job.owner_of(pod)) else None
+
+
 def owner_key(pod: Pod) -> WorkloadKey | None:
+    """The outermost workload that the pod is part of, leaving its Job aside."""
     for kind in KINDS if pod.metadata.labels or pod.metadata.owner_references else ():
         if issubclass(kind.type, Workload) and (name := kind.type.owner_of(pod)):
             return kind.type, pod.metadata.namespace, name

@@ -97,6 +97,16 @@ class Workload(Object):
         return False
 
     @property
+    def suspending(self) -> bool:
+        """Whether it is suspended and its controller has yet to say so. Only a Job's controller is known to."""
+        return False
+
+    @property
+    def inherited(self) -> object:
+        """All of it that can change how its pods are read."""
+        return self.identity, self.metadata.annotations, self.metadata.labels
+
+    @property
     def finished(self) -> bool:
         return False
 

@@ -7,10 +7,10 @@ from typing import ClassVar
 from msgspec import field
 
 from berth.translate.objects import names
-from berth.translate.objects.core import Condition, Job, Part, Pod
+from berth.translate.objects.core import Condition, Part, Pod
 from berth.translate.workloads.operators.base import Exclusive, PodSetSpec, Workload, counted
+from berth.translate.workloads.operators.job import Job, pods_wanted
 from berth.translate.workloads.spec.annotations import MAX_PODS
-from berth.translate.workloads.spec.batch_job import pods_wanted
 
 _PREFIX = "jobset.sigs.k8s.io/"
 NAME, ROLE, JOB_INDEX, JOB_KEY = (

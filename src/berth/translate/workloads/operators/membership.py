@@ -11,7 +11,6 @@ from berth.translate.objects import names
 from berth.translate.objects.core import (
     Affinity,
     Expression,
-    Job,
     LabelSelector,
     Pod,
     PodAffinity,
@@ -21,7 +20,7 @@ from berth.translate.objects.core import (
 )
 from berth.translate.workloads.gang_keys import workload_gang
 from berth.translate.workloads.operators.base import Exclusive, PodSetSpec, Workload
-from berth.translate.workloads.spec.batch_job import pods_wanted
+from berth.translate.workloads.operators.job import Job, pods_wanted
 
 _FOR_ACCELERATORS = (names.REQUIRE_TOPOLOGY, names.PREFER_TOPOLOGY, names.GPU_MEMORY, names.SKU, names.SKU_COUNT)
 """On a workload, these are meant for its workers, and would strand a launcher or a head."""
@@ -101,6 +100,11 @@ def match_pods(workload: Workload, pods: Collection[Pod], job_named: Callable[[s
     return workload_pods
 
 
+def membership_of(pod: Pod, workload: Workload) -> Membership | None:
+    """As far as can be told without the workload's other pods."""
+    return match_pods(workload, [pod], lambda _: None).memberships.get(pod.identity)
+
+
 def with_exclusion(pod: Pod, exclusive: Exclusive) -> Pod:
     """The operator gives these terms to the leader only, and pins its followers later. Here all are placed at once."""
     key, label, value = exclusive
@@ -126,8 +130,7 @@ def with_exclusion(pod: Pod, exclusive: Exclusive) -> Pod:
 
 
 def _will_be_replaced(job: Job) -> bool:
-    failed = any(each.type == "Failed" and each.status == "True" for each in job.status.conditions)
-    return failed or bool(job.metadata.deletion_timestamp)
+    return job.has_condition("Failed") or bool(job.metadata.deletion_timestamp)
 
 
 def _at(membership: Membership, pod_set: PodSetSpec, position: int) -> Membership:

@@ -1,15 +1,73 @@
-"""Jobs: how many pods they run at once, and which pods they would create."""
+"""Job: how many pods it runs at once, and which pods it would create.
+
+A Job can be a part of a larger workload, so a pod can have both. Whether a Job alone is a gang depends on its pods'
+annotations, and is settled as each pod is read.
+"""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import count, islice
+from typing import ClassVar
+
+from msgspec import field
 
 from berth.model.errors import BadInput, quoted
 from berth.translate.objects import names
-from berth.translate.objects.core import Job, Metadata, Owner, Pod
+from berth.translate.objects.core import Condition, Metadata, Owner, Part, Pod, Template
+from berth.translate.workloads.operators.base import PodSetSpec, Workload
 from berth.translate.workloads.spec.annotations import MAX_PODS
 
 _MODES = ("Indexed", "NonIndexed")
+
+
+class _Spec(Part):
+    template: Template = field(default_factory=Template)
+    parallelism: int = 1
+    completions: int | None = None
+    completion_mode: str = "NonIndexed"
+    suspend: bool = False
+
+
+class _Status(Part):
+    succeeded: int = 0
+    completed_indexes: str = ""
+    failed_indexes: str = ""
+    conditions: list[Condition] = []
+
+
+class Job(Workload):
+    KIND: ClassVar = "Job"
+    SUSPEND: ClassVar = ("suspend",)
+
+    spec: _Spec = field(default_factory=_Spec)
+    status: _Status = field(default_factory=_Status)
+
+    @classmethod
+    def owner_of(cls, pod: Pod) -> str | None:
+        return owner.name if (owner := owning_job(pod)) else None
+
+    @property
+    def suspended(self) -> bool:
+        return self.spec.suspend
+
+    @property
+    def suspending(self) -> bool:
+        return self.spec.suspend and not self.has_condition("Suspended")
+
+    @property
+    def finished(self) -> bool:
+        return self.has_condition("Complete") or self.has_condition("Failed")
+
+    @property
+    def inherited(self) -> object:
+        return super().inherited, self.spec.parallelism, self.spec.completions
+
+    def has_condition(self, name: str) -> bool:
+        return any(each.type == name and each.status == "True" for each in self.status.conditions)
+
+    def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
+        size = pods_wanted(self)
+        return [PodSetSpec(self.metadata.name, "spec.template", self.spec.template, size)] if size else []
 
 
 def check_job(job: Job) -> None:
@@ -50,7 +108,7 @@ def pods_at_once(job: Job) -> int:
 
 def pods_wanted(job: Job) -> int:
     """How many pods the Job controller keeps running now."""
-    if any(c.status == "True" and c.type in ("Complete", "Failed") for c in job.status.conditions):
+    if job.finished:
         return 0
     if job.spec.completions is None:
         return max(0, job.spec.parallelism - finished_pods(job))
