@@ -28,6 +28,7 @@ from berth.translate.workloads.compat import POD_GROUPS
 from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.membership import Membership
+from berth.translate.workloads.spec.gke_gate import is_gated, pinned_to
 
 
 class Cluster:
@@ -50,11 +51,7 @@ class Cluster:
     def put(self, item: Object) -> None:
         match item:
             case Pod():
-                self.quarantine.put(item)
-                is_new = item.identity not in self.pods.by_uid
-                self.pods.put_pod(self.gated_pods.track(item))
-                if is_new:
-                    self.gated_pods.wait_for_gang(item)
+                self._put_pod(item)
             case Workload():
                 self.pods.put_workload(item)
             case Node():
@@ -73,6 +70,13 @@ class Cluster:
                 self.pods.put_pod_group(item)
             case _ if cache := self._caches.get(type(item)):
                 cache.put(item)
+
+    def _put_pod(self, pod: Pod) -> None:
+        self.quarantine.put(pod)
+        if self.settings.serves_gate and (is_gated(pod.spec) or pinned_to(pod.spec)):
+            self.gated_pods.put(pod)
+        else:
+            self.pods.put_pod(pod)
 
     def drop(self, item: Object) -> None:
         match item:

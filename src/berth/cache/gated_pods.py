@@ -33,11 +33,18 @@ class GatedPods:
         self._since: dict[str, float] = {}
         self._deciding = False
 
-    def track(self, pod: Pod) -> Pod:
+    def put(self, pod: Pod) -> None:
+        """For a pod that has the gate, or was pinned when its gate was lifted."""
+        is_new = pod.identity not in self._pods.by_uid
+        self._pods.put_pod(self._track_pin(pod))
+        if is_new:
+            self._wait_for_gang(pod)
+
+    def _track_pin(self, pod: Pod) -> Pod:
         """Returns the pod as it is to be scheduled. One that is pinned can go nowhere else, so it counts as bound."""
         uid, spec, settings = pod.identity, pod.spec, self._settings
         self.unbound.pop(uid, None)
-        node = pinned_to(spec) if settings.serves_gate and not spec.node_name and not spec.scheduling_gates else None
+        node = pinned_to(spec) if not spec.node_name and not spec.scheduling_gates else None
         if node and settings.offline:
             pod = replace(pod, spec=unpinned(spec))
         elif node and spec.scheduler_name not in settings.scheduler_names:
@@ -47,7 +54,7 @@ class GatedPods:
                 pod = replace(pod, spec=replace(spec, node_name=node))
         return pod
 
-    def wait_for_gang(self, pod: Pod) -> None:
+    def _wait_for_gang(self, pod: Pod) -> None:
         """Hold back a new gated pod whose gang states no size, since more of its pods may follow."""
         uid = pod.identity
         if self._settings.gke_gate and is_gated(pod.spec) and self._lacks_a_size(uid):

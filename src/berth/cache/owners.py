@@ -17,7 +17,7 @@ from berth.translate.workloads.operators import WorkloadKey, job_key, key_of, ow
 from berth.translate.workloads.operators.base import PodSetSpec, Workload
 from berth.translate.workloads.operators.job import Job, owning_job
 from berth.translate.workloads.operators.membership import Membership, WorkloadPods, match_pods
-from berth.translate.workloads.spec.gke_gate import is_for_berth
+from berth.translate.workloads.spec.scheduler_name import is_for_berth
 
 _PLACEHOLDER = "placeholder/"
 

@@ -10,7 +10,7 @@ from berth.cache.disruption_budgets import Budgets
 from berth.cache.nodes import NodeCache
 from berth.cache.owners import OwnerCache, PodWithMembership, is_placeholder, placeholder_uid
 from berth.cache.pod_groups import PodGroups
-from berth.cache.read_pod import read_pod
+from berth.cache.read_pod import after_status_update, read_pod
 from berth.cache.tenants import TenantCache
 from berth.cache.volumes import VolumeCache
 from berth.engine.cycle.decisions import Start
@@ -27,7 +27,7 @@ from berth.translate.workloads.operators import key_of
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.pod_info import PodInfo, on_nominated_node
-from berth.translate.workloads.spec.gke_gate import is_for_berth
+from berth.translate.workloads.spec.scheduler_name import is_for_berth
 
 
 class PodCache:
@@ -58,26 +58,29 @@ class PodCache:
         self.placeholder_starts: list[Start] = []
         """Binds for pods that have arrived to find their room waiting."""
 
-    def put_pod(self, pod: Pod) -> None:
+    def put_pod(self, pod: Pod, *, reparse: bool = False) -> None:
+        """A status update does not parse the pod again. Pass `reparse` if an object that it is parsed with changed."""
         if not self._is_placed_here(pod):
             pod, known = on_nominated_node(pod), self.by_uid.get(pod.identity)
             was_ours = self.owners.owner(pod) or (known and self.is_ours(known.pod))  # Someone has lifted its gate.
             if was_ours or (known and known.pod.spec.node_name != pod.spec.node_name):
                 self.drop_pod(pod)
             if pod.spec.node_name:
-                self._take(PodWithMembership(pod, None))
+                self._store(PodWithMembership(pod, None), reparse=reparse)
         elif not self.owners.add_pod(pod):
-            self._take(PodWithMembership(pod, None))
+            self._store(PodWithMembership(pod, None), reparse=reparse)
         elif entry := self.owners.membership(pod):
-            self._take(entry._replace(pod=pod))  # Its post may be about to change, but its room cannot wait.
+            # Count the pod's resources now. Its gang and rank are worked out at the next sync.
+            self._store(entry._replace(pod=pod), reparse=reparse)
 
-    def _take(self, entry: PodWithMembership) -> None:
+    def _store(self, entry: PodWithMembership, *, reparse: bool = False) -> None:
         pod, uid = entry.pod, entry.pod.identity
-        before = self.assignment(uid)
-        info = read_pod(entry, self.owners.job_of(pod), before, self._facts, self._tenants)
+        before, known = self.assignment(uid), self.by_uid.get(uid)
+        info = after_status_update(known, entry) if known and not reparse else None
+        info = info or read_pod(entry, self.owners.job_of(pod), before, self._facts, self._tenants)
         info.blocked = info.blocked or self._refused.get(uid)
-        if uid in self.by_uid and self.by_uid[uid].gang != info.gang:
-            self._leave_gang(self.by_uid[uid])
+        if known and known.gang != info.gang:
+            self._leave_gang(known)
         self.pod_groups.note(uid, info.pod_groups)
         self.by_uid[uid] = info
         if self._is_placed_here(pod):
@@ -116,13 +119,13 @@ class PodCache:
             if same:  # Its size or status may still have changed whether the gang is complete.
                 self._changed[self.by_uid[pod.identity].gang] = None
             else:
-                self.put_pod(pod)
+                self.put_pod(pod, reparse=True)
 
     def drop_workload(self, workload: Workload) -> None:
         """Its pods outlive it for a moment, and must not be placed as if they had never had an owner."""
         self.owners.drop(workload)
         for pod in self._pods_of(workload):
-            self.put_pod(pod)
+            self.put_pod(pod, reparse=True)
 
     def _pods_of(self, workload: Workload) -> list[Pod]:
         return [pod for pod in self.owners.pods(key_of(workload)) if pod.identity in self.by_uid]
@@ -130,7 +133,7 @@ class PodCache:
     def read_again(self, namespaces: Container[str]) -> None:
         for info in [info for info in self.by_uid.values() if info.pod.metadata.namespace in namespaces]:
             if not is_placeholder(info.pod.identity):
-                self.put_pod(info.pod)
+                self.put_pod(info.pod, reparse=True)
 
     def put_pod_group(self, group: Object) -> None:
         self._read_users(self.pod_groups.put(group))
@@ -141,7 +144,7 @@ class PodCache:
     def _read_users(self, uids: Iterable[str]) -> None:
         for uid in uids:
             if not is_placeholder(uid):
-                self.put_pod(self.by_uid[uid].pod)
+                self.put_pod(self.by_uid[uid].pod, reparse=True)
 
     def started(self, gang: str) -> None:
         self.waiting.discard(gang)
@@ -171,7 +174,7 @@ class PodCache:
                 if is_placeholder(other):
                     self._release(other)
             self._refused[uid] = reason
-            self.put_pod(info.pod)
+            self.put_pod(info.pod, reparse=True)
 
     def lift_refusal(self, uid: str) -> None:
         if self._refused.pop(uid, None) and uid in self.by_uid:
@@ -216,9 +219,9 @@ class PodCache:
         elif is_placeholder(pod.identity):
             with suppress(BadInput):  # Then reading it finds the same fault, and the gang waits on that.
                 pod = self._admit(pod, membership)
-            self._take(PodWithMembership(pod, membership))
+            self._store(PodWithMembership(pod, membership), reparse=True)
         else:
-            self._take(entry)
+            self._store(entry)
             if (reserved := self.assignment(placeholder_uid(membership))) and not self.assignment(pod.identity):
                 self._replace_placeholder(reserved, self.by_uid[pod.identity])
 

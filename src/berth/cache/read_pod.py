@@ -1,6 +1,9 @@
-"""A pod at its post, read with all that the cluster knows of it. A fault becomes the reason why it waits."""
+"""Parses a pod with its workload and its virtual cluster. An error becomes the reason why the pod is pending."""
 
+from dataclasses import replace
 from functools import reduce
+
+from msgspec import structs
 
 from berth.cache.owners import PodWithMembership
 from berth.cache.tenants import TenantCache
@@ -8,6 +11,8 @@ from berth.engine.state.assignment import Assignment
 from berth.model.errors import BadInput
 from berth.model.reasons import Invalid, OwnerUnknown
 from berth.translate.objects import names
+from berth.translate.objects.core import Pod
+from berth.translate.objects.pod_resources import same_requests
 from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.operators.job import Job, owning_job
 from berth.translate.workloads.operators.membership import with_exclusion
@@ -17,8 +22,7 @@ from berth.translate.workloads.pod_info import PodInfo, lacks_gpu_limit, read_po
 def read_pod(
     entry: PodWithMembership, job: Job | None, assignment: Assignment | None, facts: ClusterFacts, tenants: TenantCache
 ) -> PodInfo:
-    pod, membership, blocked = entry
-    pod = reduce(with_exclusion, membership.exclusive, pod) if membership else pod
+    pod, membership, blocked = _with_exclusions(entry), entry.membership, entry.blocked
     meta = pod.metadata
     try:
         info = read_pod_info(pod, job, facts, membership)
@@ -43,3 +47,21 @@ def read_pod(
         info.gang = assignment.gang
     info.blocked = blocked or info.blocked
     return info
+
+
+def after_status_update(known: PodInfo, entry: PodWithMembership) -> PodInfo | None:
+    """`known` with the new version of its pod, or None if more than the status changed and it must be parsed again.
+
+    A blocked pod is always parsed again, since what blocks it may have gone.
+    """
+    if known.blocked or entry.blocked or known.membership != entry.membership:
+        return None
+    old, new = known.pod, _with_exclusions(entry)
+    metadata = structs.replace(new.metadata, resource_version=old.metadata.resource_version)
+    if metadata != old.metadata or new.spec != old.spec or not same_requests(old, new):
+        return None
+    return replace(known, pod=new)
+
+
+def _with_exclusions(entry: PodWithMembership) -> Pod:
+    return reduce(with_exclusion, entry.membership.exclusive, entry.pod) if entry.membership else entry.pod

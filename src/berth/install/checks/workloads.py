@@ -17,9 +17,9 @@ from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.operators import KINDS as OPERATED
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job, owning_job
-from berth.translate.workloads.spec.gke_gate import is_for_berth
 from berth.translate.workloads.spec.gpu_claim import claim_of
 from berth.translate.workloads.spec.node_constraints import node_rules
+from berth.translate.workloads.spec.scheduler_name import is_for_berth
 
 _KUEUE = "kueue.x-k8s.io"
 

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from berth.model.errors import BadInput, located, quoted, suggestion
 from berth.model.quantity import parse_quantity
-from berth.translate.objects.core import Container, ContainerStatus, Pod, PodSpec, Resources
+from berth.translate.objects.core import Container, ContainerStatus, Pod, PodSpec, PodStatus, Resources
 
 Amounts: TypeAlias = dict[str, int]
 
@@ -50,7 +50,7 @@ def pod_requests(pod: Pod) -> Amounts:
         own = _pod_level(spec.resources, total) if spec.resources else {}
     if statuses := {s.name: s for s in (*status.container_statuses, *status.init_container_statuses) if s.resources}:
         # While a resize is under way, the node may be holding the old amount, the new or one in between.
-        refused = any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions)
+        refused = _resize_refused(status)
         allocated = _total(spec, _from_status(statuses, lambda s: s.allocated_resources))
         actual = _total(spec, _from_status(statuses, lambda s: s.resources.requests if s.resources else {}))
         total = _greatest([allocated, actual] if refused else [total, allocated, actual])
@@ -61,12 +61,27 @@ def pod_requests(pod: Pod) -> Amounts:
         return _sum([total | own, parse_amounts(spec.overhead)])
 
 
+def same_requests(old: Pod, new: Pod) -> bool:
+    """For two versions of a pod with one spec. An in-place resize changes its requests through the status alone."""
+    return _resize_status(old.status) == _resize_status(new.status) or pod_requests(old) == pod_requests(new)
+
+
 def pod_limits(spec: PodSpec) -> Amounts:
     total = _total(spec, lambda container: parse_amounts(container.resources.limits))
     if spec.resources:
         total |= parse_amounts(spec.resources.limits)
     overhead = parse_amounts(spec.overhead)
     return {resource: amount + overhead.get(resource, 0) for resource, amount in total.items()}
+
+
+def _resize_refused(status: PodStatus) -> bool:
+    return any(each.type == "PodResizePending" and each.reason == "Infeasible" for each in status.conditions)
+
+
+def _resize_status(status: PodStatus) -> object:
+    """Every part of the status that `pod_requests` reads."""
+    containers = status.container_statuses, status.init_container_statuses
+    return containers, status.allocated_resources, status.resources, _resize_refused(status)
 
 
 def _total(spec: PodSpec, amounts_of: Callable[[Container], Amounts]) -> Amounts:

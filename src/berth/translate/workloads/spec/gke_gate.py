@@ -4,18 +4,11 @@ from msgspec.structs import replace
 
 from berth.translate.objects import names
 from berth.translate.objects.core import Affinity, Expression, Named, NodeAffinity, NodeTerm, NodeTerms, PodSpec
-from berth.translate.objects.settings import Settings
 
 GATE = "gke.io/topology-aware-auto-"
 
 _VALUE = "gate-"
 """Makes a valid label value of whatever follows the gate's prefix."""
-
-
-def is_for_berth(spec: PodSpec, settings: Settings) -> bool:
-    if spec.scheduler_name in settings.scheduler_names:
-        return True
-    return settings.serves_gate and bool(is_gated(spec) or (spec.node_name and pinned_to(spec)))
 
 
 def is_gated(spec: PodSpec) -> bool:
