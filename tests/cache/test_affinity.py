@@ -191,7 +191,7 @@ def test_sixty_four_exclusive_jobs_remain_sixty_four_roles():
     cluster = zones(POOL, **{f"p{n}-": 4 - n % 2 for n in range(128)})
     result = loaded(*cluster, *(exclusive(f"j{n}", 4, 256) for n in range(64)))
     result.cluster.pods.sync()
-    assert [len(gang.members) for gang in result.cluster.engine._dispatcher.waiting.values()] == [64]
+    assert [len(gang.members) for gang in result.cluster.engine.in_turn()] == [64]
     pools = pools_by_job({each.name: each for each in make_plan(result).pods})
     assert len({pool for (pool,) in pools.values()} - {None}) == 64
 

@@ -24,7 +24,7 @@ def evicts_owners():
         for gang in sorted(engine._seat_map.guaranteed):
             pods = engine.assignments_of(gang)
             if pods and pods[0].policy.tenant != start.assignments[0].policy.tenant:
-                yield Evict(gang, tuple(each.uid for each in pods), Cause.RECLAIM, None)
+                yield Evict(gang, tuple(each.uid for each in pods), Cause.RECLAIM, None, 0)
 
     def turns_and_evictions(engine, now):
         for turn in turns(engine, now):

@@ -1,15 +1,17 @@
 """The engine's one door: facts go in, decisions come out."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from heapq import heappop, heappush
 from typing import Any
 
 from berth.engine.actions.borrow import BorrowAction
 from berth.engine.actions.guaranteed import GuaranteedAction
+from berth.engine.cycle.commit import Committer
 from berth.engine.cycle.decisions import Cause, Decision, Start
 from berth.engine.cycle.gang_scheduler import GangScheduler
+from berth.engine.cycle.holds import Holds
 from berth.engine.cycle.pending_reasons import Explainer
-from berth.engine.cycle.queue import Phase
+from berth.engine.cycle.queue import Phase, Queue
+from berth.engine.cycle.timers import Timers
 from berth.engine.devices.free_resources import FreeResources
 from berth.engine.guarantees.checkpoint import record_of
 from berth.engine.guarantees.promotion import Promoter
@@ -40,14 +42,15 @@ class Engine:
         allocator = SeatAllocator(seat_map)
         promoter = Promoter(seat_map, allocator)
         self._reconciler = Reconciler(seat_map, allocator, promoter, self._usage)
-        self._owning, borrowing = (
-            GuaranteedAction(seat_map, allocator, promoter, config),
-            BorrowAction(seat_map, self._usage, config),
-        )
-        self._dispatcher = GangScheduler(seat_map, self._reconciler, self._owning, borrowing, config)
-        self._explainer = Explainer(self._cluster, self._dispatcher, self._owning, borrowing)
-        self._queue = self._dispatcher.queue
-        self._deadlines: list[tuple[float, str]] = []
+        self._guaranteed = GuaranteedAction(seat_map, allocator, promoter, config)
+        actions = self._guaranteed, BorrowAction(seat_map, self._usage, config)
+        self._queue = queue = Queue()
+        self._holds = holds = Holds(seat_map, self._reconciler, queue)
+        self._committer = Committer(seat_map, self._reconciler, self._usage, queue, holds, config)
+        self._scheduler = GangScheduler(seat_map, queue, holds, self._committer, actions, config)
+        self._explainer = Explainer(self._cluster, self._scheduler, holds, actions)
+        self._deadlines = Timers()
+        """When each pod's max-runtime is up."""
         self._reshaped = False
 
     # Facts.
@@ -59,25 +62,25 @@ class Engine:
 
     def put_node(self, node: NodeInfo) -> None:
         if node != self._cluster.nodes.get(node.name):
-            self._cancel_holds(self._cluster.on(node.name))
+            self._holds.end_among(self._cluster.on(node.name))
             self._cluster.put_node(node)
             self._reshaped = True
 
     def drop_node(self, name: str) -> None:
         if name in self._cluster.nodes:
-            self._cancel_holds(self._cluster.on(name))
+            self._holds.end_among(self._cluster.on(name))
             self._cluster.drop_node(name)
             self._reshaped = True
 
     def put_tenant(self, tenant: Tenant, records: Sequence[CellRecord] = ()) -> None:
         if tenant != self._seat_map.tenants.get(tenant.name):
-            self._cancel_holds_of(tenant.name)
+            self._holds.end_for_tenant(tenant.name)
             self._reconciler.put_tenant(tenant, records)
             self._reshaped = True
 
     def drop_tenant(self, name: str) -> None:
         if name in self._seat_map.tenants:
-            self._cancel_holds_of(name)
+            self._holds.end_for_tenant(name)
             self._reconciler.drop_tenant(name)
             self._reshaped = True
 
@@ -90,13 +93,13 @@ class Engine:
             before.reserved
             or (before.node, before.gang, before.policy) != (assignment.node, assignment.gang, assignment.policy)
         ):
-            self._cancel_holds([before])
+            self._holds.end_among([before])
             if before.gang and not before.reserved:
-                self._demote(before.gang)
+                self._committer.demote(before.gang)
         if before and before.reserved:  # Another scheduler, or an earlier leader, has bound it.
             before = None
         if assignment.gang in self._seat_map.guaranteed and (not before or before.gang != assignment.gang):
-            self._demote(assignment.gang)  # It has a member that no seat was found for. Adoption tries again.
+            self._committer.demote(assignment.gang)  # It has a member that no seat was found for. Adoption tries again.
         self._cluster.observe(assignment)
         self._reconciler.changed(assignment)
         self._watch_deadline(assignment)
@@ -118,6 +121,7 @@ class Engine:
         own = uid in self._seat_map.seat_of
         self._seat_map.occupy(uid, None)
         self._cluster.forget(assignment)
+        self._deadlines.cancel(uid)
         if assignment.gang and not self._cluster.of_gang(assignment.gang):
             self._seat_map.set_guaranteed(assignment.gang, False)
         self._queue.room_grew(assignment.policy.tenant if own else None)
@@ -136,18 +140,20 @@ class Engine:
             return None
         if any(amount > assignment.requirements.amount(resource) for resource, amount in requirements.requests):
             return None
-        self._dispatcher.cancel_hold(assignment.gang or "")
+        self._holds.end(assignment.gang or "")
         seat, passed = self._seat_map.seat_of.get(uid), assignment._replace(uid=successor, requirements=requirements)
         self._seat_map.occupy(uid, None)
         self._cluster.release(uid)
         self._cluster.put(passed)
+        self._deadlines.cancel(uid)
+        self._watch_deadline(passed)
         self._seat_map.occupy(successor, seat)
         return passed
 
     def give_up_on(self, gang: str) -> None:
         """End what is left of a gang that has lost members and cannot get them back."""
         if self._config.evicts:
-            self._dispatcher.evict(gang, Cause.BROKEN)
+            self._committer.evict(gang, Cause.BROKEN)
 
     def cancel_evictions(self, uids: Iterable[str]) -> None:
         """These pods were to be evicted, and will not be."""
@@ -155,7 +161,7 @@ class Engine:
             if assignment.state is not State.EVICTING:
                 continue
             if assignment.gang in self._seat_map.guaranteed:
-                self._demote(assignment.gang)
+                self._committer.demote(assignment.gang)
             self.put_assignment(assignment._replace(state=State.ASSUMED))
 
     def set_budgets(self, allowed_disruptions: Mapping[str, int]) -> None:
@@ -182,10 +188,10 @@ class Engine:
         self._cluster.affinity_index.departed()
 
     def put_gang(self, gang: Gang) -> None:
-        self._dispatcher.put(gang)
+        self._scheduler.put(gang)
 
     def drop_gang(self, key: str) -> None:
-        self._dispatcher.drop(key)
+        self._scheduler.drop(key)
 
     # Decisions.
 
@@ -195,21 +201,27 @@ class Engine:
 
     def turns(self, now: float = 0) -> Iterator[list[Decision]]:
         """The same, a gang's turn at a time. The caller may stop after any, and ask again once facts have changed."""
-        dispatcher, queue = self._dispatcher, self._queue
-        self._end_overtime(now)
-        dispatcher.begin(now)
+        queue = self._queue
+        # 1. Act on the time that has passed.
+        self._cluster.now = now
+        for uid in self._deadlines.pop_due(now):
+            self._committer.evict(self._cluster.assignments[uid].gang or "", Cause.OVERTIME)
+        for key in self._scheduler.timers.pop_due(now):
+            queue.retry(key)
         while True:
+            # 2. Repair the cells, and promote borrowers for whom their tenant now has room.
             self.settle()
             if decisions := list(self._drain()):
                 yield decisions
-            stage = next((stage for stage in Phase if queue.due(stage)), None)
-            if stage is None:
+            # 3. Every gang has a turn at its own cells before any gang borrows.
+            phase = next((phase for phase in Phase if queue.due(phase)), None)
+            if phase is None:
                 break
-            for key in queue.turns(stage, self._usage.share if stage is Phase.BORROW else lambda _: 0):
-                dispatcher.turn(stage, key, now)
+            for key in queue.turns(phase, self._usage.share if phase is Phase.BORROW else lambda _: 0):
+                self._scheduler.turn(phase, key)
                 if decisions := list(self._drain()):
                     yield decisions
-                if self._reconciler.due or (stage is Phase.BORROW and queue.due(Phase.OWN)):
+                if self._reconciler.due or (phase is Phase.BORROW and queue.due(Phase.OWN)):
                     break
 
     def settle(self) -> None:
@@ -218,13 +230,11 @@ class Engine:
         if self._reconciler.settle() or self._reshaped:
             self._reshaped = False
             self._queue.retry_all()
-        self._cancel_unseated_holds()
+        self._holds.end_unseated()
 
     def next_wake(self) -> float | None:
         """When `decide` will have something to do even if no fact changes."""
-        while self._deadlines and not self._is_current(*self._deadlines[0]):
-            heappop(self._deadlines)
-        times = [self._dispatcher.next_alarm(), self._deadlines[0][0] if self._deadlines else None]
+        times = self._scheduler.timers.next(), self._deadlines.next()
         return min((time for time in times if time is not None), default=None)
 
     # Questions. Ask them once `decide` has nothing more to do.
@@ -241,12 +251,12 @@ class Engine:
             turn = self._queue.turn(gang.key)
             return False, turn.fresh, turn.urgency, shares[gang.policy.tenant], turn
 
-        gangs = self._dispatcher.waiting.values()
+        gangs = self._scheduler.waiting.values()
         shares = {tenant: self._usage.share(tenant) for tenant in {gang.policy.tenant for gang in gangs}}
         return sorted(gangs, key=place)
 
     def is_waiting(self, key: str) -> bool:
-        return key in self._dispatcher.waiting
+        return key in self._scheduler.waiting
 
     def tenant_status(self, tenant: str) -> TenantStatus:
         return status_of(tenant, self._seat_map, self._reconciler, self._usage)
@@ -301,56 +311,19 @@ class Engine:
 
     def validate(self) -> None:
         """Recompute every index from the facts, and fail if one has drifted."""
-        for part in (self._cluster, self._seat_map, self._usage, self._owning.views):
+        for part in (self._cluster, self._seat_map, self._usage, self._guaranteed.views, self._holds):
             part.validate()
-        assert {assignment.gang for assignment in self._cluster.assignments.values() if assignment.reserved} == set(
-            self._dispatcher.holds
-        )
 
     def _drain(self) -> Iterator[Decision]:
-        while self._dispatcher.decisions:
-            decision = self._dispatcher.decisions.popleft()
+        while self._committer.decisions:
+            decision = self._committer.decisions.popleft()
             if isinstance(decision, Start):
-                self._watch_deadline(decision.assignments[0])
+                for assignment in decision.assignments:
+                    self._watch_deadline(assignment)
             yield decision
 
-    def _demote(self, gang: str) -> None:
-        self._dispatcher.cancel_hold(gang)
-        for assignment in self._cluster.of_gang(gang):
-            self._reconciler.changed(assignment)
-            self._queue.room_grew(assignment.policy.tenant)
-        self._seat_map.demote(gang)
-
-    def _cancel_holds(self, assignments: Iterable[Assignment]) -> None:
-        for gang in dict.fromkeys([assignment.gang or "" for assignment in assignments if assignment.reserved]):
-            self._dispatcher.cancel_hold(gang)
-
-    def _cancel_holds_of(self, tenant: str) -> None:
-        for key in list(self._dispatcher.holds):
-            if self._dispatcher.waiting[key].policy.tenant == tenant:
-                self._dispatcher.cancel_hold(key)
-
-    def _cancel_unseated_holds(self) -> None:
-        for key, hold in list(self._dispatcher.holds.items()):
-            held = (assignment for assignment in self._cluster.of_gang(key) if assignment.reserved)
-            if sum(a.uid in self._seat_map.seat_of for a in held) < sum(
-                bool(placement.seat) for placement in hold.plan.proposal
-            ):
-                self._dispatcher.cancel_hold(key)
-
     def _watch_deadline(self, assignment: Assignment) -> None:
-        if assignment.policy.max_runtime and assignment.gang and self._config.evicts:
-            heappush(self._deadlines, (assignment.ends, assignment.gang))
-            if (
-                len(self._deadlines) > 2 * len(self._cluster.assignments) + 64
-            ):  # Most gangs end long before their time is up.
-                self._deadlines = sorted({each for each in self._deadlines if self._is_current(*each)})
-
-    def _is_current(self, ends: float, gang: str) -> bool:
-        return any(a.running and a.ends <= ends for a in self._cluster.of_gang(gang))
-
-    def _end_overtime(self, now: float) -> None:
-        while self._deadlines and self._deadlines[0][0] <= now:
-            ends, gang = heappop(self._deadlines)
-            if self._is_current(ends, gang):
-                self._dispatcher.evict(gang, Cause.OVERTIME)
+        if assignment.policy.max_runtime and assignment.gang and assignment.running and self._config.evicts:
+            self._deadlines.set(assignment.uid, assignment.ends)
+        else:
+            self._deadlines.cancel(assignment.uid)

@@ -5,8 +5,9 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from berth.engine.actions.base import Action, any_gpu_room
-from berth.engine.actions.proposal import Proposal, assign, proposal_of, span_of
-from berth.engine.actions.victims import EvictionCost, Plan, WaitCost, clear_way, keeping_ties, ways_in
+from berth.engine.actions.plan import Plan
+from berth.engine.actions.proposal import Proposal, proposal_of, span_of
+from berth.engine.actions.victims import EvictionCost, WaitCost, clear_way, keeping_ties, ways_in
 from berth.engine.arrays import Floats, Mask
 from berth.engine.devices.free_resources import FreeDevices
 from berth.engine.guarantees.seat_map import SeatMap
@@ -22,8 +23,6 @@ from berth.model.reasons import OverLimit
 
 
 class BorrowAction(Action):
-    """Each way that is returned has been booked as a hold."""
-
     def __init__(self, seat_map: SeatMap, usage: Usage, config: EngineConfig) -> None:
         super().__init__(seat_map.cluster, config)
         self._seat_map, self._usage = seat_map, usage
@@ -36,17 +35,17 @@ class BorrowAction(Action):
         proposal = self._search(gang, self._cluster.view, allowed)
         if proposal and self._seat_map.cells:
             proposal = self._safer(gang, proposal, allowed) or proposal
-        return self._booked(gang, Plan(proposal, []) if proposal else self._by_priority(gang, allowed))
+        return Plan(proposal) if proposal else self._by_priority(gang, allowed)
 
     def renew(self, gang: Gang, proposal: Proposal) -> Plan | None:
         """The way to a place that was held, as things now stand."""
         may_go = self._yields_to(gang.policy)
         plan = clear_way(self._candidates(proposal, may_go, {}), self.scorer(None), self._eviction)
         plan = keeping_ties(self._cluster, plan, may_go)
-        return self._booked(gang, plan if plan and self.budgets_allow(plan.victims) else None)
+        return plan if plan and self.budgets_allow(plan.victims) else None
 
     def reserve(self, gang: Gang) -> Plan | None:
-        """The place that frees soonest. It is not booked."""
+        """The place that frees soonest."""
 
         def will_end(assignment: Assignment) -> bool:
             # A hold that waits for an owner to stop using its own cells could idle the cluster for ever.
@@ -54,16 +53,15 @@ class BorrowAction(Action):
 
         return next(iter(self._plans(gang, "patience", will_end, WaitCost(), self._within_limits(gang))), None)
 
-    def hold(self, gang: Gang, proposal: Proposal) -> None:
-        for assignment, _ in assign(self._cluster.layout, gang, proposal):
-            self._cluster.put(assignment)
-
     def over_limit(self, gang: Gang) -> OverLimit | None:
         """The limit that keeps it from room which is free."""
         result = Search(self._cluster.view, self.scorer(None), gang.group).run()
         rows = [spot.row for spots in (result or {}).values() for spot in spots]
-        for gpu_type, limit in self._limits(gang.policy.tenant):
-            borrowed, needed = self._borrowed(gang.policy.tenant, gpu_type), self._needed(gang, gpu_type)[rows]
+        for gpu_type, limit in self._usage.limits(gang.policy.tenant):
+            borrowed, needed = (
+                self._usage.borrowed_of_type(gang.policy.tenant, gpu_type),
+                self._needed(gang, gpu_type)[rows],
+            )
             if needed.any() and borrowed + needed.max() > limit * MILLI_GPU:
                 return OverLimit(
                     gang.policy.tenant or "", gpu_type, limit, borrowed / MILLI_GPU, needed.max() / MILLI_GPU
@@ -73,15 +71,13 @@ class BorrowAction(Action):
     def beyond_limits(self, gang: Gang) -> bool:
         """Whether a limit would stop it even if its tenant borrowed nothing else."""
         fits = [
-            self._needed(gang, gpu_type) <= limit * MILLI_GPU for gpu_type, limit in self._limits(gang.policy.tenant)
+            self._needed(gang, gpu_type) <= limit * MILLI_GPU
+            for gpu_type, limit in self._usage.limits(gang.policy.tenant)
         ]
         return bool(fits) and not np.logical_and.reduce(fits).any()
 
     def has_free_gpu(self, gang: Gang) -> bool:
         return any_gpu_room(self._cluster.view)
-
-    def past_limits(self, tenant: str | None) -> bool:
-        return any(self._borrowed(tenant, gpu_type) > limit * MILLI_GPU for gpu_type, limit in self._limits(tenant))
 
     def _safer(self, gang: Gang, proposal: Proposal, allowed: Mask | None) -> Proposal | None:
         """As tight a place where it is less likely to be evicted.
@@ -110,11 +106,6 @@ class BorrowAction(Action):
 
     def _number(self, tenant: str) -> int:
         return self._numbers.setdefault(tenant, len(self._numbers) + 1)
-
-    def _booked(self, gang: Gang, plan: Plan | None) -> Plan | None:
-        if plan:
-            self.hold(gang, plan.proposal)
-        return plan
 
     def _search(self, gang: Gang, view: View, allowed: Mask | None) -> Proposal | None:
         result = Search(view, self.scorer(None), gang.group).run(allowed)
@@ -149,20 +140,14 @@ class BorrowAction(Action):
 
         return ways_in(cluster, view, gang.group, self.scorer(None), price, weights, occupants, may_go, allowed=allowed)
 
-    def _limits(self, tenant: str | None) -> tuple[tuple[str, int], ...]:
-        return self._seat_map.tenants[tenant].limits if tenant in self._seat_map.tenants else ()
-
     def _within_limits(self, gang: Gang) -> Mask | None:
         """The hosts whose type the tenant could borrow the whole gang's worth of."""
         allowed = None
-        for gpu_type, limit in self._limits(gang.policy.tenant):
-            left = max(0, limit * MILLI_GPU - self._borrowed(gang.policy.tenant, gpu_type))
+        for gpu_type, limit in self._usage.limits(gang.policy.tenant):
+            left = max(0, limit * MILLI_GPU - self._usage.borrowed_of_type(gang.policy.tenant, gpu_type))
             fits = self._needed(gang, gpu_type) <= left
             allowed = fits if allowed is None else allowed & fits
         return allowed
-
-    def _borrowed(self, tenant: str | None, gpu_type: str) -> int:
-        return sum(amount for gpu, amount in self._usage.borrowed(tenant).items() if gpu.is_type(gpu_type))
 
     def _needed(self, gang: Gang, gpu_type: str) -> Floats:
         """For each host, the thousandths of this type that the gang would take on hosts like it."""

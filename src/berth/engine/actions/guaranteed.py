@@ -6,9 +6,10 @@ from itertools import chain
 import numpy as np
 
 from berth.engine.actions.base import Action, any_gpu_room
+from berth.engine.actions.plan import Plan
 from berth.engine.actions.proposal import Proposal, assign, proposal_of, span_of
 from berth.engine.actions.relocate_seats import Relocation
-from berth.engine.actions.victims import EvictionCost, Plan, WaitCost, clear_way, hosts_by_ties, keeping_ties, ways_in
+from berth.engine.actions.victims import EvictionCost, WaitCost, clear_way, hosts_by_ties, keeping_ties, ways_in
 from berth.engine.devices.free_resources import FreeDevices
 from berth.engine.guarantees.cells import Seat
 from berth.engine.guarantees.promotion import Promoter
@@ -27,8 +28,6 @@ _MOST_MOVES = 4
 
 
 class GuaranteedAction(Action):
-    """Each way that is returned has been booked as a hold, and its seats are occupied."""
-
     def __init__(self, seat_map: SeatMap, allocator: SeatAllocator, promoter: Promoter, config: EngineConfig) -> None:
         super().__init__(seat_map.cluster, config)
         self._seat_map, self._allocator, self._promoter = seat_map, allocator, promoter
@@ -40,8 +39,7 @@ class GuaranteedAction(Action):
         # Members without GPUs need no cell if there is room for them on other nodes.
         if len(with_gpus) < len(pod_sets) and (with_gpus or gang.policy.capacity is not Capacity.GUARANTEED):
             if not with_gpus and (proposal := self._with_the_rest(gang, [])):
-                self._book(gang, proposal)
-                return Plan(proposal, [])
+                return Plan(proposal)
             if with_gpus and (plan := self._place(gang, gang.group.only(with_gpus, {}))):
                 return plan
         return self._place(gang, gang.group)
@@ -50,18 +48,14 @@ class GuaranteedAction(Action):
         """The way to a place that was held, as things now stand."""
         if any(placement.seat and placement.seat.node != placement.node for placement in proposal):
             return None
-        return self._commit_best(gang, [self._plan(gang, proposal)])
+        return self._best(gang, [self._plan(gang, proposal)])
 
     def reserve(self, gang: Gang) -> Plan | None:
-        """The place in its cells that the tenant's own work will leave soonest. It is not booked."""
+        """The place in its cells that the tenant's own work will leave soonest."""
         own = self.views.promised(gang.policy.tenant or "")
         running = {uid for seat in own.seats for uid in seat.users if not self._cluster.assignments[uid].reserved}
-        return next(iter(self._plans(gang, gang.group, own, running, WaitCost())), None)
-
-    def hold(self, gang: Gang, proposal: Proposal) -> None:
-        for assignment, seat in self._book(gang, proposal):
-            self._seat_map.occupy(assignment.uid, seat)
-        self._seat_map.set_guaranteed(gang.key, True)
+        plans = self._plans(gang, gang.group, own, running, WaitCost())
+        return plans[0]._replace(guaranteed=True) if plans else None
 
     def has_free_gpu(self, gang: Gang) -> bool:
         return any_gpu_room(self.views.promised(gang.policy.tenant or "").view)
@@ -91,7 +85,7 @@ class GuaranteedAction(Action):
         if self.has_gpus_for(gang, group):
             if any(each.require for each in group.groups()):
                 proposal = self._search(gang, group, self.views.actual(tenant))
-                if proposal and (plan := self._commit_best(gang, [self._plan(gang, proposal)])):
+                if proposal and (plan := self._best(gang, [self._plan(gang, proposal)])):
                     return plan
             if not all(seat.users for seat in own.seats) and (plan := self._where_there_is_room(gang)):
                 return plan
@@ -126,7 +120,7 @@ class GuaranteedAction(Action):
         ):
             return None
         plan = self._plan(gang, other)
-        return self._commit_best(gang, [plan]) if plan and plan.clear else None
+        return self._best(gang, [plan]) if plan and plan.clear else None
 
     def _secure(self, gang: Gang, group: Group, proposal: Proposal) -> Plan | None:
         """Take the seats that were chosen, wherever they can be had with the fewest victims."""
@@ -138,17 +132,17 @@ class GuaranteedAction(Action):
             and here.clear
             and (not idle or (len(seats) == 1 and not group.peers and not self._seat_map.lent(idle[0])))
         ):
-            return self._commit_best(gang, [here])
+            return self._best(gang, [here])
         moves = Relocation(self._seat_map, self._allocator, self.scorer(gang.policy.tenant), group, proposal)
         # A seat that is part of a node can also slide over to other GPUs of that node.
         slides = any(len(seat.gpus) < len(self._cluster.nodes[seat.node or ""].devices.gpus) for seat in seats)
         proposals = chain([proposal] * slides, moves.clear_drafts())
         plans = [here, *(self._plan(gang, each, sliding=True) for each in proposals)]
-        if plan := self._commit_best(gang, (plan for plan in plans if plan and plan.clear)):
+        if plan := self._best(gang, (plan for plan in plans if plan and plan.clear)):
             return plan
         plans += (self._plan(gang, each, sliding=True) for each in moves.cheap_drafts(self._eviction))
         blocked = (plan for plan in plans if plan and not plan.clear)
-        return self._commit_best(gang, blocked) or self._commit_best(gang, [here])
+        return self._best(gang, blocked) or self._best(gang, [here])
 
     def _plan(self, gang: Gang, proposal: Proposal, sliding: bool = False) -> Plan | None:
         seat_map = self._seat_map
@@ -167,11 +161,11 @@ class GuaranteedAction(Action):
         plan = clear_way(self._candidates(proposal, may_go, limits), self.scorer(gang.policy.tenant), self._eviction)
         return keeping_ties(self._cluster, plan, self._gives_way)
 
-    def _commit_best(self, gang: Gang, plans: Iterable[Plan | None]) -> Plan | None:
+    def _best(self, gang: Gang, plans: Iterable[Plan | None]) -> Plan | None:
         ranked = list(filter(None, plans))
         if len(ranked) > 1:
             ranked.sort(key=self._rank)
-        return next((plan for plan in ranked[:_MOST_MOVES] if self._commit(gang, plan)), None)
+        return next(filter(None, (self._seated(gang, plan) for plan in ranked[:_MOST_MOVES])), None)
 
     def _rank(self, plan: Plan) -> tuple[object, ...]:
         """Fewest victims, then tightest, then the fewest borrowers left where the tenant's next pods will go."""
@@ -184,32 +178,26 @@ class GuaranteedAction(Action):
         exposed = sum(self._seat_map.borrows(assignment) and assignment.uid not in gone for assignment in beside)
         return cost[:4], span_of(self._cluster.layout, plan.proposal), exposed, cost
 
-    def _commit(self, gang: Gang, plan: Plan) -> bool:
+    def _seated(self, gang: Gang, plan: Plan) -> Plan | None:
+        """The plan for the whole gang, with the moves that bring its seats to its pods."""
         proposal = self._with_the_rest(gang, plan.proposal)
         if proposal is None:
-            return False
-        with self._cluster.transaction() as transaction:
-            by_seat: dict[Seat, list[Assignment]] = {}
-            for assignment, seat in self._book(gang, proposal):
-                if seat:
-                    by_seat.setdefault(seat, []).append(assignment)
+            return None
+        plan = plan._replace(proposal=proposal, guaranteed=True)
+        assigned = assign(self._cluster.layout, gang, proposal)
+        by_seat: dict[Seat, list[Assignment]] = {}
+        for assignment, placement in assigned:
+            if placement.seat:
+                by_seat.setdefault(placement.seat, []).append(assignment)
+        if all(self._promoter.holds(seat, pods) for seat, pods in by_seat.items()):
+            return plan
+        with self._seat_map.dry_run() as moves:
+            for assignment, _ in assigned:
+                self._cluster.put(assignment)
             self._seat_map.set_guaranteed(gang.key, True)
             displaced: DisplacedCells = {}
-            if all(self._promoter.claim(*entry, displaced) for entry in by_seat.items()) and self._allocator.repay(
-                displaced
-            ):
-                transaction.commit()
-                plan.proposal = proposal
-                return True
-        return False
-
-    def _book(self, gang: Gang, proposal: Proposal) -> list[tuple[Assignment, Seat | None]]:
-        booked = [
-            (assignment, placement.seat) for assignment, placement in assign(self._cluster.layout, gang, proposal)
-        ]
-        for assignment, _ in booked:
-            self._cluster.put(assignment)
-        return booked
+            seated = all(self._promoter.claim(seat, pods, displaced) for seat, pods in by_seat.items())
+            return plan._replace(seat_moves=tuple(moves)) if seated and self._allocator.repay(displaced) else None
 
     def _with_the_rest(self, gang: Gang, proposal: Proposal) -> Proposal | None:
         """Add the roles that the draft leaves out, on nodes that have no GPUs."""
@@ -241,17 +229,18 @@ class GuaranteedAction(Action):
         result = Search(view, self.scorer(tenant), gang.group).run(suitable)
         if result is None:
             return None
-        with self._cluster.transaction() as transaction:
-            booked = assign(view.layout, gang, proposal_of(view, gang.group, result))
-            for assignment, _ in booked:
+        return self._promoted(gang, Plan(proposal_of(view, gang.group, result)))
+
+    def _promoted(self, gang: Gang, plan: Plan) -> Plan | None:
+        """A plan that was made without regard to seats, with whichever of the tenant's can be brought to it."""
+        with self._seat_map.dry_run() as moves:
+            assigned = assign(self._cluster.layout, gang, plan.proposal)
+            for assignment, _ in assigned:
                 self._cluster.put(assignment)
             if not self._promoter.promote(gang.key):
                 return None
-            transaction.commit()
-        return Plan(
-            [placement._replace(seat=self._seat_map.seat_of.get(assignment.uid)) for assignment, placement in booked],
-            [],
-        )
+            proposal = [placement._replace(seat=self._seat_map.seat_of.get(a.uid)) for a, placement in assigned]
+            return plan._replace(proposal=proposal, guaranteed=True, seat_moves=tuple(moves))
 
     def _by_priority(self, gang: Gang, group: Group, own: TenantView) -> Plan | None:
         """Take cells from the tenant's lower priorities. They run on as borrowers if the seats can move away."""
@@ -261,14 +250,12 @@ class GuaranteedAction(Action):
         lower = {assignment.uid for assignment in users if self._outranks(gang.policy, assignment)}
         for inside in self._plans(gang, group, own, lower, self._eviction)[:_MOST_MOVES] if lower else ():
             demoted = list(dict.fromkeys(assignment.gang or "" for assignment in inside.blockers))
-            with self._cluster.transaction() as transaction:
+            with self._cluster.transaction():
                 for key in demoted:
                     self._seat_map.demote(key)
                 plan = self._secure(gang, group, inside.proposal)
                 if plan and self.budgets_allow([key for key in plan.victims if key in demoted]):
-                    transaction.commit()
-                    plan.demoted = demoted
-                    return plan
+                    return plan._replace(demoted=demoted)
         return None
 
     def _plans(

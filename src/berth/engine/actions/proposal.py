@@ -1,4 +1,4 @@
-"""A placement that is still being worked on, and its way into the ledger."""
+"""A place for each pod of a gang, and the assignments that follow from it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
@@ -37,27 +37,18 @@ def span_of(layout: Layout, proposal: Proposal) -> tuple[int, ...]:
     return layout.tree.spread([layout.rows_of[placement.node][0] for placement in proposal])
 
 
-def assign(layout: Layout, gang: Gang, proposal: Proposal) -> list[tuple[Assignment, PodPlacement]]:
-    """A held booking for each waiting member."""
+def assign(
+    layout: Layout, gang: Gang, proposal: Proposal, state: State = State.RESERVED, started: float = 0
+) -> list[tuple[Assignment, PodPlacement]]:
+    """An assignment for each waiting member."""
     uids = (uid for pod_set in gang.members for uid in pod_set)
     return [
-        (
-            Assignment(
-                uid,
-                placement.node,
-                _shape_of(layout, placement),
-                placement.gpus,
-                gang.key,
-                gang.policy,
-                state=State.RESERVED,
-            ),
-            placement,
-        )
-        for uid, placement in zip(uids, _in_rank_order(layout, proposal), strict=True)
+        (Assignment(uid, p.node, _requirements(layout, p), p.gpus, gang.key, gang.policy, started, state=state), p)
+        for uid, p in zip(uids, _in_rank_order(layout, proposal), strict=True)
     ]
 
 
-def _shape_of(layout: Layout, placement: PodPlacement) -> PodRequirements:
+def _requirements(layout: Layout, placement: PodPlacement) -> PodRequirements:
     return in_bytes(placement.pod_set.requirements, layout.nodes[layout.rows_of[placement.node][0]], placement.gpus)
 
 

@@ -4,12 +4,12 @@ Reclaim, priority and holds all come here. They differ in who may be counted as 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
+from berth.engine.actions.plan import Plan
 from berth.engine.actions.proposal import Proposal, proposal_of
 from berth.engine.arrays import Floats, Ints, Mask
 from berth.engine.devices.free_resources import FreeDevices, FreeResources
@@ -40,27 +40,6 @@ class NodeCandidate(NamedTuple):
     placements: Proposal
     limits: Mapping[Seat | None, FreeDevices] = {}
     """The cards to which each seat's pods are confined."""
-
-
-@dataclass
-class Plan:
-    proposal: Proposal
-    blockers: list[Assignment]
-    demoted: Sequence[str] = ()
-    """Gangs of the same tenant that lose their cells to it."""
-
-    @property
-    def clear(self) -> bool:
-        """Only other gangs' holds are in it, and those are cancelled at once."""
-        return all(assignment.reserved for assignment in self.blockers)
-
-    @property
-    def victims(self) -> list[str]:
-        return list(dict.fromkeys(a.gang for a in self.blockers if a.gang and a.running))
-
-    @property
-    def ready(self) -> float:
-        return max((assignment.ends for assignment in self.blockers if not assignment.leaving), default=0)
 
 
 class EvictionCost:
@@ -135,7 +114,7 @@ def keeping_ties(cluster: ClusterState, plan: Plan | None, may_go: MayGo) -> Pla
     affinity_filter = AffinityFilter(affinity_index, may_go)
     pods = {affinity: affinity_filter.named(names) for affinity, names in hosts.items()}
     rivals = (assignment for affinity, nodes in pods.items() for assignment in affinity_filter.rivals(affinity, nodes))
-    plan.blockers = list({assignment.uid: assignment for assignment in (*plan.blockers, *rivals)}.values())
+    plan = plan._replace(blockers=list({each.uid: each for each in (*plan.blockers, *rivals)}.values()))
     # A pod must not evict the one that it wants to be near.
     gone = {a.uid for a in plan.blockers} | {a.uid for gang in plan.victims for a in cluster.of_gang(gang)}
     if AffinityFilter(affinity_index, may_go, gone).accepts(pods):

@@ -9,10 +9,14 @@ from berth.engine.state.assignment import Assignment
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """Bind these pods. They are in the ledger already, so no later decision waits for the binds."""
+    """Bind these pods. The engine counts them as bound already, so no later decision waits for the binds."""
 
     gang: str
     assignments: tuple[Assignment, ...]
+
+    @property
+    def at(self) -> float:
+        return self.assignments[0].started
 
 
 class Cause(StrEnum):
@@ -35,7 +39,8 @@ class Evict:
     gang: str
     uids: tuple[str, ...]
     cause: Cause
-    for_gang: str | None = None
+    for_gang: str | None
+    at: float
 
 
 Decision: TypeAlias = Start | Evict

@@ -3,6 +3,7 @@
 from berth.engine.actions.borrow import BorrowAction
 from berth.engine.actions.guaranteed import GuaranteedAction
 from berth.engine.cycle.gang_scheduler import GangScheduler
+from berth.engine.cycle.holds import Holds, Nomination
 from berth.engine.cycle.queue import Phase
 from berth.engine.placement.fit_errors import explain
 from berth.engine.placement.search import Search
@@ -14,43 +15,47 @@ from berth.model.reasons import CellsLent, HeldForOthers, Holding, MakingRoom, N
 
 class Explainer:
     def __init__(
-        self, cluster: ClusterState, dispatcher: GangScheduler, owning: GuaranteedAction, borrowing: BorrowAction
+        self,
+        cluster: ClusterState,
+        scheduler: GangScheduler,
+        holds: Holds,
+        actions: tuple[GuaranteedAction, BorrowAction],
     ) -> None:
-        self._cluster, self._dispatcher, self._owning, self._borrowing = cluster, dispatcher, owning, borrowing
+        self._cluster, self._scheduler, self._holds = cluster, scheduler, holds
+        self._guaranteed, self._borrow = actions
         self._touched = cluster.changes.watch()
         self._layout = cluster.layout
         self._known: dict[tuple[Group, SchedulingPolicy], Reason] = {}
 
     def why(self, key: str) -> Reason | None:
-        gang, hold = self._dispatcher.waiting.get(key), self._dispatcher.holds.get(key)
+        gang, hold = self._scheduler.waiting.get(key), self._holds.get(key)
         if gang is None or gang.blocked:
             return gang.blocked if gang else None
         changed = self._touched.take() or self._layout is not self._cluster.layout
-        if changed or len(self._known) > len(self._dispatcher.waiting):
+        if changed or len(self._known) > len(self._scheduler.waiting):
             self._layout = self._cluster.layout
             self._known.clear()
         if hold is None:
             if (gang.group, gang.policy) not in self._known:
                 self._known[gang.group, gang.policy] = self._cause(gang)
             return self._known[gang.group, gang.policy]
-        nodes = tuple(sorted({placement.node for placement in hold.plan.proposal}))
-        if not hold.patient:
+        plan = hold.plan
+        if isinstance(hold, Nomination):
             return MakingRoom(
-                nodes, sum(a.uid in self._cluster.assignments and not a.reserved for a in hold.plan.blockers)
+                plan.nodes, sum(a.uid in self._cluster.assignments and not a.reserved for a in plan.blockers)
             )
-        with self._cluster.transaction():
-            self._dispatcher.lift(key)
-            cause = self._cause(gang) if self._dispatcher.is_starving(gang, hold.stage) else CellsLent()
-        return Holding(cause, nodes, hold.plan.ready if 0 < hold.plan.ready < float("inf") else None)
+        cause = self._cause(gang) if hold.starving else CellsLent()
+        return Holding(cause, plan.nodes, plan.ready if 0 < plan.ready < float("inf") else None)
 
     def _cause(self, gang: Gang) -> Reason:
-        cluster, tenant, scorer = self._cluster, gang.policy.tenant, self._borrowing.scorer(None)
-        if not self._dispatcher.may(Phase.BORROW, gang):
-            own = self._owning.views.promised(tenant or "")
-            return NoCell(tenant, explain(own.view, scorer, gang.group) if own.seats else None)
-        if limit := self._borrowing.over_limit(gang):
+        cluster, tenant, scorer = self._cluster, gang.policy.tenant, self._borrow.scorer(None)
+        if not self._scheduler.may(Phase.BORROW, gang):
+            own = self._guaranteed.views.promised(tenant or "")
+            view = self._guaranteed.views.without(own, {each.uid for each in self._holds.reserved(gang.key)})
+            return NoCell(tenant, explain(view, scorer, gang.group) if own.seats else None)
+        if limit := self._borrow.over_limit(gang):
             return limit
-        if any(key != gang.key for key in self._dispatcher.holds):
+        if self._holds:
             unheld = cluster.view_of(
                 "unheld", lambda node: room_left(node, (a for a in cluster.on(node.name) if not a.reserved))
             )

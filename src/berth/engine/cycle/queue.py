@@ -86,9 +86,9 @@ class Queue:
             if line.tenant:
                 self._worth_trying[Phase.OWN].add(line)
 
-    def tried(self, stage: Phase, key: str) -> None:
+    def tried(self, phase: Phase, key: str) -> None:
         """The turn that it is having counts for the line that it has just been put in."""
-        self._worth_trying[stage].discard(self._entries[key][0])
+        self._worth_trying[phase].discard(self._entries[key][0])
 
     def watch_cluster(self, key: str) -> None:
         """Its next turn at its own cells need not wait for them to change: room elsewhere may help too."""
@@ -108,12 +108,12 @@ class Queue:
         for line in self._lines.values():
             self.retry(line.turns[0].key)
 
-    def due(self, stage: Phase) -> bool:
-        return bool(self._worth_trying[stage])
+    def due(self, phase: Phase) -> bool:
+        return bool(self._worth_trying[phase])
 
-    def turns(self, stage: Phase, share: Callable[[str | None], Any]) -> Iterator[str]:
+    def turns(self, phase: Phase, share: Callable[[str | None], Any]) -> Iterator[str]:
         """The key of each gang to try. A line is passed over from then on, until something may have helped it."""
-        worth_trying = self._worth_trying[stage]
+        worth_trying = self._worth_trying[phase]
         contested = len(worth_trying) > 1 and len({line.tenant for line in worth_trying}) > 1
 
         def place(line: EquivalenceClass) -> tuple[Any, ...]:

@@ -52,12 +52,21 @@ class Promoter:
         in_place = seat.node == node and needed <= set(seat.gpus)
         if not in_place and not self._allocator.move(seat, node, needed, displaced):
             return False
-        room = seat_map.room(seat, without={assignment.uid for assignment in pods})
+        if not self.holds(seat, pods):
+            return False
+        for assignment in pods:
+            seat_map.occupy(assignment.uid, seat)
+        return True
+
+    def holds(self, seat: Seat, pods: Sequence[Assignment]) -> bool:
+        """Whether the seat, where it is, has room for these pods on the devices that they name."""
+        if seat.node != pods[0].node:
+            return False
+        room = self._seat_map.room(seat, without={assignment.uid for assignment in pods})
         for assignment in pods:
             if not fit.takes(room, assignment.requirements, assignment.gpus):
                 return False
             room = room.less(assignment.requirements, [assignment.gpus])
-            seat_map.occupy(assignment.uid, seat)
         return True
 
     def _seat_all(self, pods: list[Assignment], avoid: set[Hashable], displaced: DisplacedCells) -> bool:

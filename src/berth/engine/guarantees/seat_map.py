@@ -4,8 +4,10 @@ The seating is the proof that every promise can be kept. Borrowers do not figure
 This module keeps it consistent and measures the room in and around it; `seater` decides what goes where.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
+from typing import NamedTuple, TypeAlias
 
 from berth.engine.arrays import Mask
 from berth.engine.devices.free_resources import FreeDevices, FreeResources, Gpus
@@ -15,6 +17,20 @@ from berth.engine.state.cluster_state import ClusterState
 from berth.engine.state.view import View
 from berth.model.node_info import NodeDevices, NodeInfo
 from berth.model.tenant import Tenant
+
+
+class Placed(NamedTuple):
+    seat: Seat
+    node: str | None
+    gpus: Gpus
+
+
+class Divided(NamedTuple):
+    cell: Cell
+    seats: list[Seat]
+
+
+SeatMove: TypeAlias = Placed | Divided
 
 
 class SeatMap:
@@ -28,6 +44,7 @@ class SeatMap:
         self.moved: set[str] = set()
         """Gains each tenant that has a seat moved, for `TenantViews` to drain."""
         self._on: dict[str, list[Seat]] = {}
+        self._moves: list[SeatMove] | None = None
 
     def all_cells(self) -> Iterator[Cell]:
         return (cell for cells in self.cells.values() for cell in cells)
@@ -49,17 +66,36 @@ class SeatMap:
             return assignment.reserved and bool(assignment.gpus) and assignment.uid not in self.seat_of
         return assignment.gang is not None
 
-    # Changes. A trial undoes each of them.
+    # Changes. A transaction undoes each of them.
+
+    @contextmanager
+    def dry_run(self) -> Iterator[list[SeatMove]]:
+        """A transaction that is always undone. The list has the moves made so far, for a plan to copy."""
+        outer, self._moves = self._moves, []
+        try:
+            with self.cluster.transaction():
+                yield self._moves
+        finally:
+            self._moves = outer
+
+    def apply(self, moves: Iterable[SeatMove]) -> None:
+        for move in moves:
+            if isinstance(move, Placed):
+                self.place(*move)
+            else:
+                self.divide(*move)
 
     def place(self, seat: Seat, node: str | None, gpus: Gpus = ()) -> None:
         before = seat.node, seat.gpus
         self.cluster.undo.record(lambda: self._place(seat, *before))
         self._place(seat, node, gpus)
+        self._log(Placed(seat, node, gpus))
 
     def divide(self, cell: Cell, seats: list[Seat]) -> None:
         """Give a cell new seats. None of its old ones may have a host."""
         before, cell.seats = cell.seats, seats
         self.cluster.undo.record(lambda: setattr(cell, "seats", before))
+        self._log(Divided(cell, seats))
 
     def occupy(self, uid: str, seat: Seat | None) -> None:
         before = self.seat_of.get(uid)
@@ -210,6 +246,11 @@ class SeatMap:
         return _offer(
             node.devices, frozenset(taken), uncontended - seated, shared.get("cpu", 0), shared.get("memory", 0)
         )
+
+    def _log(self, move: SeatMove) -> None:
+        if self._moves is not None:
+            self._moves.append(move)
+            self.cluster.undo.record(self._moves.pop)
 
     def _place(self, seat: Seat, node: str | None, gpus: Gpus) -> None:
         if seat.node:

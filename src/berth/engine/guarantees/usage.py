@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.state.assignment import Assignment
-from berth.model.gang import milli_gpus
+from berth.model.gang import MILLI_GPU, milli_gpus
 from berth.model.node_info import Device
 
 
@@ -37,6 +37,15 @@ class Usage:
     def borrowers(self, tenant: str) -> set[str]:
         self.catch_up()
         return set(self._gangs.get(tenant, ()))
+
+    def limits(self, tenant: str | None) -> tuple[tuple[str, int], ...]:
+        return self._seat_map.tenants[tenant].limits if tenant in self._seat_map.tenants else ()
+
+    def borrowed_of_type(self, tenant: str | None, gpu_type: str) -> int:
+        return sum(amount for gpu, amount in self.borrowed(tenant).items() if gpu.is_type(gpu_type))
+
+    def past_limits(self, tenant: str | None) -> bool:
+        return any(self.borrowed_of_type(tenant, each) > limit * MILLI_GPU for each, limit in self.limits(tenant))
 
     def share(self, tenant: str | None) -> tuple[bool, Fraction]:
         """What it borrows, over its weight. A weight of 0 comes after all others."""

@@ -33,6 +33,8 @@ class ClusterState:
     """
 
     def __init__(self) -> None:
+        self.now = 0.0
+        """In seconds. The shell tells the time, since the engine reads no clock."""
         self.changes = ChangeLog()
         self.undo = UndoLog(self.changes)
         self.affinity_index = AffinityIndex()

@@ -1,0 +1,38 @@
+"""What an action proposes for one gang. Making a plan changes nothing; `cycle.commit` carries one out."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from berth.engine.actions.proposal import Proposal
+from berth.engine.guarantees.seat_map import SeatMove
+from berth.engine.state.assignment import Assignment
+
+
+class Plan(NamedTuple):
+    proposal: Proposal
+    blockers: Sequence[Assignment] = ()
+    """Pods, and other gangs' holds, that must be gone before it fits."""
+    guaranteed: bool = False
+    """The gang is to run in its tenant's cells. Otherwise it borrows."""
+    seat_moves: Sequence[SeatMove] = ()
+    """They bring its seats to where its pods go, and give the idle seats that were there other devices."""
+    demoted: Sequence[str] = ()
+    """Gangs of the same tenant that lose their cells to it."""
+
+    @property
+    def clear(self) -> bool:
+        """Only other gangs' holds are in its way, and those are cancelled at once."""
+        return all(assignment.reserved for assignment in self.blockers)
+
+    @property
+    def victims(self) -> list[str]:
+        return list(dict.fromkeys(a.gang for a in self.blockers if a.gang and a.running))
+
+    @property
+    def ready(self) -> float:
+        """When its blockers will have ended at the latest, if nobody evicts them."""
+        return max((assignment.ends for assignment in self.blockers if not assignment.leaving), default=0)
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return tuple(sorted({placement.node for placement in self.proposal}))

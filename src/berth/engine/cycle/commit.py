@@ -1,0 +1,96 @@
+"""Carries out plans. Nothing else starts a gang, holds room for it or evicts for it."""
+
+from collections import deque
+
+from berth.engine.actions.plan import Plan
+from berth.engine.actions.proposal import assign
+from berth.engine.cycle.decisions import Cause, Decision, Evict, Start
+from berth.engine.cycle.holds import Holds, Nomination, Reservation
+from berth.engine.cycle.queue import Queue
+from berth.engine.guarantees.reconciler import Reconciler
+from berth.engine.guarantees.seat_map import SeatMap
+from berth.engine.guarantees.usage import Usage
+from berth.engine.state.assignment import Assignment, State
+from berth.model.config import EngineConfig
+from berth.model.gang import Gang
+
+
+class Committer:
+    def __init__(
+        self, seat_map: SeatMap, reconciler: Reconciler, usage: Usage, queue: Queue, holds: Holds, config: EngineConfig
+    ) -> None:
+        self._seat_map, self._cluster, self._reconciler, self._usage = seat_map, seat_map.cluster, reconciler, usage
+        self._queue, self._holds, self._config = queue, holds, config
+        self.decisions: deque[Decision] = deque()
+        """Made, and not yet handed to the shell."""
+
+    def commit(self, gang: Gang, plan: Plan, waits: bool = False) -> None:
+        """Start the gang if nobody is in its way. If anyone is, evict them, or with `waits` let them finish."""
+        # 1. Clear away what the plan was made without: the gang's own hold, and the holds and seats that it takes.
+        held = self._holds.get(gang.key)
+        before = self._holds.end(gang.key, frees_room=bool(held and held.plan.proposal != plan.proposal))
+        self._holds.end_among(plan.blockers)
+        for other in plan.demoted:
+            self.demote(other)
+        # 2. Take the seats and the devices.
+        self._seat_map.apply(plan.seat_moves)
+        assignments = self._assign(gang, plan)
+        for other in plan.demoted:
+            if other not in plan.victims and self._usage.past_limits(gang.policy.tenant):
+                self.evict(other, Cause.PRIORITY, gang.key)
+        # 3. Start, or hold.
+        if plan.clear:
+            self._start(gang, plan, assignments)
+        elif waits:
+            self._holds.add(Reservation(gang, plan))
+        else:
+            nomination = Nomination(gang, plan, before.hurried if isinstance(before, Nomination) else set())
+            self._holds.add(nomination)
+            self._evict_for(nomination)
+
+    def evict(self, gang: str, cause: Cause, for_gang: str | None = None) -> None:
+        self._holds.end(gang)
+        pods = [assignment for assignment in self._cluster.of_gang(gang) if assignment.running]
+        for assignment in pods:
+            self._cluster.put(assignment._replace(state=State.EVICTING))
+        if pods:
+            self.decisions.append(Evict(gang, tuple(each.uid for each in pods), cause, for_gang, self._cluster.now))
+
+    def demote(self, gang: str) -> None:
+        """Make a gang a borrower where it runs."""
+        self._holds.end(gang)
+        for assignment in self._cluster.of_gang(gang):
+            self._reconciler.changed(assignment)
+            self._queue.room_grew(assignment.policy.tenant)
+        self._seat_map.demote(gang)
+
+    def _assign(self, gang: Gang, plan: Plan) -> tuple[Assignment, ...]:
+        state, started = (State.ASSUMED, self._cluster.now) if plan.clear else (State.RESERVED, 0)
+        assigned = assign(self._cluster.layout, gang, plan.proposal, state, started)
+        for assignment, placement in assigned:
+            self._cluster.put(assignment)
+            self._seat_map.occupy(assignment.uid, placement.seat)
+        if plan.guaranteed:
+            self._seat_map.set_guaranteed(gang.key, True)
+        return tuple(assignment for assignment, _ in assigned)
+
+    def _start(self, gang: Gang, plan: Plan, assignments: tuple[Assignment, ...]) -> None:
+        if not plan.guaranteed:
+            # A gang has one standing, so a member that borrows a GPU node makes borrowers of those that run.
+            if any(self._cluster.nodes[assignment.node].devices.gpus for assignment in assignments):
+                self._seat_map.demote(gang.key)
+            for assignment in assignments:
+                self._reconciler.changed(assignment)
+        self.decisions.append(Start(gang.key, assignments))
+
+    def _evict_for(self, nomination: Nomination) -> None:
+        key, plan = nomination.gang.key, nomination.plan
+        terminating: dict[str, list[str]] = {}
+        for assignment in plan.blockers:
+            if assignment.leaving and assignment.uid not in nomination.hurried and self._seat_map.borrows(assignment):
+                terminating.setdefault(assignment.gang or "", []).append(assignment.uid)
+        for other, uids in terminating.items() if plan.guaranteed and self._config.evicts else ():
+            self.decisions.append(Evict(other, tuple(uids), Cause.HURRY, key, self._cluster.now))
+        for victim in plan.victims:
+            self.evict(victim, Cause.RECLAIM if plan.guaranteed and victim not in plan.demoted else Cause.PRIORITY, key)
+        nomination.hurried.update(assignment.uid for assignment in plan.blockers)
