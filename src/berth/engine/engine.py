@@ -85,7 +85,7 @@ class Engine:
             self._reshaped = True
 
     def put_assignment(self, assignment: Assignment) -> None:
-        """A pod is on a host, whoever put it there."""
+        """A pod is on a node, whoever put it there."""
         before = self._cluster.assignments.get(assignment.uid)
         if assignment == before:
             return
@@ -130,7 +130,7 @@ class Engine:
                 self._queue.room_grew(seat.cell.tenant)
 
     def replace_placeholder(self, uid: str, successor: str, requirements: PodRequirements) -> Assignment | None:
-        """Pass a booking, with its seat, to another pod of the gang, unless that pod does not fit in it."""
+        """Pass an assignment, with its seat, to another pod of the gang, unless that pod does not fit in it."""
         assignment, layout = self._cluster.assignments[uid], self._cluster.layout
         rows = layout.rows_of.get(assignment.node)
         if not rows or assignment.leaving or not layout.node_filter.allowed(requirements.rules)[rows[0]]:

@@ -1,1 +1,1 @@
-"""Values: quantities, GPU links, hosts, topology, gangs and reasons."""
+"""Values: quantities, GPU links, nodes, topology, gangs and reasons."""

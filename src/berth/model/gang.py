@@ -1,4 +1,4 @@
-"""Work to be placed: pod shapes, the roles that repeat them, and the gangs that they form."""
+"""Work to be placed: what pods require, sets of like pods, and the gangs that they form."""
 
 from collections.abc import Collection, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -81,17 +81,17 @@ class PodSet(NamedTuple):
     requirements: PodRequirements
     pods: int
     order: int = 0
-    """Numbers the roles of a gang from 0, by their lowest rank."""
+    """Numbers the pod sets of a gang from 0, by their lowest rank."""
 
 
 class Group(NamedTuple):
-    """Roles and smaller groups that are kept together."""
+    """Pod sets and smaller groups that are kept together."""
 
     parts: tuple["PodSet | Group", ...]
     require: str | None = None
     prefer: str | None = None
     peers: tuple[str, ...] = ()
-    """Hosts on which members of this group already run."""
+    """Nodes on which members of this group already run."""
 
     def pod_sets(self) -> Iterator[PodSet]:
         for part in self.parts:
@@ -104,7 +104,7 @@ class Group(NamedTuple):
         return [pod_set.requirements.affinity for pod_set in self.pod_sets() if pod_set.requirements.affinity]
 
     def only(self, orders: Container[int], placed: Mapping[int, Collection[str]]) -> "Group":
-        """Just these roles. Those in `placed`, on the hosts given there, become peers."""
+        """Just these pod sets. Those in `placed`, on the nodes given there, become peers."""
         parts = (part if isinstance(part, PodSet) else part.only(orders, placed) for part in self.parts)
         kept = tuple(part for part in parts if (part.order in orders if isinstance(part, PodSet) else part.parts))
         peers = {*self.peers, *(node for pod_set in self.pod_sets() for node in placed.get(pod_set.order, ()))}
@@ -126,7 +126,7 @@ class Capacity(StrEnum):
 
 
 class SchedulingPolicy(NamedTuple):
-    """On what footing a gang runs."""
+    """Whose gang it is, and what it may take from others."""
 
     tenant: str | None = None
     priority: int = 0
@@ -142,9 +142,9 @@ class Gang:
 
     key: str
     group: Group
-    """What waits. Members that run are in the ledger, and show here only as peers."""
+    """What waits. Members that run have assignments, and show here only as peers."""
     members: tuple[tuple[str, ...], ...]
-    """The UIDs of those who wait, by role and then by rank."""
+    """The UIDs of those who wait, by pod set and then by rank."""
     policy: SchedulingPolicy = field(default_factory=SchedulingPolicy)
     created: float = 0
     blocked: Reason | None = None

@@ -38,7 +38,7 @@ class NodeDevices:
 
     @cached_property
     def _hash(self) -> int:
-        # Boards key the engine's caches, and hashing a link matrix would cost more than most lookups save.
+        # These key the engine's caches, and hashing a link matrix would cost more than most lookups save.
         return hash((self.gpus, self.links, self.scheduler_picks_devices))
 
     @cached_property

@@ -25,7 +25,7 @@ Place = Callable[[TraceJob], bool]
 """Places a pod if it fits, and says whether it did."""
 
 Policy = Callable[[Sequence[NodeInfo], Sequence[TraceJob], int], Place]
-"""Given the hosts, the whole trace and the size of a card. Only a policy that is told the mix may read the trace."""
+"""Given the nodes, the whole trace and the size of a card. Only a policy that is told the mix may read the trace."""
 
 
 class Allocation(NamedTuple):

@@ -1,6 +1,6 @@
 """Fragmentation gradient descent and best fit, as Weng et al. evaluate them. Neither uses Berth's engine.
 
-Both score nodes in whole numbers, and a tie goes to the first host.
+Both score nodes in whole numbers, and a tie goes to the first node.
 """
 
 from collections import Counter

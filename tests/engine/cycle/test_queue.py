@@ -14,7 +14,7 @@ def budget(app, allowed):
 
 
 @pytest.mark.parametrize("teams", [[], [team("default", cell(32))]])
-def test_f07_freed_room_accumulates_for_a_big_gang(teams):
+def test_freed_room_accumulates_for_a_big_gang(teams):
     world = World(*fleet(4), *teams)
     small = [f"s{n}" for n in range(32)]
     for name in small:
@@ -41,7 +41,7 @@ def test_no_room_is_held_before_the_threshold_or_for_the_hopeless():
 
 
 @pytest.mark.parametrize("teams", [[], [team("default", cell(8))]])
-def test_f07_only_work_that_ends_in_time_backfills(teams):
+def test_only_work_that_ends_in_time_backfills(teams):
     world = World(*fleet(1), *teams)
     world.submit("running", max_runtime="1h")
     world.submit("big", 1, 8)
@@ -105,7 +105,7 @@ def test_a_started_gang_is_repaired_before_new_work():
     assert (world.runs("g"), world.runs("new")) == (True, False)
 
 
-def test_f13_only_the_victims_on_the_chosen_node_go():
+def test_only_the_victims_on_the_chosen_node_go():
     world = World(*fleet(2))
     world.submit("stays", 1, 4, 9, spec=on("a0-0"))
     world.submit("tried", 1, 4, spec=on("a0-0"))
@@ -130,7 +130,7 @@ def test_among_equals_the_lowest_priority_goes():
     assert world.victims() == ["low"]
 
 
-def test_f16_freed_room_is_held_for_the_preemptor():
+def test_freed_room_is_held_for_the_preemptor():
     world = World(*fleet(1))
     for name in ("left", "right"):
         world.submit(name, 1, 4)
@@ -142,7 +142,7 @@ def test_f16_freed_room_is_held_for_the_preemptor():
 
 
 @pytest.mark.parametrize("weight", [0, 10**7])
-def test_f17_extreme_weights_evict_nobody(weight):
+def test_extreme_weights_evict_nobody(weight):
     world = World(*fleet(1), *(team(name, borrowing={"weight": weight}) for name in "ab"))
     for number in range(8):
         world.submit(f"a{number}", namespace="a")
@@ -152,7 +152,7 @@ def test_f17_extreme_weights_evict_nobody(weight):
     assert (world.runs("b0"), world.evictions) == (True, [])
 
 
-def test_f18_priority_plans_around_a_disruption_budget():
+def test_priority_plans_around_a_disruption_budget():
     world = World(*fleet(2), budget("db", 1))
     for name in ("db0", "db1"):
         world.submit(name, 1, 4, spec=on("a0-0"), labels={"app": "db"})
@@ -165,14 +165,14 @@ def test_f18_priority_plans_around_a_disruption_budget():
     assert sorted(world.victims()) == ["db0", "db1", "web"]
 
 
-def test_f18_a_budget_does_not_stop_a_reclaim():
+def test_a_budget_does_not_stop_a_reclaim():
     world = World(*fleet(1), budget("db", 0), team("a", cell(8)))
     world.submit("db", labels={"app": "db"})
     world.submit("own", 1, 8, namespace="a")
     assert [each.cause for each in world.evictions] == [Cause.RECLAIM]
 
 
-def test_f25_a_terminating_pods_room_is_promised_but_not_bound():
+def test_a_terminating_pods_room_is_promised_but_not_bound():
     world = World(*fleet(1))
     world.submit("slow", 1, 8)
     world.submit("urgent", 1, 8, 5)
@@ -208,7 +208,7 @@ def test_an_owner_that_evicts_searches_once(monkeypatch):
     assert world.guaranteed("own")
 
 
-def test_f50_a_hopeless_gang_costs_a_few_searches(monkeypatch):
+def test_a_hopeless_gang_costs_a_few_searches(monkeypatch):
     world = World(*fleet(*[10] * 5), *(pod(f"p{n}", 1) for n in range(400)))
     searches = count_searches(monkeypatch)
     gang = {"gang": "g", "gang_size": 41, "spec": {"priority": 9}}

@@ -282,7 +282,7 @@ def test_a_borrower_that_is_slow_to_terminate_is_hurried():
     assert [(each.uids, each.cause) for each in world.evictions] == [(("slow",), Cause.HURRY)]
 
 
-def test_f44_a_resource_without_a_guarantee_blocks_nothing():
+def test_a_resource_without_a_guarantee_blocks_nothing():
     world = World(node("n", more={"example.com/rdma": "1"}), team("a", cell(2)))
     asking = pod("g-0", 2, cpu=4, memory="16Gi", namespace="a")
     asking["spec"]["containers"][0]["resources"]["limits"] |= {"example.com/rdma": "1"}

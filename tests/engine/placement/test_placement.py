@@ -62,7 +62,7 @@ def test_a_level_that_no_node_has_waits():
 
 
 @pytest.mark.parametrize("order", list(permutations(range(4))))
-def test_f06_unlike_pods_find_the_only_fit_in_any_order(order):
+def test_unlike_pods_find_the_only_fit_in_any_order(order):
     gang = {"gang": "g", "gang_size": 2}
     objects = [node("a", 0, cpu=53), node("b", 0, cpu=31), pod("x", cpu=30, **gang), pod("y", cpu=50, **gang)]
     planned = plan(*(objects[index] for index in order))

@@ -19,12 +19,12 @@ class Action:
     def __init__(self, cluster: ClusterState, config: EngineConfig) -> None:
         self._cluster, self._config = cluster, config
         self._eviction = EvictionCost(cluster)
-        self._packers: dict[str | None, NodeScorer] = {}
+        self._scorers: dict[str | None, NodeScorer] = {}
 
     def scorer(self, tenant: str | None) -> NodeScorer:
-        if tenant not in self._packers:
-            self._packers[tenant] = NodeScorer()
-        return self._packers[tenant]
+        if tenant not in self._scorers:
+            self._scorers[tenant] = NodeScorer()
+        return self._scorers[tenant]
 
     def budgets_allow(self, gangs: Collection[str | None]) -> bool:
         pods = (assignment for gang in gangs for assignment in self._cluster.of_gang(gang))
@@ -32,7 +32,7 @@ class Action:
         return all(number <= self._cluster.disruptions_left(budget) for budget, number in spent.items())
 
     def _outranks(self, policy: SchedulingPolicy, assignment: Assignment) -> bool:
-        """Whether priority lets a gang take this booking's room."""
+        """Whether priority lets a gang take this assignment's room."""
         gang = self._cluster.of_gang(assignment.gang)
         if not gang or any(member.policy.priority >= policy.priority for member in gang):
             return False
@@ -43,12 +43,12 @@ class Action:
     def _candidates(
         self, proposal: Proposal, may_go: Callable[[Assignment], bool | None], limits: dict[Seat | None, FreeDevices]
     ) -> list[NodeCandidate]:
-        """The draft's hosts. `may_go` gives None for a booking that does not count at all."""
-        by_host: dict[str, Proposal] = {}
+        """The proposal's nodes. `may_go` gives None for an assignment that does not count at all."""
+        by_node: dict[str, Proposal] = {}
         for placement in proposal:
-            by_host.setdefault(placement.node, []).append(placement)
+            by_node.setdefault(placement.node, []).append(placement)
         candidates = []
-        for node, placements in by_host.items():
+        for node, placements in by_node.items():
             verdicts = [(assignment, may_go(assignment)) for assignment in self._cluster.on(node)]
             room = room_left(self._cluster.nodes[node], (assignment for assignment, goes in verdicts if goes is False))
             candidates.append(

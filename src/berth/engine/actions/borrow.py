@@ -141,7 +141,7 @@ class BorrowAction(Action):
         return ways_in(cluster, view, gang.group, self.scorer(None), price, weights, occupants, may_go, allowed=allowed)
 
     def _within_limits(self, gang: Gang) -> Mask | None:
-        """The hosts whose type the tenant could borrow the whole gang's worth of."""
+        """The nodes whose type the tenant could borrow the whole gang's worth of."""
         allowed = None
         for gpu_type, limit in self._usage.limits(gang.policy.tenant):
             left = max(0, limit * MILLI_GPU - self._usage.borrowed_of_type(gang.policy.tenant, gpu_type))
@@ -150,7 +150,7 @@ class BorrowAction(Action):
         return allowed
 
     def _needed(self, gang: Gang, gpu_type: str) -> Floats:
-        """For each host, the thousandths of this type that the gang would take on hosts like it."""
+        """For each node, the thousandths of this type that the gang would take on nodes like it."""
         view = self._cluster.view
         needed = np.zeros(len(view))
         for pod_set in gang.group.pod_sets():
@@ -162,7 +162,7 @@ class BorrowAction(Action):
             needed += (
                 view.measure(("part", gpu_type, request.memory, request.fraction), each) * request.count * pod_set.pods
             )
-        # A gang has one standing, so a member that borrows a GPU host makes borrowers of those that run.
+        # A gang has one standing, so a member that borrows a GPU node makes borrowers of those that run.
         seated = (a for a in self._cluster.of_gang(gang.key) if a.uid in self._seat_map.seat_of and not a.reserved)
         cards = [(a.requirements.gpus, self._cluster.nodes[a.node].devices.gpus[gpu]) for a in seated for gpu in a.gpus]
         if demoted := sum(milli_gpus(request, gpu) for request, gpu in cards if gpu.is_type(gpu_type)):

@@ -155,7 +155,7 @@ class GuaranteedAction(Action):
 
         def may_go(assignment: Assignment) -> bool | None:
             if assignment.reserved and not seat_map.borrows(assignment):
-                return None  # It is in other seats, which have their own part of the host.
+                return None  # It is in other seats, which have their own part of the node.
             return self._gives_way(assignment)
 
         plan = clear_way(self._candidates(proposal, may_go, limits), self.scorer(gang.policy.tenant), self._eviction)
@@ -200,7 +200,7 @@ class GuaranteedAction(Action):
             return plan._replace(seat_moves=tuple(moves)) if seated and self._allocator.repay(displaced) else None
 
     def _with_the_rest(self, gang: Gang, proposal: Proposal) -> Proposal | None:
-        """Add the roles that the draft leaves out, on nodes that have no GPUs."""
+        """Add the pod sets that the proposal leaves out, on nodes that have no GPUs."""
         placed: dict[int, set[str]] = {}
         for placement in proposal:
             placed.setdefault(placement.pod_set.order, set()).add(placement.node)
@@ -220,7 +220,7 @@ class GuaranteedAction(Action):
         return affinity_filter
 
     def _where_there_is_room(self, gang: Gang) -> Plan | None:
-        """Its seats may be on hosts that it does not accept, or too far apart. Try to bring them to it."""
+        """Its seats may be on nodes that it does not accept, or too far apart. Try to bring them to it."""
         view, tenant = self._seat_map.free_outside_busy_seats_view, gang.policy.tenant or ""
         suitable = fit.card_counts(view) == 0
         for guarantee in set(self._seat_map.tenants[tenant].cells):

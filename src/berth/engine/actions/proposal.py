@@ -12,7 +12,7 @@ from berth.model.gang import Gang, Group, PodRequirements, PodSet
 
 
 class PodPlacement(NamedTuple):
-    """A place for one pod of a role. Which pod is settled last, when every host is known."""
+    """A place for one pod of a pod set. Which pod is settled last, when every node is known."""
 
     pod_set: PodSet
     node: str
@@ -34,7 +34,7 @@ def proposal_of(view: View, group: Group, result: SearchResult, seats: Sequence[
 
 def span_of(layout: Layout, proposal: Proposal) -> tuple[int, ...]:
     """Less is tighter."""
-    return layout.tree.spread([layout.rows_of[placement.node][0] for placement in proposal])
+    return layout.tree.span([layout.rows_of[placement.node][0] for placement in proposal])
 
 
 def assign(
@@ -53,7 +53,7 @@ def _requirements(layout: Layout, placement: PodPlacement) -> PodRequirements:
 
 
 def _in_rank_order(layout: Layout, proposal: Proposal) -> Proposal:
-    """Walk the tree so that each domain gets one unbroken run of ranks, across roles too."""
+    """Walk the tree so that each domain gets one unbroken run of ranks, across pod sets too."""
     if all(placement.pod_set is proposal[0].pod_set for placement in proposal):
         return sorted(proposal, key=lambda placement: layout.rows_of[placement.node])
     tiers = list(enumerate(reversed(layout.tree.domain_of)))
@@ -62,7 +62,7 @@ def _in_rank_order(layout: Layout, proposal: Proposal) -> Proposal:
     for placement in proposal:
         for domain in paths[placement.node]:
             orders.setdefault(domain, set()).add(placement.pod_set.order)
-    # A domain that an earlier role has begun comes first, and one that a later role will finish comes last.
+    # A domain that an earlier pod set has begun comes first, and one that a later pod set will finish comes last.
     position = {domain: (min(pod_sets), max(pod_sets), domain) for domain, pod_sets in orders.items()}
     return sorted(
         proposal,

@@ -1,4 +1,4 @@
-"""Other hosts for the idle seats that a gang is about to use: clear of borrowers, and close together.
+"""Other nodes for the idle seats that a gang is about to use: clear of borrowers, and close together.
 
 An idle seat is a promise rather than a place, so the place is chosen as late as possible.
 """
@@ -77,7 +77,7 @@ class Relocation:
                 return
 
     def _takers_of(self, seat: Seat) -> Mask:
-        """The hosts that suit both the seat and its pods."""
+        """The nodes that suit both the seat and its pods."""
         view, cell = self._seat_map.unreserved_or_idle_view, seat.cell
         rows = self._allocator.rows_for(cell) & (fit.slots(view, seat_requirements(cell.guarantee, seat.size)) > 0)
         rows &= self._seat_map.meeting(view, self._seat_map.standard(seat))  # Its next pod may need all of it.
@@ -94,7 +94,7 @@ class Relocation:
         return rows
 
     def _welcoming(self, seat: Seat) -> Mask:
-        """The hosts that the pods which already run leave open to the seat's own."""
+        """The nodes that the pods which already run leave open to the seat's own."""
         rows = np.ones(len(self._cluster.layout.nodes), bool)
         for affinity in filter(None, (pod_set.requirements.affinity for pod_set in self._pods[seat])):
             affinity_filter = AffinityFilter(self._cluster.affinity_index)
@@ -128,7 +128,7 @@ class Relocation:
                     slots *= tree.rows(tier, tree.domain_of[tier][row])
             if slots.sum() < len(seats):
                 return None
-            # Where seats may part, the lighter hosts are all taken before tightness chooses among the rest.
+            # Where seats may part, the lighter nodes are all taken before tightness chooses among the rest.
             rows = np.flatnonzero(slots * lighter).tolist() if lighter is not None and tier is None else []
             rows = rows if len(rows) < len(seats) else []
             slots[rows] = 0
@@ -138,7 +138,7 @@ class Relocation:
         return self._on(targets) if targets else None
 
     def _tightest(self, slots: Ints, seats: int, near: Sequence[int]) -> list[int]:
-        # With no request of its own, the shape leaves the choice to the tree and to how full each host is.
+        # With no request of its own, the shape leaves the choice to the tree and to how full each node is.
         return list(
             DomainPacker(self._seat_map.free_outside_busy_seats_view, self._scorer, PodRequirements(())).spread(
                 slots, seats, near

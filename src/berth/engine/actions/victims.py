@@ -1,4 +1,4 @@
-"""Who has to go before a draft fits, and where that costs least.
+"""Who has to go before a proposal fits, and where that costs least.
 
 Reclaim, priority and holds all come here. They differ in who may be counted as gone, and in what is cheap.
 """
@@ -32,7 +32,7 @@ _UNKNOWN_END = 1e11
 
 
 class NodeCandidate(NamedTuple):
-    """A host or a seat."""
+    """A node or a seat."""
 
     room: FreeResources
     """With all of `occupants` gone."""
@@ -90,7 +90,7 @@ class WaitCost:
 
 
 def clear_way(candidates: Sequence[NodeCandidate], scorer: NodeScorer, price: EvictionCost | WaitCost) -> Plan | None:
-    """The fewest occupants without whom the pieces fit. Their GPUs are chosen again if that spares anyone."""
+    """The fewest occupants without whom the pods fit. Their GPUs are chosen again if that spares anyone."""
     if all(map(_fits_as_drafted, candidates)):
         return Plan([placement for candidate in candidates for placement in candidate.placements], [])
     if not all(_has_room(candidate, candidate.room, scorer) for candidate in candidates):
@@ -157,7 +157,7 @@ def ways_in(
             by_row.setdefault(row, []).append(placement)
         candidates = [NodeCandidate(view.rooms[row], occupants(row), placements) for row, placements in by_row.items()]
         if plan := keeping_ties(cluster, clear_way(candidates, scorer, price), may_go):
-            plans.append(((price.cost(plan), view.tree.spread(list(by_row))), plan))
+            plans.append(((price.cost(plan), view.tree.span(list(by_row))), plan))
     return [plan for _, plan in sorted(plans, key=lambda entry: entry[0])]
 
 
@@ -202,7 +202,7 @@ def _shortlist(
 
 
 def _reprieve(candidates: Sequence[NodeCandidate], gangs: list[list[Assignment]], scorer: NodeScorer) -> Plan:
-    """With everyone gone, put back each gang that leaves the pieces their room."""
+    """With everyone gone, put back each gang that leaves the pods their room."""
     site_of = {
         assignment.uid: number for number, candidate in enumerate(candidates) for assignment in candidate.occupants
     }
@@ -252,7 +252,7 @@ def _fits_as_drafted(candidate: NodeCandidate) -> bool:
 
 
 def _arrange(candidate: NodeCandidate, room: FreeResources, scorer: NodeScorer) -> Proposal:
-    """The site's pieces, on GPUs that are free in this room; or nothing."""
+    """The site's pods, on GPUs that are free in this room; or nothing."""
     limits = dict(candidate.limits)
     arranged: Proposal = []
     for (pod_set, seat), like in groupby(candidate.placements, lambda placement: (placement.pod_set, placement.seat)):

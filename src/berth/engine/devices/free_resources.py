@@ -13,7 +13,7 @@ Gpus: TypeAlias = tuple[int, ...]
 
 
 class FreeDevices(NamedTuple):
-    """The state of a board. Places whose cards are equal are measured once."""
+    """What is free on a node's cards. Nodes for which this is equal are measured once."""
 
     devices: NodeDevices
     free: tuple[int, ...]

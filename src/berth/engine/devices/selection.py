@@ -29,7 +29,7 @@ def card_room(cards: FreeDevices, request: DeviceRequest) -> tuple[int, ...]:
 
 @lru_cache(maxsize=4096)
 def gpu_slots(cards: FreeDevices, request: DeviceRequest) -> int:
-    """How many pods with this ask fit at once."""
+    """How many pods with this request fit at once."""
     room = card_room(cards, request)
     worst, table = _links(cards)
     if request.count == 1 or request.link <= worst:
@@ -62,7 +62,7 @@ def choose_gpus(
 
 
 def extend_gpus(cards: FreeDevices, request: DeviceRequest, needed: set[int]) -> Gpus | None:
-    """The best whole cards for one ask that include the `needed` ones."""
+    """The best whole cards for one request that include the `needed` ones."""
     usable, required = _usable(card_room(cards, request)), mask_of(needed)
     worst, table = _links(cards)
     if required & ~usable or not len(needed) <= request.count <= usable.bit_count():
@@ -103,7 +103,7 @@ def links_differ(cards: FreeDevices) -> bool:
 
 
 def _links(cards: FreeDevices) -> tuple[Link, SetTable | None]:
-    """The board's worst link, and the table to choose by if choosing can do better than that."""
+    """The node's worst link, and the table to choose by if choosing can do better than that."""
     worst, table = _board_links(cards.devices)
     return worst, None if cards.used_devices_unknown else table
 

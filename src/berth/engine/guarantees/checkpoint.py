@@ -31,7 +31,7 @@ class Restorer:
             cells = (cell for cell in cells if cell.guarantee.key == record.guarantee_key and not cell.restored)
             for idle in islice(cells, max(0, record.idle)):
                 idle.restored = True
-            cell = next(cells, None) or self._stand_in_for(tenant, record)
+            cell = next(cells, None) or self._retiring_cell_for(tenant, record)
             if cell and sum(seat.size.gpus for seat in record.seats) == cell.guarantee.gpus:
                 self._restore_cell(cell, record)
                 for gang in record.gangs:
@@ -40,7 +40,7 @@ class Restorer:
         self._cluster.check_devices()
         return unrestored
 
-    def _stand_in_for(self, tenant: str, record: CellRecord) -> Cell | None:
+    def _retiring_cell_for(self, tenant: str, record: CellRecord) -> Cell | None:
         """A cell for a record whose guarantee has been edited away. Of its shape, only the seats are known."""
         cells, nodes = self._seat_map.cells.get(tenant), self._cluster.nodes
         if not cells or not record.gangs:
@@ -62,13 +62,13 @@ class Restorer:
                     seat_map.place(seat, node, gpus)
 
     def _restore_gang(self, gang: str, seats: list[Seat]) -> bool:
-        on_host: dict[str | None, list[Seat]] = {}
+        on_node: dict[str | None, list[Seat]] = {}
         for seat in seats:
-            on_host.setdefault(seat.node, []).append(seat)
+            on_node.setdefault(seat.node, []).append(seat)
         with self._cluster.transaction() as transaction:
             pods = sorted(self._promoter.needing_seats(gang), key=lambda assignment: -len(assignment.gpus))
             self._seat_map.set_guaranteed(gang, True)
-            restored = bool(pods) and all(self._restore_pod(each, on_host.get(each.node, [])) for each in pods)
+            restored = bool(pods) and all(self._restore_pod(each, on_node.get(each.node, [])) for each in pods)
             if restored:
                 transaction.commit()
         return restored

@@ -46,7 +46,7 @@ class Promoter:
         ]
 
     def claim(self, seat: Seat, pods: Sequence[Assignment], displaced: DisplacedCells) -> bool:
-        """Put pods of one host in a seat, moving it to them if need be. Call inside a transaction."""
+        """Put pods of one node in a seat, moving it to them if need be. Call inside a transaction."""
         seat_map, node = self._seat_map, pods[0].node
         needed = {gpu for assignment in (*pods, *seat_map.users(seat)) for gpu in assignment.gpus}
         in_place = seat.node == node and needed <= set(seat.gpus)

@@ -1,7 +1,7 @@
 """Which devices each cell has, and who is in them.
 
 The seating is the proof that every promise can be kept. Borrowers do not figure in it: they can be evicted.
-This module keeps it consistent and measures the room in and around it; `seater` decides what goes where.
+This module keeps it consistent and measures the room in and around it; `seat_allocator` decides what goes where.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -50,7 +50,7 @@ class SeatMap:
         return (cell for cells in self.cells.values() for cell in cells)
 
     def seats(self, tenant: str | None) -> Iterator[Seat]:
-        """Those that have a host."""
+        """Those that have a node."""
         return (seat for cell in self.cells.get(tenant or "", ()) for seat in cell.seats if seat.node)
 
     def on(self, node: str) -> list[Seat]:
@@ -92,7 +92,7 @@ class SeatMap:
         self._log(Placed(seat, node, gpus))
 
     def divide(self, cell: Cell, seats: list[Seat]) -> None:
-        """Give a cell new seats. None of its old ones may have a host."""
+        """Give a cell new seats. None of its old ones may have a node."""
         before, cell.seats = cell.seats, seats
         self.cluster.undo.record(lambda: setattr(cell, "seats", before))
         self._log(Divided(cell, seats))
@@ -117,7 +117,7 @@ class SeatMap:
     # Room.
 
     def carried(self, seat: Seat) -> FreeResources:
-        """What the seat offers when it is empty: its sound devices, and their part of the host."""
+        """What the seat offers when it is empty: its sound devices, and their part of the node."""
         node = self.cluster.nodes[seat.node or ""]
         shared = self._shared(node)
         if len(seat.gpus) == len(node.devices.gpus):
@@ -187,7 +187,7 @@ class SeatMap:
         return PerGpuResources(free[CPU_EACH], free[MEMORY_EACH], free[UNCONTENDED] >= 0)
 
     def meeting(self, view: View, standard: PerGpuResources) -> Mask:
-        """The hosts of a view for seats that are as good. Nodes of one kind differ a little, hence the margin."""
+        """The nodes of a view for seats that are as good. Nodes of one kind differ a little, hence the margin."""
         return (view.free(CPU_EACH) >= 0.97 * standard.cpu) & (view.free(MEMORY_EACH) >= 0.97 * standard.memory)
 
     def crowded(self, node: NodeInfo) -> bool:
@@ -289,7 +289,7 @@ def _only(devices: NodeDevices, gpus: frozenset[int]) -> FreeDevices:
 
 @lru_cache(maxsize=4096)
 def _offer(devices: NodeDevices, taken: frozenset[int], uncontended: int, cpu: int, memory: int) -> FreeResources:
-    """A host's room for seats. Thousands of hosts make only a few different offers, and a view skips one it has."""
+    """A node's room for seats. Thousands of nodes make only a few different offers, and a view skips one it has."""
     size = len(devices.gpus)
     cards = _only(devices, frozenset(range(size)) - taken)
     each = {CPU_EACH: cpu // (size or 1), MEMORY_EACH: memory // (size or 1)}

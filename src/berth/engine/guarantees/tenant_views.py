@@ -29,7 +29,7 @@ class TenantViews:
         self._layout: Layout | None = None
         self._views: dict[str, TenantView] = {}
         self._paths: dict[str, dict[tuple[int, Seat, str], Path]] = {}
-        """By tenant, then by the cell's number, the seat and its host."""
+        """By tenant, then by the cell's number, the seat and its node."""
         self._rooms: dict[Seat, FreeResources] = {}
         self._stale: dict[str, set[Seat]] = {}
 
@@ -82,7 +82,7 @@ class TenantViews:
     def _follow_seats(self, tenant: str) -> None:
         known, cells = self._paths.get(tenant), enumerate(self._seat_map.cells.get(tenant, ()))
         places = [(number, seat, seat.node) for number, cell in cells for seat in cell.seats if seat.node]
-        if known is None or places != list(known):  # Most moves were part of a trial that has been undone.
+        if known is None or places != list(known):  # Most moves were part of a transaction that has been undone.
             paths = {place: (known and known.get(place)) or self._promised_path(*place[:2]) for place in places}
             self._paths[tenant] = paths
             self._views[tenant] = self._build(

@@ -11,7 +11,7 @@ from berth.model.node_info import Device
 
 
 class _Use(NamedTuple):
-    """A host's cards, and its borrowers."""
+    """A node's cards, and its borrowers."""
 
     gpus: tuple[Device, ...] = ()
     assignments: tuple[Assignment, ...] = ()

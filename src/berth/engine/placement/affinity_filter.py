@@ -79,9 +79,11 @@ class AffinityFilter:
         yield from ((title, ~nodes) for title, nodes in self._repelled_from(affinity).items())
         if affinity.near:
             yield f"its {AFFINITY}", self._near(affinity)
-        for tally in self.tallies(affinity):
-            even = tally.excess(np.arange(self._size)) + tally.rule.pods.has(affinity.pod_labels) <= tally.rule.skew
-            yield f"its {SPREAD} on {tally.rule.key}", even & (tally.domain_of >= 0)
+        for counted in self.spread_counts(affinity):
+            even = (
+                counted.excess(np.arange(self._size)) + counted.rule.pods.has(affinity.pod_labels) <= counted.rule.skew
+            )
+            yield f"its {SPREAD} on {counted.rule.key}", even & (counted.domain_of >= 0)
 
     def unrepelled(self, affinity: PodAffinityRules) -> Mask:
         """The nodes that anti-affinity leaves. Planning more pods can only take from them."""
@@ -123,9 +125,9 @@ class AffinityFilter:
     def is_even(self) -> bool:
         """Whether each planned pod would pass its spread rules if it were the last to come."""
         return all(
-            (tally.excess(nodes) <= tally.rule.skew).all()
+            (counted.excess(nodes) <= counted.rule.skew).all()
             for affinity, nodes in self._planned
-            for tally in self.tallies(affinity)
+            for counted in self.spread_counts(affinity)
         )
 
     def accepts(self, pods: Mapping[PodAffinityRules, Ints]) -> bool:
@@ -136,15 +138,15 @@ class AffinityFilter:
         return not waiting and self.is_even()
 
     def rivals(self, affinity: PodAffinityRules, nodes: Ints) -> Iterator[Assignment]:
-        """The pods that were taken to go, and would have to."""
+        """The pods for which `may_go` holds, and whose anti-affinity keeps these pods from these nodes."""
         for _, key, assignment, goes in self._clashing(affinity):
             if goes and self._beside(key, nodes)[self.named([assignment.node])].any():
                 yield assignment
 
-    def tallies(self, affinity: PodAffinityRules) -> list[SpreadCounts]:
-        return [self._tally(rule) for rule in affinity.even]
+    def spread_counts(self, affinity: PodAffinityRules) -> list[SpreadCounts]:
+        return [self._spread_counts_of(rule) for rule in affinity.even]
 
-    def _tally(self, rule: SpreadConstraint) -> SpreadCounts:
+    def _spread_counts_of(self, rule: SpreadConstraint) -> SpreadCounts:
         if rule not in self._counted:
             present = self._present(lambda other: rule.pods.has(other.pod_labels))
             self._counted[rule] = self.named(assignment.node for assignment in present if not assignment.leaving)
@@ -168,7 +170,7 @@ class AffinityFilter:
         )
 
     def _present(self, wanted: Callable[[PodAffinityRules], bool]) -> Iterator[Assignment]:
-        """A hold repels, or it could be spoilt. It attracts nobody, since its pod may never come."""
+        """Reserved pods attract nobody, since they may never come. They do count for anti-affinity."""
         for affinity, assignments in self._affinity_index.residents.items():
             if wanted(affinity):
                 yield from (b for b in assignments.values() if not b.reserved and b.uid not in self._gone)
@@ -189,7 +191,7 @@ class AffinityFilter:
         for other, assignments in self._affinity_index.residents.items():
             for title, key in _clashes(affinity, other):
                 for assignment in assignments.values():
-                    # A rule of a pod's own making may empty its node, but not a whole zone.
+                    # A pod's own anti-affinity may justify evictions on its node, but not across a whole zone.
                     fair = title == _THEIRS or key == HOSTNAME or assignment.reserved or assignment.leaving
                     yield title, key, assignment, bool(self._may_go and fair and self._may_go(assignment))
 

@@ -40,7 +40,7 @@ class DomainPacker:
             fewer = np.minimum(slots, card_slots(self._view, stricter.gpus))
             if fewer.sum() >= pods:
                 better = DomainPacker(self._view, self._scorer, stricter)._spread(fewer, pods, near)
-                if self._tree.spread([*near, *better]) <= self._tree.spread([*near, *counts]):
+                if self._tree.span([*near, *better]) <= self._tree.span([*near, *counts]):
                     return better
         return counts
 
@@ -65,10 +65,10 @@ class DomainPacker:
         slots = slots * tree.rows(top, domain)
         counts = self._fill(top, slots, pods)
         # The roomiest children are the fewest, but other children may hold the pods in fewer of their own.
-        spans = tree.spread(list(counts))[::-1]
+        spans = tree.span(list(counts))[::-1]
         if any(spans[tier] > tree.fewest(top, tier, slots, pods)[domain] for tier in range(top - 1)):
             other = self._fill(top, slots * fewest_rows(tree, top, domain, slots, pods), pods)
-            return min(counts, other, key=lambda each: tree.spread(list(each)))
+            return min(counts, other, key=lambda each: tree.span(list(each)))
         return counts
 
     def _fill(self, top: int, slots: Ints, pods: int) -> Counts:

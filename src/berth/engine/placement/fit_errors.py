@@ -91,7 +91,7 @@ def _tie_checks(
 
 
 def _short_total(view: View, group: Group) -> tuple[str, str] | None:
-    """What the roles need between them and the most that one domain has, if that is too little."""
+    """What the pod sets need between them and the most that one domain has, if that is too little."""
     tree = view.tree
     tier = tree.bound(group.require)
     assert tier is not None

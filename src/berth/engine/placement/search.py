@@ -1,9 +1,9 @@
 """Placing a whole gang in a view.
 
-Like pods are placed directly, and exactly. Unlike roles compete for the same room, so they are placed
-hardest first, and an earlier role is moved when a later one finds no place. That part has a budget.
-Roles that ask for the same GPUs, such as a master and its workers, are first tried as one.
-Where members have rules about one another, those that are followed go first, and each role is checked as it lands.
+Like pods are placed directly, and exactly. Unlike pod sets compete for the same room, so they are placed
+hardest first, and an earlier pod set is moved when a later one finds no place. That part has a budget.
+Pod sets that ask for the same GPUs, such as a master and its workers, are first tried as one.
+Where members have rules about one another, those that are followed go first, and each pod set is checked as it lands.
 
 Each step is a generator that yields once for every way to take it, with the view charged accordingly.
 """
@@ -29,10 +29,10 @@ from berth.model.gang import DeviceRequest, Group, PodRequirements, PodSet
 from berth.model.quantity import GIB
 
 RETRIES = 400
-"""Second thoughts allowed at each level of the tree."""
+"""Alternative placements that may be tried at each level of the tree."""
 
-GUESSES = 64
-"""Even spreads allowed besides. They are counted apart, or a later role's retries would leave none for them."""
+EVEN_SPREADS = 64
+"""Even spreads allowed besides. They are counted apart, or a later pod set's retries would leave none for them."""
 
 _USUAL_CARD = 80 * GIB
 """For telling whether a fraction or a number of bytes is the harder to place."""
@@ -44,13 +44,13 @@ class RowPlacement(NamedTuple):
 
 
 SearchResult: TypeAlias = dict[int, list[RowPlacement]]
-"""A spot for each pod, by the order of its role."""
+"""A placement for each pod, by the order of its pod set."""
 
-_Kin: TypeAlias = list[PodSet]
-"""Roles of one group that ask for the same GPUs."""
+_SameDevices: TypeAlias = list[PodSet]
+"""Pod sets of one group that ask for the same GPUs."""
 
-_Part: TypeAlias = PodSet | Group | _Kin
-_Ways: TypeAlias = Generator[bool, None, None]
+_Part: TypeAlias = PodSet | Group | _SameDevices
+_Attempts: TypeAlias = Generator[bool, None, None]
 
 
 class Search:
@@ -61,13 +61,13 @@ class Search:
     ) -> None:
         self._view, self._tree, self._scorer, self._root = view, view.tree, scorer, group
         self._pod_sets = {pod_set.order: pod_set for pod_set in group.pod_sets()}
-        self._spots: dict[int, list[RowPlacement]] = {}
+        self._placed: dict[int, list[RowPlacement]] = {}
         affinity = group.affinity()
-        self._tied = (
+        self._affinity = (
             AffinitySearch(view, affinity_filter or AffinityFilter(view.layout.affinity_index)) if affinity else None
         )
-        self._entangled = any(each.fields for each in affinity)
-        self._retries, self._guesses = RETRIES, GUESSES
+        self._has_own_rules = any(each.fields for each in affinity)
+        self._retries, self._even_spreads = RETRIES, EVEN_SPREADS
         self.gave_up = False
         """Whether a failure is down to the budget, so that a placement may exist."""
 
@@ -77,22 +77,22 @@ class Search:
         rows = np.ones(len(self._view), bool) if allowed is None else allowed
         with closing(self._group(self._root, rows)) as plans:
             if next(plans, False):
-                return dict(self._spots)
-        if self._tied:
+                return dict(self._placed)
+        if self._affinity:
             self._view.layout.affinity_index.wake_on_pod_change(
-                filter(self._tied.affinity_filter.binds, self._root.affinity())
+                filter(self._affinity.affinity_filter.binds, self._root.affinity())
             )
         return None
 
-    def _group(self, group: Group, rows: Mask) -> _Ways:
-        parts = _in_turn(group) if self._entangled else _in_order(group.parts)
+    def _group(self, group: Group, rows: Mask) -> _Attempts:
+        parts = _leaders_first(group) if self._has_own_rules else _in_order(group.parts)
         for attempt, domain in enumerate(self._domains(group, rows)):
             if attempt and group is not self._root and not self._may_retry():
                 return
             yield from self._parts(parts, domain)
 
-    def _parts(self, parts: Sequence[_Part], rows: Mask) -> _Ways:
-        # A stack rather than recursion: a gang of bare pods can have as many roles as pods.
+    def _parts(self, parts: Sequence[_Part], rows: Mask) -> _Attempts:
+        # A stack rather than recursion: a gang of bare pods can have as many pod sets as pods.
         stack = [self._part(parts[0], rows)]
         try:
             while stack:
@@ -106,37 +106,37 @@ class Search:
             while stack:
                 stack.pop().close()
 
-    def _part(self, part: _Part, rows: Mask) -> _Ways:
+    def _part(self, part: _Part, rows: Mask) -> _Attempts:
         if isinstance(part, PodSet):
-            return self._tied_role(part, rows) if self._entangled else self._pod_set(part, rows)
-        return self._group(part, rows) if isinstance(part, Group) else self._kin(part, rows)
+            return self._pod_set_with_affinity(part, rows) if self._has_own_rules else self._pod_set(part, rows)
+        return self._group(part, rows) if isinstance(part, Group) else self._same_devices(part, rows)
 
-    def _kin(self, pod_sets: _Kin, rows: Mask) -> _Ways:
-        """Placed one by one, the first role would take a snug fit that leaves the others outside."""
+    def _same_devices(self, pod_sets: _SameDevices, rows: Mask) -> _Attempts:
+        """Placed one by one, the first pod set would take a snug fit that leaves the others outside."""
         slots = {pod_set.order: self._slots(pod_set.requirements) * rows for pod_set in pod_sets}
         pods, largest = sum(pod_set.pods for pod_set in pod_sets), pod_sets[0]
         packer = DomainPacker(self._view, self._scorer, largest.requirements)
         for shared in (np.maximum.reduce(list(slots.values())), slots[largest.order]):
             if shared.sum() >= pods:
-                spots = self._choose_gpus(largest, packer.spread(shared, pods, self._near()))
-                if result := _deal(self._view, pod_sets, slots, spots):
+                placements = self._choose_gpus(largest, packer.spread(shared, pods, self._near()))
+                if result := _distribute(self._view, pod_sets, slots, placements):
                     yield from self._take(result)
-                    if not (self._may_guess() or self._may_retry()):
+                    if not (self._may_spread_evenly() or self._may_retry()):
                         return
                     break
         yield from self._parts(pod_sets, rows)
 
-    def _pod_set(self, pod_set: PodSet, rows: Mask) -> _Ways:
+    def _pod_set(self, pod_set: PodSet, rows: Mask) -> _Attempts:
         slots = self._slots(pod_set.requirements) * rows
         if slots.sum() < pod_set.pods:
             return
         best = DomainPacker(self._view, self._scorer, pod_set.requirements).spread(slots, pod_set.pods, self._near())
         yield from self._take({pod_set.order: self._choose_gpus(pod_set, best)})
-        yield from self._second_thoughts(pod_set, rows, slots, best)
+        yield from self._alternatives(pod_set, rows, slots, best)
 
-    def _tied_role(self, pod_set: PodSet, rows: Mask) -> _Ways:
-        assert self._tied is not None
-        slots = self._tied.slots(pod_set.requirements) * rows
+    def _pod_set_with_affinity(self, pod_set: PodSet, rows: Mask) -> _Attempts:
+        assert self._affinity is not None
+        slots = self._affinity.slots(pod_set.requirements) * rows
         if slots.sum() < pod_set.pods:
             return
         packer, near = DomainPacker(self._view, self._scorer, pod_set.requirements), self._near()
@@ -145,28 +145,28 @@ class Search:
             return packer.spread(slots, pod_set.pods, near)
 
         best = None
-        for counts in self._tied.proposals(pod_set, slots, self._waiting(pod_set), tightest):
+        for counts in self._affinity.proposals(pod_set, slots, self._waiting(pod_set), tightest):
             if best and not self._may_retry():
                 return
             best = best or counts
             yield from self._take({pod_set.order: self._choose_gpus(pod_set, counts)})
         if best:
-            yield from self._second_thoughts(pod_set, rows, slots, best)
+            yield from self._alternatives(pod_set, rows, slots, best)
 
-    def _second_thoughts(self, pod_set: PodSet, rows: Mask, slots: Ints, best: Counts) -> _Ways:
-        """A later role found no place."""
-        for spots in self._even_layouts(pod_set, slots, best):
-            if not self._may_guess():
+    def _alternatives(self, pod_set: PodSet, rows: Mask, slots: Ints, best: Counts) -> _Attempts:
+        """Other placements of this pod set, for when a later one finds no place."""
+        for placements in self._even_layouts(pod_set, slots, best):
+            if not self._may_spread_evenly():
                 break
-            yield from self._take({pod_set.order: spots})
+            yield from self._take({pod_set.order: placements})
         if self._may_retry():
-            for spots in self._other_layouts(pod_set, rows, slots, best):
+            for placements in self._other_layouts(pod_set, rows, slots, best):
                 if not self._may_retry():
                     return
-                yield from self._take({pod_set.order: spots})
+                yield from self._take({pod_set.order: placements})
 
     def _even_layouts(self, pod_set: PodSet, slots: Ints, best: Counts) -> Iterator[list[RowPlacement]]:
-        """Roles that need different things often fit only side by side, on every node or on every card."""
+        """Pod sets that need different things often fit only side by side, on every node or on every card."""
         packer = DomainPacker(self._view, self._scorer, pod_set.requirements)
         yield from islice(self._on_other_cards(pod_set, best), 1)
         for fewer in thinner(slots, pod_set.pods, max(best.values())):
@@ -175,7 +175,7 @@ class Search:
             yield from islice(self._on_other_cards(pod_set, counts), 1)
 
     def _other_layouts(self, pod_set: PodSet, rows: Mask, slots: Ints, best: Counts) -> Iterator[list[RowPlacement]]:
-        """All the rest, starting on the rows that are of least use to the roles that still wait."""
+        """All the rest, starting on the rows that are of least use to the pod sets that still wait."""
         wanted = np.zeros(len(slots))
         for other in self._waiting(pod_set):
             room = self._slots(other.requirements) * rows
@@ -221,38 +221,44 @@ class Search:
         ]
 
     def _slots(self, requirements: PodRequirements) -> Ints:
-        return self._tied.most(requirements) if self._tied else fit.slots(self._view, requirements)
+        return self._affinity.most(requirements) if self._affinity else fit.slots(self._view, requirements)
 
-    def _take(self, result: SearchResult) -> _Ways:
-        return self._take_if_allowed(result) if self._entangled else self._charge(result)
+    def _take(self, result: SearchResult) -> _Attempts:
+        return self._take_if_allowed(result) if self._has_own_rules else self._charge(result)
 
-    def _take_if_allowed(self, result: SearchResult) -> _Ways:
-        ((order, spots),) = result.items()
+    def _take_if_allowed(self, result: SearchResult) -> _Attempts:
+        ((order, placements),) = result.items()
         affinity = self._pod_sets[order].requirements.affinity
-        assert self._tied is not None
+        assert self._affinity is not None
         assert affinity is not None
-        affinity_filter, nodes = self._tied.affinity_filter, self._tied.nodes[[spot.row for spot in spots]]
+        affinity_filter, nodes = (
+            self._affinity.affinity_filter,
+            self._affinity.nodes[[placement.row for placement in placements]],
+        )
         if affinity_filter.admits(affinity, nodes):
             with affinity_filter.planning(affinity, nodes):
-                if len(self._spots) + 1 < len(self._pod_sets) or affinity_filter.is_even():
+                if len(self._placed) + 1 < len(self._pod_sets) or affinity_filter.is_even():
                     yield from self._charge(result)
 
-    def _charge(self, result: SearchResult) -> _Ways:
+    def _charge(self, result: SearchResult) -> _Attempts:
         view = self._view
-        self._spots.update(result)
-        with view.trial():
-            if len(self._spots) < len(self._pod_sets):
-                for order, spots in result.items():
-                    for row, here in groupby(spots, key=lambda spot: spot.row):
+        self._placed.update(result)
+        with view.scratch():
+            if len(self._placed) < len(self._pod_sets):
+                for order, placements in result.items():
+                    for row, here in groupby(placements, key=lambda placement: placement.row):
                         view.set(
-                            row, view.rooms[row].less(self._pod_sets[order].requirements, [spot.gpus for spot in here])
+                            row,
+                            view.rooms[row].less(
+                                self._pod_sets[order].requirements, [placement.gpus for placement in here]
+                            ),
                         )
             yield True
         for order in result:
-            del self._spots[order]
+            del self._placed[order]
 
     def _domains(self, group: Group, rows: Mask) -> Iterator[Mask]:
-        """The domains that could hold the group, best first: by level, then by its hardest role."""
+        """The domains that could hold the group, best first: by level, then by its hardest pod set."""
         tree = self._tree
         widest = tree.bound(group.require)
         if widest is None:
@@ -266,7 +272,7 @@ class Search:
     def _domains_up_to(self, widest: int, group: Group, rows: Mask) -> Iterator[Mask]:
         tree, peers = self._tree, self._peers(group)
         if widest == tree.top and len(self._pod_sets) == 1 and not peers:
-            yield rows  # Spreading a role finds its tightest domain anyway.
+            yield rows  # Spreading a pod set finds its tightest domain anyway.
             return
         pods: Counter[PodRequirements] = Counter()
         for pod_set in sorted(group.pod_sets(), key=_hardness, reverse=True):
@@ -277,7 +283,7 @@ class Search:
         lead = DomainPacker(self._view, self._scorer, next(iter(pods)))
         for tier in range(widest + 1):
             if group is self._root:
-                self._retries, self._guesses, self.gave_up = RETRIES, GUESSES, False
+                self._retries, self._even_spreads, self.gave_up = RETRIES, EVEN_SPREADS, False
             holders = np.logical_and.reduce([tree.holders(tier, *need) for need in needs])
             for domain in set(tree.domain_of[tier][peers].tolist()):
                 holders &= np.arange(len(holders)) == domain
@@ -286,11 +292,14 @@ class Search:
 
     def _waiting(self, besides: PodSet) -> list[PodSet]:
         return [
-            pod_set for order, pod_set in self._pod_sets.items() if pod_set is not besides and order not in self._spots
+            pod_set for order, pod_set in self._pod_sets.items() if pod_set is not besides and order not in self._placed
         ]
 
     def _near(self) -> list[int]:
-        return [*self._peers(self._root), *{spot.row for spots in self._spots.values() for spot in spots}]
+        return [
+            *self._peers(self._root),
+            *{placement.row for placements in self._placed.values() for placement in placements},
+        ]
 
     def _peers(self, group: Group) -> list[int]:
         return [row for node in group.peers for row in self._view.rows_of.get(node, ())]
@@ -300,9 +309,9 @@ class Search:
         self.gave_up |= self._retries < 0
         return self._retries >= 0
 
-    def _may_guess(self) -> bool:
-        self._guesses -= 1
-        return self._guesses >= 0
+    def _may_spread_evenly(self) -> bool:
+        self._even_spreads -= 1
+        return self._even_spreads >= 0
 
 
 def totals(view: View, pods: Counter[PodRequirements]) -> Iterator[tuple[str, Ints, int]]:
@@ -317,49 +326,51 @@ def totals(view: View, pods: Counter[PodRequirements]) -> Iterator[tuple[str, In
             yield resource, np.minimum(view.free(resource), needed), needed
 
 
-def _deal(view: View, pod_sets: _Kin, slots: dict[int, Ints], spots: list[RowPlacement]) -> SearchResult | None:
-    """Hand the spots out in rank order, but first to the roles that can use the fewest of them."""
-    rows = [spot.row for spot in spots]
+def _distribute(
+    view: View, pod_sets: _SameDevices, slots: dict[int, Ints], placements: list[RowPlacement]
+) -> SearchResult | None:
+    """Hand the placements out in rank order, but first to the pod sets that can use the fewest of them."""
+    rows = [placement.row for placement in placements]
     rooms = {row: view.rooms[row] for row in rows}
     result: SearchResult = {}
     for pod_set in sorted(pod_sets, key=lambda pod_set: (np.count_nonzero(slots[pod_set.order][rows]), pod_set.order)):
         taken: list[RowPlacement] = []
         left = []
-        for spot in spots:
-            row, gpus = spot
+        for placement in placements:
+            row, gpus = placement
             if (
                 len(taken) < pod_set.pods
                 and slots[pod_set.order][row]
                 and fit.takes(rooms[row], pod_set.requirements, gpus)
             ):
                 rooms[row] = rooms[row].less(pod_set.requirements, [gpus])
-                taken.append(spot)
+                taken.append(placement)
             else:
-                left.append(spot)
+                left.append(placement)
         if len(taken) < pod_set.pods:
             return None
-        result[pod_set.order], spots = taken, left
+        result[pod_set.order], placements = taken, left
     return result
 
 
 def _in_order(parts: Sequence[PodSet | Group]) -> Sequence[_Part]:
-    """Hardest first, with kin together."""
+    """Hardest first, with pod sets that ask for the same GPUs together."""
     if len(parts) == 1:
         return parts
     ordered: list[_Part] = []
-    kin: dict[DeviceRequest, _Kin] = {}
+    same_devices: dict[DeviceRequest, _SameDevices] = {}
     for part in sorted(parts, key=_hardness, reverse=True):
         if isinstance(part, Group) or not part.requirements.gpus.count:
             ordered.append(part)
-        elif part.requirements.gpus in kin:
-            kin[part.requirements.gpus].append(part)
+        elif part.requirements.gpus in same_devices:
+            same_devices[part.requirements.gpus].append(part)
         else:
-            kin[part.requirements.gpus] = [part]
-            ordered.append(kin[part.requirements.gpus])
+            same_devices[part.requirements.gpus] = [part]
+            ordered.append(same_devices[part.requirements.gpus])
     return [part[0] if isinstance(part, list) and len(part) == 1 else part for part in ordered]
 
 
-def _in_turn(group: Group) -> Sequence[_Part]:
+def _leaders_first(group: Group) -> Sequence[_Part]:
     """Hardest first, but after those that they follow."""
     pod_sets = list(group.pod_sets())
     depths = {pod_set.order: depth for pod_set, depth in zip(pod_sets, leaders_first(pod_sets), strict=True)}

@@ -103,7 +103,7 @@ class FragmentationScore:
         return shares
 
     def _intact_premium(self, devices: NodeDevices, idle: tuple[bool, ...], used_devices_unknown: bool) -> float:
-        """For each ask of several GPUs, its share of the demand times the idle GPUs that it could use here."""
+        """For each request for several GPUs, its share of the demand times the idle GPUs that it could use here."""
         if sum(idle) < 2:
             return 0
         cards = FreeDevices(
@@ -116,7 +116,7 @@ class FragmentationScore:
         premium = sum(demand[request] * request.count * gpu_slots(cards, request) for request in wide) / (
             sum(demand.values()) or 1
         )
-        # Whatever has arrived so far, a whole node may be wanted, or one of a board's few good pairs.
+        # Whatever has arrived so far, a whole node may be wanted, or one of a node's few good pairs.
         premium += _IDLE_NODE * all(idle)
         if devices.links and (devices.links.weakest(tuple(range(len(idle)))) or NVLINK) < NVLINK:
             premium += _LINKED_PAIR * gpu_slots(cards, _PAIR)
@@ -124,5 +124,5 @@ class FragmentationScore:
 
 
 def gpus_in(request: DeviceRequest, gpu: Device) -> float:
-    """How many cards like this one an ask amounts to."""
+    """How many cards like this one a request amounts to."""
     return request.count * (min(1, request.bytes_on(gpu.memory) / gpu.memory) if gpu.memory else 1)

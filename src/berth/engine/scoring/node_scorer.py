@@ -39,9 +39,9 @@ class TypeDemand(NamedTuple):
 
     sizes: Floats
     tied: Floats
-    """For each such ask, its share of all demand."""
+    """For each such request, its share of all demand."""
     allowed: Floats
-    """For each such ask and each kind, 1 or 0."""
+    """For each such request and each kind, 1 or 0."""
 
 
 class NodeScorer:
@@ -52,7 +52,7 @@ class NodeScorer:
         self._count = self._priced_at = 0.0
         self._kinds: dict[Device, int] = {}
         self._edition = 0
-        self._promote(FragmentationScore({}))
+        self._adopt(FragmentationScore({}))
 
     def observe(self, requirements: PodRequirements, pods: int) -> None:
         if not requirements.gpus.count:
@@ -111,10 +111,10 @@ class NodeScorer:
     def _current(self) -> FragmentationScore:
         if self._count > self._priced_at * _RELEARN:
             self._priced_at = self._count
-            self._promote(FragmentationScore(self._commonest()))
+            self._adopt(FragmentationScore(self._commonest()))
         return self._worth
 
-    def _promote(self, worth: FragmentationScore) -> None:
+    def _adopt(self, worth: FragmentationScore) -> None:
         self._worth = worth
         self._edition += 1
         self._kinds.setdefault(Device(healthy=False), 0)  # For nodes without GPUs
@@ -126,7 +126,7 @@ class NodeScorer:
         return dict(sorted(self._arrivals.items(), key=lambda entry: -entry[1])[:_MOST_REQUESTS])
 
     def _kind_of(self, devices: NodeDevices) -> int:
-        """A board of mixed cards counts as its largest."""
+        """A node with mixed cards counts as its largest."""
         largest = max((gpu for gpu in devices.gpus if gpu.healthy), key=lambda gpu: gpu.memory, default=None)
         return self._kinds.setdefault(largest, len(self._kinds)) if largest else 0
 

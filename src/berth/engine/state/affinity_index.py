@@ -26,7 +26,7 @@ class AffinityIndex:
         self._others: Sequence[NodeInfo] = ()
         self._nodes: NumberedNodes | None = None
         self._awaited: set[PodSelector] = set()
-        self._anyone_waits = self._news = False
+        self._anyone_waits = self._changed = False
 
     @property
     def nodes(self) -> NumberedNodes:
@@ -57,15 +57,15 @@ class AffinityIndex:
             self._awaited.update((term.pods for term in affinity.near), (rule.pods for rule in affinity.even))
 
     def arrived(self, affinity: PodAffinityRules) -> None:
-        self._news = self._news or any(pods.has(affinity.pod_labels) for pods in self._awaited)
+        self._changed = self._changed or any(pods.has(affinity.pod_labels) for pods in self._awaited)
 
     def departed(self) -> None:
-        self._news |= self._anyone_waits
+        self._changed |= self._anyone_waits
 
     def pop_wakeup(self) -> bool:
-        """Whether those who were disappointed should try again."""
-        if not self._news:
+        """True if a pod has changed since a gang last failed on affinity."""
+        if not self._changed:
             return False
         self._awaited.clear()
-        self._anyone_waits = self._news = False
+        self._anyone_waits = self._changed = False
         return True

@@ -1,4 +1,4 @@
-"""A pod's use of a host, and the room that such uses leave."""
+"""A pod's use of a node, and the room that such uses leave."""
 
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
@@ -66,7 +66,7 @@ class Assignment(NamedTuple):
 
     @property
     def outsider(self) -> bool:
-        """It takes from what the host has for seats."""
+        """It takes from what the node has for seats."""
         return self.gang is None or self.system
 
     @property
@@ -106,7 +106,7 @@ def charged(room: FreeResources, assignments: Iterable[Assignment]) -> FreeResou
 
 
 def is_crowded_out(assignment: Assignment, node: NodeInfo, assignments: Iterable[Assignment]) -> bool:
-    """Whether the host's bookings, this one among them, add up to more than it has of something that this one needs."""
+    """Whether the node is overcommitted in something that this assignment needs. `assignments` include it."""
     real = [each for each in assignments if not each.reserved]
     free = room_left(node, real).free
     whole = sum(each.requirements.gpus.count for each in real if not each.requirements.gpus.shares)
@@ -116,13 +116,13 @@ def is_crowded_out(assignment: Assignment, node: NodeInfo, assignments: Iterable
 
 
 def presume_devices(node: NodeInfo, assignments: Iterable[Assignment]) -> list[Assignment]:
-    """Give stand-in devices to pods whose own are not on record, or cannot be what the record says.
+    """Give placeholder devices to pods whose own are not on record, or cannot be what the record says.
 
-    Returns the bookings that change. A record that was impossible is taken up again once the inventory allows it.
+    Returns the assignments that change. A record that was impossible is taken up again once the inventory allows it.
     """
     cards = FreeDevices(node.devices, node.devices.sizes)  # A pod on a failed card is still on that card.
     changed, unknown = [], []
-    # Records come first, then stand-ins that are still possible, so that nobody moves without need.
+    # Records come first, then placeholders that are still possible, so that nobody moves without need.
     for assignment in sorted(
         assignments, key=lambda assignment: (assignment.recorded is not None, not assignment.recorded)
     ):
@@ -145,7 +145,7 @@ def presume_devices(node: NodeInfo, assignments: Iterable[Assignment]) -> list[A
             assignment.uid,
         ),
     ):
-        gpus = _stand_ins(cards, assignment.requirements.gpus)
+        gpus = _assumed_devices(cards, assignment.requirements.gpus)
         cards = cards.less(assignment.requirements.gpus, gpus)
         changed.append(
             assignment._replace(
@@ -155,7 +155,7 @@ def presume_devices(node: NodeInfo, assignments: Iterable[Assignment]) -> list[A
     return changed
 
 
-def _stand_ins(cards: FreeDevices, request: DeviceRequest) -> Gpus:
+def _assumed_devices(cards: FreeDevices, request: DeviceRequest) -> Gpus:
     """Assume the worst: healthy cards, and the roomiest."""
     gpus = cards.devices.gpus
     order = sorted(

@@ -1,4 +1,4 @@
-"""The facts: which hosts exist, and what stands on them."""
+"""The facts: which nodes exist, and which pods are assigned to them."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping
@@ -27,9 +27,9 @@ class _Derived(NamedTuple):
 
 
 class ClusterState:
-    """Bookings are kept apart from hosts, so the order in which the two arrive changes nothing.
+    """Assignments are kept apart from nodes, so the order in which the two arrive changes nothing.
 
-    Views and columns are derived host by host, and brought up to date only when they are read.
+    Views and columns are derived node by node, and brought up to date only when they are read.
     """
 
     def __init__(self) -> None:
@@ -42,7 +42,7 @@ class ClusterState:
         self.nodes: dict[str, NodeInfo] = {}
         self.assignments: dict[str, Assignment] = {}
         self.priorities: Counter[int] = Counter()
-        """Of the bookings that are Berth's."""
+        """Of the assignments that are Berth's."""
         self.allowed_disruptions: Mapping[str, int] = {}
         """By disruption budget, as its status says."""
         self._evicting: Counter[str] = Counter()
@@ -71,7 +71,7 @@ class ClusterState:
         self.changes.touch(name)
 
     def observe(self, assignment: Assignment) -> None:
-        """Book what someone else reports. Its devices are not trusted until `check_devices` has run."""
+        """Record what someone else reports. Its devices are not trusted until `check_devices` has run."""
         self.put(assignment)
         self._unchecked.add(assignment.node)
 
@@ -199,7 +199,7 @@ class ClusterState:
     def _write(self, uid: str, assignment: Assignment | None) -> None:
         self.affinity_index.replace(self.assignments.get(uid), assignment)
         if before := self.assignments.pop(uid, None):
-            # A booking that is only updated keeps its place, which settles who was first on a device.
+            # An assignment that is only updated keeps its place, which settles who was first on a device.
             if not assignment or assignment.node != before.node:
                 _discard(self._on, before.node, uid)
                 self.changes.touch(before.node)
@@ -225,7 +225,7 @@ class ClusterState:
 
 
 def _still_true(derived: _Derived) -> dict[str, FreeResources]:
-    """One changed host makes a new layout, but leaves the others' rooms as they were."""
+    """One changed node makes a new layout, but leaves the others' rooms as they were."""
     assert isinstance(derived.values, View)
     stale, rows = derived.stale.peek(), zip(derived.layout.nodes, derived.values.rooms, strict=True)
     return {node.name: room for node, room in rows if node.name not in stale}

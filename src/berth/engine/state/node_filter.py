@@ -1,4 +1,4 @@
-"""Which hosts a pod's selectors and tolerations allow, however full they are."""
+"""Which nodes a pod's selectors and tolerations allow, however full they are."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -14,7 +14,7 @@ _TITLES = {CORDON: "a cordon", QUARANTINE: "a quarantine for rejecting pods, as 
 
 class NodeFilter:
     def __init__(self, nodes: Sequence[NodeInfo]) -> None:
-        self._hosts = nodes
+        self._nodes = nodes
         self._tainted: dict[Taint, list[int]] = {}
         for row, node in enumerate(nodes):
             for taint in node.taints:
@@ -31,7 +31,7 @@ class NodeFilter:
         return self._allowed[rules]
 
     def checks(self, rules: NodeRules) -> Iterator[tuple[str, Mask]]:
-        """Each rule's name, and the hosts that pass it."""
+        """Each rule's name, and the nodes that pass it."""
         for requirement in rules.selector:
             wanted = "=" if requirement.operator == "In" else "!="
             yield (
@@ -43,49 +43,49 @@ class NodeFilter:
             yield f"node affinity{' on ' * bool(keys)}{', '.join(keys[:3])}", self._any(rules.affinity)
         for taint, rows in self._tainted.items():
             if not rules.tolerates(taint):
-                untainted = np.ones(len(self._hosts), bool)
+                untainted = np.ones(len(self._nodes), bool)
                 untainted[rows] = False
                 yield _TITLES.get(taint, f"the taint {taint.key}"), untainted
         for demand in rules.demands:
             yield demand.title, self._any(demand.alternatives)
 
     def domains(self, key: str) -> Ints:
-        """A number for each host's value of this label, or -1 where it has none."""
+        """A number for each node's value of this label, or -1 where it has none."""
         if key not in self._domains:
             if len(self._domains) > _MOST_KEPT:
                 self._domains.clear()
-            numbers, per_host = self._label(key)
-            self._domains[key] = np.where(per_host == numbers.get(None, -1), -1, per_host)
+            numbers, per_node = self._label(key)
+            self._domains[key] = np.where(per_node == numbers.get(None, -1), -1, per_node)
         return self._domains[key]
 
     def _any(self, alternatives: Iterable[Iterable[Requirement]]) -> Mask:
-        matching = np.zeros(len(self._hosts), bool)
+        matching = np.zeros(len(self._nodes), bool)
         for term in alternatives:
             matching |= self._all(map(self._passing, term))
         return matching
 
     def _all(self, masks: Iterable[Mask]) -> Mask:
-        result = np.ones(len(self._hosts), bool)
+        result = np.ones(len(self._nodes), bool)
         for mask in masks:
             result &= mask
         return result
 
     def _passing(self, requirement: Requirement) -> Mask:
-        numbers, per_host = self._label(requirement.key)
-        if requirement.operator == "In":  # The usual case, and with host names there are as many values as hosts.
+        numbers, per_node = self._label(requirement.key)
+        if requirement.operator == "In":  # The usual case, and with hostnames there are as many values as nodes.
             passes = np.zeros(len(numbers), bool)
             passes[[numbers[value] for value in requirement.values if value in numbers]] = True
         else:
             passes = np.array([requirement.allows(value) for value in numbers], bool)
-        return passes[per_host]
+        return passes[per_node]
 
     def _label(self, key: str) -> tuple[dict[str | None, int], Ints]:
-        """A number for each value that the label has, and each host's number."""
+        """A number for each value that the label has, and each node's number."""
         if key not in self._labels:
             if len(self._labels) > _MOST_KEPT:
                 self._labels.clear()
             numbers: dict[str | None, int] = {}
-            values = (node.name if key == NODE_NAME else node.labels.get(key) for node in self._hosts)
-            per_host = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
-            self._labels[key] = numbers, per_host
+            values = (node.name if key == NODE_NAME else node.labels.get(key) for node in self._nodes)
+            per_node = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
+            self._labels[key] = numbers, per_node
         return self._labels[key]

@@ -1,4 +1,4 @@
-"""The network above a row of places, as arrays."""
+"""The network topology above the rows of a view, as arrays."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,7 +12,7 @@ from berth.model.topology import NODE, Level, Path
 class Tree:
     """Domains as runs of rows. Tier 0 is the rows themselves, and the top tier is one domain of them all.
 
-    Rows that lack a level's label get a stand-in domain there, as large as their domain one tier down.
+    Rows that lack a level's label get a placeholder domain there, as large as their domain one tier down.
     It keeps the tiers nested and claims no closeness that the labels do not show.
     """
 
@@ -46,7 +46,7 @@ class Tree:
         return np.add.reduceat(per_row, self.starts[tier]) if tier else per_row
 
     def holders(self, tier: int, per_row: Ints, needed: int) -> Mask:
-        """The domains, stand-ins aside, that have this much."""
+        """The domains, placeholders aside, that have this much."""
         return (self.sums(tier, per_row) >= needed) & self._real[tier]
 
     def fewest(self, tier: int, below: int, per_row: Ints, needed: int) -> Ints:
@@ -62,7 +62,7 @@ class Tree:
     def rows(self, tier: int, domain: int) -> Mask:
         return np.equal(self.domain_of[tier], domain)
 
-    def spread(self, rows: Sequence[int]) -> tuple[int, ...]:
+    def span(self, rows: Sequence[int]) -> tuple[int, ...]:
         """How many domains these rows span at each tier, widest first."""
         return tuple(len(set(domains[list(rows)].tolist())) for domains in reversed(self.domain_of))
 

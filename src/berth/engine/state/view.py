@@ -45,7 +45,7 @@ _shared_tree = lru_cache(maxsize=64)(Tree)
 class View:
     """One row for each place, in tree order, with its free room in columns.
 
-    A search reads whole columns, so its cost hardly grows with the cluster. Changes made inside `trial`
+    A search reads whole columns, so its cost hardly grows with the cluster. Changes made inside `scratch`
     are undone when it ends.
     """
 
@@ -111,7 +111,7 @@ class View:
         self._write(row, room)
 
     @contextmanager
-    def trial(self) -> Iterator[None]:
+    def scratch(self) -> Iterator[None]:
         outer, self._journal = self._journal, []
         try:
             yield
