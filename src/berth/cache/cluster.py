@@ -11,6 +11,7 @@ from berth.cache.partial_gangs import PartialGangs
 from berth.cache.pods import PodCache
 from berth.cache.quarantine import Quarantine
 from berth.cache.resource_claims import ResourceClaimCache
+from berth.cache.source import source_of
 from berth.cache.tenants import TenantCache
 from berth.cache.volumes import VolumeCache
 from berth.engine.cycle.decisions import Decision, Start
@@ -18,7 +19,6 @@ from berth.engine.engine import Engine
 from berth.engine.state.assignment import Assignment
 from berth.model.config import EngineConfig
 from berth.translate.admission.facts import AdmissionFacts
-from berth.translate.admission.rules import admit
 from berth.translate.objects import storage
 from berth.translate.objects.core import Namespace, Node, Object, Pod, PodDisruptionBudget, ResourceSlice
 from berth.translate.objects.resource_claims import ResourceClaim
@@ -33,13 +33,14 @@ from berth.translate.workloads.spec.gke_gate import is_gated, pinned_to
 
 class Cluster:
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.source = source = source_of(settings)
+        self.settings = settings = source.settings
         self.engine = Engine(EngineConfig(settings.evicts, settings.hold_after))
-        self.nodes = NodeCache(self.engine, settings)
+        self.nodes = NodeCache(self.engine, source)
         self.tenants = TenantCache(self.engine, settings)
-        self.pods = PodCache(self.engine, self.nodes, self.tenants, settings, self._admit)
+        self.pods = PodCache(self.engine, self.nodes, self.tenants, source, self._admit)
         self._resource_claims = ResourceClaimCache(self.engine, self.nodes, self.pods)
-        self.gated_pods = GatedPods(self.engine, self.pods, self.nodes, settings)
+        self.gated_pods = GatedPods(self.engine, self.pods, self.nodes, source)
         self.quarantine = Quarantine(self.nodes)
         self.partial_gangs = PartialGangs(self.engine, self.pods, settings.repair_within)
         self.budgets = self.pods.budgets
@@ -51,7 +52,7 @@ class Cluster:
     def put(self, item: Object) -> None:
         match item:
             case Pod():
-                self._put_pod(item)
+                self._put_pod(self.source.to_schedule(item))
             case Workload():
                 self.pods.put_workload(item)
             case Node():
@@ -73,7 +74,7 @@ class Cluster:
 
     def _put_pod(self, pod: Pod) -> None:
         self.quarantine.put(pod)
-        if self.settings.serves_gate and (is_gated(pod.spec) or pinned_to(pod.spec)):
+        if self.settings.gke_gate and (is_gated(pod.spec) or pinned_to(pod.spec)):
             self.gated_pods.put(pod)
         else:
             self.pods.put_pod(pod)
@@ -175,7 +176,7 @@ class Cluster:
         return AdmissionFacts(cluster, self.nodes, tenants.of)
 
     def _admit(self, pod: Pod, membership: Membership) -> Pod:
-        return admit(pod, None, self.admission_facts(), membership).pod
+        return self.source.admit(pod, None, self.admission_facts(), membership).pod
 
     def capacity_class(self, assignment: Assignment) -> str:
         return "borrowing" if self.engine.borrows(assignment) else "guaranteed"

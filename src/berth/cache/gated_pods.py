@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from berth.cache.nodes import NodeCache
 from berth.cache.pods import PodCache
+from berth.cache.source import Source
 from berth.engine.engine import Engine
 from berth.model.reasons import Reason
 from berth.translate.objects.core import Pod
-from berth.translate.objects.settings import Settings
 from berth.translate.workloads.gang_keys import is_gate_gang
-from berth.translate.workloads.spec.gke_gate import is_gated, pinned_to, unpinned
+from berth.translate.workloads.spec.gke_gate import is_gated, pinned_to
 
 GATHER_SECONDS = 5
 """Where nothing gives a gang's size, it is whole once no pod has joined for this long."""
@@ -26,8 +26,9 @@ class Gathering(Reason):
 
 
 class GatedPods:
-    def __init__(self, engine: Engine, pod_cache: PodCache, nodes: NodeCache, settings: Settings) -> None:
-        self._engine, self._pods, self._nodes, self._settings = engine, pod_cache, nodes, settings
+    def __init__(self, engine: Engine, pod_cache: PodCache, nodes: NodeCache, source: Source) -> None:
+        self._engine, self._pods, self._nodes, self._settings = engine, pod_cache, nodes, source.settings
+        self._more_may_come = not source.is_complete
         self.unbound: dict[str, Pod] = {}
         self._gathering: set[str] = set()
         self._since: dict[str, float] = {}
@@ -45,9 +46,7 @@ class GatedPods:
         uid, spec, settings = pod.identity, pod.spec, self._settings
         self.unbound.pop(uid, None)
         node = pinned_to(spec) if not spec.node_name and not spec.scheduling_gates else None
-        if node and settings.offline:
-            pod = replace(pod, spec=unpinned(spec))
-        elif node and spec.scheduler_name not in settings.scheduler_names:
+        if node and spec.scheduler_name not in settings.scheduler_names:
             if pod.active:
                 self.unbound[uid] = pod
             if self._is_genuine(uid, node):
@@ -57,7 +56,7 @@ class GatedPods:
     def _wait_for_gang(self, pod: Pod) -> None:
         """Hold back a new gated pod whose gang states no size, since more of its pods may follow."""
         uid = pod.identity
-        if self._settings.gke_gate and is_gated(pod.spec) and self._lacks_a_size(uid):
+        if self._more_may_come and is_gated(pod.spec) and self._lacks_a_size(uid):
             self._gathering.add(uid)
             self._pods.take_back(uid, Gathering())
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from berth.cache.source import Source
 from berth.engine.engine import Engine
 from berth.model.errors import BadInput
 from berth.model.gang import PodRequirements
@@ -26,7 +27,6 @@ from berth.translate.nodes.topology_levels import AGENT_CLIQUE, detect_levels, i
 from berth.translate.objects import names
 from berth.translate.objects.core import Metadata, Node, ResourceSlice, SliceSpec
 from berth.translate.objects.selectors import selects
-from berth.translate.objects.settings import Settings
 from berth.translate.workloads.spec.gpu_claim import AGENT
 
 GRACE_SECONDS = 60
@@ -48,9 +48,9 @@ class _Published(NamedTuple):
 class NodeCache:
     """An object that raises BadInput leaves its node out of use, or without its agent's devices."""
 
-    def __init__(self, engine: Engine, settings: Settings) -> None:
+    def __init__(self, engine: Engine, source: Source) -> None:
         self._engine = engine
-        self._settings = settings
+        self._settings, self._assume_agent = source.settings, source.assumes_agent
         self.items: dict[str, Node] = {}
         self.slices: dict[str, ResourceSlice] = {}
         """Only enough of each to drop it by."""
@@ -187,7 +187,7 @@ class NodeCache:
 
     def _node_labels(self, name: str) -> Mapping[str, str]:
         """The node's own, and what the agent adds to them."""
-        added = {AGENT: ""} if name in self.agents and not self._settings.offline else {}
+        added = {AGENT: ""} if name in self.agents and not self._assume_agent else {}
         if name in self._published and (clique := self._published[name].clique):
             added[AGENT_CLIQUE] = clique
         return {**self.labels_of(name), **added} if added else self.labels_of(name)
@@ -198,7 +198,7 @@ class NodeCache:
 
     def _runs_guaranteed_pods(self, node: str) -> bool:
         running = (each for each in self._engine.assignments_on(node) if each.running)
-        return not self._settings.offline and any(self._engine.in_seat(each.uid) for each in running)
+        return any(self._engine.in_seat(each.uid) for each in running)
 
     def _forget_node(self, name: str) -> None:
         self.relabelled += 1
@@ -219,7 +219,7 @@ class NodeCache:
                 devices = self._published[name].node_devices if name in self._published else None
                 if has_agent(node, published=devices is not None):
                     self.agents.add(name)
-                info = self._relabel(read_node(node, devices, assume_agent=self._settings.offline))
+                info = self._relabel(read_node(node, devices, assume_agent=self._assume_agent))
         finally:
             before = self._engine.nodes.get(name)
             self.relabelled += (info and info.labels) != (before and before.labels)

@@ -7,17 +7,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from berth.cache.source import Source
 from berth.model.errors import BadInput
-from berth.model.reasons import Invalid, OwnerUnknown, Reason
+from berth.model.reasons import Invalid, Reason
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod
-from berth.translate.objects.settings import Settings
 from berth.translate.workloads.gang_keys import workload_gang
 from berth.translate.workloads.operators import WorkloadKey, job_key, key_of, owner_key
 from berth.translate.workloads.operators.base import PodSetSpec, Workload
 from berth.translate.workloads.operators.job import Job, owning_job
 from berth.translate.workloads.operators.membership import Membership, WorkloadPods, match_pods
-from berth.translate.workloads.spec.scheduler_name import is_for_berth
 
 _PLACEHOLDER = "placeholder/"
 
@@ -40,8 +39,8 @@ class PodWithMembership(NamedTuple):
 class OwnerCache:
     """A pod is filed under its Job and under its operator's workload. It can have either, or both."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._offline, self._settings = settings.offline, settings
+    def __init__(self, source: Source) -> None:
+        self._source = source
         self.workloads: dict[WorkloadKey, Workload] = {}
         self.missing: dict[WorkloadKey, Counter[str]] = {}
         """For each workload and each of its gangs, the pods that should exist by now and do not."""
@@ -146,7 +145,7 @@ class OwnerCache:
         kind, _, name = key
         pods, self.missing[key] = self._pods[key], Counter()
         if key not in self.workloads:
-            unknown = None if self._offline else OwnerUnknown(f"{kind.KIND} {name}")
+            unknown = self._source.owner_missing(f"{kind.KIND} {name}")
             return {uid: PodWithMembership(pod, _membership_by_labels(kind, pod), unknown) for uid, pod in pods.items()}
         try:
             workload_pods = self.workload_pods(self.workloads[key])
@@ -161,12 +160,12 @@ class OwnerCache:
         }
         alive = {each.membership.gang: each.pod for each in memberships.values() if each.membership and each.pod.active}
         pod_sets = self.workloads[key].pod_sets() if workload_pods.placeholders else ()
-        names_berth = any(is_for_berth(pod_set.template.spec, self._settings) for pod_set in pod_sets)
+        names_berth = any(self._source.schedules(pod_set.template.spec) for pod_set in pod_sets)
         for pod_set, position, membership in workload_pods.placeholders:
             # A role that is left to another scheduler never shows its pods here.
-            elsewhere = names_berth and not is_for_berth(pod_set.template.spec, self._settings)
+            elsewhere = names_berth and not self._source.schedules(pod_set.template.spec)
             unganged = {**membership.annotations, **pod_set.template.metadata.annotations}.get(names.GANG_SIZE) == "1"
-            if not membership.gang or membership.gang not in alive or unganged or (elsewhere and not self._offline):
+            if not membership.gang or membership.gang not in alive or unganged or elsewhere:
                 continue
             if position >= pod_set.late_from:
                 memberships[placeholder_uid(membership)] = PodWithMembership(

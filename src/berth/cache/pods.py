@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from berth.cache.affinity import AffinityCache
 from berth.cache.assignments import assignment_of
@@ -11,6 +10,7 @@ from berth.cache.nodes import NodeCache
 from berth.cache.owners import OwnerCache, PodWithMembership, is_placeholder, placeholder_uid
 from berth.cache.pod_groups import PodGroups
 from berth.cache.read_pod import after_status_update, read_pod
+from berth.cache.source import Source
 from berth.cache.tenants import TenantCache
 from berth.cache.volumes import VolumeCache
 from berth.engine.cycle.decisions import Start
@@ -20,7 +20,6 @@ from berth.model.errors import BadInput
 from berth.model.gang import PodRequirements
 from berth.model.reasons import Reason
 from berth.translate.objects.core import Object, Pod
-from berth.translate.objects.settings import Settings
 from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.gangs import assemble
 from berth.translate.workloads.operators import key_of
@@ -36,15 +35,15 @@ class PodCache:
         engine: Engine,
         nodes: NodeCache,
         tenants: TenantCache,
-        settings: Settings,
+        source: Source,
         admit: Callable[[Pod, Membership], Pod],
     ) -> None:
-        self._engine, self._nodes, self._tenants, self._settings = engine, nodes, tenants, settings
+        self._engine, self._nodes, self._tenants, self._source = engine, nodes, tenants, source
         self.by_uid: dict[str, PodInfo] = {}
         """Every pod that uses a node or is Berth's to place, by UID."""
         self.pod_groups = PodGroups()
         self.budgets = Budgets()
-        self._facts = ClusterFacts(settings, tenants.namespaces, self.pod_groups.items)
+        self._facts = ClusterFacts(source.settings, tenants.namespaces, self.pod_groups.items)
         self.gangs: dict[str, dict[str, PodInfo]] = {}
         self.waiting: set[str] = set()
         """The gangs that have a member without a place."""
@@ -52,8 +51,8 @@ class PodCache:
         """The gangs that have changed, for the caller to drain."""
         self._changed: dict[str, None] = {}
         self._refused: dict[str, Reason] = {}
-        self.affinity, self.storage = AffinityCache(engine, nodes), VolumeCache(engine, nodes, settings)
-        self.owners = OwnerCache(settings)
+        self.affinity, self.storage = AffinityCache(engine, nodes), VolumeCache(engine, nodes, source)
+        self.owners = OwnerCache(source)
         self._admit = admit
         self.placeholder_starts: list[Start] = []
         """Binds for pods that have arrived to find their room waiting."""
@@ -77,7 +76,7 @@ class PodCache:
         pod, uid = entry.pod, entry.pod.identity
         before, known = self.assignment(uid), self.by_uid.get(uid)
         info = after_status_update(known, entry) if known and not reparse else None
-        info = info or read_pod(entry, self.owners.job_of(pod), before, self._facts, self._tenants)
+        info = info or read_pod(entry, self.owners.job_of(pod), before, self._facts, self._tenants, self._source)
         info.blocked = info.blocked or self._refused.get(uid)
         if known and known.gang != info.gang:
             self._leave_gang(known)
@@ -152,7 +151,7 @@ class PodCache:
             self._changed[gang] = None
 
     def is_ours(self, pod: Pod) -> bool:
-        return is_for_berth(pod.spec, self._settings)
+        return is_for_berth(pod.spec, self._source.settings)
 
     def assignment(self, uid: str) -> Assignment | None:
         """Of a pod that is bound, or is being bound."""
@@ -201,8 +200,7 @@ class PodCache:
             owners = {owner for info in members.values() if (owner := self.owners.owner(info.pod))}
             missing = sum(self.owners.missing[owner][key] for owner in owners)
             if gang := assemble(members, list(jobs.values()), missing, self._node_of, self._requirements_of):
-                # In a file, everything has just arrived.
-                self._engine.put_gang(replace(gang, created=0) if self._settings.offline else gang)
+                self._engine.put_gang(self._source.to_queue(gang))
                 self.waiting.add(key)
             else:
                 self._engine.drop_gang(key)
@@ -241,7 +239,7 @@ class PodCache:
             self.placeholder_starts.append(Start(info.gang, (assignment,)))
 
     def _is_placed_here(self, pod: Pod) -> bool:
-        return self._settings.offline or self.is_ours(pod) or is_placeholder(pod.identity)
+        return self._source.schedules(pod.spec) or is_placeholder(pod.identity)
 
     def _leave_gang(self, info: PodInfo) -> None:
         uid = info.pod.identity

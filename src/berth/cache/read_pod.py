@@ -6,10 +6,11 @@ from functools import reduce
 from msgspec import structs
 
 from berth.cache.owners import PodWithMembership
+from berth.cache.source import Source
 from berth.cache.tenants import TenantCache
 from berth.engine.state.assignment import Assignment
 from berth.model.errors import BadInput
-from berth.model.reasons import Invalid, OwnerUnknown
+from berth.model.reasons import Invalid
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod
 from berth.translate.objects.pod_resources import same_requests
@@ -20,7 +21,12 @@ from berth.translate.workloads.pod_info import PodInfo, lacks_gpu_limit, read_po
 
 
 def read_pod(
-    entry: PodWithMembership, job: Job | None, assignment: Assignment | None, facts: ClusterFacts, tenants: TenantCache
+    entry: PodWithMembership,
+    job: Job | None,
+    assignment: Assignment | None,
+    facts: ClusterFacts,
+    tenants: TenantCache,
+    source: Source,
 ) -> PodInfo:
     pod, membership, blocked = _with_exclusions(entry), entry.membership, entry.blocked
     meta = pod.metadata
@@ -41,8 +47,8 @@ def read_pod(
         info.blocked = info.blocked or Invalid(meta.name, str(error))
         spec = tenants.only_one_of(meta.namespace) if pod.spec.node_name else None
     info.tenant = spec.tenant.name if spec else None
-    if not job and not facts.settings.offline and (owner := owning_job(pod)):
-        info.blocked = OwnerUnknown(f"Job {owner.name}")
+    if not job and (owner := owning_job(pod)):
+        info.blocked = source.owner_missing(f"Job {owner.name}") or info.blocked
     if assignment and assignment.gang:
         info.gang = assignment.gang
     info.blocked = blocked or info.blocked

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 
 from berth.cache.nodes import NodeCache
+from berth.cache.source import Source
 from berth.engine.engine import Engine
 from berth.model.affinity import HOSTNAME
 from berth.model.gang import PodRequirements
@@ -13,10 +14,9 @@ from berth.model.reasons import Reason, Unsupported
 from berth.model.topology import NODE
 from berth.translate.objects import names
 from berth.translate.objects.core import Object, Pod
-from berth.translate.objects.settings import Settings
 from berth.translate.objects.storage import CSIDriver, CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from berth.translate.volumes.attach_limits import INLINE_DISKS, Attachments, driver_of
-from berth.translate.volumes.claims import Backing, ClaimKey, Mount, VolumeClaims, mounts_of
+from berth.translate.volumes.claims import Backing, ClaimKey, Mount, mounts_of
 from berth.translate.volumes.node_affinity import affinity_terms, reach
 from berth.translate.volumes.reasons import ClaimInUse, ClaimShared, Provisioning, TiedToVolume
 
@@ -35,9 +35,9 @@ class _Needs:
 
 
 class VolumeCache:
-    def __init__(self, engine: Engine, nodes: NodeCache, settings: Settings) -> None:
+    def __init__(self, engine: Engine, nodes: NodeCache, source: Source) -> None:
         self._engine, self._nodes = engine, nodes
-        self.claims = VolumeClaims(settings.offline)
+        self.claims = source.volume_claims()
         self._attachments = Attachments(self.claims)
         self._placed: dict[str, tuple[Pod, str]] = {}
         self._users: dict[ClaimKey, set[str]] = {}

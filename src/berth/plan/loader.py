@@ -9,7 +9,7 @@ from berth.cache.cluster import Cluster
 from berth.model.errors import BadInput, located, quoted
 from berth.plan import volcano_job
 from berth.plan.files import Entry, read_entries
-from berth.translate.admission.rules import admit, check_workload
+from berth.translate.admission.rules import check_workload
 from berth.translate.admission.tpu.mutate import TpuFacts
 from berth.translate.admission.tpu.validate import check_tpu_workload
 from berth.translate.admission.tpu.worker_ids import RayGroup, WorkerId, held_ids, next_id, stated_id, tpu_group_of
@@ -40,8 +40,8 @@ class Loaded:
     now: float = 0
 
     def take_over(self, pod: Pod) -> None:
-        """Offline, the engine is given every pod. Beside a cluster's own, one that is to be planned must name Berth."""
-        if not (self.cluster.settings.offline or pod.spec.node_name or self.cluster.pods.is_ours(pod)):
+        """Make an unbound pod name Berth as its scheduler, if the cluster would otherwise leave it out of the plan."""
+        if not (pod.spec.node_name or self.cluster.source.schedules(pod.spec)):
             self.notes.append(f"pods for {quoted(pod.spec.scheduler_name)} are planned as if they named Berth")
             pod.spec = replace(pod.spec, scheduler_name=names.SCHEDULER)
 
@@ -81,7 +81,7 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
     for where, pod in pods:
         with located(where):
             if pod.active and not pod.spec.node_name:
-                if cluster.settings.offline or pod.spec.scheduler_name in cluster.settings.scheduler_names:
+                if cluster.source.admits(pod.spec):
                     pod = _admitted(loaded, pod, memberships.get(pod.identity), workers.get(pod.identity))
                 loaded.unbound.append(pod)
             cluster.put(pod)
@@ -92,9 +92,9 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
 
 
 def _admitted(loaded: Loaded, pod: Pod, membership: Membership | None, worker: WorkerId | None) -> Pod:
-    owners = loaded.cluster.pods.owners
+    cluster, owners = loaded.cluster, loaded.cluster.pods.owners
     tpu = TpuFacts(owners.workload_of(pod), worker)
-    admitted = admit(pod, owners.job_of(pod), loaded.cluster.admission_facts(), membership, tpu, pod.identity)
+    admitted = cluster.source.admit(pod, owners.job_of(pod), cluster.admission_facts(), membership, tpu, pod.identity)
     loaded.notes += (warning for warning in admitted.warnings if warning not in loaded.notes)
     loaded.env[pod.identity] = admitted.env
     return admitted.pod
@@ -208,7 +208,7 @@ class _Creator:
         own = [pod for pod in owners.pods(key_of(job)) if owners.job_of(pod)]
         self._count(pods_wanted(job), "spec.parallelism")
         if pods_wanted(job) and not own:
-            check_workload(job, self._cluster.admission_facts())
+            check_workload(job, self._cluster.admission_facts(), self._cluster.source.admit)
         return [("spec.template", pod) for pod in pods_to_create(job, [pod for pod in own if pod.active])]
 
     def _from_workload(self, workload: Workload) -> list[tuple[str, Pod]]:

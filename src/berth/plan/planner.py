@@ -48,7 +48,8 @@ def make_plan(loaded: Loaded) -> Plan:
             winner = pod_cache.title(eviction.for_gang or eviction.gang).partition("/")[2]
             for pod in [pod_cache.by_uid[uid].pod for uid in eviction.uids]:
                 if pod.spec.node_name:
-                    if cluster.settings.offline or eviction.for_gang in planned:
+                    # A running scheduler's evictions for other gangs are no part of this plan.
+                    if cluster.source.is_complete or eviction.for_gang in planned:
                         plan.evictions.append(
                             {"namespace": pod.metadata.namespace, "name": pod.metadata.name, "for": winner}
                         )

@@ -30,7 +30,7 @@ from berth.translate.tenants.spec import Sku, TenantSpec
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job, check_job, first_pod
 from berth.translate.workloads.operators.membership import Membership, membership_of
-from berth.translate.workloads.pod_info import lacks_gpu_limit, read_pod_info
+from berth.translate.workloads.pod_info import PodInfo, lacks_gpu_limit, read_pod_info
 from berth.translate.workloads.spec.annotations import Annotations, check_labels, read_annotations
 from berth.translate.workloads.spec.gpu_claim import claim_of, with_claim
 from berth.translate.workloads.spec.node_constraints import node_rules
@@ -60,35 +60,14 @@ def admit(
     unique: str = "",
 ) -> Admitted:
     """Raises BadInput for a pod that is to be refused. `unique` names its claim, as it has no UID or name yet."""
-    known = facts.cluster
-    info = read_pod_info(pod, job, known, membership)
-    annotations = info.annotations
-    # A PodGroup that has not been seen may be what names the virtual cluster.
-    undecided = isinstance(info.blocked, OwnerUnknown) and not annotations.sku
-    spec = None if undecided else facts.tenant_of(pod.metadata.namespace, annotations.virtual_cluster)
-    admitted = _with_tpus(pod, tpu or TpuFacts())
-    admitted.warnings += (f"ignored {note}" for note in info.ignored)
-    if lacks_gpu_limit(info):
-        admitted.pod = _with_gpu_limit(admitted.pod, annotations)
-    if (info.requirements.gpus.count and not any(chips_of(pod.spec))) or annotations.sku:
-        admitted.pod = _tolerating(admitted.pod, names.GPU)
-    # A stored pod has been through this. Its SKU may have changed since, but its resources cannot.
-    if annotations.sku and not (facts.cluster.settings.offline and names.SKU_APPLIED in pod.metadata.annotations):
-        sku, count = _find_sku(annotations.sku, spec), annotations.sku_count or 1
-        limit = (sku.memory_limit or 0) * count
-        if sku.memory_limit is None:
-            sized = _with_sku(admitted.pod, annotations, sku, 0, [])
-            limit = max(
-                sku.memory * count,
-                facts.nodes.largest_node_memory(read_pod_info(sized, job, known, membership).requirements)
-                - HOST_RESERVE,
-            )
-        admitted.pod = _with_sku(admitted.pod, annotations, sku, limit, admitted.warnings)
-    if facts.cluster.settings.offline:
-        return admitted
-    if not annotations.sku:
+    info = read_pod_info(pod, job, facts.cluster, membership)
+    annotations, gpus = info.annotations, info.requirements.gpus
+    admitted = admit_devices(info, facts, tpu)
+    if annotations.sku:
+        apply_sku(admitted, info, job, facts)
+        gpus = read_pod_info(admitted.pod, job, facts.cluster, membership).requirements.gpus
+    else:
         admitted.pod = _without_sku_record(admitted.pod)
-    gpus = (read_pod_info(admitted.pod, job, known, membership) if annotations.sku else info).requirements.gpus
     has_gpus = gpus.count and not any(chips_of(pod.spec))
     if has_gpus and annotations.gpu_types:
         admitted.pod = _with_type_affinity(admitted.pod, facts.nodes.model_labels(annotations.gpu_types))
@@ -96,6 +75,34 @@ def admit(
     if (has_gpus and facts.nodes.has_agents and not pod.spec.node_name) or claim_of(pod):
         admitted.pod = with_claim(admitted.pod, unique)
     return admitted
+
+
+def admit_devices(info: PodInfo, facts: AdmissionFacts, tpu: TpuFacts | None) -> Admitted:
+    """Check the pod's virtual cluster, and add its TPU identity, GPU limit and tolerations."""
+    pod, annotations = info.pod, info.annotations
+    # A PodGroup that has not been seen may be what names the virtual cluster.
+    if annotations.sku or not isinstance(info.blocked, OwnerUnknown):
+        facts.tenant_of(pod.metadata.namespace, annotations.virtual_cluster)
+    admitted = _with_tpus(pod, tpu or TpuFacts())
+    admitted.warnings += (f"ignored {note}" for note in info.ignored)
+    if lacks_gpu_limit(info):
+        admitted.pod = _with_gpu_limit(admitted.pod, annotations)
+    if (info.requirements.gpus.count and not any(chips_of(pod.spec))) or annotations.sku:
+        admitted.pod = _tolerating(admitted.pod, names.GPU)
+    return admitted
+
+
+def apply_sku(admitted: Admitted, info: PodInfo, job: Job | None, facts: AdmissionFacts) -> None:
+    """Give the admitted pod the requests and limits of the SKU that it names."""
+    annotations = info.annotations
+    spec = facts.tenant_of(info.pod.metadata.namespace, annotations.virtual_cluster)
+    sku, count = _find_sku(annotations.sku or "", spec), annotations.sku_count or 1
+    if sku.memory_limit is None:
+        sized = read_pod_info(_with_sku(admitted.pod, annotations, sku, 0, []), job, facts.cluster, info.membership)
+        limit = max(sku.memory * count, facts.nodes.largest_node_memory(sized.requirements) - HOST_RESERVE)
+    else:
+        limit = sku.memory_limit * count
+    admitted.pod = _with_sku(admitted.pod, annotations, sku, limit, admitted.warnings)
 
 
 def admit_for_another_scheduler(pod: Pod, tpu: TpuFacts) -> Admitted:

@@ -14,14 +14,10 @@ class Settings:
     """Detected from node labels, unless given."""
     node_selector: tuple[Requirement, ...] = ()
     offline: bool = False
-    """The input is all there is: every unbound pod is placed, and every GPU node is taken to have the agent."""
+    """The objects come from files alone. `berth.cache.source` has all that this changes."""
     evicts: bool = True
     hold_after: float = HOLD_AFTER
     repair_within: float = 600
     scheduler_names: frozenset[str] = frozenset({names.SCHEDULER})
     gke_gate: bool = False
     pin_timeout: float = 120
-
-    @property
-    def serves_gate(self) -> bool:
-        return self.gke_gate or self.offline

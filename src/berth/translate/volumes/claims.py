@@ -68,8 +68,7 @@ def mounts_of(pod: Pod) -> list[Mount]:
 
 
 class VolumeClaims:
-    def __init__(self, offline: bool) -> None:
-        self._offline = offline
+    def __init__(self) -> None:
         self._claims: dict[ClaimKey, PersistentVolumeClaim] = {}
         self._volumes: dict[str, PersistentVolume] = {}
         self._classes: dict[str, StorageClass] = {}
@@ -110,9 +109,9 @@ class VolumeClaims:
             return Invalid(mount.pod.metadata.name, f"{mount.field}: claimName is missing; add it")
         claim = self._claims.get(mount.key)
         if claim is None:
-            if mount.ephemeral is not None and self._is_imagined(mount.pod):
+            if mount.ephemeral is not None and self.is_only_planned(mount.pod):
                 return _from_template(mount)
-            return self._missing(mount, f"PersistentVolumeClaim {mount.claim}")
+            return self.missing(mount, f"PersistentVolumeClaim {mount.claim}")
         if claim.metadata.deletion_timestamp:
             return ClaimTerminating(*mount.names)
         if mount.ephemeral is not None and not _owns(mount.pod, claim):
@@ -145,12 +144,22 @@ class VolumeClaims:
         )
         return next(matching, None)
 
+    def binding_confirmed(self, claim: PersistentVolumeClaim) -> bool:
+        """Anyone can write volumeName. Only the volume controller's annotation shows that the two are bound."""
+        return BIND_COMPLETED in claim.metadata.annotations
+
+    def is_only_planned(self, item: Object) -> bool:
+        """True if the API server does not have the object, so no controller will fill in its defaults."""
+        return not item.metadata.resource_version
+
+    def missing(self, mount: Mount, what: str) -> Reason:
+        return StorageMissing(mount.pod.metadata.name, what)
+
     def _volume(self, mount: Mount, claim: PersistentVolumeClaim) -> PersistentVolume | Reason:
-        # Anyone can write volumeName. Live, only the controller's annotation says that the volume agreed.
-        if not self._offline and BIND_COMPLETED not in claim.metadata.annotations:
+        if not self.binding_confirmed(claim):
             return ClaimUnbound(*mount.names)
         name = claim.spec.volume_name
-        return self._volumes.get(name) or self._missing(mount, f"PersistentVolume {name} for claim {mount.claim}")
+        return self._volumes.get(name) or self.missing(mount, f"PersistentVolume {name} for claim {mount.claim}")
 
     def _delaying_class(self, mount: Mount, claim: PersistentVolumeClaim) -> StorageClass | Reason:
         name = self._class_name(claim)
@@ -158,23 +167,16 @@ class VolumeClaims:
             return found if found.volume_binding_mode == "WaitForFirstConsumer" else ClaimUnbound(*mount.names)
         if name or claim.spec.storage_class_name is None:
             what = f"StorageClass {name}" if name else "a default StorageClass"
-            return self._missing(mount, f"{what} for claim {mount.claim}")
+            return self.missing(mount, f"{what} for claim {mount.claim}")
         return ClaimUnbound(*mount.names)
 
     def _class_name(self, claim: PersistentVolumeClaim) -> str:
         name = claim.metadata.annotations.get(OLD_CLASS_NAME, claim.spec.storage_class_name)
-        if name is not None or not self._is_imagined(claim):
+        if name is not None or not self.is_only_planned(claim):
             return name or ""
         # The API server would fill in the newest default.
         defaults = (c.metadata for c in self._classes.values() if c.metadata.annotations.get(DEFAULT_CLASS) == "true")
         return max(defaults, key=lambda meta: meta.creation_timestamp or "", default=Metadata()).name
-
-    def _is_imagined(self, item: Object) -> bool:
-        """Whether it is only being planned, so that no controller will complete it."""
-        return self._offline or not item.metadata.resource_version
-
-    def _missing(self, mount: Mount, what: str) -> Reason:
-        return StorageMissing(mount.pod.metadata.name, what, self._offline)
 
 
 def _from_template(mount: Mount) -> PersistentVolumeClaim | Reason:

@@ -11,11 +11,10 @@ class StorageMissing(Reason):
     code = "StorageMissing"
     pod: str
     what: str
-    offline: bool
+    problem: str = "does not exist"
 
     def __str__(self) -> str:
-        fate = "is not in the input; add it" if self.offline else "does not exist"
-        return f"Pod {self.pod} needs {self.what}, which {fate}."
+        return f"Pod {self.pod} needs {self.what}, which {self.problem}."
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ def read_pod_info(pod: Pod, job: Job | None, facts: ClusterFacts, membership: Me
         raise BadInput(f"metadata.annotations: {names.SKU_COUNT} needs {names.SKU}; add the name of a SKU")
     requirements = _requirements(context, node_rules(pod))
     blocked = context.blocked
-    if gates := other_gates(pod.spec) if facts.settings.serves_gate else pod.spec.scheduling_gates:
+    if gates := other_gates(pod.spec) if facts.settings.gke_gate else pod.spec.scheduling_gates:
         blocked = Gated(pod.metadata.name, gates[0].name)
     elif fields := list(unsupported_fields(pod.spec)):
         blocked = Unsupported(pod.metadata.name, " and ".join(fields))
