@@ -1,20 +1,25 @@
-"""Cells and their seats."""
+"""Cells and their seats. A cell is one guarantee of a tenant, and its seats are the devices set aside for it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
+
+from berth.engine.arrays import Mask
 from berth.engine.devices.free_resources import Gpus
+from berth.engine.placement import fit
+from berth.engine.state.view import Layout, View
 from berth.model.gang import DeviceRequest, PodRequirements
 from berth.model.tenant import Guarantee, SeatSize
 
-UNCONTENDED = "GPUs whose part of the host is free of other schedulers' pods"
+UNCONTENDED = "GPUs whose part of the node is free of other schedulers' pods"
 CPU_EACH = "CPU per GPU"
 MEMORY_EACH = "memory per GPU"
 """With `whole_node`, these are the resources of the views in which seats are placed."""
 
-_MOST_DIVISIONS = 16
+_ALL = slice(None)
 
 
 def whole_node(gpus: int) -> str:
@@ -26,13 +31,13 @@ class Cell:
     tenant: str
     guarantee: Guarantee
     seats: list["Seat"] = field(default_factory=list)
-    """Empty until the cell is first seated. After that, a seat that loses its host stays, and waits for another."""
+    """Empty until the cell is first seated. After that, a seat that loses its node stays, and waits for another."""
     committed: bool = False
-    """Its tenant can have relied on its seats, so no other cell's move may make them worse."""
+    """Its tenant may rely on the CPU and memory of its seats. Only seating another guarantee can lower them."""
     restored: bool = False
     """It was seated before a restart, and is seated again before cells that were not."""
     busy_seats: int = 0
-    """How many have users."""
+    """How many of its seats have users."""
 
     @property
     def seated_gpus(self) -> int:
@@ -56,25 +61,50 @@ class Seat:
 
 
 class PerGpuResources(NamedTuple):
-    """What a seat's host gives each of its GPUs."""
+    """The CPU and memory that a seat's node has for each GPU."""
 
     cpu: int = 0
     memory: int = 0
     uncontended: bool = False
+    """Whether other schedulers' pods leave all of that free."""
+
+    @staticmethod
+    def best_of(some: Iterable["PerGpuResources"]) -> "PerGpuResources":
+        cpu, memory, uncontended = zip(PerGpuResources(), *some, strict=True)
+        return PerGpuResources(max(cpu), max(memory), any(uncontended))
 
 
 def seat_requirements(guarantee: Guarantee, size: SeatSize, uncontended: bool = False) -> PodRequirements:
-    """A seat is placed like a pod."""
+    """The seat described as a pod, so that the search for pods can place it."""
     requests = [(whole_node(size.gpus), 1)] * size.whole + [(UNCONTENDED, size.gpus)] * uncontended
     return PodRequirements(
         tuple(requests), DeviceRequest(size.gpus, 0, guarantee.types, guarantee.link), guarantee.rules
     )
 
 
-def divisions(guarantee: Guarantee, nodes: Mapping[int, int], largest: int) -> list[list[SeatSize]]:
+def allowed_rows(layout: Layout, cell: Cell, among: slice = _ALL) -> Mask:
+    """The nodes that the guarantee's rules allow. Once a seat is in use, they must also be in that seat's domain."""
+    tier = layout.tree.bound(cell.guarantee.level)
+    if tier is None:
+        return np.zeros(len(layout.nodes), bool)[among]
+    rows = layout.node_filter.allowed(cell.guarantee.rules)[among] & layout.tree.labelled[tier][among]
+    if busy_node := tier < layout.tree.top and next((seat.node for seat in cell.seats if seat.users), None):
+        domains = layout.tree.domain_of[tier]
+        rows &= domains[among] == domains[layout.rows_of[busy_node][0]]
+    return rows
+
+
+def rows_of_type(view: View, guarantee: Guarantee) -> Mask:
+    """The nodes that the guarantee's rules allow, and that have a free device of its type in this view."""
+    has_type = fit.card_slots(view, DeviceRequest(1, types=guarantee.types)) > 0
+    return has_type & view.node_filter.allowed(guarantee.rules)
+
+
+def divisions(guarantee: Guarantee, nodes: Mapping[int, int], largest: int, limit: int) -> list[list[SeatSize]]:
     """Ways to make a cell of whole nodes and a remainder, fewest seats first.
 
     `nodes` counts the whole nodes on offer by size; `largest` is the size of the largest, whole or not.
+    The list has the first `limit` ways, and those that use whole nodes of one size only.
     """
     if guarantee.link or guarantee.level == "node":
         return [[SeatSize(guarantee.gpus, False)]]
@@ -91,7 +121,7 @@ def divisions(guarantee: Guarantee, nodes: Mapping[int, int], largest: int) -> l
                     yield [SeatSize(size, size < largest)] * number + rest
 
     sizes = sorted(nodes, reverse=True)
-    found = list(islice(divide(guarantee.gpus, sizes), _MOST_DIVISIONS))
+    found = list(islice(divide(guarantee.gpus, sizes), limit))
     # A domain often has nodes of one size only.
     found += [each for size in sizes for each in divide(guarantee.gpus, [size]) if each not in found]
     return sorted(found, key=len)

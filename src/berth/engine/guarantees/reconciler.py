@@ -66,7 +66,7 @@ class Reconciler:
         return self._settle_cells() | self._cluster.affinity_index.pop_wakeup()
 
     def _settle_cells(self) -> bool:
-        """Seat, mend and adopt. Returns whether any cell may have gained devices."""
+        """Seat, repair and adopt. Returns whether any cell may have gained devices."""
         seat_map = self._seat_map
         if not seat_map.cells:
             self._hosts.clear()
@@ -140,7 +140,7 @@ class Reconciler:
         self._demote([a for a in users if a.policy.tenant != tenant or not set(a.gpus) <= set(seat.gpus)])
         if self.sound(seat) and (not check_domain or self._in_its_domain(seat)):
             if not seat.users and seat_map.crowded(node):
-                self._allocator.uncrowd(seat)
+                self._allocator.move_off_crowded_node(seat)
             return
         for assignment in seat_map.users(seat):
             # A pod can take for ever to leave a dead node, and the cell must not wait for it.
@@ -171,19 +171,16 @@ class Reconciler:
         """In order: cells seated before a restart, those that have lost devices, replacements, and new ones."""
         seat_map, allocator = self._seat_map, self._allocator
         short = {cell: gpus for cell in seat_map.all_cells() if (gpus := cell.seated_gpus) < cell.guarantee.gpus}
-        hardest_first = sorted(short, key=allocator.hardness, reverse=True)
+        hardest_first = sorted(short, key=allocator.difficulty, reverse=True)
         self._seat_each([cell for cell in hardest_first if cell.restored and not cell.seats])
         for cell in hardest_first:
             if cell.seats and cell.seated_gpus < cell.guarantee.gpus and cell not in self.retiring(cell.tenant):
-                allocator.mend(cell)
+                allocator.repair(cell)
         new = [cell for cell in hardest_first if not cell.seats and cell not in self.retiring(cell.tenant)]
         for tenant in list(self._retiring):
             self._retire(tenant, [cell for cell in new if cell.tenant == tenant])
         new = [cell for cell in new if not cell.seats and cell.tenant not in self._retiring]
-        with self._cluster.transaction() as transaction:
-            if all_seated := all(map(allocator.seat, new)):
-                transaction.commit()
-        if not all_seated:
+        if not allocator.seat(new):
             age = {name: (tenant.created, position) for position, (name, tenant) in enumerate(seat_map.tenants.items())}
             self._seat_each(sorted(new, key=lambda cell: age[cell.tenant]))
         self._short = any(cell.seated_gpus < cell.guarantee.gpus for cell in short)
@@ -194,7 +191,7 @@ class Reconciler:
     def _seat_each(self, cells: list[Cell]) -> None:
         hopeless: set[Guarantee] = set()
         for cell in cells:
-            if cell.guarantee not in hopeless and not self._allocator.seat(cell):
+            if cell.guarantee not in hopeless and not self._allocator.seat([cell]):
                 hopeless.add(cell.guarantee)
 
     def _retire(self, tenant: str, new: list[Cell]) -> None:
