@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from berth.cache.nodes import NodeCache
+from berth.cache.source import Source
 from berth.engine.engine import Engine
 from berth.install.checks.survey import Findings, Survey, ok, some, warning
 from berth.model.errors import BadInput
@@ -89,7 +90,7 @@ async def gpus(survey: Survey) -> Findings:
 
 async def _read_fleet(survey: Survey) -> _Fleet:
     engine = Engine()
-    fleet = _Fleet(engine, NodeCache(engine, await survey.settings()), {})
+    fleet = _Fleet(engine, NodeCache(engine, Source(await survey.settings())), {})
     items: list[Node | ResourceSlice] = [*await survey.all(Node), *await survey.all(ResourceSlice)]
     for item in items:
         try:
