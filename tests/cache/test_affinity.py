@@ -221,7 +221,7 @@ def world(*more, **sizes):
 
 
 @pytest.mark.parametrize(("priority_in_b", "victims"), [(5, 1), (20, 0)])
-def test_f14_preemption_chooses_a_legal_node_or_evicts_nobody(priority_in_b, victims):
+def test_preemption_chooses_a_legal_node_or_evicts_nobody(priority_in_b, victims):
     w = world(a=2, b=2)
     w.submit("stays", gpus=0, priority=20, labels=X, spec=on("a0"))
     for host in ("a0", "a1", "b0", "b1"):
@@ -232,7 +232,7 @@ def test_f14_preemption_chooses_a_legal_node_or_evicts_nobody(priority_in_b, vic
     assert w.nodes("urgent") == (w.victims() or [None])
 
 
-def test_f14_a_pod_does_not_evict_the_one_that_it_follows():
+def test_a_pod_does_not_evict_the_one_that_it_follows():
     w = world(a=1)
     w.submit("leader", gpus=8, labels=X)
     w.submit("urgent", gpus=8, priority=10, spec=near(HOST))
@@ -249,7 +249,7 @@ def test_a_pods_own_anti_affinity_may_empty_a_node_but_not_a_zone(key, victims):
     assert (w.victims(), w.runs("urgent")) == (victims, bool(victims))
 
 
-def test_f14_an_owner_evicts_a_borrower_whose_anti_affinity_alone_is_in_its_way():
+def test_an_owner_evicts_a_borrower_whose_anti_affinity_alone_is_in_its_way():
     w = world(team("t", cell(8), namespaces=["own"]), a=2)
     w.submit("squatter", spec=apart("zone", namespaceSelector={}))
     w.submit("owner", gpus=8, namespace="own", labels=X)

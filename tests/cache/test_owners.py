@@ -78,7 +78,7 @@ def test_pods_wait_for_a_workload_that_has_not_been_seen():
     assert all(hosts(world).values())
 
 
-def test_f04_pods_that_arrive_before_the_new_size_wait():
+def test_pods_that_arrive_before_the_new_size_wait():
     world = World(*fleet(3), job("j", 2, 8), job_pod(0), job_pod(1))
     world.apply(job_pod(2))
     world.apply(job("j", 4, 8))
@@ -86,7 +86,7 @@ def test_f04_pods_that_arrive_before_the_new_size_wait():
     assert [hosts(world)[name] for name in ("j-2", "j-3")] == [None, None]
 
 
-def test_f04_in_an_operators_workload():
+def test_an_operators_pods_that_arrive_before_the_new_size_wait():
     owner = pytorch("t", 1)
     world = World(*fleet(3), owner, kubeflow_pod(owner, "Master"), kubeflow_pod(owner, "Worker"))
     for index in (1, 2):
@@ -95,7 +95,7 @@ def test_f04_in_an_operators_workload():
     assert sum(map(bool, hosts(world).values())) == 2
 
 
-def test_f08_a_gang_is_repaired_first_and_released_past_the_deadline():
+def test_a_gang_is_repaired_first_and_released_past_the_deadline():
     world = World(*fleet(4), job("j", 4, 8), *map(job_pod, range(4)))
     host, _ = fleet(4)[:2]
     world.wait(60)
@@ -123,7 +123,7 @@ def test_a_gang_that_only_waits_to_grow_is_not_released():
     assert world.evictions == []
 
 
-def test_f10_a_finished_index_counts_even_once_its_pod_is_gone():
+def test_a_finished_index_counts_even_once_its_pod_is_gone():
     world = World(*fleet(3), job("j", 3, 8), *map(job_pod, range(3)))
     world.apply(job("j", 3, 8) | {"status": {"succeeded": 1, "completedIndexes": "0"}})
     world.delete("Pod", "j-0", "j-1")
@@ -131,7 +131,7 @@ def test_f10_a_finished_index_counts_even_once_its_pod_is_gone():
     assert hosts(world)["again"]
 
 
-def test_f11_a_ray_clusters_size_follows_scaling():
+def test_a_ray_clusters_size_follows_scaling():
     owner = ray("r", 4)
     world = World(*fleet(4), owner, ray_pod(owner), *(ray_pod(owner, n) for n in range(4)))
     world.apply(ray("r", 2))
@@ -140,7 +140,7 @@ def test_f11_a_ray_clusters_size_follows_scaling():
     assert all(hosts(world).values())
 
 
-def test_f37_a_replacement_avoids_a_node_that_has_gained_a_taint():
+def test_a_replacement_avoids_a_node_that_has_gained_a_taint():
     world = World(*fleet(3), job("j", 2, 8, require_topology="subblock"), job_pod(0), job_pod(1))
     tainted = hosts(world)["j-1"]
     world.apply(node(tainted, at="a/0", taints=[{"key": "broken", "effect": "NoExecute"}]))

@@ -212,7 +212,7 @@ def test_a_plan_counts_claims_too():
     assert plan(host, inventory, claim("theirs", "n", [device_names(inventory)[0]]), pod("p", 1))["p"].gpus == (1,)
 
 
-def test_f31_after_a_restart_the_claim_counts_for_more_than_edited_annotations():
+def test_after_a_restart_the_claim_overrides_edited_annotations():
     host, inventory = agent_node("n", 2)
     share = {"opaque": {"driver": "gpu.berth.dev", "parameters": {"memory": "60Gi"}}}
     own = claim("berth-p", "n", [device_names(inventory)[1]], user="p", config=[share])
@@ -222,7 +222,7 @@ def test_f31_after_a_restart_the_claim_counts_for_more_than_edited_annotations()
     assert (assignment.gpus, assignment.requirements.gpus.memory) == ((1,), 60 * GIB)
 
 
-def test_f31_a_pod_keeps_its_card_when_a_reboot_renumbers_it():
+def test_a_pod_keeps_its_card_when_a_reboot_renumbers_it():
     host, inventory = agent_node("n", 2)
     own = claim("berth-p", "n", [device_names(inventory)[1]], user="p")
     live = Live(host, inventory, team("t", cell(1), namespaces=["default"]), own, running("p", 1, "n", devices="1"))
@@ -261,7 +261,7 @@ def test_the_agents_clique_is_an_nvlink_domain():
     assert {each.node for each in plan(*manifests, *gang).values()} == {"a", "c"}
 
 
-def test_f35_each_quarantine_is_twice_as_long_until_the_node_has_behaved():
+def test_each_quarantine_is_twice_as_long_until_the_node_has_behaved():
     live = Live(node("n"))
     assert [live.reject(f"a{n}", now=0) for n in range(4)] == [True, True, True, False]
     assert [live.reject(f"b{now}", now) for now in (59, 60, 179, 180, 419)] == [False, True, False, True, False]

@@ -99,7 +99,7 @@ def scheduling(serving):
     return scheduling
 
 
-def test_f19_it_is_not_ready_and_binds_nothing_until_every_list_is_applied(scheduling):
+def test_the_scheduler_is_not_ready_and_binds_nothing_until_every_list_is_applied(scheduling):
     async def scenario():
         server = Server()
         server.items[PODS].reverse()
@@ -115,7 +115,7 @@ def test_f19_it_is_not_ready_and_binds_nothing_until_every_list_is_applied(sched
     asyncio.run(scenario())
 
 
-def test_f19_a_pod_that_fits_waits_for_the_last_list(scheduling):
+def test_a_pod_that_fits_waits_for_the_last_list(scheduling):
     async def scenario():
         server = Server()
         del server.items[PODS][0]
@@ -145,7 +145,7 @@ def test_a_404_does_not_mean_that_there_are_no_pods(scheduling):
     asyncio.run(scenario())
 
 
-def test_f47_after_410_a_list_applies_the_deletion_that_was_missed(scheduling):
+def test_after_410_a_list_applies_the_deletion_that_was_missed(scheduling):
     async def scenario():
         server = Server()
         async with scheduling(server) as scheduler:
@@ -158,7 +158,7 @@ def test_f47_after_410_a_list_applies_the_deletion_that_was_missed(scheduling):
     asyncio.run(scenario())
 
 
-def test_f48_a_silent_watch_is_given_up_and_nothing_is_bound_until_it_is_back(scheduling, monkeypatch):
+def test_a_silent_watch_is_given_up_and_nothing_is_bound_until_it_is_back(scheduling, monkeypatch):
     monkeypatch.setattr(watching, "_STRICT_WATCH_SECONDS", 1)
     monkeypatch.setattr(watching, "_SILENCE_MARGIN", 0)
 
@@ -177,7 +177,7 @@ def test_f48_a_silent_watch_is_given_up_and_nothing_is_bound_until_it_is_back(sc
     asyncio.run(scenario())
 
 
-def test_f23_a_deletion_that_no_watch_reported_is_found_by_reconciling(scheduling, monkeypatch):
+def test_a_deletion_that_no_watch_reported_is_found_by_reconciling(scheduling, monkeypatch):
     monkeypatch.setattr(watching, "_RECONCILE_SECONDS", 0.2)
 
     async def scenario():

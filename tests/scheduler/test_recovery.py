@@ -11,7 +11,7 @@ from berth.engine.placement.search import Search
 from berth.kube.api import ApiError
 from berth.model.reasons import BindRefused
 from berth.scheduler import binder
-from berth.scheduler.pod_conditions import Reporter
+from berth.scheduler.pod_conditions import ConditionWriter
 from berth.translate.objects.core import Pod
 from berth.translate.objects.decode import from_document
 from tests.build import cell, node, pod, team
@@ -224,13 +224,13 @@ class Script:
 
 def test_a_waiting_pod_is_told_the_rule_and_the_amounts_once():
     world, api = World(*fleet(1), pod("running", 6), pod("waiting", 4)), Script()
-    reporter = Reporter(api, world.cluster, {})
-    asyncio.run(reporter.write(reporter.outdated()))
+    writer = ConditionWriter(api, world.cluster, {})
+    asyncio.run(writer.write(writer.outdated()))
     ((_, path, patch),) = api.requests
     assert path.endswith("/waiting/status")
     assert "needs 4, at most 2 free" in patch["status"]["conditions"][0]["message"]
     world.apply(world.objects["Pod", "waiting"] | {"status": patch["status"]})
-    assert Reporter(api, world.cluster, {}).outdated() == []
+    assert ConditionWriter(api, world.cluster, {}).outdated() == []
 
 
 def test_a_pod_that_is_stuck_on_a_lost_node_is_named_and_its_gang_restarts_elsewhere():
@@ -243,7 +243,7 @@ def test_a_pod_that_is_stuck_on_a_lost_node_is_named_and_its_gang_restarts_elsew
     world.apply(member(2, 2), member(3, 2))
     assert set(world.nodes("g")[1:]) == {"a0-0", "a0-1", "a0-2"} - {lost}
 
-    asyncio.run(Reporter(api, world.cluster, {}).announce())
+    asyncio.run(ConditionWriter(api, world.cluster, {}).announce())
     ((method, _, event),) = api.requests
     assert (method, event["reason"], event["involvedObject"]["name"]) == ("POST", "StuckTerminating", "g-1")
     assert lost in event["message"]
@@ -258,7 +258,7 @@ NAMESAKE = {"metadata": {"name": "p", "uid": "another"}, "spec": {}}
 @pytest.fixture
 def placed(monkeypatch):
     """A cluster in which `p` has a place, and a function that binds it against a script."""
-    for name, value in {"_RETRY_SECONDS": 0, "_LANDING_SECONDS": 0, "_MOST_TRIES": 3}.items():
+    for name, value in {"_RETRY_SECONDS": 0, "_SERVER_TIMEOUT_SECONDS": 0, "_MOST_TRIES": 3}.items():
         monkeypatch.setattr(binder, name, value)
     world = World(*fleet(1))
     world.cluster.put(from_document(pod("p", 8, cpu=8) | {"metadata": WAITS["metadata"]}, Pod))

@@ -1,4 +1,4 @@
-"""Gives pods their ties: the rules that they set about other pods, and the badge by which such rules see them."""
+"""Adds to pods' requirements their affinity and spread rules, and the labels that other pods' rules select on."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,7 +18,7 @@ from berth.translate.workloads.spec.pod_affinity import has_pod_affinity, read_a
 
 
 class AffinityCache:
-    """No pod has ties until some pod has a rule. From then on all have a badge, with the labels that rules read."""
+    """It does nothing until some pod has a rule. From then on, every pod carries the labels that any rule reads."""
 
     def __init__(self, engine: Engine, nodes: NodeCache) -> None:
         self._engine, self._nodes = engine, nodes
@@ -44,9 +44,9 @@ class AffinityCache:
         return list(self._namespaces.values())
 
     def with_affinity(self, pod: Pod, requirements: PodRequirements) -> PodRequirements:
-        """The shape under which a bound pod is booked."""
+        """A bound pod's requirements, with its labels and its anti-affinity."""
         if apart := read_apart(pod):
-            self._learn([term.pods for term in apart])
+            self._track_label_keys([term.pods for term in apart])
         return (
             _with_rules(requirements, PodAffinityRules(self._pod_labels(pod), apart=apart))
             if self._in_use
@@ -54,7 +54,7 @@ class AffinityCache:
         )
 
     def add(self, pod: Pod) -> None:
-        """A pod is bound, or is being bound. It is told again whenever the pod changes."""
+        """Record a pod that is bound or being bound. Called again at each update of the pod."""
         before, self._bound[pod.identity] = self._bound.get(pod.identity), pod
         if not self._in_use:
             return
@@ -69,35 +69,35 @@ class AffinityCache:
             self._engine.pods_changed()
 
     def refresh(self) -> bool:
-        """Whether the shapes of waiting pods have changed since the last call."""
-        self._survey_nodes()
+        """Whether the requirements of pending pods have changed since the last call."""
+        self._sync_unmanaged_nodes()
         changed, self._pod_labels_changed, self._gang = self._pod_labels_changed, False, ()
         return changed
 
     def constrain(self, pod: Pod, requirements: PodRequirements, gang: Sequence[Pod]) -> PodRequirements | Reason:
-        """The shape under which a pod waits."""
-        if gang is not self._gang:  # Its badge must show what any other member's rules read.
+        """A pending pod's requirements, with its labels and all its rules."""
+        if gang is not self._gang:  # The pod must carry the labels that any other member's rules read.
             self._gang = gang
             for member in filter(has_pod_affinity, gang):
-                with suppress(BadInput):  # That member's own turn reports it.
-                    self._learn(_selectors(read_pod_affinity(member, PodLabels(""))))
+                with suppress(BadInput):  # It is reported when that member is constrained.
+                    self._track_label_keys(_selectors(read_pod_affinity(member, PodLabels(""))))
         if not self._in_use and not has_pod_affinity(pod):
             return requirements
         try:
             affinity = read_pod_affinity(pod, PodLabels(""))
         except BadInput as error:
             return Invalid(pod.metadata.name, str(error))
-        self._learn(_selectors(affinity))
+        self._track_label_keys(_selectors(affinity))
         return _with_rules(requirements, replace(affinity, pod_labels=self._pod_labels(pod)))
 
-    def _learn(self, selectors: Sequence[PodSelector]) -> None:
+    def _track_label_keys(self, selectors: Sequence[PodSelector]) -> None:
         keys = {rule.key for pods in selectors for rule in pods.labels}
         namespace_keys = {rule.key for pods in selectors for rule in pods.namespace_selector or ()}
         if not (self._in_use and keys <= self._keys and namespace_keys <= self._namespace_keys):
             self._in_use = True
             self._keys |= keys
             self._namespace_keys |= namespace_keys
-            self._survey_nodes()
+            self._sync_unmanaged_nodes()
             self._refresh_pod_labels()
 
     def _refresh_pod_labels(self) -> None:
@@ -124,16 +124,16 @@ class AffinityCache:
             return ()
         return _only(self._namespace_keys, self._namespaces[name].metadata.labels) if name in self._namespaces else None
 
-    def _survey_nodes(self) -> None:
+    def _sync_unmanaged_nodes(self) -> None:
         if self._in_use and self._labels_seen != self._nodes.relabelled:
             self._labels_seen = self._nodes.relabelled
             others = sorted(self._nodes.items.keys() - self._engine.nodes.keys())
-            self._engine.set_other_nodes([_outline(self._nodes.items[name]) for name in others])
+            self._engine.set_other_nodes([_labels_and_taints(self._nodes.items[name]) for name in others])
 
 
 @lru_cache(maxsize=4096)
 def _with_rules(requirements: PodRequirements, affinity: PodAffinityRules) -> PodRequirements:
-    """Like pods share one shape, which makes comparing them cheap."""
+    """Cached so that identical pods share one object, which makes comparing them cheap."""
     return replace(requirements, affinity=affinity)
 
 
@@ -149,7 +149,7 @@ def _is_leaving(pod: Pod) -> bool:
     return bool(pod.metadata.deletion_timestamp)
 
 
-def _outline(node: Node) -> NodeInfo:
+def _labels_and_taints(node: Node) -> NodeInfo:
     taints = (
         Taint(each.key, each.value, each.effect) for each in node.spec.taints if each.effect != "PreferNoSchedule"
     )

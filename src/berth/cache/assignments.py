@@ -10,7 +10,7 @@ from berth.translate.workloads.spec.annotations import recorded_gpus
 
 
 def assignment_of(info: PodInfo, before: Assignment | None, ours: bool, budgets: tuple[str, ...]) -> Assignment:
-    """A bound pod's assignment. Its owner can edit its annotations, so whatever was known `before` stands."""
+    """A bound pod's assignment. Users can edit its annotations, so the assignment from `before` overrides them."""
     pod, requirements, meta = info.pod, info.requirements, info.pod.metadata
     state = State.TERMINATING if meta.deletion_timestamp else before.state if before else State.ASSUMED
     if before:

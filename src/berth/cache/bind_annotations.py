@@ -9,7 +9,7 @@ from berth.translate.objects import names
 
 
 def bind_annotations(cluster: Cluster, assignment: Assignment) -> dict[str, str]:
-    """What a restart needs to know, even of a Job that is deleted first, and what a tenant cannot read on the node."""
+    """What a restarted scheduler needs even if the Job is gone, and node details that a tenant may not read itself."""
     engine, policy, request = cluster.engine, assignment.policy, assignment.requirements.gpus
     node = engine.nodes.get(assignment.node) or NodeInfo(
         assignment.node, {}

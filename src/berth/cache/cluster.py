@@ -1,4 +1,4 @@
-"""A cluster's objects and the engine that they feed. `berth plan` and the live scheduler both drive this."""
+"""Routes Kubernetes objects to their caches, which feed the engine. `berth plan` and the scheduler both use this."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -121,8 +121,8 @@ class Cluster:
         return stores[kind] if kind in stores else self._caches[kind].objects(kind)
 
     def sync(self) -> None:
-        """Tell the engine what follows from several objects together."""
-        self.pods.sync_memberships()  # First, as pods can name levels.
+        """Give the engine what depends on several objects together: gangs, topology levels, claims and budgets."""
+        self.pods.sync_memberships()  # Before the nodes, since a pod can name a new topology level.
         self.nodes.keep_levels(level for each in self.pods.by_uid.values() for level in each.annotations.levels())
         self.nodes.sync()
         self._resource_claims.sync()
@@ -133,7 +133,7 @@ class Cluster:
         return [decision for turn in self.turns(now) for decision in turn]
 
     def turns(self, now: float = 0) -> Iterator[list[Decision]]:
-        """The same, a gang's turn at a time. The caller may stop after any, and put or drop objects."""
+        """The decisions, one gang at a time. The caller may stop between any two, and put or drop objects."""
         self.nodes.expire(now)
         self.quarantine.check(now)
         self.gated_pods.check(now)
@@ -145,14 +145,14 @@ class Cluster:
             yield [self._started(start) for start in starts]
         turns = self.engine.turns(now)
         while turn := next(turns, None):
-            if decisions := list(filter(None, map(self._note, turn))):
+            if decisions := list(filter(None, map(self._record, turn))):
                 yield decisions
             # Pods that have just been placed can change where others may go.
             if self.pods.sync():
                 turns = self.engine.turns(now)
 
-    def _note(self, decision: Decision) -> Decision | None:
-        """Returns the part of it that concerns pods which exist."""
+    def _record(self, decision: Decision) -> Decision | None:
+        """Record a decision in the caches, and return it without its placeholder pods."""
         pod_cache = self.pods
         if isinstance(decision, Start):
             pod_cache.started(decision.gang)

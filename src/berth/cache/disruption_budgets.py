@@ -58,7 +58,7 @@ class Budgets:
                 budget.status.disruptions_allowed = (budget.status.disruptions_allowed or 0) - 1
 
     def work_out_statuses(self, running: Collection[Pod]) -> None:
-        """Do the disruption controller's sum for budgets that come from a file."""
+        """Work out disruptionsAllowed, as the disruption controller would, for budgets that come from a file."""
         for namespace, some in self._by_namespace.items():
             for budget, selector in some.values():
                 if budget.status.disruptions_allowed is None:

@@ -14,7 +14,7 @@ from berth.translate.workloads.gang_keys import is_gate_gang
 from berth.translate.workloads.spec.gke_gate import is_gated, pinned_to
 
 GATHER_SECONDS = 5
-"""Where nothing gives a gang's size, it is whole once no pod has joined for this long."""
+"""A gang with no stated size is taken to be complete once no pod has joined for this long."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class GatedPods:
         if node and spec.scheduler_name not in settings.scheduler_names:
             if pod.active:
                 self.unbound[uid] = pod
-            if self._is_genuine(uid, node):
+            if self._is_own_pin(uid, node):
                 pod = replace(pod, spec=replace(spec, node_name=node))
         return pod
 
@@ -64,7 +64,7 @@ class GatedPods:
         self.unbound.pop(pod.identity, None)
 
     def check(self, now: float) -> None:
-        if not self._deciding:  # After a restart, these pods show only when they began to wait.
+        if not self._deciding:  # After a restart, a pinned pod does not show when it was placed, so count from now.
             for assignment in filter(None, map(self._pods.assignment, self.unbound)):
                 self._engine.put_assignment(assignment._replace(started=now))
         self._deciding = True
@@ -88,8 +88,8 @@ class GatedPods:
                 found.append((pod, why.strip()))
         return found
 
-    def _is_genuine(self, uid: str, node: str) -> bool:
-        """Anyone can write a pin, and would hold a node with it. Only those from before a restart go unchecked."""
+    def _is_own_pin(self, uid: str, node: str) -> bool:
+        """Whether Berth wrote this pin, since a forged one would hold a node. Pins found at startup are trusted."""
         assignment = self._pods.assignment(uid)
         return not self._deciding or (assignment is not None and assignment.node == node)
 

@@ -10,7 +10,7 @@ _MOST_DOMAINS = 40
 
 
 def drawn_tier(tree: Tree) -> int:
-    """The finest above the nodes that has few enough domains for a line each."""
+    """The narrowest topology level above the nodes that has few enough domains for a line each."""
     return next(tier for tier in range(1, tree.top + 1) if len(tree.starts[tier]) <= _MOST_DOMAINS)
 
 

@@ -1,4 +1,4 @@
-"""Keeps the engine's hosts in step with Nodes and ResourceSlices."""
+"""Keeps the engine's nodes in step with Nodes and ResourceSlices."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -30,14 +30,14 @@ from berth.translate.objects.selectors import selects
 from berth.translate.workloads.spec.gpu_claim import AGENT
 
 GRACE_SECONDS = 60
-"""How long a deleted slice stands. A restarting kubelet deletes it, and that should move no cell and evict nobody.
+"""How long a deleted ResourceSlice is kept. A restarting kubelet deletes it, which must move no cell and evict no pod.
 
-A deleted Node stands as long, cordoned, while guaranteed pods run on it. It may be back in a moment.
+A deleted Node that runs guaranteed pods is kept as long, cordoned, since it may register again in a moment.
 """
 
 
 class _Published(NamedTuple):
-    """All that is needed of a slice, in a tenth of its memory."""
+    """All that is needed of a ResourceSlice, in a tenth of its memory."""
 
     slice_name: str
     node_devices: NodeDevices
@@ -46,45 +46,45 @@ class _Published(NamedTuple):
 
 
 class NodeCache:
-    """An object that raises BadInput leaves its node out of use, or without its agent's devices."""
+    """An invalid Node is not scheduled to. An invalid ResourceSlice leaves its node without the agent's devices."""
 
     def __init__(self, engine: Engine, source: Source) -> None:
         self._engine = engine
         self._settings, self._assume_agent = source.settings, source.assumes_agent
         self.items: dict[str, Node] = {}
         self.slices: dict[str, ResourceSlice] = {}
-        """Only enough of each to drop it by."""
+        """Only the name, UID and node of each, which is all that `drop_slice` reads."""
         self._published: dict[str, _Published] = {}
-        self._missed: dict[str, float | None] = {}
-        """The nodes whose slice has been deleted but still stands, and since when, once `expire` has seen it."""
-        self._absent: dict[str, float | None] = {}
-        """Likewise, those whose Node has."""
+        self._slice_deleted_at: dict[str, float | None] = {}
+        """By node, when its ResourceSlice was deleted; None until `expire` supplies the time."""
+        self._node_deleted_at: dict[str, float | None] = {}
+        """The same for deleted Nodes."""
         self.agents: set[str] = set()
         """The nodes on which a pod gets GPUs only by a claim."""
         self._quarantined: set[str] = set()
         self.relabelled = 0
         """Counts the changes to node labels."""
         self._detected_at = -1
-        self._wanted: dict[str, None] = {}
-        self._implied: dict[str, dict[str, str]] = {}
+        self._wanted_levels: dict[str, None] = {}
+        self._implied_labels: dict[str, dict[str, str]] = {}
 
     def put_node(self, node: Node) -> None:
         name, node = node.metadata.name, with_slice(node)
-        # Labels are most of a node. Like nodes share their words, and an update shares them all with its host.
+        # Labels are most of a node's memory, so share the strings between nodes and the dict between versions.
         if name in self.items and node.metadata.labels == self.items[name].metadata.labels:
             node.metadata.labels = self.items[name].metadata.labels
         else:
             node.metadata.labels = {intern(key): intern(value) for key, value in node.metadata.labels.items()}
             self.relabelled += 1
         self.items[name] = node
-        self._absent.pop(name, None)
+        self._node_deleted_at.pop(name, None)
         self._refresh(name)
 
     def drop_node(self, node: Node) -> None:
         name = node.metadata.name
         if known := self._runs_guaranteed_pods(name) and self.items.get(name):
             self.items[name] = structs.replace(known, spec=structs.replace(known.spec, unschedulable=True))
-            self._absent.setdefault(name, None)
+            self._node_deleted_at.setdefault(name, None)
             self._refresh(name)
         else:
             self._forget_node(name)
@@ -95,7 +95,7 @@ class NodeCache:
             self.slices[name] = ResourceSlice(
                 Metadata(name, uid=resource_slice.metadata.uid), SliceSpec(node_name=node)
             )
-            self._missed.pop(node, None)
+            self._slice_deleted_at.pop(node, None)
             devices = NodeDevices()
             try:
                 devices = read_published(resource_slice)
@@ -109,17 +109,17 @@ class NodeCache:
         self.slices.pop(resource_slice.metadata.name, None)
         node = resource_slice.spec.node_name
         if node in self._published and self._published[node].slice_name == resource_slice.metadata.name:
-            self._missed.setdefault(node, None)
+            self._slice_deleted_at.setdefault(node, None)
             self._refresh(node)
 
     def expire(self, now: float) -> None:
-        for node, since in list(self._absent.items()):
-            self._absent[node] = since = now if since is None else since
+        for node, since in list(self._node_deleted_at.items()):
+            self._node_deleted_at[node] = since = now if since is None else since
             if now >= since + GRACE_SECONDS or not self._runs_guaranteed_pods(node):
                 self._forget_node(node)
-        for node, since in list(self._missed.items()):
+        for node, since in list(self._slice_deleted_at.items()):
             if since is None:
-                self._missed[node] = now
+                self._slice_deleted_at[node] = now
             elif now >= since + GRACE_SECONDS:
                 self._forget_slice(node)
                 with suppress(BadInput):  # That was reported when the node was read.
@@ -157,15 +157,15 @@ class NodeCache:
         return values
 
     def want_level(self, word: str) -> None:
-        """A pod names this level, which may be a label that Berth would not have known for one."""
-        if word not in self._wanted and not is_usual(word):
-            self._wanted[word], self._detected_at = None, -1
+        """A pod names this topology level, which may be a node label that Berth does not detect by itself."""
+        if word not in self._wanted_levels and not is_usual(word):
+            self._wanted_levels[word], self._detected_at = None, -1
 
     def keep_levels(self, named: Iterable[str]) -> None:
-        """Forget the levels that no pod names any more, once the network has to be read again anyway."""
-        if self._wanted and self._detected_at != self.relabelled:
+        """Forget the levels that no pod names any more, when the topology has to be detected again anyway."""
+        if self._wanted_levels and self._detected_at != self.relabelled:
             still = set(named)
-            self._wanted = {word: None for word in self._wanted if word in still}
+            self._wanted_levels = {word: None for word in self._wanted_levels if word in still}
 
     def labels_of(self, node: str) -> Mapping[str, str]:
         return self.items[node].metadata.labels if node in self.items else {}
@@ -178,11 +178,16 @@ class NodeCache:
     def _detect_network(self) -> None:
         infos, levels = self._engine.nodes, self._settings.levels
         labels = {name: self._node_labels(name) for name in infos}
-        before = self._implied
-        levels, self._implied = imply_domains(detect_levels(labels.values()) if levels is None else levels, labels)
-        implied = [{**own, **self._implied[name]} if name in self._implied else own for name, own in labels.items()]
-        self._engine.set_levels(with_levels(levels, self._wanted, implied))
-        for name in sorted({*before, *self._implied} & infos.keys()):
+        before = self._implied_labels
+        levels, self._implied_labels = imply_domains(
+            detect_levels(labels.values()) if levels is None else levels, labels
+        )
+        implied = [
+            {**own, **self._implied_labels[name]} if name in self._implied_labels else own
+            for name, own in labels.items()
+        ]
+        self._engine.set_levels(with_levels(levels, self._wanted_levels, implied))
+        for name in sorted({*before, *self._implied_labels} & infos.keys()):
             self._engine.put_node(self._relabel(infos[name]))
 
     def _node_labels(self, name: str) -> Mapping[str, str]:
@@ -193,7 +198,7 @@ class NodeCache:
         return {**self.labels_of(name), **added} if added else self.labels_of(name)
 
     def _relabel(self, info: NodeInfo) -> NodeInfo:
-        own, implied = self._node_labels(info.name), self._implied.get(info.name)
+        own, implied = self._node_labels(info.name), self._implied_labels.get(info.name)
         return replace(info, labels={**own, **implied} if implied else own)
 
     def _runs_guaranteed_pods(self, node: str) -> bool:
@@ -203,15 +208,15 @@ class NodeCache:
     def _forget_node(self, name: str) -> None:
         self.relabelled += 1
         self.items.pop(name, None)
-        self._absent.pop(name, None)
+        self._node_deleted_at.pop(name, None)
         self._refresh(name)
 
     def _forget_slice(self, node: str) -> None:
-        del self._missed[node], self._published[node]
+        del self._slice_deleted_at[node], self._published[node]
 
     def _refresh(self, name: str) -> None:
         node, info = self.items.get(name), None
-        if name in self._missed and not (node and has_agent(node, published=False)):
+        if name in self._slice_deleted_at and not (node and has_agent(node, published=False)):
             self._forget_slice(name)  # No agent says that it offers GPUs, so none will write the slice again.
         self.agents.discard(name)
         try:

@@ -1,4 +1,4 @@
-"""Keeps each workload's roster up to date, and stands in for the pods that its operator has yet to create."""
+"""Matches pods to their workloads, and makes placeholders for the pods that an operator has yet to create."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def placeholder_uid(membership: Membership) -> str:
 class PodWithMembership(NamedTuple):
     pod: Pod
     membership: Membership | None
-    """None takes away a pod that stood in for an unborn one."""
+    """None for a pod of no operator's workload. From `memberships`, None means: remove this placeholder."""
     blocked: Reason | None = None
 
 
@@ -112,7 +112,7 @@ class OwnerCache:
         return match_pods(workload, self.pods(key_of(workload)), partial(self.job_named, workload.metadata.namespace))
 
     def memberships(self) -> Iterator[tuple[list[PodWithMembership], set[str]]]:
-        """For each workload that has changed: the pods whose posts have, and all its gangs."""
+        """For each workload that has changed: the pods whose membership changed, and the keys of all its gangs."""
         changed, self._changed = self._changed, {}
         for key in changed:
             before, now = self._memberships.pop(key, {}), self._match_all(key)
@@ -121,7 +121,7 @@ class OwnerCache:
             else:
                 del self._pods[key], self.missing[key]
             updates = [each for uid, each in now.items() if each != before.get(uid)]
-            # After the pods that take their places, so that they can hand their room over.
+            # Placeholders are removed last, so that the real pods can first take over their assignments.
             updates += [PodWithMembership(each.pod, None) for uid, each in before.items() if uid not in now]
             yield updates, {each.membership.gang for each in now.values() if each.membership and each.membership.gang}
 
@@ -162,7 +162,7 @@ class OwnerCache:
         pod_sets = self.workloads[key].pod_sets() if workload_pods.placeholders else ()
         names_berth = any(self._source.schedules(pod_set.template.spec) for pod_set in pod_sets)
         for pod_set, position, membership in workload_pods.placeholders:
-            # A role that is left to another scheduler never shows its pods here.
+            # The pods of a template for another scheduler never reach this cache, so the gang must not wait for them.
             elsewhere = names_berth and not self._source.schedules(pod_set.template.spec)
             unganged = {**membership.annotations, **pod_set.template.metadata.annotations}.get(names.GANG_SIZE) == "1"
             if not membership.gang or membership.gang not in alive or unganged or elsewhere:
@@ -192,5 +192,5 @@ def _membership_by_labels(kind: type[Workload], pod: Pod) -> Membership:
 
 
 def _fields_matched(pod: Pod) -> object:
-    """All that a roster reads of a pod that can change. Most updates are to its status, and change none of it."""
+    """The mutable fields that `match_pods` reads. Most updates are to the status, and change none of them."""
     return pod.metadata.labels, pod.spec.node_name, pod.active, pod.status.phase == "Succeeded"

@@ -1,7 +1,7 @@
-"""Releases gangs that run in part and have waited too long to be made whole.
+"""Evicts gangs that are missing members and have waited too long for replacements.
 
-Each bind records how many pods its gang then has a place for, up to any minimum. So the pods alone tell, to any leader,
-a gang that is short from one that only waits to grow, and which can work as it is.
+Each bind writes on the pod how many of its gang's pods were placed, or the minimum of an elastic gang. From that, even
+a new leader can tell a gang that has lost a member from one that works as it is and only waits to grow.
 """
 
 from berth.cache.owners import is_placeholder
@@ -11,7 +11,7 @@ from berth.translate.objects.core import seconds
 from berth.translate.workloads.pod_info import PodInfo, needed_size, recorded_size
 
 UNSTARTED_SECONDS = 30
-"""For a gang that was bound only in part, and so has no work to lose. A new leader gives any gang this long."""
+"""The timeout of a gang that was never fully bound, and so has no work to lose. A new leader waits at least this."""
 
 
 class PartialGangs:
@@ -19,9 +19,9 @@ class PartialGangs:
         self._engine, self._pods, self._timeout = engine, pod_cache, timeout
         self._deadlines: dict[str, float] = {}
         self._growing: set[str] = set()
-        """Gangs that were seen to run whole while more of their pods waited."""
+        """Gangs that were seen to have all the pods that they need while extra pods were pending."""
         self.sizes: dict[str, int] = {}
-        """What the binds of each gang are to record."""
+        """By gang, the number of pods that its binds write in their annotation."""
 
     def placed(self, gang: str) -> None:
         if len(members := self._pods.gangs.get(gang, {})) > 1:

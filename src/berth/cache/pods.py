@@ -1,4 +1,4 @@
-"""Keeps the engine's bookings and gangs in step with Pods and Jobs."""
+"""Keeps the engine's assignments and gangs in step with Pods and their workloads."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -46,7 +46,7 @@ class PodCache:
         self._facts = ClusterFacts(source.settings, tenants.namespaces, self.pod_groups.items)
         self.gangs: dict[str, dict[str, PodInfo]] = {}
         self.waiting: set[str] = set()
-        """The gangs that have a member without a place."""
+        """The gangs that have a member with no node assigned."""
         self.touched: set[str] = set()
         """The gangs that have changed, for the caller to drain."""
         self._changed: dict[str, None] = {}
@@ -55,7 +55,7 @@ class PodCache:
         self.owners = OwnerCache(source)
         self._admit = admit
         self.placeholder_starts: list[Start] = []
-        """Binds for pods that have arrived to find their room waiting."""
+        """Binds for new pods that took over a placeholder's assignment."""
 
     def put_pod(self, pod: Pod, *, reparse: bool = False) -> None:
         """A status update does not parse the pod again. Pass `reparse` if an object that it is parsed with changed."""
@@ -169,7 +169,7 @@ class PodCache:
         info = self.by_uid.get(uid)
         if info and not info.pod.spec.node_name:
             self._release(uid)
-            for other in list(self.gangs.get(info.gang, ())):  # Its followers' room is no use without it.
+            for other in list(self.gangs.get(info.gang, ())):  # The pods that it would lead to will not be created.
                 if is_placeholder(other):
                     self._release(other)
             self._refused[uid] = reason
@@ -186,7 +186,7 @@ class PodCache:
             self._changed.update(dict.fromkeys(sorted(gangs)))
 
     def order_by(self, uids: Iterable[str]) -> None:
-        """Let the gangs that the engine has yet to hear of arrive in the order of these pods."""
+        """Queue the gangs that the engine does not have yet in the order of these pods."""
         self._changed = dict.fromkeys(self.by_uid[uid].gang for uid in uids) | self._changed
 
     def sync(self) -> bool:
@@ -215,7 +215,7 @@ class PodCache:
         if membership is None:
             self.drop_pod(pod)
         elif is_placeholder(pod.identity):
-            with suppress(BadInput):  # Then reading it finds the same fault, and the gang waits on that.
+            with suppress(BadInput):  # Parsing it raises the same error, which becomes the gang's reason.
                 pod = self._admit(pod, membership)
             self._store(PodWithMembership(pod, membership), reparse=True)
         else:
@@ -224,7 +224,7 @@ class PodCache:
                 self._replace_placeholder(reserved, self.by_uid[pod.identity])
 
     def _replace_placeholder(self, reserved: Assignment, info: PodInfo) -> None:
-        """Give a pod the room that was booked for it, if it has turned out as its template said."""
+        """Move a placeholder's assignment to the real pod, if the pod matches its template."""
         self.affinity.remove(reserved.uid)
         self.storage.remove(reserved.uid)
         planned = self.by_uid[reserved.uid]

@@ -17,7 +17,7 @@ LONGEST_SECONDS = 3600
 class _Record:
     rejections: list[float] = field(default_factory=list)
     length: int = 0
-    """Of the last quarantine."""
+    """Seconds that the last quarantine lasted."""
     until: float = 0
 
 

@@ -1,4 +1,4 @@
-"""Keeps the engine's bookings in step with the claims on the agent's devices."""
+"""Keeps the engine's assignments in step with the ResourceClaims on the agent's devices."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -14,46 +14,46 @@ from berth.translate.workloads.spec.gpu_claim import claim_of
 
 
 class ResourceClaimCache:
-    """A pod's own claim says which GPUs its booking has. Any other claim is a booking of its own."""
+    """A pod's own claim says which GPUs its assignment has. Any other claim is an assignment of its own."""
 
     def __init__(self, engine: Engine, nodes: NodeCache, pod_cache: PodCache) -> None:
         self._engine, self._nodes, self._pods = engine, nodes, pod_cache
         self.claims: dict[str, ResourceClaim] = {}
-        self._on: dict[str, set[str]] = {}
+        self._by_node: dict[str, set[str]] = {}
         self._changed: set[str] = set()
 
     def put(self, claim: ResourceClaim) -> None:
         self.drop(claim)
         if claim.results:
             self.claims[claim.identity] = claim
-            self._on.setdefault(_node(claim), set()).add(claim.identity)
+            self._by_node.setdefault(_node(claim), set()).add(claim.identity)
             self._changed.add(claim.identity)
 
     def drop(self, claim: ResourceClaim) -> None:
         if known := self.claims.pop(claim.identity, None):
-            self._on[_node(known)].discard(known.identity)
-            if not self._on[_node(known)]:
-                del self._on[_node(known)]
+            self._by_node[_node(known)].discard(known.identity)
+            if not self._by_node[_node(known)]:
+                del self._by_node[_node(known)]
             self._changed.add(known.identity)
 
     def renumbered(self, node: str) -> None:
-        """Claims name cards by UUID and bookings by index, which a reboot can change."""
-        self._changed.update(self._on.get(node, ()))
+        """Claims name cards by UUID and assignments by index, which a reboot can change."""
+        self._changed.update(self._by_node.get(node, ()))
 
     def sync(self) -> None:
-        """Apart from `put`, so that a claim is judged with its pod and its node known, whichever came first."""
+        """Separate from `put`, so that the claim's pod and node are known, whichever arrived first."""
         for key in sorted(self._changed):
             claim, uid = self.claims.get(key), f"claim/{key}"
             owner = self._owner(claim) if claim else None
             if claim and not owner and (gpus := self._indices(claim)):
-                # Whoever wrote that claim could name any share, and nothing holds them to it.
+                # Count whole GPUs: a claim that Berth did not write can state any share, and nothing enforces it.
                 self._engine.put_assignment(
                     Assignment(uid, _node(claim), PodRequirements((), DeviceRequest(len(gpus))), gpus)
                 )
             else:
                 self._engine.release(uid)
             if claim and owner:
-                self._correct(owner, claim)
+                self._apply_allocation(owner, claim)
         self._changed.clear()
 
     def _owner(self, claim: ResourceClaim) -> str | None:
@@ -64,8 +64,8 @@ class ResourceClaimCache:
                 return user.uid
         return None
 
-    def _correct(self, uid: str, claim: ResourceClaim) -> None:
-        """A pod's annotations are its owner's to edit. Its claim's allocation is not."""
+    def _apply_allocation(self, uid: str, claim: ResourceClaim) -> None:
+        """Take the pod's GPUs from its claim's allocation, which unlike its annotations users cannot edit."""
         assignment, gpus = self._pods.assignment(uid), self._indices(claim)
         if not assignment or self._pods.by_uid[uid].pod.spec.node_name != _node(claim):
             return  # The claim may be left from a placement that was taken back.
@@ -74,7 +74,7 @@ class ResourceClaimCache:
             request = request.of(claim.share(claim.results[0].request))
         offered = self._nodes.devices(_node(claim))
         if len(gpus) < request.count and gpus == tuple(gpu for gpu in assignment.gpus if gpu in offered):
-            return  # It has lost a card, whose index no other has taken.
+            return  # One of its GPUs has failed, and the others keep their indices.
         request = request._replace(count=len(gpus))
         if (gpus, request) != (assignment.gpus, assignment.requirements.gpus):
             self._engine.release(uid)

@@ -1,4 +1,4 @@
-"""Sums up a cluster that has settled."""
+"""Builds the summary that `berth status` shows. Call it only when no decision is outstanding."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -77,7 +77,7 @@ def _types(view: View) -> list[DeviceType]:
     for cards, nodes in Counter(room.cards for room in view.rooms).items():
         for gpu, size, free in zip(cards.devices.gpus, cards.devices.sizes, cards.free, strict=True):
             if not gpu.healthy:
-                gpu = next((each for each in cards.devices.gpus if each.healthy), gpu)  # A lost card tells no model.
+                gpu = next((each for each in cards.devices.gpus if each.healthy), gpu)  # A failed GPU has no model.
                 types.setdefault(gpu.model, DeviceType(gpu.model)).failed += nodes
                 continue
             kind = types.setdefault(gpu.model, DeviceType(gpu.model))
@@ -95,7 +95,7 @@ def _types(view: View) -> list[DeviceType]:
 
 
 def _largest_gangs(view: View, model: str, width: int) -> Iterator[Fit]:
-    """Of pods that each take a whole node's devices or, if there is no such node, as many as any node has idle."""
+    """The largest gang that fits at each level. Each pod takes a whole node, or the most that a node has idle."""
 
     def idle_of_model(cards: FreeDevices) -> int:
         return sum(cards.devices.gpus[gpu].model == model for gpu in cards.idle())

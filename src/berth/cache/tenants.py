@@ -14,7 +14,7 @@ class TenantCache:
         self._engine, self._settings = engine, settings
         self.items: dict[str, VirtualCluster] = {}
         self.namespaces: dict[str, frozenset[str]] = {}
-        """By the spec that is in force, for each item."""
+        """Each virtual cluster's namespaces, from its last valid spec."""
         self._tenants: dict[str, TenantSpec] = {}
         self._errors: dict[str, str] = {}
         self._by_namespace: dict[str, list[TenantSpec]] = {}
@@ -67,7 +67,7 @@ class TenantCache:
         problems = [self._errors[name]] if name in self._errors else []
         if name in self._tenants:
             return write_status(self._engine.tenant_status(name), problems)
-        # Its records are kept for when the spec is mended.
+        # Keep its cells in the status, for when the spec is fixed.
         return write_status(TenantStatus(records=read_records(self.items[name])), problems)
 
     def _replace(self, name: str, spec: TenantSpec | None) -> frozenset[str]:

@@ -25,7 +25,7 @@ _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
 
 
 @dataclass
-class _Needs:
+class _GangMounts:
     """What a gang mounts. It is worked out once for all of its members."""
 
     gang: Sequence[Pod]
@@ -42,10 +42,10 @@ class VolumeCache:
         self._placed: dict[str, tuple[Pod, str]] = {}
         self._users: dict[ClaimKey, set[str]] = {}
         self._waiting: dict[str, set[ClaimKey]] = {}
-        """The claims of each pod that has been asked about and has no place yet."""
+        """The claims of each pending pod that `constrain` has seen."""
         self._pinned: set[str] = set()
         self._stalled: dict[str, tuple[str, Reason]] = {}
-        self._needs: _Needs | None = None
+        self._gang_mounts: _GangMounts | None = None
         self._outdated = False
         self._labels_seen = 0
 
@@ -72,7 +72,7 @@ class VolumeCache:
         return [item for item in (*self.claims.objects(), *self._attachments.objects()) if isinstance(item, kind)]
 
     def add(self, pod: Pod, node: str) -> None:
-        """A pod is bound, or is being bound. It is told again whenever the pod changes."""
+        """Record a pod that is bound or being bound. Called again at each update of the pod."""
         uid = pod.identity
         if not _has_disks(pod) or (uid in self._placed and self._placed[uid][1] == node):
             return
@@ -81,14 +81,14 @@ class VolumeCache:
         self._attachments.add(pod, node)
         for mount in mounts_of(pod):
             self._users.setdefault(mount.key, set()).add(uid)
-        self._moved(pod, node)
+        self._users_changed(pod, node)
 
     def remove(self, uid: str) -> None:
         self._waiting.pop(uid, None)
         self._pinned.discard(uid)
         if uid in self._placed:
             pod, node = self._placed.pop(uid)
-            self._moved(pod, node)
+            self._users_changed(pod, node)
             self._attachments.remove(pod, node)
             for key in {mount.key for mount in mounts_of(pod)}:
                 self._users[key].remove(uid)
@@ -96,27 +96,27 @@ class VolumeCache:
                     del self._users[key]
 
     def stall(self, claim: PersistentVolumeClaim, reason: Reason) -> None:
-        """Its provisioner is overdue. Its pods wait, holding no room, until it is bound or its selection changes."""
+        """Provisioning timed out. The claim's pods stay pending until it is bound or its selected node changes."""
         self._stalled[claim.identity] = claim.selected_node, reason
         self._changed()
 
     def refresh(self) -> bool:
-        """Whether `confine` may answer differently since the last call."""
+        """Whether `constrain` may answer differently since the last call."""
         outdated = self._outdated or self._labels_seen != self._nodes.relabelled
-        self._outdated, self._labels_seen, self._needs = False, self._nodes.relabelled, None
+        self._outdated, self._labels_seen, self._gang_mounts = False, self._nodes.relabelled, None
         return outdated and bool(self._waiting)
 
     def constrain(self, pod: Pod, requirements: PodRequirements, gang: Sequence[Pod]) -> PodRequirements | Reason:
-        """The shape, kept to the nodes on which the pod's volumes can be used. `gang` includes the pod."""
+        """The requirements, limited to the nodes that can use the pod's volumes. `gang` includes the pod."""
         if not _has_disks(pod):
             return requirements
         if inline := next(_inline_disks(pod), None):
             return Unsupported(pod.metadata.name, inline)
-        mounts, needs = mounts_of(pod), self._needs_of(gang)
+        mounts, needs = mounts_of(pod), self._mounts_of_gang(gang)
         self._waiting[pod.identity] = {mount.key for mount in mounts}
         demands: list[DerivedNodeRule] = []
         for mount in mounts:
-            for finding in self._findings(mount, needs, shares_gpus=requirements.gpus.shares):
+            for finding in self._rules_for(mount, needs, shares_gpus=requirements.gpus.shares):
                 if isinstance(finding, Reason):
                     return finding
                 demands.append(finding)
@@ -129,7 +129,7 @@ class VolumeCache:
         """Keeps an autoscaler from buying nodes for a pod whose storage would keep it off them."""
         return TiedToVolume(reason) if reason.more_nodes_would_help and pod.identity in self._pinned else reason
 
-    def _findings(self, mount: Mount, needs: _Needs, shares_gpus: bool) -> Iterator[DerivedNodeRule | Reason]:
+    def _rules_for(self, mount: Mount, needs: _GangMounts, shares_gpus: bool) -> Iterator[DerivedNodeRule | Reason]:
         backing = self.claims.backing(mount)
         if isinstance(backing, Reason):
             yield backing
@@ -156,7 +156,7 @@ class VolumeCache:
         node, reason = self._stalled.get(claim.identity, ("", None))
         if reason and node == claim.selected_node:
             yield reason
-        elif sharers > 1 and not backing.single_node:  # Where the others may go is known once the volume is.
+        elif sharers > 1 and not backing.single_node:  # The other pods' nodes depend on where the volume is made.
             yield Provisioning(*mount.names, storage_class.provisioner)
         else:
             yield _only_on(f"the node selected for claim {mount.claim}", [claim.selected_node])
@@ -187,22 +187,22 @@ class VolumeCache:
         elif len(sharers) > 1 and not _keeps_to_one_node(backing) and not _stay_together(sharers):
             yield ClaimShared(*mount.names)
 
-    def _needs_of(self, gang: Sequence[Pod]) -> _Needs:
-        if self._needs is None or self._needs.gang is not gang:
-            self._needs = needs = _Needs(gang)
+    def _mounts_of_gang(self, gang: Sequence[Pod]) -> _GangMounts:
+        if self._gang_mounts is None or self._gang_mounts.gang is not gang:
+            self._gang_mounts = needs = _GangMounts(gang)
             for mount in (mount for pod in gang for mount in mounts_of(pod)):
                 needs.sharers.setdefault(mount.key, {})[mount.pod.identity] = mount.pod
                 if isinstance(backing := self.claims.backing(mount), Backing):
                     needs.by_driver.setdefault(driver_of(backing.source), []).append(backing)
-        return self._needs
+        return self._gang_mounts
 
-    def _moved(self, pod: Pod, node: str) -> None:
+    def _users_changed(self, pod: Pod, node: str) -> None:
         keys = {mount.key for mount in mounts_of(pod)}
         if self._attachments.is_tight(node) or any(not keys.isdisjoint(wanted) for wanted in self._waiting.values()):
             self._changed()
 
     def _changed(self) -> None:
-        self._outdated, self._needs = True, None
+        self._outdated, self._gang_mounts = True, None
 
 
 def _has_disks(pod: Pod) -> bool:

@@ -34,11 +34,11 @@ async def explain_job(api: Api, namespace: str, name: str) -> Explanation:
             result.reason = (await _events(api, namespace, gated.uid)).get("FailedScheduling", report.reason)
         if sum(worker.phase != "Failed" for worker in report.pods) < report.size and "FailedCreate" in events:
             result.notes.append(events["FailedCreate"])
-        result.notes += _absences(report, berth)
+        result.notes += _no_scheduler_notes(report, berth)
     return result
 
 
-def _absences(report: Report, berth: Presence) -> list[str]:
+def _no_scheduler_notes(report: Report, berth: Presence) -> list[str]:
     if report.scheduler == names.SCHEDULER and not berth.running:
         return ["Berth is not running in this cluster, and nothing else will place this."]
     if any(worker.gated for worker in report.pods) and not (berth.summary and berth.summary.serves_gke_gate):

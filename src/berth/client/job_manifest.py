@@ -1,4 +1,4 @@
-"""The Indexed Job and the headless Service for an order."""
+"""The Indexed Job and the headless Service that `berth submit` creates."""
 
 import re
 from typing import Any, TypeAlias
@@ -130,7 +130,7 @@ def _rendezvous(order: Order) -> dict[str, str | Manifest]:
 
 
 def _tpu_identity(order: Order, choice: Choice) -> dict[str, str | Manifest]:
-    """What admission will not add. Only Berth is given several slices."""
+    """The TPU variables that the webhook will not add. Multislice jobs always go to Berth."""
     devices = order.devices
     if devices.tpu and choice.scheduler != BERTH:
         hosts = ",".join(_host(order, rank) for rank in range(devices.pods))

@@ -12,7 +12,7 @@ from berth.translate.workloads.spec.annotations import MAX_PODS, read_annotation
 
 _LONGEST_LABEL = 63
 _CHIPS_PER_HOST = 4
-_TWO_WAYS = "2x4"
+_ONE_OR_TWO_HOSTS = "2x4"
 """The one topology that comes both as two hosts of four chips and as one of eight."""
 
 _GKE_GPUS = {
@@ -25,7 +25,7 @@ _GKE_GPUS = {
     "b200": ("B200", "nvidia-b200"),
     "gb200": ("GB200", "nvidia-gb200"),
 }
-"""xpk's name for a GPU, with Berth's and that on GKE's nodes."""
+"""From xpk's name for a GPU to Berth's GPU type and GKE's accelerator label."""
 
 
 class Devices(NamedTuple):
@@ -72,7 +72,7 @@ class Order:
     ttl_seconds: int | None = None
 
     def __post_init__(self) -> None:
-        # It names a Service, and with a rank after it, each host.
+        # The name is the Service's, and with a rank appended it is each pod's hostname.
         check_name(self.name, _LONGEST_LABEL - len(f"-{self.devices.pods - 1}"))
         if not re.fullmatch(r"[A-Za-z0-9][\w.:/@\[\]-]*", self.image, re.ASCII) or "://" in self.image:
             raise BadInput(f"--image: {quoted(self.image)} is not an image; write it like example.com/team/train:v1")
@@ -134,7 +134,7 @@ def read_devices(
 def _on_tpus(name: str, slices: int, nodes: int | None) -> Devices:
     with located("--tpu-type"):
         tpu = parse_slice_type(name)
-    on_one_host = nodes == 1 and tpu.topologies[0] == _TWO_WAYS
+    on_one_host = nodes == 1 and tpu.topologies[0] == _ONE_OR_TWO_HOSTS
     return Devices(slices * (1 if on_one_host else max(1, tpu.chips // _CHIPS_PER_HOST)), tpu=tpu, slices=slices)
 
 

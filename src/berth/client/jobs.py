@@ -1,4 +1,4 @@
-"""Finds a namespace's workloads, and their places in the queue."""
+"""Finds a namespace's workloads, and their positions in the queue."""
 
 import asyncio
 import re
@@ -60,9 +60,9 @@ class _PodContainers(Part):
 
 
 async def list_jobs(api: Api, namespace: str) -> list[Report]:
-    """With no namespace, those of all."""
+    """An empty namespace means all namespaces."""
     summary = await visible_summary(api)
-    return _with_places(await _read(api, namespace, summary), summary)
+    return _with_queue_positions(await _read(api, namespace, summary), summary)
 
 
 async def find_job(api: Api, namespace: str, name: str) -> Report:
@@ -75,7 +75,7 @@ async def find_job(api: Api, namespace: str, name: str) -> Report:
     found = [each for each in await _read(api, namespace, summary, bare) if each.kind == JOB] if could_be_job else []
     if not found:
         found = [_pick(await _read(api, namespace, summary), namespace, kind, bare)]
-    return _with_places(found, summary)[0]
+    return _with_queue_positions(found, summary)[0]
 
 
 def check_own_kind(report: Report, verb: str) -> None:
@@ -107,7 +107,7 @@ async def _read(api: Api, namespace: str, summary: Summary | None, job: str = ""
     return reports_of(
         (from_json(each, Job) for each in _items(jobs)),
         parsed,
-        {pod.metadata.uid: _trouble(pod.status) for pod in statuses},
+        {pod.metadata.uid: _container_problem(pod.status) for pod in statuses},
         summary.scheduler_names if summary else (),
         await _read_workloads(api, namespace, parsed),
     )
@@ -138,7 +138,7 @@ def _items(listing: bytes) -> Iterable[bytes]:
     return map(bytes, msgspec.json.decode(listing, type=Listing[msgspec.Raw]).items)
 
 
-def _trouble(status: _Containers) -> str:
+def _container_problem(status: _Containers) -> str:
     for container in (*status.init_container_statuses, *status.container_statuses):
         if (ended := container.state.get("terminated")) and ended.exit_code:
             return f"exit status {ended.exit_code}" + (
@@ -149,7 +149,7 @@ def _trouble(status: _Containers) -> str:
     return ""
 
 
-def _with_places(reports: list[Report], summary: Summary | None) -> list[Report]:
+def _with_queue_positions(reports: list[Report], summary: Summary | None) -> list[Report]:
     places = {(each.namespace, each.pod): each.place for each in summary.queue} if summary else {}
     for report in reports:
         if report.state is State.WAITING:

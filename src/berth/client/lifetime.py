@@ -18,7 +18,7 @@ _OUTAGE_SECONDS = 300
 
 
 async def follow(api: Api, report: Report) -> AsyncIterator[Report]:
-    """The job, again and again, until it has been deleted."""
+    """Polls the job, and yields each report until it is deleted."""
     uid, heard = report.uid, time.monotonic()
     while report.uid == uid and report.state is not State.DELETING:
         yield report
@@ -35,22 +35,22 @@ async def follow(api: Api, report: Report) -> AsyncIterator[Report]:
 
 
 async def delete_job(api: Api, report: Report) -> list[tuple[str, str]]:
-    """Returns the path and UID of each object that is now to go."""
+    """Returns the path and UID of each object that is being deleted."""
     namespace = report.namespace
     if report.kind == JOB:
-        doomed = [(f"{KINDS[Job].path(namespace)}/{report.name}", report.uid)]
+        targets = [(f"{KINDS[Job].path(namespace)}/{report.name}", report.uid)]
     else:
         pods = report.replaced | {pod.name: pod.uid for pod in report.pods}
-        doomed = [(f"{KINDS[Pod].path(namespace)}/{name}", uid) for name, uid in pods.items()]
+        targets = [(f"{KINDS[Pod].path(namespace)}/{name}", uid) for name, uid in pods.items()]
     # In the foreground, so that a Job's name stays taken until its pods have let go of their hostnames.
     policy = "Foreground" if report.kind == JOB else "Background"
-    for path, uid in doomed:
+    for path, uid in targets:
         try:
             await api.request("DELETE", path, {"propagationPolicy": policy, "preconditions": {"uid": uid}})
         except ApiError as error:
             if not error.outdated:
                 raise
-    return doomed
+    return targets
 
 
 async def until_gone(api: Api, path: str, uid: str) -> None:

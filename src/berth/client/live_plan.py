@@ -1,4 +1,4 @@
-"""Gathers what `berth plan --live` needs, by reading alone."""
+"""Gathers what `berth plan --live` needs, without writing to the cluster."""
 
 import time
 from dataclasses import replace
@@ -14,7 +14,7 @@ from berth.translate.objects.settings import Settings
 
 
 async def load_live(api: Api, files: list[tuple[str, str]], given: Settings, namespace: str) -> Loaded:
-    """What is `given` in flags counts for more than the running scheduler's own."""
+    """The flags in `given` override the running scheduler's settings."""
     notes: list[str] = []
     entries = read_entries(files, notes, namespace)
     deployed = await deployed_settings(api)

@@ -16,7 +16,7 @@ class _ConfigMap(msgspec.Struct):
 
 
 async def find_berth(api: Api) -> Presence:
-    """The right to look comes with the chart, so a refusal means that Berth is not installed."""
+    """The chart grants the right to read the Lease, so a 403 means that Berth is not installed."""
     if await if_allowed(current_leader(api)):
         return Presence(True, await visible_summary(api))
     return Presence(False)

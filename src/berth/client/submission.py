@@ -9,17 +9,17 @@ from berth.model.errors import BadInput
 from berth.translate.objects.core import Object
 from berth.translate.objects.decode import from_json
 
-_TRIAL = {"dryRun": "All"}
+_DRY_RUN = {"dryRun": "All"}
 
 
 async def create(api: Api, namespace: str, job: Manifest, service: Manifest) -> list[str]:
-    """Returns what the researcher should know."""
+    """Returns warnings for the user."""
     name = job["metadata"]["name"]
     jobs, services = f"/apis/batch/v1/namespaces/{namespace}/jobs", f"/api/v1/namespaces/{namespace}/services"
-    # Trials first, since a Job that exists for only a moment can still evict another.
-    await _try(api, jobs, job, f"run `berth delete {name}`")
-    await _try(api, services, service, "delete that Service")
-    notes = await _try_pod(api, namespace, job)
+    # Dry runs first, since a Job that exists for only a moment can still evict another.
+    await _dry_run(api, jobs, job, f"run `berth delete {name}`")
+    await _dry_run(api, services, service, "delete that Service")
+    notes = await _dry_run_pod(api, namespace, job)
 
     uid = from_json(await api.request("POST", jobs, job), Object).metadata.uid
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid}
@@ -33,9 +33,9 @@ async def create(api: Api, namespace: str, job: Manifest, service: Manifest) -> 
     return notes
 
 
-async def _try(api: Api, path: str, manifest: Manifest, to_free_the_name: str) -> None:
+async def _dry_run(api: Api, path: str, manifest: Manifest, to_free_the_name: str) -> None:
     try:
-        await api.request("POST", path, manifest, params=_TRIAL)
+        await api.request("POST", path, manifest, params=_DRY_RUN)
     except ApiError as error:
         if error.status == HTTPStatus.CONFLICT:
             taken = f"{manifest['kind']} {manifest['metadata']['name']} exists already"
@@ -45,18 +45,18 @@ async def _try(api: Api, path: str, manifest: Manifest, to_free_the_name: str) -
         raise
 
 
-async def _try_pod(api: Api, namespace: str, job: Manifest) -> list[str]:
+async def _dry_run_pod(api: Api, namespace: str, job: Manifest) -> list[str]:
     """A Job is accepted even if its pods will not be, and then waits with nothing to show."""
     template = job["spec"]["template"]
     metadata = template["metadata"] | {"generateName": f"{job['metadata']['name']}-"}
     try:
         await api.request(
-            "POST", f"/api/v1/namespaces/{namespace}/pods", template | {"metadata": metadata}, params=_TRIAL
+            "POST", f"/api/v1/namespaces/{namespace}/pods", template | {"metadata": metadata}, params=_DRY_RUN
         )
     except ApiError as error:
         cause = error.cause.partition(" is forbidden: ")[2] or error.cause
         if cause.startswith("no PriorityClass"):
             raise BadInput(f"--priority: {cause}; ask an administrator which there are") from None
-        # The Job controller needs no right of the researcher's, and a quota may have room later.
+        # Not fatal: the Job controller creates the pods with its own rights, and a quota may have room later.
         return [] if "cannot create resource" in cause else [f"its pods would be refused just now: {cause}"]
     return []

@@ -28,7 +28,7 @@ async def list_once(api: Api, path: str, params: Mapping[str, str] | None = None
 
 
 async def list_kind(api: Api, kind: type[_O], notes: list[str]) -> list[_O]:
-    """Like the scheduler, it does without an object that it cannot read."""
+    """Like the scheduler, it skips an object that it cannot parse."""
     items = []
     for item in await list_once(api, KINDS[kind].path(), ONLY.get(kind)):
         try:

@@ -21,7 +21,7 @@ from berth.translate.workloads.operators import WRAPPERS
 log = logging.getLogger(__name__)
 
 VIRTUAL_CLUSTERS = KINDS[VirtualCluster].path()
-# The API server puts the priority on each pod, and a wrapper's controller its annotations on what it wraps.
+# Not watched: PriorityClasses, whose value is on each pod, and kinds like Deployment, whose child has all that is read.
 SOURCES = [kind.type for kind in KINDS.values() if kind.type is not PriorityClass and kind not in WRAPPERS]
 
 ONLY: dict[type[Object], dict[str, str]] = {ResourceSlice: {"fieldSelector": f"spec.driver={names.DRIVER}"}}
@@ -40,7 +40,7 @@ class Informer:
         return not self._stale
 
     async def follow(self, kind: type[Object]) -> None:
-        # A running pod's gang is settled when it is first read. That takes its owners, but not its hardware.
+        # A running pod's gang is fixed when the pod is first parsed, so its owners must be listed first.
         while kind is Pod and self._stale - {Pod, Node, ResourceSlice}:
             await asyncio.sleep(0.02)
         trim = partial(trimmed, kind=kind) if kind in (Node, Pod) else bytes
@@ -52,7 +52,7 @@ class Informer:
                     self._apply(self._cluster.drop, item, kind)
                 case Listed(items):
                     self._replace(kind, items)
-                    items.clear()  # This name would keep them for as long as the watch lasts.
+                    items.clear()  # Or this variable would keep the list in memory for as long as the watch lasts.
                     self._stale.discard(kind)
                 case Relisting():
                     self._stale.add(kind)
@@ -66,7 +66,7 @@ class Informer:
         listed = {from_json(item, Object).identity for item in items}
         for known in self._cluster.objects(kind):
             if known.identity not in listed:
-                with suppress(BadInput):  # From a node that was bad before its inventory went.
+                with suppress(BadInput):  # Dropping a ResourceSlice parses its Node again, which may be invalid.
                     self._cluster.drop(known)
         for item in items:
             self._apply(self._cluster.put, item, kind)
@@ -76,5 +76,5 @@ class Informer:
             change(from_json(item, kind))
         except BadInput as error:
             log.warning("cannot use %s %s: %s", kind.KIND, from_json(item, Object).metadata.name, error)
-        except Exception:  # It would be listed again after a restart, and stop the scheduler for everyone.
+        except Exception:  # A crash would recur at each restart, so one object would stop all scheduling.
             log.exception("cannot use %s %s", kind.KIND, from_json(item, Object).metadata.name)

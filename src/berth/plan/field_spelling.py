@@ -1,4 +1,4 @@
-"""Misspelt fields in a pod spec. The API server would refuse them; offline they would go unread."""
+"""Misspelt fields in a pod spec. The API server would refuse them; `berth plan` would silently skip them."""
 
 from difflib import get_close_matches
 from functools import lru_cache

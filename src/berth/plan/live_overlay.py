@@ -19,7 +19,7 @@ _UNWATCHED = tuple(kind.type for kind in WRAPPERS)
 
 
 def overlay(entries: list[Entry], stored: Sequence[Object], settings: Settings, now: float) -> Loaded:
-    """`stored` has its pods last, since a running pod's gang is settled when it is first read."""
+    """`stored` must have its pods last, since a running pod's gang is fixed when the pod is first parsed."""
     # Whatever this machine's clock says, the files come after all that waits already.
     now = max([now, *(seconds(item.metadata.creation_timestamp) for item in stored)]) + 1
     created = datetime.fromtimestamp(now, UTC).isoformat()
@@ -40,7 +40,7 @@ def overlay(entries: list[Entry], stored: Sequence[Object], settings: Settings, 
 
 
 def _as_applied(entry: Entry, stored: Object | None, created: str, notes: list[str]) -> None:
-    """Work cannot be made twice. Anything else, such as a VirtualCluster, takes the place of its namesake."""
+    """A pod or workload that exists is refused. Anything else, such as a VirtualCluster, replaces the stored one."""
     where, item = entry
     if isinstance(item, Pod | Workload | volcano_job.Job):
         if stored:

@@ -66,7 +66,7 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
                 cluster.put(item)
     everything = [*existing, *(item for _, item in entries)]
     classes = {item.metadata.name: item for item in everything if isinstance(item, PriorityClass)}
-    pods = _Creator(cluster, entries, existing, notes).all_pods()
+    pods = _PodCreator(cluster, entries, existing, notes).all_pods()
     owners = cluster.pods.owners
     for _, pod in pods:
         _apply_priority_class(pod, classes, notes)
@@ -140,7 +140,7 @@ def _without_volcano_jobs(entries: list[Entry]) -> list[Entry]:
 
 
 def _unwrapped(entries: list[Entry]) -> list[Entry]:
-    """A wrapper becomes what it would create, unless that is in the input already."""
+    """A Deployment, RayJob or RayService becomes what it would create, unless that is in the input already."""
     made = {
         (owner.kind, item.metadata.namespace, owner.name)
         for _, item in entries
@@ -166,8 +166,8 @@ def _unwrapped(entries: list[Entry]) -> list[Entry]:
     return result
 
 
-class _Creator:
-    """Does what the controllers and operators would."""
+class _PodCreator:
+    """Creates the pods that the controllers and operators would."""
 
     def __init__(self, cluster: Cluster, entries: list[Entry], existing: Sequence[Object], notes: list[str]) -> None:
         self._cluster, self._entries, self._notes = cluster, entries, notes
@@ -189,7 +189,7 @@ class _Creator:
         for where, item in self._entries:
             if isinstance(item, Pod):
                 pods.append((where, item))
-            elif isinstance(item, Workload) and not self._is_a_part(item):
+            elif isinstance(item, Workload) and not self._has_parent(item):
                 with located(where):
                     made = self._from_job(item) if isinstance(item, Job) else self._from_workload(item)
                 pods += [(f"{where}: {field}", self._named(pod)) for field, pod in made]
@@ -197,8 +197,8 @@ class _Creator:
                     self._notes.append(f"{item.KIND} {_name(item)} is suspended, and is planned as if resumed")
         return pods
 
-    def _is_a_part(self, item: Workload) -> bool:
-        """Whether a larger workload in the input speaks for it, as a JobSet does for its Jobs."""
+    def _has_parent(self, item: Workload) -> bool:
+        """Whether a larger workload in the input already accounts for its pods, as a JobSet does for its Jobs."""
         marked = [item.metadata, first_pod(item).metadata] if isinstance(item, Job) else [item.metadata]
         keys = filter(None, (owner_key(Pod(replace(meta, owner_references=[]))) for meta in marked))
         return any(key in self._cluster.pods.owners.workloads and key[0] is not type(item) for key in keys)

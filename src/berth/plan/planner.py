@@ -92,7 +92,7 @@ def _evictions(loaded: Loaded) -> list[Evict]:
 
 
 def drain(loaded: Loaded, names: Iterable[str]) -> None:
-    """Take nodes away from a cluster that has settled. Their pods wait again, as their replacements would."""
+    """Remove nodes once the cells are assigned. Their pods become pending, as their replacements would be."""
     cluster, nodes = loaded.cluster, loaded.cluster.nodes.items
     cluster.sync()
     cluster.engine.settle()

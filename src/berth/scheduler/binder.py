@@ -36,9 +36,9 @@ _RETRY_SECONDS = 1
 _REFUSAL_SECONDS = 10
 
 _MOST_TRIES = 20
-"""Then a write counts as refused. An API server that is away so long has cost this leader its Lease already."""
+"""After this many, a write counts as refused. If the API server is down that long, the Lease is lost anyway."""
 
-_LANDING_SECONDS = 60
+_SERVER_TIMEOUT_SECONDS = 60
 """The API server gives up on a request after this long."""
 
 _Tasks = set[asyncio.Task[None]]
@@ -68,13 +68,13 @@ class Binder:
         self._pods, self._term = cluster.pods, str(term)
         self._slots = asyncio.Semaphore(IN_FLIGHT)
         self._claim_slots = asyncio.Semaphore(IN_FLIGHT)
-        """Apart, or the first gang's binds would queue behind the claims of a whole backlog."""
+        """A separate limit, or the first gang's binds would queue behind the claims of a whole backlog."""
         self._preparations: _Tasks = set()
         self._binds: _Tasks = set()
-        self._rehearses = False
+        self._dry_runs_first = False
         """Dry runs double a gang's requests, so they begin only when the API server is seen to refuse a bind."""
         self.delayed: dict[str, Reason] = {}
-        """Why each pod that has a place is not being bound yet."""
+        """Why each pod that has been assigned a node is not being bound yet."""
 
     def start(self, start: Start) -> None:
         members, assignments = self._pods.by_uid, start.assignments
@@ -86,13 +86,13 @@ class Binder:
             (mount, assignment.node) for assignment in assignments for mount in mounts_of(members[assignment.uid].pod)
         ]
         claims = any(claim_of(members[assignment.uid].pod) for assignment in assignments)
-        if mounts or claims or (self._rehearses and len(assignments) > 1):
+        if mounts or claims or (self._dry_runs_first and len(assignments) > 1):
             self._spawn(self._preparations, assignments, self._prepare(assignments, mounts))
         else:
             self._bind_all(assignments)
 
     async def finish(self, timeout: float) -> None:
-        """Let the binds that are under way land, so that no gang is left in part."""
+        """Wait for the binds in flight, so that no gang is left partly bound."""
         for task in self._preparations:
             task.cancel()
         if self._binds:
@@ -101,7 +101,7 @@ class Binder:
     def _spawn(self, tasks: _Tasks, assignments: Sequence[Assignment], work: Coroutine[None, None, None]) -> None:
         def ended(task: asyncio.Task[None]) -> None:
             tasks.discard(task)
-            # To stop would stop every gang for one pod's sake, and to do nothing would keep its room for ever.
+            # Undo the placement. Raising would stop all scheduling, and ignoring it would leak the assignment.
             if not task.cancelled() and (error := task.exception()):
                 log.error("cannot bind %s", self._pods.title(assignments[0].gang or ""), exc_info=error)
                 self._take_back(assignments, BindFailed(repr(error)))
@@ -110,10 +110,10 @@ class Binder:
         task.add_done_callback(ended)
 
     async def _prepare(self, assignments: Sequence[Assignment], mounts: list[tuple[Mount, str]]) -> None:
-        """Bind the whole gang if nothing stands in the way of any member, and otherwise free its room."""
+        """Bind the whole gang if nothing stands in the way of any member, and otherwise undo its placement."""
         obstacle = await self._await_volumes(assignments, mounts)
-        if not obstacle and self._rehearses and len(assignments) > 1:
-            obstacle = await _first(map(self._rehearse, assignments))
+        if not obstacle and self._dry_runs_first and len(assignments) > 1:
+            obstacle = await _first(map(self._dry_run, assignments))
         obstacle = obstacle or await _first(map(self._allocate, assignments))
         if obstacle := obstacle or self._first_change(assignments):
             self._take_back(assignments, obstacle)
@@ -135,7 +135,7 @@ class Binder:
             for uid in uids:
                 self.delayed.pop(uid, None)
 
-    async def _rehearse(self, assignment: Assignment) -> Reason | None:
+    async def _dry_run(self, assignment: Assignment) -> Reason | None:
         async with self._slots:
             if pod := self._unbound(assignment.uid):
                 try:
@@ -172,12 +172,12 @@ class Binder:
     async def _write(
         self, pod: Pod, assignment: Assignment, annotations: dict[str, str], params: dict[str, str] | None = None
     ) -> None:
-        """The annotations land in the same write as the node, and the UID keeps a namesake from being bound."""
-        # By the term, the chart's admission policy refuses a former leader's write, however late it arrives.
+        """One write sets the node and the annotations. The UID protects a new pod of the same name."""
+        # The chart's admission policy checks the leader's term, and so refuses a former leader's late write.
         annotations = {**annotations, names.TERM: self._term}
         path, meta = pod_path(pod), {"name": pod.metadata.name, "uid": assignment.uid, "annotations": annotations}
         if is_gated(pod.spec):
-            # A list is replaced whole, so the version keeps an edit to one from being lost.
+            # A merge patch replaces whole lists, so the resourceVersion protects a concurrent edit of them.
             meta["resourceVersion"] = pod.metadata.resource_version
             patch = {"metadata": meta, "spec": _pin(pod, assignment.node)}
             await self._api.request("PATCH", path, patch, content_type=MERGE_PATCH, params=params)
@@ -187,15 +187,15 @@ class Binder:
 
     async def _bind(self, assignment: Assignment, annotations: dict[str, str]) -> None:
         try:
-            obstacle = await self._insist(assignment, annotations)
+            obstacle = await self._bind_with_retries(assignment, annotations)
         finally:
             self.delayed.pop(assignment.uid, None)
         if obstacle:
-            self._rehearses |= isinstance(obstacle, BindRefused)
+            self._dry_runs_first |= isinstance(obstacle, BindRefused)
             self._take_back([assignment], obstacle)
 
-    async def _insist(self, assignment: Assignment, annotations: dict[str, str]) -> Reason | None:
-        """Ask until it is bound or gone, or give a reason once it is sure that no request has landed, or will."""
+    async def _bind_with_retries(self, assignment: Assignment, annotations: dict[str, str]) -> Reason | None:
+        """Retry until the pod is bound or gone. Returns a reason only when no request has succeeded or still can."""
         in_doubt, failures = False, 0
         while pod := self._unbound(assignment.uid):
             gated = is_gated(pod.spec)
@@ -205,21 +205,21 @@ class Binder:
                         return change
                     await self._write(pod, assignment, annotations)
                 metrics.BINDS.labels("bound").inc()
-                if not gated:  # Otherwise it may name Berth, and so need a bind as well.
+                if not gated:  # A pod whose gate was just lifted may name Berth, and then needs a bind too.
                     break
             except ApiError as error:
                 metrics.BINDS.labels("outdated" if error.outdated else "failed").inc()
-                # The server says 409 of a pod that is bound or going, but also of a write that etcd did not confirm.
+                # The server says 409 of a bound or terminating pod, but also of a write that etcd did not confirm.
                 if error.outdated and not gated and await self._still_waits(pod) is False:
                     break
-                in_doubt |= _may_have_landed(error)
+                in_doubt |= _may_have_succeeded(error)
                 if not (error.outdated and gated):  # The watch will bring the version to patch.
                     log.warning("%s", error)
                     self.delayed[assignment.uid] = refusal = BindRefused(pod.metadata.name, str(error))
                     failures += 1
                     if in_doubt and failures >= _MOST_TRIES:
-                        await asyncio.sleep(_LANDING_SECONDS)
-                    # Admission can refuse a second try before the server would find that the first has landed.
+                        await asyncio.sleep(_SERVER_TIMEOUT_SECONDS)
+                    # Admission can refuse a retry even though the first request succeeded, so check the pod.
                     is_over = error.status in REFUSALS or failures >= _MOST_TRIES
                     if is_over and (not in_doubt or await self._still_waits(pod)):
                         return refusal
@@ -227,7 +227,7 @@ class Binder:
         return None
 
     async def _still_waits(self, pod: Pod) -> bool | None:
-        """Whether the API server has it, neither going, bound nor newly pinned. None if it does not say."""
+        """Whether the pod exists and is not terminating, bound or newly pinned. None if the request fails."""
         try:
             now = from_json(await self._api.request("GET", pod_path(pod)), Pod)
         except ApiError as error:
@@ -271,12 +271,12 @@ class Binder:
         for assignment in assignments:
             self._pods.take_back(assignment.uid, reason)
         self._changed.set()
-        # Other reasons are facts that the next placement will see. These would only happen again.
+        # Back off after these, which would recur at once. The next placement avoids the other causes by itself.
         pause = _REFUSAL_SECONDS if isinstance(reason, BindRefused | BindFailed | ProvisioningFailed) else 0
         asyncio.get_running_loop().call_later(pause, ask_again)
 
 
-def _may_have_landed(error: ApiError) -> bool:
+def _may_have_succeeded(error: ApiError) -> bool:
     refused = HTTPStatus.BAD_REQUEST <= error.status < HTTPStatus.INTERNAL_SERVER_ERROR
     return not refused or error.status == HTTPStatus.CONFLICT
 

@@ -32,7 +32,7 @@ class Evictor:
     def __init__(self, api: Api, cluster: Cluster, changed: asyncio.Event, notice: float) -> None:
         self._api, self._cluster, self._changed, self._notice = api, cluster, changed, notice
         self.requeuer = Requeuer(api, cluster)
-        self._next_turn = 0.0
+        self._next_start = 0.0
         self._uncounted: dict[str, Pod] = {}
         """Victims that their budgets may not show yet. A suspended Job's pods never pass the Eviction API's check."""
 
@@ -41,10 +41,10 @@ class Evictor:
         winner = pod_cache.title(eviction.for_gang) if eviction.for_gang else ""
         why = _WORDING[cause].format(winner)
         log.info("evicting %s (%d pods): %s", pod_cache.title(eviction.gang), len(eviction.uids), why)
-        await self._take_turn(len(eviction.uids))
+        await self._rate_limit(len(eviction.uids))
         deadline = time.monotonic() + self._notice
         if cause is not Cause.HURRY:
-            if not await self._may_go(eviction, why, deadline):
+            if not await self._give_notice(eviction, why, deadline):
                 log.info("sparing %s after all", pod_cache.title(eviction.gang))
                 self._cluster.engine.cancel_evictions(pod.identity for pod in self._running(eviction))
                 self._changed.set()
@@ -52,7 +52,7 @@ class Evictor:
             requeued_for = None if cause is Cause.OVERTIME else winner or "repair"
             stopped = await self.requeuer.stop(self._present(eviction), requeued_for)
             await asyncio.gather(
-                *(self._tell(item, why) for item in {i.identity: i for i in stopped.values()}.values())
+                *(self._emit_event(item, why) for item in {i.identity: i for i in stopped.values()}.values())
             )
             await self._until_terminating(set(stopped))
         await asyncio.gather(*(self._end(uid, cause, deadline) for uid in eviction.uids))
@@ -60,14 +60,14 @@ class Evictor:
         for uid in eviction.uids:
             self._uncounted.pop(uid, None)
 
-    async def _take_turn(self, pods: int) -> None:
-        """A gang goes all at once, and those after it wait the longer."""
-        turn = max(self._next_turn, time.monotonic())
-        self._next_turn = turn + pods / PODS_PER_SECOND
+    async def _rate_limit(self, pods: int) -> None:
+        """A gang is evicted all at once, and the next one waits in proportion to its size."""
+        turn = max(self._next_start, time.monotonic())
+        self._next_start = turn + pods / PODS_PER_SECOND
         await asyncio.sleep(turn - time.monotonic())
 
-    async def _may_go(self, eviction: Evict, why: str, deadline: float) -> bool:
-        """Give notice, and wait for the disruption budgets for as long as it runs."""
+    async def _give_notice(self, eviction: Evict, why: str, deadline: float) -> bool:
+        """Emit the Events and wait for the disruption budgets. Returns False if the eviction is called off."""
         budgets, overrides, told = self._cluster.budgets, eviction.cause is not Cause.PRIORITY, False
         while not eviction.for_gang or self._cluster.engine.is_waiting(eviction.for_gang):
             pods = self._running(eviction)
@@ -79,7 +79,7 @@ class Evictor:
             if go:
                 self._uncounted |= {pod.identity: pod for pod in pods}
             if (go or overrides) and not told:
-                await asyncio.gather(*(self._tell(pod, why) for pod in self._present(eviction)))
+                await asyncio.gather(*(self._emit_event(pod, why) for pod in self._present(eviction)))
                 told = True
             if go:
                 return True
@@ -121,7 +121,7 @@ class Evictor:
         meta = {"name": pod.metadata.name, "namespace": pod.metadata.namespace}
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": meta, "deleteOptions": options}
         if requeue and not _terminating(pod) and self._cluster.pods.owners.job_of(pod):
-            if not forced:  # A pod that stays must go on being counted.
+            if not forced:  # Dry run first: if the eviction is refused, the pod must keep its Job finalizer.
                 trial = {**eviction, "deleteOptions": {**options, "dryRun": ["All"]}}
                 await self._api.request("POST", f"{pod_path(pod)}/eviction", trial)
             await self.requeuer.excuse(pod)
@@ -130,7 +130,7 @@ class Evictor:
         else:
             await self._api.request("POST", f"{pod_path(pod)}/eviction", eviction)
 
-    async def _tell(self, item: Object, message: str) -> None:
+    async def _emit_event(self, item: Object, message: str) -> None:
         meta, kind = item.metadata, type(item)
         subject = Subject(kind.KIND, meta.name, meta.uid, meta.namespace, KINDS[kind].api_version)
         await tell(self._api, subject, "Evicted", message)

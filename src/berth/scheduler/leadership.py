@@ -20,7 +20,7 @@ from berth.translate.objects.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_GLANCE_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 _STUCK_SECONDS = 300
 
 
@@ -36,7 +36,7 @@ class Replica:
         self._stopping = threading.Event()
         self._scheduler: Scheduler | None = None
         self._last_seen: float | None = None
-        """When the term's event loop last came round, if there is a term."""
+        """When the leader's event loop last ran. None on a standby."""
 
     async def serve(self, http: Address | None) -> None:
         stop = asyncio.Event()
@@ -55,7 +55,7 @@ class Replica:
                     done, pending = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
                     for task in pending:
                         task.cancel()
-                    await asyncio.gather(*done)  # An error that went unseen would be met again at once, for ever.
+                    await asyncio.gather(*done)  # Raise any error, or this loop would spin on it.
                     if lease.held and not stop.is_set():
                         await self._lead(lease)
                 await lease.release()
@@ -72,7 +72,7 @@ class Replica:
             keeping.cancel()
             self._scheduler = self._last_seen = None
             metrics.forget_term()
-            gc.collect()  # Or the next term's cluster would be built beside this one's.
+            gc.collect()  # Free this term's cache before the next term builds its own.
 
     async def _term(self, lease: Lease) -> None:
         """Nothing is carried over from an earlier term: what another leader did is known only from the cluster."""
@@ -88,7 +88,7 @@ class Replica:
                 if self._stopping.is_set():
                     stop.set()
                 self._last_seen = time.monotonic()
-                await asyncio.wait([running], timeout=_GLANCE_SECONDS)
+                await asyncio.wait([running], timeout=_POLL_SECONDS)
             running.result()
 
     def _is_ready(self, lease: Lease) -> bool:
@@ -102,7 +102,7 @@ class Replica:
 
 
 async def _cancel_other_tasks() -> None:
-    """Binds among them, which outlive the scheduler's own tasks and must not find their connections closed."""
+    """Including binds, which outlive the scheduler's own tasks and must stop before their connections close."""
     tasks = asyncio.all_tasks() - {asyncio.current_task()}
     for task in tasks:
         task.cancel()

@@ -22,7 +22,7 @@ from berth.translate.objects.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_SLICE_SECONDS = 0.02
+_TIME_BUDGET_SECONDS = 0.02
 """Deciding pauses this often, so that binds and watches keep moving."""
 
 _REPORT_SECONDS = 0.5
@@ -36,7 +36,7 @@ _COLLECT_SECONDS = 20
 
 
 async def _collect_garbage() -> None:
-    """Old objects are walked by the clock. Left to itself, Python walks them over and over as a cluster is read."""
+    """Run full collections on a timer. By default Python would run many while a large cluster is being listed."""
     gc.set_threshold(_YOUNG_OBJECTS)
     while True:
         await asyncio.sleep(_COLLECT_SECONDS)
@@ -92,7 +92,7 @@ class Scheduler:
             await asyncio.sleep(0)
 
     async def _report(self) -> None:
-        """This is also the engine's clock, for holds and max-runtime."""
+        """Write statuses periodically. It runs the engine too, so that timeouts fire when no object changes."""
         busy = 0.0
         while True:
             await asyncio.sleep(max(_REPORT_SECONDS, busy / _REPORT_SHARE))
@@ -113,8 +113,8 @@ class Scheduler:
 
     @metrics.DECIDING.time()
     def _decide_for_a_while(self) -> bool:
-        """Whether everything that is to be decided has been."""
-        deadline = time.monotonic() + _SLICE_SECONDS
+        """Returns False if the time budget ran out with decisions still to make."""
+        deadline = time.monotonic() + _TIME_BUDGET_SECONDS
         for turn in self._cluster.turns(time.time()):
             for decision in turn:
                 if isinstance(decision, Start):

@@ -35,7 +35,7 @@ def show(summary: Summary) -> None:
 
 
 def forget_term() -> None:
-    """A standby's figures would be added to the leader's."""
+    """Zero the gauges, or a sum over replicas would add a standby's stale figures to the leader's."""
     LEADER.set(0)
     CURRENT.set(0)
     show(Summary())

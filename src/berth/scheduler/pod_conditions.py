@@ -19,10 +19,10 @@ log = logging.getLogger(__name__)
 _MOST_WRITES = 64
 """In one round, so that a long queue cannot crowd out binds."""
 
-_FIGURES_SECONDS = 15
+_REFRESH_SECONDS = 15
 
 _STUCK_SECONDS = 60
-"""A pod that outlasts its grace period by this long is named."""
+"""A pod that outlasts its grace period by this long gets an Event."""
 
 
 class ConditionWriter:
@@ -31,8 +31,8 @@ class ConditionWriter:
         self._round: list[str] = []
         self._recent: set[str] = set()
         self._recent_until = 0.0
-        self._told: dict[str, str] = {}
-        """The gist of the last Event of each pod behind GKE's gate."""
+        self._last_events: dict[str, str] = {}
+        """For each pod behind GKE's gate, its last Event's message without the numbers."""
         self._stuck: set[str] = set()
         self._next_search = 0.0
 
@@ -40,27 +40,27 @@ class ConditionWriter:
         """The next pods whose condition is not what it should be. Gangs take turns from call to call."""
         pod_cache = self._cluster.pods
         if time.monotonic() > self._recent_until:
-            self._recent, self._recent_until = set(), time.monotonic() + _FIGURES_SECONDS
-            self._told = {uid: gist for uid, gist in self._told.items() if uid in pod_cache.by_uid}
+            self._recent, self._recent_until = set(), time.monotonic() + _REFRESH_SECONDS
+            self._last_events = {uid: text for uid, text in self._last_events.items() if uid in pod_cache.by_uid}
         self._round = self._round or sorted(pod_cache.waiting)
         delayed = ((member.pod, why) for uid, why in self._delayed.items() if (member := pod_cache.by_uid.get(uid)))
         pods = [entry for entry in delayed if self._is_due(*entry)][:_MOST_WRITES]
         while self._round and len(pods) < _MOST_WRITES:
             key = self._round.pop()
             if reason := self._cluster.engine.why(key):
-                born = (member.pod for member in pod_cache.unplaced(key) if not is_placeholder(member.pod.identity))
-                pods += [(pod, reason) for pod in born if self._is_due(pod, reason)]
+                existing = (member.pod for member in pod_cache.unplaced(key) if not is_placeholder(member.pod.identity))
+                pods += [(pod, reason) for pod in existing if self._is_due(pod, reason)]
         return pods
 
     def _is_due(self, pod: Pod, reason: Reason) -> bool:
         shown, wanted = _shown(pod), self._wording(pod, reason)
         if pod.spec.scheduling_gates:  # The API server owns the condition of a gated pod.
-            return is_gated(pod.spec) and self._told.get(pod.identity) != _gist(wanted[1])
+            return is_gated(pod.spec) and self._last_events.get(pod.identity) != _without_numbers(wanted[1])
         if shown == wanted:
             return False
-        # On a busy cluster the figures in a reason change with every bind. They can wait; its gist cannot.
-        same_gist = shown and (shown[0], _gist(shown[1])) == (wanted[0], _gist(wanted[1]))
-        return not same_gist or pod.identity not in self._recent
+        # The numbers in a message change with every bind, so rate-limit an update that changes only those.
+        same_wording = shown and (shown[0], _without_numbers(shown[1])) == (wanted[0], _without_numbers(wanted[1]))
+        return not same_wording or pod.identity not in self._recent
 
     async def write(self, pods: list[tuple[Pod, Reason]]) -> None:
         for start in range(0, len(pods), _MOST_WRITES):
@@ -69,16 +69,16 @@ class ConditionWriter:
     async def announce(self) -> None:
         await self._announce_quarantines()
         if time.monotonic() > self._next_search:
-            self._next_search = time.monotonic() + _FIGURES_SECONDS
+            self._next_search = time.monotonic() + _REFRESH_SECONDS
             await self._announce_stuck_pods()
 
     async def _announce_stuck_pods(self) -> None:
         """Berth never removes one by force: its containers may still run, and hold the devices."""
         pod_cache, limit = self._cluster.pods, time.time() - _STUCK_SECONDS
-        going = (each.pod for each in pod_cache.by_uid.values() if each.pod.metadata.deletion_timestamp)
+        terminating = (each.pod for each in pod_cache.by_uid.values() if each.pod.metadata.deletion_timestamp)
         stuck = {
             pod.identity: pod
-            for pod in going
+            for pod in terminating
             if pod_cache.is_ours(pod) and not pod.finished and seconds(pod.metadata.deletion_timestamp) < limit
         }
         self._stuck &= stuck.keys()
@@ -106,7 +106,7 @@ class ConditionWriter:
     async def _write(self, pod: Pod, reason: Reason) -> None:
         code, message = self._wording(pod, reason)
         if pod.spec.scheduling_gates:
-            self._told[pod.identity], meta = _gist(message), pod.metadata
+            self._last_events[pod.identity], meta = _without_numbers(message), pod.metadata
             await tell(self._api, Subject("Pod", meta.name, meta.uid, meta.namespace), "FailedScheduling", message)
             return
         condition = {"type": "PodScheduled", "status": "False", "reason": code, "message": message}
@@ -129,7 +129,7 @@ class ConditionWriter:
         return "Unschedulable" if reason.more_nodes_would_help else reason.code, str(reason)
 
 
-def _gist(message: str) -> str:
+def _without_numbers(message: str) -> str:
     return re.sub(r"\(.*?\)|[^ ]*[0-9][^ ]*|nodes?", "", message)
 
 

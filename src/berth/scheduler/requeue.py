@@ -26,7 +26,7 @@ class Requeuer:
         self._api, self._owners = api, cluster.pods.owners
 
     async def stop(self, victims: Collection[Pod], why: str | None) -> dict[str, Workload]:
-        """Suspend each workload that loses all its pods; with no `why`, time is up, and a Job fails instead.
+        """Suspend each workload that loses all its pods. No `why` means max-runtime, and then a Job is failed.
 
         Returns the victims that their controllers will now end, with the workload of each.
         """
@@ -44,7 +44,7 @@ class Requeuer:
         return stopped
 
     async def excuse(self, pod: Pod) -> None:
-        """Keep one pod's end from counting against a Job that runs on, as the controller does for its own deletions."""
+        """Remove the Job's finalizer, so that deleting this pod does not count against the Job's backoffLimit."""
         patch = {"metadata": {"uid": pod.metadata.uid, "$deleteFromPrimitiveList/finalizers": [_TRACKING]}}
         await self._api.request("PATCH", pod_path(pod), patch, content_type=STRATEGIC_PATCH)
 

@@ -1,4 +1,4 @@
-"""Publishes how each virtual cluster and each running pod stands."""
+"""Writes each VirtualCluster's status, and on each running pod whether it is guaranteed or borrowing."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ class StatusWriter:
         self._api, self._cluster = api, cluster
 
     def outdated(self) -> list[tuple[str, object]]:
-        """The path and patch of each object that does not show the truth."""
+        """The path and patch of each object that is out of date."""
         return list(islice(chain(self._virtual_clusters(), self._pods()), _MOST_WRITES))
 
     async def write(self, patches: list[tuple[str, object]]) -> None:

@@ -1,4 +1,4 @@
-"""Deletes the pinned pods that are not going to be bound. A pin cannot be moved, but a replacement has none."""
+"""Deletes pods that were pinned to a node at GKE's gate and cannot be bound, since node affinity is immutable."""
 
 import asyncio
 import logging

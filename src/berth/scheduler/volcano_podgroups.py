@@ -33,7 +33,7 @@ class _Group(Object):
 
 
 class Enqueuer:
-    """Every group is let in at once: Berth's queue is one of pods."""
+    """Every PodGroup is enqueued at once, since Berth does its queueing after the pods exist."""
 
     def __init__(self, api: Api) -> None:
         self._api = api
@@ -44,20 +44,20 @@ class Enqueuer:
         async for event in watch(self._api, KINDS[PodGroup].path()):
             match event:
                 case Changed(item):
-                    self._note(item)
+                    self._track(item)
                 case Deleted(item):
                     self._pending.pop(from_json(item, Object).identity, None)
                 case Listed(items):
                     self._pending.clear()
                     for item in items:
-                        self._note(item)
+                        self._track(item)
 
     async def write(self) -> None:
         for uid in list(self._pending)[:_MOST_WRITES]:
             if group := self._pending.pop(uid, None):
                 await self._enqueue(group)
 
-    def _note(self, item: bytes) -> None:
+    def _track(self, item: bytes) -> None:
         self._pending.pop(from_json(item, Object).identity, None)
         with suppress(BadInput):  # A status that Volcano could not read either.
             if (group := from_json(item, _Group)).pending:

@@ -34,8 +34,8 @@ class VolumeBinder:
         self._api, self._cluster, self._slots, self._mounts = api, cluster, slots, mounts
         self._storage = cluster.pods.storage
         self._pending: dict[str, _Pending] = {}
-        self._replaced: dict[str, str] = {}
-        """By claim, the version on top of which a node was selected. Every later one shows the selection's fate."""
+        self._patched_versions: dict[str, str] = {}
+        """By claim, the resourceVersion that was patched. A later one without a selected node means failure."""
 
     async def advance(self) -> Reason | None:
         """Nothing once every volume is there, `Provisioning` until then, and any other reason for a failure."""
@@ -44,14 +44,16 @@ class VolumeBinder:
             if failure := self._inspect(mount, node):
                 return failure
         unselected = (
-            each for uid, each in self._pending.items() if not each.claim.selected_node and uid not in self._replaced
+            each
+            for uid, each in self._pending.items()
+            if not each.claim.selected_node and uid not in self._patched_versions
         )
         failures = filter(None, await asyncio.gather(*map(self._select, unselected)))
         waits = (Provisioning(*each.mount.names, each.provisioner) for each in self._pending.values())
         return next(failures, None) or next(waits, None)
 
     def give_up(self, seconds: float) -> Reason:
-        """The selections stay, because a slow provisioner may still be acting on them."""
+        """The selected-node annotations stay, because a slow provisioner may still be acting on them."""
         reasons = []
         for mount, claim, _, provisioner in self._pending.values():
             reasons.append(ProvisioningOverdue(*mount.names, provisioner, seconds))
@@ -68,11 +70,11 @@ class VolumeBinder:
             return None if reached else VolumeOutOfReach(*mount.names, node)
         if isinstance(backing, Reason) and not claim.spec.volume_name:
             return backing
-        # With a volume's name on the claim, only the controller or the watch of volumes is behind.
+        # If the claim names a volume, it is provisioned, and only the controller or the watch is lagging.
         source = self._storage.claims.source(mount)
         provisioner = source.provisioner if isinstance(source, StorageClass) else "its provisioner"
         version = claim.metadata.resource_version
-        if not claim.selected_node and self._replaced.get(claim.identity, version) != version:
+        if not claim.selected_node and self._patched_versions.get(claim.identity, version) != version:
             return ProvisioningFailed(*mount.names, f"{provisioner} removed {SELECTED_NODE}; see the claim's events")
         self._pending.setdefault(claim.identity, _Pending(mount, claim, node, provisioner))
         return None
@@ -85,7 +87,7 @@ class VolumeBinder:
         try:
             async with self._slots:
                 await self._api.request("PATCH", path, patch, content_type=MERGE_PATCH)
-            self._replaced[pending.claim.identity] = meta.resource_version
+            self._patched_versions[pending.claim.identity] = meta.resource_version
         except ApiError as error:
             if not error.outdated:
                 log.warning("%s", error)

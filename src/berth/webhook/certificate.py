@@ -1,4 +1,4 @@
-"""A server certificate that follows its files."""
+"""A server certificate that is reloaded when its files change."""
 
 import logging
 import ssl

@@ -1,4 +1,4 @@
-"""Reads from the API server itself, for what a watch might not have told of yet."""
+"""Reads from the API server itself, for objects that a watch may not have delivered yet."""
 
 from collections.abc import Mapping
 from http import HTTPStatus

@@ -1,4 +1,4 @@
-"""A change to the fields that Berth reads, as a JSON patch to the object that has all the others too."""
+"""Turns a change to a parsed object into a JSON patch for the original, which has more fields than Berth parses."""
 
 from collections.abc import Iterator
 from typing import Any

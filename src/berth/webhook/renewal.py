@@ -116,7 +116,7 @@ class Renewer:
                 await asyncio.sleep(1 if error.outdated else _ROUND_SECONDS)
 
     async def _round(self) -> Identity:
-        # Before the Secret, so that a write which rests on an outdated Secret is refused as outdated too.
+        # Read these before the Secret. Then a patch made from a stale Secret has a stale resourceVersion too.
         configurations = [
             msgspec.json.decode(await self._api.request("GET", path), type=_Configuration) for path in CONFIGURATIONS
         ]

@@ -78,17 +78,17 @@ class Reviewer:
 
     async def validate(self, request: Request) -> dict[str, object]:
         workload = request.read(_VALIDATED.get(str(request.object.get("kind")), Job))
-        return {"warnings": await self._judge(lambda facts: check_workload(workload, facts))}
+        return {"warnings": await self._run_rule(lambda facts: check_workload(workload, facts))}
 
     async def _admit(self, pod: Pod, facts: TpuFacts, ours: bool, unique: str) -> Admitted:
         if not ours:
             return admit_for_another_scheduler(pod, facts)
         job, workload = await self._job_of(pod), facts.workload
         membership = membership_of(pod, workload) if workload else None
-        return await self._judge(lambda cluster: admit(pod, job, cluster, membership, facts, unique))
+        return await self._run_rule(lambda cluster: admit(pod, job, cluster, membership, facts, unique))
 
     async def _job_of(self, pod: Pod) -> Job | None:
-        """Asked for, because a Job's first pods can arrive before a watch would tell of it."""
+        """Read from the API server, because a Job's first pods can arrive before a watch would deliver the Job."""
         if not (owner := owning_job(pod)):
             return None
         job = await self._lookup.named(Job, pod.metadata.namespace, owner.name)
@@ -102,11 +102,11 @@ class Reviewer:
         if not (group := tpu_group_of(pod)) or hosts_per_slice(pod.spec) == 1:
             return ""
         services = await self._lookup.labelled("services", Object, group.namespace, {HEADLESS_SERVICE: group.cluster})
-        # An upgrade of KubeRay can leave two, and either serves. A slice's hosts must only agree.
+        # An upgrade of KubeRay can leave two, and either works, as long as all of a slice's hosts use the same.
         return min((each.metadata.name for each in services), default="")
 
-    async def _judge(self, rule: Callable[[AdmissionFacts], _T]) -> _T:
-        """A refusal is final, so it must not come of a VirtualCluster that the watch has yet to deliver."""
+    async def _run_rule(self, rule: Callable[[AdmissionFacts], _T]) -> _T:
+        """Before refusing, try again with freshly listed VirtualClusters, in case the watch is behind."""
         self._cluster.nodes.sync()
         with suppress(BadInput):
             return rule(self._cluster.admission_facts())
@@ -121,7 +121,7 @@ class Reviewer:
             raise
         items = []
         for item in listing.items:
-            with suppress(BadInput):  # The mirror logs it.
+            with suppress(BadInput):  # The informer logs it.
                 items.append(from_json(bytes(item), VirtualCluster))
         return items
 

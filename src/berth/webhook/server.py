@@ -1,4 +1,4 @@
-"""The HTTPS server, and its life from start to signal."""
+"""The HTTPS server, which runs until SIGINT or SIGTERM."""
 
 import asyncio
 import logging
@@ -62,7 +62,7 @@ async def serve(
         )
 
         async def listen(certified: ssl.SSLContext) -> None:
-            # An open port says that the answers can be trusted.
+            # Readiness follows the port, so open it only once the cache has synced.
             while not informer.current:
                 await changed.wait()
                 changed.clear()

@@ -84,7 +84,7 @@ class Reservations:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _serve(self, group: RayGroup) -> None:
-        """Goes on until nothing is reserved: a pod that came and went unseen would block its replacement."""
+        """Polls until nothing is reserved. Or a pod that was created and deleted unseen would keep its ID reserved."""
         queue, unconfirmed = self._queues[group], False
         while queue.waiting or unconfirmed:
             with suppress(TimeoutError):
@@ -119,7 +119,7 @@ class Reservations:
         raise ApiError(HTTPStatus.CONFLICT.value, f"ConfigMap {_name(group)} keeps changing")
 
     async def _read(self, group: RayGroup) -> tuple[ConfigMap | None, RayCluster | None, set[WorkerId], _Expiries]:
-        """The record and the time come before the pods, so an ID on its way to a pod is seen in one or the other."""
+        """Reads the ConfigMap and the clock before the pods, so an ID that moves to a pod meanwhile is still seen."""
         record, now = await self._lookup.get(ConfigMap, _path(group)), time.time()
         owner = await self._lookup.named(RayCluster, group.namespace, group.cluster)
         labels = {CLUSTER: group.cluster, GROUP: group.name}

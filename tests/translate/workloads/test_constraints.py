@@ -11,7 +11,7 @@ RESIZED = {
 INFEASIBLE = {"conditions": [{"type": "PodResizePending", "reason": "Infeasible"}]}
 
 
-def test_f27_a_sidecar_counts():
+def test_a_sidecars_cpu_counts_towards_the_pods_requests():
     wanting = pod("p", cpu=4, spec={"initContainers": [container("side", cpu="250m", **SIDECAR)]})
     planned = plan(node("n", cpu="4100m"), wanting)["p"]
     assert planned.node is None
@@ -19,7 +19,7 @@ def test_f27_a_sidecar_counts():
     assert plan(node("n", cpu="4250m"), wanting)["p"].node == "n"
 
 
-def test_f27_so_does_a_gpu_in_a_sidecar():
+def test_a_sidecars_gpu_counts_towards_the_pods_requests():
     assert len(plan(node("n"), pod("p", 1, spec={"initContainers": [container("side", 1, **SIDECAR)]}))["p"].gpus) == 2
 
 

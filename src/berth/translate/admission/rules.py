@@ -45,7 +45,7 @@ class Admitted:
     """It shares with the original whatever is unchanged."""
     warnings: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
-    """What its first TPU container gained."""
+    """The variables added to its first TPU container."""
 
 
 Admit: TypeAlias = Callable[[Pod, Job | None, AdmissionFacts, Membership | None, TpuFacts | None, str], Admitted]
@@ -214,7 +214,7 @@ def _with_sku(pod: Pod, annotations: Annotations, sku: Sku, memory_limit: int, w
 
 
 def _without_sku_record(pod: Pod) -> Pod:
-    """No admission policy can tell the webhook's record from one that a tenant wrote."""
+    """Remove a forged annotation. An admission policy could not tell it from one that the webhook wrote."""
     written = {key: text for key, text in pod.metadata.annotations.items() if key != names.SKU_APPLIED}
     return replace(pod, metadata=replace(pod.metadata, annotations=written))
 

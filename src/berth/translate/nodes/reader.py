@@ -1,4 +1,4 @@
-"""Nodes, and the agent's ResourceSlices, as hosts."""
+"""Reads a Node, with the agent's ResourceSlice, as a NodeInfo."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -35,7 +35,7 @@ _DEFAULT_PODS = 110
 
 
 def read_node(node: Node, published: NodeDevices | None, assume_agent: bool) -> NodeInfo:
-    """`published` is the agent's inventory of the node, which counts for more than its labels."""
+    """`published` is the agent's inventory of the node, which overrides its labels."""
     field, amounts = (
         ("allocatable", node.status.allocatable) if node.status.allocatable else ("capacity", node.status.capacity)
     )
@@ -89,7 +89,7 @@ def read_published(resource_slice: ResourceSlice) -> NodeDevices:
 
 
 def read_devices(resource_slice: ResourceSlice) -> dict[int, str]:
-    """Their names, by index."""
+    """The devices' names, by index."""
     numbers = (
         (device.attributes.get("index", Attribute()).number, device.name) for device in resource_slice.spec.devices
     )
@@ -122,9 +122,9 @@ def is_divided(labels: Mapping[str, str]) -> bool:
 
 
 def _registered_devices(node: Node, slots: int, assume_agent: bool) -> NodeDevices | None:
-    """Under HAMi's or Volcano's plugin. It admits only its own scheduler's pods, so the cards wait for the agent."""
+    """The GPUs that HAMi's or Volcano's plugin lists. It admits only its scheduler's pods, so Berth needs its agent."""
     cards = read_register(node.metadata.annotations) if slots and not is_divided(node.metadata.labels) else []
-    if not 0 < len(cards) < min(slots, MAX_GPUS + 1):  # A register outlasts its plugin, but the slots go with it.
+    if not 0 < len(cards) < min(slots, MAX_GPUS + 1):  # The annotation outlives the plugin; its resource does not.
         return None
     labels = node.metadata.labels if len({card.model for card in cards}) == 1 else {}
     # The register's own size comes last, since the plugin can be told to scale it.
@@ -180,6 +180,6 @@ def _taints(node: Node) -> tuple[Taint, ...]:
     return tuple(dict.fromkeys(taints))
 
 
-# Like nodes share one Board, which makes comparing their states quick.
+# Identical nodes share one NodeDevices, which makes comparing them quick.
 _devices = lru_cache(maxsize=1024)(NodeDevices)
 _known_size = lru_cache(maxsize=256)(card_size)

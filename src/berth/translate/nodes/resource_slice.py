@@ -1,4 +1,4 @@
-"""A machine's GPUs as the ResourceSlice that `nodes.read_published` reads."""
+"""A machine's GPUs as the ResourceSlice that `reader.read_published` reads."""
 
 from typing import Any
 

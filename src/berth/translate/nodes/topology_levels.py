@@ -112,9 +112,9 @@ def _nest_nvlink(levels: tuple[Level, ...], nodes: Collection[Mapping[str, str]]
     seen = usual
     for depth in reversed(range(usual)):
         pairs = {(path[: depth + 1], path[usual]) for path in paths if path[depth]}
-        if _one_each(pairs) is None:
+        if _as_mapping(pairs) is None:
             break  # A domain here holds several NVLink domains, and would be cut up by them.
-        if _one_each((nvlink, domain[-1]) for domain, nvlink in pairs) is None:
+        if _as_mapping((nvlink, domain[-1]) for domain, nvlink in pairs) is None:
             seen = depth
     return (*levels[:seen], levels[usual], *levels[seen:usual], *levels[usual + 1 :])
 
@@ -124,7 +124,7 @@ def imply_domains(
 ) -> tuple[tuple[Level, ...], dict[str, dict[str, str]]]:
     """Labels that put a node in the wider domains of its neighbours, by node, and levels that read them too.
 
-    A narrower name tells the wider one only if no name at its level is seen under two. NVLink and TPU slices never are.
+    A rack implies its block only if no rack name occurs in two blocks. NVLink domains and TPU slices imply nothing.
     """
     network = [level for level in levels if level.name not in (_NVLINK, _NVLINK_PART, SLICE_LEVEL)]
     names = [{node: name for node, labels in nodes.items() if (name := level.domain(labels))} for level in network]
@@ -132,7 +132,7 @@ def imply_domains(
     for depth, (level, wider) in enumerate(zip(network, names, strict=True)):
         for narrower in names[depth + 1 :]:
             lacking = narrower.keys() - wider.keys()
-            if lacking and (above := _one_each((narrower[node], wider[node]) for node in narrower.keys() - lacking)):
+            if lacking and (above := _as_mapping((narrower[node], wider[node]) for node in narrower.keys() - lacking)):
                 for node in lacking:
                     if narrower[node] in above:
                         implied.setdefault(node, {}).setdefault(_IMPLIED + level.name, above[narrower[node]])
@@ -140,7 +140,7 @@ def imply_domains(
     return tuple(Level(name, (*keys, *used & {_IMPLIED + name})) for name, keys in levels), implied
 
 
-def _one_each(pairs: Iterable[tuple[Hashable, str]]) -> dict[Hashable, str] | None:
+def _as_mapping(pairs: Iterable[tuple[Hashable, str]]) -> dict[Hashable, str] | None:
     """The pairs as a mapping, unless a key comes with two values."""
     distinct = set(pairs)
     mapping = dict(distinct)
@@ -179,7 +179,7 @@ def check_level(word: str, configured: tuple[Level, ...] | None) -> str:
 
 
 def check_any_level(word: str, configured: tuple[Level, ...] | None) -> str:
-    """Other schedulers let a cluster name its own labels, so in their words any label key is a level."""
+    """Other schedulers let a cluster name its own labels, so in their annotations any label key is a level."""
     if not _LABEL_KEY.fullmatch(word):
         raise BadInput(f"{quoted(word)} is not a node label's key")
     with suppress(BadInput):
@@ -197,12 +197,12 @@ def level_of_tier(tier: int, configured: tuple[Level, ...] | None) -> str | None
 def with_levels(
     levels: tuple[Level, ...], keys: Iterable[str], nodes: Collection[Mapping[str, str]]
 ) -> tuple[Level, ...]:
-    """A label that nodes have goes in as high as it can without cutting a domain, so it changes no other level."""
+    """Add these node labels as levels, each as high as it can go without splitting a domain of another level."""
     unknown = (key for key in keys if not any(level.answers_to(key) for level in levels))
     for key in islice((key for key in unknown if any(key in labels for labels in nodes)), _MOST_ADDED):
         places = {(path_of(levels, labels), labels.get(key, "")) for labels in nodes}
         depth = len(levels)
-        while depth and _one_each((path[:depth], name) for path, name in places if path[depth - 1]) is not None:
+        while depth and _as_mapping((path[:depth], name) for path, name in places if path[depth - 1]) is not None:
             depth -= 1
         levels = (*levels[:depth], Level(key, (key,)), *levels[depth:])
     return levels

@@ -103,7 +103,7 @@ class NodeStatus(Part):
     conditions: list[Condition] = []
 
     def __post_init__(self) -> None:
-        # The kubelet's own would be kept for every node, and never read.
+        # The kubelet's own conditions would be kept for every node, and never read.
         self.conditions = [each for each in self.conditions if each.type == names.AGENT_CONDITION]
 
 
@@ -177,7 +177,7 @@ class Container(Part):
     env: list[EnvVar] = []
 
     def __post_init__(self) -> None:
-        # Only a TPU container's is ever read, and it can be the larger part of a pod.
+        # Only a TPU container's env is ever read, and it can be the larger part of a pod.
         if self.env and names.TPU not in self.resources.limits and names.TPU not in self.resources.requests:
             self.env = []
 
@@ -275,7 +275,7 @@ class PodSpec(Part):
     subdomain: str = ""
 
     def __post_init__(self) -> None:
-        # Nearly every pod has one for its token. It is never read, and would be a third of the pod.
+        # Nearly every pod has a projected volume for its token. It is never read, and would be a third of the pod.
         for volume in self.volumes:
             if "projected" in volume:
                 volume["projected"] = None

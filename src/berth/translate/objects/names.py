@@ -38,7 +38,7 @@ PINNED = "berth.dev/pinned"
 GPU_TOPOLOGY = "berth.dev/gpu-topology"
 
 CLAIM = "berth-gpus"
-"""What a pod calls the claim by which it gets its GPUs."""
+"""The name, in a pod's spec.resourceClaims, of the claim for its GPUs."""
 
 AGENT_CONDITION = "BerthAgentOffersGPUs"
 """On a Node. It outlasts the ResourceSlice, which the kubelet deletes whenever it or the agent restarts."""

@@ -57,7 +57,7 @@ class ResourceClaim(Object):
 
     @property
     def results(self) -> list[Result]:
-        """Those that take up one of the agent's devices. Admin access is for monitors, which take nothing."""
+        """The results that take up one of the agent's devices. Admin access is for monitors, which take nothing."""
         return [each for each in self.devices.results if each.driver == names.DRIVER and not each.admin_access]
 
     def share(self, request: str) -> int:

@@ -24,7 +24,7 @@ class Place(Part):
 
 
 class Fit(Part):
-    """The largest gang of like pods that would start now without evicting anyone."""
+    """The largest gang of identical pods that would start now without evicting anyone."""
 
     within: str
     """A level, or nothing for anywhere."""
@@ -64,7 +64,7 @@ class Waiting(Part):
     place: int | None
     """In the queue, from 1. None if it cannot start however much room there is."""
     reason: str
-    """Its kind. The pods have the sentence."""
+    """The reason's code. The full message is in the pods' conditions."""
     pod: str
     """One of those that wait, since several gangs can have one name."""
 
@@ -79,5 +79,5 @@ class Summary(Part):
     types: list[DeviceType] = msgspec.field(default_factory=list)
     virtual_clusters: list[Share] = msgspec.field(default_factory=list)
     waiting: int = 0
-    """Gangs, of which `queue` may have only the first."""
+    """The number of pending gangs. `queue` may list only the first of them."""
     queue: list[Waiting] = msgspec.field(default_factory=list)

@@ -1,4 +1,4 @@
-"""How a workload stands: the JSON of `berth list` and `berth explain`."""
+"""A workload's state: the JSON of `berth list` and `berth explain`."""
 
 from enum import StrEnum
 
@@ -8,7 +8,7 @@ SUBMITTED = {"app.kubernetes.io/managed-by": "berth"}
 """The labels by which a submitted job is known, whichever scheduler it went to."""
 
 JOB, GANG, POD = "Job", "Gang", "Pod"
-"""A gang is of bare pods. Any other kind is an operator's."""
+"""`Gang` is a gang of bare pods. Any other kind is an operator's workload."""
 
 
 class State(StrEnum):
@@ -44,7 +44,7 @@ class Report(Part):
     name: str
     kind: str
     uid: str
-    """Of a Job."""
+    """The Job's UID, or empty for other kinds."""
     gangs: list[str]
     state: State
     reason: str

@@ -1,4 +1,4 @@
-"""Works out how each workload stands, as far as its own Jobs and pods show."""
+"""Works out each workload's state from its own Jobs and pods."""
 
 import re
 from collections import defaultdict
@@ -29,7 +29,7 @@ def reports_of(
     scheduler_names: Iterable[str] = (),
     workloads: Iterable[Workload] = (),
 ) -> list[Report]:
-    """Those of Berth's, oldest first.
+    """A report for each of Berth's workloads, oldest first.
 
     `troubles` says why each pod's containers are not running, by its UID. `workloads` give their pods' ranks.
     """
@@ -194,7 +194,7 @@ def _state(jobs: list[Job], members: list[PodInfo], workers: list[Worker], size:
 def _can_work(members: list[PodInfo], size: int) -> bool:
     """Whether those that are placed are all that it needs, as for a gang with a minimum or for independent pods."""
     placed = [each for each in members if each.pod.spec.node_name and each.pod.status.phase != "Failed"]
-    # A PodGroup is not read here, but its pods have no record only if its minimum is one.
+    # PodGroups are not read here. If their pods have no recorded size, the group's minimum is one.
     is_whole_or_nothing = any(each.gang_name and not each.pod_groups for each in placed)
     needed = max(map(recorded_size, placed)) or (size if is_whole_or_nothing else 1)
     return len(placed) >= needed

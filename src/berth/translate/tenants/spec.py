@@ -1,4 +1,4 @@
-"""One VirtualCluster, read as a tenant and its SKUs; and a tenant's standing, written as its status."""
+"""One VirtualCluster, read as a tenant and its SKUs; and a tenant's usage and cells, written as its status."""
 
 import math
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ from berth.translate.workloads.spec.node_constraints import read_tolerations
 MAX_CELLS = 20_000
 MAX_CELL_GPUS = 1_000_000
 
-# A promise cannot rest on a node that its cloud may take back.
+# A guarantee cannot be kept on a node that the cloud provider may preempt.
 _NOT_SPOT = tuple(
     Requirement(key, "NotIn", (value,))
     for key, value in {

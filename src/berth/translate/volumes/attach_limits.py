@@ -46,8 +46,8 @@ class Attachments:
         self._limits: dict[str, dict[str, int]] = {}
         self._pods: dict[str, dict[str, Pod]] = {}
         self._volumes: Counter[str] = Counter()
-        """Of any kind, by node. This bound spares most nodes an exact count."""
-        self._largest_ask = 0
+        """Volumes of any kind, by node. With this upper bound, most nodes need no exact count."""
+        self._most_wanted = 0
 
     def put(self, item: CSIDriver | CSINode) -> None:
         name = item.metadata.name
@@ -79,8 +79,8 @@ class Attachments:
             del self._pods[host], self._volumes[host]
 
     def is_tight(self, host: str) -> bool:
-        """Whether what is attached to the node could matter to anyone who has asked."""
-        return any(self._volumes[host] + self._largest_ask > limit for limit in self._limits.get(host, {}).values())
+        """Whether the node is so near an attach limit that some pending gang's volumes might not fit."""
+        return any(self._volumes[host] + self._most_wanted > limit for limit in self._limits.get(host, {}).values())
 
     def demands(
         self, driver: str, backings: Collection[Backing], hosts: Mapping[str, NodeInfo], shares_gpus: bool
@@ -99,7 +99,7 @@ class Attachments:
     ) -> Iterator[str]:
         """The members' nodes are not chosen yet, so each node must have room for as many as it could hold."""
         wanted = {backing.mount.key for backing in backings}
-        self._largest_ask = max(self._largest_ask, len(wanted))
+        self._most_wanted = max(self._most_wanted, len(wanted))
         per_pod = max(Counter(backing.mount.pod.identity for backing in backings).values())
         least = _least_requests([backing.mount.pod for backing in backings])
         if shares_gpus:

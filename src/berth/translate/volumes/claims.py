@@ -22,7 +22,7 @@ ClaimKey: TypeAlias = tuple[str, str]
 
 
 class Mount(NamedTuple):
-    """One of a pod's volumes that a claim stands behind."""
+    """One of a pod's volumes that is backed by a PersistentVolumeClaim."""
 
     pod: Pod
     position: int
@@ -39,7 +39,7 @@ class Mount(NamedTuple):
 
     @property
     def names(self) -> tuple[str, str]:
-        """Of the pod and of the claim, as reasons begin."""
+        """The pod's name and the claim's, which are the first arguments of every claim reason."""
         return self.pod.metadata.name, self.claim
 
 

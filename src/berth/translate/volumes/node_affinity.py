@@ -19,7 +19,7 @@ _NO_ZONE = tuple(Requirement(key, "DoesNotExist") for key in _ZONE_LABELS)
 
 
 def reach(backing: Backing) -> Iterator[DerivedNodeRule]:
-    """The titles name no claim, so that members with a claim each still have one shape."""
+    """The titles name no claim, so that members with a claim each still have equal requirements."""
     source, field = backing.source, backing.mount.field
     if isinstance(source, StorageClass):
         if source.allowed_topologies:

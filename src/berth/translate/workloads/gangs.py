@@ -1,4 +1,4 @@
-"""From the members of a gang to the roles and groups that the engine places."""
+"""From the members of a gang to the pod sets and groups that the engine places."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ from berth.translate.workloads.ranks import ranks_of
 
 
 class _TopologyRule(NamedTuple):
-    """What keeps some members together."""
+    """A required or preferred topology level, shared by the members that have the same `name`."""
 
     require: str | None
     prefer: str | None
@@ -25,7 +25,7 @@ class _TopologyRule(NamedTuple):
 
 
 _RuleChain: TypeAlias = tuple[_TopologyRule, ...]
-"""A member's bonds, from that of its topology annotations inwards."""
+"""A member's topology rules, outermost first: its annotations, its subgroups, then its TPU slice."""
 
 
 def assemble(
@@ -35,7 +35,7 @@ def assemble(
     node_of: Callable[[PodInfo], str],
     requirements_of: Callable[[PodInfo, Sequence[Pod]], PodRequirements | Reason],
 ) -> Gang | None:
-    """The gang, if any of it waits. `missing` is the number of pods that its workload should have made by now."""
+    """The gang, if any pod of it is pending. `missing` counts the pods that its workload has yet to create."""
     ranks = ranks_of(members.values())
     active = [members[uid] for uid in ranks]
     hosts, pods = {uid: node_of(members[uid]) for uid in ranks}, [member.pod for member in active]
@@ -68,14 +68,14 @@ def assemble(
             blocked=next((member.blocked for member in some if member.blocked), None) or obstacle or fault,
         )
 
-    fewest = _fewest(active, waiting)
+    fewest = _min_to_place(active, waiting)
     gang = gang_of(waiting[:fewest])
     if fewest < len(waiting) and not peers and not (whole := gang_of(waiting)).blocked:
         return replace(gang, whole=whole)
     return gang
 
 
-def _fewest(active: list[PodInfo], waiting: list[PodInfo]) -> int:
+def _min_to_place(active: list[PodInfo], waiting: list[PodInfo]) -> int:
     """How many must be placed at once. When an elastic gang has its minimum, the others try one at a time."""
     if not active[0].annotations.elastic:
         return len(waiting)
@@ -83,7 +83,7 @@ def _fewest(active: list[PodInfo], waiting: list[PodInfo]) -> int:
 
 
 def _first_ranks(members: Iterable[PodInfo]) -> dict[str, int]:
-    """Where each role's own numbers begin. Pods that have finished count, so that no slice shifts as they go."""
+    """The lowest rank of each role. Finished pods count, so that the subgroups do not shift as pods end."""
     first: dict[str, int] = {}
     for annotations in (member.annotations for member in members):
         if annotations.subgroups and annotations.rank is not None:
@@ -99,7 +99,7 @@ def _rules(members: list[PodInfo], ranks: Collection[int], first_ranks: Mapping[
         if annotations.subgroups:
             if membership and membership.gang and membership.rank is not None:
                 role, position = membership.role, membership.rank - membership.role_start
-            else:  # A pod of another role, such as a driver, takes a rank but no place in these slices.
+            else:  # A pod of another role, such as a driver, takes a rank but no place in these subgroups.
                 role = annotations.scope
                 position = rank - first_ranks.get(role, earlier - alike[role])
                 alike[role] += 1
@@ -129,7 +129,7 @@ def _tpu_slices(members: list[PodInfo], ranks: Iterable[int]) -> Iterator[tuple[
 def _groups(
     by_rule: Mapping[_RuleChain, list[PodSet]], peers: Mapping[_RuleChain, set[str]], depth: int
 ) -> dict[_TopologyRule, Group]:
-    """One for each bond at this depth, with those of the deeper bonds inside it."""
+    """A group for each rule at this depth of the chains, with the groups of deeper rules nested inside it."""
     by_level: dict[_TopologyRule, dict[_RuleChain, list[PodSet]]] = {}
     for rule, pod_sets in by_rule.items():
         if depth < len(rule):
@@ -153,7 +153,7 @@ def _created(jobs: Sequence[Job], active: list[PodInfo]) -> float:
 
 
 def _nest(groups: Mapping[_TopologyRule, Group]) -> Group:
-    """A topology annotation binds the members that carry it: by what they require, then by what they prefer."""
+    """Nest the members' groups by the level that they require, and inside that by the level that they prefer."""
 
     def around(some: list[Group], require: str | None) -> Group:
         if len(some) == 1:
@@ -171,7 +171,7 @@ def _nest(groups: Mapping[_TopologyRule, Group]) -> Group:
 
 
 def _policy(active: list[PodInfo]) -> SchedulingPolicy:
-    """What any member asks for holds for all."""
+    """The gang's policy: a priority, capacity or max-runtime that any member sets applies to all."""
     if len(active) == 1:
         return active[0].policy
     each = {member.policy for member in active}

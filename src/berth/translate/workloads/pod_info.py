@@ -47,7 +47,7 @@ class PodInfo:
     tenant: str | None = None
     membership: Membership | None = None
     ignored: Sequence[str] = ()
-    """What it says in another scheduler's words that has no effect here."""
+    """Its labels and annotations for other schedulers that have no effect here, each with why."""
     pod_groups: Sequence[GroupKey] = ()
 
     @property
@@ -64,7 +64,7 @@ class PodInfo:
 
     @property
     def title(self) -> str:
-        """Its gang, as people know it."""
+        """Its gang's namespace and name, for messages."""
         return f"{self.pod.metadata.namespace}/{self.gang_name or self.pod.metadata.name}"
 
     @property
@@ -77,7 +77,7 @@ class PodInfo:
 
 
 def read_pod_info(pod: Pod, job: Job | None, facts: ClusterFacts, membership: Membership | None = None) -> PodInfo:
-    """Read a pod strictly. Its own annotations count for more than its Job's, and those than its workload's."""
+    """Raises BadInput for any error. A pod's annotations override its Job's, which override its workload's."""
     if not pod.spec.containers:
         raise BadInput("spec.containers: there are none; check the indentation, or add one")
     check_resources(pod.spec)
@@ -108,7 +108,7 @@ def read_pod_info(pod: Pod, job: Job | None, facts: ClusterFacts, membership: Me
 
 
 def salvage_pod_info(pod: Pod, job: Job | None, facts: ClusterFacts, membership: Membership | None) -> PodInfo:
-    """Read what can be read. A bad annotation must not hide a pod's use of a node, or part it from its gang."""
+    """Read what can be read. A bad annotation must not hide a pod's use of a node, or take it out of its gang."""
     good, levels = {}, facts.settings.levels
     for key, text in _inherited_annotations(pod, job, membership).items():
         with suppress(BadInput):
@@ -120,7 +120,7 @@ def salvage_pod_info(pod: Pod, job: Job | None, facts: ClusterFacts, membership:
 
 
 def lacks_gpu_limit(info: PodInfo) -> bool:
-    """Whether only another scheduler's words say how many GPUs it has, or for which container. A kubelet needs more."""
+    """Whether it asks for GPUs only in another scheduler's annotations, without the limit that a kubelet needs."""
     annotations = info.annotations
     plain_share = (
         annotations.gpus <= 1 and not annotations.gpu_container and (annotations.gpu_memory or annotations.gpu_fraction)
@@ -165,7 +165,7 @@ def needed_size(size: int, info: PodInfo) -> int:
 
 
 def placed_at(pod: Pod) -> float:
-    """Or when it was created, if no condition says."""
+    """When the pod was scheduled, or when it was created if it has no PodScheduled condition."""
     stamp = next((c.last_transition_time for c in pod.status.conditions if c.type == "PodScheduled"), None)
     return seconds(stamp or pod.metadata.creation_timestamp)
 
@@ -217,7 +217,7 @@ def _requirements(context: PodContext, rules: NodeRules) -> PodRequirements:
     requests = {name: amount for name, amount in context.requests.items() if name not in RESOURCES}
     shares = bool(annotations.gpu_memory or annotations.gpu_fraction)
     count = min(requests.pop(names.GPU, 0) or annotations.gpus, _MOST_GPUS) or int(shares)
-    # A launcher takes its workload's annotations too. With no GPU of its own, they do not bind it.
+    # A launcher inherits its workload's GPU annotations too. They do not apply to a pod that has no GPU.
     gpus = DeviceRequest()
     if count:
         gpus = DeviceRequest(

@@ -101,7 +101,7 @@ def test_a_preferred_level_is_kept_if_it_can_be(key):
     assert all(racks_of(plan(*own_racks(2, 3), saying(job("j", 5, 8), {key: RACK}))))
 
 
-def test_f38_a_node_without_the_label_is_named_and_serves_other_work():
+def test_a_node_without_the_label_is_named_and_serves_other_work():
     required = saying(job("j", 2, 8), {KUEUE + "podset-required-topology": RACK})
     planned = plan(*own_racks(1), node("bare"), required, job("free", 2, 8))
     assert f"missing {RACK} label (such as bare)" in planned["j-0"].reason
@@ -150,7 +150,7 @@ def test_slices_nest():
     assert sorted([sorted({*where[:4]}), sorted({*where[4:]})]) == [[0, 1], [4, 5]]
 
 
-def test_f12_pods_that_do_not_divide_into_slices_are_refused_up_front():
+def test_pods_that_do_not_divide_into_slices_are_refused_up_front():
     slices = {KUEUE + "podset-slice-required-topology": RACK, KUEUE + "podset-slice-size": "2"}
     with pytest.raises(BadInput, match="5 pods do not divide into slices of 2"):
         plan(*own_racks(8), saying(job("j", 5, 8), slices))
@@ -270,13 +270,13 @@ IN_MIB = {
 @pytest.mark.parametrize(
     ("text", "fit"), [("2500", 4), ("2501", 3), ("3k", 3), ("2Gi", 4), ("5000Mi", 2), ("2G", 5), ("16Gi", 0)]
 )
-def test_f28_a_field_in_mib_is_read_in_mib_or_converted(dialect, text, fit):
+def test_a_field_in_mib_is_read_in_mib_or_converted(dialect, text, fit):
     assert shares_that_fit(IN_MIB[dialect](text)) == fit
 
 
 @pytest.mark.parametrize("dialect", IN_MIB)
 @pytest.mark.parametrize("text", ["0", "-1", "500m", "17179869184", "lots", "0Gi"])
-def test_f28_a_bad_size_never_becomes_zero(dialect, text):
+def test_a_bad_size_never_becomes_zero(dialect, text):
     with pytest.raises(BadInput, match="mem"):
         shares_that_fit(IN_MIB[dialect](text))
 

@@ -25,8 +25,8 @@ class Identity(NamedTuple):
     coordinator: str
     """The hostname of the first host of the group's first slice."""
     subdomain: str
-    defers: bool = False
-    """Whether any value that the pod already has stands, even one that looks like a placeholder."""
+    keeps_own_env: bool = False
+    """Whether every variable that the pod already sets is kept, even one that looks like a placeholder."""
 
     @property
     def slice_name(self) -> str:
@@ -62,18 +62,18 @@ def job_identity(pod: Pod, workload: Workload | None) -> Identity | None:
     nth, host = divmod(index, hosts)
     hostnames = [f"{job}-{nth * hosts + peer}" for peer in range(hosts)]
     worker = WorkerId(slices_before + nth, host)
-    return Identity(group, worker, hostnames, f"{first_job}-0", pod.spec.subdomain or subdomain, defers=True)
+    return Identity(group, worker, hostnames, f"{first_job}-0", pod.spec.subdomain or subdomain, keeps_own_env=True)
 
 
 def with_identity(pod: Pod, identity: Identity) -> tuple[Pod, list[EnvVar]]:
-    """Also returns what its first TPU container gained."""
+    """Also returns the variables added to its first TPU container."""
     spec, containers = pod.spec, list(pod.spec.containers)
     positions = [position for position, chips in enumerate(chips_of(spec)) if chips]
     gains = []
     for process, position in enumerate(positions):
         container = containers[position]
         wanted = _variables(identity, spec, container, process, len(positions))
-        gains.append([each for each in wanted if not _stands(stated(container, each.name), each, identity, process)])
+        gains.append([each for each in wanted if not _is_kept(stated(container, each.name), each, identity, process)])
         containers[position] = replace(container, env=[*container.env, *gains[-1]])
     spec = replace(spec, containers=containers)
     if identity.multi_host:
@@ -122,11 +122,11 @@ def _variables(identity: Identity, spec: PodSpec, container: Container, process:
     ]
 
 
-def _stands(own: EnvVar | None, wanted: EnvVar, identity: Identity, process: int) -> bool:
+def _is_kept(own: EnvVar | None, wanted: EnvVar, identity: Identity, process: int) -> bool:
     """In a Ray pod, a value that would describe a lone host is taken for a placeholder."""
     if own is None:
         return False
-    if identity.defers or own.value == wanted.value or own.name == _HOST_IP:
+    if identity.keeps_own_env or own.value == wanted.value or own.name == _HOST_IP:
         return True
     placeholder = {
         "TPU_WORKER_HOSTNAMES": own.value == "localhost",

@@ -31,7 +31,7 @@ class TpuFacts(NamedTuple):
 
 
 def identify(pod: Pod, facts: TpuFacts, warnings: list[str]) -> tuple[Pod, dict[str, str]]:
-    """The pod with its identity, if it is of a kind that has one, and what its first TPU container gained."""
+    """The pod with its TPU identity, if it has one, and the variables added to its first TPU container."""
     group = tpu_group_of(pod)
     check_tpu_pod(pod.spec, needs_topology=bool(group))
     identity: Identity | None = None
@@ -59,7 +59,7 @@ def _warnings(pod: Pod, identity: Identity, workload: Workload | None) -> list[s
     if not identity.multi_host:
         if any(stated(each, NUM_SLICES) and not stated(each, COORDINATOR) for each in pod.spec.containers):
             return [f"single-host TPU workers have no DNS names, so {identity.group} must set {COORDINATOR}"]
-    elif identity.defers and not pod.spec.subdomain and workload is None:
+    elif identity.keeps_own_env and not pod.spec.subdomain and workload is None:
         return [f"{identity.group} has no subdomain, so its hosts need a headless Service named {identity.subdomain}"]
     return []
 

@@ -24,7 +24,7 @@ _RECORDS = frozenset({*kueue.RECORDS, *volcano.RECORDS, *kai.RECORDS, *hami.RECO
 
 
 def translate(context: PodContext, *, strict: bool) -> None:
-    """Unless `strict`, a mistake costs only the rest of its own dialect."""
+    """Unless `strict`, an error skips only the remaining keys of the scheduler that it belongs to."""
     keys = chain(context.raw_annotations, context.labels)
     if not any(key.startswith(_PREFIXES) for key in keys) and RESOURCES.isdisjoint(context.requests):
         return

@@ -1,4 +1,4 @@
-"""One pod as the dialects see it, and what they have made of it so far."""
+"""One pod as the readers of other schedulers' keys see it, and what they have translated so far."""
 
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -25,7 +25,7 @@ _G = TypeVar("_G", bound=Object)
 _IMPLIED_QUEUES = ("default", "default-queue")
 """Volcano's and KAI's controllers write these where the author named none."""
 
-_SAME_SLOT = {"gpu_fraction": "gpu_memory"}
+_CONFLICTS_WITH = {"gpu_fraction": "gpu_memory"}
 
 
 class ClusterFacts(NamedTuple):
@@ -51,7 +51,7 @@ class PodContext:
     """What was recognised and has no effect, and why."""
     blocked: Reason | None = None
     pod_groups: list[GroupKey] = field(default_factory=list)
-    """Those that it names, found or not."""
+    """The PodGroups that it names, found or not."""
     _asked: set[str] = field(default_factory=set)
 
     # What the pod says.
@@ -75,7 +75,7 @@ class PodContext:
         return self._ask(f"metadata.labels[{key}]", self.labels.get(key, ""))
 
     def unasked(self, is_meant: Callable[[str], bool]) -> Iterator[Field]:
-        """The labels and annotations that no dialect has looked at."""
+        """The labels and annotations that no reader has looked at."""
         for part, entries in (("annotations", self.raw_annotations), ("labels", self.labels)):
             for key in filter(is_meant, entries):
                 if (where := f"metadata.{part}[{key if key.isprintable() else quoted(key)}]") not in self._asked:
@@ -109,7 +109,7 @@ class PodContext:
 
     @property
     def has_workload_gang(self) -> bool:
-        """Then a group that its operator has made says less than Berth knows already, as of pods still to come."""
+        """If so, its PodGroup is not needed: the workload says more, such as which pods are still to be created."""
         return bool(self.membership and self.membership.gang)
 
     @property
@@ -121,14 +121,14 @@ class PodContext:
             return pods_at_once(self.job)
         return None
 
-    # What is made of it.
+    # What it is translated to.
 
     def annotate(self, source: Field, **annotations: Any) -> None:
         for name, value in annotations.items():
-            other, *said = self._said.setdefault(_SAME_SLOT.get(name, name), (source, name, value))
+            other, *said = self._first_set.setdefault(_CONFLICTS_WITH.get(name, name), (source, name, value))
             if said == [name, value]:
                 self.annotations = replace(self.annotations, **{name: value})
-            elif not self.pod.spec.node_name:  # A bound pod also has what Berth made of these, in Berth's own words.
+            elif not self.pod.spec.node_name:  # A bound pod also has the annotations that Berth wrote at its bind.
                 raise BadInput(
                     f"{source.where} ({quoted(source.text)}) disagrees with {other.where} ({quoted(other.text)}); "
                     "remove one of them"
@@ -184,8 +184,8 @@ class PodContext:
             self.blocked = self.blocked or Unsupported(self.pod.metadata.name, source.where)
 
     @cached_property
-    def _said(self) -> dict[str, tuple[Field, str, object]]:
-        """Who first spoke of each thing, and the wish that they made."""
+    def _first_set(self) -> dict[str, tuple[Field, str, object]]:
+        """For each field of Annotations, the source that first set it, with the field's name and value."""
         said = {
             name: (self.annotation(key), name, getattr(self.annotations, name))
             for name, key in stated(self.raw_annotations)

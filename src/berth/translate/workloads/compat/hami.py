@@ -54,8 +54,8 @@ def read_share(pod: PodContext, count: str, memory: str, percent: str = "", core
     if users - by_size.keys() - by_percent.keys():
         for source in (*sizes.values(), *parts.values()):
             pod.ignore(source, "another container asks for whole GPUs, so all get whole ones")
-    elif askers := by_size | by_percent | {name: each for name, each in by_cores.items() if each.text != "0"}:
-        container, source = next(iter(askers.items()))
+    elif sharing := by_size | by_percent | {name: each for name, each in by_cores.items() if each.text != "0"}:
+        container, source = next(iter(sharing.items()))
         _take_the_largest(pod, sizes, parts)
         if not sizes and not parts:
             pod.one_card_at_least(source)

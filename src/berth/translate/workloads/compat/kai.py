@@ -100,7 +100,7 @@ def _read_group(pod: PodContext, name: str, spec: _Spec) -> None:
 
 
 def _read_subgroups(pod: PodContext, own: Field, declared: list[_SubGroup]) -> None:
-    """The pod is bound by its own subgroup's rule, and by those of all above it."""
+    """The topology rules of the pod's own subgroup and of all its ancestors apply."""
     unseen, subgroups = {each.name: each for each in declared}, []
     name: str | None = own.text
     while name and (subgroup := unseen.pop(name, None)):

@@ -71,7 +71,7 @@ def read(pod: PodContext) -> None:
 
 
 def _role(pod: PodContext, in_pod_group: bool) -> str:
-    """Bare pods have no template, so Kueue takes those that ask for the same to be of one."""
+    """Bare pods have no template, so Kueue gives those with the same requests and selector one role."""
     if pod.membership:
         return pod.membership.role
     return repr((sorted(pod.requests.items()), sorted(pod.pod.spec.node_selector.items()))) if in_pod_group else ""

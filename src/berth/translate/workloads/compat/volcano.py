@@ -102,7 +102,7 @@ def _read_group(pod: PodContext, name: str, spec: Spec) -> None:
     _read_subgroup(pod, field("subGroupPolicy", ""), spec.sub_group_policy)
     least = field("minMember", spec.min_member)
     ranked = _rank_by_task(pod, field("minTaskMember", spec.min_task_member or ""), spec.min_task_member)
-    # Pods that joined one by one would leave a subgroup in part.
+    # Pods that joined one by one could leave a subgroup incomplete.
     pod.join(least, name, least.number(least=0), elastic=ranked and not spec.sub_group_policy)
     pod.ignore(field("minResources", spec.min_resources or ""), "the pods' own requests count")
     pod.queue(field("queue", spec.queue))

@@ -1,4 +1,4 @@
-"""Workloads that operators and controllers turn into pods, each read as crews of like pods."""
+"""Workloads that operators and controllers turn into pods, each read as sets of identical pods."""
 
 from berth.translate.objects.core import Kind, Pod
 from berth.translate.workloads.operators.apps import Deployment, ReplicaSet, StatefulSet

@@ -1,4 +1,4 @@
-"""What every kind of workload has to say about itself."""
+"""The interface that every kind of workload implements."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ class PodSetSpec:
     """Pods that a workload makes from one template."""
 
     name: str
-    """Its pods are named so, with their index."""
+    """The prefix of its pods' names, which end in their index."""
     where: str
     """Where the template is, for messages."""
     template: Template
@@ -34,7 +34,7 @@ class PodSetSpec:
     """The name of its gang, or None if its pods are independent."""
     first_rank: int = 0
     labels: Mapping[str, str] = field(default_factory=dict)
-    """Those by which the operator tells its pods from the workload's others."""
+    """The labels by which the operator tells these pods from the workload's others."""
     index_label: str = ""
     first_index: int = 0
     late_from: int = MAX_PODS
@@ -42,7 +42,7 @@ class PodSetSpec:
     annotations: Mapping[str, str] = field(default_factory=dict)
     exclusive: tuple[Exclusive, ...] = ()
     claims: tuple[str, ...] = ()
-    """Each pod mounts, for each of these, a claim that is named after both."""
+    """The names of a StatefulSet's volumeClaimTemplates. Each pod mounts a claim named TEMPLATE-POD."""
     job: str = ""
     """The Job through which they are made, if any. Its status knows of pods that have finished and gone."""
     owner: Owner | None = None
@@ -67,8 +67,8 @@ class PodSetSpec:
 
 
 class Workload(Object):
-    MARKS: ClassVar[tuple[str, ...]] = ()
-    """The labels that say which crew a pod is in."""
+    POD_SET_LABELS: ClassVar[tuple[str, ...]] = ()
+    """The labels that say which pod set a pod is in."""
 
     SUSPEND: ClassVar[tuple[str, ...]] = ()
     """The path to its suspend field, if it has one."""
@@ -103,7 +103,7 @@ class Workload(Object):
 
     @property
     def inherited(self) -> object:
-        """All of it that can change how its pods are read."""
+        """The fields that its pods are parsed with. When they change, the pods are parsed again."""
         return self.identity, self.metadata.annotations, self.metadata.labels
 
     @property
@@ -111,7 +111,7 @@ class Workload(Object):
         return False
 
     def unwrapped(self) -> "Workload | None":
-        """The workload whose crews it has: itself, or the one that it creates."""
+        """The workload that owns the pods: itself, or the child that it creates, as a RayJob does a RayCluster."""
         return self
 
     def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
@@ -119,9 +119,9 @@ class Workload(Object):
         return ()
 
     def sort(self, pods: Collection[Pod], pod_sets: Sequence[PodSetSpec]) -> Iterator[tuple[Pod, PodSetSpec | None]]:
-        """Each pod's crew, or None if the spec as it was last seen has no place for it."""
-        by_marks = {tuple(pod_set.labels.get(mark) for mark in self.MARKS): pod_set for pod_set in pod_sets}
-        return ((pod, by_marks.get(tuple(map(pod.metadata.labels.get, self.MARKS)))) for pod in pods)
+        """Each pod's pod set, or None if the spec as it was last seen has no place for it."""
+        by_labels = {tuple(pod_set.labels.get(key) for key in self.POD_SET_LABELS): pod_set for pod_set in pod_sets}
+        return ((pod, by_labels.get(tuple(map(pod.metadata.labels.get, self.POD_SET_LABELS)))) for pod in pods)
 
 
 def number(text: str | None) -> int | None:
@@ -129,7 +129,7 @@ def number(text: str | None) -> int | None:
 
 
 def counted(field: str, *factors: int) -> int:
-    """A number of pods, refused before anything is made of it if it is absurd."""
+    """A number of pods, checked against the limit before any of them is built."""
     total = 1
     for factor in factors:
         total *= factor

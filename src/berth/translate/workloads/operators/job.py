@@ -97,12 +97,12 @@ def completion_index(pod: Pod) -> int | None:
 
 
 def finished_pods(job: Job) -> int:
-    """Those that will not be replaced, whether or not their objects still exist."""
+    """How many pods have ended and will not be replaced, whether or not their objects still exist."""
     return job.status.succeeded + sum(map(len, _indexes(job.status.failed_indexes)))
 
 
 def pods_at_once(job: Job) -> int:
-    """At its start."""
+    """How many pods the Job runs when it starts."""
     return min(job.spec.parallelism, job.spec.completions or job.spec.parallelism)
 
 
@@ -151,6 +151,6 @@ def _open_indexes(job: Job) -> Iterator[int]:
 
 
 def _indexes(text: str) -> list[range]:
-    """`1,3-5`."""
+    """Parse a list like `1,3-5`."""
     runs = re.findall(r"([0-9]{1,10})(?:-([0-9]{1,10}))?", text)
     return [range(int(first), int(last or first) + 1) for first, last in runs]

@@ -53,7 +53,7 @@ class _Status(Part):
 
 class JobSet(Workload):
     KIND: ClassVar = "JobSet"
-    MARKS: ClassVar = (ROLE, JOB_INDEX)
+    POD_SET_LABELS: ClassVar = (ROLE, JOB_INDEX)
     SUSPEND: ClassVar = ("suspend",)
     RUNS_TO_COMPLETION: ClassVar = True
 
@@ -77,7 +77,7 @@ class JobSet(Workload):
     def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         meta, roles = self.metadata, self.spec.replicated_jobs
         in_order = bool(self.spec.startup_policy and self.spec.startup_policy.startup_policy_order == "InOrder")
-        # What follows another's completion never runs beside it, so each such stage is a gang of its own.
+        # A Job that depends on another's completion never runs beside it, so each stage is a gang of its own.
         stages: dict[str, int] = {}
         for role in roles:
             after = (stages.get(each.name, 0) + (each.status == "Complete") for each in role.depends_on)

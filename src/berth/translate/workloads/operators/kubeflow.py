@@ -103,7 +103,7 @@ class _TrainingJob(Workload):
     def _pod_sets(self, key: str, specs: dict[str, _Replicas]) -> list[PodSetSpec]:
         """The master or launcher has the first rank."""
         name, policy = self.metadata.name, self.spec.run_policy.scheduling_policy
-        said = {names.VOLCANO_QUEUE: policy.queue} if policy.queue else {}
+        queue = {names.VOLCANO_QUEUE: policy.queue} if policy.queue else {}
         pods = sum(each.replicas for each in specs.values())
         pod_sets: list[PodSetSpec] = []
         for role in sorted(specs, key=lambda role: role.lower() == "worker"):
@@ -113,7 +113,7 @@ class _TrainingJob(Workload):
             pod_set = PodSetSpec(
                 f"{name}-{role.lower()}", where, specs[role].template, size, name, rank, labels, _INDEX
             )
-            pod_sets.append(replace(pod_set, annotations=said, ignored=tuple(policy.ignored(pod_set.template, pods))))
+            pod_sets.append(replace(pod_set, annotations=queue, ignored=tuple(policy.ignored(pod_set.template, pods))))
         return pod_sets
 
 

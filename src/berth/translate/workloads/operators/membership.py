@@ -1,4 +1,4 @@
-"""Which of a workload's pods is which, and which are still to come."""
+"""Gives each of a workload's pods its gang and rank, and lists the pods that are still to be created."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -23,14 +23,14 @@ from berth.translate.workloads.operators.base import Exclusive, PodSetSpec, Work
 from berth.translate.workloads.operators.job import Job, pods_wanted
 
 _FOR_ACCELERATORS = (names.REQUIRE_TOPOLOGY, names.PREFER_TOPOLOGY, names.GPU_MEMORY, names.SKU, names.SKU_COUNT)
-"""On a workload, these are meant for its workers, and would strand a launcher or a head."""
+"""On a workload, these are meant for its workers, and could make a launcher or a head unschedulable."""
 
 
 class Membership(NamedTuple):
     """A pod's place in its workload."""
 
     annotations: Mapping[str, str] = {}
-    """Those that it inherits."""
+    """The annotations that it inherits from the workload."""
     gang: str | None = None
     gang_name: str | None = None
     rank: int | None = None
@@ -41,10 +41,10 @@ class Membership(NamedTuple):
     surplus: bool = False
     """The workload's spec, as it was last seen, has no place for it."""
     labels: Mapping[str, str] = {}
-    """The workload's."""
+    """The workload's labels."""
     pod_set_size: int = 0
     role: str = ""
-    """Tells apart the templates of a gang. Several crews can be made from one."""
+    """Identifies its template in the workload. Several pod sets can be made from one template."""
     role_size: int = 0
     role_start: int = 0
     """The first rank of the role."""
@@ -101,7 +101,7 @@ def match_pods(workload: Workload, pods: Collection[Pod], job_named: Callable[[s
 
 
 def membership_of(pod: Pod, workload: Workload) -> Membership | None:
-    """As far as can be told without the workload's other pods."""
+    """The pod's membership, as far as can be told without the workload's other pods."""
     return match_pods(workload, [pod], lambda _: None).memberships.get(pod.identity)
 
 

@@ -75,12 +75,12 @@ class RayCluster(Workload):
         return self.spec.suspend
 
     def most_replicas(self, group: WorkerGroup) -> int:
-        """As far as the spec says."""
+        """The most replicas that the group can scale to, where the spec gives a limit."""
         grows = self.spec.enable_in_tree_autoscaling and group.max_replicas < _UNLIMITED
         return max(group.wanted, group.max_replicas if grows else 0)
 
     def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
-        """The head, then a crew for each replica of each group."""
+        """The head, then a pod set for each replica of each group."""
         name = self.metadata.name
         labels = {CLUSTER: name, NODE_TYPE: "head", GROUP: "headgroup"}
         pod_sets = [
@@ -102,7 +102,7 @@ class RayCluster(Workload):
         return pod_sets
 
     def sort(self, pods: Collection[Pod], pod_sets: Sequence[PodSetSpec]) -> Iterator[tuple[Pod, PodSetSpec | None]]:
-        """Indices can be missing, or have gaps after scaling down, so replicas take the places in turn."""
+        """Indices can be missing, or have gaps after scaling down, so replicas fill the pod sets in order."""
         yield from ((pod, pod_sets[0]) for pod in pods if pod.metadata.labels[NODE_TYPE] == "head")
         workers: dict[str, list[Pod]] = {}
         for pod in pods:
@@ -116,7 +116,7 @@ class RayCluster(Workload):
         yield from ((pod, None) for some in workers.values() for pod in some)
 
     def renumber(self, new: list[Pod], present: list[Pod]) -> None:
-        """A new pod is labelled with its replica's turn. It takes its peers' index instead, or the lowest free one."""
+        """Relabel new pods with the index of their replica's existing pods, or else the lowest free index."""
         replicas: dict[tuple[str, str], tuple[int, str | None]] = {}
         for pod, pod_set in self.sort(present, self.pod_sets()):
             if pod_set and REPLICA_INDEX in pod_set.labels and (index := replica_of(pod)) is not None:
@@ -159,20 +159,20 @@ def _unused(group: str, used: set[tuple[str, int]]) -> Iterator[int]:
 
 
 def _replicas(pods: list[Pod], hosts: int) -> list[list[Pod]]:
-    """Those that run come first. Pods that name no replica are grouped by age."""
+    """The pods of each replica, bound replicas first. Pods that name no replica are grouped by age."""
     named: dict[str, list[Pod]] = {}
     nameless = []
-    for pod in sorted(pods, key=_seniority):
+    for pod in sorted(pods, key=_bound_then_oldest):
         labels = pod.metadata.labels
         if hosts > 1 and (name := labels.get(REPLICA_NAME) or labels.get(OLD_REPLICA)):
             named.setdefault(name, []).append(pod)
         else:
             nameless.append(pod)
     replicas = [*named.values(), *(nameless[start : start + hosts] for start in range(0, len(nameless), hosts))]
-    return sorted(replicas, key=lambda replica: _seniority(replica[0]))
+    return sorted(replicas, key=lambda replica: _bound_then_oldest(replica[0]))
 
 
-def _seniority(pod: Pod) -> tuple[bool, int, float, str]:
+def _bound_then_oldest(pod: Pod) -> tuple[bool, int, float, str]:
     meta = pod.metadata
     return (
         not pod.spec.node_name,

@@ -20,13 +20,13 @@ _MEANT_FOR_BERTH = re.compile(r"berth(\.[a-z]+)?/", re.IGNORECASE)
 
 
 class Subgroup(NamedTuple):
-    """Cuts the pods of a template into parts, each of which is kept together."""
+    """Divides the pods of a template into subgroups, each of which is kept in one topology domain."""
 
     require: str | None
     prefer: str | None
     size: int = 0
     name: str = ""
-    """Of this pod's part, where it is not told by its rank and `size`."""
+    """The name of this pod's subgroup, where that does not follow from its rank and `size`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,7 @@ class Annotations:
     capacity: Capacity = Capacity.ANY
     max_runtime: int = 0
 
-    # Only other schedulers' dialects have words for these.
+    # Only other schedulers' labels, annotations and PodGroups can set these.
     elastic: bool = False
     """`gang_size` is the least that it starts with."""
     scope: str = ""
@@ -78,18 +78,18 @@ def read_annotations(annotations: Mapping[str, str], levels: tuple[Level, ...] |
 
 
 def stated(annotations: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """The fields of Wishes that these annotations set, each with its key."""
+    """The fields of Annotations that these annotations set, each with its key."""
     return ((_READERS[key][0], key) for key in annotations if key in _READERS)
 
 
 def check_labels(labels: Mapping[str, str]) -> None:
-    """A wish that is filed under labels would go unheard."""
+    """Refuse a Berth annotation that is written as a label, where it would silently have no effect."""
     if key := next((key for key in labels if key in _READERS and key != names.GANG), None):
         raise BadInput(f"metadata.labels[{key}]: Berth reads this as an annotation; move it to metadata.annotations")
 
 
 def recorded_gpus(annotations: Mapping[str, str]) -> tuple[int, ...]:
-    """The devices of a bound pod. Its owner can edit them, so nonsense means only that they are unknown."""
+    """The devices of a bound pod. Users can edit the annotation, so a bad value means only that they are unknown."""
     text = annotations.get(names.GPUS, "").replace(" ", "")
     if not re.fullmatch(r"[0-9]{1,4}(,[0-9]{1,4})*", text):
         return ()
@@ -149,7 +149,7 @@ _READERS: dict[str, tuple[str, Callable[[str], object] | None]] = {
     names.CAPACITY: ("capacity", _capacity),
     names.MAX_RUNTIME: ("max_runtime", parse_duration),
 }
-"""Each key's field in Wishes, and its reader. Levels have none, as they depend on the configuration."""
+"""Each key's field in Annotations, and its reader. Levels have none, as they depend on the configuration."""
 
 WRITTEN_BY_BERTH = (
     names.GPUS,

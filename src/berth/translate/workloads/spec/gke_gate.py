@@ -30,7 +30,7 @@ def pinned_to(spec: PodSpec) -> str | None:
 
 
 def pinned(spec: PodSpec, node: str) -> PodSpec:
-    """The mark is a rule that every node passes. Unlike an annotation, it cannot be edited once the gate is lifted."""
+    """Lift the gate and require the node. The gate's name goes into the affinity too, which cannot be edited later."""
     mark = Expression(names.PINNED, "NotIn", [f"{_VALUE}{gate_name(spec)}"])
     place = Expression("metadata.name", "In", [node])
 

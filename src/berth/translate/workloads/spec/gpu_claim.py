@@ -106,7 +106,7 @@ def _distinct_spans(pod: Pod) -> list[Span]:
 
 
 def _spans(spec: PodSpec) -> dict[str, Span]:
-    """By container. Those that run together get different GPUs, and an init container's are used again after it."""
+    """Each container's GPUs. Containers that run together get different ones; an init container's are reused."""
     spans, taken = {}, 0
     for position, container in enumerate((*spec.init_containers, *spec.containers)):
         amounts = container.resources.limits | container.resources.requests

@@ -1,4 +1,4 @@
-"""A pod's required affinity, anti-affinity and spread, read as the model's ties."""
+"""A pod's required affinity, anti-affinity and spread, read as PodAffinityRules."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -30,12 +30,12 @@ def read_pod_affinity(pod: Pod, pod_labels: PodLabels) -> PodAffinityRules:
     affinity = pod.spec.affinity
     near = _terms(pod, AFFINITY, affinity.pod_affinity if affinity else None)
     with located(f"spec.{SPREAD}"):
-        even = tuple(_evenness(pod, spread) for spread in _hard_spreads(pod))
+        even = tuple(_spread_constraint(pod, spread) for spread in _hard_spreads(pod))
     return PodAffinityRules(pod_labels, near, read_apart(pod), even)
 
 
 def read_apart(pod: Pod) -> tuple[AffinityTerm, ...]:
-    """The only rules that go on binding others once the pod runs."""
+    """Its anti-affinity: the only rules that still constrain other pods once it runs."""
     affinity = pod.spec.affinity
     return _terms(pod, ANTI_AFFINITY, affinity.pod_anti_affinity if affinity else None)
 
@@ -59,7 +59,7 @@ def _selection(pod: Pod, term: PodTerm) -> PodSelector:
 
 
 def _own_values(pod: Pod, keys: list[str], operator: Operator, given: Sequence[Requirement]) -> Iterator[Requirement]:
-    """The API server adds these when it stores a pod. Its values stand, even if the pod is relabelled."""
+    """The API server adds these when it stores a pod. The stored values apply, even if the pod is relabelled."""
     merged = {rule.key for rule in given if rule.operator == operator} if pod.metadata.resource_version else ()
     labels = pod.metadata.labels
     return (Requirement(key, operator, (labels[key],)) for key in keys if key in labels and key not in merged)
@@ -69,7 +69,7 @@ def _hard_spreads(pod: Pod) -> list[Spread]:
     return [spread for spread in pod.spec.topology_spread_constraints if spread.when_unsatisfiable != "ScheduleAnyway"]
 
 
-def _evenness(pod: Pod, spread: Spread) -> SpreadConstraint:
+def _spread_constraint(pod: Pod, spread: Spread) -> SpreadConstraint:
     min_domains = 1 if spread.min_domains is None else spread.min_domains
     if min(spread.max_skew, min_domains) < 1:
         raise BadInput(f"{'maxSkew' if spread.max_skew < 1 else 'minDomains'}: give a number from 1")
