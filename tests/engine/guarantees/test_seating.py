@@ -7,7 +7,7 @@ from itertools import combinations
 
 import pytest
 
-from berth.engine.guarantees import integer_program, seat_solver
+from berth.engine.guarantees import integer_program, reseating
 from berth.sandbox.fleet import gpu_node
 from tests.build import H100, cell, node, racks, team
 from tests.world import World, on
@@ -67,7 +67,7 @@ def test_the_solver_is_not_asked_about_cells_that_are_easy_or_too_many(monkeypat
 
 
 def test_a_program_that_is_too_large_leaves_the_cell_unseated_and_the_rest_alone(monkeypatch):
-    monkeypatch.setattr(seat_solver, "_MAX_VARIABLES", 3)
+    monkeypatch.setattr(reseating, "_MAX_VARIABLES", 3)
     world = World(node("rich"), team("a", any_type(8)))
     world.apply(node("poor", cpu=32, model=A100), team("b", cell(8)))
     assert unseated(world) == [0, 8]

@@ -36,6 +36,10 @@ class Cell:
     """Its tenant may rely on the CPU and memory of its seats. Only seating another guarantee can lower them."""
     restored: bool = False
     """It was seated before a restart, and is seated again before cells that were not."""
+    retiring: bool = False
+    """Its guarantee has been edited away, and it stays in force until the cells that replace it are seated."""
+    would_demote: bool = False
+    """It could replace retiring cells, but waits because work in them would lose its guarantee."""
     busy_seats: int = 0
     """How many of its seats have users."""
 

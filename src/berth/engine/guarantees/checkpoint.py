@@ -20,7 +20,6 @@ def record_of(cell: Cell, seat_map: SeatMap) -> CellRecord:
 class Restorer:
     def __init__(self, seat_map: SeatMap, promoter: Promoter) -> None:
         self._seat_map, self._promoter, self._cluster = seat_map, promoter, seat_map.cluster
-        self.retiring: list[Cell] = []
 
     def restore(self, records: Iterable[tuple[str, CellRecord]]) -> list[str]:
         """Takes pairs of tenant and record. Returns the gangs that could not be put back as they were."""
@@ -43,13 +42,12 @@ class Restorer:
     def _retiring_cell_for(self, tenant: str, record: CellRecord) -> Cell | None:
         """A cell for a record whose guarantee has been edited away. Of its shape, only the seats are known."""
         cells, nodes = self._seat_map.cells.get(tenant), self._cluster.nodes
-        if not cells or not record.gangs:
+        if not cells or not record.seats:
             return None
         models = {gpu.model for seat in record.seats if seat.node in nodes for gpu in nodes[seat.node].devices.gpus}
         gpus = sum(seat.size.gpus for seat in record.seats)
         guarantee = Guarantee(record.guarantee_key, gpus, tuple(sorted(models)), rules=cells[0].guarantee.rules)
-        cells.append(Cell(tenant, guarantee))
-        self.retiring.append(cells[-1])
+        cells.append(Cell(tenant, guarantee, retiring=True))
         return cells[-1]
 
     def _restore_cell(self, cell: Cell, record: CellRecord) -> None:

@@ -1,4 +1,4 @@
-"""Keeps the seating true to the facts as tenants, hosts and other schedulers' pods come and go."""
+"""Keeps cells seated, and gangs in them, as tenants, nodes and other schedulers' pods come and go."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,6 +6,7 @@ from berth.engine.devices.selection import gpu_slots
 from berth.engine.guarantees.cells import Cell, Seat, seat_requirements
 from berth.engine.guarantees.checkpoint import Restorer
 from berth.engine.guarantees.promotion import Promoter
+from berth.engine.guarantees.replacement import Replacer
 from berth.engine.guarantees.seat_allocator import SeatAllocator
 from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.guarantees.usage import Usage
@@ -19,16 +20,19 @@ class Reconciler:
     def __init__(self, seat_map: SeatMap, allocator: SeatAllocator, promoter: Promoter, usage: Usage) -> None:
         self._seat_map, self._allocator, self._promoter, self._usage = seat_map, allocator, promoter, usage
         self._cluster = seat_map.cluster
+        self._replacer = Replacer(seat_map, allocator, self._promote)
         self._layout: Layout | None = None
+        """The nodes as last checked. None after a change to the tenants, so that everything is checked again."""
         self._records: list[tuple[str, CellRecord]] = []
-        self._retiring: dict[str, list[Cell]] = {}
-        self._hosts: set[str] = set()
-        self._tenants: set[str] = set()
-        self._short = False
+        self._changed_nodes: set[str] = set()
+        self._changed_tenants: set[str] = set()
+        self._any_short = False
+        """Whether some cell lacks devices."""
         self._may_seat_more = False
+        """Whether devices may have been freed, or a seat become movable, since the last try to seat such cells."""
 
     def put_tenant(self, tenant: Tenant, records: Sequence[CellRecord]) -> None:
-        """Cells that it keeps stay as they are. `records` count only when the tenant is first seen."""
+        """Add or edit a tenant. Unchanged cells keep their seats. Only a new tenant's `records` are read."""
         seat_map = self._seat_map
         if tenant.name not in seat_map.tenants:
             self._records += [(tenant.name, record) for record in records]
@@ -36,77 +40,77 @@ class Reconciler:
         for cell in sorted(seat_map.cells.get(tenant.name, ()), key=lambda cell: (cell.occupied, cell.seated_gpus)):
             old.setdefault(cell.guarantee, []).append(cell)
         cells = [old[each].pop() if old.get(each) else Cell(tenant.name, each) for each in tenant.cells]
-        # A cell that is edited away stands in until those that replace it can be seated.
-        self._retiring[tenant.name] = [cell for dropped in old.values() for cell in dropped]
-        seat_map.tenants[tenant.name], seat_map.cells[tenant.name] = tenant, cells + self._retiring[tenant.name]
+        retiring = [cell for dropped in old.values() for cell in dropped if cell.seats]
+        for cell in cells:
+            cell.retiring = False
+        for cell in retiring:
+            cell.retiring = True
+        seat_map.tenants[tenant.name], seat_map.cells[tenant.name] = tenant, cells + retiring
         seat_map.moved.add(tenant.name)
         self._layout = None
 
     def drop_tenant(self, name: str) -> None:
         self._unseat(list(self._seat_map.seats(name)))
         del self._seat_map.tenants[name], self._seat_map.cells[name]
-        self._retiring.pop(name, None)
         self._layout = None
 
     def changed(self, assignment: Assignment) -> None:
-        """Note a booking that has come, changed or gone. Call while it still has its seat."""
+        """Note an assignment that has come, changed or gone. Call while it still has its seat."""
         if self._seat_map.cells:
-            self._hosts.add(assignment.node)
+            self._changed_nodes.add(assignment.node)
             seat = self._seat_map.seat_of.get(assignment.uid)
             if seat and len(seat.users) == 1:
-                self._tenants.add(seat.cell.tenant)
+                self._changed_tenants.add(seat.cell.tenant)
             self._may_seat_more |= assignment.gang is None or bool(seat and len(seat.users) == 1)
 
     @property
     def due(self) -> bool:
-        return bool(self._hosts or self._tenants)
+        return bool(self._changed_nodes or self._changed_tenants)
 
     def settle(self) -> bool:
-        """Returns whether everyone who waits should try again."""
+        """Act on the changes noted so far. Returns whether every waiting gang should try again."""
         return self._settle_cells() | self._cluster.affinity_index.pop_wakeup()
 
     def _settle_cells(self) -> bool:
         """Seat, repair and adopt. Returns whether any cell may have gained devices."""
         seat_map = self._seat_map
         if not seat_map.cells:
-            self._hosts.clear()
-            self._tenants.clear()
+            self._changed_nodes.clear()
+            self._changed_tenants.clear()
             return False
-        everything = self._layout is not self._cluster.layout
-        if everything:
+        reshaped, restarted = self._layout is not self._cluster.layout, bool(self._records)
+        if reshaped:
             self._layout = self._cluster.layout
-            self._tenants.update(seat_map.cells)
-            self._short = self._may_seat_more = True
-        self._allocator.begin_round()
-        if self._records:
-            restorer = Restorer(seat_map, self._promoter)
-            self._promote(restorer.restore(self._records))
+            self._changed_tenants.update(seat_map.cells)
+            self._any_short = self._may_seat_more = True
+        self._allocator.begin_round(reshaped)
+        if restarted:
+            self._promote(Restorer(seat_map, self._promoter).restore(self._records))
             self._records.clear()
-            for cell in restorer.retiring:
-                self._retiring.setdefault(cell.tenant, []).append(cell)
-        for node in sorted(
-            {s.node or "" for t in seat_map.cells for s in seat_map.seats(t)} if everything else self._hosts
-        ):
-            for seat in list(seat_map.on(node)):
-                self._inspect(seat, everything)
-        for gang in sorted(seat_map.guaranteed) if everything else ():
-            # A node that went missing can come back with its pods still on it.
-            if pods := [assignment for assignment in self._promoter.needing_seats(gang) if not assignment.reserved]:
-                self._demote(pods)
-                self._promote([gang])
-        seats_more = self._short and self._may_seat_more
-        gained = seats_more and self._seat_the_rest()
+        self._check_seats(everywhere=reshaped)
+        seats_more = self._any_short and self._may_seat_more
+        # Only a change to the nodes or the tenants may demote work. Pods that come and go, or a restart, may not.
+        gained = seats_more and self._seat_the_rest(may_demote=reshaped and not restarted)
         self._may_seat_more = False
         self._promote_changed()
         for cell in seat_map.all_cells() if seats_more else ():
             cell.committed = bool(cell.seats)
         return gained
 
-    def retiring(self, tenant: str) -> list[Cell]:
-        return self._retiring.get(tenant, [])
+    def _check_seats(self, everywhere: bool) -> None:
+        seat_map = self._seat_map
+        nodes = {s.node or "" for t in seat_map.cells for s in seat_map.seats(t)} if everywhere else self._changed_nodes
+        for node in sorted(nodes):
+            for seat in list(seat_map.on(node)):
+                self._check_seat(seat, check_domain=everywhere)
+        for gang in sorted(seat_map.guaranteed) if everywhere else ():
+            # A node that went missing can come back with its pods still on it.
+            if pods := [assignment for assignment in self._promoter.needing_seats(gang) if not assignment.reserved]:
+                self._demote(pods)
+                self._promote([gang])
 
     def sound(self, seat: Seat) -> bool:
-        """Whether the seat, if it were empty, would be chosen as it is."""
+        """Whether the seat's node still meets the guarantee's rules, and its devices are all usable."""
         layout, guarantee = self._cluster.layout, seat.cell.guarantee
         (row,) = layout.rows_of[seat.node or ""]
         requirements = seat_requirements(guarantee, seat.size)
@@ -122,9 +126,10 @@ class Reconciler:
     def _demote(self, users: list[Assignment]) -> None:
         for assignment in users:
             self._seat_map.demote(assignment.gang or "")
-            self._tenants.add(assignment.policy.tenant or "")
+            self._changed_tenants.add(assignment.policy.tenant or "")
+            self._may_seat_more = True
 
-    def _inspect(self, seat: Seat, check_domain: bool) -> None:
+    def _check_seat(self, seat: Seat, check_domain: bool) -> None:
         seat_map, node = self._seat_map, self._cluster.nodes.get(seat.node or "")
         if not seat.node:
             return
@@ -134,7 +139,7 @@ class Reconciler:
                 self._demote(users)
             for assignment in users:  # With the node gone, its gang keeps its standing and waits for a replacement.
                 seat_map.occupy(assignment.uid, None)
-            self._lose(seat)
+            self._unplace(seat)
             return
         tenant = seat.cell.tenant
         self._demote([a for a in users if a.policy.tenant != tenant or not set(a.gpus) <= set(seat.gpus)])
@@ -147,85 +152,67 @@ class Reconciler:
             if assignment.leaving:
                 seat_map.occupy(assignment.uid, None)
         if not seat.users:
-            self._lose(seat)
+            self._unplace(seat)
 
     def _in_its_domain(self, seat: Seat) -> bool:
         layout, level = self._cluster.layout, seat.cell.guarantee.level
         if level is None:
             return True
         present = [each for each in seat.cell.seats if each.node in layout.rows_of]
-        anchor = next((each for each in present if each.users), present[0])
-        (row,), (anchor_row,) = layout.rows_of[seat.node or ""], layout.rows_of[anchor.node or ""]
+        fixed = next((each for each in present if each.users), present[0])
+        (row,), (fixed_row,) = layout.rows_of[seat.node or ""], layout.rows_of[fixed.node or ""]
         tier, tree = layout.tree.tier(level), layout.tree
         return (
             tier is not None
             and tree.labelled[tier][row]
-            and tree.domain_of[tier][row] == tree.domain_of[tier][anchor_row]
+            and tree.domain_of[tier][row] == tree.domain_of[tier][fixed_row]
         )
 
-    def _lose(self, seat: Seat) -> None:
+    def _unplace(self, seat: Seat) -> None:
         self._seat_map.place(seat, None)
-        self._short = self._may_seat_more = True
+        self._any_short = self._may_seat_more = True
 
-    def _seat_the_rest(self) -> bool:
+    def _seat_the_rest(self, may_demote: bool) -> bool:
         """In order: cells seated before a restart, those that have lost devices, replacements, and new ones."""
         seat_map, allocator = self._seat_map, self._allocator
-        short = {cell: gpus for cell in seat_map.all_cells() if (gpus := cell.seated_gpus) < cell.guarantee.gpus}
-        hardest_first = sorted(short, key=allocator.difficulty, reverse=True)
-        self._seat_each([cell for cell in hardest_first if cell.restored and not cell.seats])
-        for cell in hardest_first:
-            if cell.seats and cell.seated_gpus < cell.guarantee.gpus and cell not in self.retiring(cell.tenant):
-                allocator.repair(cell)
-        new = [cell for cell in hardest_first if not cell.seats and cell not in self.retiring(cell.tenant)]
-        for tenant in list(self._retiring):
-            self._retire(tenant, [cell for cell in new if cell.tenant == tenant])
-        new = [cell for cell in new if not cell.seats and cell.tenant not in self._retiring]
-        if not allocator.seat(new):
-            age = {name: (tenant.created, position) for position, (name, tenant) in enumerate(seat_map.tenants.items())}
-            self._seat_each(sorted(new, key=lambda cell: age[cell.tenant]))
-        self._short = any(cell.seated_gpus < cell.guarantee.gpus for cell in short)
-        gainers = {cell.tenant for cell, gpus in short.items() if cell.seated_gpus > gpus}
-        self._tenants |= gainers
+        had = {cell: gpus for cell in seat_map.all_cells() if (gpus := cell.seated_gpus) < cell.guarantee.gpus}
+        short = sorted((cell for cell in had if not cell.retiring), key=allocator.difficulty, reverse=True)
+        while True:
+            allocator.seat_in_order([cell for cell in short if cell.restored and not cell.seats])
+            for cell in short:
+                if cell.seats and cell.seated_gpus < cell.guarantee.gpus:
+                    allocator.repair(cell)
+            # A replacement can free devices that an earlier step needs.
+            if not (replaced := self._replacer.replace(may_demote)):
+                break
+            self._changed_tenants.update(replaced)
+        waiting = set(self._replacer.pending())
+        age = {name: (tenant.created, position) for position, (name, tenant) in enumerate(seat_map.tenants.items())}
+        new = (cell for cell in short if not cell.seats and cell.tenant not in waiting)
+        allocator.seat_in_order(sorted(new, key=lambda cell: age[cell.tenant]))
+        self._replacer.seat_additions()
+        self._any_short = any(cell.seated_gpus < cell.guarantee.gpus for cell in short)
+        gainers = {cell.tenant for cell in short if cell.seated_gpus > had[cell]}
+        self._changed_tenants |= gainers
         return bool(gainers)
 
-    def _seat_each(self, cells: list[Cell]) -> None:
-        hopeless: set[Guarantee] = set()
-        for cell in cells:
-            if cell.guarantee not in hopeless and not self._allocator.seat([cell]):
-                hopeless.add(cell.guarantee)
-
-    def _retire(self, tenant: str, new: list[Cell]) -> None:
-        """Exchange a tenant's old cells for its new ones, unless a tenant that was given more would end with less."""
-        old = self._retiring[tenant]
-        had = sum(cell.seated_gpus for cell in old)
-        with self._cluster.transaction() as transaction:
-            self._unseat([seat for cell in old for seat in cell.seats])
-            self._seat_each(new if had else [])
-            if sum(cell.seated_gpus for cell in new) < had <= sum(cell.guarantee.gpus for cell in new):
-                return
-            transaction.commit()
-        self._seat_map.cells[tenant] = [cell for cell in self._seat_map.cells[tenant] if cell not in old]
-        del self._retiring[tenant]
-        if had:
-            self._promote(self._usage.borrowers(tenant))
-
     def _promote_changed(self) -> None:
-        """Borrowers on hosts that have changed, and all those of a tenant that may have an idle seat."""
+        """Try to promote the borrowers on changed nodes, and those of tenants that may have an idle seat."""
         seat_map = self._seat_map
         gangs = {
             a.gang
-            for node in self._hosts
+            for node in self._changed_nodes
             for a in self._cluster.on(node)
             if a.gang and a.policy.tenant in seat_map.cells
         }
-        for tenant in self._tenants:
+        for tenant in self._changed_tenants:
             gangs |= self._usage.borrowers(tenant)
-        self._hosts.clear()
-        self._tenants.clear()
+        self._changed_nodes.clear()
+        self._changed_tenants.clear()
         self._promote(gangs)
 
     def _promote(self, gangs: Iterable[str]) -> None:
-        """By priority, then age."""
+        """Make guaranteed those of these gangs that fit free cells, by priority and then age."""
         candidates = []
         for gang in set(gangs) - self._seat_map.guaranteed:
             pods = [assignment for assignment in self._cluster.of_gang(gang) if not assignment.leaving]

@@ -7,36 +7,46 @@ import numpy as np
 from berth.engine.arrays import Mask
 from berth.engine.guarantees.cells import UNCONTENDED, Cell, PerGpuResources, Seat, allowed_rows, rows_of_type
 from berth.engine.guarantees.seat_map import SeatMap
-from berth.engine.guarantees.seat_solver import Demand, solve_seating
+from berth.engine.guarantees.seat_solver import Demand, Seating
 from berth.engine.placement import fit
 from berth.model.gang import DeviceRequest
 from berth.model.tenant import Guarantee, SeatRecord
 
-_SOLVES_PER_ROUND = 16
-"""Cells that fit together need one. More are needed to choose among cells that do not."""
+_MAX_VARIABLES = 6000
+"""The largest program that is solved. The scheduler waits for it, for a few seconds at this size."""
+
+_VARIABLES_AFTER_RESHAPING = 10_000
+_VARIABLES_OTHERWISE = 2000
+"""The budgets for all the programs of one round. Pods come and go far more often than nodes and tenants change."""
+
+_LEAST_CHARGE = 100
+"""Even the smallest program takes some work to set up."""
 
 
 class Reseater:
     def __init__(self, seat_map: SeatMap) -> None:
         self._seat_map = seat_map
-        self._solves = 0
+        self._budget = 0
 
-    def begin_round(self) -> None:
-        self._solves = _SOLVES_PER_ROUND
+    def begin_round(self, reshaped: bool) -> None:
+        self._budget = _VARIABLES_AFTER_RESHAPING if reshaped else _VARIABLES_OTHERWISE
 
     def seat(self, wanted: Sequence[Cell]) -> bool:
         """Seat the wanted cells in full, or change nothing. Every other cell keeps as many GPUs as it has."""
         seat_map = self._seat_map
-        if not self._solves or not all(_could_fit_alone(seat_map, cell) for cell in wanted):
+        if self._budget <= 0 or not all(_could_fit_alone(seat_map, cell) for cell in wanted):
             return False
         rows, others = _competitors(seat_map, wanted)
         unpromised = fit.card_slots(seat_map.unreserved_view, DeviceRequest(1))[rows].sum()
         if unpromised < sum(cell.guarantee.gpus - cell.seated_gpus for cell in wanted):
             return False
-        self._solves -= 1
         movable = {cell: [seat for seat in cell.seats if not seat.users] for cell in wanted}
         movable |= {cell: [seat for seat in cell.seats if seat.node and not seat.users] for cell in others}
-        solution = solve_seating(seat_map.unreserved_or_idle_view, _demands(seat_map, movable))
+        seating = Seating(
+            seat_map.unreserved_or_idle_view, _demands(seat_map, movable), min(self._budget, _MAX_VARIABLES)
+        )
+        solution = seating.solve()
+        self._budget -= max(seating.variables, _LEAST_CHARGE)
         if solution is None:
             return False
         for seats in movable.values():

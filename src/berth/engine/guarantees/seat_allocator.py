@@ -25,7 +25,7 @@ from berth.engine.placement.search import Search
 from berth.engine.scoring.node_scorer import NodeScorer
 from berth.engine.state.view import View
 from berth.model.gang import DeviceRequest, Group, PodSet
-from berth.model.tenant import SeatSize
+from berth.model.tenant import Guarantee, SeatSize
 
 _SEARCHES_TO_SEAT = 1024
 """The budget for rearranging idle seats to make room for a cell."""
@@ -57,9 +57,10 @@ class SeatAllocator:
         self._reseater = Reseater(seat_map)
         self._searches = 0
 
-    def begin_round(self) -> None:
+    def begin_round(self, reshaped: bool) -> None:
+        """Renew the budgets for searching. `reshaped` says that the nodes or the tenants have changed."""
         self._searches = _SEARCHES_TO_MOVE
-        self._reseater.begin_round()
+        self._reseater.begin_round(reshaped)
 
     def seat(self, cells: Sequence[Cell]) -> bool:
         """Seat all these cells in full, or change nothing. No other cell loses a GPU."""
@@ -69,6 +70,15 @@ class SeatAllocator:
                 return False
             transaction.commit()
         return True
+
+    def seat_in_order(self, cells: Sequence[Cell]) -> None:
+        """Seat all these cells, or else each that fits beside those before it."""
+        if len(cells) > 1 and self.seat(sorted(cells, key=self.difficulty, reverse=True)):
+            return
+        failed: set[Guarantee] = set()
+        for cell in cells:
+            if cell.guarantee not in failed and not self.seat([cell]):
+                failed.add(cell.guarantee)
 
     def repair(self, cell: Cell) -> None:
         """Give a cell that has lost devices as many as can be found."""

@@ -27,7 +27,6 @@ from berth.engine.state.view import View
 from berth.model.gang import DeviceRequest
 from berth.model.tenant import Guarantee, SeatRecord, SeatSize
 
-_MAX_VARIABLES = 10_000
 _MAX_DIVISIONS = 256
 """For one kind of cell in one domain. Only a very large cell on nodes of several sizes has more."""
 
@@ -82,14 +81,9 @@ _Pool: TypeAlias = tuple[_SeatKind, int]
 """A kind of seat, and a domain."""
 
 
-def solve_seating(view: View, demands: Sequence[Demand]) -> dict[Cell, list[SeatRecord]] | None:
-    """Seats in the view for every cell. None if there are none, or if finding them would take too much work."""
-    return _Seating(view, demands).solve()
-
-
-class _Seating:
-    def __init__(self, view: View, demands: Sequence[Demand]) -> None:
-        self._view, self._demands = view, demands
+class Seating:
+    def __init__(self, view: View, demands: Sequence[Demand], max_variables: int) -> None:
+        self._view, self._demands, self._max_variables = view, demands, max_variables
         self._program = IntegerProgram()
         self._domains: list[Ints] = []
         """For each demand, the domain of each node. All the seats of a cell lie in one."""
@@ -99,7 +93,13 @@ class _Seating:
         self._balance: dict[_Pool, dict[int, int]] = defaultdict(dict)
         """The seats that cells need less those that nodes supply, as a factor for each variable."""
 
+    @property
+    def variables(self) -> int:
+        """The size of the program, as a measure of the work that `solve` has done."""
+        return len(self._program)
+
     def solve(self) -> dict[Cell, list[SeatRecord]] | None:
+        """Seats in the view for every cell. None if there are none, or if finding them would take too much work."""
         if not (all(map(self._add_demand, count(), self._demands)) and self._add_nodes()):
             return None
         for factors in self._balance.values():
@@ -114,7 +114,7 @@ class _Seating:
         domains = tree.domain_of[tree.top if one_seat or tier is None else tier]
         self._domains.append(domains)
         chosen: dict[int, int] = {}
-        options = list(islice(self._ways_to_divide(demand, domains), _MAX_VARIABLES))
+        options = list(islice(self._ways_to_divide(demand, domains), self._max_variables))
         fewest = min((len(sizes) for _, sizes in options), default=0)
         for domain, sizes in options:
             worse = bool(demand.sizes) and len(sizes) > len(demand.sizes)
@@ -124,7 +124,7 @@ class _Seating:
             for size, seats in Counter(sizes).items():
                 self._balance[_SeatKind(number, size), domain][variable] = seats
         self._program.exactly(chosen, len(demand.cells))
-        return bool(chosen) and len(self._program) < _MAX_VARIABLES
+        return bool(chosen) and len(self._program) < self._max_variables
 
     def _ways_to_divide(self, demand: Demand, domains: Ints) -> Iterator[tuple[int, Sequence[SeatSize]]]:
         """Each domain that has enough GPUs for one cell, with each list of seats that the cell could have there."""
@@ -149,7 +149,7 @@ class _Seating:
         self._nodes = list(kinds.values())
         for nodes in self._nodes:
             self._add_node_kind(nodes, [seat_kinds[each] for each in np.flatnonzero(fits[:, nodes.rows[0]])])
-            if len(self._program) > _MAX_VARIABLES:
+            if len(self._program) > self._max_variables:
                 return False
         return True
 

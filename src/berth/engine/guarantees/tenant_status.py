@@ -1,6 +1,7 @@
-"""How a tenant stands: what it was promised, what it has, and what it lacks and why."""
+"""A tenant's status: what it was promised, what it has, and what it lacks and why."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from berth.engine.guarantees.cells import Cell, Seat
 from berth.engine.guarantees.checkpoint import record_of
@@ -14,51 +15,61 @@ from berth.model.tenant import CellRecord, TenantStatus
 
 
 def status_of(tenant: str, seat_map: SeatMap, reconciler: Reconciler, usage: Usage) -> TenantStatus:
-    standing = TenantStatus(borrowed=usage.borrowed(tenant).total())
+    cells = seat_map.cells[tenant]
+    status = TenantStatus(borrowed=usage.borrowed(tenant).total(), records=_records(cells, seat_map))
     problems: Counter[str] = Counter()
-    idle: Counter[str] = Counter()
-    for cell in seat_map.cells[tenant]:
+    for cell in cells:
         guarantee = cell.guarantee
-        if cell in reconciler.retiring(tenant):
-            standing.unseated -= guarantee.gpus
+        if cell.retiring:
+            status.unseated -= guarantee.gpus
             problems[f"{guarantee.title} stays in force until what replaces it can be seated"] += 1
         else:
-            standing.guaranteed += guarantee.gpus
+            status.guaranteed += guarantee.gpus
         short = guarantee.gpus - cell.seated_gpus
-        causes = [_no_devices(cell, seat_map)] if short else []
+        causes = [_why_unseated(cell, seat_map)] if short else []
         for seat in (seat for seat in cell.seats if seat.node):
             node = seat_map.cluster.nodes[seat.node or ""]
             running = [assignment for assignment in seat_map.users(seat) if not assignment.reserved]
-            standing.used += sum(milli_gpus(a.requirements.gpus, node.devices.gpus[g]) for a in running for g in a.gpus)
+            status.used += sum(milli_gpus(a.requirements.gpus, node.devices.gpus[g]) for a in running for g in a.gpus)
             if not reconciler.sound(seat):
-                lost, cause = _unsound(seat, seat_map)
+                lost, cause = _unusable(seat, seat_map)
                 short += lost
                 causes.append(cause)
             elif seat_map.crowded(node):
                 causes.append(f"other schedulers' pods use some of its CPU or memory on {node.name}")
-        standing.unseated += short
+        status.unseated += short
         if causes:
-            problems[
-                f"{guarantee.title} is short{f' of {short} {_unit(cell)}s' if short else ''}: {'; '.join(causes[:3])}"
-            ] += 1
-        if cell.occupied or (cell.seats and short):
-            standing.records.append(record_of(cell, seat_map))
-        elif cell.seats:
-            idle[guarantee.key] += 1
-    standing.unseated = max(0, standing.unseated)
-    standing.records += (CellRecord(key, (), (), cells) for key, cells in idle.items())
-    standing.problems = [text if cells == 1 else f"{cells} x {text}" for text, cells in problems.items()]
-    return standing
+            amount = f" of {short} {_unit(cell)}s" if short else ""
+            problems[f"{guarantee.title} is short{amount}: {'; '.join(causes[:3])}"] += 1
+    status.unseated = max(0, status.unseated)
+    status.problems = [text if number == 1 else f"{number} x {text}" for text, number in problems.items()]
+    return status
 
 
-def _unsound(seat: Seat, seat_map: SeatMap) -> tuple[int, str]:
+def _records(cells: Sequence[Cell], seat_map: SeatMap) -> list[CellRecord]:
+    """What a restart needs. Idle cells are only counted, since their seats move often and can be found again."""
+    records, idle = [], Counter[str]()
+    for cell in (cell for cell in cells if cell.seats and not cell.retiring):
+        if cell.occupied or cell.seated_gpus < cell.guarantee.gpus:
+            records.append(record_of(cell, seat_map))
+        else:
+            idle[cell.guarantee.key] += 1
+    records += (CellRecord(key, (), (), number) for key, number in idle.items())
+    # These come last, so that a restart gives the cells of the spec to the records above.
+    return records + [record_of(cell, seat_map) for cell in cells if cell.retiring]
+
+
+def _unusable(seat: Seat, seat_map: SeatMap) -> tuple[int, str]:
+    """How many of the seat's devices new work cannot use, and why."""
     if failed := seat.size.gpus - len(seat_map.carried(seat).cards.idle()):
         return failed, f"{_unit(seat.cell)}s on {seat.node} have failed or are in other schedulers' hands"
     return len(seat_map.room(seat).cards.idle()), f"{seat.node} is cordoned, tainted or no longer matches"
 
 
-def _no_devices(cell: Cell, seat_map: SeatMap) -> str:
+def _why_unseated(cell: Cell, seat_map: SeatMap) -> str:
     guarantee, view = cell.guarantee, seat_map.unreserved_view
+    if cell.would_demote and not cell.seats:
+        return "it waits for running work that is guaranteed in the cells that it replaces, and would not be in it"
     tier = view.tree.bound(guarantee.level)
     if tier is None:
         return f"no node has a label for {guarantee.level}"
