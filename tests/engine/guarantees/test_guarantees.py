@@ -176,6 +176,17 @@ def test_an_occupied_cell_is_mended_only_within_its_domain():
     assert status(world, "a").unseated == 0
 
 
+def test_a_terminating_pod_keeps_its_place_in_a_degraded_seat_that_is_still_in_use():
+    host, inventory = fleet(1)
+    world = World(host, inventory, team("a", cell(8)))
+    world.submit("stays", namespace="a")
+    world.submit("goes", namespace="a")
+    world.objects["Pod", "goes-0"]["metadata"]["deletionTimestamp"] = world.stamp()
+    world.apply(world.objects["Pod", "goes-0"])
+    world.apply(inventory | {"spec": inventory["spec"] | {"devices": inventory["spec"]["devices"][1:]}})
+    assert (status(world, "a").used, status(world, "a").unseated) == (2, 1)
+
+
 def test_a_degraded_cell_has_first_claim_and_takes_from_nobody():
     world = World(*fleet(3), team("a", cell(16)), team("b", cell(8)))
     world.submit("own", 1, 8, namespace="a")

@@ -147,11 +147,11 @@ class Reconciler:
             if not seat.users and seat_map.crowded(node):
                 self._allocator.move_off_crowded_node(seat)
             return
-        for assignment in seat_map.users(seat):
-            # A pod can take for ever to leave a dead node, and the cell must not wait for it.
-            if assignment.leaving:
+        # A pod can take for ever to leave a dead node, so a seat with only such pods moves without them.
+        users = seat_map.users(seat)
+        if all(assignment.leaving for assignment in users):
+            for assignment in users:
                 seat_map.occupy(assignment.uid, None)
-        if not seat.users:
             self._unplace(seat)
 
     def _in_its_domain(self, seat: Seat) -> bool:
