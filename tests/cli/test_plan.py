@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from tests.build import job, node, pod, racks, topo
+from tests.build import cell, job, node, pod, racks, team, topo
 from tests.command import berth
 
 
@@ -27,7 +27,15 @@ def test_json_has_the_documented_shape():
         "limits": {"nvidia.com/gpu": "2"},
     }
     assert (done.returncode, done.stderr) == (0, "")
-    assert json.loads(done.stdout) == {"pods": [planned], "evictions": []}
+    assert json.loads(done.stdout) == {"pods": [planned], "evictions": [], "problems": []}
+
+
+@pytest.mark.parametrize(("gpus", "pods", "status"), [(16, [], 1), (8, [], 0), (16, [pod("p", 1)], 0)])
+def test_guarantees_that_cannot_be_kept_are_listed_and_fail_a_plan_with_no_pods(gpus, pods, status):
+    done = run(node("n"), team("a", cell(gpus)), *pods, flags=["-o", "json"])
+    message = "16 H100 is short of 16 GPUs: at most 8 suitable GPUs are unpromised, 8 too few"
+    assert json.loads(done.stdout)["problems"] == [{"virtualCluster": "a", "message": message}] * (gpus > 8)
+    assert done.returncode == status
 
 
 def test_the_map_marks_gangs_and_says_why_one_waits():

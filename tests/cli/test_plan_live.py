@@ -155,6 +155,12 @@ def test_a_virtual_cluster_in_the_files_replaces_its_namesake():
     assert "exists in the cluster already" in loaded.notes[0]
 
 
+def test_an_edit_that_cannot_be_seated_leaves_the_stored_cell_in_force():
+    plan = make_plan(laid_over([node("n"), team("default", cell(8))], team("default", cell(16)), pod("mine", 8)))
+    assert plan.pods[0].guaranteed
+    assert "8 H100 stays in force" in plan.problems[-1]["message"]
+
+
 def test_a_gated_gang_does_not_pause_for_more_pods():
     gated = {"schedulerName": "default-scheduler", "schedulingGates": [{"name": "gke.io/topology-aware-auto-g"}]}
     loaded = laid_over([node("n")], pod("a", 1, spec=gated), pod("b", 1, spec=gated), gke_gate=True)

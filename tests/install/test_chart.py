@@ -62,7 +62,7 @@ def test_values_come_from_files_and_flags():
     chart = {(each["kind"], each["metadata"]["name"]): each for each in manifests(done.stdout)}
     (scheduler,), (webhook,) = (pod_spec(chart, each)["containers"] for each in ("scheduler", "webhook"))
     assert scheduler["args"][2:] == ["--levels=block=a/b,c", "--node-selector=pool in (a,b)", "--gke-gate"]
-    assert (webhook["image"], webhook["args"][-1]) == ("new:1", "--levels=block=a/b,c")
+    assert (webhook["image"], webhook["args"][-3:]) == ("new:1", scheduler["args"][2:])
     assert chart["Service", "berth-webhook"]["metadata"]["namespace"] == "1"
 
 
@@ -89,7 +89,7 @@ def test_the_rights_follow_the_kinds_that_berth_reads():
     for kind in (KINDS[each] for each in SOURCES):
         assert verbs(chart, "scheduler", kind.group, kind.plural) >= {"list", "watch"}, kind.plural
     for kind in operators.KINDS:
-        assert verbs(chart, "webhook", kind.group, kind.plural) == {"get"}, kind.plural
+        assert verbs(chart, "webhook", kind.group, kind.plural) == {"get", "list"}, kind.plural
         assert ("patch" in verbs(chart, "scheduler", kind.group, kind.plural)) == bool(kind.type.SUSPEND), kind.plural
     # Kubernetes asks for this one only from 1.36, so no live test would miss it.
     assert verbs(chart, "scheduler", "resource.k8s.io", "resourceclaims/binding") == {"update"}

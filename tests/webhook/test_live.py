@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 from berth.serving.certificates import Authority
 from berth.translate.objects.core import REQUIRED
 from berth.translate.objects.names import GPU, GPU_MEMORY, REQUEUED_FOR, SKU_APPLIED
-from tests.build import H100, container, job, pod
+from tests.build import H100, cell, container, job, pod
 from tests.command import berth
-from tests.live import virtual_cluster
+from tests.live import standings, virtual_cluster
 
 SKUS = [
     {"name": "small", "gpus": 1, "cpu": 4, "memory": "40Gi"},
@@ -176,3 +176,24 @@ def test_a_bad_certificate_or_a_taken_port_is_one_line(sandbox, tmp_path):
             done = berth("webhook", "--cert-file", cert, "--key-file", key, *flags)
             assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
             assert done.stderr.startswith(message)
+
+
+def test_kubectl_warns_of_a_guarantee_that_is_too_large_or_demotes_work(cluster):
+    def apply(*guarantees):
+        manifest = virtual_cluster("vision", cluster.namespace, *guarantees)
+        done = cluster.try_kubectl("apply", "-f", "-", stdin=json.dumps(manifest))
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    cluster.start_webhook()
+    cluster.start_berth()
+    assert "Warning: VirtualCluster vision: 64 H100 within subblock is short of 64 GPUs" in apply(cell(64, "subblock"))
+    assert apply(cell(16)) == ""
+    cluster.apply(job("train", 2, 8))
+    cluster.wait(lambda: list(standings(cluster).values()) == ["guaranteed"] * 2)
+    assert apply(cell(24)) == ""
+    demotion = f"Warning: running work loses its guarantee, and can then be evicted: {cluster.namespace}/train\n"
+    assert apply(cell(8)) == demotion
+    cluster.wait(lambda: list(standings(cluster).values()) == ["borrowing"] * 2)
+    cluster.stop_webhook()
+    assert apply(cell(4096)) == ""

@@ -95,6 +95,12 @@ seccompProfile: {type: RuntimeDefault}
 {{- with .Values.levels }}
 - {{ print "--levels=" . | quote }}
 {{- end }}
+{{- with .Values.managedNodes }}
+- {{ print "--node-selector=" . | quote }}
+{{- end }}
+{{- if .Values.gkeGate }}
+- --gke-gate
+{{- end }}
 {{- end }}
 
 {{/* What the scheduler's and the webhook's Deployments share, down to the pod's spec. Takes (list $ COMPONENT). */}}

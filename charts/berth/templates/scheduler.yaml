@@ -2,12 +2,6 @@
       containers:
         - {{ include "berth.container" (list $ "scheduler") | indent 10 | trim }}
             {{- include "berth.sharedArgs" . | replace "\n" (nindent 12 "") }}
-            {{- with .Values.managedNodes }}
-            - {{ print "--node-selector=" . | quote }}
-            {{- end }}
-            {{- if .Values.gkeGate }}
-            - --gke-gate
-            {{- end }}
             {{- range .Values.scheduler.extraArgs }}
             - {{ quote . }}
             {{- end }}

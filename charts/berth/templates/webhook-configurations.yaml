@@ -13,7 +13,8 @@ annotations:
 {{- define "berth.call" -}}
 {{- $top := first . -}}
 admissionReviewVersions: [v1]
-failurePolicy: Fail
+{{- /* A webhook that only warns must not block anything while it is down. */}}
+failurePolicy: {{ eq (index . 1) "/warn" | ternary "Ignore" "Fail" }}
 clientConfig:
   {{- with $top.Values.webhook.url }}
   url: {{ print (trimSuffix "/" .) (index $ 1) | quote }}
@@ -108,3 +109,10 @@ webhooks:
       - name: new-or-reannotated
         expression: >-
           oldObject == null || {{ include "berth.wishesChange" "metadata" }}
+  - name: virtualclusters.berth.dev
+    {{- include "berth.call" (list $ "/warn") | nindent 4 }}
+    rules: [{apiGroups: [berth.dev], apiVersions: [v1alpha1], resources: [virtualclusters], operations: [CREATE, UPDATE]}]
+    sideEffects: None
+    matchConditions:
+      - name: new-or-changed
+        expression: oldObject == null || object.?spec != oldObject.?spec

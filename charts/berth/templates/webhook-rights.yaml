@@ -9,13 +9,13 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   - {apiGroups: [berth.dev], resources: [virtualclusters], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
-  # To read a new pod's workload.
-  - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [get]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
-  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
-  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [get]}
-  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
-  - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get]}
+  # To read a new pod's workload, and to tell which gangs an edit of a VirtualCluster would demote.
+  - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [get, list]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [get, list]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list]}
+  - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, list]}
   # To number KubeRay's TPU workers. The policy berth-webhook keeps its writes to its own ConfigMaps.
   - {apiGroups: [""], resources: [pods, services], verbs: [list]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, create, update]}

@@ -128,6 +128,11 @@ class Cluster:
         self._resource_claims.sync()
         self.engine.set_budgets(self.budgets.allowed_disruptions())
 
+    def settle(self) -> None:
+        """Seat the guarantees and work out which running pods are guaranteed. Nothing is started or evicted."""
+        self.sync()
+        self.engine.settle()
+
     def decide(self, now: float = 0) -> list[Decision]:
         """Everything that is to be done now."""
         return [decision for turn in self.turns(now) for decision in turn]

@@ -42,6 +42,7 @@ def plan(
     """Show where pods and workloads would go: on the nodes in the files, or with --live on a cluster's.
 
     Exits with 0 if everything is placed, 1 if something waits and 2 on bad input or a cluster that cannot be read.
+    With no pod to place, it exits with 1 if a guarantee cannot be kept.
     """
     from berth.cli.files import display_name, read_text
     from berth.plan.loader import load
@@ -69,7 +70,7 @@ def plan(
         screen = console()
         for line in draw_plan(result, loaded.cluster):
             screen.print(line, soft_wrap=True)
-    raise typer.Exit(int(any(pod.node is None for pod in result.pods)))
+    raise typer.Exit(0 if result.succeeds else 1)
 
 
 def _load_live(

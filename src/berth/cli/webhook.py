@@ -1,12 +1,20 @@
 """`berth webhook`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from berth.cli.serving import HttpOption, LogFormat, LogFormatOption, start_serving
-from berth.cli.settings import ContextOption, KubeconfigOption, LevelsOption, SchedulerNamesOption, read_settings
+from berth.cli.settings import (
+    ContextOption,
+    KubeconfigOption,
+    LevelsOption,
+    NodeSelectorOption,
+    SchedulerNamesOption,
+    read_settings,
+)
 from berth.model.errors import BadInput, located
 
 if TYPE_CHECKING:
@@ -29,7 +37,9 @@ def webhook(
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
     levels: LevelsOption = None,
+    node_selector: NodeSelectorOption = "",
     scheduler_names: SchedulerNamesOption = None,
+    gke_gate: Annotated[bool, typer.Option("--gke-gate", help="The scheduler has this flag.")] = False,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen. Empty is everywhere.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(metavar="NUMBER", min=1, max=65535, help="The port to listen on.")] = 8443,
     # The API server gives up on a create after 34 seconds. The rest is for clocks that differ.
@@ -44,7 +54,8 @@ def webhook(
 
     from berth.webhook.server import serve
 
-    settings, tls = read_settings(levels, "", scheduler_names), _certificate(cert_file, key_file, cert_secret)
+    settings = replace(read_settings(levels, node_selector, scheduler_names), gke_gate=gke_gate)
+    tls = _certificate(cert_file, key_file, cert_secret)
     address = start_serving(http, log_format)
     asyncio.run(serve(kubeconfig, context, settings, host, port, tls, reserve_for, address))
 

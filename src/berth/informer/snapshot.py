@@ -1,8 +1,9 @@
 """A cluster's objects, read once."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import aclosing
+from functools import partial
 from http import HTTPStatus
 from typing import TypeVar
 
@@ -11,15 +12,17 @@ from berth.kube.api import Api, ApiError
 from berth.kube.watch import Interrupted, Listed, watch
 from berth.model.errors import BadInput
 from berth.translate.objects.core import Node, Object, Pod
-from berth.translate.objects.decode import from_json
+from berth.translate.objects.decode import from_json, trimmed
 from berth.translate.workloads.kinds import KINDS
 
 _O = TypeVar("_O", bound=Object)
 
 
-async def list_once(api: Api, path: str, params: Mapping[str, str] | None = None) -> list[bytes]:
+async def list_once(
+    api: Api, path: str, params: Mapping[str, str] | None = None, trim: Callable[[bytes], bytes] = bytes
+) -> list[bytes]:
     """A resource that the cluster does not serve is empty."""
-    async with aclosing(watch(api, path, params)) as events:
+    async with aclosing(watch(api, path, params, trim=trim)) as events:
         first = await anext(events)
     if isinstance(first, Interrupted):
         raise first.error
@@ -27,10 +30,12 @@ async def list_once(api: Api, path: str, params: Mapping[str, str] | None = None
     return first.items
 
 
-async def list_kind(api: Api, kind: type[_O], notes: list[str]) -> list[_O]:
+async def list_kind(api: Api, kind: type[_O], notes: list[str], params: Mapping[str, str] | None = None) -> list[_O]:
     """Like the scheduler, it skips an object that it cannot parse."""
     items = []
-    for item in await list_once(api, KINDS[kind].path(), ONLY.get(kind)):
+    for item in await list_once(
+        api, KINDS[kind].path(), params or ONLY.get(kind), partial(trimmed, kind=kind) if kind is Pod else bytes
+    ):
         try:
             items.append(from_json(item, kind))
         except BadInput as error:

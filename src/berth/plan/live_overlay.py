@@ -28,12 +28,17 @@ def overlay(entries: list[Entry], stored: Sequence[Object], settings: Settings, 
     for entry in entries:
         _as_applied(entry, by_name.pop(_key(entry.item), None), created, loaded.notes)
     existing = list(by_name.values())
-    for item in (item for item in existing if not isinstance(item, _UNWATCHED)):
+    # The scheduler has seated these as they are stored, and an edit starts from there.
+    edited = [item for item in stored if isinstance(item, VirtualCluster) and _key(item) not in by_name]
+    for item in (item for item in [*edited, *existing] if not isinstance(item, _UNWATCHED)):
         try:
             loaded.cluster.put(item)
         except BadInput as error:
             loaded.notes.append(f"cannot use {item.KIND} {item.metadata.name}: {error}")
-    loaded.cluster.sync()
+    if edited:
+        loaded.cluster.settle()
+    else:
+        loaded.cluster.sync()
     add_entries(loaded, entries, existing, created)
     loaded.cluster.gated_pods.check(now - 2 * GATHER_SECONDS)  # No more pods are coming, so no gang pauses for them.
     return loaded

@@ -36,6 +36,12 @@ class Plan:
 
     pods: list[PlannedPod] = field(default_factory=list)
     evictions: list[dict[str, str]] = field(default_factory=list)
+    problems: list[dict[str, str]] = field(default_factory=list)
+
+    @property
+    def succeeds(self) -> bool:
+        """Whether every pod is placed. A plan with no pods is a check of the guarantees instead."""
+        return all(pod.node for pod in self.pods) if self.pods else not self.problems
 
 
 def make_plan(loaded: Loaded) -> Plan:
@@ -82,7 +88,9 @@ def make_plan(loaded: Loaded) -> Plan:
     if any(pod.node and pod.gpus and not nodes[pod.node].devices.scheduler_picks_devices for pod in plan.pods):
         loaded.notes.append("on nodes without the agent the device plugin chooses the GPUs, so theirs may differ")
     for name in cluster.tenants.items:
-        loaded.notes += (f"VirtualCluster {name}: {problem}" for problem in cluster.tenants.status(name).problems)
+        for problem in cluster.tenants.status(name).problems:
+            plan.problems.append({"virtualCluster": name, "message": problem})
+            loaded.notes.append(f"VirtualCluster {name}: {problem}")
     return plan
 
 
@@ -94,8 +102,7 @@ def _evictions(loaded: Loaded) -> list[Evict]:
 def drain(loaded: Loaded, names: Iterable[str]) -> None:
     """Remove nodes once the cells are assigned. Their pods become pending, as their replacements would be."""
     cluster, nodes = loaded.cluster, loaded.cluster.nodes.items
-    cluster.sync()
-    cluster.engine.settle()
+    cluster.settle()
     for name in dict.fromkeys(names):
         if name not in nodes:
             raise BadInput(f"{quoted(name)} is not a node of the input; {suggestion(name, sorted(nodes)[:2000])[:200]}")

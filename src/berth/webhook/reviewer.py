@@ -32,6 +32,7 @@ from berth.translate.workloads.operators.ray import HEADLESS_SERVICE, RayCluster
 from berth.webhook.lookup import Listing, Lookup
 from berth.webhook.patch import Operation, json_patch
 from berth.webhook.tpu_worker_ids import Reservations
+from berth.webhook.virtual_clusters import VirtualClusterChecker
 
 _T = TypeVar("_T")
 _O = TypeVar("_O", bound=Object)
@@ -55,9 +56,9 @@ class Request(Part):
 class Reviewer:
     """Each method returns what the response has to add to "allowed", or raises BadInput to refuse."""
 
-    def __init__(self, api: Api, cluster: Cluster, reservations: Reservations) -> None:
+    def __init__(self, api: Api, cluster: Cluster, reservations: Reservations, checker: VirtualClusterChecker) -> None:
         self._api, self._cluster, self._reservations = api, cluster, reservations
-        self._lookup = Lookup(api)
+        self._checker, self._lookup = checker, Lookup(api)
 
     async def set_scheduler_name(self, request: Request) -> dict[str, object]:
         """The API server chooses the pods, by their namespace's label. It sends each to `mutate` next."""
@@ -79,6 +80,13 @@ class Reviewer:
     async def validate(self, request: Request) -> dict[str, object]:
         workload = request.read(_VALIDATED.get(str(request.object.get("kind")), Job))
         return {"warnings": await self._run_rule(lambda facts: check_workload(workload, facts))}
+
+    async def warn(self, request: Request) -> dict[str, object]:
+        try:
+            edited = request.read(VirtualCluster)
+        except BadInput as error:
+            return {"warnings": [f"Berth cannot read this: {error}"]}
+        return {"warnings": await self._checker.warnings(edited)}
 
     async def _admit(self, pod: Pod, facts: TpuFacts, ours: bool, unique: str) -> Admitted:
         if not ours:

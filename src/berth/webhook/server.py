@@ -5,6 +5,7 @@ import logging
 import signal
 import ssl
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -24,6 +25,7 @@ from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.webhook.renewal import Renewer, SecretName
 from berth.webhook.reviewer import Request, Reviewer
 from berth.webhook.tpu_worker_ids import NoFreeId, Reservations
+from berth.webhook.virtual_clusters import VirtualClusterChecker
 
 log = logging.getLogger(__name__)
 
@@ -54,12 +56,12 @@ async def serve(
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with connect(kubeconfig, context) as api:
-        cluster = Cluster(settings)
+        # These two settings say what the scheduler manages. They matter to guarantees, but not to admitting pods.
+        cluster = Cluster(replace(settings, node_selector=(), gke_gate=False))
         informer = Informer(api, cluster, changed, _KINDS)
         reservations = Reservations(api, reserve_for)
-        runner = web.AppRunner(
-            _application(Reviewer(api, cluster, reservations)), access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS
-        )
+        reviewer = Reviewer(api, cluster, reservations, VirtualClusterChecker(api, cluster, settings))
+        runner = web.AppRunner(_application(reviewer), access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS)
 
         async def listen(certified: ssl.SSLContext) -> None:
             # Readiness follows the port, so open it only once the cache has synced.
@@ -92,6 +94,7 @@ def _application(reviewer: Reviewer) -> web.Application:
     application.router.add_post("/adopt", partial(_answer, reviewer.set_scheduler_name))
     application.router.add_post("/mutate", partial(_answer, reviewer.mutate))
     application.router.add_post("/validate", partial(_answer, reviewer.validate))
+    application.router.add_post("/warn", partial(_answer, reviewer.warn))
     return application
 
 

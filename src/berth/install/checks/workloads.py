@@ -109,8 +109,7 @@ def _settled(settings: Settings, items: Iterable[Object]) -> Cluster:
     for item in items:
         with suppress(BadInput):  # Other checks report these.
             cluster.put(item)
-    cluster.sync()
-    cluster.engine.settle()
+    cluster.settle()
     return cluster
 
 
