@@ -10,6 +10,9 @@ from berth.sandbox.errors import SandboxUnavailable
 settings.register_profile("berth", derandomize=True, deadline=None, database=None)
 settings.load_profile("berth")
 
+# The control plane, kubectl and Helm then take more memory, and spend much less time collecting it.
+os.environ.setdefault("GOGC", "400")
+
 REQUIRE_LIVE = os.environ.get("BERTH_REQUIRE_LIVE") == "1"
 
 

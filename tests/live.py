@@ -1,10 +1,10 @@
-"""A test's handle on the sandbox. It changes things as a user would, through kubectl."""
+"""A test's handle on the sandbox. It changes things as a user would with kubectl."""
 
 import itertools
 import json
 import subprocess
-import sys
 import time
+from functools import partial
 
 import pytest
 
@@ -12,7 +12,8 @@ from berth.sandbox.extensions import configure_webhook
 from berth.sandbox.fleet import default_fleet
 from berth.sandbox.lifecycle import says_ready
 from berth.translate.objects.names import STANDING
-from tests.reader import Reader
+from tests.api_client import ApiClient
+from tests.command import start
 
 _CLUSTER_SCOPED = (
     "nodes,resourceslices,priorityclasses,virtualclusters,persistentvolumes,storageclasses,"
@@ -30,7 +31,7 @@ class Cluster:
             f"--kubeconfig={kubeconfig}",
             f"--cache-dir={kubeconfig.parent / 'data' / 'kubectl'}",
         ]
-        self._reader = Reader(kubeconfig)
+        self._api = ApiClient(kubeconfig)
         self._scratch = scratch
         self._programs = {}
         self._logs = []
@@ -58,14 +59,16 @@ class Cluster:
     def apply(self, *manifests):
         """Create or update, in order. A manifest that names no namespace goes to the test's."""
         for namespace, items in itertools.groupby(manifests, lambda item: item["metadata"].get("namespace")):
-            listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": list(items)})
-            self.kubectl("apply", "-n", namespace or self.namespace, "-f", "-", stdin=listing)
+            namespace = namespace or self.namespace
+            if rest := list(itertools.dropwhile(partial(self._api.create, namespace=namespace), items)):
+                listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": rest})
+                self.kubectl("apply", "-n", namespace, "-f", "-", stdin=listing)
 
     def get(self, kind, name=None, *, namespace=None):
         """The list of all objects of a kind; or the one of that name, which is None if there is none."""
         namespace = namespace or self.namespace
-        if self._reader.knows(kind):
-            return self._reader.items(kind, namespace) if name is None else self._reader.item(kind, name, namespace)
+        if self._api.knows(kind):
+            return self._api.items(kind, namespace) if name is None else self._api.item(kind, name, namespace)
         options = ["-n", namespace, "-o", "json"]
         if name is None:
             return json.loads(self.kubectl("get", kind, *options))["items"]
@@ -77,19 +80,19 @@ class Cluster:
 
     def wait(self, predicate, timeout=30):
         """Poll until `predicate()` is true, and return its value."""
-        deadline = time.monotonic() + timeout
+        deadline, pause = time.monotonic() + timeout, 0.025
         while not (value := predicate()):
             for name, program in self._programs.items():
                 if program.poll() is not None:
                     self._fail(f"the {name} exited with status {program.returncode}")
             if time.monotonic() > deadline:
                 self._fail(f"still {value!r} after {timeout} s")
-            time.sleep(0.1)
+            time.sleep(pause := min(2 * pause, 0.1))
         return value
 
     def new_namespace(self):
         name = f"test-{next(_serial)}"
-        self.kubectl("create", "namespace", name)
+        self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
         self._namespaces.append(name)
         # A namespace refuses pods until it has this account.
         self.wait(lambda: self.get("serviceaccount", "default", namespace=name))
@@ -127,18 +130,20 @@ class Cluster:
             self._stop(*self._programs)
         finally:
             # First, because no controller can create a pod in a namespace that is being deleted.
-            self.kubectl("delete", "namespace", *self._namespaces, "--wait=false", "--ignore-not-found")
+            for name in self._namespaces:
+                if "deletionTimestamp" not in (self.get("namespace", name) or {}).get("metadata", {}):
+                    self._api.delete("Namespace", name)
             self.wait(self._delete_pods)
             self._restore_fleet()
+            self._api.close()
 
     def _start(self, verb, *arguments, name=None):
         name = name or verb
         assert name not in self._programs, f"the {name} is already running"
         log = self._scratch / f"{name}-{len(self._logs)}.log"
         self._logs.append(log)
-        command = [sys.executable, "-m", "berth", verb, *arguments]
-        with log.open("wb") as output:
-            self._programs[name] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        log.unlink(missing_ok=True)
+        self._programs[name] = start([verb, *arguments], log, log)
         self.wait(lambda: says_ready(log), timeout=60)
 
     def _stop(self, *names):
@@ -153,18 +158,17 @@ class Cluster:
 
     def _delete_pods(self):
         """True once none is left. Deleting the namespace does this too, but takes several seconds."""
-        left = self._reader.items("jobs,pods")
+        left = self._api.items("jobs,pods")
         for namespace in {item["metadata"]["namespace"] for item in left}:
-            jobs = f"/apis/batch/v1/namespaces/{namespace}/jobs?propagationPolicy=Background"
-            self.kubectl("delete", "--raw", jobs)
-            self.kubectl("delete", "--raw", f"/api/v1/namespaces/{namespace}/pods?gracePeriodSeconds=0")
+            self._api.delete("Job", namespace=namespace)
+            self._api.delete("Pod", namespace=namespace, gracePeriodSeconds=0)
         return not left
 
     def _restore_fleet(self):
         now = self._cluster_scoped()
-        if touched := [name for name, version in now.items() if self._found.get(name) != version]:
-            # The garbage collector may be first to what a deleted node owned.
-            self.kubectl("delete", *touched, "--wait=false", "--ignore-not-found")
+        touched = [name for name, version in now.items() if self._found.get(name) != version]
+        for name in touched:
+            self._api.delete(*name.split("/"))
         if missing := [item for item in default_fleet() if _name(item) in touched or _name(item) not in now]:
             self.apply(*missing)
 

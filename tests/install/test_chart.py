@@ -45,8 +45,12 @@ def verbs(chart, component, group, resource):
     }
 
 
-def test_it_renders_the_same_every_time_and_says_that_there_is_no_image():
-    first, second = (berth("install", "--dry-run", "--kubeconfig=/nowhere") for _ in range(2))
+def test_it_renders_the_same_every_time_and_says_that_there_is_no_image(monkeypatch):
+    def rendered(hash_seed):
+        monkeypatch.setenv("PYTHONHASHSEED", hash_seed)
+        return berth("install", "--dry-run", "--kubeconfig=/nowhere")
+
+    first, second = rendered("1"), rendered("2")
     assert (first.returncode, first.stdout) == (0, second.stdout)
     assert "no image of Berth is published" in first.stderr
     kinds = [each["kind"] for each in manifests(first.stdout)]

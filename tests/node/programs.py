@@ -45,7 +45,7 @@ def _fetch_from_debian():
 def _unpack(work, *packages):
     """apt checks the signatures, but keeps its lists in `work`, so that the machine's stay as they are."""
     (work / "lists/partial").mkdir(parents=True)
-    (work / "sources.list").write_text(f"deb [signed-by={KEYRING}] {_informer()} {_SUITE} main\n")
+    (work / "sources.list").write_text(f"deb [signed-by={KEYRING}] {_mirror()} {_SUITE} main\n")
     options = {
         "Dir::Etc::SourceList": work / "sources.list",
         "Dir::Etc::SourceParts": "-",
@@ -62,7 +62,7 @@ def _unpack(work, *packages):
         subprocess.run(["dpkg-deb", "--extract", archive, work / "root"], check=True)
 
 
-def _informer():
+def _mirror():
     release = platform.freedesktop_os_release().get("VERSION_CODENAME")
     query = ["apt-get", "indextargets", "--no-release-info", "--format=$(REPO_URI)", f"Release: {release}"]
     mirrors = subprocess.check_output(query, text=True).split()

@@ -1,11 +1,8 @@
 """Two replicas on the real API server, and what they show their operators."""
 
 import json
-import os
 import re
 import signal
-import subprocess
-import sys
 import urllib.error
 import urllib.request
 
@@ -13,6 +10,7 @@ import pytest
 
 from berth.sandbox.control_plane import free_ports
 from tests.build import cell, job, pod
+from tests.command import berth, start
 from tests.live import bound, virtual_cluster
 
 
@@ -21,8 +19,7 @@ class Replica:
         (self.port,) = free_ports(1)
         self.log = log
         flags = [f"--kubeconfig={cluster.kubeconfig}", f"--http=127.0.0.1:{self.port}", "--log-format=json"]
-        with log.open("wb") as output:
-            self.process = subprocess.Popen([sys.executable, "-m", "berth", "scheduler", *flags], stderr=output)
+        self.process = start(["scheduler", *flags], log, log)
         cluster.wait(lambda: self.get("/readyz") and ("standing by" in self.said() or "ready" in self.said()), 60)
 
     def get(self, path):
@@ -53,12 +50,6 @@ def replicas(cluster, tmp_path):
             replica.process.terminate()
         for replica in started:
             replica.process.wait(30)
-
-
-def status(cluster, *flags):
-    command = [sys.executable, "-m", "berth", "status", *flags]
-    environment = {**os.environ, "KUBECONFIG": str(cluster.kubeconfig), "COLUMNS": "200"}
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
 
 
 def annotation(item, key):
@@ -96,13 +87,15 @@ def test_a_leader_that_wakes_after_its_lease_binds_nothing_and_stands_by(cluster
     assert first.get("/healthz") == first.get("/readyz") == "ok\n"
 
 
-def test_status_shows_what_is_free_each_team_and_the_queue(cluster):
+def test_status_shows_what_is_free_each_team_and_the_queue(cluster, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
+    monkeypatch.setenv("COLUMNS", "200")
     cluster.apply(virtual_cluster("vision", cluster.namespace, cell(16, "subblock")))
     cluster.start_berth()
     cluster.apply(job("runs", 2, 8), job("huge", 15, 8), pod("share", gpu_memory="30Gi", gpu_type="A100"))
 
     def settled():
-        shown = json.loads(status(cluster, "-o", "json").stdout or "{}")
+        shown = json.loads(berth("status", "-o", "json").stdout or "{}")
         waits = [(each["name"], each["pods"], each["reason"]) for each in shown.get("queue", ())]
         return waits == [("huge", 15, "NoRoom")] and shown["types"][0]["idle"] == 3 and shown
 
@@ -113,11 +106,11 @@ def test_status_shows_what_is_free_each_team_and_the_queue(cluster):
     assert [(each["name"], each["guaranteed"], each["used"]) for each in shown["virtualClusters"]] == [
         ("vision", 16, 16)
     ]
-    text = status(cluster).stdout
+    text = berth("status").stdout
     assert all(
         part in text for part in ("# # # # # # # #", "112/128", "4 x 8 in a subblock", f"{cluster.namespace}/huge")
     )
 
     cluster.stop_berth()
-    stopped = status(cluster)
+    stopped = berth("status")
     assert (stopped.returncode, "not running" in stopped.stdout) == (1, True)
