@@ -14,6 +14,7 @@ from berth.translate.objects.settings import Settings
 from berth.translate.workloads.kinds import KINDS
 from tests.build import H100, pod, racks
 
+GRACE = 600
 _TYPES = {kind.KIND: kind for kind in KINDS}
 
 
@@ -108,8 +109,8 @@ class World:
     def victims(self):
         return [each.gang.rpartition("/")[2] for each in self.evictions if each.cause is not Cause.HURRY]
 
-    def stamp(self):
-        return datetime.fromtimestamp(self.now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    def stamp(self, ahead=0):
+        return datetime.fromtimestamp(self.now + ahead, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
     def _bind(self, start):
         for assignment in start.assignments:
@@ -122,7 +123,7 @@ class World:
     def _evict(self, eviction):
         self.evictions.append(eviction)
         for uid in eviction.uids:
-            self.objects["Pod", uid]["metadata"]["deletionTimestamp"] = self.stamp()
+            self.objects["Pod", uid]["metadata"]["deletionTimestamp"] = self.stamp(GRACE)
             self.cluster.put(_typed(self.objects["Pod", uid]))
 
 

@@ -1,4 +1,8 @@
-"""The promise, held against a random history of arrivals, finishes, failures, edits and restarts."""
+"""The promise, held against a random history of arrivals, finishes, failures, edits and restarts.
+
+What a team may expect is worked out from its spec, its pods and the standing that users are shown. Where its cells
+are seated is the engine's business, and is never read here.
+"""
 
 import os
 import random
@@ -6,14 +10,14 @@ from collections import Counter
 
 import pytest
 
-from berth.engine.cycle.decisions import Cause
 from tests.build import cell, node, pod, team
 from tests.world import World, with_agent
 
 TENANTS = ["a", "b", "c"]
 CPU_PER_GPU = 8
 CELLS = [cell(8, "node"), cell(16, "subblock"), cell(4, "node", 2), cell(2, "NVLINK"), cell(12), cell(20, "block")]
-SEEDS = range(int(os.environ.get("BERTH_TEST_SEEDS", 40)))
+FIRST_SEED = int(os.environ.get("BERTH_TEST_FIRST_SEED", 0))
+SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("BERTH_TEST_SEEDS", 40)))
 
 
 class History:
@@ -38,7 +42,12 @@ class History:
         return f"g{self.serial}"
 
     def step(self):
-        events = [self.arrive] * 9 + [self.finish] * 4 + [self.world.let_victims_go] * 2 + [self.probe] * 2
+        events = (
+            [self.arrive] * 9
+            + [self.finish] * 4
+            + [self.world.let_victims_go] * 2
+            + [self.ask_for_the_rest, self.ask_for_a_cell]
+        )
         events += [self.fail, self.mend, self.edit, self.restart, self.intrude, self.lose_member, self.wait]
         event = self.rng.choice(events)
         event()
@@ -105,80 +114,120 @@ class History:
             self.world.apply(self.random_team(name))
 
     def restart(self):
-        before, owners = self.guaranteed_gangs(), set(self.world.cluster.engine._seat_map.guaranteed)
+        before, outranked = self.guaranteed_gangs(), self.outranked()
         self.world.restart()
-        # A waiting gang of a higher priority may take its tenant's cells, as it may at any time.
-        ledger = self.world.cluster.engine._cluster
-        taken = (
-            assignment
-            for gang in self.world.cluster.engine._seat_map.guaranteed - owners
-            for assignment in ledger.of_gang(gang)
-        )
-        if not any(assignment.policy.priority for assignment in taken):
-            assert before <= self.guaranteed_gangs() | set(self.world.victims())
+        assert before - outranked <= self.guaranteed_gangs() | set(self.world.victims())
 
     def intrude(self):
         """Another scheduler places a pod in what is really free."""
         host = self.rng.choice(list(self.nodes))
         name, gpus, cpu = f"foreign-{self.name()}", self.rng.choice([0, 1]), 6
-        ledger = self.world.cluster.engine._cluster
-        if host in ledger.nodes and len(self.nodes[host]) == 1:
-            room = ledger.free_room(ledger.nodes[host])
-            if room.free["cpu"] >= cpu * 1000 and len(room.cards.idle()) >= gpus:
+        if ("Node", host) in self.world.objects and len(self.nodes[host]) == 1:
+            size = int(self.nodes[host][0]["status"]["allocatable"]["nvidia.com/gpu"])
+            here = [self.needs(each) for each in self.world.pods() if each["spec"].get("nodeName") == host]
+            cpu_fits = sum(each.amount("cpu") for each in here) + cpu * 1000 <= size * CPU_PER_GPU * 1000
+            if cpu_fits and sum(each.gpus.count for each in here) + gpus <= size:
                 self.world.apply(pod(f"{name}-0", gpus, cpu=cpu, on=host, gang=name, spec={"schedulerName": "other"}))
 
     def wait(self):
         self.world.wait(400)
 
-    def probe(self):
-        """Ask for all that some free part of a tenant's cells holds."""
+    def ask_for_the_rest(self):
+        """A team gets as many GPUs as it was promised and does not use."""
         tenant, name = self.rng.choice(TENANTS), self.name()
-        if free := [(gpus, cpu) for gpus, cpu in self.free_parts(tenant) if gpus and cpu > 0]:
-            gpus, cpu = self.rng.choice(free)
-            pods = sum(other >= gpus and its_cpu >= cpu for other, its_cpu in free)
-            self.world.submit(name, pods, gpus, cpu=f"{cpu}m", namespace=tenant)
-            seen = len(self.world.evictions)
-            self.world.let_victims_go()
-            if not any(each.cause is Cause.PRIORITY for each in self.world.evictions[seen:]):
-                assert self.world.guaranteed(name), self.world.why(name)
+        self.remove([each for each in self.pods_of(tenant) if "nodeName" not in each["spec"]])
+        if (free := self.unused(tenant)) > 0:
+            self.world.submit(name, free, 1, namespace=tenant)
+            self.expect_guaranteed(name)
 
-    def free_parts(self, tenant):
-        """Idle GPUs and free CPU in each sound seat, counted here from the pods and not by the engine."""
-        engine = self.world.cluster.engine
-        for seat in engine._seat_map.seats(tenant):
-            host, here = engine.nodes[seat.node], engine._cluster.on(seat.node)
-            if not host.taints and all(assignment.gang for assignment in here):
-                own = [assignment for assignment in here if assignment.uid in seat.users]
-                idle = {gpu for gpu in seat.gpus if host.devices.gpus[gpu].healthy} - {g for b in own for g in b.gpus}
-                yield len(idle), len(seat.gpus) * CPU_PER_GPU * 1000 - sum(b.requirements.amount("cpu") for b in own)
+    def ask_for_a_cell(self):
+        """A team that runs nothing gets any of its cells in the shape promised, with its part of the nodes' CPU."""
+        tenant, name = self.rng.choice(TENANTS), self.name()
+        self.remove(self.pods_of(tenant))
+        if ("VirtualCluster", tenant) not in self.world.objects or self.world.cluster.tenants.status(tenant).problems:
+            return
+        promised = self.rng.choice(self.world.objects["VirtualCluster", tenant]["spec"]["guarantees"])
+        gpus, within = promised["gpus"], promised.get("within")
+        if within == "NVLINK":
+            self.world.submit(name, 1, gpus, cpu=gpus * CPU_PER_GPU, namespace=tenant, gpu_link=within)
+        else:
+            shape = {"require_topology": within} if within else {}
+            self.world.submit(name, gpus, 1, cpu=CPU_PER_GPU, namespace=tenant, **shape)
+        self.expect_guaranteed(name)
+
+    def expect_guaranteed(self, name):
+        self.world.let_victims_go()
+        assert self.world.guaranteed(name), self.world.why(name)
+        if self.rng.random() < 0.7:
+            self.world.finish(name)
+
+    def remove(self, pods):
+        self.world.delete("Pod", *(each["metadata"]["name"] for each in pods))
+        self.world.let_victims_go()
+
+    def pods_of(self, tenant):
+        return [each for each in self.world.pods() if each["metadata"].get("namespace") == tenant]
+
+    def needs(self, manifest):
+        return self.world.cluster.pods.by_uid[manifest["metadata"]["name"]].requirements
+
+    def is_guaranteed(self, manifest):
+        cluster = self.world.cluster
+        assignment = cluster.pods.assignment(manifest["metadata"]["name"])
+        return bool(assignment and assignment.gang) and cluster.capacity_class(assignment) == "guaranteed"
+
+    def unused(self, tenant):
+        """The GPUs that it was promised, less those that it uses and those that it has been told it lacks."""
+        if ("VirtualCluster", tenant) not in self.world.objects:
+            return 0
+        guarantees = self.world.objects["VirtualCluster", tenant]["spec"]["guarantees"]
+        used = sum(self.needs(each).gpus.count for each in self.pods_of(tenant) if self.is_guaranteed(each))
+        promised = sum(each["gpus"] * each["count"] for each in guarantees)
+        return promised - self.world.cluster.tenants.status(tenant).unseated - used
 
     def guaranteed_gangs(self):
-        seat_map = self.world.cluster.engine._seat_map
-        return {
-            each["metadata"]["annotations"]["berth.dev/gang"]
-            for each in self.world.pods()
-            if self.is_live(each) and each["metadata"]["name"] in seat_map.seat_of
-        }
+        return {gang_of(each) for each in self.world.pods() if self.is_live(each) and self.is_guaranteed(each)}
+
+    def outranked(self):
+        """The gangs whose cells a higher priority of their own team may take at any time."""
+        pods = self.world.pods()
+        urgent = {p["metadata"].get("namespace") for p in pods if p["spec"].get("priority") and not self.is_live(p)}
+        return {gang_of(p) for p in pods if p["metadata"].get("namespace") in urgent and not p["spec"].get("priority")}
 
     def is_live(self, manifest):
         return "nodeName" in manifest["spec"] and "deletionTimestamp" not in manifest["metadata"]
 
     def check_nobody_waits_who_fits(self):
-        workloads, engine = self.world.cluster.pods, self.world.cluster.engine
-        for key in workloads.waiting:
-            members = list(workloads.gangs[key].values())
-            first, ask = members[0], members[0].requirements.gpus
-            plain = not (
-                ask.shares or first.annotations.require or first.annotations.capacity == "borrowed" or first.blocked
-            )
-            whole = len(members) == first.annotations.gang_size and all(
-                m.requirements == first.requirements for m in members
-            )
-            if plain and whole and ask.count and not engine._cluster.of_gang(key):
-                cpu = first.requirements.amount("cpu")
-                room = sum(min(gpus // ask.count, max(0, free) // cpu) for gpus, free in self.free_parts(first.tenant))
-                assert room < len(members), f"{key} fits its cells, but: {engine.why(key)}"
-            assert engine.why(key)
+        """Pods of one GPU fit a team's unused GPUs in any shape, if no pod has more than its part of the CPU."""
+        cluster = self.world.cluster
+        reasons = {key: cluster.engine.why(key) for key in cluster.pods.waiting}
+        assert all(reasons.values())
+        for tenant in TENANTS:
+            waiting = {key: [*cluster.pods.unplaced(key)] for key in reasons if key.split("/")[1] == tenant}
+            held = {key for key in waiting if reasons[key].code in ("MakingRoom", "Holding")}
+            pods = [self.needs(each) for each in self.pods_of(tenant) if self.is_guaranteed(each)]
+            pods += [member.requirements for key in held for member in waiting[key]]
+            if not waiting or not all(map(is_modest, pods)) or ("VirtualCluster", tenant) not in self.world.objects:
+                continue
+            if cluster.tenants.status(tenant).problems:
+                continue
+            free = self.unused(tenant) - sum(member.requirements.gpus.count for key in held for member in waiting[key])
+            for key, members in waiting.items():
+                first = members[0].annotations
+                plain = not first.require and first.capacity != "borrowed" and len(members) == first.gang_size
+                small = all(each.requirements.gpus.count == 1 and is_modest(each.requirements) for each in members)
+                if plain and small and key not in held and reasons[key].code != "HeldForOthers":
+                    assert free < len(members), f"{key} fits its cells, but: {reasons[key]}"
+
+    def check_no_team_has_more_than_it_was_promised(self):
+        for tenant in self.world.cluster.tenants.items:
+            if not self.world.cluster.tenants.status(tenant).problems:
+                pods = [
+                    self.needs(each) for each in self.pods_of(tenant) if self.is_guaranteed(each) and self.is_live(each)
+                ]
+                guarantees = self.world.objects["VirtualCluster", tenant]["spec"]["guarantees"]
+                used = sum(each.gpus.count * (30 / 80 if each.gpus.shares else 1) for each in pods)
+                assert used <= sum(each["gpus"] * each["count"] for each in guarantees)
 
     def check_nothing_is_overbooked(self):
         cpus, gpus, cards = Counter(), Counter(), Counter()
@@ -196,23 +245,31 @@ class History:
         assert max(cards.values(), default=0) <= 80
 
 
+def gang_of(manifest):
+    return manifest["metadata"]["annotations"]["berth.dev/gang"]
+
+
+def is_modest(requirements):
+    return not requirements.gpus.shares and requirements.amount("cpu") <= requirements.gpus.count * CPU_PER_GPU * 1000
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_promise_holds_after_every_event(seed):
     history = History(seed)
     world = history.world
     for _ in range(120):
-        safe = {gang for gang in history.guaranteed_gangs() if world.runs(gang)}
-        seen, owners = len(world.evictions), set(world.cluster.engine._seat_map.guaranteed)
+        safe = {gang for gang in history.guaranteed_gangs() if world.runs(gang)} - history.outranked()
+        seen, names = len(world.evictions), {name for _, name in world.objects}
         event = history.step()
         history.check_nobody_waits_who_fits()
+        history.check_no_team_has_more_than_it_was_promised()
         history.check_nothing_is_overbooked()
-        ledger = world.cluster.engine._cluster
-        # A tenant's own higher priority takes its cells, and may leave the lower to run on as a borrower.
-        newcomers = (b for gang in world.cluster.engine._seat_map.guaranteed - owners for b in ledger.of_gang(gang))
-        reshuffled = {assignment.policy.tenant for assignment in newcomers if assignment.policy.priority}
+        # A team's own higher priority takes its cells, and may leave the lower to run on as a borrower.
+        new = [each for each in world.pods() if each["metadata"]["name"] not in names]
+        urgent = {each["metadata"].get("namespace") for each in new if each["spec"].get("priority")}
         for eviction in world.evictions[seen:]:
             _, namespace, gang = eviction.gang.split("/")
             for_another = eviction.for_gang and eviction.for_gang.split("/")[1] != namespace
-            if for_another and gang in safe and namespace not in reshuffled:
-                assert event in (history.edit, history.fail, history.lose_member, history.restart)
+            if for_another and gang in safe and namespace not in urgent:
+                assert event in (history.edit, history.fail, history.lose_member)
             assert not gang.startswith("foreign")

@@ -1,10 +1,11 @@
 """The engine's one door: facts go in, decisions come out."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from heapq import merge
+from math import inf
 from typing import Any
 
-from berth.engine.actions.borrow import BorrowAction
-from berth.engine.actions.guaranteed import GuaranteedAction
+from berth.engine.actions.context import Context
 from berth.engine.cycle.commit import Committer
 from berth.engine.cycle.decisions import Cause, Decision, Start
 from berth.engine.cycle.gang_scheduler import GangScheduler
@@ -14,23 +15,23 @@ from berth.engine.cycle.queue import Phase, Queue
 from berth.engine.cycle.timers import Timers
 from berth.engine.devices.free_resources import FreeResources
 from berth.engine.guarantees.checkpoint import record_of
-from berth.engine.guarantees.promotion import Promoter
 from berth.engine.guarantees.reconciler import Reconciler
-from berth.engine.guarantees.seat_allocator import SeatAllocator
 from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.guarantees.tenant_status import status_of
-from berth.engine.guarantees.usage import Usage
 from berth.engine.placement import fit
 from berth.engine.state.assignment import Assignment, State, in_bytes, room_left
 from berth.engine.state.cluster_state import ClusterState
 from berth.engine.state.view import View
 from berth.model.affinity import PodAffinityRules
 from berth.model.config import EngineConfig
-from berth.model.gang import Gang, PodRequirements
+from berth.model.gang import Gang, PodRequirements, SchedulingPolicy
 from berth.model.node_info import NodeInfo
 from berth.model.reasons import Reason
 from berth.model.tenant import CellRecord, Guarantee, Tenant, TenantStatus
 from berth.model.topology import Level
+
+_STUCK_AFTER = 30
+"""Seconds beyond its grace period that a pod is given to go, since the kubelet and the API server take a moment."""
 
 
 class Engine:
@@ -38,19 +39,16 @@ class Engine:
         self._config = config = config or EngineConfig()
         self._cluster = ClusterState()
         self._seat_map = seat_map = SeatMap(self._cluster)
-        self._usage = Usage(seat_map)
-        allocator = SeatAllocator(seat_map)
-        promoter = Promoter(seat_map, allocator)
-        self._reconciler = Reconciler(seat_map, allocator, promoter, self._usage)
-        self._guaranteed = GuaranteedAction(seat_map, allocator, promoter, config)
-        actions = self._guaranteed, BorrowAction(seat_map, self._usage, config)
+        self._context = context = Context(seat_map, config)
+        self._usage = context.usage
+        self._reconciler = Reconciler(seat_map, context.allocator, context.promoter, self._usage)
         self._queue = queue = Queue()
         self._holds = holds = Holds(seat_map, self._reconciler, queue)
         self._committer = Committer(seat_map, self._reconciler, self._usage, queue, holds, config)
-        self._scheduler = GangScheduler(seat_map, queue, holds, self._committer, actions, config)
-        self._explainer = Explainer(self._cluster, self._scheduler, holds, actions)
+        self._scheduler = GangScheduler(context, self._reconciler, queue, holds, self._committer)
+        self._explainer = Explainer(context, self._scheduler, holds)
         self._deadlines = Timers()
-        """When each pod's max-runtime is up."""
+        """When each running pod's max-runtime is up, and when each terminating one counts as stuck."""
         self._reshaped = False
 
     # Facts.
@@ -74,19 +72,19 @@ class Engine:
 
     def put_tenant(self, tenant: Tenant, records: Sequence[CellRecord] = ()) -> None:
         if tenant != self._seat_map.tenants.get(tenant.name):
-            self._holds.end_for_tenant(tenant.name)
+            self._tenant_changes(tenant.name)
             self._reconciler.put_tenant(tenant, records)
-            self._reshaped = True
 
     def drop_tenant(self, name: str) -> None:
         if name in self._seat_map.tenants:
-            self._holds.end_for_tenant(name)
+            self._tenant_changes(name)
             self._reconciler.drop_tenant(name)
-            self._reshaped = True
 
     def put_assignment(self, assignment: Assignment) -> None:
         """A pod is on a node, whoever put it there."""
         before = self._cluster.assignments.get(assignment.uid)
+        if before and before.state is State.STUCK:
+            assignment = before._replace(requirements=assignment.requirements)
         if assignment == before:
             return
         if before and (
@@ -117,15 +115,13 @@ class Engine:
         assignment = self._cluster.assignments.get(uid)
         if assignment is None or assignment.reserved:
             return
-        self._reconciler.changed(assignment)
         own = uid in self._seat_map.seat_of
-        self._seat_map.occupy(uid, None)
+        outside_seats = assignment in self._seat_map.outside_seats(assignment.node)
+        self._leave_gang(assignment)
         self._cluster.forget(assignment)
         self._deadlines.cancel(uid)
-        if assignment.gang and not self._cluster.of_gang(assignment.gang):
-            self._seat_map.set_guaranteed(assignment.gang, False)
         self._queue.room_grew(assignment.policy.tenant if own else None)
-        if assignment.gang is None:
+        if outside_seats:
             for seat in self._seat_map.on(assignment.node):
                 self._queue.room_grew(seat.cell.tenant)
 
@@ -142,12 +138,13 @@ class Engine:
             return None
         self._holds.end(assignment.gang or "")
         seat, passed = self._seat_map.seat_of.get(uid), assignment._replace(uid=successor, requirements=requirements)
+        overflow = seat.overflow.get(uid) if seat else None
         self._seat_map.occupy(uid, None)
         self._cluster.release(uid)
         self._cluster.put(passed)
         self._deadlines.cancel(uid)
         self._watch_deadline(passed)
-        self._seat_map.occupy(successor, seat)
+        self._seat_map.occupy(successor, seat, overflow)
         return passed
 
     def give_up_on(self, gang: str) -> None:
@@ -168,7 +165,6 @@ class Engine:
         """How many more pods each disruption budget lets go. Each assignment names its own budgets."""
         if allowed_disruptions != self._cluster.allowed_disruptions:
             self._cluster.allowed_disruptions = dict(allowed_disruptions)
-            self._cluster.forget_derived()
             self._queue.retry_all()
 
     def set_other_nodes(self, nodes: Sequence[NodeInfo]) -> None:
@@ -205,9 +201,12 @@ class Engine:
         # 1. Act on the time that has passed.
         self._cluster.now = now
         for uid in self._deadlines.pop_due(now):
-            self._committer.evict(self._cluster.assignments[uid].gang or "", Cause.OVERTIME)
-        for key in self._scheduler.timers.pop_due(now):
-            queue.retry(key)
+            assignment = self._cluster.assignments[uid]
+            if assignment.state is State.TERMINATING:
+                self._stop_waiting_for(assignment)
+            else:
+                self._committer.evict(assignment.gang or "", Cause.OVERTIME)
+        self._scheduler.expire()
         while True:
             # 2. Repair the cells, and promote borrowers for whom their tenant now has room.
             self.settle()
@@ -217,7 +216,7 @@ class Engine:
             phase = next((phase for phase in Phase if queue.due(phase)), None)
             if phase is None:
                 break
-            for key in queue.turns(phase, self._usage.share if phase is Phase.BORROW else lambda _: 0):
+            for key in queue.turns(phase, self._rank if phase is Phase.BORROW else lambda _: ()):
                 self._scheduler.turn(phase, key)
                 if decisions := list(self._drain()):
                     yield decisions
@@ -231,11 +230,13 @@ class Engine:
             self._reshaped = False
             self._queue.retry_all()
         self._holds.end_unseated()
+        self._scheduler.reservations.count_idle_devices()
+        self._scheduler.seat_holds.count_idle_devices()
 
     def next_wake(self) -> float | None:
         """When `decide` will have something to do even if no fact changes."""
-        times = self._scheduler.timers.next(), self._deadlines.next()
-        return min((time for time in times if time is not None), default=None)
+        wake = min(self._scheduler.next_wake(), self._deadlines.next())
+        return wake if wake < inf else None
 
     # Questions. Ask them once `decide` has nothing more to do.
 
@@ -244,16 +245,23 @@ class Engine:
 
     def in_turn(self) -> list[Gang]:
         """The gangs that wait, as they would borrow. Last come those that no room would let start."""
+        by_tenant: dict[str | None, list[Gang]] = {}
+        for gang in self._scheduler.waiting.values():
+            if not gang.blocked:
+                by_tenant.setdefault(gang.policy.tenant, []).append(gang)
+        turn = self._queue.turn
+        queues = (sorted(gangs, key=lambda gang: turn(gang.key)) for gangs in by_tenant.values())
+        ready = merge(*queues, key=lambda gang: (turn(gang.key).fresh, self._rank(gang.policy), turn(gang.key)[2:]))
+        blocked = (gang for gang in self._scheduler.waiting.values() if gang.blocked)
+        return [*ready, *sorted(blocked, key=lambda gang: (gang.created, gang.key))]
 
-        def place(gang: Gang) -> tuple[Any, ...]:
-            if gang.blocked:
-                return True, gang.created, gang.key
-            turn = self._queue.turn(gang.key)
-            return False, turn.fresh, turn.urgency, shares[gang.policy.tenant], turn
-
-        gangs = self._scheduler.waiting.values()
-        shares = {tenant: self._usage.share(tenant) for tenant in {gang.policy.tenant for gang in gangs}}
-        return sorted(gangs, key=place)
+    def held_devices(self) -> dict[str, set[int]]:
+        """By node, the devices that are kept for gangs which wait, and that no pod is on."""
+        held: dict[str, set[int]] = {}
+        for assignment in (each for key in self._holds for each in self._holds.reserved(key)):
+            used = {gpu for other in self.assignments_on(assignment.node) for gpu in other.gpus}
+            held.setdefault(assignment.node, set()).update(set(assignment.gpus) - used)
+        return {node: gpus for node, gpus in held.items() if gpus}
 
     def is_waiting(self, key: str) -> bool:
         return key in self._scheduler.waiting
@@ -311,8 +319,33 @@ class Engine:
 
     def validate(self) -> None:
         """Recompute every index from the facts, and fail if one has drifted."""
-        for part in (self._cluster, self._seat_map, self._usage, self._guaranteed.views, self._holds):
+        for part in (self._cluster, self._seat_map, self._usage, self._context.views, self._holds):
             part.validate()
+
+    def _rank(self, policy: SchedulingPolicy) -> tuple[Any, ...]:
+        """Between tenants, priority counts up to each one's cap. Then the tenant that borrows least is first."""
+        return -policy.capped_priority(self._seat_map.tenants), self._usage.share(policy.tenant)
+
+    def _tenant_changes(self, name: str) -> None:
+        self._holds.end_for_tenant(name)
+        self._scheduler.seat_holds.end_for_tenant(name)
+        self._cluster.forget_derived()  # They depend on each tenant's cap on priority.
+        self._usage.weights_changed()
+        self._reshaped = True
+
+    def _stop_waiting_for(self, assignment: Assignment) -> None:
+        """From now on the pod is as immovable as another scheduler's, and gangs that counted on its room plan again."""
+        self._leave_gang(assignment)
+        stuck = assignment._replace(state=State.STUCK, gang=None, policy=SchedulingPolicy(), budgets=())
+        self._cluster.put(stuck)
+        self._reconciler.changed(stuck)
+        self._queue.retry_all()
+
+    def _leave_gang(self, assignment: Assignment) -> None:
+        self._reconciler.changed(assignment)
+        self._seat_map.occupy(assignment.uid, None)
+        if assignment.gang and len(self._cluster.of_gang(assignment.gang)) == 1:
+            self._seat_map.set_guaranteed(assignment.gang, False)
 
     def _drain(self) -> Iterator[Decision]:
         while self._committer.decisions:
@@ -325,5 +358,7 @@ class Engine:
     def _watch_deadline(self, assignment: Assignment) -> None:
         if assignment.policy.max_runtime and assignment.gang and assignment.running and self._config.evicts:
             self._deadlines.set(assignment.uid, assignment.ends)
+        elif assignment.state is State.TERMINATING:
+            self._deadlines.set(assignment.uid, assignment.grace_ends + _STUCK_AFTER)
         else:
             self._deadlines.cancel(assignment.uid)

@@ -12,6 +12,7 @@ from berth.model.node_info import Device
 from berth.model.node_rules import DerivedNodeRule, NodeRules, Port
 from berth.model.quantity import MIB
 from berth.model.reasons import Reason
+from berth.model.tenant import Tenant
 
 PARTS_PER_GPU = 1_000_000
 """A card, in the parts that a fraction counts."""
@@ -100,6 +101,11 @@ class Group(NamedTuple):
             else:
                 yield from part.pod_sets()
 
+    @property
+    def devices(self) -> int:
+        """How many its pods ask for. A share counts as a whole one."""
+        return sum(pod_set.pods * pod_set.requirements.gpus.count for pod_set in self.pod_sets())
+
     def affinity(self) -> list[PodAffinityRules]:
         return [pod_set.requirements.affinity for pod_set in self.pod_sets() if pod_set.requirements.affinity]
 
@@ -135,6 +141,18 @@ class SchedulingPolicy(NamedTuple):
     max_runtime: int = 0
     """Seconds, or 0 for no limit."""
 
+    def capped_priority(self, tenants: Mapping[str, Tenant]) -> int:
+        """What its priority counts for against other tenants. Gangs without a tenant are one team."""
+        if not tenants:
+            return self.priority
+        tenant = tenants.get(self.tenant or "")
+        return min(self.priority, tenant.max_priority if tenant else 0)
+
+    def outranks(self, other: "SchedulingPolicy", tenants: Mapping[str, Tenant]) -> bool:
+        if self.tenant == other.tenant:
+            return self.priority > other.priority
+        return self.capped_priority(tenants) > other.capped_priority(tenants)
+
 
 @dataclass(frozen=True, slots=True)
 class Gang:
@@ -151,3 +169,5 @@ class Gang:
     """Why it cannot start however much room there is."""
     whole: "Gang | None" = None
     """The same gang, with the members that it could start without."""
+    title: str = ""
+    """What other gangs' reasons call it."""

@@ -186,7 +186,7 @@ class Holding(Reason):
         return self.cause.more_nodes_would_help
 
     def __str__(self) -> str:
-        by = f", by {datetime.fromtimestamp(self.ready, UTC):%Y-%m-%dT%H:%M:%SZ}" if self.ready else ""
+        by = f", by {_time(self.ready)}" if self.ready else ""
         return f"{self.cause} Room is held for it on {_some(self.nodes)} as the work there ends{by}."
 
 
@@ -202,9 +202,29 @@ class CellsLent(Reason):
 class HeldForOthers(Reason):
     code = "HeldForOthers"
     more_nodes_would_help = True
+    holder: str
+    pods: int
+    nodes: tuple[str, ...]
+    """Where those pods are."""
+    until: float | None
+    """When the hold lapses, unless its gang starts first."""
 
     def __str__(self) -> str:
-        return "The room that it would fit in is held for a gang that is ahead of it."
+        lapses = f" The hold lapses by {_time(self.until)}." if self.until else ""
+        return (
+            f"The room that it would fit in is held for a gang that is ahead of it: {self.holder}, "
+            f"which waits for {_count(self.pods, 'pod')} on {_some(self.nodes)} to end.{lapses}"
+        )
+
+
+@dataclass(frozen=True)
+class NotLent(Reason):
+    code = "NotLent"
+    more_nodes_would_help = True
+    tenants: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"The idle devices that it would fit on are kept back by the lending limit of {_some(self.tenants)}."
 
 
 @dataclass(frozen=True)
@@ -235,6 +255,10 @@ class NoCell(Reason):
         if self.cause is None:
             return f"It asks for guaranteed capacity, and {self.tenant} has no seated cell."
         return f"It asks for guaranteed capacity, and does not fit the free cells of {self.tenant}. {self.cause}"
+
+
+def _time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def _some(names: tuple[str, ...]) -> str:

@@ -35,6 +35,10 @@ class Tenant:
     weight: Fraction = Fraction(1)
     created: float = 0
     """Where not every cell can be seated, the older tenant's are."""
+    max_priority: int = 0
+    """Against other tenants, its gangs' priorities count only up to this."""
+    lending_limits: tuple[tuple[str, int], ...] = ()
+    """The most of its idle devices, of each type, that other tenants may be on."""
 
 
 class SeatSize(NamedTuple):

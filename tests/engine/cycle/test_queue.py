@@ -2,6 +2,7 @@
 
 import pytest
 
+from berth.engine.actions.victims import VictimSearch
 from berth.engine.cycle.decisions import Cause
 from berth.engine.placement import search
 from tests.build import cell, pod, team
@@ -25,6 +26,7 @@ def test_freed_room_accumulates_for_a_big_gang(teams):
     for name in small:
         world.submit(f"after-{name}")
         world.finish(name)
+    world.let_victims_go()
     assert world.runs("big")
     assert not any(world.runs(f"after-{name}") for name in small)
 
@@ -40,7 +42,7 @@ def test_no_room_is_held_before_the_threshold_or_for_the_hopeless():
     assert world.runs("small")
 
 
-@pytest.mark.parametrize("teams", [[], [team("default", cell(8))]])
+@pytest.mark.parametrize("teams", [[], [team("default", cell(8), borrowing={"limits": {"H100": 0}})]])
 def test_only_work_that_ends_in_time_backfills(teams):
     world = World(*fleet(1), *teams)
     world.submit("running", max_runtime="1h")
@@ -198,14 +200,15 @@ def count_searches(monkeypatch):
     return searches
 
 
-def test_an_owner_that_evicts_searches_once(monkeypatch):
-    world = World(*fleet(1), team("a", cell(8)))
+def test_a_nominated_owner_does_not_search_for_victims_again(monkeypatch):
+    world = World(*fleet(2), team("a", cell(8)))
     world.submit("guest", 1, 8, namespace="other")
-    searches = count_searches(monkeypatch)
+    world.submit("neighbour", 2, 4, namespace="other")
     world.submit("own", 1, 8, namespace="a")
-    assert (world.victims(), len(searches)) == (["guest"], 1)
+    monkeypatch.delattr(VictimSearch, "cheapest")
+    world.delete("Pod", "neighbour-0")
     world.let_victims_go()
-    assert world.guaranteed("own")
+    assert (world.victims(), world.guaranteed("own")) == (["guest"], True)
 
 
 def test_a_hopeless_gang_costs_a_few_searches(monkeypatch):

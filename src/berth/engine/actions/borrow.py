@@ -1,170 +1,130 @@
 """Places a gang on whatever is idle. With no virtual clusters, every gang is placed here."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from berth.engine.actions.base import Action, any_gpu_room
+from berth.engine.actions.borrowing_limits import rows_within_limits
+from berth.engine.actions.context import Context
 from berth.engine.actions.plan import Plan
 from berth.engine.actions.proposal import Proposal, proposal_of, span_of
-from berth.engine.actions.victims import EvictionCost, WaitCost, clear_way, keeping_ties, ways_in
-from berth.engine.arrays import Floats, Mask
-from berth.engine.devices.free_resources import FreeDevices
-from berth.engine.guarantees.seat_map import SeatMap
-from berth.engine.guarantees.usage import Usage
-from berth.engine.placement import fit
+from berth.engine.actions.reprieve import candidates_for, fewest_blockers, with_anti_affinity
+from berth.engine.actions.rows import Candidates, NodeRows
+from berth.engine.actions.victims import VictimSearch
+from berth.engine.actions.wait_cost import WaitCost
+from berth.engine.arrays import Mask
+from berth.engine.devices.free_resources import FreeResources
+from berth.engine.guarantees import lending
+from berth.engine.guarantees.domains import safety
 from berth.engine.placement.search import Search
-from berth.engine.state.assignment import Assignment, room_left
 from berth.engine.state.view import View
-from berth.model.config import EngineConfig
-from berth.model.gang import MILLI_GPU, DeviceRequest, Gang, SchedulingPolicy, milli_gpus
+from berth.model.gang import Gang, SchedulingPolicy
 from berth.model.node_info import NodeInfo
-from berth.model.reasons import OverLimit
+
+_MOST_SAFETY_LEVELS = 6
 
 
-class BorrowAction(Action):
-    def __init__(self, seat_map: SeatMap, usage: Usage, config: EngineConfig) -> None:
-        super().__init__(seat_map.cluster, config)
-        self._seat_map, self._usage = seat_map, usage
+class BorrowAction:
+    def __init__(self, context: Context) -> None:
+        self._context, self._seat_map, self._cluster = context, context.seat_map, context.cluster
+        self._scorer = context.scorer(None)
         self._numbers: dict[str, int] = {}
 
-    def place(self, gang: Gang) -> Plan | None:
-        allowed = self._within_limits(gang)
-        if allowed is not None and not allowed.any():
+    def place(self, gang: Gang, evicts: bool = True) -> Plan | None:
+        """Without `evicts`, only a place that is free."""
+        allowed = rows_within_limits(self._context, gang)
+        if not allowed.any():
             return None
-        proposal = self._search(gang, self._cluster.view, allowed)
-        if proposal and self._seat_map.cells:
-            proposal = self._safer(gang, proposal, allowed) or proposal
-        return Plan(proposal) if proposal else self._by_priority(gang, allowed)
+        if proposal := self._search(gang, self._cluster.view, allowed):
+            return Plan(self._safest(gang, proposal, allowed) if self._seat_map.cells else proposal)
+        if not evicts or not self._context.outranks_anyone(gang.policy):
+            return None
+        rows = self._lendable(NodeRows(self._cluster), gang)
+        search = VictimSearch(self._seat_map, rows, gang.group, self._scorer, allowed)
+        plans = search.cheapest(self._outranked_by(gang.policy), self._context.eviction)
+        return plans[0] if plans and not self._cluster.overspent_budgets(plans[0].victims) else None
 
     def renew(self, gang: Gang, proposal: Proposal) -> Plan | None:
-        """The way to a place that was held, as things now stand."""
-        may_go = self._yields_to(gang.policy)
-        plan = clear_way(self._candidates(proposal, may_go, {}), self.scorer(None), self._eviction)
-        plan = keeping_ties(self._cluster, plan, may_go)
-        return plan if plan and self.budgets_allow(plan.victims) else None
+        """The plan for a place that was held, as things now stand."""
+        may_go = self._outranked_by(gang.policy).may_go
+        plan = fewest_blockers(
+            candidates_for(self._cluster, proposal, may_go, {}), self._scorer, self._context.eviction
+        )
+        plan = with_anti_affinity(self._cluster, plan, may_go)
+        if plan is None or self._cluster.overspent_budgets(plan.victims) or self.lending_limits(gang, plan.proposal):
+            return None
+        return plan
 
     def reserve(self, gang: Gang) -> Plan | None:
-        """The place that frees soonest."""
+        """The place that frees soonest. A pinned cell's devices are left out: its owner can take them at any time."""
+        seat_map = self._seat_map
 
-        def will_end(assignment: Assignment) -> bool:
-            # A hold that waits for an owner to stop using its own cells could idle the cluster for ever.
-            return not assignment.reserved and (self._seat_map.borrows(assignment) or assignment.ends < float("inf"))
+        def unpinned(node: NodeInfo, room: FreeResources) -> FreeResources:
+            return seat_map.outside(room, [seat for seat in seat_map.on(node.name) if seat.pinned])
 
-        return next(iter(self._plans(gang, "patience", will_end, WaitCost(), self._within_limits(gang))), None)
+        ending = Candidates("ending", lambda a: a.leaving or (a.running and seat_map.borrows(a)))
+        rows = self._lendable(NodeRows(self._cluster, "unpinned", unpinned), gang)
+        search = VictimSearch(seat_map, rows, gang.group, self._scorer, rows_within_limits(self._context, gang))
+        return search.soonest(ending, WaitCost(self._cluster))
 
-    def over_limit(self, gang: Gang) -> OverLimit | None:
-        """The limit that keeps it from room which is free."""
-        result = Search(self._cluster.view, self.scorer(None), gang.group).run()
-        rows = [spot.row for spots in (result or {}).values() for spot in spots]
-        for gpu_type, limit in self._usage.limits(gang.policy.tenant):
-            borrowed, needed = (
-                self._usage.borrowed_of_type(gang.policy.tenant, gpu_type),
-                self._needed(gang, gpu_type)[rows],
-            )
-            if needed.any() and borrowed + needed.max() > limit * MILLI_GPU:
-                return OverLimit(
-                    gang.policy.tenant or "", gpu_type, limit, borrowed / MILLI_GPU, needed.max() / MILLI_GPU
-                )
-        return None
+    def lending_limits(self, gang: Gang, proposal: Proposal) -> list[str]:
+        """The tenants whose limit forbids this place."""
+        if not any(tenant.lending_limits for tenant in self._seat_map.tenants.values()):
+            return []
+        devices = {(placement.node, gpu) for placement in proposal for gpu in placement.gpus}
+        return lending.exceeded_limits(self._seat_map, gang.policy.tenant, devices)
 
-    def beyond_limits(self, gang: Gang) -> bool:
-        """Whether a limit would stop it even if its tenant borrowed nothing else."""
-        fits = [
-            self._needed(gang, gpu_type) <= limit * MILLI_GPU
-            for gpu_type, limit in self._usage.limits(gang.policy.tenant)
-        ]
-        return bool(fits) and not np.logical_and.reduce(fits).any()
+    def _safest(self, gang: Gang, tightest: Proposal, allowed: Mask) -> Proposal:
+        """Of the places that are as tight, the one where it is least likely to be evicted."""
+        layout, view = self._cluster.layout, self._seat_map.free_outside_busy_seats_view
+        rows = [layout.rows_of[placement.node][0] for placement in tightest]
+        in_busy_seat = any(seat.users for placement in tightest for seat in self._seat_map.on(placement.node))
+        for mask in self._safest_first(gang):
+            if mask[rows].all() and not in_busy_seat:
+                break
+            other = self._search(gang, view, mask & allowed)
+            if other and span_of(layout, other) <= span_of(layout, tightest):
+                return other
+        return tightest
 
-    def has_free_gpu(self, gang: Gang) -> bool:
-        return any_gpu_room(self._cluster.view)
-
-    def _safer(self, gang: Gang, proposal: Proposal, allowed: Mask | None) -> Proposal | None:
-        """As tight a place where it is less likely to be evicted.
-
-        An occupied seat cannot move away, so its owner's next pod would evict whoever is in it. Another
-        tenant's borrower is nearly as bad a neighbour: once it is promoted, a seat is fixed around it.
-        """
+    def _safest_first(self, gang: Gang) -> Iterator[Mask]:
+        """Another tenant's borrower is a risky neighbour too: once it is promoted, a seat is fixed around it."""
         seat_map, cluster, tenant = self._seat_map, self._cluster, gang.policy.tenant
 
-        def company(node: NodeInfo) -> float:
-            """0 for none of a tenant's borrowers, the tenant's number if they are all one's, else -1."""
+        def neighbour(node: NodeInfo) -> float:
+            """The number of the one tenant that borrows here; 0 for none, and -1 for several."""
             tenants = {a.policy.tenant for a in cluster.on(node.name) if a.policy.tenant and seat_map.borrows(a)}
             return -1 if len(tenants) > 1 else sum(map(self._number, tenants))
 
-        companies = cluster.column_of("company", company)
-        friendly = (companies == 0) | (companies == (self._number(tenant) if tenant else 0))
-        rows = [cluster.layout.rows_of[placement.node][0] for placement in proposal]
-        in_a_seat = any(seat.users for placement in proposal for seat in seat_map.on(placement.node))
-        if not in_a_seat and friendly[rows].all():
-            return None
-        for mask in [friendly if allowed is None else friendly & allowed] + [allowed] * in_a_seat:
-            other = self._search(gang, seat_map.free_outside_busy_seats_view, mask)
-            if other and span_of(cluster.layout, other) <= span_of(cluster.layout, proposal):
-                return other
-        return None
+        neighbours = cluster.column_of("neighbour", neighbour)
+        friendly = (neighbours == 0) | (neighbours == (self._number(tenant) if tenant else 0))
+        levels = safety(seat_map, gang.group.devices)
+        for level in [*np.unique(levels)[:0:-1][:_MOST_SAFETY_LEVELS], 0]:
+            yield (levels >= level) & friendly
+            yield levels >= level
 
     def _number(self, tenant: str) -> int:
         return self._numbers.setdefault(tenant, len(self._numbers) + 1)
 
-    def _search(self, gang: Gang, view: View, allowed: Mask | None) -> Proposal | None:
-        result = Search(view, self.scorer(None), gang.group).run(allowed)
+    def _search(self, gang: Gang, view: View, allowed: Mask) -> Proposal | None:
+        result = Search(view, self._scorer, gang.group).run(allowed)
+        if result and self.lending_limits(gang, proposal_of(view, gang.group, result)):
+            withheld = lending.withheld(self._seat_map, gang.policy.tenant)
+            rows = {view.rows_of[node][0]: gpus for node, gpus in withheld.items()}
+            view = view.with_rooms({row: view.rooms[row].without(gpus) for row, gpus in rows.items()})
+            result = Search(view, self._scorer, gang.group).run(allowed)
         return proposal_of(view, gang.group, result) if result else None
 
-    def _by_priority(self, gang: Gang, allowed: Mask | None) -> Plan | None:
-        policy = gang.policy
-        if min(self._cluster.priorities, default=policy.priority) >= policy.priority:
-            return None
-        plans = self._plans(gang, (policy.priority, policy.preempts), self._yields_to(policy), self._eviction, allowed)
-        return next((plan for plan in plans if self.budgets_allow(plan.victims)), None)
+    def _lendable(self, rows: NodeRows, gang: Gang) -> NodeRows:
+        def usable(node: str, gpus: set[int], room: FreeResources) -> FreeResources:
+            return rows.usable(self._cluster.nodes[node], room).without(gpus)
 
-    def _yields_to(self, policy: SchedulingPolicy) -> Callable[[Assignment], bool]:
-        return lambda assignment: (
-            assignment.leaving or (self._seat_map.borrows(assignment) and self._outranks(policy, assignment))
+        withheld = lending.withheld(self._seat_map, gang.policy.tenant)
+        return rows.except_on({node: partial(usable, node, gpus) for node, gpus in withheld.items()})
+
+    def _outranked_by(self, policy: SchedulingPolicy) -> Candidates:
+        return Candidates(
+            ("below", policy.tenant, policy.priority, policy.preempts),
+            lambda a: a.leaving or (self._seat_map.borrows(a) and self._context.outranks(policy, a)),
         )
-
-    def _plans(
-        self,
-        gang: Gang,
-        key: Hashable,
-        may_go: Callable[[Assignment], bool],
-        price: EvictionCost | WaitCost,
-        allowed: Mask | None,
-    ) -> list[Plan]:
-        cluster = self._cluster
-        view = cluster.view_of(key, lambda node: room_left(node, (a for a in cluster.on(node.name) if not may_go(a))))
-        weights = cluster.column_of(("weight", key), lambda node: price.weight(filter(may_go, cluster.on(node.name))))
-
-        def occupants(row: int) -> list[Assignment]:
-            return list(filter(may_go, cluster.on(view.nodes[row].name)))
-
-        return ways_in(cluster, view, gang.group, self.scorer(None), price, weights, occupants, may_go, allowed=allowed)
-
-    def _within_limits(self, gang: Gang) -> Mask | None:
-        """The nodes whose type the tenant could borrow the whole gang's worth of."""
-        allowed = None
-        for gpu_type, limit in self._usage.limits(gang.policy.tenant):
-            left = max(0, limit * MILLI_GPU - self._usage.borrowed_of_type(gang.policy.tenant, gpu_type))
-            fits = self._needed(gang, gpu_type) <= left
-            allowed = fits if allowed is None else allowed & fits
-        return allowed
-
-    def _needed(self, gang: Gang, gpu_type: str) -> Floats:
-        """For each node, the thousandths of this type that the gang would take on nodes like it."""
-        view = self._cluster.view
-        needed = np.zeros(len(view))
-        for pod_set in gang.group.pod_sets():
-            request = pod_set.requirements.gpus
-
-            def each(cards: FreeDevices, request: DeviceRequest = request) -> int:
-                return max((milli_gpus(request, gpu) for gpu in cards.devices.gpus if gpu.is_type(gpu_type)), default=0)
-
-            needed += (
-                view.measure(("part", gpu_type, request.memory, request.fraction), each) * request.count * pod_set.pods
-            )
-        # A gang has one standing, so a member that borrows a GPU node makes borrowers of those that run.
-        seated = (a for a in self._cluster.of_gang(gang.key) if a.uid in self._seat_map.seat_of and not a.reserved)
-        cards = [(a.requirements.gpus, self._cluster.nodes[a.node].devices.gpus[gpu]) for a in seated for gpu in a.gpus]
-        if demoted := sum(milli_gpus(request, gpu) for request, gpu in cards if gpu.is_type(gpu_type)):
-            needed += demoted * (fit.card_counts(view) > 0)
-        return needed

@@ -1,282 +1,194 @@
-"""Places a gang in its tenant's cells."""
+"""Places a gang in its tenant's cells, evicting borrowers only if nothing else will do."""
 
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Set
+from functools import cached_property
 
 import numpy as np
 
-from berth.engine.actions.base import Action, any_gpu_room
+from berth.engine.actions.any_seat import AnySeat
+from berth.engine.actions.context import Context
+from berth.engine.actions.overflow import Overflow
 from berth.engine.actions.plan import Plan
-from berth.engine.actions.proposal import Proposal, assign, proposal_of, span_of
+from berth.engine.actions.proposal import Proposal, proposal_of, span_of
 from berth.engine.actions.relocate_seats import Relocation
-from berth.engine.actions.victims import EvictionCost, WaitCost, clear_way, hosts_by_ties, keeping_ties, ways_in
-from berth.engine.devices.free_resources import FreeDevices
+from berth.engine.actions.rows import Candidates, SeatRows
+from berth.engine.actions.seating import Seating
+from berth.engine.actions.victims import VictimSearch
+from berth.engine.actions.wait_cost import WaitCost
+from berth.engine.arrays import Mask
 from berth.engine.guarantees.cells import Seat
-from berth.engine.guarantees.promotion import Promoter
-from berth.engine.guarantees.seat_allocator import DisplacedCells, SeatAllocator
-from berth.engine.guarantees.seat_map import SeatMap
-from berth.engine.guarantees.tenant_views import TenantView, TenantViews
+from berth.engine.guarantees.tenant_views import TenantView
 from berth.engine.placement import fit
 from berth.engine.placement.affinity_filter import AffinityFilter
 from berth.engine.placement.search import Search
-from berth.engine.state.assignment import Assignment
-from berth.model.config import EngineConfig
 from berth.model.gang import Capacity, DeviceRequest, Gang, Group
 
-_MOST_MOVES = 4
-"""Attempts to move seats for one gang, before it settles for where they are."""
+_MOST_DEMOTIONS = 4
+"""How many choices of lower priorities are tried for one gang."""
 
 
-class GuaranteedAction(Action):
-    def __init__(self, seat_map: SeatMap, allocator: SeatAllocator, promoter: Promoter, config: EngineConfig) -> None:
-        super().__init__(seat_map.cluster, config)
-        self._seat_map, self._allocator, self._promoter = seat_map, allocator, promoter
-        self.views = TenantViews(seat_map)
+class GuaranteedAction:
+    def __init__(self, context: Context) -> None:
+        self._context, self._seat_map, self._cluster = context, context.seat_map, context.cluster
 
-    def place(self, gang: Gang) -> Plan | None:
-        pod_sets = list(gang.group.pod_sets())
-        with_gpus = {pod_set.order for pod_set in pod_sets if pod_set.requirements.gpus.count}
-        # Members without GPUs need no cell if there is room for them on other nodes.
-        if len(with_gpus) < len(pod_sets) and (with_gpus or gang.policy.capacity is not Capacity.GUARANTEED):
-            if not with_gpus and (proposal := self._with_the_rest(gang, [])):
-                return Plan(proposal)
-            if with_gpus and (plan := self._place(gang, gang.group.only(with_gpus, {}))):
+    def place(self, gang: Gang, evicts: bool = True, held: Set[Seat] = frozenset()) -> Plan | None:
+        """Without `evicts`, only a place that is free. `held` seats are kept for another of the tenant's gangs."""
+        if not gang.group.devices and gang.policy.capacity is not Capacity.GUARANTEED:
+            view = self._cluster.view  # It needs no cell if there is room for it on nodes without GPUs.
+            plain = fit.card_counts(view) == 0
+            if result := Search(view, self._context.scorer(gang.policy.tenant), gang.group).run(plain):
+                return Plan(proposal_of(view, gang.group, result))
+        attempts = [_Attempt(seating) for seating in self._seatings(gang, held)]
+        plans = []
+        for attempt in attempts:
+            if (plan := attempt.free_place()) and plan.clear:
                 return plan
-        return self._place(gang, gang.group)
+            plans.append(plan)
+        if not evicts:
+            return None
+        ranked = self._context.eviction.ranked(filter(None, [*plans, *(each.reclaim() for each in attempts)]))
+        return ranked[0] if ranked else next(filter(None, (self._by_priority(each.seating) for each in attempts)), None)
 
     def renew(self, gang: Gang, proposal: Proposal) -> Plan | None:
-        """The way to a place that was held, as things now stand."""
-        if any(placement.seat and placement.seat.node != placement.node for placement in proposal):
+        """The plan for a place that was held, as things now stand."""
+        if any(each.seat and each.overflow is None and each.seat.node != each.node for each in proposal):
             return None
-        return self._best(gang, [self._plan(gang, proposal)])
+        seating = Seating(self._context, gang, gang.group, frozenset())
+        return seating.best([seating.plan(proposal)])
 
-    def reserve(self, gang: Gang) -> Plan | None:
+    def reserve(self, gang: Gang, held: Set[Seat]) -> Plan | None:
         """The place in its cells that the tenant's own work will leave soonest."""
-        own = self.views.promised(gang.policy.tenant or "")
-        running = {uid for seat in own.seats for uid in seat.users if not self._cluster.assignments[uid].reserved}
-        plans = self._plans(gang, gang.group, own, running, WaitCost())
-        return plans[0]._replace(guaranteed=True) if plans else None
+        seating = self._seatings(gang, held)[0]
+        running = Candidates("running", lambda assignment: not assignment.reserved)
+        return self._among_own_work(seating).soonest(running, WaitCost(self._cluster))
 
-    def has_free_gpu(self, gang: Gang) -> bool:
-        return any_gpu_room(self.views.promised(gang.policy.tenant or "").view)
+    def has_gpus_for(self, gang: Gang) -> bool:
+        """Whether its seats have enough free, wherever they are and whatever else it asks for."""
+        return _has_gpus_for(self._context.views.promised(gang.policy.tenant or ""), gang.group, frozenset())
 
-    def has_gpus_for(self, gang: Gang, group: Group) -> bool:
-        """Whether the free part of its cells is large enough, whatever its shape and place."""
-        view = self.views.promised(gang.policy.tenant or "").view
-        requests = [
-            (pod_set.requirements.gpus, pod_set.pods) for pod_set in group.pod_sets() if pod_set.requirements.gpus.count
+    def _seatings(self, gang: Gang, held: Set[Seat]) -> list[Seating]:
+        """Members without GPUs go on nodes without GPUs; or in seats; or wherever no seat is."""
+        whole = Seating(self._context, gang, gang.group, held)
+        with_gpus = {pod_set.order for pod_set in gang.group.pod_sets() if pod_set.requirements.gpus.count}
+        if len(with_gpus) in (0, len(gang.members)):
+            return [whole]
+        part = gang.group.only(with_gpus, {})
+        return [
+            Seating(self._context, gang, part, held),
+            whole,
+            Seating(self._context, gang, part, held, anywhere=True),
         ]
-        return all(
-            fit.card_slots(view, DeviceRequest(1, request.memory, fraction=request.fraction)).sum()
-            >= request.count * pods
-            for request, pods in requests
-        )
 
-    def _place(self, gang: Gang, group: Group) -> Plan | None:
-        tenant = gang.policy.tenant or ""
-        own = self.views.promised(tenant)
-        proposal = self._search(gang, group, own)
-        if proposal and (plan := self._tighter_in_place(gang, group, proposal)):
-            return plan
-        if proposal and (plan := self._secure(gang, group, proposal)):
-            return plan
-        if not own.seats:
+    def _by_priority(self, seating: Seating) -> Plan | None:
+        """Take cells from the tenant's lower priorities. They run on as borrowers if the gang can go elsewhere."""
+        context, policy = self._context, seating.gang.policy
+        if not any(tenant == policy.tenant and each < policy.priority for tenant, each in self._cluster.priorities):
             return None
-        if self.has_gpus_for(gang, group):
-            if any(each.require for each in group.groups()):
-                proposal = self._search(gang, group, self.views.actual(tenant))
-                if proposal and (plan := self._best(gang, [self._plan(gang, proposal)])):
-                    return plan
-            if not all(seat.users for seat in own.seats) and (plan := self._where_there_is_room(gang)):
-                return plan
-        return self._despite_borrowers(gang, group, own) or self._by_priority(gang, group, own)
-
-    def _despite_borrowers(self, gang: Gang, group: Group, own: TenantView) -> Plan | None:
-        """A borrower's anti-affinity must not keep an owner out of its cells."""
-        if not group.affinity():
-            return None
-        proposal = self._search(gang, group, own, AffinityFilter(self._cluster.affinity_index, self._gives_way))
-        return self._secure(gang, group, proposal) if proposal else None
-
-    def _gives_way(self, assignment: Assignment) -> bool:
-        return assignment.gang is not None and (assignment.leaving or self._seat_map.borrows(assignment))
-
-    def _search(
-        self, gang: Gang, group: Group, own: TenantView, affinity_filter: AffinityFilter | None = None
-    ) -> Proposal | None:
-        result = Search(own.view, self.scorer(gang.policy.tenant), group, affinity_filter).run()
-        return proposal_of(own.view, group, result, own.seats) if result else None
-
-    def _tighter_in_place(self, gang: Gang, group: Group, proposal: Proposal) -> Plan | None:
-        """Occupied seats cannot be moved together, but among those that would do, some may be together already."""
-        seats = {placement.seat for placement in proposal if placement.seat}
-        if len(seats) == 1 or not any(seat.users for seat in seats):
-            return None
-        layout, other = self._cluster.layout, self._search(gang, group, self.views.actual(gang.policy.tenant or ""))
-        if (
-            not other
-            or span_of(layout, other) >= span_of(layout, proposal)
-            or _idle_seats(other) > _idle_seats(proposal)
-        ):
-            return None
-        plan = self._plan(gang, other)
-        return self._best(gang, [plan]) if plan and plan.clear else None
-
-    def _secure(self, gang: Gang, group: Group, proposal: Proposal) -> Plan | None:
-        """Take the seats that were chosen, wherever they can be had with the fewest victims."""
-        here = self._plan(gang, proposal)
-        seats = {placement.seat for placement in proposal if placement.seat}
-        idle = [seat for seat in seats if not seat.users]
-        if (
-            here
-            and here.clear
-            and (not idle or (len(seats) == 1 and not group.peers and not self._seat_map.lent(idle[0])))
-        ):
-            return self._best(gang, [here])
-        moves = Relocation(self._seat_map, self._allocator, self.scorer(gang.policy.tenant), group, proposal)
-        # A seat that is part of a node can also slide over to other GPUs of that node.
-        slides = any(len(seat.gpus) < len(self._cluster.nodes[seat.node or ""].devices.gpus) for seat in seats)
-        proposals = chain([proposal] * slides, moves.clear_drafts())
-        plans = [here, *(self._plan(gang, each, sliding=True) for each in proposals)]
-        if plan := self._best(gang, (plan for plan in plans if plan and plan.clear)):
-            return plan
-        plans += (self._plan(gang, each, sliding=True) for each in moves.cheap_drafts(self._eviction))
-        blocked = (plan for plan in plans if plan and not plan.clear)
-        return self._best(gang, blocked) or self._best(gang, [here])
-
-    def _plan(self, gang: Gang, proposal: Proposal, sliding: bool = False) -> Plan | None:
-        seat_map = self._seat_map
-        limits: dict[Seat | None, FreeDevices] = {}
-        for seat, node in {placement.seat: placement.node for placement in proposal}.items():
-            if seat:
-                cards = [seat_map.room(seat).cards] if seat.node == node else []
-                cards += [seat_map.unreserved_or_idle(self._cluster.nodes[node]).cards] if sliding else []
-                limits[seat] = cards[0]._replace(free=tuple(map(max, cards[0].free, cards[-1].free)))
-
-        def may_go(assignment: Assignment) -> bool | None:
-            if assignment.reserved and not seat_map.borrows(assignment):
-                return None  # It is in other seats, which have their own part of the node.
-            return self._gives_way(assignment)
-
-        plan = clear_way(self._candidates(proposal, may_go, limits), self.scorer(gang.policy.tenant), self._eviction)
-        return keeping_ties(self._cluster, plan, self._gives_way)
-
-    def _best(self, gang: Gang, plans: Iterable[Plan | None]) -> Plan | None:
-        ranked = list(filter(None, plans))
-        if len(ranked) > 1:
-            ranked.sort(key=self._rank)
-        return next(filter(None, (self._seated(gang, plan) for plan in ranked[:_MOST_MOVES])), None)
-
-    def _rank(self, plan: Plan) -> tuple[object, ...]:
-        """Fewest victims, then tightest, then the fewest borrowers left where the tenant's next pods will go."""
-        cost, gone = self._eviction.cost(plan), {assignment.uid for assignment in plan.blockers}
-        beside = (
-            assignment
-            for node in {placement.node for placement in plan.proposal}
-            for assignment in self._cluster.on(node)
-        )
-        exposed = sum(self._seat_map.borrows(assignment) and assignment.uid not in gone for assignment in beside)
-        return cost[:4], span_of(self._cluster.layout, plan.proposal), exposed, cost
-
-    def _seated(self, gang: Gang, plan: Plan) -> Plan | None:
-        """The plan for the whole gang, with the moves that bring its seats to its pods."""
-        proposal = self._with_the_rest(gang, plan.proposal)
-        if proposal is None:
-            return None
-        plan = plan._replace(proposal=proposal, guaranteed=True)
-        assigned = assign(self._cluster.layout, gang, proposal)
-        by_seat: dict[Seat, list[Assignment]] = {}
-        for assignment, placement in assigned:
-            if placement.seat:
-                by_seat.setdefault(placement.seat, []).append(assignment)
-        if all(self._promoter.holds(seat, pods) for seat, pods in by_seat.items()):
-            return plan
-        with self._seat_map.dry_run() as moves:
-            for assignment, _ in assigned:
-                self._cluster.put(assignment)
-            self._seat_map.set_guaranteed(gang.key, True)
-            displaced: DisplacedCells = {}
-            seated = all(self._promoter.claim(seat, pods, displaced) for seat, pods in by_seat.items())
-            return plan._replace(seat_moves=tuple(moves)) if seated and self._allocator.repay(displaced) else None
-
-    def _with_the_rest(self, gang: Gang, proposal: Proposal) -> Proposal | None:
-        """Add the pod sets that the proposal leaves out, on nodes that have no GPUs."""
-        placed: dict[int, set[str]] = {}
-        for placement in proposal:
-            placed.setdefault(placement.pod_set.order, set()).add(placement.node)
-        if len(placed) == len(gang.members):
-            return proposal
-        view, rest = self._cluster.view, gang.group.only(set(range(len(gang.members))) - placed.keys(), placed)
-        plain = fit.card_counts(view) == 0
-        result = Search(view, self.scorer(gang.policy.tenant), rest, self._company_of(proposal)).run(plain)
-        return [*proposal, *proposal_of(view, rest, result)] if result else None
-
-    def _company_of(self, proposal: Proposal) -> AffinityFilter | None:
-        if not (nodes := hosts_by_ties(proposal)):
-            return None
-        affinity_filter = AffinityFilter(self._cluster.affinity_index)
-        for affinity, names in nodes.items():
-            affinity_filter.plan(affinity, affinity_filter.named(names))
-        return affinity_filter
-
-    def _where_there_is_room(self, gang: Gang) -> Plan | None:
-        """Its seats may be on nodes that it does not accept, or too far apart. Try to bring them to it."""
-        view, tenant = self._seat_map.free_outside_busy_seats_view, gang.policy.tenant or ""
-        suitable = fit.card_counts(view) == 0
-        for guarantee in set(self._seat_map.tenants[tenant].cells):
-            typed = fit.card_slots(self._seat_map.unreserved_or_idle_view, DeviceRequest(1, types=guarantee.types)) > 0
-            suitable |= typed & view.node_filter.allowed(guarantee.rules)
-        result = Search(view, self.scorer(tenant), gang.group).run(suitable)
-        if result is None:
-            return None
-        return self._promoted(gang, Plan(proposal_of(view, gang.group, result)))
-
-    def _promoted(self, gang: Gang, plan: Plan) -> Plan | None:
-        """A plan that was made without regard to seats, with whichever of the tenant's can be brought to it."""
-        with self._seat_map.dry_run() as moves:
-            assigned = assign(self._cluster.layout, gang, plan.proposal)
-            for assignment, _ in assigned:
-                self._cluster.put(assignment)
-            if not self._promoter.promote(gang.key):
-                return None
-            proposal = [placement._replace(seat=self._seat_map.seat_of.get(a.uid)) for a, placement in assigned]
-            return plan._replace(proposal=proposal, guaranteed=True, seat_moves=tuple(moves))
-
-    def _by_priority(self, gang: Gang, group: Group, own: TenantView) -> Plan | None:
-        """Take cells from the tenant's lower priorities. They run on as borrowers if the seats can move away."""
-        if min(self._cluster.priorities, default=gang.policy.priority) >= gang.policy.priority:
-            return None
-        users = [assignment for seat in own.seats for assignment in self._seat_map.users(seat)]
-        lower = {assignment.uid for assignment in users if self._outranks(gang.policy, assignment)}
-        for inside in self._plans(gang, group, own, lower, self._eviction)[:_MOST_MOVES] if lower else ():
+        lower = Candidates("lower", lambda assignment: context.outranks(policy, assignment))
+        for inside in self._among_own_work(seating).cheapest(lower, context.eviction)[:_MOST_DEMOTIONS]:
             demoted = list(dict.fromkeys(assignment.gang or "" for assignment in inside.blockers))
             with self._cluster.transaction():
                 for key in demoted:
                     self._seat_map.demote(key)
-                plan = self._secure(gang, group, inside.proposal)
-                if plan and self.budgets_allow([key for key in plan.victims if key in demoted]):
+                attempt = _Attempt(seating, inside.proposal)
+                plan = attempt.free_place() or attempt.reclaim()
+                if plan and not self._cluster.overspent_budgets(key for key in plan.victims if key in demoted):
                     return plan._replace(demoted=demoted)
         return None
 
-    def _plans(
-        self, gang: Gang, group: Group, own: TenantView, gone: set[str], price: EvictionCost | WaitCost
-    ) -> list[Plan]:
-        occupants = [
-            [assignment for assignment in self._seat_map.users(seat) if assignment.uid in gone] for seat in own.seats
-        ]
-        weights = np.array([price.weight(some) for some in occupants])
-        view, scorer = self.views.without(own, gone), self.scorer(gang.policy.tenant)
-        return ways_in(
-            self._cluster,
-            view,
-            group,
-            scorer,
-            price,
-            weights,
-            occupants.__getitem__,
-            lambda a: a.uid in gone,
-            own.seats,
-        )
+    def _among_own_work(self, seating: Seating) -> VictimSearch:
+        own = self._context.views.promised(seating.tenant)
+        rows = SeatRows(self._seat_map, own)
+        return VictimSearch(self._seat_map, rows, seating.group, seating.scorer, _unheld(own, seating.held))
+
+
+class _Attempt:
+    """To place a gang in the free part of its cells."""
+
+    def __init__(self, seating: Seating, chosen: Proposal | None = None) -> None:
+        self.seating, self._context = seating, seating.context
+        own = self._context.views.promised(seating.tenant)
+        self._chosen = chosen or self._search(own)
+        """The seats that it would take on a private cluster."""
+        self._possible = bool(self._chosen) or _has_gpus_for(own, seating.group, seating.held)
+
+    def free_place(self) -> Plan | None:
+        seating, chosen = self.seating, self._chosen
+        if not self._possible:
+            return None
+        # 1. The chosen seats, where they are or on other nodes.
+        if chosen and (plan := self._tighter_in_place(chosen) or self._relocation.free_place()):
+            return plan
+        # 2. Any other of its seats.
+        if not chosen and (plan := self._in_place) and plan.clear and (plan := seating.complete(plan)):
+            return plan
+        if plan := self._any_seat.free_place():
+            return plan
+        # 3. Devices that no cell needs.
+        return self._overflow.free_place() if chosen else None
+
+    def reclaim(self) -> Plan | None:
+        if not self._possible:
+            return None
+        seating = self.seating
+        # The seats as they are need no move, so they are what keeps the promise.
+        here = (self._relocation.here if self._chosen else self._in_place) or self._despite_anti_affinity()
+        plans = [seating.best(self._any_seat.plans()), seating.best([here])]
+        plans += [seating.best(self._relocation.plans()), seating.best(self._overflow.plans())] if self._chosen else []
+        plans.sort(key=lambda plan: span_of(self._context.cluster.layout, plan.proposal) if plan else ())
+        return next(iter(self._context.eviction.ranked(filter(None, plans))), None)
+
+    @cached_property
+    def _relocation(self) -> Relocation:
+        assert self._chosen
+        return Relocation(self.seating, self._chosen)
+
+    @cached_property
+    def _overflow(self) -> Overflow:
+        assert self._chosen
+        return Overflow(self.seating, self._chosen)
+
+    @cached_property
+    def _any_seat(self) -> AnySeat:
+        return AnySeat(self.seating)
+
+    @cached_property
+    def _in_place(self) -> Plan | None:
+        """Its seats may be closer together than was promised."""
+        return self.seating.plan(self._search(self._context.views.actual(self.seating.tenant)))
+
+    def _tighter_in_place(self, chosen: Proposal) -> Plan | None:
+        """Busy seats cannot be moved together, but among those that would do, some may be together already."""
+        seats, layout = {placement.seat for placement in chosen if placement.seat}, self._context.cluster.layout
+        if len(seats) == 1 or not any(seat.users for seat in seats) or not (plan := self._in_place) or not plan.clear:
+            return None
+        tighter = span_of(layout, plan.proposal) < span_of(layout, chosen)
+        return self.seating.complete(plan) if tighter and _idle_seats(plan.proposal) <= _idle_seats(chosen) else None
+
+    def _despite_anti_affinity(self) -> Plan | None:
+        """A borrower's anti-affinity must not keep an owner out of its cells."""
+        context = self._context
+        if not self.seating.group.affinity():
+            return None
+        affinity_filter = AffinityFilter(context.cluster.affinity_index, context.borrowers.may_go)
+        return self.seating.plan(self._search(context.views.promised(self.seating.tenant), affinity_filter))
+
+    def _search(self, own: TenantView, affinity_filter: AffinityFilter | None = None) -> Proposal | None:
+        seating = self.seating
+        result = Search(own.view, seating.scorer, seating.group, affinity_filter).run(_unheld(own, seating.held))
+        return proposal_of(own.view, seating.group, result, own.seats) if result else None
+
+
+def _has_gpus_for(own: TenantView, group: Group, held: Set[Seat]) -> bool:
+    def slots(request: DeviceRequest) -> int:
+        return int(fit.card_slots(own.view, request._replace(types=(), link=0))[_unheld(own, held)].sum())
+
+    with_gpus = (pod_set for pod_set in group.pod_sets() if pod_set.requirements.gpus.count)
+    return bool(own.seats) and all(slots(pod_set.requirements.gpus) >= pod_set.pods for pod_set in with_gpus)
+
+
+def _unheld(own: TenantView, held: Set[Seat]) -> Mask:
+    return np.array([seat not in held for seat in own.seats], bool) if held else np.ones(len(own.seats), bool)
 
 
 def _idle_seats(proposal: Proposal) -> int:

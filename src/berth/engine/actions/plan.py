@@ -1,6 +1,6 @@
 """What an action proposes for one gang. Making a plan changes nothing; `cycle.commit` carries one out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from berth.engine.actions.proposal import Proposal
@@ -36,3 +36,8 @@ class Plan(NamedTuple):
     @property
     def nodes(self) -> tuple[str, ...]:
         return tuple(sorted({placement.node for placement in self.proposal}))
+
+    def as_of(self, assignments: Mapping[str, Assignment]) -> "Plan":
+        """With the pods that are still in its way, as they are now."""
+        blockers = (assignments.get(assignment.uid) for assignment in self.blockers if not assignment.reserved)
+        return self._replace(blockers=[each for each in blockers if each and not each.reserved])

@@ -12,12 +12,14 @@ from berth.model.gang import Gang, Group, PodRequirements, PodSet
 
 
 class PodPlacement(NamedTuple):
-    """A place for one pod of a pod set. Which pod is settled last, when every node is known."""
+    """A place for one pod of a pod set. Which pod it is, is settled once every node is known."""
 
     pod_set: PodSet
     node: str
     gpus: Gpus
     seat: Seat | None = None
+    overflow: Gpus | None = None
+    """If the pod runs outside its seat: the devices there that it counts as using."""
 
 
 Proposal: TypeAlias = list[PodPlacement]
@@ -26,9 +28,9 @@ Proposal: TypeAlias = list[PodPlacement]
 def proposal_of(view: View, group: Group, result: SearchResult, seats: Sequence[Seat] = ()) -> Proposal:
     """`seats` are the rows of the view, if it is a tenant's."""
     return [
-        PodPlacement(pod_set, view.nodes[spot.row].name, spot.gpus, seats[spot.row] if seats else None)
+        PodPlacement(pod_set, view.nodes[each.row].name, each.gpus, seats[each.row] if seats else None)
         for pod_set in group.pod_sets()
-        for spot in result[pod_set.order]
+        for each in result[pod_set.order]
     ]
 
 

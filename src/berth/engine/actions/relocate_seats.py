@@ -3,56 +3,95 @@
 An idle seat is a promise rather than a place, so the place is chosen as late as possible.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
+from berth.engine.actions.context import Context
+from berth.engine.actions.plan import Plan
 from berth.engine.actions.proposal import Proposal
-from berth.engine.actions.victims import SHORTLIST, EvictionCost
-from berth.engine.arrays import Ints, Mask
+from berth.engine.actions.rows import NodeRows
+from berth.engine.actions.seating import Seating
+from berth.engine.arrays import Floats, Ints, Mask
 from berth.engine.guarantees.cells import Seat, seat_requirements
-from berth.engine.guarantees.seat_allocator import SeatAllocator
-from berth.engine.guarantees.seat_map import SeatMap
+from berth.engine.guarantees.domains import rows_for_seat
 from berth.engine.placement import fit
 from berth.engine.placement.affinity_filter import AffinityFilter
 from berth.engine.placement.domain_choice import DomainPacker
-from berth.engine.scoring.node_scorer import NodeScorer
-from berth.model.gang import DeviceRequest, Group, PodRequirements, PodSet
+from berth.model.gang import PodRequirements, PodSet
+
+_MOST_DOMAINS = 4
+"""How many of the least borrowed domains are tried in turn for a cell that is opened, before all at once."""
 
 
 class Relocation:
-    def __init__(
-        self, seat_map: SeatMap, allocator: SeatAllocator, scorer: NodeScorer, group: Group, proposal: Proposal
-    ) -> None:
-        self._seat_map, self._allocator, self._scorer, self._group = seat_map, allocator, scorer, group
-        self._cluster, self._proposal = seat_map.cluster, proposal
+    def __init__(self, seating: Seating, proposal: Proposal) -> None:
+        self._seating, self._context, self._group, self._proposal = seating, seating.context, seating.group, proposal
+        self._seat_map, self._cluster, self._scorer = self._context.seat_map, self._context.cluster, seating.scorer
+        self._seats = {placement.seat for placement in proposal if placement.seat}
         self._pods: dict[Seat, Counter[PodSet]] = {}
+        """Of the idle seats."""
         for placement in proposal:
             if placement.seat and not placement.seat.users:
                 self._pods.setdefault(placement.seat, Counter())[placement.pod_set] += 1
         # Seats that are alike, and free of one another or of one cell, are moved together.
         self._batches: dict[Hashable, list[Seat]] = {}
         for seat, pods in self._pods.items():
-            kind = seat.cell if _tied(seat) else seat.cell.guarantee
+            kind = seat.cell if seat.cell.shaped else seat.cell.guarantee
             self._batches.setdefault((kind, seat.size, frozenset(pods.items())), []).append(seat)
-        self._takers = {key: self._takers_of(seats[0]) for key, seats in self._batches.items()}
+        self.here = seating.plan(proposal)
+        """With no seat moved."""
 
-    def clear_drafts(self) -> Iterator[Proposal]:
+    def free_place(self) -> Plan | None:
+        seating, here = self._seating, self.here
+        if here and here.clear and not any(map(self._may_do_better, self._pods)):
+            return seating.complete(here)
+        opened = [seats[0] for seats in self._batches.values()]
+        everywhere = np.ones(len(self._cluster.layout.nodes), bool)
+        for allowed in least_borrowed_first(self._context, opened, everywhere):
+            proposals = chain(self._slid(), self._clear_proposals(allowed))
+            plans = filter(None, [here, *(seating.plan(each, sliding=True) for each in proposals)])
+            rows_of = self._cluster.layout.rows_of
+            inside = (
+                p
+                for p in plans
+                if all(allowed[rows_of[each.node][0]] for each in p.proposal if each.seat in self._pods)
+            )
+            if plan := seating.best(plan for plan in inside if plan.clear):
+                return plan
+        return seating.complete(here) if here and here.clear else None
+
+    def plans(self) -> list[Plan | None]:
+        """Those that displace borrowers."""
+        return [self._seating.plan(each, sliding=True) for each in chain(self._slid(), self._cheap_proposals())]
+
+    def _may_do_better(self, idle: Seat) -> bool:
+        """Whether another node may be closer to the gang's others, or leave the tenant's next pods more room."""
+        if len(self._seats) > 1 or self._group.peers:
+            return True
+        return any(map(self._seat_map.lent, [idle] if idle.cell.occupied else idle.cell.seats))
+
+    def _slid(self) -> list[Proposal]:
+        """A seat that is part of a node can slide over to other GPUs of that node."""
+        nodes = self._cluster.nodes
+        return [self._proposal] * any(len(seat.gpus) < len(nodes[seat.node or ""].devices.gpus) for seat in self._seats)
+
+    def _clear_proposals(self, allowed: Mask) -> Iterator[Proposal]:
         """With every seat where no borrower is in the way.
 
         Best is a place with no borrower at all, since the seat will stay there; and one that no other seat has.
         """
-        seat_map, takers = self._seat_map, self._takers
+        seat_map, view = self._seat_map, self._seat_map.free_outside_busy_seats_view
         clear, empty, unseated = {}, {}, {}
         for key, (seat, *_) in self._batches.items():
             whole = seat_requirements(seat.cell.guarantee, seat.size._replace(whole=False))
-            fits = (
-                fit.slots(seat_map.free_outside_busy_seats_view, pod_set.requirements) >= n
-                for pod_set, n in self._pods[seat].items()
-            )
-            clear[key] = np.logical_and.reduce([*fits, takers[key], self._welcoming(seat)])
-            empty[key] = clear[key] & (fit.slots(seat_map.free_outside_busy_seats_view, whole) > 0)
+            fits = (fit.slots(view, pod_set.requirements) >= n for pod_set, n in self._pods[seat].items())
+            clear[key] = np.logical_and.reduce([*fits, allowed, self._suitable[key], self._welcoming(seat)])
+            empty[key] = clear[key] & (fit.slots(view, whole) > 0)
             unseated[key] = empty[key] & (fit.slots(seat_map.unreserved_view, whole) > 0)
         choices = [unseated]
         for wider in (empty, clear):
@@ -60,26 +99,26 @@ class Relocation:
                 choices.append(wider)
         return filter(None, map(self._moved, choices))
 
-    def cheap_drafts(self, price: EvictionCost) -> Iterator[Proposal]:
-        """With the seats where few borrowers would be evicted."""
-        seat_map, cluster, takers = self._seat_map, self._cluster, self._takers
-        weights = cluster.column_of(
-            "borrowers", lambda node: price.weight(filter(seat_map.borrows, cluster.on(node.name)))
+    def _cheap_proposals(self) -> Iterator[Proposal]:
+        """With the seats on the nodes that have the least borrowed work."""
+        suitable, work = self._suitable, _borrowed_work(self._context)
+        levels: list[float] = (
+            np.unique(work[np.logical_or.reduce(list(suitable.values()))]).tolist() if suitable else []
         )
-        if len(self._pods) == 1:
-            ((key, rows),) = takers.items()
-            lightest = np.flatnonzero(rows)[np.argsort(weights[rows], kind="stable")[:SHORTLIST]]
-            yield from (self._on({self._batches[key][0]: row}) for row in lightest.tolist())
-            return
-        for most in np.unique(weights[np.logical_or.reduce(list(takers.values()))]) if takers else ():
-            if proposal := self._moved({key: rows & (weights <= most) for key, rows in takers.items()}, weights < most):
-                yield proposal
-                return
 
-    def _takers_of(self, seat: Seat) -> Mask:
+        def moved(most: float) -> Proposal | None:
+            return self._moved({key: rows & (work <= most) for key, rows in suitable.items()}, work < most)
+
+        least = bisect_left(range(len(levels)), True, key=lambda level: bool(moved(levels[level])))
+        return filter(None, map(moved, levels[least : least + 1]))
+
+    @cached_property
+    def _suitable(self) -> dict[Hashable, Mask]:
+        return {key: self._suitable_for(seats[0]) for key, seats in self._batches.items()}
+
+    def _suitable_for(self, seat: Seat) -> Mask:
         """The nodes that suit both the seat and its pods."""
-        view, cell = self._seat_map.unreserved_or_idle_view, seat.cell
-        rows = self._allocator.rows_for(cell) & (fit.slots(view, seat_requirements(cell.guarantee, seat.size)) > 0)
+        view, rows = self._seat_map.unreserved_or_idle_view, rows_for_seat(self._seat_map, seat)
         rows &= self._seat_map.meeting(view, self._seat_map.standard(seat))  # Its next pod may need all of it.
         for pod_set, number in self._pods[seat].items():
             rows &= view.node_filter.allowed(pod_set.requirements.rules)
@@ -88,9 +127,6 @@ class Relocation:
         for group in self._group.groups():
             if group.require and (tier := view.tree.tier(group.require)) is not None:
                 rows &= view.tree.labelled[tier]
-        if (tier := self._tier(seat)) is not None and not cell.occupied:
-            gpus = fit.card_slots(view, DeviceRequest(1, types=cell.guarantee.types)) * self._allocator.rows_for(cell)
-            rows &= view.tree.holders(tier, gpus, cell.guarantee.gpus)[view.tree.domain_of[tier]]
         return rows
 
     def _welcoming(self, seat: Seat) -> Mask:
@@ -107,7 +143,7 @@ class Relocation:
         return rows
 
     def _tier(self, seat: Seat) -> int | None:
-        return self._cluster.layout.tree.tier(seat.cell.guarantee.level or "") if _tied(seat) else None
+        return self._cluster.layout.tree.tier(seat.cell.guarantee.level or "") if seat.cell.shaped else None
 
     def _moved(self, allowed: dict[Hashable, Mask], lighter: Mask | None = None) -> Proposal | None:
         view = self._seat_map.free_outside_busy_seats_view
@@ -155,5 +191,22 @@ class Relocation:
         ]
 
 
-def _tied(seat: Seat) -> bool:
-    return bool(seat.cell.guarantee.level) and len(seat.cell.seats) > 1
+def least_borrowed_first(context: Context, idle: Sequence[Seat], rows: Mask) -> Iterator[Mask]:
+    """Growing parts of `rows`, so that a shaped cell is opened in the domain with the least borrowed work."""
+    seat = next((seat for seat in idle if seat.cell.shaped and not seat.cell.occupied), None)
+    tree = context.cluster.layout.tree
+    if seat and (tier := tree.tier(seat.cell.guarantee.level or "")):
+        work, domain_of = _borrowed_work(context), tree.domain_of[tier]
+        suitable, costs = rows_for_seat(context.seat_map, seat), np.full(len(rows), np.inf)
+        for domain in np.unique(domain_of[suitable & rows]) if work.any() else ():
+            inside = domain_of == domain
+            costs[inside] = np.sort(work[inside & suitable])[: len(seat.cell.seats)].sum()
+        for most in np.unique(costs[costs < np.inf])[:-1][:_MOST_DOMAINS]:
+            yield rows & (costs <= most)
+    yield rows
+
+
+def _borrowed_work(context: Context) -> Floats:
+    """What it would cost to empty each node."""
+    summaries = NodeRows(context.cluster).summaries(context.borrowers, context.eviction)
+    return context.eviction.estimates(summaries, np.zeros(len(summaries)), fit.PLENTY)[-1][-1]

@@ -1,272 +1,169 @@
-"""Who has to go before a proposal fits, and where that costs least.
+"""Where a gang displaces the least. Reclaim, priority and holds all search here.
 
-Reclaim, priority and holds all come here. They differ in who may be counted as gone, and in what is cheap.
+They differ in who may be counted as gone, and in what is cheap: `eviction_cost` ranks victims.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Set
 
 import numpy as np
 
+from berth.engine.actions.eviction_cost import EvictionCost
 from berth.engine.actions.plan import Plan
 from berth.engine.actions.proposal import Proposal, proposal_of
-from berth.engine.arrays import Floats, Ints, Mask
-from berth.engine.devices.free_resources import FreeDevices, FreeResources
-from berth.engine.guarantees.cells import Seat
-from berth.engine.placement import fit
-from berth.engine.placement.affinity_filter import AffinityFilter, MayGo
+from berth.engine.actions.reprieve import NodeCandidate, Price, fewest_blockers, with_anti_affinity
+from berth.engine.actions.rows import Candidates, Rows
+from berth.engine.actions.shortlist import shortlist
+from berth.engine.arrays import Mask
+from berth.engine.guarantees.seat_map import SeatMap
+from berth.engine.placement.affinity_filter import AffinityFilter
 from berth.engine.placement.search import Search, SearchResult
 from berth.engine.scoring.node_scorer import NodeScorer
-from berth.engine.state.assignment import Assignment, charged
-from berth.engine.state.cluster_state import ClusterState
+from berth.engine.state.assignment import Assignment
 from berth.engine.state.view import View
-from berth.model.affinity import PodAffinityRules
-from berth.model.gang import Group
+from berth.model.gang import Group, SchedulingPolicy
 
-SHORTLIST = 12
-"""How many places for a one-node gang are costed exactly."""
+_BUDGET_SEARCHES = 32
+"""Searches for victims that disruption budgets allow."""
 
-_UNKNOWN_END = 1e11
-"""Later than any time that a max-runtime gives."""
-
-
-class NodeCandidate(NamedTuple):
-    """A node or a seat."""
-
-    room: FreeResources
-    """With all of `occupants` gone."""
-    occupants: list[Assignment]
-    placements: Proposal
-    limits: Mapping[Seat | None, FreeDevices] = {}
-    """The cards to which each seat's pods are confined."""
+_MOST_SPARED = 64
+"""How many of a plan's victims, dearest first, are each tried for whether the gang fits elsewhere without them."""
 
 
-class EvictionCost:
-    """The cost of a way whose blockers are evicted, each with its whole gang."""
+class VictimSearch:
+    def __init__(
+        self, seat_map: SeatMap, rows: Rows, group: Group, scorer: NodeScorer, allowed: Mask | None = None
+    ) -> None:
+        self._cluster, self._tenants = seat_map.cluster, seat_map.tenants
+        self._rows, self._group, self._scorer, self._allowed = rows, group, scorer, allowed
 
-    shortlist = SHORTLIST
+    def soonest(self, candidates: Candidates, price: Price) -> Plan | None:
+        """For a gang that evicts nobody, and waits for the candidates to end."""
+        return min(self._plans(candidates, self._rows.view(candidates), price), key=price.cost, default=None)
 
-    def __init__(self, cluster: ClusterState) -> None:
-        self._cluster = cluster
+    def cheapest(self, candidates: Candidates, price: EvictionCost) -> list[Plan]:
+        """Best first. A plan that overspends a disruption budget comes after all that do not."""
+        # 1. Cost a shortlist of places.
+        plans = price.ranked(self._within_budgets(candidates, price))
+        # 2. Search again among lower priorities, until that fails.
+        tried: set[object] = set()
+        while plans and (lower := self._lower(candidates, plans[0], price, tried)):
+            tried.add(lower.key)
+            plans = price.ranked([*plans, *self._within_budgets(lower, price)])
+        # 3. Spare each victim without which the gang still fits, on these nodes or on others.
+        if plans and (fewer := self._spare(candidates, plans[0], price)):
+            plans.insert(0, fewer)
+        return plans
 
-    def cost(self, plan: Plan) -> tuple[float, ...]:
-        pods = [assignment for gang in plan.victims for assignment in self._cluster.of_gang(gang)]
-        priority = max((assignment.policy.priority for assignment in pods), default=0)
-        # Last, the youngest: it has the least work to lose.
-        return len(pods), priority, _gpus(pods), not plan.clear, len(plan.blockers), -sum(a.started for a in pods)
+    def _lower(self, candidates: Candidates, plan: Plan, price: EvictionCost, tried: Set[object]) -> Candidates | None:
+        """Candidates below the plan's highest priority: in any tenant, and then in those that it evicts from."""
+        tenants, capped = self._tenants, price.cost(plan).priority
+        payers, own = price.tenants(plan), price.own_priority(plan)
 
-    def dearness(self, gang: list[Assignment]) -> tuple[float, ...]:
-        """The dearest are spared first."""
-        pods = self._cluster.of_gang(gang[0].gang)
-        return (
-            not all(assignment.leaving or assignment.reserved for assignment in gang),
-            len(pods),
-            gang[0].policy.priority,
+        def below_capped(policy: SchedulingPolicy) -> bool:
+            return policy.capped_priority(tenants) < capped
+
+        def below_own(policy: SchedulingPolicy) -> bool:
+            return policy.tenant in payers and policy.priority < own
+
+        for key, below in [(capped, below_capped), ((payers, own), below_own)][: 2 if tenants else 1]:
+            lower = candidates.only(key, lambda assignment, below=below: below(assignment.policy))  # type: ignore[misc]
+            if lower.key not in tried and any(below(SchedulingPolicy(*each)) for each in self._cluster.priorities):
+                return lower
+        return None
+
+    def _within_budgets(self, candidates: Candidates, price: EvictionCost) -> list[Plan]:
+        """Where the cheapest victims are too many for a budget, search again with some that it covers protected."""
+        cluster, view = self._cluster, self._rows.view(candidates)
+        plans = price.ranked(self._plans(candidates, view, price))
+        if not plans or not any(price.cost(plan).overspends_budget for plan in plans):
+            return plans
+        covered = cluster.gangs_with_budgets()
+        too_large = frozenset(gang for gangs in covered.values() for gang in gangs if cluster.overspent_budgets([gang]))
+        choices = [too_large]
+        for protected in (choices[n] for n in range(_BUDGET_SEARCHES) if n < len(choices)):
+            fewer = Candidates(candidates.key, candidates.only((), lambda a, kept=protected: a.gang not in kept).may_go)  # type: ignore[misc]
+            found = price.ranked(self._plans(fewer, self._changed(view, protected, fewer), price, candidates))
+            plans += found
+            if found and price.cost(found[0]).overspends_budget:
+                victims = sorted(found[0].victims, key=price.work)
+                more = (protected | each for each in self._to_protect(victims, covered))
+                choices += [each for each in dict.fromkeys(more) if each not in choices]
+            elif found:
+                break
+        return plans
+
+    def _to_protect(self, victims: list[str], covered: dict[str, set[str]]) -> Iterator[set[str]]:
+        """Ways to keep within one overspent budget: spend it on the cheapest victims, or leave one of them out."""
+        gangs = covered[self._cluster.overspent_budgets(victims)[0]]
+        going: list[str] = []
+        victims = [gang for gang in victims if gang in gangs]
+        for gang in victims:
+            if not self._cluster.overspent_budgets([*going, gang]):
+                going.append(gang)
+        yield gangs - set(going)
+        yield from ({gang} for gang in reversed(victims))
+
+    def _spare(self, candidates: Candidates, plan: Plan, price: EvictionCost) -> Plan | None:
+        if len(plan.victims) < 2:
+            return None
+        nobody, best = self._rows.view(candidates.only("nobody", lambda _: False)), plan
+        for spared in sorted(plan.victims, key=lambda g: (price.priority(g), price.work(g)))[::-1][:_MOST_SPARED]:
+            if spared in (victims := set(best.victims)):
+                others = candidates.only((), lambda a, others=victims - {spared}: a.gang in others)  # type: ignore[misc]
+                view = self._changed(nobody, victims - {spared}, others)
+                result = self._search(view, others, self._mask(view))
+                best = (result and self._plan(view, others, result, price)) or best
+        return None if best is plan else best
+
+    def _changed(self, view: View, gangs: Iterable[str], candidates: Candidates) -> View:
+        """The view, with the rows of these gangs worked out again for other candidates."""
+        rows = {row for gang in gangs for pod in self._cluster.of_gang(gang) for row in self._rows.rows_of(pod)}
+        return view.with_rooms({row: self._rows.room(row, candidates.may_go) for row in sorted(rows)})
+
+    def _plans(
+        self, candidates: Candidates, view: View, price: Price, estimated: Candidates | None = None
+    ) -> list[Plan]:
+        """Tightest first. Rows are shortlisted by what the `estimated` candidates cost, if those are given."""
+        results: list[SearchResult] = []
+        for result in shortlist(
+            view,
+            self._group,
+            lambda rows: self._search(view, candidates, rows),
+            self._mask(view),
+            price,
+            lambda: self._rows.summaries(estimated or candidates, price),
+        ):
+            if result not in results:
+                results.append(result)
+        results.sort(key=lambda result: view.tree.span([each.row for some in result.values() for each in some]))
+        return [plan for result in results if (plan := self._plan(view, candidates, result, price))]
+
+    def _plan(self, view: View, candidates: Candidates, result: SearchResult, price: Price) -> Plan | None:
+        by_row: dict[int, Proposal] = {}
+        rows = (each.row for pod_set in self._group.pod_sets() for each in result[pod_set.order])
+        for row, placement in zip(rows, proposal_of(view, self._group, result, self._rows.seats), strict=True):
+            by_row.setdefault(row, []).append(placement)
+        nodes = [
+            NodeCandidate(view.rooms[row], list(filter(candidates.may_go, self._rows.occupants(row))), placements)
+            for row, placements in by_row.items()
+        ]
+        return with_anti_affinity(self._cluster, fewest_blockers(nodes, self._scorer, price), candidates.may_go)
+
+    def _search(self, view: View, candidates: Candidates, rows: Mask) -> SearchResult | None:
+        if not self._group.affinity():
+            return Search(view, self._scorer, self._group).run(rows)
+
+        def search(going: Set[str]) -> SearchResult | None:
+            def goes(assignment: Assignment) -> bool:
+                return assignment.gang in going
+
+            affinity_filter = AffinityFilter(self._cluster.affinity_index, candidates.may_go, going=goes)
+            return Search(view, self._scorer, self._group, affinity_filter).run(rows)
+
+        # A gang that it shuns may have to go anyway, for its room. `with_anti_affinity` checks that it does.
+        return search(set()) or search(
+            {a.gang or "" for row in np.flatnonzero(rows).tolist() for a in self._rows.occupants(row)}
         )
 
-    def weight(self, occupants: Iterable[Assignment]) -> float:
-        """A rough cost of emptying a place, by which places are shortlisted."""
-        gangs = {assignment.gang for assignment in occupants if assignment.running}
-        pods = [assignment for gang in gangs for assignment in self._cluster.of_gang(gang)]
-        return len(pods) + float(np.tanh(max((a.policy.priority for a in pods), default=0) / 1e4)) / 4
-
-
-class WaitCost:
-    """The cost of a way whose blockers are left to finish."""
-
-    shortlist = 1
-    """A hold is looked at again after every change, so it need not be the best at once."""
-
-    def cost(self, plan: Plan) -> tuple[float, ...]:
-        return plan.ready, len(plan.blockers), _gpus(plan.blockers)
-
-    def dearness(self, gang: list[Assignment]) -> tuple[float, ...]:
-        return (Plan([], gang).ready,)
-
-    def weight(self, occupants: Iterable[Assignment]) -> float:
-        plan = Plan([], list(occupants))
-        return min(plan.ready, _UNKNOWN_END + len(plan.blockers) + _gpus(plan.blockers) / 64)
-
-
-def clear_way(candidates: Sequence[NodeCandidate], scorer: NodeScorer, price: EvictionCost | WaitCost) -> Plan | None:
-    """The fewest occupants without whom the pods fit. Their GPUs are chosen again if that spares anyone."""
-    if all(map(_fits_as_drafted, candidates)):
-        return Plan([placement for candidate in candidates for placement in candidate.placements], [])
-    if not all(_has_room(candidate, candidate.room, scorer) for candidate in candidates):
-        return None
-    gangs: dict[str | None, list[Assignment]] = {}
-    for candidate in candidates:
-        for assignment in candidate.occupants:
-            gangs.setdefault(assignment.gang or assignment.uid, []).append(assignment)
-    # Sparing the small first evicts few gangs; sparing the large first evicts no more GPUs than are needed.
-    facts = [(price.dearness(gang), _gpus(gang), -gang[0].started, gang) for gang in gangs.values()]
-    signs = (-1, 1) if len({gpus for _, gpus, _, _ in facts}) > 1 else (1,)
-    orders = ([f[-1] for f in sorted(facts, key=lambda f: (f[0], sign * f[1], f[2]), reverse=True)] for sign in signs)
-    return min((_reprieve(candidates, order, scorer) for order in orders), key=price.cost)
-
-
-def keeping_ties(cluster: ClusterState, plan: Plan | None, may_go: MayGo) -> Plan | None:
-    """The way, with the pods that anti-affinity adds to its blockers; or None if it breaks a rule even so."""
-    if plan is None or not (hosts := hosts_by_ties(plan.proposal)):
-        return plan
-    affinity_index = cluster.layout.affinity_index
-    affinity_filter = AffinityFilter(affinity_index, may_go)
-    pods = {affinity: affinity_filter.named(names) for affinity, names in hosts.items()}
-    rivals = (assignment for affinity, nodes in pods.items() for assignment in affinity_filter.rivals(affinity, nodes))
-    plan = plan._replace(blockers=list({each.uid: each for each in (*plan.blockers, *rivals)}.values()))
-    # A pod must not evict the one that it wants to be near.
-    gone = {a.uid for a in plan.blockers} | {a.uid for gang in plan.victims for a in cluster.of_gang(gang)}
-    if AffinityFilter(affinity_index, may_go, gone).accepts(pods):
-        return plan
-    affinity_index.wake_on_pod_change(pods)
-    return None
-
-
-def hosts_by_ties(proposal: Proposal) -> dict[PodAffinityRules, list[str]]:
-    nodes: dict[PodAffinityRules, list[str]] = {}
-    for placement in proposal:
-        if placement.pod_set.requirements.affinity:
-            nodes.setdefault(placement.pod_set.requirements.affinity, []).append(placement.node)
-    return nodes
-
-
-def ways_in(
-    cluster: ClusterState,
-    view: View,
-    group: Group,
-    scorer: NodeScorer,
-    price: EvictionCost | WaitCost,
-    weights: Floats,
-    occupants: Callable[[int], list[Assignment]],
-    may_go: MayGo,
-    seats: Sequence[Seat] = (),
-    allowed: Mask | None = None,
-) -> list[Plan]:
-    """Ways through a view that counts each row's `occupants` as gone, cheapest first."""
-    plans = []
-    seen: list[SearchResult] = []
-    affinity_filter = AffinityFilter(view.layout.affinity_index, may_go) if group.affinity() else None
-    for result in _shortlist(view, group, scorer, affinity_filter, weights, allowed, price.shortlist):
-        if result in seen:
-            continue
-        seen.append(result)
-        by_row: dict[int, Proposal] = {}
-        rows = (spot.row for pod_set in group.pod_sets() for spot in result[pod_set.order])
-        for row, placement in zip(rows, proposal_of(view, group, result, seats), strict=True):
-            by_row.setdefault(row, []).append(placement)
-        candidates = [NodeCandidate(view.rooms[row], occupants(row), placements) for row, placements in by_row.items()]
-        if plan := keeping_ties(cluster, clear_way(candidates, scorer, price), may_go):
-            plans.append(((price.cost(plan), view.tree.span(list(by_row))), plan))
-    return [plan for _, plan in sorted(plans, key=lambda entry: entry[0])]
-
-
-def _shortlist(
-    view: View,
-    group: Group,
-    scorer: NodeScorer,
-    affinity_filter: AffinityFilter | None,
-    weights: Floats,
-    allowed: Mask | None,
-    most: int,
-) -> Iterator[SearchResult]:
-    """The tightest placement, and those on the lightest rows. A hopeless gang costs one search."""
-
-    def search(rows: Ints) -> SearchResult | None:
-        mask = np.zeros(len(view), bool)
-        mask[rows] = True
-        return Search(view, scorer, group, affinity_filter).run(mask)
-
-    best = Search(view, scorer, group, affinity_filter).run(allowed)
-    if best is None:
-        return
-    yield best
-    useful = np.logical_or.reduce([fit.slots(view, pod_set.requirements) > 0 for pod_set in group.pod_sets()])
-    rows = np.flatnonzero(useful if allowed is None else useful & allowed)
-    rows = rows[np.argsort(weights[rows], kind="stable")]
-    used = len({spot.row for spots in best.values() for spot in spots})
-    if used == 1:
-        yield from filter(None, (search(rows[n : n + 1]) for n in range(min(len(rows), most))))
-        if sum(pod_set.pods for pod_set in group.pod_sets()) == 1:
-            return
-    # The shortest run of lightest rows that holds the gang: most often just as many as it needs.
-    low, high, size = 0, len(rows), used
-    while low + 1 < high:
-        if found := search(rows[:size]):
-            best, high = found, size
-        else:
-            low = size
-        size = high - 1 if high == used else min(2 * max(low, 1), (low + high) // 2)
-    yield best
-    yield from filter(None, [search(rows[weights[rows] <= weights[rows[high - 1]]])])
-
-
-def _reprieve(candidates: Sequence[NodeCandidate], gangs: list[list[Assignment]], scorer: NodeScorer) -> Plan:
-    """With everyone gone, put back each gang that leaves the pods their room."""
-    site_of = {
-        assignment.uid: number for number, candidate in enumerate(candidates) for assignment in candidate.occupants
-    }
-    rooms = [candidate.room for candidate in candidates]
-    blockers = []
-    for gang in gangs:
-        trying: dict[int, FreeResources] = {}
-        for assignment in gang:
-            number = site_of[assignment.uid]
-            trying[number] = charged(trying.get(number) or rooms[number], [assignment])
-        if all(_has_room(candidates[number], room, scorer) for number, room in trying.items()):
-            for number, room in trying.items():
-                rooms[number] = room
-        else:
-            blockers += gang
-    return Plan(
-        [
-            placement
-            for candidate, room in zip(candidates, rooms, strict=True)
-            for placement in _arrange(candidate, room, scorer)
-        ],
-        blockers,
-    )
-
-
-def _has_room(candidate: NodeCandidate, room: FreeResources, scorer: NodeScorer) -> bool:
-    first = candidate.placements[0]
-    if any(
-        placement.pod_set is not first.pod_set or placement.seat is not first.seat for placement in candidate.placements
-    ):
-        return bool(_arrange(candidate, room, scorer))
-    if first.seat in candidate.limits:  # Like pods need only be counted.
-        room = room._replace(cards=room.cards.within(candidate.limits[first.seat]))
-    return fit.room_slots(room, first.pod_set.requirements) >= len(candidate.placements)
-
-
-def _fits_as_drafted(candidate: NodeCandidate) -> bool:
-    room = charged(candidate.room, candidate.occupants)
-    for placement in candidate.placements:
-        requirements, limit = placement.pod_set.requirements, candidate.limits.get(placement.seat)
-        if len(placement.gpus) < requirements.gpus.count or not fit.takes(room, requirements, placement.gpus):
-            return False
-        if limit and not limit.holds(requirements.gpus, placement.gpus):
-            return False
-        room = room.less(requirements, [placement.gpus])
-    return True
-
-
-def _arrange(candidate: NodeCandidate, room: FreeResources, scorer: NodeScorer) -> Proposal:
-    """The site's pods, on GPUs that are free in this room; or nothing."""
-    limits = dict(candidate.limits)
-    arranged: Proposal = []
-    for (pod_set, seat), like in groupby(candidate.placements, lambda placement: (placement.pod_set, placement.seat)):
-        placements, request = list(like), pod_set.requirements.gpus
-        cards = room.cards.within(limits[seat]) if seat in limits else room.cards
-        if fit.room_slots(room._replace(cards=cards), pod_set.requirements) < len(placements):
-            return []
-        chosen = scorer.choose(cards, request, len(placements))
-        arranged += (placement._replace(gpus=gpus) for placement, gpus in zip(placements, chosen, strict=True))
-        room = room.less(pod_set.requirements, chosen)
-        if seat in limits:
-            limits[seat] = limits[seat].less(request, (gpu for gpus in chosen for gpu in gpus))
-    return arranged
-
-
-def _gpus(assignments: Iterable[Assignment]) -> int:
-    return sum(len(assignment.gpus) for assignment in assignments)
+    def _mask(self, view: View) -> Mask:
+        return np.ones(len(view), bool) if self._allowed is None else self._allowed

@@ -42,7 +42,7 @@ class Committer:
         if plan.clear:
             self._start(gang, plan, assignments)
         elif waits:
-            self._holds.add(Reservation(gang, plan))
+            self._holds.add(Reservation(gang, plan._replace(blockers=[a for a in plan.blockers if not a.reserved])))
         else:
             nomination = Nomination(gang, plan, before.hurried if isinstance(before, Nomination) else set())
             self._holds.add(nomination)
@@ -69,7 +69,7 @@ class Committer:
         assigned = assign(self._cluster.layout, gang, plan.proposal, state, started)
         for assignment, placement in assigned:
             self._cluster.put(assignment)
-            self._seat_map.occupy(assignment.uid, placement.seat)
+            self._seat_map.occupy(assignment.uid, placement.seat, placement.overflow)
         if plan.guaranteed:
             self._seat_map.set_guaranteed(gang.key, True)
         return tuple(assignment for assignment, _ in assigned)

@@ -1,19 +1,22 @@
-"""One gang's turn: start it, make room for it, hold room for it, or pass."""
+"""One gang's turn: it starts, is nominated for a place, has room held for it, or waits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from math import inf
 
 from berth.engine.actions.borrow import BorrowAction
+from berth.engine.actions.borrowing_limits import beyond_limits
+from berth.engine.actions.context import Context
 from berth.engine.actions.guaranteed import GuaranteedAction
 from berth.engine.actions.plan import Plan
-from berth.engine.actions.victims import WaitCost
 from berth.engine.cycle.commit import Committer
 from berth.engine.cycle.holds import Holds, Nomination, Reservation
 from berth.engine.cycle.queue import Phase, Queue
+from berth.engine.cycle.reservations import Reservations
+from berth.engine.cycle.seat_holds import SeatHolds
 from berth.engine.cycle.timers import Timers
-from berth.engine.guarantees.seat_map import SeatMap
-from berth.model.config import EngineConfig
+from berth.engine.guarantees.cells import Seat
+from berth.engine.guarantees.reconciler import Reconciler
 from berth.model.gang import Capacity, Gang
 
 
@@ -23,20 +26,16 @@ class GangScheduler:
     """
 
     def __init__(
-        self,
-        seat_map: SeatMap,
-        queue: Queue,
-        holds: Holds,
-        committer: Committer,
-        actions: tuple[GuaranteedAction, BorrowAction],
-        config: EngineConfig,
+        self, context: Context, reconciler: Reconciler, queue: Queue, holds: Holds, committer: Committer
     ) -> None:
-        self._seat_map, self._cluster, self._config = seat_map, seat_map.cluster, config
-        self._queue, self._holds, self._committer = queue, holds, committer
-        self._guaranteed, self._borrow = actions
+        self._context, self._seat_map, self._cluster = context, context.seat_map, context.cluster
+        self._queue, self._holds, self._committer, self._config = queue, holds, committer, context.config
+        self.guaranteed, self.borrow = GuaranteedAction(context), BorrowAction(context)
+        self.reservations = Reservations(context.seat_map, self.borrow, queue, holds, committer)
+        self.seat_holds = SeatHolds(context.seat_map, self.guaranteed, reconciler, queue)
         self.waiting: dict[str, Gang] = {}
-        self.timers = Timers()
-        """When each gang is to have another turn, whatever else happens."""
+        self._timers = Timers()
+        """When each gang will have waited long enough for a hold."""
 
     def put(self, gang: Gang) -> None:
         before = self.waiting.get(gang.key)
@@ -45,6 +44,7 @@ class GangScheduler:
         if not gang.blocked and (before is None or before.blocked):
             self._learn_from(gang)
         self._holds.end(gang.key)
+        self.seat_holds.end(gang.key)
         self.waiting[gang.key] = gang
         if gang.blocked:
             self._queue.drop(gang.key)
@@ -53,9 +53,21 @@ class GangScheduler:
 
     def drop(self, key: str) -> None:
         self._holds.end(key)
+        self.reservations.forget(key)
+        self.seat_holds.forget(key)
         self.waiting.pop(key, None)
         self._queue.drop(key)
-        self.timers.cancel(key)
+        self._timers.cancel(key)
+
+    def expire(self) -> None:
+        """Act on the time that has passed."""
+        self.reservations.expire()
+        self.seat_holds.expire()
+        for key in self._timers.pop_due(self._cluster.now):
+            self._queue.retry(key)
+
+    def next_wake(self) -> float:
+        return min(self._timers.next(), self.reservations.timers.next(), self.seat_holds.timers.next())
 
     def may(self, phase: Phase, gang: Gang) -> bool:
         """A gang has one standing, so a replacement for a borrower's member borrows too."""
@@ -73,21 +85,37 @@ class GangScheduler:
         #    snug domain, and leave the others outside.
         if gang.whole and (plan := self._free_place(phase, gang.whole)):
             self._commit(gang.whole, plan)
-        # 2. Start, or be nominated for a place whose pods are evicted.
+        # 2. Start, or be nominated for a place whose pods are evicted. An owner that may not evict reserves it.
         elif plan := self._place(phase, gang):
-            self._commit(gang, plan, waits=not self._can_evict(gang, plan))
+            if self._can_evict(gang, plan) or not self.reservations.has_lapsed(key):
+                self._commit(gang, plan, waits=not self._can_evict(gang, plan))
         # 3. Start in room that is reserved for another, if it will be gone before that room is ready.
         elif plan := self._backfill(phase, gang):
             self._commit(gang, plan)
-        # 4. Once it has waited long, reserve the place that frees soonest.
-        else:
-            self._reserve(phase, gang)
+        # 4. Once it has waited long, hold the place that frees soonest.
+        elif self._cluster.now < gang.created + self._config.hold_after:
+            self._timers.set(key, gang.created + self._config.hold_after)
+        elif gang.group.devices == 1:
+            pass  # The first device that frees will do, so it has nothing to save up.
+        elif phase is Phase.OWN:
+            self.seat_holds.hold(gang)
+        elif plan := self.reservations.reserve(gang):
+            self._commit(gang, plan)
         if key in self.waiting:
             self._queue.tried(phase, key)
             hold = self._holds.get(key)
-            making_room = hold and not self._is_starving(phase, key)
-            if phase is Phase.OWN and (making_room or self._guaranteed.has_gpus_for(gang, gang.group)):
+            if phase is Phase.OWN and ((hold and hold.plan.guaranteed) or self.guaranteed.has_gpus_for(gang)):
                 self._queue.watch_cluster(key)
+
+    def held_against(self, gang: Gang) -> Set[Seat]:
+        """The seats that it must leave to older gangs. A hold that has lapsed binds only a gang that can borrow."""
+        holds = self.seat_holds.against(gang)
+        if any(map(self.seat_holds.has_lapsed, holds)):
+            if not (self.may(Phase.BORROW, gang) and self.borrow.place(gang, evicts=False)):
+                holds = [hold for hold in holds if not self.seat_holds.has_lapsed(hold)]
+            else:
+                self._queue.watch_cluster(gang.key)
+        return {seat for hold in holds for seat in hold.seats}
 
     def _has_turn(self, phase: Phase, gang: Gang) -> bool:
         if phase is Phase.BORROW and not gang.group.peers and not self._could_ever_borrow(gang):
@@ -97,36 +125,37 @@ class GangScheduler:
             return False  # Those that it would join are being evicted.
         return self.may(phase, gang)
 
+    def _plan(self, phase: Phase, gang: Gang, evicts: bool) -> Plan | None:
+        if phase is Phase.OWN:
+            return self.guaranteed.place(gang, evicts, self.held_against(gang))
+        return self.borrow.place(gang, evicts)
+
     def _free_place(self, phase: Phase, gang: Gang) -> Plan | None:
         hold = self._holds.get(gang.key)
         if isinstance(hold, Nomination) and _phase_of(hold.plan) is not phase:
             return None
         with self._without_hold(gang.key):
-            plan = self._action(phase).place(gang)
-        return plan if plan and not plan.blockers and not plan.demoted else None
+            plan = self._plan(phase, gang, evicts=False)
+        return plan if plan and not plan.blockers else None
 
     def _place(self, phase: Phase, gang: Gang) -> Plan | None:
         """A nominated gang gives its place up only for one that is clear, so that nobody is evicted for nothing."""
-        action, hold = self._action(phase), self._holds.get(gang.key)
+        hold = self._holds.get(gang.key)
+        if hold is None:
+            return self._plan(phase, gang, evicts=True)
         if isinstance(hold, Nomination) and hold.plan.guaranteed and phase is Phase.BORROW:
             return None
         renews = isinstance(hold, Nomination) and _phase_of(hold.plan) is phase
         with self._without_hold(gang.key):
-            renewed = action.renew(gang, hold.plan.proposal) if hold and renews else None
-            plan = renewed if renewed and renewed.clear else action.place(gang)
-        if not hold or (plan and plan.clear):
-            return plan
-        if renews and not renewed and not plan:
+            action = self.guaranteed if phase is Phase.OWN else self.borrow
+            renewed = action.renew(gang, hold.plan.proposal) if renews else None
+            plan = renewed if renewed and renewed.clear else self._plan(phase, gang, evicts=not renewed) or renewed
+        if renews and not plan:
             self._holds.end(gang.key)
-        if renews:
-            return renewed or plan
-        if (
-            plan
-            and isinstance(hold, Reservation)
-            and (self._is_starving(phase, gang.key) or self._can_evict(gang, plan))
-        ):
+        if renews or (plan and plan.clear):
             return plan
-        return None
+        takes_over = plan and (self._can_evict(gang, plan) or (plan.guaranteed and not hold.plan.guaranteed))
+        return plan if isinstance(hold, Reservation) and takes_over else None
 
     def _backfill(self, phase: Phase, gang: Gang) -> Plan | None:
         if not gang.policy.max_runtime or gang.key in self._holds or not self._config.evicts:
@@ -140,47 +169,16 @@ class GangScheduler:
         with self._cluster.transaction():
             for key in later:
                 for assignment in self._holds.reserved(key):  # Their seats stay occupied, and so stay where they are.
-                    self._cluster.release(assignment.uid)
+                    if assignment.uid not in self._seat_map.seat_of or phase is Phase.BORROW:
+                        self._cluster.release(assignment.uid)
             return self._free_place(phase, gang)
-
-    def _reserve(self, phase: Phase, gang: Gang) -> None:
-        key, action, price = gang.key, self._action(phase), WaitCost()
-        if self._cluster.now < gang.created + self._config.hold_after:
-            self.timers.set(key, gang.created + self._config.hold_after)
-            return
-        like = (k for k, hold in self._holds.items() if hold.gang.policy.tenant == gang.policy.tenant)
-        rival = next((k for k in like if self._is_starving(phase, k)), None)
-        if rival != key and (key in self._holds or (rival and self._queue.turn(rival) < self._queue.turn(key))):
-            return
-        if rival != key and _takes_one_gpu(gang) and not action.has_free_gpu(gang):
-            return  # There is nothing to hold yet, and it will have its turn at the first GPU that frees.
-        with self._without_hold(rival or key):
-            plan = action.reserve(gang)
-        if plan is None or not plan.blockers:
-            if rival == key:
-                self._holds.end(key)
-            return
-        if rival == key:
-            hold = self._holds[key]
-            hold.plan = hold.plan._replace(
-                blockers=[a for a in hold.plan.blockers if a.uid in self._cluster.assignments]
-            )
-            if hold.plan.blockers and price.cost(hold.plan) <= price.cost(plan):
-                return
-        elif rival:
-            self._holds.end(rival)
-        self._commit(gang, plan, waits=True)
-        if isinstance(reservation := self._holds.get(key), Reservation):
-            reservation.starving = True
-
-    def _is_starving(self, phase: Phase, key: str) -> bool:
-        hold = self._holds.get(key)
-        return isinstance(hold, Reservation) and hold.starving and _phase_of(hold.plan) is phase
 
     def _commit(self, gang: Gang, plan: Plan, waits: bool = False) -> None:
         self._committer.commit(gang, plan, waits)
         if plan.clear:
             self.drop(gang.key)
+        elif plan.guaranteed:
+            self.seat_holds.end(gang.key)
 
     @contextmanager
     def _without_hold(self, key: str) -> Iterator[None]:
@@ -189,9 +187,6 @@ class GangScheduler:
             self._holds.hide(key)
             yield
 
-    def _action(self, phase: Phase) -> GuaranteedAction | BorrowAction:
-        return self._guaranteed if phase is Phase.OWN else self._borrow
-
     def _is_running(self, key: str) -> bool:
         return any(assignment.running for assignment in self._cluster.of_gang(key))
 
@@ -199,19 +194,14 @@ class GangScheduler:
         return not plan.victims or (gang.policy.preempts and self._config.evicts)
 
     def _could_ever_borrow(self, gang: Gang) -> bool:
-        return gang.policy.capacity is not Capacity.GUARANTEED and not self._borrow.beyond_limits(gang)
+        return gang.policy.capacity is not Capacity.GUARANTEED and not beyond_limits(self._context, gang)
 
     def _learn_from(self, gang: Gang) -> None:
         """A tenant's cells are packed for its own mix, so that they fare as they would on their own."""
         for pod_set in gang.group.pod_sets():
-            self._borrow.scorer(None).observe(pod_set.requirements, pod_set.pods)
-            if gang.policy.tenant:
-                self._guaranteed.scorer(gang.policy.tenant).observe(pod_set.requirements, pod_set.pods)
+            for tenant in {None, gang.policy.tenant}:
+                self._context.scorer(tenant).observe(pod_set.requirements, pod_set.pods)
 
 
 def _phase_of(plan: Plan) -> Phase:
     return Phase.OWN if plan.guaranteed else Phase.BORROW
-
-
-def _takes_one_gpu(gang: Gang) -> bool:
-    return sum(pod_set.pods * pod_set.requirements.gpus.count for pod_set in gang.group.pod_sets()) == 1

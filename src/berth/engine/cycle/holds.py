@@ -28,7 +28,6 @@ class Reservation:
 
     gang: Gang
     plan: Plan
-    starving: bool = False
 
 
 Hold: TypeAlias = Nomination | Reservation

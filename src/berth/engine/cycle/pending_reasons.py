@@ -1,63 +1,86 @@
 """Why a gang waits: for room, for its cells, behind a limit or behind a hold."""
 
-from berth.engine.actions.borrow import BorrowAction
-from berth.engine.actions.guaranteed import GuaranteedAction
+from math import inf
+
+from berth.engine.actions.borrowing_limits import limit_in_the_way
+from berth.engine.actions.context import Context
+from berth.engine.actions.plan import Plan
+from berth.engine.actions.proposal import proposal_of
+from berth.engine.actions.rows import Candidates, NodeRows
 from berth.engine.cycle.gang_scheduler import GangScheduler
 from berth.engine.cycle.holds import Holds, Nomination
 from berth.engine.cycle.queue import Phase
 from berth.engine.placement.fit_errors import explain
 from berth.engine.placement.search import Search
-from berth.engine.state.assignment import room_left
-from berth.engine.state.cluster_state import ClusterState
 from berth.model.gang import Gang, Group, SchedulingPolicy
-from berth.model.reasons import CellsLent, HeldForOthers, Holding, MakingRoom, NoCell, Reason
+from berth.model.reasons import CellsLent, HeldForOthers, Holding, MakingRoom, NoCell, NotLent, Reason
+
+_HOLDS = Candidates("holds", lambda assignment: assignment.reserved)
 
 
 class Explainer:
-    def __init__(
-        self,
-        cluster: ClusterState,
-        scheduler: GangScheduler,
-        holds: Holds,
-        actions: tuple[GuaranteedAction, BorrowAction],
-    ) -> None:
-        self._cluster, self._scheduler, self._holds = cluster, scheduler, holds
-        self._guaranteed, self._borrow = actions
-        self._touched = cluster.changes.watch()
-        self._layout = cluster.layout
+    def __init__(self, context: Context, scheduler: GangScheduler, holds: Holds) -> None:
+        self._context, self._cluster, self._scheduler, self._holds = context, context.cluster, scheduler, holds
+        self._touched = self._cluster.changes.watch()
+        self._layout = self._cluster.layout
         self._known: dict[tuple[Group, SchedulingPolicy], Reason] = {}
 
     def why(self, key: str) -> Reason | None:
         gang, hold = self._scheduler.waiting.get(key), self._holds.get(key)
         if gang is None or gang.blocked:
             return gang.blocked if gang else None
+        if isinstance(hold, Nomination):
+            return MakingRoom(hold.plan.nodes, len(hold.plan.as_of(self._cluster.assignments).blockers))
+        if holding := hold or self._scheduler.seat_holds.get(key):
+            plan = holding.plan.as_of(self._cluster.assignments)
+            cause = CellsLent() if hold and plan.guaranteed else self._cause(gang)
+            return Holding(cause, plan.nodes, plan.ready if 0 < plan.ready < inf else None)
+        return self._behind_own_gang(gang) or self._cause(gang)
+
+    def _cause(self, gang: Gang) -> Reason:
         changed = self._touched.take() or self._layout is not self._cluster.layout
         if changed or len(self._known) > len(self._scheduler.waiting):
             self._layout = self._cluster.layout
             self._known.clear()
-        if hold is None:
-            if (gang.group, gang.policy) not in self._known:
-                self._known[gang.group, gang.policy] = self._cause(gang)
-            return self._known[gang.group, gang.policy]
-        plan = hold.plan
-        if isinstance(hold, Nomination):
-            return MakingRoom(
-                plan.nodes, sum(a.uid in self._cluster.assignments and not a.reserved for a in plan.blockers)
-            )
-        cause = self._cause(gang) if hold.starving else CellsLent()
-        return Holding(cause, plan.nodes, plan.ready if 0 < plan.ready < float("inf") else None)
+        if (gang.group, gang.policy) not in self._known:
+            self._known[gang.group, gang.policy] = self._find_cause(gang)
+        return self._known[gang.group, gang.policy]
 
-    def _cause(self, gang: Gang) -> Reason:
-        cluster, tenant, scorer = self._cluster, gang.policy.tenant, self._borrow.scorer(None)
-        if not self._scheduler.may(Phase.BORROW, gang):
-            own = self._guaranteed.views.promised(tenant or "")
-            view = self._guaranteed.views.without(own, {each.uid for each in self._holds.reserved(gang.key)})
-            return NoCell(tenant, explain(view, scorer, gang.group) if own.seats else None)
-        if limit := self._borrow.over_limit(gang):
+    def _find_cause(self, gang: Gang) -> Reason:
+        context, cluster, scheduler = self._context, self._cluster, self._scheduler
+        tenant, scorer = gang.policy.tenant, context.scorer(None)
+        if scheduler.reservations.has_lapsed(gang.key) and self._fits_its_seats(gang):
+            return CellsLent()
+        if not scheduler.may(Phase.BORROW, gang):
+            own = context.views.promised(tenant or "")
+            return NoCell(tenant, explain(own.view, scorer, gang.group) if own.seats else None)
+        if limit := limit_in_the_way(context, gang):
             return limit
-        if self._holds:
-            unheld = cluster.view_of(
-                "unheld", lambda node: room_left(node, (a for a in cluster.on(node.name) if not a.reserved))
-            )
-            return HeldForOthers() if Search(unheld, scorer, gang.group).run() else explain(unheld, scorer, gang.group)
-        return explain(cluster.view, scorer, gang.group)
+        view = NodeRows(cluster).view(_HOLDS) if self._holds else cluster.view
+        if result := Search(view, scorer, gang.group).run():
+            proposal = proposal_of(view, gang.group, result)
+            if tenants := scheduler.borrow.lending_limits(gang, proposal):
+                return NotLent(tuple(tenants))
+            others = [hold for key, hold in self._holds.items() if key != gang.key]
+            nodes = {placement.node for placement in proposal}
+            if hold := min(others, key=lambda hold: nodes.isdisjoint(hold.plan.nodes), default=None):
+                return self._held_for(hold.gang, hold.plan, scheduler.reservations.lapses(hold.gang.key))
+        return explain(view, scorer, gang.group)
+
+    def _behind_own_gang(self, gang: Gang) -> Reason | None:
+        holds = self._scheduler.seat_holds.against(gang) if self._scheduler.may(Phase.OWN, gang) else []
+        if not holds or not self._fits_its_seats(gang):
+            return None
+        lapses = holds[0].budget.runs_out
+        return self._held_for(holds[0].gang, holds[0].plan, lapses if lapses < inf else None)
+
+    def _fits_its_seats(self, gang: Gang) -> bool:
+        own = self._context.views.promised(gang.policy.tenant or "")
+        return self._scheduler.may(Phase.OWN, gang) and bool(
+            Search(own.view, self._context.scorer(None), gang.group).run()
+        )
+
+    def _held_for(self, holder: Gang, plan: Plan, lapses: float | None) -> HeldForOthers:
+        blockers = plan.as_of(self._cluster.assignments).blockers
+        nodes = tuple(sorted({assignment.node for assignment in blockers})) or plan.nodes
+        return HeldForOthers(holder.title or holder.key, len(blockers), nodes, lapses)

@@ -3,11 +3,14 @@
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator
 from enum import Enum
-from heapq import heapify, heappop, heappush
+from heapq import heappop, heappush
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from berth.model.gang import Gang, Group, SchedulingPolicy
+
+Rank: TypeAlias = Callable[[SchedulingPolicy], tuple[Any, ...]]
+"""Orders tenants, given the first gang of each. Inside a tenant, `QueueKey` gives the order."""
 
 
 class Phase(Enum):
@@ -36,7 +39,7 @@ class EquivalenceClass:
 
 class Queue:
     def __init__(self) -> None:
-        self._lines: dict[tuple[Group, SchedulingPolicy, str | None], EquivalenceClass] = {}
+        self._classes: dict[tuple[Group, SchedulingPolicy, str | None], EquivalenceClass] = {}
         self._entries: dict[str, tuple[EquivalenceClass, QueueKey]] = {}
         self._by_tenant: dict[str | None, set[EquivalenceClass]] = {}
         self._worth_trying: dict[Phase, set[EquivalenceClass]] = {each: set() for each in Phase}
@@ -49,45 +52,50 @@ class Queue:
         arrival = self.turn(gang.key).arrival if gang.key in self._entries else next(self._arrivals)
         turn = QueueKey(not gang.group.peers, -gang.policy.priority, gang.created, arrival, gang.key)
         form = gang.group, gang.policy, gang.key if alone or gang.group.peers else None
-        line = self._lines.get(form)
-        if self._entries.get(gang.key) == (line, turn):
+        like = self._classes.get(form)
+        if self._entries.get(gang.key) == (like, turn):
             return
         self.drop(gang.key)
-        if form not in self._lines:
-            self._lines[form] = EquivalenceClass(form, next(self._arrivals))
-            self._by_tenant.setdefault(gang.policy.tenant, set()).add(self._lines[form])
-        line = self._lines[form]
-        insort(line.turns, turn)
-        self._entries[gang.key] = line, turn
-        if line.turns[0] is turn:
+        if form not in self._classes:
+            self._classes[form] = EquivalenceClass(form, next(self._arrivals))
+            self._by_tenant.setdefault(gang.policy.tenant, set()).add(self._classes[form])
+        like = self._classes[form]
+        insort(like.turns, turn)
+        self._entries[gang.key] = like, turn
+        if like.turns[0] is turn:
             self.retry(gang.key)
 
     def drop(self, key: str) -> None:
         if key not in self._entries:
             return
-        line, turn = self._entries.pop(key)
-        position = bisect_left(line.turns, turn)
-        del line.turns[position]
-        if not line.turns:
-            del self._lines[line.form]
-            for lines in (self._by_tenant[line.tenant], self._watching, self._may_borrow, *self._worth_trying.values()):
-                lines.discard(line)
+        like, turn = self._entries.pop(key)
+        position = bisect_left(like.turns, turn)
+        del like.turns[position]
+        if not like.turns:
+            del self._classes[like.form]
+            for classes in (
+                self._by_tenant[like.tenant],
+                self._watching,
+                self._may_borrow,
+                *self._worth_trying.values(),
+            ):
+                classes.discard(like)
         elif position == 0:
-            self.retry(line.turns[0].key)
+            self.retry(like.turns[0].key)
 
     def turn(self, key: str) -> QueueKey:
         return self._entries[key][1]
 
     def retry(self, key: str) -> None:
         if key in self._entries:
-            line = self._entries[key][0]
-            self._may_borrow.add(line)
-            self._worth_trying[Phase.BORROW].add(line)
-            if line.tenant:
-                self._worth_trying[Phase.OWN].add(line)
+            like = self._entries[key][0]
+            self._may_borrow.add(like)
+            self._worth_trying[Phase.BORROW].add(like)
+            if like.tenant:
+                self._worth_trying[Phase.OWN].add(like)
 
     def tried(self, phase: Phase, key: str) -> None:
-        """The turn that it is having counts for the line that it has just been put in."""
+        """The turn that it is having counts for the class that it has just been put in."""
         self._worth_trying[phase].discard(self._entries[key][0])
 
     def watch_cluster(self, key: str) -> None:
@@ -105,28 +113,31 @@ class Queue:
         self._watching.clear()
 
     def retry_all(self) -> None:
-        for line in self._lines.values():
-            self.retry(line.turns[0].key)
+        for like in self._classes.values():
+            self.retry(like.turns[0].key)
 
     def due(self, phase: Phase) -> bool:
         return bool(self._worth_trying[phase])
 
-    def turns(self, phase: Phase, share: Callable[[str | None], Any]) -> Iterator[str]:
-        """The key of each gang to try. A line is passed over from then on, until something may have helped it."""
+    def turns(self, phase: Phase, rank: Rank) -> Iterator[str]:
+        """The key of each gang to try. Its class is passed over from then on, until something may have helped it."""
         worth_trying = self._worth_trying[phase]
-        contested = len(worth_trying) > 1 and len({line.tenant for line in worth_trying}) > 1
+        heads: dict[str | None, list[tuple[QueueKey, int, EquivalenceClass]]] = {}
+        for like in worth_trying:
+            heappush(heads.setdefault(like.tenant, []), (like.turns[0], like.serial, like))
 
-        def place(line: EquivalenceClass) -> tuple[Any, ...]:
-            turn = line.turns[0]
-            return turn.fresh, turn.urgency, share(line.tenant) if contested else 0, turn[2:], line.serial, line
+        def place(tenant: str | None) -> tuple[Any, ...]:
+            turn, serial, like = heads[tenant][0]
+            return turn.fresh, rank(like.form[1]) if len(heads) > 1 else (), turn[2:], serial, tenant
 
-        heads = [place(line) for line in worth_trying]
-        heapify(heads)
-        while heads:
-            head = heappop(heads)
-            line = head[-1]
-            if line in worth_trying and place(line) == head:
-                worth_trying.discard(line)
-                yield line.turns[0].key
-            if line in worth_trying:  # Its tenant's share has grown, or it has a new first.
-                heappush(heads, place(line))
+        tenants = sorted(map(place, heads))
+        while tenants:
+            tenant = heappop(tenants)[-1]
+            turn, _, like = heappop(heads[tenant])
+            if like in worth_trying and like.turns[0] == turn:
+                worth_trying.discard(like)
+                yield turn.key
+            if like in worth_trying:  # It has a new first.
+                heappush(heads[tenant], (like.turns[0], like.serial, like))
+            if heads[tenant]:
+                heappush(tenants, place(tenant))

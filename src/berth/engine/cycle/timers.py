@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
+from math import inf
 
 
 class Timers:
@@ -13,7 +14,9 @@ class Timers:
         """Entries that were cancelled or set again stay until they reach the top."""
 
     def set(self, key: str, time: float) -> None:
-        if self._times.get(key) != time:
+        if time == inf:
+            self.cancel(key)
+        elif self._times.get(key) != time:
             self._times[key] = time
             heappush(self._heap, (time, key))
             if len(self._heap) > 2 * len(self._times) + 64:  # Most timers are cancelled long before they are due.
@@ -23,13 +26,13 @@ class Timers:
     def cancel(self, key: str) -> None:
         self._times.pop(key, None)
 
-    def next(self) -> float | None:
+    def next(self) -> float:
         while self._heap and self._times.get(self._heap[0][1]) != self._heap[0][0]:
             heappop(self._heap)
-        return self._heap[0][0] if self._heap else None
+        return self._heap[0][0] if self._heap else inf
 
     def pop_due(self, now: float) -> Iterator[str]:
-        while (time := self.next()) is not None and time <= now:
+        while self.next() <= now:
             key = heappop(self._heap)[1]
             del self._times[key]
             yield key

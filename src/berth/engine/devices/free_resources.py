@@ -57,3 +57,8 @@ class FreeResources(NamedTuple):
             free[resource] = free.get(resource, 0) - amount * len(pods)
         cards = self.cards.less(requirements.gpus, (gpu for gpus in pods for gpu in gpus))
         return FreeResources(free, cards, self.ports.union(requirements.ports))
+
+    def without(self, gpus: Iterable[int]) -> "FreeResources":
+        return self._replace(
+            cards=self.cards.less(DeviceRequest(1), (gpu for gpu in gpus if gpu < len(self.cards.free)))
+        )

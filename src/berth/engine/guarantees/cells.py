@@ -51,6 +51,16 @@ class Cell:
     def occupied(self) -> bool:
         return self.busy_seats > 0
 
+    @property
+    def shaped(self) -> bool:
+        """Its seats must stay together in one domain."""
+        return bool(self.guarantee.level) and len(self.seats) > 1
+
+    @property
+    def pinned(self) -> bool:
+        """Work in it has fixed its domain."""
+        return self.occupied and self.shaped
+
 
 @dataclass(eq=False)
 class Seat:
@@ -61,7 +71,14 @@ class Seat:
     node: str | None = None
     gpus: Gpus = ()
     users: set[str] = field(default_factory=set)
-    """The guaranteed pods in it. A seat without any can be moved."""
+    """The guaranteed pods that it is used for. A seat without any can be moved."""
+    overflow: dict[str, Gpus] = field(default_factory=dict)
+    """The users that run on unpromised devices instead, each with the devices here that it counts as using."""
+
+    @property
+    def pinned(self) -> bool:
+        """It cannot leave its node, or its cell's domain."""
+        return bool(self.users) or self.cell.pinned
 
 
 class PerGpuResources(NamedTuple):

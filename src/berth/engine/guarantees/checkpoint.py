@@ -35,7 +35,13 @@ class Restorer:
                 self._restore_cell(cell, record)
                 for gang in record.gangs:
                     seats.setdefault(gang, []).extend(cell.seats)
-        unrestored = [gang for gang in seats if not self._restore_gang(gang, seats[gang])]
+        # Pods that overflow come last, since any seat with room will do for them and not for the others.
+        outside = [pod for gang in seats for pod in self._restore_gang(gang, seats[gang])]
+        outside.sort(key=lambda assignment: -len(assignment.gpus))
+        failed = {pod.gang for pod in outside if not self._restore_overflow(pod, seats[pod.gang or ""])}
+        unrestored = [gang for gang in seats if gang in failed or gang not in seat_map.guaranteed]
+        for gang in unrestored:
+            seat_map.demote(gang)
         self._cluster.check_devices()
         return unrestored
 
@@ -59,17 +65,32 @@ class Restorer:
                 if set(gpus) <= set(range(len(nodes[node].devices.gpus))) - taken:
                     seat_map.place(seat, node, gpus)
 
-    def _restore_gang(self, gang: str, seats: list[Seat]) -> bool:
+    def _restore_gang(self, gang: str, seats: list[Seat]) -> list[Assignment]:
+        """Returns the pods that are in none of these seats."""
         on_node: dict[str | None, list[Seat]] = {}
         for seat in seats:
             on_node.setdefault(seat.node, []).append(seat)
-        with self._cluster.transaction() as transaction:
-            pods = sorted(self._promoter.needing_seats(gang), key=lambda assignment: -len(assignment.gpus))
-            self._seat_map.set_guaranteed(gang, True)
-            restored = bool(pods) and all(self._restore_pod(each, on_node.get(each.node, [])) for each in pods)
-            if restored:
-                transaction.commit()
-        return restored
+        pods = sorted(self._promoter.needing_seats(gang), key=lambda assignment: -len(assignment.gpus))
+        self._seat_map.set_guaranteed(gang, bool(pods))
+        return [pod for pod in pods if not self._restore_pod(pod, on_node.get(pod.node, []))]
+
+    def _restore_overflow(self, assignment: Assignment, seats: list[Seat]) -> bool:
+        """Charge a pod that runs outside every seat to the fullest of its tenant's that has room for it."""
+        seat_map, request = self._seat_map, assignment.requirements.gpus
+        node = self._cluster.nodes[assignment.node]
+        unpromised = seat_map.unreserved(node).cards
+        if not node.devices.scheduler_picks_devices:
+            assignment = assignment._replace(gpus=unpromised.idle()[: request.count], recorded=None)
+        promised = {gpu for seat in seat_map.on(node.name) for gpu in seat.gpus}
+        if request.shares or len(assignment.gpus) < request.count or promised.intersection(assignment.gpus):
+            return False
+        own = (seat for seat in seats if seat.node and seat.cell.tenant == assignment.policy.tenant)
+        idle = {seat: seat_map.unused(seat) for seat in own}
+        seat = min((s for s in idle if len(idle[s]) >= request.count), key=lambda s: len(idle[s]), default=None)
+        if seat:
+            self._cluster.observe(assignment)
+            seat_map.occupy(assignment.uid, seat, idle[seat][: request.count])
+        return seat is not None
 
     def _restore_pod(self, assignment: Assignment, seats: list[Seat]) -> bool:
         seat_map, request = self._seat_map, assignment.requirements.gpus

@@ -1,7 +1,8 @@
 """Seats a tenant's cells under pods that already have their devices: adoption, and promotion in place."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence, Set
 
+from berth.engine.guarantees import lending
 from berth.engine.guarantees.cells import Seat
 from berth.engine.guarantees.seat_allocator import DisplacedCells, SeatAllocator
 from berth.engine.guarantees.seat_map import SeatMap
@@ -15,19 +16,21 @@ class Promoter:
     def __init__(self, seat_map: SeatMap, allocator: SeatAllocator) -> None:
         self._seat_map, self._allocator, self._cluster = seat_map, allocator, seat_map.cluster
 
-    def promote(self, gang: str) -> bool:
-        """Make a gang guaranteed where it stands, if its tenant's free cells can be brought there."""
+    def promote(self, gang: str, held: Set[Seat] = frozenset()) -> bool:
+        """Make a gang guaranteed where it runs, if free seats that are not `held` can be brought there."""
         seat_map, pods = self._seat_map, self.needing_seats(gang)
         if not pods or any(map(self._on_another_tenants_seat, pods)):
             return False
         pods.sort(key=lambda assignment: -len(assignment.gpus))
-        avoid: set[Hashable] = set()
+        avoid: set[Hashable] = set(held)
         if not any(self._allocator.may_sit_on(seat, pods[0].node) for seat in self._choices(pods[0], 0, avoid)):
             return False  # As for most borrowers, most of the time.
+        excess = lending.excess(seat_map)
         for _ in range(_ATTEMPTS):
             with self._cluster.transaction() as transaction:
                 displaced: DisplacedCells = {}
-                if self._seat_all(pods, avoid, displaced) and self._allocator.repay(displaced):
+                seated = self._seat_all(pods, avoid, displaced) and self._allocator.repay(displaced)
+                if seated and lending.excess(seat_map) <= excess:
                     seat_map.set_guaranteed(gang, True)
                     transaction.commit()
                     return True
@@ -35,6 +38,21 @@ class Promoter:
                     break
             avoid.add(_kind(first))
         return False
+
+    def end_overflow(self, gang: str) -> None:
+        """Bring seats to a gang that runs outside its own, if it then keeps no more of them busy.
+
+        That leaves the unpromised devices for the next owner that would otherwise evict.
+        """
+        seat_map, pods = self._seat_map, list(self._cluster.of_gang(gang))
+        if not all(pod.running for pod in pods):
+            return
+        cells = seat_map.cells[pods[0].policy.tenant or ""]
+        busy = sum(cell.busy_seats for cell in cells)
+        with self._cluster.transaction() as transaction:
+            seat_map.demote(gang)
+            if self.promote(gang) and sum(cell.busy_seats for cell in cells) <= busy:
+                transaction.commit()
 
     def needing_seats(self, gang: str) -> list[Assignment]:
         nodes = self._cluster.nodes
@@ -85,15 +103,18 @@ class Promoter:
             return claimed
 
     def _choices(self, assignment: Assignment, gang_gpus: int, avoid: set[Hashable]) -> Iterator[Seat]:
-        """Seats that are here already, then one idle seat of each kind, from the smallest cell that will do."""
+        """Seats that are here already, then one idle seat of each kind, from the smallest cell that will do.
+
+        `avoid` has seats, and kinds of seat.
+        """
         seat_map, tenant = self._seat_map, assignment.policy.tenant
-        here = [seat for seat in seat_map.on(assignment.node) if seat.cell.tenant == tenant]
+        here = [seat for seat in seat_map.on(assignment.node) if seat.cell.tenant == tenant and seat not in avoid]
         here.sort(key=lambda seat: (not set(assignment.gpus) <= set(seat.gpus), not seat.users))
         yield from (seat for seat in here if seat.users or _kind(seat) not in avoid)
         kinds: dict[Hashable, tuple[tuple[bool, bool, int, int], Seat]] = {}
         for cell in seat_map.cells.get(tenant or "", ()):
             for seat in cell.seats if cell.busy_seats < len(cell.seats) else ():
-                if not seat.users and seat.size.gpus >= len(assignment.gpus) and _kind(seat) not in avoid:
+                if not seat.users and seat.size.gpus >= len(assignment.gpus) and avoid.isdisjoint((seat, _kind(seat))):
                     occupied, size = cell.occupied, cell.guarantee.gpus
                     key = _kind(seat), occupied and cell
                     kinds.setdefault(key, ((size < gang_gpus, not occupied, size, seat.size.gpus), seat))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from berth.engine.devices.selection import gpu_slots
+from berth.engine.guarantees import lending
 from berth.engine.guarantees.cells import Cell, Seat, seat_requirements
 from berth.engine.guarantees.checkpoint import Restorer
 from berth.engine.guarantees.promotion import Promoter
@@ -59,9 +60,15 @@ class Reconciler:
         if self._seat_map.cells:
             self._changed_nodes.add(assignment.node)
             seat = self._seat_map.seat_of.get(assignment.uid)
-            if seat and len(seat.users) == 1:
+            frees_seat = seat and (len(seat.users) == 1 or assignment.uid in seat.overflow)
+            if seat and frees_seat:
+                self._changed_nodes.add(seat.node or "")
                 self._changed_tenants.add(seat.cell.tenant)
-            self._may_seat_more |= assignment.gang is None or bool(seat and len(seat.users) == 1)
+            self._may_seat_more |= assignment.gang is None or bool(frees_seat)
+
+    def retry_promotions(self, tenant: str) -> None:
+        if tenant in self._seat_map.cells:
+            self._changed_tenants.add(tenant)
 
     @property
     def due(self) -> bool:
@@ -92,7 +99,10 @@ class Reconciler:
         # Only a change to the nodes or the tenants may demote work. Pods that come and go, or a restart, may not.
         gained = seats_more and self._seat_the_rest(may_demote=reshaped and not restarted)
         self._may_seat_more = False
+        changed = self.due
         self._promote_changed()
+        for seat in lending.seats_past_limits(seat_map) if changed else ():
+            self._allocator.move_off_borrowers(seat)
         for cell in seat_map.all_cells() if seats_more else ():
             cell.committed = bool(cell.seats)
         return gained
@@ -207,12 +217,18 @@ class Reconciler:
         }
         for tenant in self._changed_tenants:
             gangs |= self._usage.borrowers(tenant)
+        for gang in sorted(seat_map.overflowing_gangs()):
+            if next(iter(self._cluster.of_gang(gang))).policy.tenant in self._changed_tenants:
+                self._promoter.end_overflow(gang)
         self._changed_nodes.clear()
         self._changed_tenants.clear()
-        self._promote(gangs)
+        self._promote(gangs, heed_holds=True)
 
-    def _promote(self, gangs: Iterable[str]) -> None:
-        """Make guaranteed those of these gangs that fit free cells, by priority and then age."""
+    def _promote(self, gangs: Iterable[str], heed_holds: bool = False) -> None:
+        """Make guaranteed those of these gangs that fit free cells, by priority and then age.
+
+        Gangs that were guaranteed until now need not heed the holds on their tenant's seats.
+        """
         candidates = []
         for gang in set(gangs) - self._seat_map.guaranteed:
             pods = [assignment for assignment in self._cluster.of_gang(gang) if not assignment.leaving]
@@ -220,4 +236,5 @@ class Reconciler:
             if one_tenant and not any(a.reserved or a.policy.capacity is Capacity.BORROWED for a in pods):
                 candidates.append((-max(a.policy.priority for a in pods), min(a.started for a in pods), gang))
         for *_, gang in sorted(candidates):
-            self._promoter.promote(gang)
+            tenant = next(iter(self._cluster.of_gang(gang))).policy.tenant
+            self._promoter.promote(gang, self._seat_map.held_seats(tenant) if heed_holds else set())

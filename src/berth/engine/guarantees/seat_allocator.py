@@ -118,6 +118,31 @@ class SeatAllocator:
                     self._displace(other, displaced)
         return True
 
+    def vacate(self, node: str, gpus: Sequence[int], displaced: DisplacedCells) -> bool:
+        """Take idle seats off these devices. Call inside a transaction, and `repay` before keeping it."""
+        seats = [seat for seat in self._seat_map.on(node) if not set(gpus).isdisjoint(seat.gpus)]
+        if any(seat.users for seat in seats):
+            return False
+        for seat in seats:
+            self._displace(seat, displaced)
+        return True
+
+    def move_off_borrowers(self, seat: Seat) -> None:
+        """Move an idle seat to devices that are free and unpromised, if there are any."""
+        seat_map = self._seat_map
+        requirements = seat_requirements(seat.cell.guarantee, seat.size._replace(whole=False))
+        free = seat_map.free_outside_busy_seats_view
+        rows = (fit.slots(free, requirements) > 0) & (fit.slots(seat_map.unreserved_view, requirements) > 0)
+        rows &= self.rows_for(seat.cell) & seat_map.meeting(seat_map.unreserved_view, seat_map.standard(seat))
+        for node in [free.nodes[row] for row in np.flatnonzero(rows)[:_REPACK_ROUNDS]]:
+            cards = seat_map.cluster.free_room(node).cards.within(seat_map.unreserved(node).cards)
+            with self._cluster.transaction() as transaction:
+                displaced: DisplacedCells = {}
+                gpus = extend_gpus(cards, requirements.gpus, set())
+                if gpus and self.move(seat, node.name, set(gpus), displaced) and self.repay(displaced):
+                    transaction.commit()
+                    return
+
     def repay(self, displaced: DisplacedCells) -> bool:
         """Give each displaced cell as many GPUs as it had, or change nothing."""
         with self._cluster.transaction() as transaction:

@@ -4,7 +4,7 @@ The seating is the proof that every promise can be kept. Borrowers do not figure
 This module keeps it consistent and measures the room in and around it; `seat_allocator` decides what goes where.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
@@ -15,6 +15,7 @@ from berth.engine.guarantees.cells import CPU_EACH, MEMORY_EACH, UNCONTENDED, Ce
 from berth.engine.state.assignment import Assignment, charged
 from berth.engine.state.cluster_state import ClusterState
 from berth.engine.state.view import View
+from berth.model.gang import PodRequirements
 from berth.model.node_info import NodeDevices, NodeInfo
 from berth.model.tenant import Tenant
 
@@ -43,6 +44,11 @@ class SeatMap:
         """Gangs. Their members on nodes without GPUs need no seat."""
         self.moved: set[str] = set()
         """Gains each tenant that has a seat moved, for `TenantViews` to drain."""
+        self.pinned: set[Cell] = set()
+        self.held: dict[str, set[tuple[Cell, int]]] = {}
+        """By tenant, the seats that are kept for a gang of its own. An idle cell gets new seats as it moves, so each
+        is named by its position."""
+        self._overflowing: set[str] = set()
         self._on: dict[str, list[Seat]] = {}
         self._moves: list[SeatMove] | None = None
 
@@ -57,12 +63,36 @@ class SeatMap:
         return self._on.get(node, [])
 
     def users(self, seat: Seat) -> list[Assignment]:
-        return [assignment for assignment in self.cluster.on(seat.node or "") if assignment.uid in seat.users]
+        """As the seat is charged for them: one that overflows shows here on the seat's own node and devices."""
+        users = [a for a in self.cluster.on(seat.node or "") if a.uid in seat.users and a.uid not in seat.overflow]
+        for uid, gpus in sorted(seat.overflow.items()):
+            assignment = self.cluster.assignments[uid]
+            requirements = assignment.requirements if gpus else PodRequirements(())
+            users.append(assignment._replace(node=seat.node or "", gpus=gpus, requirements=requirements, recorded=None))
+        return users
+
+    def unused(self, seat: Seat) -> Gpus:
+        """The seat's devices that none of its users has any of. Borrowers may."""
+        used = {gpu for assignment in self.users(seat) for gpu in assignment.gpus}
+        return tuple(gpu for gpu in seat.gpus if gpu not in used)
+
+    def overflows(self, uid: str) -> bool:
+        return uid in self._overflowing
+
+    def overflowing_gangs(self) -> set[str]:
+        return {self.cluster.assignments[uid].gang or "" for uid in self._overflowing}
+
+    def held_seats(self, tenant: str | None) -> set[Seat]:
+        return {seat for cell, n in self.held.get(tenant or "", ()) for seat in cell.seats[n : n + 1]}
+
+    def outside_seats(self, node: str) -> list[Assignment]:
+        """The pods whose devices no seat can have: other schedulers', and guaranteed pods that overflow."""
+        pods = self.cluster.on(node) if self._overflowing else self.cluster.outsiders_on(node)
+        return [assignment for assignment in pods if assignment.gang is None or assignment.uid in self._overflowing]
 
     def borrows(self, assignment: Assignment) -> bool:
-        if (
-            assignment.gang in self.guaranteed
-        ):  # It may be about to borrow, for a member that its cells have no room for.
+        if assignment.gang in self.guaranteed:
+            # It may be about to borrow, for a member that its cells have no room for.
             return assignment.reserved and bool(assignment.gpus) and assignment.uid not in self.seat_of
         return assignment.gang is not None
 
@@ -97,11 +127,13 @@ class SeatMap:
         self.cluster.undo.record(lambda: setattr(cell, "seats", before))
         self._log(Divided(cell, seats))
 
-    def occupy(self, uid: str, seat: Seat | None) -> None:
-        before = self.seat_of.get(uid)
-        if seat is not before:
-            self.cluster.undo.record(lambda: self._occupy(uid, before))
-            self._occupy(uid, seat)
+    def occupy(self, uid: str, seat: Seat | None, overflow: Gpus | None = None) -> None:
+        """With `overflow` the pod runs elsewhere, and counts as using those of the seat's devices."""
+        was = self.seat_of.get(uid)
+        before = was, was.overflow.get(uid) if was else None
+        if (seat, overflow) != before:
+            self.cluster.undo.record(lambda: self._occupy(uid, *before))
+            self._occupy(uid, seat, overflow)
 
     def set_guaranteed(self, gang: str, guaranteed: bool) -> None:
         if guaranteed != (gang in self.guaranteed):
@@ -131,7 +163,8 @@ class SeatMap:
         """What is free in the seat once borrowers, and the pods in `without`, are gone."""
         node = self.cluster.nodes[seat.node or ""]
         staying = [a for a in self.cluster.on(node.name) if a.uid not in without and not self.borrows(a)]
-        own = charged(self.carried(seat), (assignment for assignment in staying if assignment.uid in seat.users))
+        users = self.users(seat) if seat.overflow else staying
+        own = charged(self.carried(seat), (a for a in users if a.uid in seat.users and a.uid not in without))
         others = [assignment for assignment in staying if assignment.uid not in seat.users]
         if not others:
             return own
@@ -163,17 +196,21 @@ class SeatMap:
 
     def free_outside_busy_seats(self, node: NodeInfo) -> FreeResources:
         """What is free and outside every seat that cannot move. A borrower is safest there."""
-        room = self.cluster.free_room(node)
-        if not (fixed := [seat for seat in self.on(node.name) if seat.users]):
+        return self.outside_busy_seats(node, self.cluster.free_room(node))
+
+    def outside_busy_seats(self, node: NodeInfo, room: FreeResources) -> FreeResources:
+        return self.outside(room, [seat for seat in self.on(node.name) if seat.users])
+
+    def outside(self, room: FreeResources, seats: Sequence[Seat]) -> FreeResources:
+        """The part of a node's room that these seats have no claim on."""
+        if not seats:
             return room
-        free, cards = dict(room.free), list(room.cards.free)
-        for seat in fixed:
+        free = dict(room.free)
+        for seat in seats:
             for name, amount in self.room(seat).free.items():
                 if "/" not in name:
                     free[name] = free.get(name, 0) - max(0, amount)
-            for gpu in seat.gpus:
-                cards[gpu] = 0
-        return FreeResources(free, room.cards._replace(free=tuple(cards)), room.ports)
+        return room._replace(free=free).without(gpu for seat in seats for gpu in seat.gpus)
 
     def lent(self, seat: Seat) -> bool:
         """Whether borrowers are on any of its devices."""
@@ -191,9 +228,8 @@ class SeatMap:
         return (view.free(CPU_EACH) >= 0.97 * standard.cpu) & (view.free(MEMORY_EACH) >= 0.97 * standard.memory)
 
     def crowded(self, node: NodeInfo) -> bool:
-        """Whether other schedulers' pods have eaten into the CPU or memory that its seats carry."""
-        foreign = any(assignment.gang is None for assignment in self.cluster.outsiders_on(node.name))
-        return foreign and self.unreserved(node).free[UNCONTENDED] < 0
+        """Whether pods outside its seats have eaten into the CPU or memory that they carry."""
+        return bool(self.outside_seats(node.name)) and self.unreserved(node).free[UNCONTENDED] < 0
 
     def validate(self) -> None:
         seats = [seat for cell in self.all_cells() for seat in cell.seats]
@@ -204,10 +240,13 @@ class SeatMap:
         assert len(devices) == len(set(devices)), "two cells share a device"
         assert {uid: seat for seat in seats for uid in seat.users} == self.seat_of
         assert all(cell.busy_seats == sum(bool(seat.users) for seat in cell.seats) for cell in self.all_cells())
+        assert self.pinned == {cell for cell in self.all_cells() if cell.pinned}
+        assert self._overflowing == {uid for seat in seats for uid in seat.overflow}
         for uid, seat in self.seat_of.items():
             assignment = self.cluster.assignments[uid]
-            assert (assignment.node, assignment.policy.tenant) == (seat.node, seat.cell.tenant)
-            assert set(assignment.gpus) <= set(seat.gpus)
+            assert assignment.policy.tenant == seat.cell.tenant
+            assert assignment.node == seat.node or uid in seat.overflow
+            assert set(seat.overflow.get(uid, assignment.gpus)) <= set(seat.gpus)
             assert assignment.gang in self.guaranteed
         for gang in self.guaranteed:
             assert self.cluster.of_gang(gang)
@@ -228,16 +267,16 @@ class SeatMap:
         )
 
     def _sound(self, node: NodeInfo, gpus: Collection[int]) -> FreeDevices:
-        """Those of the cards that are healthy and not in other schedulers' hands."""
-        foreign = {gpu for a in self.cluster.outsiders_on(node.name) if a.gang is None for gpu in a.gpus}
+        """Those of the cards that are healthy, and not in the hands of a pod that cannot be evicted."""
+        foreign = {gpu for assignment in self.outside_seats(node.name) for gpu in assignment.gpus}
         return _only(node.devices, frozenset(gpus) - foreign)
 
     def _room_for_seats(self, node: NodeInfo, seats: list[Seat]) -> FreeResources:
-        outsiders, shared = self.cluster.outsiders_on(node.name), self._shared(node)
+        shared = self._shared(node)
         size = uncontended = len(node.devices.gpus)
         taken = {gpu for seat in seats for gpu in seat.gpus}
         seated = len(taken)
-        if foreign := [assignment for assignment in outsiders if assignment.gang is None]:
+        if foreign := self.outside_seats(node.name):
             taken.update(gpu for assignment in foreign for gpu in assignment.gpus)
             for name in ("cpu", "memory"):
                 if (amount := shared.get(name, 0)) > 0:
@@ -264,16 +303,30 @@ class SeatMap:
             self.cluster.changes.touch(node)
         self.moved.add(seat.cell.tenant)
 
-    def _occupy(self, uid: str, seat: Seat | None) -> None:
+    def _occupy(self, uid: str, seat: Seat | None, overflow: Gpus | None) -> None:
+        if (uid in self._overflowing or overflow is not None) and uid in self.cluster.assignments:
+            self.cluster.changes.touch(self.cluster.assignments[uid].node)
         if before := self.seat_of.pop(uid, None):
             before.users.remove(uid)
+            before.overflow.pop(uid, None)
+            self._overflowing.discard(uid)
             before.cell.busy_seats -= not before.users
-            self.cluster.changes.touch(before.node or "")
+            self._users_changed(before)
         if seat:
             self.seat_of[uid] = seat
             seat.cell.busy_seats += not seat.users
             seat.users.add(uid)
-            self.cluster.changes.touch(seat.node or "")
+            if overflow is not None:
+                seat.overflow[uid] = overflow
+                self._overflowing.add(uid)
+            self._users_changed(seat)
+
+    def _users_changed(self, seat: Seat) -> None:
+        self.cluster.changes.touch(seat.node or "")
+        if seat.cell.pinned != (seat.cell in self.pinned):
+            self.pinned ^= {seat.cell}
+            for other in seat.cell.seats:
+                self.cluster.changes.touch(other.node or "")
 
     def _set_guaranteed(self, gang: str, guaranteed: bool) -> None:
         (self.guaranteed.add if guaranteed else self.guaranteed.remove)(gang)

@@ -1,6 +1,5 @@
 """Each tenant's cells as a cluster of their own."""
 
-from collections.abc import Collection
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -49,14 +48,6 @@ class TenantViews:
         self.catch_up()
         levels, nodes = self._cluster.levels, self._cluster.nodes
         return self._build([(path_of(levels, nodes[s.node or ""].labels), s) for s in self._seat_map.seats(tenant)])
-
-    def without(self, own: TenantView, uids: Collection[str]) -> View:
-        """The same rows, with these pods gone."""
-        rooms = [
-            room if seat.users.isdisjoint(uids) else self._seat_map.room(seat, without=uids)
-            for seat, room in zip(own.seats, own.view.rooms, strict=True)
-        ]
-        return View(own.view.layout, rooms)
 
     def catch_up(self) -> None:
         if self._layout is not self._cluster.layout:

@@ -9,6 +9,9 @@ from berth.engine.state.assignment import Assignment
 from berth.model.gang import MILLI_GPU, milli_gpus
 from berth.model.node_info import Device
 
+_WEIGHTLESS = 1e-3
+"""The discount for a tenant of weight 0, whose share has no bound."""
+
 
 class _Use(NamedTuple):
     """A node's cards, and its borrowers."""
@@ -28,6 +31,7 @@ class Usage:
         self._on: dict[str, _Use] = {}
         self._devices: dict[str | None, Counter[Device]] = defaultdict(Counter)
         self._gangs: dict[str | None, Counter[str]] = defaultdict(Counter)
+        self._discounts: dict[str | None, float] | None = None
 
     def borrowed(self, tenant: str | None) -> Counter[Device]:
         """In thousandths. Holds count, or two of them could pass a limit together."""
@@ -52,8 +56,25 @@ class Usage:
         weight = self._seat_map.tenants[tenant].weight if tenant in self._seat_map.tenants else 1
         return not weight, Fraction(self.borrowed(tenant).total()) / (weight or 1)
 
+    def discount(self, tenant: str | None) -> float:
+        """What its lost work counts for, from 1 down to nearly 0 as its share grows beyond the other borrowers'."""
+        self.catch_up()
+        if self._discounts is None:
+            shares = {each: self.share(each) for each, devices in list(self._devices.items()) if devices}
+            weighted = [float(share) for weightless, share in shares.values() if not weightless]
+            mean = sum(weighted) / len(weighted) if weighted else 1
+            self._discounts = {
+                each: _WEIGHTLESS if weightless else 1 / (1 + float(share) / mean)
+                for each, (weightless, share) in shares.items()
+            }
+        return self._discounts.get(tenant, 1)
+
+    def weights_changed(self) -> None:
+        self._discounts = None
+
     def catch_up(self) -> None:
         for node in self._touched.take():
+            self._discounts = None
             before, now = self._on.pop(node, _Use()), self._use_of(node)
             if now.assignments:
                 self._on[node] = now

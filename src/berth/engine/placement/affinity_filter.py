@@ -39,10 +39,18 @@ class SpreadCounts(NamedTuple):
 class AffinityFilter:
     """Pods are given as arrays of node numbers, with one entry for each pod. Masks are by node number too.
 
-    Pods for which `may_go` holds repel nobody, if their eviction is a fair remedy. Those in `gone` attract nobody.
+    Pods for which `may_go` holds repel nobody, if their eviction is a fair remedy or they are `going` anyway.
+    Those in `gone` attract nobody.
     """
 
-    def __init__(self, affinity_index: AffinityIndex, may_go: MayGo | None = None, gone: Container[str] = ()) -> None:
+    def __init__(
+        self,
+        affinity_index: AffinityIndex,
+        may_go: MayGo | None = None,
+        gone: Container[str] = (),
+        going: MayGo | None = None,
+    ) -> None:
+        self._going = going
         self._affinity_index, self._nodes, self._may_go, self._gone = affinity_index, affinity_index.nodes, may_go, gone
         self._size = len(self._nodes.number_of)
         self._planned: list[tuple[PodAffinityRules, Ints]] = []
@@ -189,10 +197,11 @@ class AffinityFilter:
 
     def _clashing(self, affinity: PodAffinityRules) -> Iterator[tuple[str, str, Assignment, bool]]:
         for other, assignments in self._affinity_index.residents.items():
-            for title, key in _clashes(affinity, other):
+            for title, key in (clashes := _clashes(affinity, other)):
                 for assignment in assignments.values():
                     # A pod's own anti-affinity may justify evictions on its node, but not across a whole zone.
-                    fair = title == _THEIRS or key == HOSTNAME or assignment.reserved or assignment.leaving
+                    fair = (_THEIRS, key) in clashes or key == HOSTNAME or not assignment.running
+                    fair = fair or bool(self._going and self._going(assignment))
                     yield title, key, assignment, bool(self._may_go and fair and self._may_go(assignment))
 
     def _beside(self, key: str, nodes: Ints) -> Mask:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
 from enum import Enum, auto
+from math import inf
 from typing import NamedTuple
 
 from berth.engine.devices.free_resources import FreeDevices, FreeResources, Gpus
@@ -18,17 +19,20 @@ class State(Enum):
     EVICTING = auto()
     """Its eviction has been decided, and the API server does not show it yet."""
     TERMINATING = auto()
+    STUCK = auto()
+    """Still there well after its grace period. It has left its gang, and no plan counts on its room."""
 
 
 # Looking a member up on its class is slow enough to show in a profile.
-_RESERVED, _ASSUMED = State.RESERVED, State.ASSUMED
+_RESERVED, _ASSUMED, _EVICTING, _TERMINATING = State.RESERVED, State.ASSUMED, State.EVICTING, State.TERMINATING
 
 TRANSITIONS: Mapping[State | None, Set[State]] = {
     None: {State.RESERVED, State.ASSUMED, State.TERMINATING},
     State.RESERVED: {State.ASSUMED},
     State.ASSUMED: {State.EVICTING, State.TERMINATING},
     State.EVICTING: {State.ASSUMED, State.TERMINATING},
-    State.TERMINATING: set(),
+    State.TERMINATING: {State.STUCK},
+    State.STUCK: set(),
 }
 """The states that may follow each. None is having no assignment, which may follow any state."""
 
@@ -51,6 +55,8 @@ class Assignment(NamedTuple):
     """Set while `gpus` are only assumed: to the devices that the pod's record names, which may be none."""
     budgets: tuple[str, ...] = ()
     """The disruption budgets that its eviction would count against."""
+    grace_ends: float = inf
+    """Of a terminating pod: its `deletionTimestamp`."""
 
     @property
     def reserved(self) -> bool:
@@ -62,7 +68,7 @@ class Assignment(NamedTuple):
 
     @property
     def leaving(self) -> bool:
-        return self.state is not _ASSUMED and self.state is not _RESERVED
+        return self.state is _EVICTING or self.state is _TERMINATING
 
     @property
     def outsider(self) -> bool:
@@ -72,7 +78,7 @@ class Assignment(NamedTuple):
     @property
     def ends(self) -> float:
         """When it will be gone at the latest."""
-        return self.started + (self.policy.max_runtime or float("inf"))
+        return self.started + (self.policy.max_runtime or inf)
 
 
 def in_bytes(requirements: PodRequirements, node: NodeInfo, gpus: Gpus) -> PodRequirements:

@@ -1,8 +1,8 @@
 """The facts: which nodes exist, and which pods are assigned to them."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,13 +16,16 @@ from berth.engine.state.view import Layout, View
 from berth.model.node_info import NodeInfo
 from berth.model.topology import Level, path_of
 
-_MOST_DERIVED = 16
+_MOST_DERIVED = 32
+"""Each priority that preempts has views of its own. Those read least recently are dropped."""
+
+_Column: TypeAlias = Callable[[NodeInfo], float | Sequence[float]]
 
 
 class _Derived(NamedTuple):
     layout: Layout
     values: View | Floats
-    of: Callable[[NodeInfo], FreeResources] | Callable[[NodeInfo], float]
+    of: Callable[[NodeInfo], FreeResources] | _Column
     stale: Watcher
 
 
@@ -41,11 +44,12 @@ class ClusterState:
         self.levels: tuple[Level, ...] = ()
         self.nodes: dict[str, NodeInfo] = {}
         self.assignments: dict[str, Assignment] = {}
-        self.priorities: Counter[int] = Counter()
-        """Of the assignments that are Berth's."""
+        self.priorities: Counter[tuple[str | None, int]] = Counter()
+        """Berth's assignments, counted by tenant and priority."""
         self.allowed_disruptions: Mapping[str, int] = {}
         """By disruption budget, as its status says."""
         self._evicting: Counter[str] = Counter()
+        self._with_budgets: dict[str, Assignment] = {}
         self._on: dict[str, dict[str, Assignment]] = {}
         self._outsiders: dict[str, dict[str, Assignment]] = {}
         self._gangs: dict[str, dict[str, Assignment]] = {}
@@ -109,6 +113,19 @@ class ClusterState:
         """A budget's status does not yet show the evictions that have been decided but not made."""
         return max(0, self.allowed_disruptions.get(budget, 0) - self._evicting[budget])
 
+    def overspent_budgets(self, gangs: Iterable[str]) -> list[str]:
+        """The disruption budgets that would refuse to let all of these gangs be evicted."""
+        spent = Counter(budget for gang in gangs for a in self.of_gang(gang) if a.running for budget in a.budgets)
+        return [budget for budget, pods in spent.items() if pods > self.disruptions_left(budget)]
+
+    def gangs_with_budgets(self) -> dict[str, set[str]]:
+        """For each disruption budget, the gangs that it covers."""
+        gangs: dict[str, set[str]] = {}
+        for assignment in self._with_budgets.values():
+            for budget in assignment.budgets if assignment.running else ():
+                gangs.setdefault(budget, set()).add(assignment.gang or "")
+        return gangs
+
     @property
     def layout(self) -> Layout:
         if self._layout is None:
@@ -128,7 +145,7 @@ class ClusterState:
 
     def view_of(self, key: Hashable, room_of: Callable[[NodeInfo], FreeResources]) -> View:
         layout = self.layout
-        derived = self._derived.get(key)
+        derived = self._recall(key)
         if derived is None or derived.layout is not layout:
             known = _still_true(derived) if derived else {}
             rooms = [known.get(node.name) or room_of(node) for node in layout.nodes]
@@ -139,9 +156,9 @@ class ClusterState:
                 derived.values.set(row, room_of(layout.nodes[row]))
         return derived.values
 
-    def column_of(self, key: Hashable, value_of: Callable[[NodeInfo], float]) -> Floats:
+    def column_of(self, key: Hashable, value_of: _Column) -> Floats:
         layout = self.layout
-        derived = self._derived.get(key)
+        derived = self._recall(key)
         if derived is None or derived.layout is not layout:
             derived = self._keep(key, np.array([*map(value_of, layout.nodes)], float), value_of)
         assert not isinstance(derived.values, View)
@@ -161,7 +178,7 @@ class ClusterState:
         assert {a.uid: a for node in self._outsiders for a in self.outsiders_on(node)} == outsiders
         ours = {uid: assignment for uid, assignment in self.assignments.items() if assignment.gang}
         assert {a.uid: a for gang in self._gangs for a in self.of_gang(gang) if a.gang == gang} == ours
-        assert self.priorities == Counter(assignment.policy.priority for assignment in ours.values())
+        assert self.priorities == Counter((a.policy.tenant, a.policy.priority) for a in ours.values())
         counted = {
             a.uid: a
             for affinity, some in self.affinity_index.residents.items()
@@ -178,16 +195,21 @@ class ClusterState:
                 for node, room in zip(derived.layout.nodes, derived.values.rooms, strict=True):
                     assert node.name in stale or room == derived.of(node), (key, node.name)
 
+    def _recall(self, key: Hashable) -> _Derived | None:
+        if derived := self._derived.pop(key, None):
+            self._derived[key] = derived
+        return derived
+
     def _keep(
         self,
         key: Hashable,
         values: View | Floats,
-        of: Callable[[NodeInfo], FreeResources] | Callable[[NodeInfo], float],
+        of: Callable[[NodeInfo], FreeResources] | _Column,
     ) -> _Derived:
         if key in self._derived:
             self.changes.unwatch(self._derived[key].stale)
-        elif len(self._derived) >= _MOST_DERIVED:  # There is one for each priority that preempts.
-            self.forget_derived()
+        elif len(self._derived) >= _MOST_DERIVED:
+            self.changes.unwatch(self._derived.pop(next(iter(self._derived))).stale)
         self._derived[key] = _Derived(self.layout, values, of, self.changes.watch())
         return self._derived[key]
 
@@ -203,25 +225,28 @@ class ClusterState:
             if not assignment or assignment.node != before.node:
                 _discard(self._on, before.node, uid)
                 self.changes.touch(before.node)
-            if before.budgets and before.state is State.EVICTING:
-                self._evicting -= Counter(before.budgets)
+            if before.budgets:
+                del self._with_budgets[uid]
+                self._evicting -= Counter(before.budgets if before.state is State.EVICTING else ())
             if before.outsider:
                 _discard(self._outsiders, before.node, uid)
             if before.gang:
                 _discard(self._gangs, before.gang, uid)
-                self.priorities[before.policy.priority] -= 1
-                if not self.priorities[before.policy.priority]:
-                    del self.priorities[before.policy.priority]
+                priority = before.policy.tenant, before.policy.priority
+                self.priorities[priority] -= 1
+                if not self.priorities[priority]:
+                    del self.priorities[priority]
         if assignment:
             self.assignments[uid] = self._on.setdefault(assignment.node, {})[uid] = assignment
             self.changes.touch(assignment.node)
-            if assignment.budgets and assignment.state is State.EVICTING:
-                self._evicting.update(assignment.budgets)
+            if assignment.budgets:
+                self._with_budgets[uid] = assignment
+                self._evicting.update(assignment.budgets if assignment.state is State.EVICTING else ())
             if assignment.outsider:
                 self._outsiders.setdefault(assignment.node, {})[uid] = assignment
             if assignment.gang:
                 self._gangs.setdefault(assignment.gang, {})[uid] = assignment
-                self.priorities[assignment.policy.priority] += 1
+                self.priorities[assignment.policy.tenant, assignment.policy.priority] += 1
 
 
 def _still_true(derived: _Derived) -> dict[str, FreeResources]:

@@ -1,8 +1,9 @@
 """Capacity laid out for searching."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from functools import lru_cache
 
 import numpy as np
@@ -102,6 +103,21 @@ class View:
         self._take_up(layout)
         for row, room in enumerate(rooms):
             self.set(row, room)
+
+    def with_rooms(self, rooms: Mapping[int, FreeResources]) -> "View":
+        """A copy in which these rows differ. What has been measured is shared."""
+        if not rooms:
+            return self
+        other = copy(self)
+        other.rooms, other.rows_with_ports, other._state_of = (
+            [*self.rooms],
+            {*self.rows_with_ports},
+            self._state_of.copy(),
+        )
+        other._columns, other._journal = {name: column.copy() for name, column in self._columns.items()}, None
+        for row, room in rooms.items():
+            other._write(row, room)
+        return other
 
     def set(self, row: int, room: FreeResources) -> None:
         if room is self.rooms[row]:

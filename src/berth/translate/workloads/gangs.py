@@ -65,6 +65,7 @@ def assemble(
             members=tuple(map(tuple, pod_sets.values())),
             policy=_policy(active),
             created=_created(jobs, active),
+            title=some[0].title,
             blocked=next((member.blocked for member in some if member.blocked), None) or obstacle or fault,
         )
 

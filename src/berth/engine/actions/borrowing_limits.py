@@ -1,0 +1,64 @@
+"""Where a tenant's borrowing limits let a gang go."""
+
+import numpy as np
+
+from berth.engine.actions.context import Context
+from berth.engine.arrays import Floats, Mask
+from berth.engine.devices.free_resources import FreeDevices
+from berth.engine.placement import fit
+from berth.engine.placement.search import Search
+from berth.model.gang import MILLI_GPU, DeviceRequest, Gang, milli_gpus
+from berth.model.reasons import OverLimit
+
+
+def rows_within_limits(context: Context, gang: Gang) -> Mask:
+    """The nodes of whose type the tenant could borrow as much as the whole gang takes."""
+    tenant, allowed = gang.policy.tenant, np.ones(len(context.cluster.layout.nodes), bool)
+    for gpu_type, limit in context.usage.limits(tenant):
+        left = max(0, limit * MILLI_GPU - context.usage.borrowed_of_type(tenant, gpu_type))
+        allowed &= _needed(context, gang, gpu_type) <= left
+    return allowed
+
+
+def beyond_limits(context: Context, gang: Gang) -> bool:
+    """Whether a limit would stop it even if its tenant borrowed nothing else."""
+    limits = context.usage.limits(gang.policy.tenant)
+    fits = [_needed(context, gang, gpu_type) <= limit * MILLI_GPU for gpu_type, limit in limits]
+    return bool(fits) and not np.logical_and.reduce(fits).any()
+
+
+def limit_in_the_way(context: Context, gang: Gang) -> OverLimit | None:
+    """The limit that keeps it from room which is free."""
+    tenant, usage = gang.policy.tenant, context.usage
+    result = Search(context.cluster.view, context.scorer(None), gang.group).run() if usage.limits(tenant) else None
+    rows = [placement.row for placements in (result or {}).values() for placement in placements]
+    for gpu_type, limit in usage.limits(tenant):
+        borrowed, needed = usage.borrowed_of_type(tenant, gpu_type), _needed(context, gang, gpu_type)[rows]
+        if needed.any() and borrowed + needed.max() > limit * MILLI_GPU:
+            return OverLimit(tenant or "", gpu_type, limit, borrowed / MILLI_GPU, needed.max() / MILLI_GPU)
+    return None
+
+
+def _needed(context: Context, gang: Gang, gpu_type: str) -> Floats:
+    """For each node, the thousandths of this type that the gang would take on nodes like it."""
+    cluster, view = context.cluster, context.cluster.view
+    needed = np.zeros(len(view))
+    for pod_set in gang.group.pod_sets():
+        request = pod_set.requirements.gpus
+
+        def each(cards: FreeDevices, request: DeviceRequest = request) -> int:
+            return max((milli_gpus(request, gpu) for gpu in cards.devices.gpus if gpu.is_type(gpu_type)), default=0)
+
+        needed += (
+            view.measure(("part", gpu_type, request.memory, request.fraction), each) * request.count * pod_set.pods
+        )
+    # A gang has one standing, so a member that borrows a GPU node makes borrowers of those that run.
+    seated = (a for a in cluster.of_gang(gang.key) if a.uid in context.seat_map.seat_of and not a.reserved)
+    cards = [
+        (a.requirements.gpus, cluster.nodes[a.node].devices.gpus[gpu])
+        for a in seated
+        for gpu in (a.gpus if a.node in cluster.nodes else ())
+    ]
+    if demoted := sum(milli_gpus(request, gpu) for request, gpu in cards if gpu.is_type(gpu_type)):
+        needed += demoted * (fit.card_counts(view) > 0)
+    return needed

@@ -1,0 +1,45 @@
+"""What every action reads."""
+
+from berth.engine.actions.eviction_cost import EvictionCost
+from berth.engine.actions.rows import Candidates
+from berth.engine.guarantees.promotion import Promoter
+from berth.engine.guarantees.seat_allocator import SeatAllocator
+from berth.engine.guarantees.seat_map import SeatMap
+from berth.engine.guarantees.tenant_views import TenantViews
+from berth.engine.guarantees.usage import Usage
+from berth.engine.scoring.node_scorer import NodeScorer
+from berth.engine.state.assignment import Assignment
+from berth.model.config import EngineConfig
+from berth.model.gang import SchedulingPolicy
+
+
+class Context:
+    def __init__(self, seat_map: SeatMap, config: EngineConfig) -> None:
+        self.seat_map, self.cluster, self.config = seat_map, seat_map.cluster, config
+        self.usage = Usage(seat_map)
+        self.allocator = SeatAllocator(seat_map)
+        self.promoter = Promoter(seat_map, self.allocator)
+        self.views = TenantViews(seat_map)
+        self.eviction = EvictionCost(seat_map, self.usage)
+        self.borrowers = Candidates("borrowers", self._gives_way_to_owners)
+        """Whom an owner may displace."""
+        self._scorers: dict[str | None, NodeScorer] = {}
+
+    def scorer(self, tenant: str | None) -> NodeScorer:
+        """Each tenant's has seen only its own arrivals. That of None has seen them all."""
+        if tenant not in self._scorers:
+            self._scorers[tenant] = NodeScorer()
+        return self._scorers[tenant]
+
+    def outranks(self, policy: SchedulingPolicy, assignment: Assignment) -> bool:
+        """Whether priority lets a gang take this assignment's room."""
+        gang, tenants = self.cluster.of_gang(assignment.gang), self.seat_map.tenants
+        if not gang or not all(policy.outranks(member.policy, tenants) for member in gang):
+            return False
+        return assignment.reserved or (policy.preempts and self.config.evicts)
+
+    def outranks_anyone(self, policy: SchedulingPolicy) -> bool:
+        return any(policy.outranks(SchedulingPolicy(*each), self.seat_map.tenants) for each in self.cluster.priorities)
+
+    def _gives_way_to_owners(self, assignment: Assignment) -> bool:
+        return assignment.gang is not None and (assignment.leaving or self.seat_map.borrows(assignment))

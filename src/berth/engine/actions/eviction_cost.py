@@ -1,0 +1,154 @@
+"""Ranks victims. The lowest priority goes first, then the least work lost, weighed by its tenant's share."""
+
+from collections.abc import Collection, Iterable, Sequence
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from berth.engine.actions.plan import Plan
+from berth.engine.arrays import Floats
+from berth.engine.guarantees.seat_map import SeatMap
+from berth.engine.guarantees.usage import Usage
+from berth.engine.state.assignment import Assignment
+from berth.model.gang import MILLI_GPU, milli_gpus
+
+RESTART_SECONDS = 300
+"""What an eviction is taken to cost a gang besides the time that it has run."""
+
+_WITHOUT_DEVICES = 0.01
+"""What a pod that has no device counts as, in devices."""
+
+_GANGS_PER_ROW = 8
+"""A row's summary lists this many gangs. The last entry adds up all the rest."""
+
+
+class Cost(NamedTuple):
+    """Less is better."""
+
+    overspends_budget: bool
+    priority: float
+    """The highest among the victims, as it counts against other tenants."""
+    work: float
+    gangs: int
+    waits: bool
+
+
+class _Summary(NamedTuple):
+    """Of one gang on one row."""
+
+    devices_here: float = 0
+    devices: float = 0
+    started: float = 0
+    tenant: float = 0
+    priority: float = -inf
+    nodes: float = 1
+
+
+class EvictionCost:
+    shortlist = 12
+    """How many places for a one-node gang are costed exactly."""
+
+    def __init__(self, seat_map: SeatMap, usage: Usage) -> None:
+        self._seat_map, self._cluster, self._usage = seat_map, seat_map.cluster, usage
+        self._numbers: dict[str | None, int] = {}
+
+    def cost(self, plan: Plan) -> Cost:
+        victims = plan.victims
+        return Cost(
+            bool(self._cluster.overspent_budgets(victims)),
+            max(map(self.priority, victims), default=-inf),
+            round(sum(map(self.work, victims)), 6),
+            len(victims),
+            not plan.clear,
+        )
+
+    def ranked(self, plans: Iterable[Plan]) -> list[Plan]:
+        """Cheapest first, and otherwise in the order given.
+
+        Priorities above a tenant's cap have no say in which tenants pay. They do decide which of their gangs go.
+        """
+        costs = sorted(((self.cost(plan), plan) for plan in plans), key=lambda entry: entry[0])
+        if len(costs) > 1:
+            least, tenants = costs[0][0], self.tenants(costs[0][1])
+            same = [plan for cost, plan in costs if cost[:2] == least[:2] and self.tenants(plan) <= tenants]
+            best = min(same, key=self.own_priority)
+            costs.sort(key=lambda entry: entry[1] is not best)
+        return [plan for _, plan in costs]
+
+    def priority(self, gang: str) -> float:
+        return max(pod.policy.capped_priority(self._seat_map.tenants) for pod in self._cluster.of_gang(gang))
+
+    def own_priority(self, plan: Plan) -> float:
+        """The highest among its victims, uncapped."""
+        return max((pod.policy.priority for gang in plan.victims for pod in self._cluster.of_gang(gang)), default=-inf)
+
+    def tenants(self, plan: Plan) -> frozenset[str | None]:
+        """Those that it evicts from."""
+        return frozenset(assignment.policy.tenant for assignment in plan.blockers if assignment.running)
+
+    def work(self, gang: str) -> float:
+        """The device-seconds that evicting it would destroy, discounted for a tenant that borrows much."""
+        now, pods = self._cluster.now, [pod for pod in self._cluster.of_gang(gang) if pod.running]
+        seconds = sum(self._devices(pod) * (max(0, now - pod.started) + RESTART_SECONDS) for pod in pods)
+        return seconds * self._usage.discount(pods[0].policy.tenant) if pods else 0
+
+    def sparing_orders(self, gangs: Sequence[list[Assignment]]) -> list[list[list[Assignment]]]:
+        """Orders in which to try sparing these occupants: most work first, and most work for each device."""
+        facts = []
+        for pods in gangs:
+            gang, running = pods[0].gang or "", any(pod.running for pod in pods)
+            protected = running and bool(self._cluster.overspent_budgets([gang]))
+            first = (running, protected, self.priority(gang)) if running else (False, pods[0].reserved)
+            facts.append((first, self.work(gang), sum(map(self._devices, pods)), pods))
+        by_work = [fact[-1] for fact in sorted(facts, key=lambda f: (f[0], f[1]), reverse=True)]
+        by_density = [fact[-1] for fact in sorted(facts, key=lambda f: (f[0], f[1] / f[2], -f[2]), reverse=True)]
+        return [by_work] if by_work == by_density else [by_work, by_density]
+
+    def summarise(self, occupants: Iterable[Assignment]) -> list[float]:
+        """What `estimates` needs of one row. It does not depend on the time, so it is kept until the row changes."""
+        here: dict[str, float] = {}
+        for assignment in occupants:
+            if assignment.running and assignment.gang:
+                here[assignment.gang] = here.get(assignment.gang, 0) + self._devices(assignment)
+        gangs = sorted(map(self._summary, here, here.values()), key=lambda gang: (gang.priority, -gang.started))
+        if rest := gangs[_GANGS_PER_ROW:]:
+            last = [gangs[_GANGS_PER_ROW - 1], *rest]
+            gangs[_GANGS_PER_ROW - 1 :] = [
+                last[-1]._replace(devices_here=sum(g.devices_here for g in last), devices=sum(g.devices for g in last))
+            ]
+        return [number for gang in gangs + [_Summary()] * (_GANGS_PER_ROW - len(gangs)) for number in gang]
+
+    def estimates(self, summaries: Floats, spare: Floats, nodes: int) -> list[tuple[Floats, ...]]:
+        """For each row, about what it costs to empty it but for `spare` devices: the priority, then the work.
+
+        A victim on several nodes frees them all at one price. For a gang that needs several `nodes`, a second
+        estimate divides the price among them.
+        """
+        columns = summaries.reshape(len(summaries), _GANGS_PER_ROW, -1).transpose(2, 0, 1)
+        here, devices, started, tenant, priority, spans = columns
+        discounts = np.array([*map(self._usage.discount, self._numbers), 1.0])[tenant.astype(np.int64)]
+        whole = devices * (np.maximum(0, self._cluster.now - started) + RESTART_SECONDS) * discounts
+        needed = np.maximum(here.sum(axis=1) - spare, _WITHOUT_DEVICES / 2)[:, None]
+        estimates = []
+        for work in [whole, whole / np.minimum(spans, nodes)] if nodes > 1 and spans.max() > 1 else [whole]:
+            order = np.lexsort((work / np.clip(here, 1e-9, needed), priority))
+            freed, costs, priorities = (np.take_along_axis(each, order, 1) for each in (here, work, priority))
+            goes = freed.cumsum(axis=1) - freed < needed - 1e-6
+            estimates.append((np.where(goes, priorities, -inf).max(axis=1), (costs * goes).sum(axis=1)))
+        return [*estimates]
+
+    def _summary(self, gang: str, here: float) -> _Summary:
+        pods: Collection[Assignment] = self._cluster.of_gang(gang)
+        first = next(iter(pods))
+        tenant = self._numbers.setdefault(first.policy.tenant, len(self._numbers))
+        # A gang's members are nearly always alike, and to add them up for each of its nodes would be quadratic.
+        devices = max(here, self._devices(first) * len(pods))
+        priority = first.policy.capped_priority(self._seat_map.tenants)
+        return _Summary(here, devices, first.started, tenant, priority, devices / here)
+
+    def _devices(self, assignment: Assignment) -> float:
+        request, node = assignment.requirements.gpus, self._cluster.nodes.get(assignment.node)
+        if request.shares and node and assignment.gpus and max(assignment.gpus) < len(node.devices.gpus):
+            return sum(milli_gpus(request, node.devices.gpus[gpu]) for gpu in assignment.gpus) / MILLI_GPU
+        return request.count or _WITHOUT_DEVICES

@@ -1,0 +1,42 @@
+"""How long a hold may keep devices idle."""
+
+from dataclasses import dataclass
+from math import inf
+
+_FIRST_SECONDS = 3600
+_PART_OF_WAIT = 0.1
+
+
+@dataclass
+class IdleBudget:
+    """A gang's size times an hour plus a tenth of its wait. Once that is spent the hold lapses, until it has doubled.
+
+    Each hold can thus last twice as long as the one before, so a gang whose blockers ever end starts at last.
+    """
+
+    size: int
+    created: float
+    counted: float
+    """The time up to which `spent` is counted."""
+    spent: float = 0
+    idle: int = 0
+    """The devices that the hold has kept idle since then."""
+    resumes: float = -inf
+
+    def count(self, now: float, idle: int) -> None:
+        self.spent += self.idle * max(0, now - self.counted)
+        self.counted, self.idle = max(now, self.counted), idle
+
+    @property
+    def runs_out(self) -> float:
+        """If nothing changes."""
+        rate = self.idle - self.size * _PART_OF_WAIT
+        return self.counted + (self.size * self._seconds(self.counted) - self.spent) / rate if rate > 0 else inf
+
+    def lapse(self, now: float) -> None:
+        self.count(now, 0)
+        self.spent = min(self.spent, self.size * self._seconds(now))
+        self.resumes = now + self._seconds(now) / _PART_OF_WAIT
+
+    def _seconds(self, now: float) -> float:
+        return _FIRST_SECONDS + max(0, now - self.created) * _PART_OF_WAIT

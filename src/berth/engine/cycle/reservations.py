@@ -1,0 +1,117 @@
+"""Holds room for a gang that has waited long, so that a stream of smaller ones cannot starve it."""
+
+from math import inf
+
+from berth.engine.actions.borrow import BorrowAction
+from berth.engine.actions.plan import Plan
+from berth.engine.actions.wait_cost import WaitCost
+from berth.engine.cycle.commit import Committer
+from berth.engine.cycle.holds import Holds, Reservation
+from berth.engine.cycle.idle_budget import IdleBudget
+from berth.engine.cycle.queue import Queue
+from berth.engine.cycle.timers import Timers
+from berth.engine.guarantees.seat_map import SeatMap
+from berth.engine.state.assignment import room_left
+from berth.model.gang import Gang
+
+
+class Reservations:
+    def __init__(
+        self, seat_map: SeatMap, borrow: BorrowAction, queue: Queue, holds: Holds, committer: Committer
+    ) -> None:
+        self._seat_map, self._cluster, self._borrow = seat_map, seat_map.cluster, borrow
+        self._queue, self._holds, self._committer = queue, holds, committer
+        self._budgets: dict[str, IdleBudget] = {}
+        self._touched = self._cluster.changes.watch()
+        self.timers = Timers()
+        """When each one lapses, or may resume."""
+
+    def reserve(self, gang: Gang) -> Plan | None:
+        """Reserve the place that frees soonest, or keep the one that it has. Returns a plan if it can start now."""
+        held = self._holds.get(gang.key)
+        if self.has_lapsed(gang.key) or (held and (not isinstance(held, Reservation) or held.plan.guaranteed)):
+            return None
+        others = [hold.gang for hold in self._active() if hold is not held and not hold.plan.guaranteed]
+        if any((other.group, other.policy) == (gang.group, gang.policy) for other in others):
+            return None  # Otherwise a long queue of like gangs would hold the whole cluster.
+        # Or a stream of small gangs' holds could starve it, as the gangs themselves would.
+        smaller = [other.key for other in others if self._goes_before(gang, other)]
+        with self._cluster.transaction():
+            for key in (gang.key, *smaller):
+                self._holds.hide(key)
+            plan = self._borrow.reserve(gang)
+        if plan and held and self._is_good_enough(held.plan, plan):
+            return None
+        if plan is None:
+            self._holds.end(gang.key)
+            return None
+        nodes = set(plan.nodes)
+        in_the_way = [each for key in smaller for each in self._holds.reserved(key) if each.node in nodes]
+        plan = plan._replace(blockers=[*plan.blockers, *in_the_way])
+        if plan.clear:
+            return plan
+        self._committer.commit(gang, plan, waits=True)
+        return None
+
+    def has_lapsed(self, key: str) -> bool:
+        return key in self._budgets and self._cluster.now < self._budgets[key].resumes
+
+    def lapses(self, key: str) -> float | None:
+        budget = self._budgets.get(key)
+        return budget.runs_out if budget and budget.runs_out < inf else None
+
+    def forget(self, key: str) -> None:
+        self._budgets.pop(key, None)
+        self.timers.cancel(key)
+
+    def expire(self) -> None:
+        now = self._cluster.now
+        for key in self.timers.pop_due(now):
+            if isinstance(self._holds.get(key), Reservation):
+                self._budgets[key].lapse(now)
+                self._holds.end(key)
+                self.timers.set(key, self._budgets[key].resumes)
+            else:
+                self._queue.retry(key)
+
+    def count_idle_devices(self) -> None:
+        """Call whenever decisions or facts may have changed what stands idle."""
+        now, touched = self._cluster.now, self._touched.take()
+        active = {hold.gang.key: hold for hold in self._active()} if touched else {}
+        for key, budget in self._budgets.items() if touched else ():
+            if budget.idle and key not in active:
+                budget.count(now, 0)
+                self.timers.cancel(key)
+        for key, hold in active.items():
+            if key not in self._budgets or not touched.isdisjoint(hold.plan.nodes):
+                size = hold.gang.group.devices or len(hold.plan.proposal)
+                budget = self._budgets.setdefault(key, IdleBudget(size, hold.gang.created, now))
+                budget.count(now, self.idle_devices(key) if hold.gang.group.devices else size)
+                self.timers.set(key, max(now, budget.runs_out))
+
+    def idle_devices(self, key: str) -> int:
+        """Those that the gang's hold keeps from others, and that no pod fills."""
+        cluster, held = self._cluster, {(each.node, gpu) for each in self._holds.reserved(key) for gpu in each.gpus}
+        free = {
+            node: room_left(cluster.nodes[node], (each for each in cluster.on(node) if not each.reserved)).cards.free
+            for node in {node for node, _ in held}
+        }
+        return sum(free[node][gpu] > 0 for node, gpu in held)
+
+    def _active(self) -> list[Reservation]:
+        return [hold for hold in self._holds.values() if isinstance(hold, Reservation)]
+
+    def _goes_before(self, gang: Gang, other: Gang) -> bool:
+        if other.policy.outranks(gang.policy, self._seat_map.tenants):
+            return False
+        return gang.created < other.created and gang.group.devices > other.group.devices
+
+    def _is_good_enough(self, held: Plan, other: Plan) -> bool:
+        seat_map, price = self._seat_map, WaitCost(self._cluster)
+        for each in held.proposal:
+            if any(seat.pinned and not set(each.gpus).isdisjoint(seat.gpus) for seat in seat_map.on(each.node)):
+                return False
+        held = held.as_of(self._cluster.assignments)
+        if not all(each.leaving or (each.running and seat_map.borrows(each)) for each in held.blockers):
+            return False
+        return bool(held.blockers) and not price.cost(other).is_worth_leaving(price.cost(held))
