@@ -17,7 +17,7 @@ from berth.engine.cycle.decisions import Start
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import Assignment
 from berth.model.errors import BadInput
-from berth.model.gang import PodRequirements
+from berth.model.gang import Gang, PodRequirements
 from berth.model.reasons import Reason
 from berth.translate.objects.core import Object, Pod
 from berth.translate.workloads.compat.context import ClusterFacts
@@ -45,8 +45,8 @@ class PodCache:
         self.budgets = Budgets()
         self._facts = ClusterFacts(source.settings, tenants.namespaces, self.pod_groups.items)
         self.gangs: dict[str, dict[str, PodInfo]] = {}
-        self.waiting: set[str] = set()
-        """The gangs that have a member with no node assigned."""
+        self.waiting: dict[str, Gang] = {}
+        """By key, the gangs that have a member with no node assigned."""
         self.touched: set[str] = set()
         """The gangs that have changed, for the caller to drain."""
         self._changed: dict[str, None] = {}
@@ -146,7 +146,7 @@ class PodCache:
                 self.put_pod(self.by_uid[uid].pod, reparse=True)
 
     def started(self, gang: str) -> None:
-        self.waiting.discard(gang)
+        self.waiting.pop(gang, None)
         if any(info.annotations.elastic for info in self.unplaced(gang)):
             self._changed[gang] = None
 
@@ -201,10 +201,10 @@ class PodCache:
             missing = sum(self.owners.missing[owner][key] for owner in owners)
             if gang := assemble(members, list(jobs.values()), missing, self._node_of, self._requirements_of):
                 self._engine.put_gang(self._source.to_queue(gang))
-                self.waiting.add(key)
+                self.waiting[key] = gang
             else:
                 self._engine.drop_gang(key)
-                self.waiting.discard(key)
+                self.waiting.pop(key, None)
         changed = bool(self._changed)
         self.touched.update(self._changed)
         self._changed.clear()

@@ -1,27 +1,30 @@
-"""Carries out the engine's placements."""
+"""Carries out the engine's placements, and checks that a gang can be bound before others are evicted for it."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
+from itertools import cycle
 
 import msgspec
 
 from berth.cache.bind_annotations import bind_annotations
 from berth.cache.cluster import Cluster
+from berth.cache.owners import is_placeholder
 from berth.engine.cycle.decisions import Start
 from berth.engine.state.assignment import Assignment, is_crowded_out
 from berth.kube.api import MERGE_PATCH, Api, ApiError
-from berth.model.reasons import BindRefused, Reason
+from berth.model.reasons import BindRefused, MakingRoom, Reason
 from berth.scheduler import metrics
-from berth.scheduler.claim_writer import allocate
+from berth.scheduler.backoff import Backoff
+from berth.scheduler.claim_writer import allocate, create_claim
 from berth.scheduler.volume_binder import REFUSALS, VolumeBinder
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, pod_path, seconds
 from berth.translate.objects.decode import from_json
-from berth.translate.volumes.claims import Mount, mounts_of
+from berth.translate.volumes.claims import mounts_of
 from berth.translate.volumes.reasons import Provisioning, ProvisioningFailed
 from berth.translate.workloads.spec.gke_gate import is_gated, pinned
 from berth.translate.workloads.spec.gpu_claim import claim_of
@@ -33,7 +36,6 @@ IN_FLIGHT = 32
 
 _POLL_SECONDS = 0.2
 _RETRY_SECONDS = 1
-_REFUSAL_SECONDS = 10
 
 _MOST_TRIES = 20
 """After this many, a write counts as refused. If the API server is down that long, the Lease is lost anyway."""
@@ -71,6 +73,8 @@ class Binder:
         """A separate limit, or the first gang's binds would queue behind the claims of a whole backlog."""
         self._preparations: _Tasks = set()
         self._binds: _Tasks = set()
+        self._checks: dict[str, asyncio.Task[bool]] = {}
+        self._backoff = Backoff()
         self._dry_runs_first = False
         """Dry runs double a gang's requests, so they begin only when the API server is seen to refuse a bind."""
         self.delayed: dict[str, Reason] = {}
@@ -82,18 +86,25 @@ class Binder:
         title = self._pods.title(start.gang)
         log.info("placed %s on %s%s", title, ", ".join(nodes[:8]), ", ..." * bool(nodes[8:]), extra={"gang": title})
         metrics.WAIT.observe(max(0, time.time() - seconds(members[assignments[0].uid].pod.metadata.creation_timestamp)))
-        mounts = [
-            (mount, assignment.node) for assignment in assignments for mount in mounts_of(members[assignment.uid].pod)
-        ]
-        claims = any(claim_of(members[assignment.uid].pod) for assignment in assignments)
-        if mounts or claims or (self._dry_runs_first and len(assignments) > 1):
-            self._spawn(self._preparations, assignments, self._prepare(assignments, mounts))
+        pods = [members[assignment.uid].pod for assignment in assignments]
+        if any(mounts_of(pod) or claim_of(pod) for pod in pods) or (self._dry_runs_first and len(pods) > 1):
+            self._spawn(self._preparations, assignments, self._prepare(assignments))
         else:
             self._bind_all(assignments)
 
+    async def may_evict_for(self, gang: str) -> bool:
+        """Whether a gang that waits for its victims could be bound if they left. If not, it is told why, and backs off.
+
+        Its volumes and claims are really created, since a dry run shows neither a provisioner's failure nor a quota
+        that has room for only some of the claims.
+        """
+        if gang not in self._checks:
+            self._checks[gang] = asyncio.create_task(self._check(gang))
+        return await asyncio.shield(self._checks[gang])
+
     async def finish(self, timeout: float) -> None:
         """Wait for the binds in flight, so that no gang is left partly bound."""
-        for task in self._preparations:
+        for task in (*self._preparations, *self._checks.values()):
             task.cancel()
         if self._binds:
             await asyncio.wait(self._binds, timeout=timeout)
@@ -104,28 +115,66 @@ class Binder:
             # Undo the placement. Raising would stop all scheduling, and ignoring it would leak the assignment.
             if not task.cancelled() and (error := task.exception()):
                 log.error("cannot bind %s", self._pods.title(assignments[0].gang or ""), exc_info=error)
-                self._take_back(assignments, BindFailed(repr(error)))
+                self._take_back(_nodes(assignments), BindFailed(repr(error)))
 
         tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(ended)
 
-    async def _prepare(self, assignments: Sequence[Assignment], mounts: list[tuple[Mount, str]]) -> None:
+    async def _check(self, gang: str) -> bool:
+        try:
+            if not (nodes := self._nominated_nodes(gang)):
+                return False
+            uids = [uid for pod_set in self._pods.waiting[gang].members for uid in pod_set if not is_placeholder(uid)]
+            binds = dict(zip(uids, cycle(nodes)))
+            # A volume ties its pod to a node, so it is provisioned only on one that the engine chose for that pod.
+            volumes = binds if len(nodes) == 1 else self._backoff.failed_on(gang)
+            try:
+                obstacle = await _first(self._dry_run(uid, node, {}) for uid, node in binds.items())
+                obstacle = obstacle or await _first(map(self._create_claim, uids))
+                obstacle = obstacle or await self._await_volumes(volumes, lambda: self._no_longer_waits(uids))
+            except Exception as error:  # Raising would stop all scheduling.
+                log.exception("cannot check the binds of %s", self._pods.title(gang))
+                obstacle = BindFailed(repr(error))
+            if self._no_longer_waits(uids):
+                return False
+            if obstacle:
+                self._take_back({uid: volumes.get(uid, "") for uid in uids}, obstacle)
+            elif self._nominated_nodes(gang) == nodes:  # Otherwise its victims may no longer be in its way.
+                self._backoff.evicted_for(gang, time.monotonic())
+                return True
+            return False
+        finally:
+            del self._checks[gang]
+
+    def _nominated_nodes(self, gang: str) -> tuple[str, ...]:
+        reason = self._cluster.engine.why(gang)
+        return reason.nodes if isinstance(reason, MakingRoom) else ()
+
+    def _no_longer_waits(self, uids: Iterable[str]) -> Reason | None:
+        changed = any(self._pods.assignment(uid) or not self._unbound(uid) for uid in uids)
+        return Overtaken("a member was placed or deleted") if changed else None
+
+    async def _prepare(self, assignments: Sequence[Assignment]) -> None:
         """Bind the whole gang if nothing stands in the way of any member, and otherwise undo its placement."""
-        obstacle = await self._await_volumes(assignments, mounts)
+        obstacle = await self._await_volumes(_nodes(assignments), lambda: self._first_change(assignments))
         if not obstacle and self._dry_runs_first and len(assignments) > 1:
-            obstacle = await _first(map(self._dry_run, assignments))
+            obstacle = await _first(
+                self._dry_run(each.uid, each.node, bind_annotations(self._cluster, each)) for each in assignments
+            )
         obstacle = obstacle or await _first(map(self._allocate, assignments))
         if obstacle := obstacle or self._first_change(assignments):
-            self._take_back(assignments, obstacle)
+            self._take_back(_nodes(assignments), obstacle)
         else:
             self._bind_all(filter(None, (self._pods.assignment(assignment.uid) for assignment in assignments)))
 
-    async def _await_volumes(self, assignments: Sequence[Assignment], mounts: list[tuple[Mount, str]]) -> Reason | None:
+    async def _await_volumes(self, nodes: Mapping[str, str], change: Callable[[], Reason | None]) -> Reason | None:
+        """`nodes` has each pod's node by UID, and `change` gives a reason to stop waiting."""
+        pods = ((pod, node) for uid, node in nodes.items() if (pod := self._unbound(uid)))
+        mounts = [(mount, node) for pod, node in pods for mount in mounts_of(pod)]
         volumes = VolumeBinder(self._api, self._cluster, self._slots, mounts)
-        deadline = time.monotonic() + self._volume_timeout
-        uids = [assignment.uid for assignment in assignments]
+        deadline, uids = time.monotonic() + self._volume_timeout, list(nodes)
         try:
-            while isinstance(reason := self._first_change(assignments) or await volumes.advance(), Provisioning):
+            while isinstance(reason := change() or await volumes.advance(), Provisioning):
                 if time.monotonic() > deadline:
                     return volumes.give_up(self._volume_timeout)
                 self.delayed |= dict.fromkeys(uids, reason)
@@ -135,28 +184,48 @@ class Binder:
             for uid in uids:
                 self.delayed.pop(uid, None)
 
-    async def _dry_run(self, assignment: Assignment) -> Reason | None:
-        async with self._slots:
-            if pod := self._unbound(assignment.uid):
-                try:
-                    await self._write(pod, assignment, bind_annotations(self._cluster, assignment), {"dryRun": "All"})
-                except ApiError as error:
-                    if error.status in REFUSALS:
-                        return BindRefused(pod.metadata.name, str(error))
-        return None
+    async def _dry_run(self, uid: str, node: str, annotations: dict[str, str]) -> Reason | None:
+        async def write(pod: Pod) -> None:
+            try:
+                async with self._slots:
+                    await self._write(pod, node, annotations, {"dryRun": "All"})
+            except ApiError as error:
+                if not error.outdated:
+                    raise
+
+        return await self._with_retries(uid, write)
+
+    async def _create_claim(self, uid: str) -> Reason | None:
+        async def write(pod: Pod) -> None:
+            if claim_of(pod):
+                async with self._claim_slots:
+                    await create_claim(self._api, pod, may_exist=True)
+
+        return await self._with_retries(uid, write)
 
     async def _allocate(self, assignment: Assignment) -> Reason | None:
         """Before any member is bound, since a pod whose claim is refused would hold its node and never start."""
+
+        async def write(pod: Pod) -> Reason | None:
+            if not claim_of(pod):
+                return None
+            async with self._claim_slots:
+                if change := self._node_change(assignment):
+                    return change
+                offered = self._cluster.nodes.devices(assignment.node)
+                devices = [offered[gpu] for gpu in assignment.gpus] if offered else []
+                share, tried = assignment.requirements.gpus.memory, (assignment.gang or "") in self._backoff
+                await allocate(self._api, pod, assignment.node, devices, share, may_exist=tried)
+            return None
+
+        return await self._with_retries(assignment.uid, write)
+
+    async def _with_retries(self, uid: str, write: Callable[[Pod], Awaitable[Reason | None]]) -> Reason | None:
+        """For a write that is safe to repeat."""
         failures = 0
-        while (pod := self._unbound(assignment.uid)) and claim_of(pod):
+        while pod := self._unbound(uid):
             try:
-                async with self._claim_slots:
-                    if change := self._node_change(assignment):
-                        return change
-                    offered = self._cluster.nodes.devices(assignment.node)
-                    devices = [offered[gpu] for gpu in assignment.gpus] if offered else []
-                    await allocate(self._api, pod, assignment.node, devices, assignment.requirements.gpus.memory)
-                break
+                return await write(pod)
             except ApiError as error:
                 log.warning("%s", error)
                 failures += 1
@@ -170,19 +239,19 @@ class Binder:
             self._spawn(self._binds, [assignment], self._bind(assignment, bind_annotations(self._cluster, assignment)))
 
     async def _write(
-        self, pod: Pod, assignment: Assignment, annotations: dict[str, str], params: dict[str, str] | None = None
+        self, pod: Pod, node: str, annotations: dict[str, str], params: dict[str, str] | None = None
     ) -> None:
         """One write sets the node and the annotations. The UID protects a new pod of the same name."""
         # The chart's admission policy checks the leader's term, and so refuses a former leader's late write.
         annotations = {**annotations, names.TERM: self._term}
-        path, meta = pod_path(pod), {"name": pod.metadata.name, "uid": assignment.uid, "annotations": annotations}
+        path, meta = pod_path(pod), {"name": pod.metadata.name, "uid": pod.identity, "annotations": annotations}
         if is_gated(pod.spec):
             # A merge patch replaces whole lists, so the resourceVersion protects a concurrent edit of them.
             meta["resourceVersion"] = pod.metadata.resource_version
-            patch = {"metadata": meta, "spec": _pin(pod, assignment.node)}
+            patch = {"metadata": meta, "spec": _pin(pod, node)}
             await self._api.request("PATCH", path, patch, content_type=MERGE_PATCH, params=params)
         else:
-            binding = {"apiVersion": "v1", "kind": "Binding", "target": {"kind": "Node", "name": assignment.node}}
+            binding = {"apiVersion": "v1", "kind": "Binding", "target": {"kind": "Node", "name": node}}
             await self._api.request("POST", f"{path}/binding", {**binding, "metadata": meta}, params=params)
 
     async def _bind(self, assignment: Assignment, annotations: dict[str, str]) -> None:
@@ -192,7 +261,7 @@ class Binder:
             self.delayed.pop(assignment.uid, None)
         if obstacle:
             self._dry_runs_first |= isinstance(obstacle, BindRefused)
-            self._take_back([assignment], obstacle)
+            self._take_back(_nodes([assignment]), obstacle)
 
     async def _bind_with_retries(self, assignment: Assignment, annotations: dict[str, str]) -> Reason | None:
         """Retry until the pod is bound or gone. Returns a reason only when no request has succeeded or still can."""
@@ -203,7 +272,7 @@ class Binder:
                 async with self._slots:
                     if not in_doubt and (change := self._node_change(assignment)):
                         return change
-                    await self._write(pod, assignment, annotations)
+                    await self._write(pod, assignment.node, annotations)
                 metrics.BINDS.labels("bound").inc()
                 if not gated:  # A pod whose gate was just lifted may name Berth, and then needs a bind too.
                     break
@@ -261,19 +330,28 @@ class Binder:
             return Overtaken(f"another pod took its room on node {assignment.node}")
         return None
 
-    def _take_back(self, assignments: Sequence[Assignment], reason: Reason) -> None:
+    def _take_back(self, nodes: dict[str, str], reason: Reason) -> None:
+        """`nodes` has, by UID, each pod of one gang with the node that it was to go to, or "" if that is not known."""
+
         def ask_again() -> None:
-            for assignment in assignments:
-                self._pods.lift_refusal(assignment.uid)
+            for uid in nodes:
+                self._pods.lift_refusal(uid)
             self._changed.set()
 
-        log.info("took back a placement: %s", reason)
-        for assignment in assignments:
-            self._pods.take_back(assignment.uid, reason)
+        gang = next((member.gang for uid in nodes if (member := self._pods.by_uid.get(uid))), "")
+        for uid in nodes:
+            self._pods.take_back(uid, reason)
         self._changed.set()
         # Back off after these, which would recur at once. The next placement avoids the other causes by itself.
-        pause = _REFUSAL_SECONDS if isinstance(reason, BindRefused | BindFailed | ProvisioningFailed) else 0
+        recurs = isinstance(reason, BindRefused | BindFailed | ProvisioningFailed)
+        known = {uid: node for uid, node in nodes.items() if node}
+        pause = self._backoff.failed(gang, known, time.monotonic()) if recurs else 0
+        log.info("took back a placement, and will try again in %g s: %s", pause, reason)
         asyncio.get_running_loop().call_later(pause, ask_again)
+
+
+def _nodes(assignments: Iterable[Assignment]) -> dict[str, str]:
+    return {assignment.uid: assignment.node for assignment in assignments}
 
 
 def _may_have_succeeded(error: ApiError) -> bool:

@@ -4,13 +4,17 @@ import asyncio
 import logging
 import math
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from http import HTTPStatus
 
 from berth.cache.cluster import Cluster
 from berth.engine.cycle.decisions import Cause, Evict
+from berth.engine.state.assignment import State
 from berth.kube.api import Api, ApiError
 from berth.kube.events import Subject, tell
+from berth.scheduler import metrics
 from berth.scheduler.requeue import Requeuer
 from berth.translate.objects.core import Object, Pod, pod_path
 from berth.translate.workloads.kinds import KINDS
@@ -29,7 +33,15 @@ _BUDGET_SECONDS = 2
 
 
 class Evictor:
-    def __init__(self, api: Api, cluster: Cluster, changed: asyncio.Event, notice: float) -> None:
+    def __init__(
+        self,
+        api: Api,
+        cluster: Cluster,
+        changed: asyncio.Event,
+        notice: float,
+        may_evict_for: Callable[[str], Awaitable[bool]],
+    ) -> None:
+        self._may_evict_for = may_evict_for
         self._api, self._cluster, self._changed, self._notice = api, cluster, changed, notice
         self.requeuer = Requeuer(api, cluster)
         self._next_start = 0.0
@@ -40,14 +52,20 @@ class Evictor:
         pod_cache, cause = self._cluster.pods, eviction.cause
         winner = pod_cache.title(eviction.for_gang) if eviction.for_gang else ""
         why = _WORDING[cause].format(winner)
+        if cause is Cause.HURRY:
+            eviction = replace(eviction, uids=await self._once_terminating(eviction.uids))
+            if not eviction.uids:
+                return
+        elif eviction.for_gang and not await self._may_evict_for(eviction.for_gang):
+            self._spare(eviction)
+            return
+        metrics.EVICTIONS.labels(cause.value).inc()
         log.info("evicting %s (%d pods): %s", pod_cache.title(eviction.gang), len(eviction.uids), why)
         await self._rate_limit(len(eviction.uids))
         deadline = time.monotonic() + self._notice
         if cause is not Cause.HURRY:
             if not await self._give_notice(eviction, why, deadline):
-                log.info("sparing %s after all", pod_cache.title(eviction.gang))
-                self._cluster.engine.cancel_evictions(pod.identity for pod in self._running(eviction))
-                self._changed.set()
+                self._spare(eviction)
                 return
             requeued_for = None if cause is Cause.OVERTIME else winner or "repair"
             stopped = await self.requeuer.stop(self._present(eviction), requeued_for)
@@ -59,6 +77,17 @@ class Evictor:
         await asyncio.sleep(_BUDGET_SECONDS)
         for uid in eviction.uids:
             self._uncounted.pop(uid, None)
+
+    def _spare(self, eviction: Evict) -> None:
+        log.info("sparing %s after all", self._cluster.pods.title(eviction.gang))
+        self._cluster.engine.cancel_evictions(pod.identity for pod in self._running(eviction))
+        self._changed.set()
+
+    async def _once_terminating(self, uids: tuple[str, ...]) -> tuple[str, ...]:
+        """The engine counts a pod as leaving once its eviction is decided, but that eviction may yet be called off."""
+        while any((each := self._cluster.pods.assignment(uid)) and each.state is State.EVICTING for uid in uids):
+            await asyncio.sleep(_POLL_SECONDS)
+        return tuple(uid for uid in uids if (pod := self._pod(uid)) and _terminating(pod))
 
     async def _rate_limit(self, pods: int) -> None:
         """A gang is evicted all at once, and the next one waits in proportion to its size."""

@@ -49,7 +49,7 @@ class Scheduler:
         self._changed = asyncio.Event()
         self._informer = Informer(api, self._cluster, self._changed)
         self._binder = Binder(api, self._cluster, self._changed, volume_timeout, term)
-        self._evictor = Evictor(api, self._cluster, self._changed, notice)
+        self._evictor = Evictor(api, self._cluster, self._changed, notice, self._binder.may_evict_for)
         self._condition_writer = ConditionWriter(api, self._cluster, self._binder.delayed)
         self._status_writer = StatusWriter(api, self._cluster)
         self._stranded_pods = StrandedPodDeleter(api, self._cluster)
@@ -120,7 +120,6 @@ class Scheduler:
                 if isinstance(decision, Start):
                     self._binder.start(decision)
                 else:
-                    metrics.EVICTIONS.labels(decision.cause.value).inc()
                     self._spawn(self._evictor.evict(decision))
             if time.monotonic() > deadline:
                 self._changed.set()
