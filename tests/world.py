@@ -33,6 +33,11 @@ def on(host):
     return {"nodeSelector": {"kubernetes.io/hostname": host}}
 
 
+def budget(app, allowed):
+    spec, status = {"selector": {"matchLabels": {"app": app}}}, {"disruptionsAllowed": allowed}
+    return {"kind": "PodDisruptionBudget", "metadata": {"name": app}, "spec": spec, "status": status}
+
+
 class World:
     def __init__(self, *manifests, **settings):
         self.settings = Settings(**settings)

@@ -6,12 +6,7 @@ from berth.engine.actions.victims import VictimSearch
 from berth.engine.cycle.decisions import Cause
 from berth.engine.placement import search
 from tests.build import cell, pod, team
-from tests.world import World, fleet, on
-
-
-def budget(app, allowed):
-    spec, status = {"selector": {"matchLabels": {"app": app}}}, {"disruptionsAllowed": allowed}
-    return {"kind": "PodDisruptionBudget", "metadata": {"name": app}, "spec": spec, "status": status}
+from tests.world import World, budget, fleet, on
 
 
 @pytest.mark.parametrize("teams", [[], [team("default", cell(32))]])

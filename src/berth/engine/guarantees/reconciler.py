@@ -60,7 +60,7 @@ class Reconciler:
         if self._seat_map.cells:
             self._changed_nodes.add(assignment.node)
             seat = self._seat_map.seat_of.get(assignment.uid)
-            frees_seat = seat and (len(seat.users) == 1 or assignment.uid in seat.overflow)
+            frees_seat = seat and (len(seat.users) == 1 or seat.overflow)
             if seat and frees_seat:
                 self._changed_nodes.add(seat.node or "")
                 self._changed_tenants.add(seat.cell.tenant)
@@ -95,6 +95,9 @@ class Reconciler:
             self._promote(Restorer(seat_map, self._promoter).restore(self._records))
             self._records.clear()
         self._check_seats(everywhere=reshaped)
+        for gang in sorted(seat_map.overflowing_gangs()):
+            if next(iter(self._cluster.of_gang(gang))).policy.tenant in self._changed_tenants:
+                self._promoter.end_overflow(gang)
         seats_more = self._any_short and self._may_seat_more
         # Only a change to the nodes or the tenants may demote work. Pods that come and go, or a restart, may not.
         gained = seats_more and self._seat_the_rest(may_demote=reshaped and not restarted)
@@ -217,9 +220,6 @@ class Reconciler:
         }
         for tenant in self._changed_tenants:
             gangs |= self._usage.borrowers(tenant)
-        for gang in sorted(seat_map.overflowing_gangs()):
-            if next(iter(self._cluster.of_gang(gang))).policy.tenant in self._changed_tenants:
-                self._promoter.end_overflow(gang)
         self._changed_nodes.clear()
         self._changed_tenants.clear()
         self._promote(gangs, heed_holds=True)

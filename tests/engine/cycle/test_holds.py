@@ -1,0 +1,110 @@
+"""Holds end starvation, at a bounded price in idle devices."""
+
+import pytest
+
+from tests.build import cell, team
+from tests.world import World, fleet, on
+
+HOUR = 3600
+NO_BORROWING = {"borrowing": {"limits": {"H100": 0}}}
+
+
+def pass_time(world, seconds):
+    end = world.now + seconds
+    while (wake := world.cluster.engine.next_wake()) is not None and wake < end:
+        world.wait(wake - world.now)
+    world.wait(end - world.now)
+
+
+@pytest.mark.parametrize("teams", [[], [team("default", cell(16), **NO_BORROWING)]])
+def test_a_hold_behind_a_pod_that_never_ends_lapses(teams):
+    world = World(*fleet(2), *teams)
+    world.submit("notebook")
+    world.submit("big", 2, 8)
+    pass_time(world, 601)
+    world.submit("small")
+    assert "default/big, which waits for 1 pod on" in world.why("small")
+    pass_time(world, HOUR)
+    assert not world.runs("small")
+    pass_time(world, HOUR / 2)
+    assert world.runs("small")
+
+
+def test_holds_keep_devices_idle_for_about_a_tenth_of_a_long_wait():
+    world = World(*fleet(2))
+    world.submit("notebook")
+    world.submit("big", 2, 8)
+    held = 0
+    for _ in range(1000):
+        pass_time(world, HOUR)
+        held += sum(map(len, world.cluster.engine.held_devices().values()))
+    assert 0.03 < held / 16 / 1000 < 0.12
+
+
+@pytest.mark.parametrize("teams", [[], [team("default", cell(16))], [team("default", cell(16), **NO_BORROWING)]])
+@pytest.mark.parametrize("notebook", [False, True])
+def test_a_large_gang_starts_despite_an_endless_stream_of_small_jobs(teams, notebook):
+    world = World(*fleet(2), *teams)
+    if notebook:
+        world.submit("notebook")
+    for name in range(4):
+        world.submit(f"first{name}", 1, 2)
+    ends = {f"first{name}": name for name in range(4)}
+    for hour in range(400):
+        if hour == 12:
+            world.submit("big", *((1, 8) if notebook else (2, 8)))
+        for name in [name for name, end in ends.items() if end <= hour]:
+            world.finish(name)
+            del ends[name]
+        if sum("nodeName" not in each["spec"] for each in world.pods()) < 6:
+            world.submit(f"s{hour}", 1, 2)
+        world.let_victims_go()
+        running = {
+            each["metadata"]["annotations"]["berth.dev/gang"] for each in world.pods() if "nodeName" in each["spec"]
+        }
+        ends = {name: hour + 9 for name in running if name.startswith("s")} | ends
+        if "big" in running:
+            assert hour > 12
+            return
+        pass_time(world, HOUR)
+    pytest.fail(world.why("big"))
+
+
+def test_holds_on_separate_nodes_do_not_exclude_each_other():
+    world = World(*fleet(2))
+    for node in ("a0-0", "a0-1"):
+        world.submit(f"notebook-{node}", spec=on(node))
+        world.submit(f"big-{node}", 1, 8, spec=on(node))
+    pass_time(world, 601)
+    assert {node: len(gpus) for node, gpus in world.cluster.engine.held_devices().items()} == {"a0-0": 7, "a0-1": 7}
+
+
+def test_only_the_first_of_like_gangs_has_a_hold():
+    world = World(*fleet(2))
+    for node in ("a0-0", "a0-1"):
+        world.submit(f"notebook-{node}", spec=on(node))
+    for name in ("big", "another"):
+        world.submit(name, 1, 8)
+    pass_time(world, 601)
+    assert len(world.cluster.engine.held_devices()) == 1
+
+
+def test_a_teams_younger_jobs_borrow_the_seats_that_are_held_for_its_large_gang():
+    world = World(*fleet(1), team("default", cell(8)))
+    world.submit("first")
+    world.submit("big", 1, 8)
+    pass_time(world, 601)
+    world.submit("younger")
+    assert (world.runs("younger"), world.guaranteed("younger")) == (True, False)
+    world.finish("first")
+    world.let_victims_go()
+    assert (world.guaranteed("big"), world.victims()) == (True, ["younger"])
+
+
+def test_no_room_is_held_on_devices_that_a_pinned_cell_needs():
+    world = World(*fleet(2, 1), team("a", cell(16, "subblock")))
+    world.submit("own", namespace="a")
+    world.submit("guest", spec=on("a1-0"))
+    world.submit("big", 2, 8)
+    pass_time(world, 601)
+    assert world.cluster.engine.held_devices() == {}
