@@ -64,8 +64,7 @@ class Cluster:
                 self._resource_claims.put(item)
             case VirtualCluster() if namespaces := self.tenants.put(item):
                 self.pods.read_again(namespaces)
-            case PodDisruptionBudget():
-                self.budgets.put(item)
+            case PodDisruptionBudget() if self.budgets.put(item):
                 self.pods.read_again({item.metadata.namespace})
             case _ if type(item) in POD_GROUPS:
                 self.pods.put_pod_group(item)

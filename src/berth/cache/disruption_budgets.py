@@ -1,84 +1,94 @@
-"""PodDisruptionBudgets, so that evictions are planned with them in view."""
+"""PodDisruptionBudgets, read as the Eviction API reads them, so that only evictions which it allows are planned."""
 
-import math
-import re
-from collections.abc import Collection, Iterable
-from fractions import Fraction
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
-from berth.model.errors import BadInput, located, quoted
+from berth.model.errors import located
 from berth.model.node_rules import Requirement
-from berth.translate.objects.core import Pod, PodDisruptionBudget
+from berth.translate.objects.core import ALWAYS_ALLOW, Pod, PodDisruptionBudget
 from berth.translate.objects.selectors import read_selector, selects
+
+_SEVERAL = "several"
+"""The key of a budget that allows nothing: the API server refuses to evict a pod that more than one budget covers."""
+
+_MOST_DISRUPTED_PODS = 2000
+"""The API server refuses while the disruption controller has yet to confirm more evictions than this."""
+
+
+class _Budget(NamedTuple):
+    item: PodDisruptionBudget
+    selector: tuple[Requirement, ...]
+
+    @property
+    def key(self) -> str:
+        return f"{self.item.metadata.namespace}/{self.item.metadata.name}"
+
+    @property
+    def allowed(self) -> int:
+        status = self.item.status
+        stale = status.observed_generation < self.item.metadata.generation
+        if stale or len(status.disrupted_pods) > _MOST_DISRUPTED_PODS:
+            return 0
+        return max(0, status.disruptions_allowed or 0)
+
+    @property
+    def ignores_unready_pods(self) -> bool:
+        policy, status = self.item.spec.unhealthy_pod_eviction_policy, self.item.status
+        return policy == ALWAYS_ALLOW or status.current_healthy >= status.desired_healthy > 0
 
 
 class Budgets:
-    def __init__(self) -> None:
-        self._by_namespace: dict[str, dict[str, tuple[PodDisruptionBudget, tuple[Requirement, ...]]]] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self._by_namespace)
+    def __init__(self, is_ready: Callable[[Pod], bool]) -> None:
+        self._is_ready = is_ready
+        self._by_namespace: dict[str, dict[str, _Budget]] = {}
 
     def objects(self) -> list[PodDisruptionBudget]:
-        return [budget for some in self._by_namespace.values() for budget, _ in some.values()]
+        return [budget.item for some in self._by_namespace.values() for budget in some.values()]
 
-    def put(self, budget: PodDisruptionBudget) -> None:
-        self.drop(budget)
+    def put(self, item: PodDisruptionBudget) -> bool:
+        """Returns whether `charged_for` may now answer differently."""
+        before = self._by_namespace.get(item.metadata.namespace, {}).get(item.metadata.name)
+        self.drop(item)
+        if not item.spec.selector:  # Without one it covers nothing.
+            return before is not None
         with located("spec"):
-            _allowed_by_spec(budget, 0)
-            if budget.spec.selector:  # Without one it covers nothing.
-                selector = read_selector(budget.spec.selector)
-                self._by_namespace.setdefault(budget.metadata.namespace, {})[budget.metadata.name] = budget, selector
+            new = _Budget(item, read_selector(item.spec.selector))
+        self._by_namespace.setdefault(item.metadata.namespace, {})[item.metadata.name] = new
+        return not before or (before.selector, before.ignores_unready_pods) != (new.selector, new.ignores_unready_pods)
 
-    def drop(self, budget: PodDisruptionBudget) -> None:
-        some = self._by_namespace.get(budget.metadata.namespace, {})
-        if some.pop(budget.metadata.name, None) and not some:
-            del self._by_namespace[budget.metadata.namespace]
+    def drop(self, item: PodDisruptionBudget) -> None:
+        some = self._by_namespace.get(item.metadata.namespace, {})
+        if some.pop(item.metadata.name, None) and not some:
+            del self._by_namespace[item.metadata.namespace]
 
-    def covering(self, pod: Pod) -> tuple[str, ...]:
-        """The keys of the budgets that its eviction would count against."""
-        some = self._by_namespace.get(pod.metadata.namespace, {}).values()
-        return tuple(_key(budget) for budget, selector in some if selects(selector, pod.metadata.labels))
+    def charged_for(self, pod: Pod) -> tuple[str, ...]:
+        """The keys of the budgets that must each have a disruption left for the pod to be evicted."""
+        if not pod.active or pod.status.phase == "Pending" or not (budgets := self._covering(pod)):
+            return ()
+        if len(budgets) > 1:
+            return (_SEVERAL,)
+        return () if budgets[0].ignores_unready_pods and not self._is_ready(pod) else (budgets[0].key,)
 
     def allowed_disruptions(self) -> dict[str, int]:
-        return {_key(budget): budget.status.disruptions_allowed or 0 for budget in self.objects()}
+        budgets = (budget for some in self._by_namespace.values() for budget in some.values())
+        return {_SEVERAL: 0} | {budget.key: budget.allowed for budget in budgets}
 
-    def allow(self, victims: Collection[Pod]) -> bool:
-        """Whether all of them can be evicted. The API server is asked one pod at a time, and cannot say."""
-        for namespace in {pod.metadata.namespace for pod in victims}:
-            for budget, selector in self._by_namespace.get(namespace, {}).values():
-                left = budget.status.disruptions_allowed or 0
-                if _count(victims, namespace, selector) > max(0, left):
-                    return False
-        return True
+    def allow(self, victims: Iterable[Pod], uncounted: Iterable[Pod] = ()) -> bool:
+        """Whether all the victims can be evicted. The API server is asked one pod at a time, and cannot say.
+
+        `uncounted` are being evicted already, and the budgets' statuses may not show that yet.
+        """
+        allowed = self.allowed_disruptions()
+        wanted, spent = (Counter(key for pod in pods for key in self.charged_for(pod)) for pods in (victims, uncounted))
+        return all(count + spent[key] <= allowed[key] for key, count in wanted.items())
 
     def spend(self, victim: Pod) -> None:
         """Count an eviction, where there is no API server to do it."""
-        for budget, selector in self._by_namespace.get(victim.metadata.namespace, {}).values():
-            if selects(selector, victim.metadata.labels):
-                budget.status.disruptions_allowed = (budget.status.disruptions_allowed or 0) - 1
+        for budget in self._covering(victim) if self._is_ready(victim) else ():
+            status = budget.item.status
+            status.disruptions_allowed = (status.disruptions_allowed or 0) - 1
 
-    def work_out_statuses(self, running: Collection[Pod]) -> None:
-        """Work out disruptionsAllowed, as the disruption controller would, for budgets that come from a file."""
-        for namespace, some in self._by_namespace.items():
-            for budget, selector in some.values():
-                if budget.status.disruptions_allowed is None:
-                    budget.status.disruptions_allowed = _allowed_by_spec(budget, _count(running, namespace, selector))
-
-
-def _key(budget: PodDisruptionBudget) -> str:
-    return f"{budget.metadata.namespace}/{budget.metadata.name}"
-
-
-def _count(pods: Iterable[Pod], namespace: str, selector: tuple[Requirement, ...]) -> int:
-    return sum(pod.metadata.namespace == namespace and selects(selector, pod.metadata.labels) for pod in pods)
-
-
-def _allowed_by_spec(budget: PodDisruptionBudget, pods: int) -> int:
-    def number(value: int | str) -> int:
-        if not re.fullmatch(r"[0-9]{1,9}%?", text := str(value)):
-            raise BadInput(f"{quoted(text)} is not a number of pods; write it like 2 or 50%")
-        return math.ceil(Fraction(int(text[:-1]) * pods, 100)) if text.endswith("%") else int(text)
-
-    if budget.spec.max_unavailable is not None:
-        return number(budget.spec.max_unavailable)
-    return pods - number(budget.spec.min_available or 0)
+    def _covering(self, pod: Pod) -> list[_Budget]:
+        some = self._by_namespace.get(pod.metadata.namespace, {}).values()
+        return [budget for budget in some if selects(budget.selector, pod.metadata.labels)]

@@ -42,7 +42,7 @@ class PodCache:
         self.by_uid: dict[str, PodInfo] = {}
         """Every pod that uses a node or is Berth's to place, by UID."""
         self.pod_groups = PodGroups()
-        self.budgets = Budgets()
+        self.budgets = Budgets(source.is_ready)
         self._facts = ClusterFacts(source.settings, tenants.namespaces, self.pod_groups.items)
         self.gangs: dict[str, dict[str, PodInfo]] = {}
         self.waiting: dict[str, Gang] = {}
@@ -94,7 +94,7 @@ class PodCache:
             self._release(uid)
         elif pod.spec.node_name:
             before = before if before and before.node == pod.spec.node_name else None
-            assignment = assignment_of(info, before, self.is_ours(pod), self.budgets.covering(pod))
+            assignment = assignment_of(info, before, self.is_ours(pod), self.budgets.charged_for(pod))
             self._engine.put_assignment(
                 assignment._replace(requirements=self.affinity.with_affinity(info.pod, assignment.requirements))
             )

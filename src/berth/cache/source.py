@@ -64,6 +64,9 @@ class Source:
         """The gang as the engine is to queue it."""
         return gang
 
+    def is_ready(self, pod: Pod) -> bool:
+        return any((each.type, each.status) == ("Ready", "True") for each in pod.status.conditions)
+
     def owner_missing(self, owner: str) -> Reason | None:
         """Why a pod waits while its workload is not in the cache. The watch of that kind may only be behind."""
         return OwnerUnknown(owner)
@@ -126,6 +129,12 @@ class FileSource(Source):
     def to_queue(self, gang: Gang) -> Gang:
         """Everything has just arrived, so gangs queue in the order of the files."""
         return replace(gang, created=0)
+
+    def is_ready(self, pod: Pod) -> bool:
+        """A bound pod that was written by hand has no Ready condition, and stands for one that is at work."""
+        if any(each.type == "Ready" for each in pod.status.conditions):
+            return super().is_ready(pod)
+        return bool(pod.spec.node_name) and pod.status.phase in ("", "Running")
 
     def owner_missing(self, owner: str) -> Reason | None:
         """A dump of pods often leaves their workloads out, so their labels have to do."""

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from berth.formats.documents import read_documents
 from berth.model.errors import BadInput, located, quoted
 from berth.plan import volcano_job
+from berth.plan.budget_status import check_budget
 from berth.plan.field_spelling import check_pod_specs, check_spelling
-from berth.translate.objects.core import Object, Pod, seconds
+from berth.translate.objects.core import Object, Pod, PodDisruptionBudget, seconds
 from berth.translate.objects.decode import from_document
 from berth.translate.workloads.compat import POD_GROUPS
 from berth.translate.workloads.compat.fields import unread_fields
@@ -77,6 +78,8 @@ def _check_document(document: dict[str, Any], item: Object) -> None:
     elif isinstance(item, volcano_job.Job):
         item.check()
         check_pod_specs(document.get("spec"), "spec")
+    elif isinstance(item, PodDisruptionBudget):
+        check_budget(item)
     elif isinstance(item, Workload):
         check_pod_specs(document.get("spec"), "spec")
     with located("metadata.creationTimestamp"):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from berth.cache.cluster import Cluster
 from berth.model.errors import BadInput, located, quoted
 from berth.plan import volcano_job
+from berth.plan.budget_status import status_of
 from berth.plan.files import Entry, read_entries
 from berth.translate.admission.rules import check_workload
 from berth.translate.admission.tpu.mutate import TpuFacts
@@ -77,6 +78,9 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
     for _, item in entries:
         if isinstance(item, Workload) and not isinstance(item, Job):
             memberships |= owners.workload_pods(item).memberships
+    for budget in cluster.budgets.objects():
+        if budget.status.disruptions_allowed is None:
+            cluster.put(replace(budget, status=status_of(budget, everything, cluster.source.is_ready)))
     workers = _number_workers(pods)
     for where, pod in pods:
         with located(where):
@@ -87,8 +91,6 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
             cluster.put(pod)
     cluster.pods.sync_memberships()
     cluster.pods.order_by([pod.identity for _, pod in pods])
-    bound = (pod for pod in everything if isinstance(pod, Pod) and pod.spec.node_name)
-    cluster.budgets.work_out_statuses([pod for pod in bound if pod.active])
 
 
 def _admitted(loaded: Loaded, pod: Pod, membership: Membership | None, worker: WorkerId | None) -> Pod:

@@ -102,9 +102,7 @@ class Evictor:
             pods = self._running(eviction)
             if not overrides and not budgets.allow(pods):
                 return False
-            namespaces = {pod.metadata.namespace for pod in pods}
-            others = [pod for pod in self._uncounted.values() if pod.metadata.namespace in namespaces]
-            go = budgets.allow([*pods, *others]) or (overrides and time.monotonic() >= deadline)
+            go = budgets.allow(pods, self._uncounted.values()) or (overrides and time.monotonic() >= deadline)
             if go:
                 self._uncounted |= {pod.identity: pod for pod in pods}
             if (go or overrides) and not told:

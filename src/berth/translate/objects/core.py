@@ -36,6 +36,7 @@ class Metadata(Part):
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     deletion_grace_period_seconds: int = 0
+    generation: int = 0
 
 
 class Object(Part):
@@ -339,14 +340,23 @@ class PriorityClass(Object):
     preemption_policy: str = ""
 
 
+IF_HEALTHY_BUDGET = "IfHealthyBudget"
+ALWAYS_ALLOW = "AlwaysAllow"
+
+
 class BudgetSpec(Part):
     selector: LabelSelector | None = None
     min_available: int | str | None = None
     max_unavailable: int | str | None = None
+    unhealthy_pod_eviction_policy: str | None = None
 
 
 class BudgetStatus(Part):
     disruptions_allowed: int | None = None
+    current_healthy: int = 0
+    desired_healthy: int = 0
+    observed_generation: int = 0
+    disrupted_pods: dict[str, str | None] = {}
 
 
 class PodDisruptionBudget(Object):
