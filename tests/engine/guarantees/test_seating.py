@@ -157,7 +157,7 @@ def test_the_same_cells_are_seated_as_by_brute_force_with_the_oldest_first(seed)
             assert not rows or puzzle.suits(wanted, rows)
 
 
-@pytest.mark.parametrize("seed", SEEDS[:30])
+@pytest.mark.parametrize("seed", [*range(20), 410, 538])  # The quick search fails only on the last two.
 def test_linked_cells_share_a_node_whenever_they_can(seed):
     rng = random.Random(seed)
     pairs = set(rng.sample(list(combinations(range(8), 2)), rng.randint(6, 16)))
