@@ -16,7 +16,7 @@ from berth.translate.status.cluster_summary import DeviceType, Share, Summary
 REASON_CODES = """
     BindFailed BindRefused CardTooSmall CellsLent ClaimInUse ClaimNotOwned ClaimShared ClaimTerminating ClaimUnbound
     Gated Gathering HeldForOthers Holding Incomplete Invalid LevelMissing MakingRoom NoCell NoRoom NobodyToFollow
-    Outgrown OverLimit Overtaken OwnerUnknown Provisioning ProvisioningFailed ProvisioningOverdue RolesClash
+    NotLent Outgrown OverLimit Overtaken OwnerUnknown Provisioning ProvisioningFailed ProvisioningOverdue RolesClash
     StorageMissing TiedToFullNodes TiedToVolume TiesUnmet Unsupported VolumeOutOfReach
 """
 METRIC_LABELS = {
@@ -64,11 +64,12 @@ def test_evictions_are_counted_under_the_released_causes():
 
 def test_devices_are_counted_under_the_released_states():
     tenant = Share("vision", guaranteed=8, used=7, borrowed=6, unseated=5, problems=[])
-    metrics.show(Summary(types=[DeviceType("H100", gpus=5, idle=3, failed=1)], virtual_clusters=[tenant]))
+    metrics.show(Summary(types=[DeviceType("H100", gpus=9, idle=3, held=4, failed=1)], virtual_clusters=[tenant]))
     samples = [sample for family in REGISTRY.collect() for sample in family.samples if "state" in sample.labels]
     metrics.show(Summary())
     assert {(sample.name, sample.labels["state"]): sample.value for sample in samples} == {
         ("berth_gpus", "idle"): 3,
+        ("berth_gpus", "held"): 4,
         ("berth_gpus", "busy"): 2,
         ("berth_gpus", "failed"): 1,
         ("berth_virtual_cluster_gpus", "guaranteed"): 8,

@@ -25,7 +25,7 @@ spec:
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
-          description: A team's guaranteed devices, the sizes that its pods come in, and how much it may borrow.
+          description: A team's guaranteed devices, the sizes that its pods come in, and how much it borrows and lends.
           type: object
           required: [spec]
           properties:
@@ -155,6 +155,19 @@ spec:
                       description: Its share of idle devices, relative to other borrowers. By default, 1.
                       type: number
                       minimum: 0
+                    maxPriority:
+                      description: Against other teams, its pods' priorities count only up to this. By default, 0.
+                      type: integer
+                      minimum: -2147483648
+                      maximum: 2147483647
+                lending:
+                  description: Other teams' use of its idle devices.
+                  type: object
+                  properties:
+                    limits:
+                      description: The most of its idle devices that others may be on, by type. By default, all.
+                      type: object
+                      additionalProperties: {type: integer, minimum: 0, maximum: 1000000}
             status:
               type: object
               properties:

@@ -142,7 +142,7 @@ class Cluster:
         self.quarantine.check(now)
         self.gated_pods.check(now)
         self.sync()
-        self.pods.sync()
+        self.pods.sync(now)
         self.partial_gangs.check(now)
         if starts := self.pods.placeholder_starts:
             self.pods.placeholder_starts = []
@@ -152,7 +152,7 @@ class Cluster:
             if decisions := list(filter(None, map(self._record, turn))):
                 yield decisions
             # Pods that have just been placed can change where others may go.
-            if self.pods.sync():
+            if self.pods.sync(now):
                 turns = self.engine.turns(now)
 
     def _record(self, decision: Decision) -> Decision | None:

@@ -189,7 +189,7 @@ class PodCache:
         """Queue the gangs that the engine does not have yet in the order of these pods."""
         self._changed = dict.fromkeys(self.by_uid[uid].gang for uid in uids) | self._changed
 
-    def sync(self) -> bool:
+    def sync(self, now: float = 0) -> bool:
         """Tell the engine of the gangs that have changed: once each, however many of their pods did."""
         self.sync_memberships()
         if self.affinity.refresh() | self.storage.refresh():
@@ -200,7 +200,7 @@ class PodCache:
             owners = {owner for info in members.values() if (owner := self.owners.owner(info.pod))}
             missing = sum(self.owners.missing[owner][key] for owner in owners)
             if gang := assemble(members, list(jobs.values()), missing, self._node_of, self._requirements_of):
-                self._engine.put_gang(self._source.to_queue(gang))
+                self._engine.put_gang(self._source.to_queue(gang, now))
                 self.waiting[key] = gang
             else:
                 self._engine.drop_gang(key)

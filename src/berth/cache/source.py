@@ -60,7 +60,7 @@ class Source:
         """The pod as the cache is to store it."""
         return pod
 
-    def to_queue(self, gang: Gang) -> Gang:
+    def to_queue(self, gang: Gang, now: float) -> Gang:
         """The gang as the engine is to queue it."""
         return gang
 
@@ -126,9 +126,9 @@ class FileSource(Source):
             return structs.replace(pod, spec=unpinned(spec))
         return pod
 
-    def to_queue(self, gang: Gang) -> Gang:
-        """Everything has just arrived, so gangs queue in the order of the files."""
-        return replace(gang, created=0)
+    def to_queue(self, gang: Gang, now: float) -> Gang:
+        """Everything has just arrived, so gangs queue in the order of the files, and none has room held for it."""
+        return replace(gang, created=now)
 
     def is_ready(self, pod: Pod) -> bool:
         """A bound pod that was written by hand has no Ready condition, and stands for one that is at work."""

@@ -1,7 +1,8 @@
 """Builds the summary that `berth status` shows. Call it only when no decision is outstanding."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Set
+from typing import TypeAlias
 
 import numpy as np
 
@@ -21,9 +22,12 @@ MOST_WAITING = 200
 
 _AS_ADMITTED = NodeRules(tolerations=(Toleration(names.GPU), Toleration(names.TPU)))
 
+_Held: TypeAlias = Mapping[str, Set[int]]
+"""By node, the devices that are kept for gangs which wait. The view counts them as in use."""
+
 
 def summarise(cluster: Cluster) -> Summary:
-    view, tenants = cluster.engine.free_view, cluster.tenants
+    view, held, tenants = cluster.engine.free_view, cluster.engine.held_devices(), cluster.tenants
     statuses = ((name, tenants.status(name)) for name in sorted(tenants.items))
     return Summary(
         nodes=len(view),
@@ -31,8 +35,8 @@ def summarise(cluster: Cluster) -> Summary:
         levels=[level.name for level in reversed(view.tree.levels)],
         scheduler_names=sorted(cluster.settings.scheduler_names),
         serves_gke_gate=cluster.settings.gke_gate,
-        places=list(_nodes(view) if len(view) <= MOST_NODES else _domains(view)),
-        types=_types(view),
+        places=list(_nodes(view, held) if len(view) <= MOST_NODES else _domains(view, held)),
+        types=_types(view, held),
         virtual_clusters=[
             Share(name, each.guaranteed, each.used, each.borrowed, each.unseated, each.problems[:5])
             for name, each in statuses
@@ -42,28 +46,28 @@ def summarise(cluster: Cluster) -> Summary:
     )
 
 
-def _nodes(view: View) -> Iterator[Place]:
+def _nodes(view: View, held: _Held) -> Iterator[Place]:
     for row, (node, room) in enumerate(zip(view.nodes, view.rooms, strict=True)):
-        gpus, sizes = node.devices.gpus, node.devices.sizes
+        gpus, sizes, kept = node.devices.gpus, node.devices.sizes, held.get(node.name, ())
         marks = "".join(
-            "!" if not gpu.healthy else "." if free == size else "+" if free else "#"
-            for gpu, size, free in zip(gpus, sizes, room.cards.free, strict=True)
+            "!" if not gpu.healthy else "~" if index in kept else "." if free == size else "+" if free else "#"
+            for index, (gpu, size, free) in enumerate(zip(gpus, sizes, room.cards.free, strict=True))
         )
-        yield Place([*_path(view, 1, row), node.name], 1, len(gpus), marks.count("."), marks, models(node))
+        path = [*_path(view, 1, row), node.name]
+        yield Place(path, 1, len(gpus), marks.count("."), marks, models(node), marks.count("~"))
 
 
-def _domains(view: View) -> Iterator[Place]:
+def _domains(view: View, held: _Held) -> Iterator[Place]:
     tree = view.tree
     tier = drawn_tier(tree)
     idle = view.measure("idle", lambda cards: len(cards.idle()))
-    columns = (
-        tree.sums(tier, each.astype(np.int64)).tolist() for each in (np.ones(len(view)), fit.card_counts(view), idle)
-    )
-    for row, nodes, gpus, free in zip(tree.starts[tier].tolist(), *columns, strict=True):
+    by_node = np.ones(len(view)), fit.card_counts(view), idle, np.array([len(held.get(n.name, ())) for n in view.nodes])
+    columns = (tree.sums(tier, each.astype(np.int64)).tolist() for each in by_node)
+    for row, nodes, gpus, free, kept in zip(tree.starts[tier].tolist(), *columns, strict=True):
         path = _path(view, tier, row)
         if tier == tree.top or not tree.labelled[tier][row]:
             path.append("the cluster" if tier == tree.top else view.nodes[row].name + " and others" * (nodes > 1))
-        yield Place(path, nodes, gpus, free)
+        yield Place(path, nodes, gpus, free, held=kept)
 
 
 def _path(view: View, lowest: int, row: int) -> list[str]:
@@ -71,7 +75,7 @@ def _path(view: View, lowest: int, row: int) -> list[str]:
     return [heading(tree, tier, row) for tier in telling_tiers(tree, lowest) if tree.labelled[tier][row]]
 
 
-def _types(view: View) -> list[DeviceType]:
+def _types(view: View, held: _Held) -> list[DeviceType]:
     types: dict[str, DeviceType] = {}
     widths: dict[str, Counter[int]] = {}
     for cards, nodes in Counter(room.cards for room in view.rooms).items():
@@ -88,6 +92,9 @@ def _types(view: View) -> list[DeviceType]:
                 kind.free_memory += nodes * free
                 kind.largest_share = max(kind.largest_share, free * cards.devices.scheduler_picks_devices)
             widths.setdefault(gpu.model, Counter())[len(cards.free)] += nodes
+    for node in view.nodes:
+        for gpu in (node.devices.gpus[index] for index in held.get(node.name, ())):
+            types[gpu.model].held += 1
     for model, kind in types.items():
         if model in widths:
             kind.largest_gangs = list(_largest_gangs(view, model, widths[model].most_common(1)[0][0]))

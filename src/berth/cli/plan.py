@@ -1,6 +1,7 @@
 """`berth plan`."""
 
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,11 +18,14 @@ from berth.cli.settings import (
     SchedulerNamesOption,
     read_settings,
 )
-from berth.model.errors import BadInput, located
+from berth.model.errors import BadInput, located, quoted
 
 if TYPE_CHECKING:
     from berth.plan.loader import Loaded
     from berth.translate.objects.settings import Settings
+
+_YEAR_9000 = 221_845_392_000
+"""Python's dates end with the year 9999, and a plan works out times after its own."""
 
 
 def plan(
@@ -31,6 +35,9 @@ def plan(
     node_selector: NodeSelectorOption = "",
     without_node: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Preview a drain of this node. Can be repeated.")
+    ] = None,
+    now: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Plan as of this time, in RFC 3339. By default, the present.")
     ] = None,
     no_evict: NoEvictOption = False,
     scheduler_names: SchedulerNamesOption = None,
@@ -51,11 +58,12 @@ def plan(
     settings = read_settings(levels, node_selector, scheduler_names, offline=not live, evicts=not no_evict)
     if not live and (kubeconfig or context):
         raise BadInput("--kubeconfig and --context name a cluster; add --live to plan on it")
+    moment = time.time() if now is None else _read_time(now)
     texts = [(display_name(name), read_text(name)) for name in files]
     if live:
-        loaded = _load_live(texts, settings, kubeconfig, context, namespace)
+        loaded = _load_live(texts, settings, kubeconfig, context, namespace, moment)
     else:
-        loaded = load(texts, settings, check_namespace(namespace or "default"))
+        loaded = load(texts, settings, check_namespace(namespace or "default"), moment)
     if without_node:
         with located("--without-node"):
             drain(loaded, without_node)
@@ -73,12 +81,28 @@ def plan(
     raise typer.Exit(0 if result.succeeds else 1)
 
 
+def _read_time(text: str) -> float:
+    from berth.translate.objects.core import seconds
+
+    with located("--now"):
+        if not 0 < (moment := seconds(text.upper())) < _YEAR_9000:
+            raise BadInput(f"{quoted(text)} is not a time between 1970 and 9000; write it like 2026-01-31T08:00:00Z")
+    return moment
+
+
 def _load_live(
-    texts: list[tuple[str, str]], given: "Settings", kubeconfig: Path | None, context: str | None, namespace: str | None
+    texts: list[tuple[str, str]],
+    given: "Settings",
+    kubeconfig: Path | None,
+    context: str | None,
+    namespace: str | None,
+    now: float,
 ) -> "Loaded":
     from berth.client.live_plan import load_live
 
     try:
-        return in_namespace(kubeconfig, context, namespace, lambda api, default: load_live(api, texts, given, default))
+        return in_namespace(
+            kubeconfig, context, namespace, lambda api, default: load_live(api, texts, given, default, now)
+        )
     except typer.Exit:
         raise typer.Exit(2) from None  # To a script, 1 would say that the job waits.

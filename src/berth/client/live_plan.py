@@ -1,6 +1,5 @@
 """Gathers what `berth plan --live` needs, without writing to the cluster."""
 
-import time
 from dataclasses import replace
 
 from berth.client.overview import read_summary
@@ -13,7 +12,7 @@ from berth.plan.loader import Loaded
 from berth.translate.objects.settings import Settings
 
 
-async def load_live(api: Api, files: list[tuple[str, str]], given: Settings, namespace: str) -> Loaded:
+async def load_live(api: Api, files: list[tuple[str, str]], given: Settings, namespace: str, now: float) -> Loaded:
     """The flags in `given` override the running scheduler's settings."""
     notes: list[str] = []
     entries = read_entries(files, notes, namespace)
@@ -25,7 +24,7 @@ async def load_live(api: Api, files: list[tuple[str, str]], given: Settings, nam
         evicts=given.evicts and deployed.evicts,
         scheduler_names=given.scheduler_names | deployed.scheduler_names,
     )
-    loaded = overlay(entries, await take_snapshot(api, notes), settings, time.time())
+    loaded = overlay(entries, await take_snapshot(api, notes), settings, now)
     if not settings.levels and (summary := await if_allowed(read_summary(api))):
         loaded.cluster.sync()
         known = {level.name for level in loaded.cluster.engine.free_view.tree.levels}

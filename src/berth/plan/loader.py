@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
@@ -25,6 +26,7 @@ from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job, first_pod, owning_job, pods_to_create, pods_wanted
 from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.operators.ray import RayCluster
+from berth.translate.workloads.pod_info import placed_at
 from berth.translate.workloads.spec.annotations import MAX_PODS, check_labels, read_annotations
 
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
@@ -47,9 +49,9 @@ class Loaded:
             pod.spec = replace(pod.spec, scheduler_name=names.SCHEDULER)
 
 
-def load(files: Iterable[tuple[str, str]], settings: Settings, namespace: str = "default") -> Loaded:
+def load(files: Iterable[tuple[str, str]], settings: Settings, namespace: str = "default", now: float = 0) -> Loaded:
     """`files` are pairs of name and text."""
-    loaded = Loaded(Cluster(settings))
+    loaded = Loaded(Cluster(settings), now=now)
     entries = read_entries(files, loaded.notes, namespace)
     if not any(isinstance(item, Node) for _, item in entries):
         loaded.notes.append("the input has no nodes; add the output of `kubectl get nodes -o yaml`")
@@ -88,6 +90,8 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
                 if cluster.source.admits(pod.spec):
                     pod = _admitted(loaded, pod, memberships.get(pod.identity), workers.get(pod.identity))
                 loaded.unbound.append(pod)
+            elif not placed_at(pod):  # Otherwise it would have run since 1970, and be past any max-runtime.
+                pod.status = replace(pod.status, start_time=datetime.fromtimestamp(loaded.now, UTC).isoformat())
             cluster.put(pod)
     cluster.pods.sync_memberships()
     cluster.pods.order_by([pod.identity for _, pod in pods])

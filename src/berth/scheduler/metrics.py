@@ -27,7 +27,8 @@ def show(summary: Summary) -> None:
     _WAITING.set(summary.waiting)
     for kind in summary.types:
         _FREE_MEMORY.labels(kind.model).set(kind.free_memory)
-        for state, count in {"idle": kind.idle, "busy": kind.gpus - kind.idle, "failed": kind.failed}.items():
+        busy = kind.gpus - kind.idle - kind.held
+        for state, count in {"idle": kind.idle, "held": kind.held, "busy": busy, "failed": kind.failed}.items():
             _GPUS.labels(kind.model, state).set(count)
     for team in summary.virtual_clusters:
         for state in ("guaranteed", "used", "borrowed", "unseated"):

@@ -13,7 +13,7 @@ from berth.views.tables import age, table
 
 _MOST_QUEUED = 20
 _BAR = 20
-_LEGEND = ". idle   # in use   + shared, with room left   ! failed"
+_LEGEND = ". idle   # in use   + shared, with room left   ~ held   ! failed"
 
 
 def draw_status(summary: Summary, leader: str | None, now: float) -> Iterator[RenderableType]:
@@ -52,8 +52,10 @@ def _map(places: list[Place]) -> Iterator[Text]:
         if place.cards:
             line += Text.assemble(" ".join(place.cards), (f"  {place.model}", "dim"))
         elif place.gpus:
-            bar = "#" * round(_BAR * (place.gpus - place.idle) / place.gpus)
+            in_use, not_idle = (round(_BAR * (place.gpus - place.idle - n) / place.gpus) for n in (place.held, 0))
+            bar = ("#" * in_use).ljust(not_idle, "~")
             line.append(f"{bar:.<{_BAR}}  {place.nodes} nodes, {place.idle} of {place.gpus} GPUs idle")
+            line.append(f", {place.held} held" if place.held else "")
         line.rstrip()
         yield line
     if any(place.cards for place in places):
@@ -66,9 +68,10 @@ def _types(types: list[DeviceType]) -> Table:
             f"{each.pods} x {each.gpus_each} {f'in a {each.within}' if each.within else 'anywhere'}"
             for each in kind.largest_gangs
         )
+        others = {"held": kind.held, "failed": kind.failed}
         return [
             kind.model or "unknown",
-            f"{kind.idle}/{kind.gpus}" + (f", {kind.failed} failed" if kind.failed else ""),
+            ", ".join([f"{kind.idle}/{kind.gpus}", *(f"{count} {state}" for state, count in others.items() if count)]),
             f"{kind.free_memory // GIB}/{kind.memory // GIB}Gi" if kind.memory else "-",
             f"{kind.largest_share // GIB}Gi" if kind.largest_share else "-",
             ", ".join(gangs) or "none",

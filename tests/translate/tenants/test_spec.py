@@ -67,6 +67,11 @@ def test_admission_tolerates_the_accelerators_taint():
         ([team("a", skus=[{"name": "s", "memory": "8Gi", "memoryLimit": "4Gi"}])], "below memory"),
         ([team("a", skus=[{"name": "s"}, {"name": "s"}])], "is taken"),
         ([team("a", borrowing={"weight": -1})], "write 0 or more"),
+        ([team("a", borrowing={"maxPriority": 2**31})], "maxPriority: 2147483648 will not do"),
+        ([team("a", borrowing={"maxPriority": "high"})], "borrowing.maxPriority"),
+        ([team("a", lending={"limits": {"H100": -1}})], "lending.limits: 'H100': give one type and 0 to"),
+        ([team("a", lending={"limits": {"H100,A100": 1}})], "lending.limits: .* give one type"),
+        ([team("a", lending={"limit": {"H100": 1}})], "did you mean 'limits'"),
     ],
 )
 def test_bad_input(manifests, words):

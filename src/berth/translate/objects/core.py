@@ -298,6 +298,7 @@ class PodStatus(Part):
     init_container_statuses: list[ContainerStatus] = []
     allocated_resources: dict[str, str] = {}
     resources: Resources | None = None
+    start_time: str | None = None
 
 
 class Pod(Object):

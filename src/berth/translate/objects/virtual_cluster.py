@@ -33,6 +33,11 @@ class SkuSpec(Strict):
 class BorrowingSpec(Strict):
     limits: dict[str, int] = {}
     weight: float = 1
+    max_priority: int = 0
+
+
+class LendingSpec(Strict):
+    limits: dict[str, int] = {}
 
 
 class VirtualClusterSpec(Strict):
@@ -40,6 +45,7 @@ class VirtualClusterSpec(Strict):
     guarantees: list[GuaranteeSpec] = []
     skus: list[SkuSpec] = []
     borrowing: BorrowingSpec = field(default_factory=BorrowingSpec)
+    lending: LendingSpec = field(default_factory=LendingSpec)
 
 
 class SeatStatus(Part):

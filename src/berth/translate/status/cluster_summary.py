@@ -21,6 +21,7 @@ class Place(Part):
     cards: str = ""
     """For a node, a mark for each card."""
     model: str = ""
+    held: int = 0
 
 
 class Fit(Part):
@@ -37,6 +38,8 @@ class DeviceType(Part):
     gpus: int = 0
     """Healthy ones."""
     idle: int = 0
+    held: int = 0
+    """Kept for gangs that wait, with no pod on them. They do not count as idle."""
     failed: int = 0
     memory: int = 0
     free_memory: int = 0

@@ -30,6 +30,7 @@ from berth.translate.workloads.spec.node_constraints import read_tolerations
 
 MAX_CELLS = 20_000
 MAX_CELL_GPUS = 1_000_000
+_PRIORITIES = range(-(2**31), 2**31)
 
 # A guarantee cannot be kept on a node that the cloud provider may preempt.
 _NOT_SPOT = tuple(
@@ -79,17 +80,29 @@ def read_tenant_spec(item: VirtualCluster, levels: tuple[Level, ...] | None) -> 
             if sku.name in skus:
                 raise BadInput(f"name: {quoted(sku.name)} is taken; give each SKU its own")
             skus[sku.name] = _sku(sku)
-    for gpu_type, limit in spec.borrowing.limits.items():
-        with located("spec.borrowing.limits"):
-            if len(parse_types(gpu_type)) > 1 or not 0 <= limit <= MAX_CELL_GPUS:
-                raise BadInput(f"{quoted(gpu_type)}: give one type and up to {MAX_CELL_GPUS} devices, as in H100: 16")
+    with located("spec.borrowing.limits"):
+        borrowing_limits = _limits(spec.borrowing.limits)
+    with located("spec.lending.limits"):
+        lending_limits = _limits(spec.lending.limits)
     if not (math.isfinite(spec.borrowing.weight) and spec.borrowing.weight >= 0):
         raise BadInput(f"spec.borrowing.weight: {spec.borrowing.weight} will not do; write 0 or more")
+    if (max_priority := spec.borrowing.max_priority) not in _PRIORITIES:
+        raise BadInput(
+            f"spec.borrowing.maxPriority: {max_priority} will not do; "
+            f"write a PriorityClass's value, from {_PRIORITIES[0]} to {_PRIORITIES[-1]}"
+        )
     with located("metadata.creationTimestamp"):
         created = seconds(item.metadata.creation_timestamp)
-    limits = tuple(sorted(spec.borrowing.limits.items()))
-    tenant = Tenant(item.metadata.name, tuple(cells), limits, Fraction(str(spec.borrowing.weight)), created)
+    weight = Fraction(str(spec.borrowing.weight))
+    tenant = Tenant(item.metadata.name, tuple(cells), borrowing_limits, weight, created, max_priority, lending_limits)
     return TenantSpec(tenant, frozenset(spec.namespaces), skus)
+
+
+def _limits(limits: dict[str, int]) -> tuple[tuple[str, int], ...]:
+    for gpu_type, limit in limits.items():
+        if len(parse_types(gpu_type)) > 1 or not 0 <= limit <= MAX_CELL_GPUS:
+            raise BadInput(f"{quoted(gpu_type)}: give one type and 0 to {MAX_CELL_GPUS} devices, as in H100: 16")
+    return tuple(sorted(limits.items()))
 
 
 def _guarantee(spec: GuaranteeSpec, levels: tuple[Level, ...] | None) -> Guarantee:

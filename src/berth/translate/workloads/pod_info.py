@@ -165,9 +165,9 @@ def needed_size(size: int, info: PodInfo) -> int:
 
 
 def placed_at(pod: Pod) -> float:
-    """When the pod was scheduled, or when it was created if it has no PodScheduled condition."""
+    """When the pod was scheduled. Without a PodScheduled condition, when it started or else was created; or 0."""
     stamp = next((c.last_transition_time for c in pod.status.conditions if c.type == "PodScheduled"), None)
-    return seconds(stamp or pod.metadata.creation_timestamp)
+    return seconds(stamp or pod.status.start_time or pod.metadata.creation_timestamp)
 
 
 def on_nominated_node(pod: Pod) -> Pod:
