@@ -39,6 +39,46 @@ def test_json_lists_the_jobs_in_input_order(cluster_files, options, start, evict
     assert result["summary"]["tenants"]["b"]["never_ran"] == 1
 
 
+@pytest.mark.parametrize(
+    ("options", "runs"),
+    [
+        ((), [(160, 1160), (150, 160)]),
+        (("--checkpoint-every", "1m"), [(160, 1040), (150, 160)]),
+        (("--no-evict",), [(0, 1000), (1000, 1010)]),
+    ],
+)
+def test_flags_change_what_an_eviction_costs(cluster_files, options, runs):
+    trace = HEADER + "own,a,0,5000,8\nborrower,a,0,1000,8\nback,b,150,10,8\n"
+    done = berth("simulate", "-", *cluster_files, *options, "-o", "json", stdin=trace)
+    assert [(job["start"], job["end"]) for job in json.loads(done.stdout)["jobs"][1:]] == runs
+
+
+@pytest.mark.parametrize(("options", "idle"), [((), 8), (("--hold-after", "2h"), 0)])
+def test_room_is_held_after_the_time_given_and_the_idle_gpus_are_counted(tmp_path, options, idle):
+    (tmp_path / "nodes.json").write_text(json.dumps(racks(2)))
+    trace = HEADER + "first,,0,4500,8\ngang,,1,10,16\nsmall,,900,10,8\n"
+    arguments = "simulate", "-", "--cluster", tmp_path / "nodes.json", *options
+    summary = json.loads(berth(*arguments, "-o", "json", stdin=trace).stdout)["summary"]
+    assert summary["idle_while_waiting_gpu_hours"] == idle
+    assert f" {idle}.0 GPU-hours stood idle while a job that would fit waited." in berth(*arguments, stdin=trace).stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"),
+    [
+        (("--checkpoint-every", "30"), 2, "--checkpoint-every: '30' is not a duration"),
+        (("--checkpoint-every", "0s"), 2, "--checkpoint-every: '0s' will not do"),
+        (("--hold-after", "soon"), 2, "--hold-after: 'soon' is not a duration"),
+        (("--fill", "--no-evict"), 2, "--fill neither holds nor evicts"),
+        (("--policy", "quota", "--no-evict"), 0, "change nothing under quota"),
+    ],
+)
+def test_a_flag_that_cannot_take_effect_is_named(cluster_files, options, status, message):
+    done = berth("simulate", "-", *cluster_files, *options, stdin=HEADER + "x,a,0,60,1\n")
+    assert done.returncode == status
+    assert message in done.stderr
+
+
 def test_text_names_strangers_and_jobs_that_never_ran(cluster_files):
     done = berth("simulate", "-", *cluster_files, stdin=HEADER + "x,[red]c,0,60,1\ny,a,0,60,99\n")
     assert done.stderr == "berth: note: jobs whose tenant names no virtual cluster can only borrow: 1 of '[red]c'\n"

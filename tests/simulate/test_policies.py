@@ -1,40 +1,13 @@
-import json
-import random
 from collections import Counter
 
 import pytest
 
 from berth.model.quantity import GIB
 from berth.simulate import policies
-from berth.simulate.fleet import load_fleet
-from berth.simulate.job import TraceJob
 from berth.simulate.policies import PRIVATE, Policy, run, run_all
 from berth.simulate.summary import Excess, Gangs, Waits, summarise
-from berth.translate.objects.settings import Settings
 from tests.build import cell, node, racks, team
-
-BERTH, QUOTA = Policy("berth"), Policy("quota")
-ALL = [BERTH, QUOTA, PRIVATE, Policy("berth", False), Policy("quota", False)]
-TWO_TEAMS = (*racks(2), team("a", cell(8)), team("b", cell(8)))
-
-
-def fleet(*manifests, notes=None):
-    return load_fleet([("cluster.json", json.dumps(manifests))], Settings(offline=True), [] if notes is None else notes)
-
-
-def trace(*rows):
-    """Each row is tenant, submit, duration, GPUs and so on."""
-    return [TraceJob(str(number), *row) for number, row in enumerate(rows)]
-
-
-def starts(jobs, cluster, policy):
-    return [outcome.run and outcome.run.start for outcome in run(jobs, cluster, policy)]
-
-
-def busy_trace(seed):
-    rng = random.Random(seed)
-    sizes = (1, 1, 2, 3, 4, 8, 16)
-    return trace(*((rng.choice("ab"), rng.randrange(9000), rng.randrange(2000), rng.choice(sizes)) for _ in range(80)))
+from tests.replays import ALL, BERTH, QUOTA, TWO_TEAMS, busy_trace, fleet, starts, trace
 
 
 @pytest.mark.parametrize("policy", [BERTH, QUOTA], ids=str)
@@ -48,6 +21,26 @@ def test_a_borrower_is_evicted_for_the_owner_and_starts_again(policy):
     assert (a.evictions, a.lost_gpu_hours, a.gpu_hours) == (1, 4, 40)
     assert (a.wait, a.excess_wait) == (Waits(950, 1900, 1900), Excess(2, -3550, 0, 4500))
     assert a.allocation == pytest.approx(40 * 3600 / (16 * 9100))
+
+
+@pytest.mark.parametrize("policy", [BERTH, QUOTA], ids=str)
+@pytest.mark.parametrize(("every", "saved"), [(700, 1400 + 700), (900, 1800 + 900), (1000, 1000), (5000, 0)])
+def test_an_evicted_job_keeps_its_work_up_to_the_last_checkpoint(policy, every, saved):
+    """The borrower runs for 1800 seconds, waits 100, runs for 900, waits 100, and then runs to its end."""
+    jobs = trace(("a", 0, 20_000, 8), ("nobody", 0, 7200, 8), ("b", 1800, 100, 8), ("b", 2800, 100, 8))
+    cluster = fleet(*TWO_TEAMS)
+    outcomes = run(jobs, cluster, policy, checkpoint_every=every)
+    assert outcomes[1].run[:2] == (2900, 2900 + 7200 - saved)
+    figures = summarise(jobs, cluster, policy, outcomes, outcomes).tenants["nobody"]
+    lost = 2700 - saved
+    assert (figures.evictions, figures.wait.mean) == (2, lost + 200)
+    assert (figures.lost_gpu_hours, figures.gpu_hours) == pytest.approx((8 * lost / 3600, 8 * (7200 + lost) / 3600))
+
+
+def test_a_private_cluster_has_the_same_checkpoints_and_tuning():
+    jobs = trace(("a", 0, 1000, 8), ("a", 250, 10, 8, 5))
+    assert run(jobs, fleet(*TWO_TEAMS), PRIVATE, checkpoint_every=100)[0].run[:2] == (260, 1060)
+    assert starts(jobs, fleet(*TWO_TEAMS, evicts=False), PRIVATE) == [0, 1000]
 
 
 @pytest.mark.parametrize("policy", [BERTH, QUOTA], ids=str)
@@ -131,6 +124,6 @@ def test_every_job_runs_in_full_and_no_node_is_overbooked(policy):
 
 def test_a_second_process_gives_the_same_outcomes(monkeypatch):
     jobs, cluster = busy_trace(0), fleet(*TWO_TEAMS)
-    alone = run_all(jobs, cluster, ALL)
+    alone = run_all(jobs, cluster, ALL, checkpoint_every=60)
     monkeypatch.setattr(policies, "_WORTH_A_PROCESS", 0)
-    assert run_all(jobs, cluster, ALL) == alone
+    assert run_all(jobs, cluster, ALL, checkpoint_every=60) == alone

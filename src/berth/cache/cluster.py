@@ -17,7 +17,6 @@ from berth.cache.volumes import VolumeCache
 from berth.engine.cycle.decisions import Decision, Start
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import Assignment
-from berth.model.config import EngineConfig
 from berth.translate.admission.facts import AdmissionFacts
 from berth.translate.objects import storage
 from berth.translate.objects.core import Namespace, Node, Object, Pod, PodDisruptionBudget, ResourceSlice
@@ -35,7 +34,7 @@ class Cluster:
     def __init__(self, settings: Settings) -> None:
         self.source = source = source_of(settings)
         self.settings = settings = source.settings
-        self.engine = Engine(EngineConfig(settings.evicts, settings.hold_after))
+        self.engine = Engine(settings.engine_config)
         self.nodes = NodeCache(self.engine, source)
         self.tenants = TenantCache(self.engine, settings)
         self.pods = PodCache(self.engine, self.nodes, self.tenants, source, self._admit)

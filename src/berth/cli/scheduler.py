@@ -6,7 +6,9 @@ import typer
 
 from berth.cli.serving import HttpOption, LogFormat, LogFormatOption, start_serving
 from berth.cli.settings import (
+    DEFAULT_HOLD_AFTER,
     ContextOption,
+    HoldAfterOption,
     KubeconfigOption,
     LevelsOption,
     NodeSelectorOption,
@@ -30,9 +32,7 @@ def scheduler(
     pin_timeout: Annotated[
         str, typer.Option(metavar="DURATION", help="How long kube-scheduler has to bind a pod whose gate was lifted.")
     ] = "120s",
-    hold_after: Annotated[
-        str, typer.Option(metavar="DURATION", help="How long a gang waits before room is held for it.")
-    ] = "10m",
+    hold_after: HoldAfterOption = DEFAULT_HOLD_AFTER,
     repair_within: Annotated[
         str, typer.Option(metavar="DURATION", help="How long a gang that has lost a member waits to be made whole.")
     ] = "10m",
@@ -53,9 +53,7 @@ def scheduler(
     from berth.model.quantity import parse_duration
     from berth.scheduler.leadership import Replica
 
-    settings = read_settings(levels, node_selector, scheduler_names, evicts=not no_evict)
-    with located("--hold-after"):
-        settings = replace(settings, hold_after=parse_duration(hold_after))
+    settings = read_settings(levels, node_selector, scheduler_names, evicts=not no_evict, hold_after=hold_after)
     with located("--repair-within"):
         settings = replace(settings, repair_within=parse_duration(repair_within))
     with located("--pin-timeout"):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from berth.model.config import HOLD_AFTER
 from berth.model.errors import BadInput, located, quoted
 
 if TYPE_CHECKING:
@@ -35,6 +36,10 @@ SchedulerNamesOption = Annotated[
 NoEvictOption = Annotated[
     bool, typer.Option("--no-evict", help="Evict nothing: not for an owner, a priority or max-runtime.")
 ]
+HoldAfterOption = Annotated[
+    str, typer.Option(metavar="DURATION", help="How long a gang waits before room is held for it.")
+]
+DEFAULT_HOLD_AFTER = f"{HOLD_AFTER / 60:g}m"
 
 
 def read_settings(
@@ -44,7 +49,9 @@ def read_settings(
     *,
     offline: bool = False,
     evicts: bool = True,
+    hold_after: str = DEFAULT_HOLD_AFTER,
 ) -> "Settings":
+    from berth.model.quantity import parse_duration
     from berth.translate.nodes.topology_levels import parse_levels
     from berth.translate.objects.names import SCHEDULER
     from berth.translate.objects.selectors import parse_selector
@@ -54,9 +61,11 @@ def read_settings(
         configured = None if levels is None else parse_levels(levels)
     with located("--node-selector"):
         selector = parse_selector(node_selector)
+    with located("--hold-after"):
+        seconds = parse_duration(hold_after)
     for name in scheduler_names or ():
         if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", name):
             raise BadInput(f"--scheduler-name: {quoted(name)} is not a scheduler's name; give the flag once for each")
     return Settings(
-        configured, selector, offline, evicts, scheduler_names=frozenset({SCHEDULER, *(scheduler_names or ())})
+        configured, selector, offline, evicts, seconds, scheduler_names=frozenset({SCHEDULER, *(scheduler_names or ())})
     )

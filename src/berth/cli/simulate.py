@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from berth.cli.output import Output, OutputOption, console, print_json
-from berth.cli.settings import LevelsOption, NodeSelectorOption, read_settings
+from berth.cli.settings import (
+    DEFAULT_HOLD_AFTER,
+    HoldAfterOption,
+    LevelsOption,
+    NodeSelectorOption,
+    NoEvictOption,
+    read_settings,
+)
 from berth.model.errors import BadInput, located
 
 if TYPE_CHECKING:
@@ -38,6 +45,14 @@ def simulate(
         typer.Option(case_sensitive=False, help="Berth's engine, plain GPU counts, or each tenant alone on its cells."),
     ] = PolicyName.BERTH,
     no_borrow: Annotated[bool, typer.Option("--no-borrow", help="Keep each tenant to its guarantees.")] = False,
+    checkpoint_every: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DURATION", help="How often jobs save their work. By default an evicted job loses it all."
+        ),
+    ] = None,
+    hold_after: HoldAfterOption = DEFAULT_HOLD_AFTER,
+    no_evict: NoEvictOption = False,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write an HTML page that compares all three policies.")
     ] = None,
@@ -50,6 +65,7 @@ def simulate(
 ) -> None:
     """Replay a trace of jobs on a cluster, and show how each tenant fares."""
     from berth.cli.files import display_name, read_text
+    from berth.model.quantity import parse_duration
     from berth.simulate.fleet import load_fleet
     from berth.simulate.policies import PRIVATE, Policy, run_all
     from berth.simulate.summary import job_results, summarise
@@ -60,10 +76,14 @@ def simulate(
     files = [*cluster, *(more_files or ())]
     if fill and (report or no_borrow or policy is not PolicyName.BERTH):
         raise BadInput("--fill has no tenants and no queue; leave out --policy, --no-borrow and --report")
+    if fill and (checkpoint_every is not None or no_evict or hold_after != DEFAULT_HOLD_AFTER):
+        raise BadInput("--fill neither holds nor evicts; leave out --checkpoint-every, --hold-after and --no-evict")
+    with located("--checkpoint-every"):
+        interval = None if checkpoint_every is None else parse_duration(checkpoint_every)
     if report:
         _check_report(report, inputs=[trace, *files])
     notes: list[str] = []
-    settings = read_settings(levels, node_selector, offline=True)
+    settings = read_settings(levels, node_selector, offline=True, evicts=not no_evict, hold_after=hold_after)
     fleet = load_fleet([(display_name(name), read_text(name)) for name in files], settings, notes)
     text = read_text(trace)
     with located(display_name(trace)):
@@ -81,7 +101,7 @@ def simulate(
 
     wanted = list(policies.values()) if report else [chosen, PRIVATE]
     with progress(len(jobs)) as advance:
-        outcomes = run_all(jobs, fleet, [chosen, *wanted], advance)
+        outcomes = run_all(jobs, fleet, [chosen, *wanted], advance, interval)
     summaries = {each: summarise(jobs, fleet, each, outcomes[each], outcomes[PRIVATE]) for each in wanted}
 
     if output is Output.JSON:

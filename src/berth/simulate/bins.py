@@ -1,4 +1,4 @@
-"""The quota policy's packer: best fit, in the narrowest network domain that has room."""
+"""Free room, counted without the engine, and the quota policy's best fit in the narrowest domain that has room."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -55,6 +55,14 @@ class Bins:
         for name, amount in need.amounts:
             np.minimum(slots, np.maximum(0, self._free[name]) // amount, out=slots)
         return slots
+
+    def cards_with_room(self, requirements: PodRequirements) -> Mask:
+        """For each card of each node, whether such a pod could use it."""
+        return self._cards >= self._need(requirements).cards
+
+    def free_parts(self) -> Floats:
+        """For each card of each node, from 0 if it is full to 1 if it is idle."""
+        return self._cards / np.maximum(self._sizes, 1)
 
     def choose(self, requirements: PodRequirements, pods: int, cost: Floats) -> list[int] | None:
         """A row for each pod: the cheapest, within the tightest domain that holds them all."""

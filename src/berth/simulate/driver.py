@@ -57,4 +57,5 @@ class EngineDriver:
             for assignment in start.assignments
             for gpu in assignment.gpus
         )
-        return Started(int(start.gang), tuple(assignment.node for assignment in start.assignments), held / MILLI_GPU)
+        nodes, cards = zip(*((assignment.node, assignment.gpus) for assignment in start.assignments), strict=True)
+        return Started(int(start.gang), nodes, held / MILLI_GPU, cards)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import room_left
+from berth.model.config import EngineConfig
 from berth.model.errors import BadInput, located
 from berth.model.node_info import NodeInfo
 from berth.model.tenant import CellRecord, Guarantee, Tenant
@@ -25,10 +26,13 @@ class Fleet:
     """Each has only the cells that could be seated."""
     seats: Mapping[str, Sequence[CellRecord]]
     """Where each tenant's cells start. Every policy takes its sizes from here."""
+    config: EngineConfig
 
     @classmethod
-    def seated(cls, levels: tuple[Level, ...], hosts: Sequence[NodeInfo], tenants: Sequence[Tenant] = ()) -> "Fleet":
-        unseated = cls(levels, {host.name: host for host in hosts}, {tenant.name: tenant for tenant in tenants}, {})
+    def seated(
+        cls, levels: tuple[Level, ...], hosts: Sequence[NodeInfo], tenants: Sequence[Tenant], config: EngineConfig
+    ) -> "Fleet":
+        unseated = cls(levels, {host.name: host for host in hosts}, {each.name: each for each in tenants}, {}, config)
         engine = unseated.engine()
         kept, seats = {}, {}
         for tenant in tenants:
@@ -39,7 +43,7 @@ class Fleet:
 
     def engine(self) -> Engine:
         """A new one, with nothing running."""
-        engine = Engine()
+        engine = Engine(self.config)
         engine.set_levels(self.levels)
         for host in self.nodes.values():
             engine.put_node(host)
@@ -55,7 +59,7 @@ class Fleet:
         """The tenant alone, on the nodes of its cells and on those without GPUs, where work needs no cell."""
         own = {seat.node for cell in self.seats[tenant] for seat in cell.seats}
         hosts = {name: host for name, host in self.nodes.items() if name in own or not host.devices.gpus}
-        return Fleet(self.levels, hosts, {tenant: self.tenants[tenant]}, self.seats).without_borrowing()
+        return replace(self, nodes=hosts, tenants={tenant: self.tenants[tenant]}).without_borrowing()
 
     def guaranteed(self, tenant: str) -> int:
         return sum(cell.gpus for cell in self.tenants[tenant].cells) if tenant in self.tenants else 0
@@ -102,7 +106,7 @@ def load_fleet(files: Sequence[tuple[str, str]], settings: Settings, notes: list
         raise BadInput(f"the cluster has no nodes{cause}; add the output of `kubectl get nodes -o yaml` to --cluster")
     if cluster.pods.waiting or not all(a.system for node in engine.nodes for a in engine.assignments_on(node)):
         notes.append("the replay starts on an empty cluster: of the pods in it, only DaemonSet and static ones count")
-    fleet = Fleet.seated(engine.levels, hosts, tenants)
+    fleet = Fleet.seated(engine.levels, hosts, tenants, settings.engine_config)
     for tenant in tenants:
         if short := sum(cell.gpus for cell in tenant.cells) - fleet.guaranteed(tenant.name):
             notes.append(f"{short} of the GPUs guaranteed to {tenant.name} cannot be seated, and are left out")

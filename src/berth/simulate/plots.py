@@ -71,7 +71,7 @@ def by_tenant(
 def waits(jobs: Sequence[TraceJob], outcomes: Mapping[Policy, Sequence[Outcome]]) -> bytes:
     def draw(axes: Axes) -> None:
         waited = {
-            policy: np.sort([each.run.start - job.submit for job, each in zip(jobs, its, strict=True) if each.run])
+            policy: np.sort([each.wait(job) or 0 for job, each in zip(jobs, its, strict=True) if each.run])
             for policy, its in outcomes.items()
         }
         longest = max([HOUR, *(each[-1] for each in waited.values() if len(each))])

@@ -3,6 +3,7 @@
 import multiprocessing
 import signal
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from berth.simulate.driver import EngineDriver
@@ -28,7 +29,11 @@ PRIVATE = Policy("private", borrows=False)
 
 
 def run(
-    jobs: Sequence[TraceJob], fleet: Fleet, policy: Policy, on_finish: Callable[[], object] = lambda: None
+    jobs: Sequence[TraceJob],
+    fleet: Fleet,
+    policy: Policy,
+    on_finish: Callable[[], object] = lambda: None,
+    checkpoint_every: float | None = None,
 ) -> list[Outcome]:
     """An outcome for each job, in order."""
     sizer = Sizer(fleet)
@@ -37,24 +42,29 @@ def run(
         fleet = fleet.without_borrowing()
         pods = [None if job.gpus and job.tenant not in fleet.tenants else p for job, p in zip(jobs, pods, strict=True)]
     if policy.name == "quota":
-        return replay(jobs, pods, QuotaScheduler(fleet), on_finish)
+        return replay(jobs, pods, QuotaScheduler(fleet), on_finish, checkpoint_every)
     if not policy.borrows:
         pods = [each if each and (each.fit_cells or not each.requirements.gpus.count) else None for each in pods]
     if policy.name == "private":
-        return _each_alone(jobs, pods, fleet, on_finish)
-    return replay(jobs, pods, EngineDriver(fleet), on_finish)
+        return _each_alone(jobs, pods, fleet, on_finish, checkpoint_every)
+    return replay(jobs, pods, EngineDriver(fleet), on_finish, checkpoint_every)
 
 
 def run_all(
-    jobs: Sequence[TraceJob], fleet: Fleet, policies: Sequence[Policy], on_finish: Callable[[], object] = lambda: None
+    jobs: Sequence[TraceJob],
+    fleet: Fleet,
+    policies: Sequence[Policy],
+    on_finish: Callable[[], object] = lambda: None,
+    checkpoint_every: float | None = None,
 ) -> dict[Policy, list[Outcome]]:
     """The first policy runs here and reports its progress. The others run meanwhile, in a second process."""
     first, *others = dict.fromkeys(policies)
+    under = partial(run, jobs, fleet, checkpoint_every=checkpoint_every)
     if not others or len(jobs) < _WORTH_A_PROCESS:
-        return {first: run(jobs, fleet, first, on_finish)} | {other: run(jobs, fleet, other) for other in others}
+        return {first: under(first, on_finish)} | {other: under(other) for other in others}
     with multiprocessing.get_context("spawn").Pool(1, _leave_interrupts_to_the_parent) as pool:
-        pending = {other: pool.apply_async(run, (jobs, fleet, other)) for other in others}
-        return {first: run(jobs, fleet, first, on_finish)} | {other: each.get() for other, each in pending.items()}
+        pending = {other: pool.apply_async(under, (other,)) for other in others}
+        return {first: under(first, on_finish)} | {other: each.get() for other, each in pending.items()}
 
 
 def _leave_interrupts_to_the_parent() -> None:
@@ -62,7 +72,11 @@ def _leave_interrupts_to_the_parent() -> None:
 
 
 def _each_alone(
-    jobs: Sequence[TraceJob], pods: Sequence[Pods | None], fleet: Fleet, on_finish: Callable[[], object]
+    jobs: Sequence[TraceJob],
+    pods: Sequence[Pods | None],
+    fleet: Fleet,
+    on_finish: Callable[[], object],
+    checkpoint_every: float | None,
 ) -> list[Outcome]:
     outcomes = [Outcome() for _ in jobs]
     by_tenant: dict[str, list[int]] = {}
@@ -72,7 +86,8 @@ def _each_alone(
         else:
             on_finish()
     for tenant, own in by_tenant.items():
-        alone = replay([jobs[i] for i in own], [pods[i] for i in own], EngineDriver(fleet.private(tenant)), on_finish)
+        driver = EngineDriver(fleet.private(tenant))
+        alone = replay([jobs[i] for i in own], [pods[i] for i in own], driver, on_finish, checkpoint_every)
         for index, outcome in zip(own, alone, strict=True):
             outcomes[index] = outcome
     return outcomes

@@ -141,7 +141,8 @@ class QuotaScheduler:
         requirements, hosts = job.pods.requirements, self._bins.nodes
         job.spots = [self._bins.take(requirements, row) for row in rows]
         held = sum(milli_gpus(requirements.gpus, hosts[row].devices.gpus[g]) for row, gpus in job.spots for g in gpus)
-        self._events.append(Started(job.turn.job, tuple(hosts[row].name for row in rows), held / MILLI_GPU))
+        nodes, cards = zip(*((hosts[row].name, tuple(gpus)) for row, gpus in job.spots), strict=True)
+        self._events.append(Started(job.turn.job, nodes, held / MILLI_GPU, cards))
 
     def _stop(self, job: _Job) -> None:
         (self._count_borrower if job in self._borrowers else self._count_owner)(job, -1)

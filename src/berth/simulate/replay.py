@@ -16,6 +16,8 @@ class Started(NamedTuple):
     """One for each pod."""
     gpus: float
     """A share counts as its part of the card."""
+    cards: tuple[tuple[int, ...], ...]
+    """The indices of each pod's GPUs on its node."""
 
 
 class Evicted(NamedTuple):
@@ -41,6 +43,9 @@ class Run(NamedTuple):
     end: float
     nodes: tuple[str, ...]
     gpus: float
+    cards: tuple[tuple[int, ...], ...]
+    saved: float = 0
+    """Of a run that was cut short, the seconds up to its last checkpoint."""
 
 
 @dataclass(slots=True)
@@ -50,12 +55,22 @@ class Outcome:
     lost: tuple[Run, ...] = ()
     """Those that an eviction cut short."""
 
+    @property
+    def saved(self) -> float:
+        """The seconds of work that the last run did not have to repeat."""
+        return sum(run.saved for run in self.lost)
+
+    def wait(self, job: TraceJob) -> float | None:
+        """By how much the job ended later than if it had run at once and undisturbed."""
+        return self.run.start - job.submit - self.saved if self.run else None
+
 
 def replay(
     jobs: Sequence[TraceJob],
     pods: Sequence[Pods | None],
     scheduler: Scheduler,
     on_finish: Callable[[], object] = lambda: None,
+    checkpoint_every: float | None = None,
 ) -> list[Outcome]:
     """A job without pods is never submitted. At one instant, jobs leave, then jobs arrive, then the scheduler acts."""
     outcomes = [Outcome() for _ in jobs]
@@ -80,8 +95,10 @@ def replay(
         for event in scheduler.decide(now):
             outcome = outcomes[event.job]
             if isinstance(event, Started):
-                outcome.run = Run(now, now + jobs[event.job].duration, event.nodes, event.gpus)
+                remaining = max(0, jobs[event.job].duration - outcome.saved)
+                outcome.run = Run(now, now + remaining, event.nodes, event.gpus, event.cards)
                 heappush(ends, (outcome.run.end, event.job, len(outcome.lost)))
             elif outcome.run:
-                outcome.lost += (outcome.run._replace(end=now),)
+                saved = (now - outcome.run.start) // checkpoint_every * checkpoint_every if checkpoint_every else 0
+                outcome.lost += (outcome.run._replace(end=now, saved=saved),)
                 outcome.run = None

@@ -55,7 +55,7 @@ def _plots(
     )
     yield _Plot(
         "Mean wait",
-        "From submit to the start of the run that finished.",
+        "From submit to the start of the run that finished, less the work that checkpoints had saved.",
         plots.by_tenant(summaries, lambda f: f.wait.mean if f.wait else None, duration),
     )
     yield _Plot(
@@ -70,6 +70,6 @@ def _plots(
     )
     yield _Plot(
         "GPU-hours lost to evictions",
-        "An evicted job starts again from the beginning.",
+        "An evicted job starts again from its last checkpoint, or else from the beginning.",
         plots.by_tenant(summaries, lambda f: f.lost_gpu_hours, "{:,.1f}".format),
     )

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from berth.model.topology import path_of
 from berth.simulate.fleet import Fleet
+from berth.simulate.idle import idle_while_waiting
 from berth.simulate.job import TraceJob
 from berth.simulate.policies import Policy
 from berth.simulate.replay import Outcome, Run
@@ -20,7 +21,7 @@ HOUR = 3600
 
 
 class Waits(Struct):
-    """Seconds from submit to the start of the run that finished."""
+    """Seconds from submit to the start of the run that finished, less the work that checkpoints had saved."""
 
     mean: float
     p95: float
@@ -66,6 +67,7 @@ class Summary(Struct):
     policy: str
     borrowing: bool
     seconds: float
+    idle_while_waiting_gpu_hours: float
     overall: Figures
     tenants: dict[str, Figures]
 
@@ -108,6 +110,7 @@ def summarise(
         policy.name,
         policy.borrows,
         seconds,
+        idle_while_waiting(jobs, fleet, outcomes) / HOUR,
         _figures(records, fleet.gpus, capacity, network),
         {name: _figures(by_tenant[name], fleet.guaranteed(name), capacity, network) for name in sorted(by_tenant)},
     )
@@ -140,7 +143,7 @@ class _Network:
 def _figures(records: Sequence[_Record], gpus: int, capacity: float, network: _Network) -> Figures:
     runs = [outcome.run for _, outcome, _ in records if outcome.run]
     lost = [run for _, outcome, _ in records for run in outcome.lost]
-    waits = sorted(outcome.run.start - job.submit for job, outcome, _ in records if outcome.run)
+    waits = sorted(wait for job, outcome, _ in records if (wait := outcome.wait(job)) is not None)
     gangs = [run for run in runs if len(run.nodes) > 1]
     gpu_hours = _gpu_hours(runs) + _gpu_hours(lost)
     return Figures(
@@ -152,17 +155,18 @@ def _figures(records: Sequence[_Record], gpus: int, capacity: float, network: _N
         gpu_hours=gpu_hours,
         allocation=gpu_hours / capacity if capacity else 0.0,
         evictions=len(lost),
-        lost_gpu_hours=_gpu_hours(lost),
+        lost_gpu_hours=sum(run.gpus * (run.end - run.start - run.saved) for run in lost) / HOUR,
         gangs=Gangs(len(gangs), sum(map(network.is_tight, gangs)), dict(Counter(map(network.level_holding, gangs)))),
     )
 
 
 def _excess(records: Sequence[_Record]) -> Excess | None:
-    both = [(job.submit, here.run.start, alone.run.start) for job, here, alone in records if here.run and alone.run]
+    waits = ((here.wait(job), alone.wait(job)) for job, here, alone in records)
+    both = [(wait, private) for wait, private in waits if wait is not None and private is not None]
     if not both:
         return None
-    excess = [start - private for _, start, private in both]
-    return Excess(len(both), fmean(excess), max(excess), fmean(private - submit for submit, _, private in both))
+    excess = [wait - private for wait, private in both]
+    return Excess(len(both), fmean(excess), max(excess), fmean(private for _, private in both))
 
 
 def _gpu_hours(runs: Sequence[Run]) -> float:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
+from berth.model.config import EngineConfig
 from berth.model.errors import quoted
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob
@@ -57,7 +58,8 @@ def headline(policy: Policy, summary: Summary) -> str:
     )
     never = Counter({name: each.never_ran for name, each in summary.tenants.items() if each.never_ran})
     unable = f" Those that can never run: {_listed(never)}." if never else ""
-    return ran + unable
+    idle = f" {summary.idle_while_waiting_gpu_hours:,.1f} GPU-hours stood idle while a job that would fit waited."
+    return ran + unable + idle
 
 
 def doubts(jobs: Sequence[TraceJob], fleet: Fleet, policy: Policy) -> Iterator[str]:
@@ -67,6 +69,8 @@ def doubts(jobs: Sequence[TraceJob], fleet: Fleet, policy: Policy) -> Iterator[s
         yield f"the cluster has no VirtualCluster, so jobs can {fate}"
     elif strangers := Counter(job.tenant for job in jobs if job.tenant not in fleet.tenants):
         yield f"jobs whose tenant names no virtual cluster can {fate}: {_listed(strangers)}"
+    if policy.name == "quota" and fleet.config != EngineConfig():
+        yield "--hold-after and --no-evict tune Berth's engine, and change nothing under quota"
     if not any(job.duration for job in jobs):
         yield "the trace gives no job a duration, so none waits for long"
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from berth.model.config import HOLD_AFTER
+from berth.model.config import HOLD_AFTER, EngineConfig
 from berth.model.node_rules import Requirement
 from berth.model.topology import Level
 from berth.translate.objects import names
@@ -21,3 +21,7 @@ class Settings:
     scheduler_names: frozenset[str] = frozenset({names.SCHEDULER})
     gke_gate: bool = False
     pin_timeout: float = 120
+
+    @property
+    def engine_config(self) -> EngineConfig:
+        return EngineConfig(self.evicts, self.hold_after)
