@@ -25,6 +25,7 @@ test-node: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks.subblocks
 	$(BIN)/python -m benchmarks.links
+	$(BIN)/python -m benchmarks.weeks
 	$(BIN)/python -m benchmarks.plan_speed
 	$(BIN)/python -m benchmarks.engine_speed
 	$(BIN)/python -m benchmarks.live_speed

@@ -1,13 +1,15 @@
 """The baselines give their originals' answers, and the harness compares like with like."""
 
+import json
 import random
 
 import pytest
 
-from benchmarks import plan_speed
+from benchmarks import plan_speed, weeks
 from benchmarks.baselines import best_effort, chain_cost, pair_score, sliding_window
 from benchmarks.harness import Fleet, Job, Spot, churn, replay
 from benchmarks.links import DGX1
+from tests.build import cell, racks, team
 
 
 def one_block(subblocks):
@@ -85,3 +87,29 @@ def test_a_stream_repeats_and_stays_within_its_load():
 @pytest.mark.parametrize("pods", [plan_speed.mixed_pods, plan_speed.single_pods])
 def test_the_timed_inputs_have_as_many_pods_as_they_claim(pods):
     assert len({pod["metadata"]["name"] for pod in pods(random.Random(0))}) == plan_speed.PODS
+
+
+@pytest.mark.parametrize("load", weeks.LOADS, ids=lambda load: str(load.share))
+def test_a_generated_week_repeats_and_has_the_load_that_it_claims(load):
+    jobs = weeks.generated_week(load, 0)
+    assert jobs == weeks.generated_week(load, 0) != weeks.generated_week(load, 1)
+    assert (len(jobs), sum(job.gpus == 256 for job in jobs)) == (load.jobs, load.block_jobs)
+    assert sum(job.gpus * job.duration for job in jobs) / (768 * weeks.WEEK) == pytest.approx(load.share, abs=1e-3)
+
+
+@pytest.mark.parametrize("shaped", [True, False])
+def test_every_guarantee_of_the_generated_cluster_is_seated(shaped):
+    fleet = weeks.generated_fleet(shaped)
+    assert (fleet.gpus, sum(map(fleet.guaranteed, fleet.tenants))) == (768, 704)
+
+
+def test_a_folder_of_weeks_is_replayed_under_both_policies(tmp_path, capsys):
+    (tmp_path / "nodes.yaml").write_text(json.dumps(racks(1)))
+    with pytest.raises(SystemExit):
+        weeks.main(["--folder", str(tmp_path)])
+    assert "must hold nodes.yaml, a YAML file of VirtualClusters and a CSV trace" in capsys.readouterr().err
+    (tmp_path / "teams.yaml").write_text(json.dumps(team("a", cell(8))))
+    (tmp_path / "may.csv").write_text("id,tenant,submit,duration,gpus\n0,guest,0,7200,8\n1,a,3600,3600,8\n")
+    weeks.main(["--folder", str(tmp_path)])
+    rows = [[text.strip() for text in line.split("|")[1:-1]] for line in capsys.readouterr().out.splitlines()[4:6]]
+    assert rows == [["teams", "may", policy, "8", "1.00", "0", "0 of 0"] for policy in ("berth", "quota")]
