@@ -1,6 +1,8 @@
 """Whom `berth plan` evicts, and when it evicts nobody."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -135,6 +137,16 @@ def test_the_time_is_the_present_by_default():
         ["guest"],
         [],
     )
+
+
+def test_the_output_does_not_depend_on_the_hash_seed(monkeypatch):
+    train = [pod(f"train-{host}", 8, on=host, gang="train", gang_size=6) for host in "abcdef"]
+    manifests, outputs = json.dumps([*nodes("abcdef"), *train, job("urgent", 2, 8, spec=at(1))]), set()
+    for seed in "12":
+        monkeypatch.setenv("PYTHONHASHSEED", seed)  # A forked command would keep its parent's seed.
+        command = [sys.executable, "-m", "berth", "plan", "-", "-o", "json", "--now", NOW]
+        outputs.add(subprocess.run(command, input=manifests, capture_output=True, text=True, check=True).stdout)
+    assert [len(json.loads(output)["evictions"]) for output in outputs] == [6]
 
 
 @pytest.mark.parametrize("time", ["tomorrow", "", "9999-12-31T23:59:59Z"])

@@ -25,7 +25,8 @@ spec:
     - {name: notebook, gpuMemory: 10Gi, cpu: 2, memory: 8Gi, memoryLimit: host}
     - {name: odd, gpuMemory: 3gb, cpu: 0.5, memory: 1073741824, memoryLimit: 1.5 GiB}
     - {name: tiny, cpu: 500m}
-  borrowing: {limits: {H100: 16}, weight: 1}
+  borrowing: {limits: {H100: 16}, weight: 1, maxPriority: 100}
+  lending: {limits: {H100: 8}}
 """
 
 
@@ -63,6 +64,8 @@ def test_mistakes_are_refused_at_apply(cluster):
     assert "unknown field" in refusal({"gpus": 8, "witihn": "node"})
     assert "greater than or equal to 1" in refusal({"gpus": 0})
     assert "greater than or equal to 0" in refusal(borrowing={"weight": -1})
+    assert "less than or equal to 2147483647" in refusal(borrowing={"maxPriority": 2**31})
+    assert "greater than or equal to 0" in refusal(lending={"limits": {"H100": -1}})
     assert "Duplicate value" in refusal(skus=[{"name": "a"}, {"name": "a"}])
     for fields, message in [
         ({"memory": "40Gi", "memoryLimit": "8Gi"}, "memoryLimit is below memory"),

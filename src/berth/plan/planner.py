@@ -52,7 +52,7 @@ def make_plan(loaded: Loaded) -> Plan:
     while evictions := _evictions(loaded):
         for eviction in evictions:
             winner = pod_cache.title(eviction.for_gang or eviction.gang).partition("/")[2]
-            for pod in [pod_cache.by_uid[uid].pod for uid in eviction.uids]:
+            for pod in sorted((pod_cache.by_uid[uid].pod for uid in eviction.uids), key=lambda p: p.metadata.name):
                 if pod.spec.node_name:
                     # A running scheduler's evictions for other gangs are no part of this plan.
                     if cluster.source.is_complete or eviction.for_gang in planned:
