@@ -145,8 +145,9 @@ def _share_choices(cards: FreeDevices, request: DeviceRequest, worth: Callable[[
             for gpu in fullest_first:
                 unlike.setdefault((cards.free[gpu], cards.devices.gpus[gpu]), gpu)
             fullest_first = list(unlike.values())
-        choices = [(gpu,) for gpu in fullest_first]
-        yield from sorted(choices, key=lambda gpus: -worth(cards.less(request, gpus))) if choices[1:] else choices
+        if len(fullest_first) > 1:
+            fullest_first.sort(key=lambda gpu: -worth(cards.less(request, (gpu,))))
+        yield from ((gpu,) for gpu in _smaller_cards_first(cards, fullest_first))
     elif table:
         graded = [(-table.grade[mask], gpus_of(mask)) for mask in _sets(table, room, request)]
         graded.sort(key=lambda entry: (entry[0], sum(cards.free[gpu] for gpu in entry[1])))
@@ -154,6 +155,14 @@ def _share_choices(cards: FreeDevices, request: DeviceRequest, worth: Callable[[
     else:
         yield tuple(sorted(fullest_first[: request.count]))
         yield tuple(sorted(sorted(fullest_first, key=room.__getitem__)[-request.count :]))
+
+
+def _smaller_cards_first(cards: FreeDevices, gpus: list[int]) -> list[int]:
+    """A card goes last if a smaller one has less free, since a large share may fit nowhere else."""
+    sizes, free = cards.devices.sizes, cards.free
+    if len(set(sizes)) == 1:
+        return gpus
+    return sorted(gpus, key=lambda gpu: any(sizes[other] < sizes[gpu] and free[other] < free[gpu] for other in gpus))
 
 
 def _rounds(room: tuple[int, ...], size: int) -> int:

@@ -11,6 +11,7 @@ from berth.engine.devices.free_resources import FreeDevices
 from berth.engine.devices.selection import link_grade, weakest_link
 from berth.engine.placement.fewest_domains import fewest_rows
 from berth.engine.placement.fit import card_slots
+from berth.engine.scoring.cpu_pods import harmless_rows
 from berth.engine.scoring.node_scorer import NodeScorer
 from berth.engine.state.view import View
 from berth.model.gang import PodRequirements
@@ -28,8 +29,10 @@ class DomainPacker:
 
     def spread(self, slots: Ints, pods: int, near: Sequence[int]) -> Counts:
         """The best place for the pods, which must fit, next to the rows in `near` if there are any."""
-        counts = self._spread(slots, pods, near)
         request = self._requirements.gpus
+        if not request.count:
+            return self._spread_off_accelerators(slots, pods, near)
+        counts = self._spread(slots, pods, near)
         if len(counts) == 1 or request.count < 2:
             return counts
         # Better links inside the nodes are taken wherever they cost nothing in the network.
@@ -50,6 +53,18 @@ class DomainPacker:
             best = self._best(tier, domains, slots, pods)
             yield best
             domains = domains[domains != best]
+
+    def _spread_off_accelerators(self, slots: Ints, pods: int, near: Sequence[int]) -> Counts:
+        """To leave accelerators usable matters more than to keep these pods close together."""
+        counts: Counts = {}
+        for rows in harmless_rows(self._view):
+            harmless = slots * rows
+            if harmless.sum() >= pods:
+                slots = harmless
+                break
+            counts |= {row: int(harmless[row]) for row in np.flatnonzero(harmless).tolist()}
+            slots, pods = slots - harmless, pods - int(harmless.sum())
+        return counts | self._spread(slots, pods, [*near, *counts])
 
     def _spread(self, slots: Ints, pods: int, near: Sequence[int]) -> Counts:
         tree = self._tree
@@ -96,6 +111,9 @@ class DomainPacker:
 
     def _best(self, tier: int, domains: Ints, slots: Ints, pods: int) -> int:
         view, tree, request = self._view, self._tree, self._requirements.gpus
+        if not request.count:
+            for rows in harmless_rows(view):
+                domains = _least(domains, -np.minimum(tree.sums(tier, slots * rows), pods)[domains])
         if tier == 0 and len(domains) > 1:
             if request.count > 1 or (request.count and pods > 1 and not request.shares):
                 grades = view.measure(("grade", request, pods), lambda cards: self._grade(cards, pods), domains)

@@ -5,7 +5,7 @@ The weights here are the same for every cluster. docs/architecture.md says how t
 
 import math
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from berth.engine.devices.free_resources import FreeDevices
@@ -67,6 +67,13 @@ class FragmentationScore:
     def total(self, cards: FreeDevices) -> float:
         usable, premium, _ = self.appraise(cards)
         return usable + premium
+
+    @cached_property
+    def multi_gpu_demand(self) -> dict[Request, float]:
+        """For each request for several whole cards, its share of the demand for whole cards."""
+        whole = {each: pods * each.request.count for each, pods in self.mix.items() if not each.request.shares}
+        total = sum(whole.values())
+        return {each: gpus / total for each, gpus in whole.items() if each.request.count > 1}
 
     def appetite(self, resource: str, gpu: Device) -> ResourcesPerGpu:
         """On cards like this one."""

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth.engine.arrays import Floats, Ints
+from berth.engine.arrays import Floats, Ints, Mask
 from berth.engine.devices.free_resources import FreeDevices, Gpus
 from berth.engine.devices.selection import choose_gpus
+from berth.engine.scoring.cpu_pods import behind_a_fuller_node, gpus_denied
 from berth.engine.scoring.fragmentation import FragmentationScore, Request, gpus_in
 from berth.engine.state.view import View
 from berth.model.gang import DeviceRequest, PodRequirements
@@ -68,24 +69,24 @@ class NodeScorer:
         return choose_gpus(cards, request, pods, self._current().total)
 
     def loss(self, view: View, requirements: PodRequirements, pods: int, rows: Ints) -> Floats:
-        """The worth that these pods would destroy on each of `rows`."""
+        """The worth that these pods would destroy on each of `rows`. It is infinite where a rule prefers another."""
         worth, request = self._current(), requirements.gpus
 
         def change(cards: FreeDevices) -> tuple[float, ...]:
             before = worth.appraise(cards)
-            after = worth.appraise(
-                cards.less(request, (gpu for gpus in self.choose(cards, request, pods) for gpu in gpus))
-            )
+            chosen = [gpu for gpus in self.choose(cards, request, pods) for gpu in gpus]
+            after = worth.appraise(cards.less(request, chosen))
             return (
                 before.usable,
                 after.usable,
                 before.premium - after.premium,
                 before.idle - after.idle,
-                self._kind(cards.devices),
+                self._kind(cards.devices, frozenset(chosen)),
+                max((cards.free[gpu] for gpu in chosen), default=0),
             )
 
-        before, after, premium, opened, kinds = view.measure_each(
-            (self, request, pods), change, 5, rows, self._edition
+        before, after, premium, opened, kinds, room = view.measure_each(
+            (self, request, pods), change, 6, rows, self._edition
         ).T
         kind = kinds.astype(np.int64)
         kept_before, kept_after = before.copy(), after.copy()
@@ -98,14 +99,18 @@ class NodeScorer:
                 kept_before[short] *= _kept(resource, free, before[short] * each, varied)
                 kept_after[short] *= _kept(resource, free - taken, after[short] * each, varied)
         lost: Floats = kept_before - kept_after
-        if not request.count:  # With CPU to spare everywhere, it still keeps away from GPUs, and from idle ones most.
-            lost += (kind > 0) / 100 + before / 1e4
+        if not request.count:
+            lost += gpus_denied(view, worth, requirements, pods, rows)
+            lost += (kind > 0) / 100 + before / 1e4  # With CPU to spare everywhere, it avoids idle GPUs most.
+            lost[behind_a_fuller_node(view, rows)] = np.inf
         if len(self._kinds) <= 2:
             lost += premium
             return lost
         scarcity, sizes = self._weights(view)
         large = _LARGE_CARD * (1 - sizes[kind].min() / sizes[kind]) * opened
         weighted: Floats = (lost * scarcity[kind] + premium + large) * sizes[kind]
+        if request.shares:
+            weighted[_behind_a_smaller_card(kind, room, sizes, scarcity)] = np.inf
         return weighted
 
     def _current(self) -> FragmentationScore:
@@ -118,16 +123,17 @@ class NodeScorer:
         self._worth = worth
         self._edition += 1
         self._kinds.setdefault(Device(healthy=False), 0)  # For nodes without GPUs
-        self._kind = lru_cache(256)(self._kind_of)
+        self._kind = lru_cache(4096)(self._kind_of)
         self._appetites = lru_cache(8)(self._appetites_of)
         self._market = lru_cache(1)(self._market_of)
 
     def _commonest(self) -> dict[Request, float]:
         return dict(sorted(self._arrivals.items(), key=lambda entry: -entry[1])[:_MOST_REQUESTS])
 
-    def _kind_of(self, devices: NodeDevices) -> int:
-        """A node with mixed cards counts as its largest."""
-        largest = max((gpu for gpu in devices.gpus if gpu.healthy), key=lambda gpu: gpu.memory, default=None)
+    def _kind_of(self, devices: NodeDevices, chosen: frozenset[int] = frozenset()) -> int:
+        """That of the largest of the chosen cards, or else of the node's."""
+        gpus = [devices.gpus[gpu] for gpu in sorted(chosen)] or devices.gpus
+        largest = max((gpu for gpu in gpus if gpu.healthy), key=lambda gpu: gpu.memory, default=None)
         return self._kinds.setdefault(largest, len(self._kinds)) if largest else 0
 
     def _appetites_of(self, resource: str, _kinds: int) -> Floats:
@@ -168,6 +174,15 @@ class NodeScorer:
         supply = np.bincount(kinds.astype(np.int64), usable, len(market.sizes)) + 1e-3
         pressure = (market.tied / np.maximum(market.allowed @ supply / supply.sum(), 1e-9)) @ market.allowed
         return 1 + np.minimum(pressure, _SCARCEST), market.sizes
+
+
+def _behind_a_smaller_card(kind: Ints, room: Floats, sizes: Floats, scarcity: Floats) -> Mask:
+    """The places where a share would take a card although a smaller one, with less free and no scarcer, would do."""
+    behind = np.zeros(len(kind), bool)
+    for small in np.flatnonzero(sizes < sizes[kind].max()):
+        least = room[kind == small].min(initial=np.inf)
+        behind |= (sizes[kind] > sizes[small]) & (scarcity[kind] >= scarcity[small]) & (room > least)
+    return behind
 
 
 def _kept(resource: str, free: Ints, needed: Floats, spread: Floats) -> Floats:
