@@ -11,11 +11,14 @@ import random
 import time
 from typing import NamedTuple
 
+import pytest
+
 from berth.kube.api import connect
-from berth.sandbox.kubelet import STOP_SECONDS
+from berth.sandbox.lifecycle import Sandbox
+from berth.sandbox.state import StateDirectory
 from berth.translate.objects.core import REQUIRED
 from tests.build import container, node, plan, pod
-from tests.live import reason_of
+from tests.live import Cluster, reason_of
 
 SEED, CLUSTERS, PODS, NODES = 1, 80, 4, 4
 MARK = "example.com/differential"
@@ -64,9 +67,7 @@ class Author:
             | self.maybe(0.1, {"podAffinity": self.terms()}),
         }
         manifest = self.pod(name, spec | {"nodeName": host["metadata"]["name"]})
-        manifest["metadata"] |= self.maybe(
-            0.15, {"deletionTimestamp": "2026-01-01T00:00:00Z", "annotations": {STOP_SECONDS: "3600"}}
-        )
+        manifest["metadata"] |= self.maybe(0.15, {"deletionTimestamp": "2026-01-01T00:00:00Z"})
         return manifest
 
     def waiting(self, name):
@@ -174,14 +175,11 @@ class KubeScheduler:
 
     async def verdicts(self, scenes):
         """Whether each probe fits, by name. A cluster has one probe at a time, so that they do not meet."""
-        try:
-            await self._build(scenes)
-            verdicts = {}
-            for question in QUESTIONS:
-                verdicts |= await self._ask([probe(scene, *question) for scene in scenes])
-            return verdicts
-        finally:
-            await self._send("DELETE", "/api/v1/nodes", labelSelector=MARK)
+        await self._build(scenes)
+        verdicts = {}
+        for question in QUESTIONS:
+            verdicts |= await self._ask([probe(scene, *question) for scene in scenes])
+        return verdicts
 
     async def _build(self, scenes):
         last = node("last", 0, labels={MARK: "node"}, more={_resource_of("last"): "1"})
@@ -261,8 +259,23 @@ FIELDS_THAT_MATTER = (
 )
 
 
-def test_berth_and_kube_scheduler_agree_on_every_node(cluster):
+@pytest.fixture
+def own_sandbox(binaries, tmp_path):
+    """Starting one is quicker than deleting the thousands of objects that this test leaves."""
+    sandbox = Sandbox(tmp_path / "sandbox")
+    sandbox.up(with_berth=False)
+    yield sandbox
+    sandbox.down()
+
+
+@pytest.mark.timeout(900)
+def test_berth_and_kube_scheduler_agree_on_every_node(own_sandbox, binaries, tmp_path):
+    cluster = Cluster(own_sandbox.kubeconfig, binaries, tmp_path)
     names = [cluster.new_namespace() for _ in NAMESPACE_LABELS]
+    # From here on these two would only add writes that no verdict depends on.
+    for process in StateDirectory(own_sandbox.directory).read().processes:
+        if process.name in ("kubelet", "kube-controller-manager"):
+            process.kill()
     namespaces = [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
         for name, labels in zip(names, NAMESPACE_LABELS, strict=True)
