@@ -1,7 +1,7 @@
 """Runs the real `berth` command in a process of its own, as a user would.
 
 Its imports take over a second, and the tests run it hundreds of times. So the process is usually forked from a
-server that has done the slow imports. Give it stdin, or set a variable such as PYTHONHASHSEED, for a new interpreter.
+server that has done the slow imports. Set a variable such as PYTHONHASHSEED for a new interpreter.
 """
 
 import multiprocessing
@@ -9,6 +9,7 @@ import os
 import runpy
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -29,12 +30,9 @@ _USUAL_VARIABLES = _startup_variables()
 
 def berth(*args: object, stdin: str | bytes | None = None) -> subprocess.CompletedProcess[str]:
     command = [*_COMMAND, *map(str, args)]
-    if stdin is not None:
-        done = subprocess.run(command, input=stdin.encode() if isinstance(stdin, str) else stdin, capture_output=True)
-        return subprocess.CompletedProcess(command, done.returncode, done.stdout.decode(), done.stderr.decode())
     with TemporaryDirectory() as directory:
         streams = Path(directory, "stdout"), Path(directory, "stderr")
-        process = start(args, *streams)
+        process = start(args, *streams, stdin.encode() if isinstance(stdin, str) else stdin or b"")
         try:
             status = process.wait()
         finally:
@@ -42,22 +40,27 @@ def berth(*args: object, stdin: str | bytes | None = None) -> subprocess.Complet
         return subprocess.CompletedProcess(command, status, *(path.read_bytes().decode() for path in streams))
 
 
-def start(args, stdout, stderr):
+def start(args, stdout, stderr, stdin=b""):
     """Starts the command, with its output appended to those two paths, and returns a Popen or the like."""
     args = list(map(str, args))
-    with stdout.open("ab") as out, stderr.open("ab") as err:
+    reading, writing = _FORKS.Pipe(duplex=False)  # Unlike a bare descriptor, its end can be handed to a fork.
+    with reading, stdout.open("ab") as out, stderr.open("ab") as err:
         if _startup_variables() == _USUAL_VARIABLES:
-            return _Fork(args, stdout, stderr)
-        return subprocess.Popen([*_COMMAND, *args], stdin=subprocess.DEVNULL, stdout=out, stderr=err)
+            process = _Fork(args, reading, stdout, stderr)
+        else:
+            process = subprocess.Popen([*_COMMAND, *args], stdin=reading, stdout=out, stderr=err)
+    with writing, suppress(BrokenPipeError), open(writing.fileno(), "wb", closefd=False) as pipe:
+        pipe.write(stdin)
+    return process
 
 
 class _Fork:
     """The part of Popen that the tests use."""
 
-    def __init__(self, args, stdout, stderr):
+    def __init__(self, args, *streams):
         self.args = args
         # As a daemon it is ended with the tests, which would otherwise wait for it.
-        self._process = _FORKS.Process(target=_run, args=(args, stdout, stderr, dict(os.environ)), daemon=True)
+        self._process = _FORKS.Process(target=_run, args=(args, *streams, dict(os.environ)), daemon=True)
         self._process.start()
         self.pid, self.terminate, self.kill = self._process.pid, self._process.terminate, self._process.kill
 
@@ -77,17 +80,20 @@ class _Fork:
             os.kill(self.pid, number)
 
 
-def _run(args, stdout, stderr, environment):
+def _run(args, stdin, stdout, stderr, environment):
     import tests.preloaded  # noqa: F401  The server hides an ImportError, and every fork would then be slow.
 
     multiprocessing.current_process().daemon = False  # A daemon may not start workers, and `berth simulate` does.
+    multiprocessing.set_start_method(None, force=True)
     os.environ.clear()
     os.environ.update(environment)
     sys.path[:0] = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
+    os.dup2(stdin.fileno(), 0)
     for number, path in enumerate((stdout, stderr), 1):
         with path.open("ab") as file:
             os.dup2(file.fileno(), number)
     # The server's streams were set up for whatever the tests themselves write to.
+    sys.stdin = os.fdopen(0, closefd=False)
     sys.stdout = os.fdopen(1, "w", closefd=False)
     sys.stderr = os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False)
     sys.argv = ["berth", *args]
