@@ -28,7 +28,7 @@ class Wait(NamedTuple):
 
 class WaitCost:
     shortlist = 1
-    """A hold is looked at again after every change, so it need not be the best at once."""
+    """A hold is looked at again and again, so it need not be the best at once."""
 
     def __init__(self, cluster: ClusterState) -> None:
         self._cluster = cluster

@@ -34,6 +34,8 @@ class GangScheduler:
         self.reservations = Reservations(context.seat_map, self.borrow, queue, holds, committer)
         self.seat_holds = SeatHolds(context.seat_map, self.guaranteed, reconciler, queue)
         self.waiting: dict[str, Gang] = {}
+        self._sent_to_borrow: set[str] = set()
+        """Gangs that left held seats alone only because there was room to borrow."""
         self._timers = Timers()
         """When each gang will have waited long enough for a hold."""
 
@@ -58,6 +60,7 @@ class GangScheduler:
         self.waiting.pop(key, None)
         self._queue.drop(key)
         self._timers.cancel(key)
+        self._sent_to_borrow.discard(key)
 
     def expire(self) -> None:
         """Act on the time that has passed."""
@@ -106,16 +109,18 @@ class GangScheduler:
             hold = self._holds.get(key)
             if phase is Phase.OWN and ((hold and hold.plan.guaranteed) or self.guaranteed.has_gpus_for(gang)):
                 self._queue.watch_cluster(key)
+            if phase is Phase.BORROW and key in self._sent_to_borrow:  # Another gang took that room first.
+                self._sent_to_borrow.remove(key)
+                self._queue.retry(key)
 
-    def held_against(self, gang: Gang) -> Set[Seat]:
+    def _held_against(self, gang: Gang) -> Set[Seat]:
         """The seats that it must leave to older gangs. A hold that has lapsed binds only a gang that can borrow."""
         holds = self.seat_holds.against(gang)
-        if any(map(self.seat_holds.has_lapsed, holds)):
-            if not (self.may(Phase.BORROW, gang) and self.borrow.place(gang, evicts=False)):
-                holds = [hold for hold in holds if not self.seat_holds.has_lapsed(hold)]
-            else:
-                self._queue.watch_cluster(gang.key)
-        return {seat for hold in holds for seat in hold.seats}
+        binding = [hold for hold in holds if not self.seat_holds.has_lapsed(hold)]
+        if binding != holds and gang.key not in self._holds and self._can_borrow_now(gang):
+            self._sent_to_borrow.add(gang.key)
+            binding = holds
+        return {seat for hold in binding for seat in hold.seats}
 
     def _has_turn(self, phase: Phase, gang: Gang) -> bool:
         if phase is Phase.BORROW and not gang.group.peers and not self._could_ever_borrow(gang):
@@ -127,7 +132,7 @@ class GangScheduler:
 
     def _plan(self, phase: Phase, gang: Gang, evicts: bool) -> Plan | None:
         if phase is Phase.OWN:
-            return self.guaranteed.place(gang, evicts, self.held_against(gang))
+            return self.guaranteed.place(gang, evicts, self._held_against(gang))
         return self.borrow.place(gang, evicts)
 
     def _free_place(self, phase: Phase, gang: Gang) -> Plan | None:
@@ -192,6 +197,9 @@ class GangScheduler:
 
     def _can_evict(self, gang: Gang, plan: Plan) -> bool:
         return not plan.victims or (gang.policy.preempts and self._config.evicts)
+
+    def _can_borrow_now(self, gang: Gang) -> bool:
+        return self.may(Phase.BORROW, gang) and self.borrow.place(gang, evicts=False) is not None
 
     def _could_ever_borrow(self, gang: Gang) -> bool:
         return gang.policy.capacity is not Capacity.GUARANTEED and not beyond_limits(self._context, gang)

@@ -11,8 +11,12 @@ from berth.engine.cycle.idle_budget import IdleBudget
 from berth.engine.cycle.queue import Queue
 from berth.engine.cycle.timers import Timers
 from berth.engine.guarantees.seat_map import SeatMap
+from berth.engine.placement import fit
 from berth.engine.state.assignment import room_left
 from berth.model.gang import Gang
+
+_SEARCH_EVERY = 3600
+"""Seconds between searches for a better place to reserve, while no node has room for any of the gang's pods."""
 
 
 class Reservations:
@@ -22,6 +26,7 @@ class Reservations:
         self._seat_map, self._cluster, self._borrow = seat_map, seat_map.cluster, borrow
         self._queue, self._holds, self._committer = queue, holds, committer
         self._budgets: dict[str, IdleBudget] = {}
+        self._searched: dict[str, float] = {}
         self._touched = self._cluster.changes.watch()
         self.timers = Timers()
         """When each one lapses, or may resume."""
@@ -30,6 +35,8 @@ class Reservations:
         """Reserve the place that frees soonest, or keep the one that it has. Returns a plan if it can start now."""
         held = self._holds.get(gang.key)
         if self.has_lapsed(gang.key) or (held and (not isinstance(held, Reservation) or held.plan.guaranteed)):
+            return None
+        if held and self._is_sound(held.plan) and not self._may_find_better(gang):
             return None
         others = [hold.gang for hold in self._active() if hold is not held and not hold.plan.guaranteed]
         if any((other.group, other.policy) == (gang.group, gang.policy) for other in others):
@@ -40,8 +47,11 @@ class Reservations:
             for key in (gang.key, *smaller):
                 self._holds.hide(key)
             plan = self._borrow.reserve(gang)
-        if plan and held and self._is_good_enough(held.plan, plan):
-            return None
+        self._searched[gang.key] = self._cluster.now
+        if plan and held and self._is_sound(held.plan):
+            price = WaitCost(self._cluster)
+            if not price.cost(plan).is_worth_leaving(price.cost(held.plan.as_of(self._cluster.assignments))):
+                return None
         if plan is None:
             self._holds.end(gang.key)
             return None
@@ -62,6 +72,7 @@ class Reservations:
 
     def forget(self, key: str) -> None:
         self._budgets.pop(key, None)
+        self._searched.pop(key, None)
         self.timers.cancel(key)
 
     def expire(self) -> None:
@@ -106,12 +117,16 @@ class Reservations:
             return False
         return gang.created < other.created and gang.group.devices > other.group.devices
 
-    def _is_good_enough(self, held: Plan, other: Plan) -> bool:
-        seat_map, price = self._seat_map, WaitCost(self._cluster)
+    def _may_find_better(self, gang: Gang) -> bool:
+        """A search at every change would take most of a busy scheduler's time."""
+        if self._cluster.now >= self._searched[gang.key] + _SEARCH_EVERY:
+            return True
+        return any(fit.slots(self._cluster.view, each.requirements).any() for each in gang.group.pod_sets())
+
+    def _is_sound(self, held: Plan) -> bool:
+        """Whether the place still waits for borrowers alone, and no pinned cell needs it."""
+        seat_map, blockers = self._seat_map, held.as_of(self._cluster.assignments).blockers
         for each in held.proposal:
             if any(seat.pinned and not set(each.gpus).isdisjoint(seat.gpus) for seat in seat_map.on(each.node)):
                 return False
-        held = held.as_of(self._cluster.assignments)
-        if not all(each.leaving or (each.running and seat_map.borrows(each)) for each in held.blockers):
-            return False
-        return bool(held.blockers) and not price.cost(other).is_worth_leaving(price.cost(held))
+        return bool(blockers) and all(each.leaving or (each.running and seat_map.borrows(each)) for each in blockers)
