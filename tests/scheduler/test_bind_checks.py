@@ -132,9 +132,9 @@ def test_the_wait_doubles_with_each_eviction_that_was_for_nothing():
     backoff, now, pauses = Backoff(), 0, []
     for _ in range(8):
         backoff.evicted_for("g", now)
-        pauses.append(backoff.failed("g", {}, now))
-        assert backoff.failed("g", {}, now) == backoff.failed("other", {}, now) == 10
+        pauses.append(backoff.failed("g", now))
+        assert backoff.failed("g", now) == backoff.failed("other", now) == 10
         now += pauses[-1]
     assert pauses == [60, 120, 240, 480, 960, 1920, 3600, 3600]
     backoff.evicted_for("g", now + 86400)
-    assert (backoff.failed("g", {}, now + 86400), "other" in backoff) == (60, False)
+    assert (backoff.failed("g", now + 86400), "other" in backoff) == (60, False)

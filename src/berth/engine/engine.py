@@ -9,7 +9,7 @@ from berth.engine.actions.context import Context
 from berth.engine.cycle.commit import Committer
 from berth.engine.cycle.decisions import Cause, Decision, Start
 from berth.engine.cycle.gang_scheduler import GangScheduler
-from berth.engine.cycle.holds import Holds
+from berth.engine.cycle.holds import Holds, Nomination
 from berth.engine.cycle.pending_reasons import Explainer
 from berth.engine.cycle.queue import Phase, Queue
 from berth.engine.cycle.timers import Timers
@@ -101,10 +101,11 @@ class Engine:
         self._cluster.observe(assignment)
         self._reconciler.changed(assignment)
         self._watch_deadline(assignment)
-        if before and (before.requirements, before.leaving, before.policy) != (
+        if before and (before.requirements, before.leaving, before.policy, before.budgets) != (
             assignment.requirements,
             assignment.leaving,
             assignment.policy,
+            assignment.budgets,
         ):
             self._queue.room_grew(assignment.policy.tenant)
         elif not before and assignment.gang is None and any(a.reserved for a in self._cluster.on(assignment.node)):
@@ -287,9 +288,16 @@ class Engine:
         return self._cluster.view
 
     def assignment(self, uid: str) -> Assignment | None:
-        """Of a pod that is bound, or is being bound. So are those of the next two methods."""
+        """Of a pod that is bound, or is being bound, as are those of `assignments_on` and `assignments_of`."""
         assignment = self._cluster.assignments.get(uid)
         return assignment if assignment and not assignment.reserved else None
+
+    def nominated_node(self, uid: str) -> str | None:
+        """Where a pod that waits will go once its gang's victims have left."""
+        assignment = self._cluster.assignments.get(uid)
+        if assignment and assignment.reserved and isinstance(self._holds.get(assignment.gang or ""), Nomination):
+            return assignment.node
+        return None
 
     def assignments_on(self, node: str) -> list[Assignment]:
         return [assignment for assignment in self._cluster.on(node) if not assignment.reserved]

@@ -218,6 +218,19 @@ class HeldForOthers(Reason):
 
 
 @dataclass(frozen=True)
+class WaitingForCells(Reason):
+    code = "WaitingForCells"
+    more_nodes_would_help = True
+    until: float
+
+    def __str__(self) -> str:
+        return (
+            "It waits for its team's cells: on the devices that are idle, any of several owners could evict it. "
+            f"It borrows them from {_time(self.until)}, or at once with berth.dev/capacity: borrowed."
+        )
+
+
+@dataclass(frozen=True)
 class NotLent(Reason):
     code = "NotLent"
     more_nodes_would_help = True

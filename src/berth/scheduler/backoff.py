@@ -1,6 +1,6 @@
 """How long a gang that could not be bound waits before it is placed again."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 RETRY_SECONDS = 10
 """After a failure that cost no other gang anything."""
@@ -18,7 +18,6 @@ class _Record:
     evicted: bool = False
     """Whether others were evicted for it since its last failure."""
     pause: float = 0
-    nodes: dict[str, str] = field(default_factory=dict)
 
 
 class Backoff:
@@ -34,18 +33,13 @@ class Backoff:
     def evicted_for(self, gang: str, now: float) -> None:
         self._record(gang, now).evicted = True
 
-    def failed(self, gang: str, nodes: dict[str, str], now: float) -> float:
-        """Returns the seconds to wait. `nodes` has the node that each pod was to go to, by UID."""
+    def failed(self, gang: str, now: float) -> float:
+        """Returns the seconds to wait."""
         record = self._record(gang, now)
-        record.nodes |= nodes
         if not record.evicted:
             return RETRY_SECONDS
         record.evicted, record.pause = False, min(2 * record.pause or FIRST_SECONDS, LONGEST_SECONDS)
         return record.pause
-
-    def failed_on(self, gang: str) -> dict[str, str]:
-        """By UID, the node that each of the gang's pods last failed to go to."""
-        return self._records[gang].nodes if gang in self._records else {}
 
     def _record(self, gang: str, now: float) -> _Record:
         records = self._records

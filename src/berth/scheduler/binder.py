@@ -6,7 +6,6 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
-from itertools import cycle
 
 import msgspec
 
@@ -16,7 +15,7 @@ from berth.cache.owners import is_placeholder
 from berth.engine.cycle.decisions import Start
 from berth.engine.state.assignment import Assignment, is_crowded_out
 from berth.kube.api import MERGE_PATCH, Api, ApiError
-from berth.model.reasons import BindRefused, MakingRoom, Reason
+from berth.model.reasons import BindRefused, Reason
 from berth.scheduler import metrics
 from berth.scheduler.backoff import Backoff
 from berth.scheduler.claim_writer import allocate, create_claim
@@ -115,40 +114,39 @@ class Binder:
             # Undo the placement. Raising would stop all scheduling, and ignoring it would leak the assignment.
             if not task.cancelled() and (error := task.exception()):
                 log.error("cannot bind %s", self._pods.title(assignments[0].gang or ""), exc_info=error)
-                self._take_back(_nodes(assignments), BindFailed(repr(error)))
+                self._take_back([each.uid for each in assignments], BindFailed(repr(error)))
 
         tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(ended)
 
     async def _check(self, gang: str) -> bool:
         try:
-            if not (nodes := self._nominated_nodes(gang)):
+            if not (binds := self._nominated_nodes(gang)):
                 return False
-            uids = [uid for pod_set in self._pods.waiting[gang].members for uid in pod_set if not is_placeholder(uid)]
-            binds = dict(zip(uids, cycle(nodes)))
-            # A volume ties its pod to a node, so it is provisioned only on one that the engine chose for that pod.
-            volumes = binds if len(nodes) == 1 else self._backoff.failed_on(gang)
+            uids = list(binds)
             try:
                 obstacle = await _first(self._dry_run(uid, node, {}) for uid, node in binds.items())
                 obstacle = obstacle or await _first(map(self._create_claim, uids))
-                obstacle = obstacle or await self._await_volumes(volumes, lambda: self._no_longer_waits(uids))
+                obstacle = obstacle or await self._await_volumes(binds, lambda: self._no_longer_waits(uids))
             except Exception as error:  # Raising would stop all scheduling.
                 log.exception("cannot check the binds of %s", self._pods.title(gang))
                 obstacle = BindFailed(repr(error))
             if self._no_longer_waits(uids):
                 return False
             if obstacle:
-                self._take_back({uid: volumes.get(uid, "") for uid in uids}, obstacle)
-            elif self._nominated_nodes(gang) == nodes:  # Otherwise its victims may no longer be in its way.
+                self._take_back(uids, obstacle)
+            elif self._nominated_nodes(gang) == binds:  # Otherwise its victims may no longer be in its way.
                 self._backoff.evicted_for(gang, time.monotonic())
                 return True
             return False
         finally:
             del self._checks[gang]
 
-    def _nominated_nodes(self, gang: str) -> tuple[str, ...]:
-        reason = self._cluster.engine.why(gang)
-        return reason.nodes if isinstance(reason, MakingRoom) else ()
+    def _nominated_nodes(self, gang: str) -> dict[str, str]:
+        """By UID, for each of the gang's pods that exists."""
+        waiting, engine = self._pods.waiting.get(gang), self._cluster.engine
+        uids = (uid for pod_set in (waiting.members if waiting else ()) for uid in pod_set if not is_placeholder(uid))
+        return {uid: node for uid in uids if (node := engine.nominated_node(uid))}
 
     def _no_longer_waits(self, uids: Iterable[str]) -> Reason | None:
         changed = any(self._pods.assignment(uid) or not self._unbound(uid) for uid in uids)
@@ -163,7 +161,7 @@ class Binder:
             )
         obstacle = obstacle or await _first(map(self._allocate, assignments))
         if obstacle := obstacle or self._first_change(assignments):
-            self._take_back(_nodes(assignments), obstacle)
+            self._take_back([each.uid for each in assignments], obstacle)
         else:
             self._bind_all(filter(None, (self._pods.assignment(assignment.uid) for assignment in assignments)))
 
@@ -261,7 +259,7 @@ class Binder:
             self.delayed.pop(assignment.uid, None)
         if obstacle:
             self._dry_runs_first |= isinstance(obstacle, BindRefused)
-            self._take_back(_nodes([assignment]), obstacle)
+            self._take_back([assignment.uid], obstacle)
 
     async def _bind_with_retries(self, assignment: Assignment, annotations: dict[str, str]) -> Reason | None:
         """Retry until the pod is bound or gone. Returns a reason only when no request has succeeded or still can."""
@@ -330,22 +328,21 @@ class Binder:
             return Overtaken(f"another pod took its room on node {assignment.node}")
         return None
 
-    def _take_back(self, nodes: dict[str, str], reason: Reason) -> None:
-        """`nodes` has, by UID, each pod of one gang with the node that it was to go to, or "" if that is not known."""
+    def _take_back(self, uids: list[str], reason: Reason) -> None:
+        """Of one gang."""
 
         def ask_again() -> None:
-            for uid in nodes:
+            for uid in uids:
                 self._pods.lift_refusal(uid)
             self._changed.set()
 
-        gang = next((member.gang for uid in nodes if (member := self._pods.by_uid.get(uid))), "")
-        for uid in nodes:
+        gang = next((member.gang for uid in uids if (member := self._pods.by_uid.get(uid))), "")
+        for uid in uids:
             self._pods.take_back(uid, reason)
         self._changed.set()
         # Back off after these, which would recur at once. The next placement avoids the other causes by itself.
         recurs = isinstance(reason, BindRefused | BindFailed | ProvisioningFailed)
-        known = {uid: node for uid, node in nodes.items() if node}
-        pause = self._backoff.failed(gang, known, time.monotonic()) if recurs else 0
+        pause = self._backoff.failed(gang, time.monotonic()) if recurs else 0
         log.info("took back a placement, and will try again in %g s: %s", pause, reason)
         asyncio.get_running_loop().call_later(pause, ask_again)
 

@@ -52,6 +52,8 @@ class Evictor:
         pod_cache, cause = self._cluster.pods, eviction.cause
         winner = pod_cache.title(eviction.for_gang) if eviction.for_gang else ""
         why = _WORDING[cause].format(winner)
+        if not eviction.in_the_way:  # Then it goes whatever becomes of the other gang.
+            eviction = replace(eviction, for_gang=None)
         if cause is Cause.HURRY:
             eviction = replace(eviction, uids=await self._once_terminating(eviction.uids))
             if not eviction.uids:

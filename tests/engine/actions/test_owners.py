@@ -92,6 +92,18 @@ def test_a_borrower_goes_to_the_owner_with_the_most_clear_seats():
     assert world.nodes("guest")[0].startswith("a1")
 
 
+def test_a_large_gang_waits_a_day_for_its_cells_before_it_borrows_from_several_pinned_ones():
+    world = World(*fleet(4, 4, 4), *(team(name, cell(32, "subblock")) for name in "abc"))
+    for name in "abc":
+        world.submit(f"notebook-{name}", namespace=name)
+    world.submit("large", 4, 8, namespace="a")
+    assert world.why("large").startswith("It waits for its team's cells")
+    world.wait(23 * HOUR)
+    assert not world.runs("large")
+    world.wait(HOUR)
+    assert world.runs("large")
+
+
 @pytest.mark.parametrize("wanted", ["a0-0", "a0-1"])
 def test_an_idle_cell_is_reclaimed_behind_a_node_selector(wanted):
     world = World(*fleet(2), team("a", cell(8)))

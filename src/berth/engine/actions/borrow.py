@@ -10,17 +10,23 @@ from berth.engine.actions.context import Context
 from berth.engine.actions.plan import Plan
 from berth.engine.actions.proposal import Proposal, proposal_of, span_of
 from berth.engine.actions.reprieve import candidates_for, fewest_blockers, with_anti_affinity
-from berth.engine.actions.rows import Candidates, NodeRows
+from berth.engine.actions.rows import Candidates, NodeRows, SeatRows
 from berth.engine.actions.victims import VictimSearch
 from berth.engine.actions.wait_cost import WaitCost
 from berth.engine.arrays import Mask
 from berth.engine.devices.free_resources import FreeResources
 from berth.engine.guarantees import lending
-from berth.engine.guarantees.domains import safety
+from berth.engine.guarantees.domains import needed_by_pinned_cells, pinned_cells_around, safety
 from berth.engine.placement.search import Search
 from berth.engine.state.view import View
-from berth.model.gang import Gang, SchedulingPolicy
+from berth.model.gang import Capacity, Gang, SchedulingPolicy
 from berth.model.node_info import NodeInfo
+
+WAIT_FOR_CELLS = 24 * 3600
+"""The longest that a gang waits for its own cells while it could borrow."""
+
+_LARGE = 4
+"""In nodes."""
 
 _MOST_SAFETY_LEVELS = 6
 
@@ -36,8 +42,15 @@ class BorrowAction:
         allowed = rows_within_limits(self._context, gang)
         if not allowed.any():
             return None
-        if proposal := self._search(gang, self._cluster.view, allowed):
-            return Plan(self._safest(gang, proposal, allowed) if self._seat_map.cells else proposal)
+        if tightest := self._search(gang, self._cluster.view, allowed):
+            safest = self._safest(gang, tightest, allowed) if self._seat_map.cells else tightest
+            if not self.is_too_exposed(gang, safest):
+                return Plan(safest)
+            if not self.is_too_exposed(gang, tightest):
+                return Plan(tightest)
+            allowed &= ~needed_by_pinned_cells(self._seat_map, gang.group.devices)
+            if proposal := self._search(gang, self._cluster.view, allowed):
+                return Plan(proposal)
         if not evicts or not self._context.outranks_anyone(gang.policy):
             return None
         rows = self._lendable(NodeRows(self._cluster), gang)
@@ -75,8 +88,24 @@ class BorrowAction:
         devices = {(placement.node, gpu) for placement in proposal for gpu in placement.gpus}
         return lending.exceeded_limits(self._seat_map, gang.policy.tenant, devices)
 
+    def is_too_exposed(self, gang: Gang, proposal: Proposal) -> bool:
+        """Whether it does better to wait for its own cells than to borrow this place.
+
+        A large gang on the devices of several pinned cells loses all its work as soon as any of their owners comes.
+        """
+        seat_map, rows_of = self._seat_map, self._cluster.layout.rows_of
+        rows = list({rows_of[placement.node][0] for placement in proposal})
+        patient = self._cluster.now < gang.created + WAIT_FOR_CELLS and gang.policy.capacity is Capacity.ANY
+        if len(rows) < _LARGE or len(seat_map.pinned) < 2 or not patient or gang.group.peers:
+            return False
+        needed = needed_by_pinned_cells(seat_map, gang.group.devices)
+        if pinned_cells_around(seat_map, [row for row in rows if needed[row]]) < 2:
+            return False
+        empty = SeatRows(seat_map, self._context.views.promised(gang.policy.tenant or ""))
+        return bool(Search(empty.view(Candidates("all", lambda _: True)), self._scorer, gang.group).run())
+
     def _safest(self, gang: Gang, tightest: Proposal, allowed: Mask) -> Proposal:
-        """Of the places that are as tight, the one where it is least likely to be evicted."""
+        """Of the places on as few nodes and narrowest domains, the one where it is least likely to be evicted."""
         layout, view = self._cluster.layout, self._seat_map.free_outside_busy_seats_view
         rows = [layout.rows_of[placement.node][0] for placement in tightest]
         in_busy_seat = any(seat.users for placement in tightest for seat in self._seat_map.on(placement.node))
@@ -84,7 +113,7 @@ class BorrowAction:
             if mask[rows].all() and not in_busy_seat:
                 break
             other = self._search(gang, view, mask & allowed)
-            if other and span_of(layout, other) <= span_of(layout, tightest):
+            if other and span_of(layout, other)[-2:] <= span_of(layout, tightest)[-2:]:
                 return other
         return tightest
 

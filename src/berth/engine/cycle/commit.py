@@ -37,7 +37,7 @@ class Committer:
         assignments = self._assign(gang, plan)
         for other in plan.demoted:
             if other not in plan.victims and self._usage.past_limits(gang.policy.tenant):
-                self.evict(other, Cause.PRIORITY, gang.key)
+                self.evict(other, Cause.PRIORITY, gang.key, in_the_way=False)
         # 3. Start, or hold.
         if plan.clear:
             self._start(gang, plan, assignments)
@@ -48,13 +48,15 @@ class Committer:
             self._holds.add(nomination)
             self._evict_for(nomination)
 
-    def evict(self, gang: str, cause: Cause, for_gang: str | None = None) -> None:
+    def evict(self, gang: str, cause: Cause, for_gang: str | None = None, in_the_way: bool = True) -> None:
         self._holds.end(gang)
         pods = [assignment for assignment in self._cluster.of_gang(gang) if assignment.running]
         for assignment in pods:
             self._cluster.put(assignment._replace(state=State.EVICTING))
         if pods:
-            self.decisions.append(Evict(gang, tuple(each.uid for each in pods), cause, for_gang, self._cluster.now))
+            self.decisions.append(
+                Evict(gang, tuple(each.uid for each in pods), cause, for_gang, self._cluster.now, in_the_way)
+            )
 
     def demote(self, gang: str) -> None:
         """Make a gang a borrower where it runs."""

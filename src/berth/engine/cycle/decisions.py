@@ -41,6 +41,8 @@ class Evict:
     cause: Cause
     for_gang: str | None
     at: float
+    in_the_way: bool = True
+    """False if `for_gang` has taken only its cells, and need not wait for it. It goes because it may not borrow."""
 
 
 Decision: TypeAlias = Start | Evict

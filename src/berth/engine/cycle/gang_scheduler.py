@@ -4,7 +4,7 @@ from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from math import inf
 
-from berth.engine.actions.borrow import BorrowAction
+from berth.engine.actions.borrow import WAIT_FOR_CELLS, BorrowAction
 from berth.engine.actions.borrowing_limits import beyond_limits
 from berth.engine.actions.context import Context
 from berth.engine.actions.guaranteed import GuaranteedAction
@@ -37,7 +37,7 @@ class GangScheduler:
         self._sent_to_borrow: set[str] = set()
         """Gangs that left held seats alone only because there was room to borrow."""
         self._timers = Timers()
-        """When each gang will have waited long enough for a hold."""
+        """When each gang will have waited long enough for a hold, or for its own cells."""
 
     def put(self, gang: Gang) -> None:
         before = self.waiting.get(gang.key)
@@ -96,16 +96,16 @@ class GangScheduler:
         elif plan := self._backfill(phase, gang):
             self._commit(gang, plan)
         # 4. Once it has waited long, hold the place that frees soonest.
-        elif self._cluster.now < gang.created + self._config.hold_after:
-            self._timers.set(key, gang.created + self._config.hold_after)
-        elif gang.group.devices == 1:
-            pass  # The first device that frees will do, so it has nothing to save up.
-        elif phase is Phase.OWN:
-            self.seat_holds.hold(gang)
-        elif plan := self.reservations.reserve(gang):
-            self._commit(gang, plan)
+        #    A gang of one device has nothing to save up, since the first that frees will do.
+        elif self._cluster.now >= gang.created + self._config.hold_after and gang.group.devices != 1:
+            if phase is Phase.OWN:
+                self.seat_holds.hold(gang)
+            elif plan := self.reservations.reserve(gang):
+                self._commit(gang, plan)
         if key in self.waiting:
             self._queue.tried(phase, key)
+            waits = (gang.created + wait for wait in (self._config.hold_after, WAIT_FOR_CELLS))
+            self._timers.set(key, min((time for time in waits if time > self._cluster.now), default=inf))
             hold = self._holds.get(key)
             if phase is Phase.OWN and ((hold and hold.plan.guaranteed) or self.guaranteed.has_gpus_for(gang)):
                 self._queue.watch_cluster(key)

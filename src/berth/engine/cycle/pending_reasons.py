@@ -2,6 +2,7 @@
 
 from math import inf
 
+from berth.engine.actions.borrow import WAIT_FOR_CELLS
 from berth.engine.actions.borrowing_limits import limit_in_the_way
 from berth.engine.actions.context import Context
 from berth.engine.actions.plan import Plan
@@ -13,7 +14,7 @@ from berth.engine.cycle.queue import Phase
 from berth.engine.placement.fit_errors import explain
 from berth.engine.placement.search import Search
 from berth.model.gang import Gang, Group, SchedulingPolicy
-from berth.model.reasons import CellsLent, HeldForOthers, Holding, MakingRoom, NoCell, NotLent, Reason
+from berth.model.reasons import CellsLent, HeldForOthers, Holding, MakingRoom, NoCell, NotLent, Reason, WaitingForCells
 
 _HOLDS = Candidates("holds", lambda assignment: assignment.reserved)
 
@@ -43,7 +44,10 @@ class Explainer:
             self._layout = self._cluster.layout
             self._known.clear()
         if (gang.group, gang.policy) not in self._known:
-            self._known[gang.group, gang.policy] = self._find_cause(gang)
+            cause = self._find_cause(gang)
+            if isinstance(cause, WaitingForCells):  # It depends on the gang's age.
+                return cause
+            self._known[gang.group, gang.policy] = cause
         return self._known[gang.group, gang.policy]
 
     def _find_cause(self, gang: Gang) -> Reason:
@@ -61,6 +65,8 @@ class Explainer:
             proposal = proposal_of(view, gang.group, result)
             if tenants := scheduler.borrow.lending_limits(gang, proposal):
                 return NotLent(tuple(tenants))
+            if scheduler.borrow.is_too_exposed(gang, proposal):
+                return WaitingForCells(gang.created + WAIT_FOR_CELLS)
             others = [hold for key, hold in self._holds.items() if key != gang.key]
             nodes = {placement.node for placement in proposal}
             if hold := min(others, key=lambda hold: nodes.isdisjoint(hold.plan.nodes), default=None):

@@ -86,7 +86,7 @@ class ClusterState:
             self._unchecked.add(assignment.node)
 
     def check_devices(self) -> None:
-        for name in self._unchecked & self.nodes.keys():
+        for name in sorted(self._unchecked & self.nodes.keys()):
             for assignment in presume_devices(self.nodes[name], (a for a in self.on(name) if not a.reserved)):
                 self.put(assignment)
         self._unchecked.clear()
