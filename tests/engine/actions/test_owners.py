@@ -188,3 +188,16 @@ def test_another_owner_does_not_trade_its_borrowed_seat_for_the_headroom():
     world.submit("guest", 1, 8)
     world.submit("own", 1, 8, namespace="train")
     assert world.victims() == ["guest"]
+
+
+def test_unlike_pods_without_gpus_keep_off_a_gpu_node_though_it_would_hold_them_all():
+    world = World(node("gpu", 8, cpu=64), node("one", 0, cpu=20), node("two", 0, cpu=20))
+    world.apply(*(pod(f"prep-{n}", cpu=cpu, gang="prep", gang_size=2) for n, cpu in enumerate((15, 12))))
+    assert sorted(world.nodes("prep")) == ["one", "two"]
+
+
+def test_teams_that_borrow_only_cpu_share_one_gpu_node():
+    world = World(*fleet(3), team("a"), team("b"))
+    for name in "ab":
+        world.submit(name, 1, 0, cpu=4, namespace=name)
+    assert world.nodes("a") == world.nodes("b")

@@ -128,6 +128,7 @@ class BorrowAction:
 
         neighbours = cluster.column_of("neighbour", neighbour)
         friendly = (neighbours == 0) | (neighbours == (self._number(tenant) if tenant else 0))
+        friendly |= not gang.group.devices  # To keep such pods apart would spoil more nodes for gangs that need GPUs.
         levels = safety(seat_map, gang.group.devices)
         for level in [*np.unique(levels)[:0:-1][:_MOST_SAFETY_LEVELS], 0]:
             yield (levels >= level) & friendly

@@ -75,9 +75,14 @@ class Search:
         if not len(self._view):
             return None
         rows = np.ones(len(self._view), bool) if allowed is None else allowed
-        with closing(self._group(self._root, rows)) as plans:
-            if next(plans, False):
-                return dict(self._placed)
+        choices = [rows]
+        if len(self._pod_sets) > 1 and not self._root.devices:
+            # Tightness would otherwise put unlike pods on one large node with devices, and spoil it.
+            choices.insert(0, rows & (fit.card_counts(self._view) == 0))
+        for choice in choices:
+            with closing(self._group(self._root, choice)) as attempts:
+                if next(attempts, False):
+                    return dict(self._placed)
         if self._affinity:
             self._view.layout.affinity_index.wake_on_pod_change(
                 filter(self._affinity.affinity_filter.binds, self._root.affinity())
