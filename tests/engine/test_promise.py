@@ -186,7 +186,9 @@ class History:
         return promised - self.world.cluster.tenants.status(tenant).unseated - used
 
     def guaranteed_gangs(self):
-        return {gang_of(each) for each in self.world.pods() if self.is_live(each) and self.is_guaranteed(each)}
+        """Those with a pod on a GPU node. A gang that has only members without GPUs left uses no cell."""
+        live = (each for each in self.world.pods() if self.is_live(each) and each["spec"]["nodeName"] != "cpu")
+        return {gang_of(each) for each in live if self.is_guaranteed(each)}
 
     def outranked(self):
         """The gangs whose cells a higher priority of their own team may take at any time."""

@@ -101,11 +101,12 @@ class Engine:
         self._cluster.observe(assignment)
         self._reconciler.changed(assignment)
         self._watch_deadline(assignment)
-        if before and (before.requirements, before.leaving, before.policy, before.budgets) != (
+        if before and (before.requirements, before.leaving, before.policy, before.budgets, before.grace_ends) != (
             assignment.requirements,
             assignment.leaving,
             assignment.policy,
             assignment.budgets,
+            assignment.grace_ends,
         ):
             self._queue.room_grew(assignment.policy.tenant)
         elif not before and assignment.gang is None and any(a.reserved for a in self._cluster.on(assignment.node)):

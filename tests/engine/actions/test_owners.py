@@ -24,6 +24,21 @@ def test_an_owner_takes_an_idle_node_whether_it_is_a_seat_or_unpromised(promised
     assert (world.guaranteed("second"), world.victims()) == (True, [])
 
 
+def test_shares_take_an_unpromised_node_too_and_keep_it_through_a_restart():
+    world = beside_a_guest(*fleet(2), team("a", cell(8)))
+    world.submit("shares", 8, 1, namespace="a", gpu_memory="40Gi")
+    world.restart()
+    assert (world.guaranteed("shares"), world.victims()) == (True, [])
+
+
+def test_a_pod_without_gpus_borrows_idle_cpu_before_it_evicts():
+    world = World(node("one", 8, cpu=16), node("two", 8, cpu=16), team("a", cell(8)))
+    world.submit("first", 1, 4, cpu=1, namespace="a")
+    world.submit("guest", 1, 4, cpu=15, spec=on(world.nodes("first")[0]))
+    world.submit("prep", 1, 0, cpu=8, namespace="a")
+    assert (world.runs("prep"), world.victims()) == (True, [])
+
+
 def test_work_on_unpromised_devices_counts_against_the_teams_number():
     world = beside_a_guest(*fleet(2), team("a", cell(8)))
     world.submit("second", 1, 4, namespace="a")

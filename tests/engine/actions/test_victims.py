@@ -90,6 +90,33 @@ def test_priority_is_no_shield_against_a_reclaim_but_chooses_inside_the_team_tha
     assert world.victims() == ["a-low"]
 
 
+def test_priority_above_the_cap_does_not_move_an_eviction_to_another_team():
+    world = World(*fleet(3), team("owner", cell(16)), team("a"), team("b"))
+    world.submit("b-old", 1, 8, namespace="b")
+    world.wait(168 * HOUR)
+    world.submit("b-young", 1, 8, namespace="b")
+    world.submit("a-young", 1, 8, 1000, namespace="a")
+    world.submit("own", 2, 8, namespace="owner")
+    assert sorted(world.victims()) == ["a-young", "b-young"]
+
+
+def test_outranking_its_own_work_lets_a_team_evict_only_that():
+    world = World(*fleet(2), team("a", cell(8)), team("b"))
+    world.submit("low", 1, 8, namespace="a")
+    world.wait(HOUR)
+    world.submit("theirs", 1, 8, namespace="b")
+    world.submit("high", 1, 8, 1, namespace="a")
+    assert world.victims() == ["low"]
+
+
+@pytest.mark.parametrize(("allowed", "victims"), [(0, []), (1, ["low"])])
+def test_a_gang_that_loses_its_cell_and_may_not_borrow_goes_only_within_its_budget(allowed, victims):
+    world = World(*fleet(2), budget("db", allowed), team("default", cell(8), borrowing={"limits": {"H100": 0}}))
+    world.submit("low", 1, 8, labels={"app": "db"})
+    world.submit("high", 1, 8, 1)
+    assert (world.victims(), world.runs("high")) == (victims, bool(victims))
+
+
 def test_a_budget_is_spent_on_the_victim_that_completes_a_place():
     world = World(*fleet(3), budget("x", 1))
     for node in ("a0-0", "a0-1"):

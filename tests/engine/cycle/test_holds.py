@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.build import cell, team
-from tests.world import World, fleet, on
+from tests.build import cell, node, team
+from tests.world import World, fleet, on, with_agent
 
 HOUR = 3600
 NO_BORROWING = {"borrowing": {"limits": {"H100": 0}}}
@@ -30,10 +30,16 @@ def test_a_hold_behind_a_pod_that_never_ends_lapses(teams):
     assert world.runs("small")
 
 
-def test_holds_keep_devices_idle_for_about_a_tenth_of_a_long_wait():
+@pytest.mark.parametrize("gangs", [1, 12])
+@pytest.mark.parametrize("terminating", [False, True])
+def test_holds_keep_devices_idle_for_about_a_tenth_of_a_long_wait(gangs, terminating):
     world = World(*fleet(2))
     world.submit("notebook")
-    world.submit("big", 2, 8)
+    if terminating:
+        world.pods()[0]["metadata"]["deletionTimestamp"] = world.stamp(2000 * HOUR)
+        world.apply(*world.pods())
+    for number in range(gangs):
+        world.submit(f"big{number}", 2, 8, priority=int(terminating), cpu=1 + number)
     held = 0
     for _ in range(1000):
         pass_time(world, HOUR)
@@ -70,19 +76,31 @@ def test_a_large_gang_starts_despite_an_endless_stream_of_small_jobs(teams, note
     pytest.fail(world.why("big"))
 
 
+@pytest.mark.parametrize("teams", [[], [team("default", cell(1), **NO_BORROWING)]])
+def test_a_pod_that_needs_a_whole_card_starts_despite_a_stream_of_shares(teams):
+    world = World(*with_agent(node("one", 1)), *teams)
+    world.submit("s0", gpu_memory="30Gi")
+    world.submit("whole")
+    for number in range(1, 4):
+        pass_time(world, 900)
+        world.submit(f"s{number}", gpu_memory="30Gi")
+        world.finish(f"s{number - 1}")
+    assert world.runs("whole")
+
+
 def test_holds_on_separate_nodes_do_not_exclude_each_other():
     world = World(*fleet(2))
-    for node in ("a0-0", "a0-1"):
-        world.submit(f"notebook-{node}", spec=on(node))
-        world.submit(f"big-{node}", 1, 8, spec=on(node))
+    for name in ("a0-0", "a0-1"):
+        world.submit(f"notebook-{name}", spec=on(name))
+        world.submit(f"big-{name}", 1, 8, spec=on(name))
     pass_time(world, 601)
-    assert {node: len(gpus) for node, gpus in world.cluster.engine.held_devices().items()} == {"a0-0": 7, "a0-1": 7}
+    assert {name: len(gpus) for name, gpus in world.cluster.engine.held_devices().items()} == {"a0-0": 7, "a0-1": 7}
 
 
 def test_only_the_first_of_like_gangs_has_a_hold():
     world = World(*fleet(2))
-    for node in ("a0-0", "a0-1"):
-        world.submit(f"notebook-{node}", spec=on(node))
+    for name in ("a0-0", "a0-1"):
+        world.submit(f"notebook-{name}", spec=on(name))
     for name in ("big", "another"):
         world.submit(name, 1, 8)
     pass_time(world, 601)

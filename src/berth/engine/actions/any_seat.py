@@ -34,18 +34,10 @@ class AnySeat:
         has_room = np.logical_or.reduce([fit.slots(own.view, each.requirements) for each in seating.group.pod_sets()])
         usable = (seat for seat, room in zip(own.seats, has_room, strict=True) if room or not seat.users)
         self._seats = [seat for seat in usable if seat not in seating.held]
-        busy = {seat for seat in self._seats if seat.users}
-
-        def outside_seats(node: str) -> list[Seat]:
-            return [seat for seat in seat_map.on(node) if seat.users and seat not in busy]
-
+        self._busy = {seat for seat in self._seats if seat.users}
         rows = NodeRows(cluster, "outside busy seats", seat_map.outside_busy_seats)
         self._rows = rows.except_on(
-            {
-                seat.node or "": partial(self._usable, seat, outside_seats(seat.node or ""))
-                for seat in self._seats
-                if seat.users
-            }
+            {seat.node or "": partial(self._usable, seat.node or "") for seat in self._seats if seat.users}
         )
         self._regions = list(self._find_regions())
 
@@ -62,15 +54,17 @@ class AnySeat:
                     allowed[[placement.row for placements in result.values() for placement in placements]] = False
         return None
 
-    def plans(self) -> Iterator[Plan]:
+    def plans(self, candidates: Candidates) -> Iterator[Plan]:
         """Those that displace borrowers. They have no seats yet."""
         for group, region, _ in self._regions:
             search = VictimSearch(self._seat_map, self._rows, group, self._seating.scorer, region)
-            yield from search.cheapest(self._context.borrowers, self._context.eviction)
+            yield from search.cheapest(candidates, self._context.eviction)
 
-    def _usable(self, own: Seat, others: list[Seat], room: FreeResources) -> FreeResources:
-        charged = {gpu for gpus in own.overflow.values() for gpu in gpus}
-        return self._seat_map.outside(room, others).without(charged)
+    def _usable(self, node: str, room: FreeResources) -> FreeResources:
+        """On a node with a busy seat of its own, the gang may also use what that seat has left."""
+        seats = [seat for seat in self._seat_map.on(node) if seat.users]
+        charged = {gpu for seat in seats for gpus in seat.overflow.values() for gpu in gpus}
+        return self._seat_map.outside(room, [seat for seat in seats if seat not in self._busy]).without(charged)
 
     def _find_regions(self) -> Iterator[tuple[Group, Mask, list[Seat]]]:
         """Nodes that the seats can reach, each with the group to place there and the idle seats that would move."""

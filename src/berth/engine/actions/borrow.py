@@ -1,6 +1,6 @@
 """Places a gang on whatever is idle. With no virtual clusters, every gang is placed here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -17,9 +17,10 @@ from berth.engine.arrays import Mask
 from berth.engine.devices.free_resources import FreeResources
 from berth.engine.guarantees import lending
 from berth.engine.guarantees.domains import needed_by_pinned_cells, pinned_cells_around, safety
+from berth.engine.placement import fit
 from berth.engine.placement.search import Search
 from berth.engine.state.view import View
-from berth.model.gang import Capacity, Gang, SchedulingPolicy
+from berth.model.gang import Capacity, Gang
 from berth.model.node_info import NodeInfo
 
 WAIT_FOR_CELLS = 24 * 3600
@@ -55,12 +56,12 @@ class BorrowAction:
             return None
         rows = self._lendable(NodeRows(self._cluster), gang)
         search = VictimSearch(self._seat_map, rows, gang.group, self._scorer, allowed)
-        plans = search.cheapest(self._outranked_by(gang.policy), self._context.eviction)
+        plans = search.cheapest(self._context.outranked_by(gang.policy), self._context.eviction)
         return plans[0] if plans and not self._cluster.overspent_budgets(plans[0].victims) else None
 
     def renew(self, gang: Gang, proposal: Proposal) -> Plan | None:
         """The plan for a place that was held, as things now stand."""
-        may_go = self._outranked_by(gang.policy).may_go
+        may_go = self._context.outranked_by(gang.policy).may_go
         plan = fewest_blockers(
             candidates_for(self._cluster, proposal, may_go, {}), self._scorer, self._context.eviction
         )
@@ -69,17 +70,22 @@ class BorrowAction:
             return None
         return plan
 
-    def reserve(self, gang: Gang) -> Plan | None:
-        """The place that frees soonest. A pinned cell's devices are left out: its owner can take them at any time."""
+    def reserve(self, gang: Gang, avoid: Iterable[str]) -> Plan | None:
+        """The place that frees soonest. Busy seats and pinned cells are left out: their owners can come at any time."""
         seat_map = self._seat_map
 
         def unpinned(node: NodeInfo, room: FreeResources) -> FreeResources:
-            return seat_map.outside(room, [seat for seat in seat_map.on(node.name) if seat.pinned])
+            return seat_map.outside(room, [seat for seat in seat_map.on(node.name) if seat.confined])
 
         ending = Candidates("ending", lambda a: a.leaving or (a.running and seat_map.borrows(a)))
         rows = self._lendable(NodeRows(self._cluster, "unpinned", unpinned), gang)
-        search = VictimSearch(seat_map, rows, gang.group, self._scorer, rows_within_limits(self._context, gang))
+        allowed = rows_within_limits(self._context, gang)
+        allowed[[row for node in avoid for row in self._cluster.layout.rows_of.get(node, ())]] = False
+        search = VictimSearch(seat_map, rows, gang.group, self._scorer, allowed)
         return search.soonest(ending, WaitCost(self._cluster))
+
+    def has_free_device(self, gang: Gang) -> bool:
+        return fit.any_free_device(self._cluster.view)
 
     def lending_limits(self, gang: Gang, proposal: Proposal) -> list[str]:
         """The tenants whose limit forbids this place."""
@@ -152,9 +158,3 @@ class BorrowAction:
 
         withheld = lending.withheld(self._seat_map, gang.policy.tenant)
         return rows.except_on({node: partial(usable, node, gpus) for node, gpus in withheld.items()})
-
-    def _outranked_by(self, policy: SchedulingPolicy) -> Candidates:
-        return Candidates(
-            ("below", policy.tenant, policy.priority, policy.preempts),
-            lambda a: a.leaving or (self._seat_map.borrows(a) and self._context.outranks(policy, a)),
-        )

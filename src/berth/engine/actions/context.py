@@ -38,6 +38,13 @@ class Context:
             return False
         return assignment.reserved or (policy.preempts and self.config.evicts)
 
+    def outranked_by(self, policy: SchedulingPolicy) -> Candidates:
+        """The borrowers that priority lets a gang displace, and the pods that are leaving anyway."""
+        return Candidates(
+            ("below", policy.tenant, policy.priority, policy.preempts),
+            lambda a: a.leaving or (self.seat_map.borrows(a) and self.outranks(policy, a)),
+        )
+
     def outranks_anyone(self, policy: SchedulingPolicy) -> bool:
         return any(policy.outranks(SchedulingPolicy(*each), self.seat_map.tenants) for each in self.cluster.priorities)
 

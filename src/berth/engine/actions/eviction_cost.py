@@ -70,8 +70,13 @@ class EvictionCost:
         """
         costs = sorted(((self.cost(plan), plan) for plan in plans), key=lambda entry: entry[0])
         if len(costs) > 1:
-            least, tenants = costs[0][0], self.tenants(costs[0][1])
-            same = [plan for cost, plan in costs if cost[:2] == least[:2] and self.tenants(plan) <= tenants]
+            least, losses = costs[0][0], self._losses(costs[0][1])
+
+            def harms_nobody(plan: Plan) -> bool:
+                """Each tenant that pays is spared a higher priority, or loses no more work."""
+                return all(tenant in losses and loss <= losses[tenant] for tenant, loss in self._losses(plan).items())
+
+            same = [plan for cost, plan in costs if cost[:2] == least[:2] and harms_nobody(plan)]
             best = min(same, key=self.own_priority)
             costs.sort(key=lambda entry: entry[1] is not best)
         return [plan for _, plan in costs]
@@ -137,6 +142,15 @@ class EvictionCost:
             goes = freed.cumsum(axis=1) - freed < needed - 1e-6
             estimates.append((np.where(goes, priorities, -inf).max(axis=1), (costs * goes).sum(axis=1)))
         return [*estimates]
+
+    def _losses(self, plan: Plan) -> dict[str | None, tuple[float, float]]:
+        """For each tenant that it evicts from, the highest priority that goes and the work lost."""
+        losses: dict[str | None, tuple[float, float]] = {}
+        for gang in plan.victims:
+            policy = next(iter(self._cluster.of_gang(gang))).policy
+            priority, work = losses.get(policy.tenant, (-inf, 0))
+            losses[policy.tenant] = max(priority, policy.priority), work + self.work(gang)
+        return losses
 
     def _summary(self, gang: str, here: float) -> _Summary:
         pods: Collection[Assignment] = self._cluster.of_gang(gang)

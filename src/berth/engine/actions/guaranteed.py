@@ -33,17 +33,17 @@ class GuaranteedAction:
 
     def place(self, gang: Gang, evicts: bool = True, held: Set[Seat] = frozenset()) -> Plan | None:
         """Without `evicts`, only a place that is free. `held` seats are kept for another of the tenant's gangs."""
-        if not gang.group.devices and gang.policy.capacity is not Capacity.GUARANTEED:
-            view = self._cluster.view  # It needs no cell if there is room for it on nodes without GPUs.
-            plain = fit.card_counts(view) == 0
-            if result := Search(view, self._context.scorer(gang.policy.tenant), gang.group).run(plain):
-                return Plan(proposal_of(view, gang.group, result))
+        needs_no_cell = not gang.group.devices and gang.policy.capacity is not Capacity.GUARANTEED
+        if needs_no_cell and (plan := self._outside_cells(gang, fit.card_counts(self._cluster.view) == 0)):
+            return plan
         attempts = [_Attempt(seating) for seating in self._seatings(gang, held)]
         plans = []
         for attempt in attempts:
             if (plan := attempt.free_place()) and plan.clear:
                 return plan
             plans.append(plan)
+        if needs_no_cell and attempts[0].chosen and (plan := self._outside_cells(gang)):
+            return plan
         if not evicts:
             return None
         ranked = self._context.eviction.ranked(filter(None, [*plans, *(each.reclaim() for each in attempts)]))
@@ -65,6 +65,15 @@ class GuaranteedAction:
     def has_gpus_for(self, gang: Gang) -> bool:
         """Whether its seats have enough free, wherever they are and whatever else it asks for."""
         return _has_gpus_for(self._context.views.promised(gang.policy.tenant or ""), gang.group, frozenset())
+
+    def has_free_device(self, gang: Gang) -> bool:
+        return fit.any_free_device(self._context.views.promised(gang.policy.tenant or "").view)
+
+    def _outside_cells(self, gang: Gang, allowed: Mask | None = None) -> Plan | None:
+        """For a gang without devices. It goes on nodes that have none if it can, and borrows before it evicts."""
+        view = self._seat_map.free_outside_busy_seats_view
+        result = Search(view, self._context.scorer(gang.policy.tenant), gang.group).run(allowed)
+        return Plan(proposal_of(view, gang.group, result)) if result else None
 
     def _seatings(self, gang: Gang, held: Set[Seat]) -> list[Seating]:
         """Members without GPUs go on nodes without GPUs; or in seats; or wherever no seat is."""
@@ -91,8 +100,11 @@ class GuaranteedAction:
                 for key in demoted:
                     self._seat_map.demote(key)
                 attempt = _Attempt(seating, inside.proposal)
-                plan = attempt.free_place() or attempt.reclaim()
-                if plan and not self._cluster.overspent_budgets(key for key in plan.victims if key in demoted):
+                plan = attempt.free_place() or attempt.preempt()
+                may_borrow = not context.usage.past_limits(policy.tenant)
+                if plan and not self._cluster.overspent_budgets(
+                    k for k in demoted if k in plan.victims or not may_borrow
+                ):
                     return plan._replace(demoted=demoted)
         return None
 
@@ -108,12 +120,12 @@ class _Attempt:
     def __init__(self, seating: Seating, chosen: Proposal | None = None) -> None:
         self.seating, self._context = seating, seating.context
         own = self._context.views.promised(seating.tenant)
-        self._chosen = chosen or self._search(own)
+        self.chosen = chosen or self._search(own)
         """The seats that it would take on a private cluster."""
-        self._possible = bool(self._chosen) or _has_gpus_for(own, seating.group, seating.held)
+        self._possible = bool(self.chosen) or _has_gpus_for(own, seating.group, seating.held)
 
     def free_place(self) -> Plan | None:
-        seating, chosen = self.seating, self._chosen
+        seating, chosen = self.seating, self.chosen
         if not self._possible:
             return None
         # 1. The chosen seats, where they are or on other nodes.
@@ -132,21 +144,28 @@ class _Attempt:
             return None
         seating = self.seating
         # The seats as they are need no move, so they are what keeps the promise.
-        here = (self._relocation.here if self._chosen else self._in_place) or self._despite_anti_affinity()
-        plans = [seating.best(self._any_seat.plans()), seating.best([here])]
-        plans += [seating.best(self._relocation.plans()), seating.best(self._overflow.plans())] if self._chosen else []
+        here = (self._relocation.here if self.chosen else self._in_place) or self._despite_anti_affinity()
+        plans = [seating.best(self._any_seat.plans(self._context.borrowers)), seating.best([here])]
+        plans += [seating.best(self._relocation.plans()), seating.best(self._overflow.plans())] if self.chosen else []
         plans.sort(key=lambda plan: span_of(self._context.cluster.layout, plan.proposal) if plan else ())
+        return next(iter(self._context.eviction.ranked(filter(None, plans))), None)
+
+    def preempt(self) -> Plan | None:
+        """Evict in the chosen seats, or whom it outranks. Any more, and a tenant could evict others at will, by
+        outranking its own work."""
+        seating, outranked = self.seating, self._context.outranked_by(self.seating.gang.policy)
+        plans = [seating.best([self._relocation.here]), seating.best(self._any_seat.plans(outranked))]
         return next(iter(self._context.eviction.ranked(filter(None, plans))), None)
 
     @cached_property
     def _relocation(self) -> Relocation:
-        assert self._chosen
-        return Relocation(self.seating, self._chosen)
+        assert self.chosen
+        return Relocation(self.seating, self.chosen)
 
     @cached_property
     def _overflow(self) -> Overflow:
-        assert self._chosen
-        return Overflow(self.seating, self._chosen)
+        assert self.chosen
+        return Overflow(self.seating, self.chosen)
 
     @cached_property
     def _any_seat(self) -> AnySeat:

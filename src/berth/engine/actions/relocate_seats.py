@@ -53,7 +53,7 @@ class Relocation:
         opened = [seats[0] for seats in self._batches.values()]
         everywhere = np.ones(len(self._cluster.layout.nodes), bool)
         for allowed in least_borrowed_first(self._context, opened, everywhere):
-            proposals = chain(self._slid(), self._clear_proposals(allowed))
+            proposals = chain(self._on_same_nodes(), self._clear_proposals(allowed))
             plans = filter(None, [here, *(seating.plan(each, sliding=True) for each in proposals)])
             rows_of = self._cluster.layout.rows_of
             inside = (
@@ -67,7 +67,9 @@ class Relocation:
 
     def plans(self) -> list[Plan | None]:
         """Those that displace borrowers."""
-        return [self._seating.plan(each, sliding=True) for each in chain(self._slid(), self._cheap_proposals())]
+        return [
+            self._seating.plan(each, sliding=True) for each in chain(self._on_same_nodes(), self._cheap_proposals())
+        ]
 
     def _may_do_better(self, idle: Seat) -> bool:
         """Whether another node may be closer to the gang's others, or leave the tenant's next pods more room."""
@@ -75,7 +77,7 @@ class Relocation:
             return True
         return any(map(self._seat_map.lent, [idle] if idle.cell.occupied else idle.cell.seats))
 
-    def _slid(self) -> list[Proposal]:
+    def _on_same_nodes(self) -> list[Proposal]:
         """A seat that is part of a node can slide over to other GPUs of that node."""
         nodes = self._cluster.nodes
         return [self._proposal] * any(len(seat.gpus) < len(nodes[seat.node or ""].devices.gpus) for seat in self._seats)
@@ -90,7 +92,7 @@ class Relocation:
         for key, (seat, *_) in self._batches.items():
             whole = seat_requirements(seat.cell.guarantee, seat.size._replace(whole=False))
             fits = (fit.slots(view, pod_set.requirements) >= n for pod_set, n in self._pods[seat].items())
-            clear[key] = np.logical_and.reduce([*fits, allowed, self._suitable[key], self._welcoming(seat)])
+            clear[key] = np.logical_and.reduce([*fits, allowed, self._suitable[key], self._allowed_by_affinity(seat)])
             empty[key] = clear[key] & (fit.slots(view, whole) > 0)
             unseated[key] = empty[key] & (fit.slots(seat_map.unreserved_view, whole) > 0)
         choices = [unseated]
@@ -129,7 +131,7 @@ class Relocation:
                 rows &= view.tree.labelled[tier]
         return rows
 
-    def _welcoming(self, seat: Seat) -> Mask:
+    def _allowed_by_affinity(self, seat: Seat) -> Mask:
         """The nodes that the pods which already run leave open to the seat's own."""
         rows = np.ones(len(self._cluster.layout.nodes), bool)
         for affinity in filter(None, (pod_set.requirements.affinity for pod_set in self._pods[seat])):
@@ -145,7 +147,8 @@ class Relocation:
     def _tier(self, seat: Seat) -> int | None:
         return self._cluster.layout.tree.tier(seat.cell.guarantee.level or "") if seat.cell.shaped else None
 
-    def _moved(self, allowed: dict[Hashable, Mask], lighter: Mask | None = None) -> Proposal | None:
+    def _moved(self, allowed: dict[Hashable, Mask], cheaper: Mask | None = None) -> Proposal | None:
+        """The proposal with each batch of idle seats on its allowed nodes: `cheaper` ones, then the tightest."""
         view = self._seat_map.free_outside_busy_seats_view
         tree = view.tree
         staying = {
@@ -164,8 +167,8 @@ class Relocation:
                     slots *= tree.rows(tier, tree.domain_of[tier][row])
             if slots.sum() < len(seats):
                 return None
-            # Where seats may part, the lighter nodes are all taken before tightness chooses among the rest.
-            rows = np.flatnonzero(slots * lighter).tolist() if lighter is not None and tier is None else []
+            # Where seats may part, the cheaper nodes are all taken before tightness chooses among the rest.
+            rows = np.flatnonzero(slots * cheaper).tolist() if cheaper is not None and tier is None else []
             rows = rows if len(rows) < len(seats) else []
             slots[rows] = 0
             rows += self._tightest(slots, len(seats) - len(rows), [*near, *rows] if tier is None else [])

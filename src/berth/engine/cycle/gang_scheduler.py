@@ -19,6 +19,9 @@ from berth.engine.guarantees.cells import Seat
 from berth.engine.guarantees.reconciler import Reconciler
 from berth.model.gang import Capacity, Gang
 
+_LONG_GRACE = 3600
+"""Seconds. Room behind a pod that may take longer than this to terminate is held only within a budget."""
+
 
 class GangScheduler:
     """No round of turns goes on for ever. A gang gets another turn only when room has been freed, and a hold frees
@@ -88,16 +91,19 @@ class GangScheduler:
         #    snug domain, and leave the others outside.
         if gang.whole and (plan := self._free_place(phase, gang.whole)):
             self._commit(gang.whole, plan)
-        # 2. Start, or be nominated for a place whose pods are evicted. An owner that may not evict reserves it.
+        # 2. Start, or be nominated for a place whose pods are evicted. If they will be long in going, reserve it.
         elif plan := self._place(phase, gang):
-            if self._can_evict(gang, plan) or not self.reservations.has_lapsed(key):
-                self._commit(gang, plan, waits=not self._can_evict(gang, plan))
+            if not self._must_wait(gang, plan):
+                self._commit(gang, plan)
+            elif self.reservations.may_reserve(gang, plan):
+                self._commit(gang, plan, waits=True)
+            elif isinstance(self._holds.get(key), Nomination):
+                self._holds.end(key)
         # 3. Start in room that is reserved for another, if it will be gone before that room is ready.
         elif plan := self._backfill(phase, gang):
             self._commit(gang, plan)
         # 4. Once it has waited long, hold the place that frees soonest.
-        #    A gang of one device has nothing to save up, since the first that frees will do.
-        elif self._cluster.now >= gang.created + self._config.hold_after and gang.group.devices != 1:
+        elif self._needs_a_hold(phase, gang):
             if phase is Phase.OWN:
                 self.seat_holds.hold(gang)
             elif plan := self.reservations.reserve(gang):
@@ -114,7 +120,10 @@ class GangScheduler:
                 self._queue.retry(key)
 
     def _held_against(self, gang: Gang) -> Set[Seat]:
-        """The seats that it must leave to older gangs. A hold that has lapsed binds only a gang that can borrow."""
+        """The seats that it must leave to older gangs.
+
+        A hold lapses so that nobody waits beside idle devices. It still binds a gang that can start by borrowing.
+        """
         holds = self.seat_holds.against(gang)
         binding = [hold for hold in holds if not self.seat_holds.has_lapsed(hold)]
         if binding != holds and gang.key not in self._holds and self._can_borrow_now(gang):
@@ -152,14 +161,13 @@ class GangScheduler:
             return None
         renews = isinstance(hold, Nomination) and _phase_of(hold.plan) is phase
         with self._without_hold(gang.key):
-            action = self.guaranteed if phase is Phase.OWN else self.borrow
-            renewed = action.renew(gang, hold.plan.proposal) if renews else None
+            renewed = self._action(phase).renew(gang, hold.plan.proposal) if renews else None
             plan = renewed if renewed and renewed.clear else self._plan(phase, gang, evicts=not renewed) or renewed
         if renews and not plan:
             self._holds.end(gang.key)
         if renews or (plan and plan.clear):
             return plan
-        takes_over = plan and (self._can_evict(gang, plan) or (plan.guaranteed and not hold.plan.guaranteed))
+        takes_over = plan and (not self._must_wait(gang, plan) or (plan.guaranteed and not hold.plan.guaranteed))
         return plan if isinstance(hold, Reservation) and takes_over else None
 
     def _backfill(self, phase: Phase, gang: Gang) -> Plan | None:
@@ -195,8 +203,22 @@ class GangScheduler:
     def _is_running(self, key: str) -> bool:
         return any(assignment.running for assignment in self._cluster.of_gang(key))
 
-    def _can_evict(self, gang: Gang, plan: Plan) -> bool:
-        return not plan.victims or (gang.policy.preempts and self._config.evicts)
+    def _must_wait(self, gang: Gang, plan: Plan) -> bool:
+        """For victims that it may not evict, or for a long grace period, which only an owner may cut short."""
+        if plan.victims:
+            return not (gang.policy.preempts and self._config.evicts)
+        soon = self._cluster.now + _LONG_GRACE
+        return not plan.guaranteed and any(soon < each.grace_ends < inf for each in plan.blockers)
+
+    def _needs_a_hold(self, phase: Phase, gang: Gang) -> bool:
+        if self._cluster.now < gang.created + self._config.hold_after:
+            return False
+        # While no device is free, a gang that needs only one has nothing to save up.
+        has_hold = gang.key in self._holds or self.seat_holds.get(gang.key)
+        return bool(has_hold) or gang.group.devices != 1 or self._action(phase).has_free_device(gang)
+
+    def _action(self, phase: Phase) -> GuaranteedAction | BorrowAction:
+        return self.guaranteed if phase is Phase.OWN else self.borrow
 
     def _can_borrow_now(self, gang: Gang) -> bool:
         return self.may(Phase.BORROW, gang) and self.borrow.place(gang, evicts=False) is not None

@@ -1,4 +1,4 @@
-"""Room that is kept for a gang which still waits. Every hold ends in `Holds.end`."""
+"""Nominations and reservations: room that is kept for a gang which still waits. Both end in `Holds.end`."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field

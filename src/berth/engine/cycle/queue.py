@@ -22,8 +22,8 @@ class Phase(Enum):
 
 class QueueKey(NamedTuple):
     fresh: bool
-    """A gang that has started holds devices and does no work until it is whole again, so it goes first."""
-    urgency: int
+    """False for a gang that has lost members. It holds devices and does no work until it is whole, so it goes first."""
+    negated_priority: int
     created: float
     arrival: int
     key: str

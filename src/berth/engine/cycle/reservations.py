@@ -1,6 +1,7 @@
 """Holds room for a gang that has waited long, so that a stream of smaller ones cannot starve it."""
 
 from math import inf
+from typing import NamedTuple
 
 from berth.engine.actions.borrow import BorrowAction
 from berth.engine.actions.plan import Plan
@@ -19,6 +20,14 @@ _SEARCH_EVERY = 3600
 """Seconds between searches for a better place to reserve, while no node has room for any of the gang's pods."""
 
 
+class _Outlasted(NamedTuple):
+    """A pod that a hold waited for in vain. Younger gangs wait as long before they try, or they would take turns."""
+
+    uid: str
+    holder_created: float
+    until: float
+
+
 class Reservations:
     def __init__(
         self, seat_map: SeatMap, borrow: BorrowAction, queue: Queue, holds: Holds, committer: Committer
@@ -26,6 +35,7 @@ class Reservations:
         self._seat_map, self._cluster, self._borrow = seat_map, seat_map.cluster, borrow
         self._queue, self._holds, self._committer = queue, holds, committer
         self._budgets: dict[str, IdleBudget] = {}
+        self._outlasted: list[_Outlasted] = []
         self._searched: dict[str, float] = {}
         self._touched = self._cluster.changes.watch()
         self.timers = Timers()
@@ -43,10 +53,11 @@ class Reservations:
             return None  # Otherwise a long queue of like gangs would hold the whole cluster.
         # Or a stream of small gangs' holds could starve it, as the gangs themselves would.
         smaller = [other.key for other in others if self._goes_before(gang, other)]
+        avoid = self._nodes_to_avoid(gang)
         with self._cluster.transaction():
             for key in (gang.key, *smaller):
                 self._holds.hide(key)
-            plan = self._borrow.reserve(gang)
+            plan = self._borrow.reserve(gang, avoid)
         self._searched[gang.key] = self._cluster.now
         if plan and held and self._is_sound(held.plan):
             price = WaitCost(self._cluster)
@@ -54,6 +65,7 @@ class Reservations:
                 return None
         if plan is None:
             self._holds.end(gang.key)
+            self.timers.set(gang.key, min(avoid.values(), default=inf))
             return None
         nodes = set(plan.nodes)
         in_the_way = [each for key in smaller for each in self._holds.reserved(key) if each.node in nodes]
@@ -62,6 +74,12 @@ class Reservations:
             return plan
         self._committer.commit(gang, plan, waits=True)
         return None
+
+    def may_reserve(self, gang: Gang, plan: Plan) -> bool:
+        """For a place that was found by other means. An owner's claim to its seats does not depend on other gangs."""
+        if self.has_lapsed(gang.key):
+            return False
+        return plan.guaranteed or self._nodes_to_avoid(gang).keys().isdisjoint(plan.nodes)
 
     def has_lapsed(self, key: str) -> bool:
         return key in self._budgets and self._cluster.now < self._budgets[key].resumes
@@ -78,10 +96,12 @@ class Reservations:
     def expire(self) -> None:
         now = self._cluster.now
         for key in self.timers.pop_due(now):
-            if isinstance(self._holds.get(key), Reservation):
-                self._budgets[key].lapse(now)
+            if isinstance(hold := self._holds.get(key), Reservation):
+                budget = self._budgets[key]
+                budget.lapse(now)
+                self._outlasted += (_Outlasted(each.uid, budget.created, budget.resumes) for each in hold.plan.blockers)
                 self._holds.end(key)
-                self.timers.set(key, self._budgets[key].resumes)
+                self.timers.set(key, budget.resumes)
             else:
                 self._queue.retry(key)
 
@@ -94,7 +114,7 @@ class Reservations:
                 budget.count(now, 0)
                 self.timers.cancel(key)
         for key, hold in active.items():
-            if key not in self._budgets or not touched.isdisjoint(hold.plan.nodes):
+            if not touched.isdisjoint(hold.plan.nodes):
                 size = hold.gang.group.devices or len(hold.plan.proposal)
                 budget = self._budgets.setdefault(key, IdleBudget(size, hold.gang.created, now))
                 budget.count(now, self.idle_devices(key) if hold.gang.group.devices else size)
@@ -109,6 +129,12 @@ class Reservations:
         }
         return sum(free[node][gpu] > 0 for node, gpu in held)
 
+    def _nodes_to_avoid(self, gang: Gang) -> dict[str, float]:
+        """And until when."""
+        pods = self._cluster.assignments
+        self._outlasted = [each for each in self._outlasted if each.uid in pods and each.until > self._cluster.now]
+        return {pods[each.uid].node: each.until for each in self._outlasted if each.holder_created <= gang.created}
+
     def _active(self) -> list[Reservation]:
         return [hold for hold in self._holds.values() if isinstance(hold, Reservation)]
 
@@ -119,7 +145,7 @@ class Reservations:
 
     def _may_find_better(self, gang: Gang) -> bool:
         """A search at every change would take most of a busy scheduler's time."""
-        if self._cluster.now >= self._searched[gang.key] + _SEARCH_EVERY:
+        if self._cluster.now >= self._searched.get(gang.key, -inf) + _SEARCH_EVERY:
             return True
         return any(fit.slots(self._cluster.view, each.requirements).any() for each in gang.group.pod_sets())
 
@@ -127,6 +153,6 @@ class Reservations:
         """Whether the place still waits for borrowers alone, and no pinned cell needs it."""
         seat_map, blockers = self._seat_map, held.as_of(self._cluster.assignments).blockers
         for each in held.proposal:
-            if any(seat.pinned and not set(each.gpus).isdisjoint(seat.gpus) for seat in seat_map.on(each.node)):
+            if any(seat.confined and not set(each.gpus).isdisjoint(seat.gpus) for seat in seat_map.on(each.node)):
                 return False
         return bool(blockers) and all(each.leaving or (each.running and seat_map.borrows(each)) for each in blockers)

@@ -76,7 +76,7 @@ class Seat:
     """The users that run on unpromised devices instead, each with the devices here that it counts as using."""
 
     @property
-    def pinned(self) -> bool:
+    def confined(self) -> bool:
         """It cannot leave its node, or its cell's domain."""
         return bool(self.users) or self.cell.pinned
 

@@ -37,7 +37,7 @@ class Restorer:
                     seats.setdefault(gang, []).extend(cell.seats)
         # Pods that overflow come last, since any seat with room will do for them and not for the others.
         outside = [pod for gang in seats for pod in self._restore_gang(gang, seats[gang])]
-        outside.sort(key=lambda assignment: -len(assignment.gpus))
+        outside.sort(key=lambda pod: (pod.requirements.gpus.shares, -len(pod.gpus), -pod.requirements.gpus.memory))
         failed = {pod.gang for pod in outside if not self._restore_overflow(pod, seats[pod.gang or ""])}
         unrestored = [gang for gang in seats if gang in failed or gang not in seat_map.guaranteed]
         for gang in unrestored:
@@ -82,15 +82,21 @@ class Restorer:
         if not node.devices.scheduler_picks_devices:
             assignment = assignment._replace(gpus=unpromised.idle()[: request.count], recorded=None)
         promised = {gpu for seat in seat_map.on(node.name) for gpu in seat.gpus}
-        if request.shares or len(assignment.gpus) < request.count or promised.intersection(assignment.gpus):
+        if len(assignment.gpus) < request.count or promised.intersection(assignment.gpus):
             return False
-        own = (seat for seat in seats if seat.node and seat.cell.tenant == assignment.policy.tenant)
-        idle = {seat: seat_map.unused(seat) for seat in own}
-        seat = min((s for s in idle if len(idle[s]) >= request.count), key=lambda s: len(idle[s]), default=None)
-        if seat:
+        choices = []
+        for seat in (seat for seat in seats if seat.node and seat.cell.tenant == assignment.policy.tenant):
+            cards = seat_map.room(seat).cards
+            # A card that has failed since was the tenant's to use when the pod started.
+            spare = [g for g in seat.gpus if cards.holds(request, (g,)) or g in seat_map.unused(seat)]
+            if len(spare) >= request.count:
+                gpus = tuple(sorted(sorted(spare, key=cards.free.__getitem__)[: request.count]))
+                choices.append((sum(cards.free[gpu] for gpu in gpus), len(spare), gpus, seat))
+        if choices:
+            *_, gpus, seat = min(choices, key=lambda choice: choice[:2])
             self._cluster.observe(assignment)
-            seat_map.occupy(assignment.uid, seat, idle[seat][: request.count])
-        return seat is not None
+            seat_map.occupy(assignment.uid, seat, gpus)
+        return bool(choices)
 
     def _restore_pod(self, assignment: Assignment, seats: list[Seat]) -> bool:
         seat_map, request = self._seat_map, assignment.requirements.gpus

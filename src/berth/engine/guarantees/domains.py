@@ -42,7 +42,7 @@ def rows_with_slack(seat_map: SeatMap, gpus: int, besides: Cell | None = None, f
 def safety(seat_map: SeatMap, gpus: int) -> Floats:
     """For each node, how many clear devices the owners that could come there would use up before they evicted.
 
-    It is infinite where a borrower of this size leaves them all that they could need.
+    More is safer. It is infinite where a borrower of this size leaves them all that they could need.
     """
     clear = _clear_devices(seat_map)
     safest = _safety_from_pinned(seat_map, gpus, clear)

@@ -176,15 +176,15 @@ class SeatMap:
 
     @property
     def unreserved_view(self) -> View:
-        return self.cluster.view_of("open", self.unreserved)
+        return self.cluster.view_of("unreserved", self.unreserved)
 
     @property
     def unreserved_or_idle_view(self) -> View:
-        return self.cluster.view_of("movable", self.unreserved_or_idle)
+        return self.cluster.view_of("unreserved or idle", self.unreserved_or_idle)
 
     @property
     def free_outside_busy_seats_view(self) -> View:
-        return self.cluster.view_of("spare", self.free_outside_busy_seats)
+        return self.cluster.view_of("free outside busy seats", self.free_outside_busy_seats)
 
     def unreserved(self, node: NodeInfo) -> FreeResources:
         """Where a seat can go without disturbing another."""

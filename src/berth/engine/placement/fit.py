@@ -47,6 +47,11 @@ def card_counts(view: View) -> Floats:
     return view.measure("gpus", lambda cards: len(cards.free))
 
 
+def any_free_device(view: View) -> bool:
+    """Whole, or in part."""
+    return bool(view.measure("any room", lambda cards: any(cards.free)).any())
+
+
 def room_slots(room: FreeResources, requirements: PodRequirements) -> int:
     """`limits` for a single room, where arrays would cost more than they save."""
     limit = gpu_slots(room.cards, requirements.gpus) if requirements.gpus.count else PLENTY
