@@ -130,10 +130,7 @@ class EvictionCost:
         A victim on several nodes frees them all at one price. For a gang that needs several `nodes`, a second
         estimate divides the price among them.
         """
-        columns = summaries.reshape(len(summaries), _GANGS_PER_ROW, -1).transpose(2, 0, 1)
-        here, devices, started, tenant, priority, spans = columns
-        discounts = np.array([*map(self._usage.discount, self._numbers), 1.0])[tenant.astype(np.int64)]
-        whole = devices * (np.maximum(0, self._cluster.now - started) + RESTART_SECONDS) * discounts
+        here, priority, spans, whole = self._read(summaries)
         needed = np.maximum(here.sum(axis=1) - spare, _WITHOUT_DEVICES / 2)[:, None]
         estimates = []
         for work in [whole, whole / np.minimum(spans, nodes)] if nodes > 1 and spans.max() > 1 else [whole]:
@@ -142,6 +139,24 @@ class EvictionCost:
             goes = freed.cumsum(axis=1) - freed < needed - 1e-6
             estimates.append((np.where(goes, priorities, -inf).max(axis=1), (costs * goes).sum(axis=1)))
         return [*estimates]
+
+    def work_by_row(self, summaries: Floats) -> Floats:
+        """A gang's work is divided among its nodes."""
+        _, _, spans, whole = self._read(summaries)
+        by_row: Floats = (whole / spans).sum(axis=1)
+        return by_row
+
+    def _read(self, summaries: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """By row and gang: its devices there, its priority, its number of nodes, and all of its work."""
+        columns = summaries.reshape(len(summaries), _GANGS_PER_ROW, len(_Summary._fields)).transpose(2, 0, 1)
+        here, devices, started, tenant, priority, spans = columns
+        discounts = np.array([*map(self._usage.discount, self._numbers), 1.0])[tenant.astype(np.int64)]
+        return (
+            here,
+            priority,
+            spans,
+            devices * (np.maximum(0, self._cluster.now - started) + RESTART_SECONDS) * discounts,
+        )
 
     def _losses(self, plan: Plan) -> dict[str | None, tuple[float, float]]:
         """For each tenant that it evicts from, the highest priority that goes and the work lost."""

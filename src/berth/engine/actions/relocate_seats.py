@@ -200,16 +200,18 @@ def least_borrowed_first(context: Context, idle: Sequence[Seat], rows: Mask) -> 
     tree = context.cluster.layout.tree
     if seat and (tier := tree.tier(seat.cell.guarantee.level or "")):
         work, domain_of = _borrowed_work(context), tree.domain_of[tier]
-        suitable, costs = rows_for_seat(context.seat_map, seat), np.full(len(rows), np.inf)
-        for domain in np.unique(domain_of[suitable & rows]) if work.any() else ():
-            inside = domain_of == domain
-            costs[inside] = np.sort(work[inside & suitable])[: len(seat.cell.seats)].sum()
-        for most in np.unique(costs[costs < np.inf])[:-1][:_MOST_DOMAINS]:
+        suitable = np.flatnonzero(rows_for_seat(context.seat_map, seat))
+        # The cell would take the cheapest nodes of its domain, one for each seat.
+        cheapest = suitable[np.lexsort((work[suitable], domain_of[suitable]))]
+        domains = domain_of[cheapest]
+        taken = np.arange(len(domains)) - np.searchsorted(domains, domains) < len(seat.cell.seats)
+        costs = np.bincount(domains[taken], work[cheapest[taken]], len(tree.starts[tier]))[domain_of]
+        for most in np.unique(costs[suitable[rows[suitable]]])[:-1][:_MOST_DOMAINS]:
             yield rows & (costs <= most)
     yield rows
 
 
 def _borrowed_work(context: Context) -> Floats:
-    """What it would cost to empty each node."""
+    """On each node."""
     summaries = NodeRows(context.cluster).summaries(context.borrowers, context.eviction)
-    return context.eviction.estimates(summaries, np.zeros(len(summaries)), fit.PLENTY)[-1][-1]
+    return context.eviction.work_by_row(summaries)

@@ -3,7 +3,8 @@
 A pinned cell's idle seats can move inside its domain, but not out of it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from berth.engine.guarantees.cells import Cell, Seat, allowed_rows, seat_require
 from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.placement import fit
 from berth.model.gang import DeviceRequest
+from berth.model.node_info import NodeInfo
 
 
 def rows_for_seat(seat_map: SeatMap, seat: Seat) -> Mask:
@@ -28,14 +30,19 @@ def rows_for_seat(seat_map: SeatMap, seat: Seat) -> Mask:
 
 
 def rows_with_slack(seat_map: SeatMap, gpus: int, besides: Cell | None = None, from_tier: int = 1) -> Mask:
-    """The nodes whose domains have this many devices that neither a busy seat nor a pinned cell needs."""
+    """The nodes whose domains have this many devices that no busy seat has, and no other cell needs just there."""
     view = seat_map.unreserved_or_idle_view
-    needs = _needs(seat_map, (cell for cell in seat_map.all_cells() if cell.shaped and cell is not besides))
+    tree, (pinned, idle, sizes, _) = view.tree, _idle_seats(seat_map, besides)
     spare, rows = fit.card_slots(view, DeviceRequest(1)), np.ones(len(view), bool)
-    for tier in range(1, view.tree.top) if needs else ():
-        spare = spare - needs.get(tier, 0)
+    for tier in range(1, tree.top) if pinned.any() or idle.any() else ():
+        spare = spare - pinned[tier]
+        # Idle cells are as confined as pinned ones if the domains have room for no more of their size.
+        for size in np.unique(sizes[tier][idle[tier] > 0])[::-1].tolist():
+            alike = idle[tier] * (sizes[tier] == size)
+            if (np.maximum(tree.sums(tier, spare), 0) // size).sum() * size <= alike.sum():
+                spare = spare - alike
         if tier >= from_tier:
-            rows &= (view.tree.sums(tier, spare) >= gpus)[view.tree.domain_of[tier]]
+            rows &= (tree.sums(tier, spare) >= gpus)[tree.domain_of[tier]]
     return rows
 
 
@@ -44,26 +51,28 @@ def safety(seat_map: SeatMap, gpus: int) -> Floats:
 
     More is safer. It is infinite where a borrower of this size leaves them all that they could need.
     """
-    clear = _clear_devices(seat_map)
-    safest = _safety_from_pinned(seat_map, gpus, clear)
+    clear, seats = _clear_devices(seat_map), _idle_seats(seat_map)
+    safest = _safety_from_pinned(seat_map, gpus, clear, seats.pinned)
     # Every other idle seat can only be brought to what the pinned cells leave.
     left = clear[safest == np.inf].sum()
-    movable = sum(
-        len(seat.gpus) for cell in seat_map.all_cells() if not cell.pinned for seat in cell.seats if not seat.users
-    )
+    movable = seats.of_idle_cells.sum() + seats.unshaped.sum()
     return safest if left - movable >= gpus else np.where(safest == np.inf, left, safest)
 
 
 def needed_by_pinned_cells(seat_map: SeatMap, gpus: int) -> Mask:
     """The nodes on which a borrower of this size would leave some pinned cell short of clear devices."""
-    return _safety_from_pinned(seat_map, gpus, _clear_devices(seat_map)) < np.inf
+    return _safety_from_pinned(seat_map, gpus, _clear_devices(seat_map), _idle_seats(seat_map).pinned) < np.inf
 
 
 def pinned_cells_around(seat_map: SeatMap, rows: Sequence[int]) -> int:
     """How many pinned cells with idle seats have any of these nodes in their domain."""
-    layout = seat_map.cluster.layout
-    cells = (cell for cell in seat_map.pinned if cell.busy_seats < len(cell.seats))
-    return sum(bool(allowed_rows(layout, cell)[rows].any()) for cell in cells)
+    layout, around = seat_map.cluster.layout, 0
+    for cell in seat_map.pinned:
+        tier = layout.tree.tier(cell.guarantee.level or "")
+        if tier is not None and cell.busy_seats < len(cell.seats):
+            domain_of, node = layout.tree.domain_of[tier], next(seat.node for seat in cell.seats if seat.users)
+            around += any(domain_of[row] in domain_of[rows] for row in layout.rows_of.get(node or "", ()))
+    return around
 
 
 def _clear_devices(seat_map: SeatMap) -> Ints:
@@ -74,40 +83,42 @@ def _clear_devices(seat_map: SeatMap) -> Ints:
     )
 
 
-def _safety_from_pinned(seat_map: SeatMap, gpus: int, clear: Ints) -> Floats:
-    tree, needs = seat_map.cluster.layout.tree, _needs(seat_map, seat_map.pinned)
-    needed, safest = np.zeros(len(clear), np.int64), np.full(len(clear), np.inf)
-    for tier in sorted(needs):
-        needed += needs[tier]
+def _safety_from_pinned(seat_map: SeatMap, gpus: int, clear: Ints, pinned: Ints) -> Floats:
+    tree = seat_map.cluster.layout.tree
+    needed, safest = pinned.cumsum(axis=0), np.full(len(clear), np.inf)
+    for tier in np.flatnonzero(pinned.any(axis=1)).tolist():
         have = tree.sums(tier, clear)
-        at_risk = (tree.sums(tier, needs[tier]) > 0) & (have - tree.sums(tier, needed) < gpus)
+        at_risk = (tree.sums(tier, pinned[tier]) > 0) & (have - tree.sums(tier, needed[tier]) < gpus)
         safest = np.minimum(safest, np.where(at_risk, have, np.inf)[tree.domain_of[tier]])
     return safest
 
 
-def _needs(seat_map: SeatMap, cells: Iterable[Cell]) -> dict[int, Ints]:
-    """By the tier to which they are confined, the devices of these cells' idle seats on each node.
+class _IdleSeats(NamedTuple):
+    """The devices of idle seats, by the tier of their cell's level and then by node."""
 
-    An idle shaped cell is as confined as a pinned one if no other domain could take it.
-    """
-    view = seat_map.unreserved_or_idle_view
-    tree, spare = view.tree, fit.card_slots(view, DeviceRequest(1))
-    needs: dict[int, Ints] = {}
-    for cell in sorted(cells, key=lambda cell: (not cell.occupied, -cell.guarantee.gpus)):
-        if not (tier := tree.tier(cell.guarantee.level or "")):
-            continue
-        own = np.zeros(len(view), np.int64)
-        for seat in cell.seats:
-            if not seat.users:
-                own[view.rows_of.get(seat.node or "", [])] += len(seat.gpus)
-        spare -= own
-        if (
-            cell.occupied
-            or not tree.holders(
-                tier, spare * ~np.isin(tree.domain_of[tier], tree.domain_of[tier][own > 0]), cell.guarantee.gpus
-            ).any()
-        ):
-            needs[tier] = needs.get(tier, 0) + own
-        else:
-            spare += own
-    return needs
+    pinned: Ints
+    of_idle_cells: Ints
+    """Shaped ones."""
+    cell_sizes: Ints
+    """The size of the largest of those cells."""
+    unshaped: Ints
+
+
+def _idle_seats(seat_map: SeatMap, besides: Cell | None = None) -> _IdleSeats:
+    layout = seat_map.cluster.layout
+    tiers = layout.tree.top
+
+    def count(node: NodeInfo, besides: Cell | None = None) -> list[int]:
+        pinned, idle, sizes, unshaped = counts = [[0] * tiers for _ in _IdleSeats._fields]
+        for seat in seat_map.on(node.name):
+            if not seat.users and (cell := seat.cell) is not besides:
+                tier = (cell.shaped and layout.tree.tier(cell.guarantee.level or "")) or 0
+                (unshaped if not tier else pinned if cell.occupied else idle)[tier] += len(seat.gpus)
+                sizes[tier] = max(sizes[tier], 0 if cell.occupied else cell.guarantee.gpus)
+        return [number for by_tier in counts for number in by_tier]
+
+    table = seat_map.cluster.column_of("idle seats", count).astype(np.int64)
+    for seat in besides.seats if besides else ():
+        for row in layout.rows_of.get(seat.node or "", ()):
+            table[row] = count(layout.nodes[row], besides)
+    return _IdleSeats(*table.T.reshape(len(_IdleSeats._fields), tiers, len(table)))

@@ -95,7 +95,7 @@ class Reconciler:
             self._promote(Restorer(seat_map, self._promoter).restore(self._records))
             self._records.clear()
         self._check_seats(everywhere=reshaped)
-        for gang in sorted(seat_map.overflowing_gangs()):
+        for gang in sorted(seat_map.overflowing_gangs()) if self._changed_tenants else ():
             if next(iter(self._cluster.of_gang(gang))).policy.tenant in self._changed_tenants:
                 self._promoter.end_overflow(gang)
         seats_more = self._any_short and self._may_seat_more

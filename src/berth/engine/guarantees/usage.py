@@ -60,13 +60,11 @@ class Usage:
         """What its lost work counts for, from 1 down to nearly 0 as its share grows beyond the other borrowers'."""
         self.catch_up()
         if self._discounts is None:
-            shares = {each: self.share(each) for each, devices in list(self._devices.items()) if devices}
-            weighted = [float(share) for weightless, share in shares.values() if not weightless]
-            mean = sum(weighted) / len(weighted) if weighted else 1
-            self._discounts = {
-                each: _WEIGHTLESS if weightless else 1 / (1 + float(share) / mean)
-                for each, (weightless, share) in shares.items()
-            }
+            weights = {name: float(tenant.weight) for name, tenant in self._seat_map.tenants.items()}
+            borrowed = {each: devices.total() for each, devices in self._devices.items() if devices}
+            shares = {each: n / weight for each, n in borrowed.items() if (weight := weights.get(each or "", 1))}
+            mean = sum(shares.values()) / (len(shares) or 1)
+            self._discounts = dict.fromkeys(borrowed, _WEIGHTLESS) | {t: 1 / (1 + n / mean) for t, n in shares.items()}
         return self._discounts.get(tenant, 1)
 
     def weights_changed(self) -> None:
@@ -74,11 +72,11 @@ class Usage:
 
     def catch_up(self) -> None:
         for node in self._touched.take():
-            self._discounts = None
             before, now = self._on.pop(node, _Use()), self._use_of(node)
             if now.assignments:
                 self._on[node] = now
             if now.assignments or before.assignments:
+                self._discounts = None
                 self._count(now.besides(before), 1)
                 self._count(before.besides(now), -1)
 
