@@ -136,6 +136,7 @@ class History:
         """A team gets as many GPUs as it was promised and does not use."""
         tenant, name = self.rng.choice(TENANTS), self.name()
         self.remove([each for each in self.pods_of(tenant) if "nodeName" not in each["spec"]])
+        self.remove(self.urgent_borrowers(tenant))
         if (free := self.unused(tenant)) > 0:
             self.world.submit(name, free, 1, namespace=tenant)
             self.expect_guaranteed(name)
@@ -167,6 +168,10 @@ class History:
 
     def pods_of(self, tenant):
         return [each for each in self.world.pods() if each["metadata"].get("namespace") == tenant]
+
+    def urgent_borrowers(self, tenant):
+        """A team's gangs do not evict its higher priorities, even from the devices that it was promised."""
+        return [each for each in self.pods_of(tenant) if each["spec"].get("priority") and not self.is_guaranteed(each)]
 
     def needs(self, manifest):
         return self.world.cluster.pods.by_uid[manifest["metadata"]["name"]].requirements
@@ -211,7 +216,7 @@ class History:
             pods += [member.requirements for key in held for member in waiting[key]]
             if not waiting or not all(map(is_modest, pods)) or ("VirtualCluster", tenant) not in self.world.objects:
                 continue
-            if cluster.tenants.status(tenant).problems:
+            if cluster.tenants.status(tenant).problems or any(map(self.is_live, self.urgent_borrowers(tenant))):
                 continue
             free = self.unused(tenant) - sum(member.requirements.gpus.count for key in held for member in waiting[key])
             for key, members in waiting.items():

@@ -134,6 +134,8 @@ class NoRoom(Reason):
     """The level at which one domain has to hold them."""
     where: str
     blockers: tuple[Blocker, ...]
+    priority: str = ""
+    """A sentence on why its priority does not make room, where one might expect it to."""
 
     def __str__(self) -> str:
         wanted = f"Needs {_count(self.pods, 'pod')} of {self.each}"
@@ -142,7 +144,8 @@ class NoRoom(Reason):
         else:
             found = f" in one {self.level}" if self.level else ""
             found += f"; there is room for {self.room or 'none'}"
-        return wanted + found + (": " if self.blockers else "") + "; ".join(map(str, self.blockers)) + "."
+        blockers = (": " if self.blockers else "") + "; ".join(map(str, self.blockers))
+        return f"{wanted}{found}{blockers}. {self.priority}".rstrip()
 
 
 @dataclass(frozen=True)

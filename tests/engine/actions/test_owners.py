@@ -108,10 +108,12 @@ def test_a_borrower_goes_to_the_owner_with_the_most_clear_seats():
 
 
 def test_a_large_gang_waits_a_day_for_its_cells_before_it_borrows_from_several_pinned_ones():
-    world = World(*fleet(4, 4, 4), *(team(name, cell(32, "subblock")) for name in "abc"))
-    for name in "abc":
+    world = World(
+        *fleet(32, 8, 8, 8), team("a", cell(256, "subblock")), *(team(name, cell(64, "subblock")) for name in "bcd")
+    )
+    for name in "abcd":
         world.submit(f"notebook-{name}", namespace=name)
-    world.submit("large", 4, 8, namespace="a")
+    world.submit("large", 32, 8, namespace="a")
     assert world.why("large").startswith("It waits for its team's cells")
     world.wait(23 * HOUR)
     assert not world.runs("large")
@@ -181,6 +183,11 @@ def test_others_borrow_only_up_to_the_lending_limit():
     assert world.why("guest11").endswith("kept back by the lending limit of serve.")
     world.submit("own", 14, 1, namespace="serve")
     assert (world.guaranteed("own"), world.victims()) == (True, [])
+
+
+def test_a_lending_limit_on_a_type_that_the_team_lacks_is_reported():
+    world = World(*fleet(1), team("serve", cell(8), lending={"limits": {"H10O": 0}}))
+    assert "keeps nothing free for H10O" in world.cluster.tenants.status("serve").message
 
 
 def test_a_lending_limit_binds_neither_its_own_team_nor_unpromised_devices():

@@ -117,6 +117,24 @@ def test_a_gang_that_loses_its_cell_and_may_not_borrow_goes_only_within_its_budg
     assert (world.victims(), world.runs("high")) == (victims, bool(victims))
 
 
+def test_an_owner_does_not_reclaim_from_its_own_higher_priority_that_would_take_the_cells_back():
+    world = World(*fleet(2, 1), team("a", cell(16, "subblock")))
+    world.submit("first", 1, 8, 1000, namespace="a")
+    world.submit("high", 2, 8, 1000, namespace="a")
+    world.finish("first")
+    world.submit("low", 2, 8, namespace="a")
+    assert (world.victims(), world.runs("low")) == ([], False)
+
+
+def test_the_reason_says_what_keeps_priority_from_making_room():
+    world = World(*fleet(1), budget("db", 0), team("a"))
+    world.submit("db", 1, 8, labels={"app": "db"})
+    world.submit("teammate", 1, 8, 5)
+    world.submit("stranger", 1, 8, 5, namespace="a")
+    assert world.why("teammate").endswith("Disruption budgets protect the lower priorities that it could evict.")
+    assert world.why("stranger").endswith("its priority counts as 0, its team's borrowing.maxPriority.")
+
+
 def test_a_budget_is_spent_on_the_victim_that_completes_a_place():
     world = World(*fleet(3), budget("x", 1))
     for node in ("a0-0", "a0-1"):

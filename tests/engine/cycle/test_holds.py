@@ -97,6 +97,14 @@ def test_holds_on_separate_nodes_do_not_exclude_each_other():
     assert {name: len(gpus) for name, gpus in world.cluster.engine.held_devices().items()} == {"a0-0": 7, "a0-1": 7}
 
 
+def test_a_hold_is_not_reported_as_borrowed():
+    world = World(*fleet(1), team("a"))
+    world.submit("notebook", namespace="a")
+    world.submit("big", 1, 8, namespace="a")
+    pass_time(world, 601)
+    assert ("Room is held" in world.why("big"), world.cluster.tenants.status("a").borrowed) == (True, 1)
+
+
 def test_only_the_first_of_like_gangs_has_a_hold():
     world = World(*fleet(2))
     for name in ("a0-0", "a0-1"):

@@ -16,7 +16,7 @@ from berth.engine.actions.wait_cost import WaitCost
 from berth.engine.arrays import Mask
 from berth.engine.devices.free_resources import FreeResources
 from berth.engine.guarantees import lending
-from berth.engine.guarantees.domains import needed_by_pinned_cells, pinned_cells_around, safety
+from berth.engine.guarantees.domains import owners_at_risk, safety
 from berth.engine.placement import fit
 from berth.engine.placement.search import Search
 from berth.engine.state.view import View
@@ -26,8 +26,8 @@ from berth.model.node_info import NodeInfo
 WAIT_FOR_CELLS = 24 * 3600
 """The longest that a gang waits for its own cells while it could borrow."""
 
-_LARGE = 4
-"""In nodes."""
+_MOST_EXPOSURE = 64
+"""A borrower's nodes, times the number of owners that may have to evict it."""
 
 _MOST_SAFETY_LEVELS = 6
 
@@ -49,7 +49,7 @@ class BorrowAction:
                 return Plan(safest)
             if not self.is_too_exposed(gang, tightest):
                 return Plan(tightest)
-            allowed &= ~needed_by_pinned_cells(self._seat_map, gang.group.devices)
+            allowed &= safety(self._seat_map, gang.group.devices) == np.inf
             if proposal := self._search(gang, self._cluster.view, allowed):
                 return Plan(proposal)
         if not evicts or not self._context.outranks_anyone(gang.policy):
@@ -97,15 +97,15 @@ class BorrowAction:
     def is_too_exposed(self, gang: Gang, proposal: Proposal) -> bool:
         """Whether it does better to wait for its own cells than to borrow this place.
 
-        A large gang on the devices of several pinned cells loses all its work as soon as any of their owners comes.
+        A large gang loses all its work as soon as any one owner has nowhere else to go. That is likely where cells are
+        pinned, since their owners have few nodes to choose from and leave few to the others.
         """
         seat_map, rows_of = self._seat_map, self._cluster.layout.rows_of
         rows = list({rows_of[placement.node][0] for placement in proposal})
         patient = self._cluster.now < gang.created + WAIT_FOR_CELLS and gang.policy.capacity is Capacity.ANY
-        if len(rows) < _LARGE or len(seat_map.pinned) < 2 or not patient or gang.group.peers:
+        if not seat_map.pinned or not patient or gang.group.peers or len(rows) * len(seat_map.cells) < _MOST_EXPOSURE:
             return False
-        needed = needed_by_pinned_cells(seat_map, gang.group.devices)
-        if pinned_cells_around(seat_map, [row for row in rows if needed[row]]) < 2:
+        if len(rows) * len(owners_at_risk(seat_map, rows, gang.group.devices)) < _MOST_EXPOSURE:
             return False
         empty = SeatRows(seat_map, self._context.views.promised(gang.policy.tenant or ""))
         return bool(Search(empty.view(Candidates("all", lambda _: True)), self._scorer, gang.group).run())

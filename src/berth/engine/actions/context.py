@@ -10,7 +10,7 @@ from berth.engine.guarantees.usage import Usage
 from berth.engine.scoring.node_scorer import NodeScorer
 from berth.engine.state.assignment import Assignment
 from berth.model.config import EngineConfig
-from berth.model.gang import SchedulingPolicy
+from berth.model.gang import Capacity, SchedulingPolicy
 
 
 class Context:
@@ -22,7 +22,6 @@ class Context:
         self.views = TenantViews(seat_map)
         self.eviction = EvictionCost(seat_map, self.usage)
         self.borrowers = Candidates("borrowers", self._gives_way_to_owners)
-        """Whom an owner may displace."""
         self._scorers: dict[str | None, NodeScorer] = {}
 
     def scorer(self, tenant: str | None) -> NodeScorer:
@@ -44,6 +43,21 @@ class Context:
             ("below", policy.tenant, policy.priority, policy.preempts),
             lambda a: a.leaving or (self.seat_map.borrows(a) and self.outranks(policy, a)),
         )
+
+    def reclaimable_by(self, policy: SchedulingPolicy) -> Candidates:
+        """Every borrower, but for the tenant's own higher priorities that would at once take the cells back."""
+        if not any(tenant == policy.tenant and each > policy.priority for tenant, each in self.cluster.priorities):
+            return self.borrowers
+        promised = sum(cell.gpus for cell in self.seat_map.tenants[policy.tenant or ""].cells)
+
+        def would_return(assignment: Assignment) -> bool:
+            other = assignment.policy
+            outranks = other.tenant == policy.tenant and other.priority > policy.priority and other.preempts
+            if not outranks or other.capacity is Capacity.BORROWED:
+                return False
+            return sum(len(pod.gpus) for pod in self.cluster.of_gang(assignment.gang)) <= promised
+
+        return self.borrowers.only((policy.tenant, policy.priority), lambda assignment: not would_return(assignment))
 
     def outranks_anyone(self, policy: SchedulingPolicy) -> bool:
         return any(policy.outranks(SchedulingPolicy(*each), self.seat_map.tenants) for each in self.cluster.priorities)

@@ -145,7 +145,7 @@ class _Attempt:
         seating = self.seating
         # The seats as they are need no move, so they are what keeps the promise.
         here = (self._relocation.here if self.chosen else self._in_place) or self._despite_anti_affinity()
-        plans = [seating.best(self._any_seat.plans(self._context.borrowers)), seating.best([here])]
+        plans = [seating.best(self._any_seat.plans(seating.reclaimable)), seating.best([here])]
         plans += [seating.best(self._relocation.plans()), seating.best(self._overflow.plans())] if self.chosen else []
         plans.sort(key=lambda plan: span_of(self._context.cluster.layout, plan.proposal) if plan else ())
         return next(iter(self._context.eviction.ranked(filter(None, plans))), None)
@@ -189,7 +189,7 @@ class _Attempt:
         context = self._context
         if not self.seating.group.affinity():
             return None
-        affinity_filter = AffinityFilter(context.cluster.affinity_index, context.borrowers.may_go)
+        affinity_filter = AffinityFilter(context.cluster.affinity_index, self.seating.reclaimable.may_go)
         return self.seating.plan(self._search(context.views.promised(self.seating.tenant), affinity_filter))
 
     def _search(self, own: TenantView, affinity_filter: AffinityFilter | None = None) -> Proposal | None:

@@ -54,7 +54,7 @@ class Overflow:
             return []
         rows = NodeRows(self._cluster, "outside busy seats", self._seat_map.outside_busy_seats)
         search = VictimSearch(self._seat_map, rows, self._group, self._seating.scorer, self._allowed)
-        return [*map(self._charged, search.cheapest(self._context.borrowers, self._context.eviction))]
+        return [*map(self._charged, search.cheapest(self._seating.reclaimable, self._context.eviction))]
 
     def _charged(self, plan: Plan) -> Plan:
         outside = sorted(plan.proposal, key=lambda placement: placement.pod_set.order)

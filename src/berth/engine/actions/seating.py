@@ -31,6 +31,7 @@ class Seating:
         """The other pod sets go on nodes without GPUs. With `anywhere` they may evict, and use unpromised nodes."""
         self.context, self.gang, self.group, self.held, self._anywhere = context, gang, group, held, anywhere
         self.tenant = gang.policy.tenant or ""
+        self.reclaimable = context.reclaimable_by(gang.policy)
         self.scorer = context.scorer(self.tenant)
         self._seat_map, self._cluster = context.seat_map, context.cluster
 
@@ -38,7 +39,7 @@ class Seating:
         """Who is in the way of these seats. With `sliding`, a seat may take other devices of its node."""
         if proposal is None:
             return None
-        seat_map, gives_way = self._seat_map, self.context.borrowers.may_go
+        seat_map, gives_way = self._seat_map, self.reclaimable.may_go
         limits: dict[Seat | None, FreeDevices] = {}
         for seat, node in {each.seat: each.node for each in proposal if each.overflow is None}.items():
             if seat:
@@ -147,7 +148,7 @@ class Seating:
             found = [Plan(proposal_of(cluster.view, rest, result))] if result else []
             if not found and self._anywhere:
                 search = VictimSearch(seat_map, NodeRows(cluster), rest, self.scorer, allowed)
-                found = search.cheapest(self.context.borrowers, self.context.eviction)
+                found = search.cheapest(self.reclaimable, self.context.eviction)
         if not found:
             return None
         others = [

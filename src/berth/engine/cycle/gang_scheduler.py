@@ -167,8 +167,11 @@ class GangScheduler:
             self._holds.end(gang.key)
         if renews or (plan and plan.clear):
             return plan
-        takes_over = plan and (not self._must_wait(gang, plan) or (plan.guaranteed and not hold.plan.guaranteed))
-        return plan if isinstance(hold, Reservation) and takes_over else None
+        if plan is None or isinstance(hold, Nomination):
+            return None
+        # A hold only ever gives way to a stronger one, or two gangs could take each other's room for ever.
+        stronger = plan.guaranteed if plan.guaranteed != hold.plan.guaranteed else not self._must_wait(gang, plan)
+        return plan if stronger else None
 
     def _backfill(self, phase: Phase, gang: Gang) -> Plan | None:
         if not gang.policy.max_runtime or gang.key in self._holds or not self._config.evicts:

@@ -1,5 +1,6 @@
 """Why a gang waits: for room, for its cells, behind a limit or behind a hold."""
 
+from dataclasses import replace
 from math import inf
 
 from berth.engine.actions.borrow import WAIT_FOR_CELLS
@@ -14,7 +15,17 @@ from berth.engine.cycle.queue import Phase
 from berth.engine.placement.fit_errors import explain
 from berth.engine.placement.search import Search
 from berth.model.gang import Gang, Group, SchedulingPolicy
-from berth.model.reasons import CellsLent, HeldForOthers, Holding, MakingRoom, NoCell, NotLent, Reason, WaitingForCells
+from berth.model.reasons import (
+    CellsLent,
+    HeldForOthers,
+    Holding,
+    MakingRoom,
+    NoCell,
+    NoRoom,
+    NotLent,
+    Reason,
+    WaitingForCells,
+)
 
 _HOLDS = Candidates("holds", lambda assignment: assignment.reserved)
 
@@ -71,7 +82,19 @@ class Explainer:
             nodes = {placement.node for placement in proposal}
             if hold := min(others, key=lambda hold: nodes.isdisjoint(hold.plan.nodes), default=None):
                 return self._held_for(hold.gang, hold.plan, scheduler.reservations.lapses(hold.gang.key))
-        return explain(view, scorer, gang.group)
+        cause = explain(view, scorer, gang.group)
+        return replace(cause, priority=self._why_not_by_priority(gang)) if isinstance(cause, NoRoom) else cause
+
+    def _why_not_by_priority(self, gang: Gang) -> str:
+        context, policy, tenants = self._context, gang.policy, self._context.seat_map.tenants
+        if context.outranks_anyone(policy) and self._cluster.gangs_with_budgets():
+            view = NodeRows(self._cluster).view(context.outranked_by(policy))
+            if Search(view, context.scorer(None), gang.group).run():
+                return "Disruption budgets protect the lower priorities that it could evict."
+        capped = policy.capped_priority(tenants)
+        if capped < policy.priority and any(tenant != policy.tenant for tenant, _ in self._cluster.priorities):
+            return f"Against other teams its priority counts as {capped}, its team's borrowing.maxPriority."
+        return ""
 
     def _behind_own_gang(self, gang: Gang) -> Reason | None:
         holds = self._scheduler.seat_holds.against(gang) if self._scheduler.may(Phase.OWN, gang) else []

@@ -59,20 +59,17 @@ def safety(seat_map: SeatMap, gpus: int) -> Floats:
     return safest if left - movable >= gpus else np.where(safest == np.inf, left, safest)
 
 
-def needed_by_pinned_cells(seat_map: SeatMap, gpus: int) -> Mask:
-    """The nodes on which a borrower of this size would leave some pinned cell short of clear devices."""
-    return _safety_from_pinned(seat_map, gpus, _clear_devices(seat_map), _idle_seats(seat_map).pinned) < np.inf
-
-
-def pinned_cells_around(seat_map: SeatMap, rows: Sequence[int]) -> int:
-    """How many pinned cells with idle seats have any of these nodes in their domain."""
-    layout, around = seat_map.cluster.layout, 0
-    for cell in seat_map.pinned:
-        tier = layout.tree.tier(cell.guarantee.level or "")
-        if tier is not None and cell.busy_seats < len(cell.seats):
-            domain_of, node = layout.tree.domain_of[tier], next(seat.node for seat in cell.seats if seat.users)
-            around += any(domain_of[row] in domain_of[rows] for row in layout.rows_of.get(node or "", ()))
-    return around
+def owners_at_risk(seat_map: SeatMap, rows: Sequence[int], gpus: int) -> set[str]:
+    """The tenants that a borrower of this size, on these nodes, could leave without clear devices."""
+    layout, owners = seat_map.cluster.layout, set()
+    from_pinned = _safety_from_pinned(seat_map, gpus, _clear_devices(seat_map), _idle_seats(seat_map).pinned)
+    needed = [row for row in rows if from_pinned[row] < np.inf]
+    takes_from_others = (safety(seat_map, gpus)[[row for row in rows if from_pinned[row] == np.inf]] < np.inf).any()
+    for cell in seat_map.all_cells():
+        unknown = cell.busy_seats < len(cell.seats) and cell.tenant not in owners
+        if unknown and (allowed_rows(layout, cell)[needed].any() if cell.pinned else takes_from_others):
+            owners.add(cell.tenant)
+    return owners
 
 
 def _clear_devices(seat_map: SeatMap) -> Ints:

@@ -16,7 +16,7 @@ from berth.model.tenant import CellRecord, TenantStatus
 
 def status_of(tenant: str, seat_map: SeatMap, reconciler: Reconciler, usage: Usage) -> TenantStatus:
     cells = seat_map.cells[tenant]
-    status = TenantStatus(borrowed=usage.borrowed(tenant).total(), records=_records(cells, seat_map))
+    status = TenantStatus(borrowed=usage.borrowed_in_use(tenant), records=_records(cells, seat_map))
     problems: Counter[str] = Counter()
     for cell in cells:
         guarantee = cell.guarantee
@@ -41,6 +41,14 @@ def status_of(tenant: str, seat_map: SeatMap, reconciler: Reconciler, usage: Usa
         if causes:
             amount = f" of {short} {_unit(cell)}s" if short else ""
             problems[f"{guarantee.title} is short{amount}: {'; '.join(causes[:3])}"] += 1
+    for gpu_type, _ in seat_map.tenants[tenant].lending_limits if not status.unseated else ():
+        seats = seat_map.seats(tenant)
+        if not any(
+            seat_map.cluster.nodes[s.node or ""].devices.gpus[g].is_type(gpu_type) for s in seats for g in s.gpus
+        ):
+            problems[
+                f"lending.limits keeps nothing free for {gpu_type}, since no guaranteed device is of that type"
+            ] += 1
     status.unseated = max(0, status.unseated)
     status.problems = [text if number == 1 else f"{number} x {text}" for text, number in problems.items()]
     return status
@@ -61,9 +69,10 @@ def _records(cells: Sequence[Cell], seat_map: SeatMap) -> list[CellRecord]:
 
 def _unusable(seat: Seat, seat_map: SeatMap) -> tuple[int, str]:
     """How many of the seat's devices new work cannot use, and why."""
-    if failed := seat.size.gpus - len(seat_map.carried(seat).cards.idle()):
+    layout, failed = seat_map.cluster.layout, seat.size.gpus - len(seat_map.carried(seat).cards.idle())
+    if failed and layout.node_filter.allowed(seat.cell.guarantee.rules)[layout.rows_of[seat.node or ""][0]]:
         return failed, f"{_unit(seat.cell)}s on {seat.node} have failed or are in other schedulers' hands"
-    return len(seat_map.room(seat).cards.idle()), f"{seat.node} is cordoned, tainted or no longer matches"
+    return failed + len(seat_map.room(seat).cards.idle()), f"{seat.node} is cordoned, tainted or no longer matches"
 
 
 def _why_unseated(cell: Cell, seat_map: SeatMap) -> str:

@@ -38,6 +38,14 @@ class Usage:
         self.catch_up()
         return self._devices.get(tenant, Counter())
 
+    def borrowed_in_use(self, tenant: str) -> int:
+        """The same in all, without the holds."""
+        nodes, gangs = self._cluster.nodes, map(self._cluster.of_gang, self.borrowers(tenant))
+        held = (a for pods in gangs for a in pods if a.reserved and self._seat_map.borrows(a))
+        return self.borrowed(tenant).total() - sum(
+            milli_gpus(a.requirements.gpus, nodes[a.node].devices.gpus[gpu]) for a in held for gpu in a.gpus
+        )
+
     def borrowers(self, tenant: str) -> set[str]:
         self.catch_up()
         return set(self._gangs.get(tenant, ()))
