@@ -1,7 +1,7 @@
 """What a search for victims runs over: the cluster's nodes, or one tenant's seats."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from berth.engine.guarantees.tenant_views import TenantView
 from berth.engine.state.assignment import Assignment, room_left
 from berth.engine.state.cluster_state import ClusterState
 from berth.engine.state.view import View
+from berth.model.gang import SchedulingPolicy
 from berth.model.node_info import NodeInfo
 
 
@@ -29,6 +30,15 @@ class Candidates(NamedTuple):
     def only(self, key: Hashable, keep: Callable[[Assignment], bool]) -> "Candidates":
         """Fewer of those that run. Holds, and pods that are leaving, cost nothing and so remain."""
         return Candidates((self.key, key), lambda a: self.may_go(a) and (not a.running or keep(a)))
+
+    def among(self, gangs: Set[str]) -> "Candidates":
+        return self.only(("among", frozenset(gangs)), lambda assignment: assignment.gang in gangs)
+
+    def besides(self, gangs: Set[str]) -> "Candidates":
+        return self.only(("besides", frozenset(gangs)), lambda assignment: assignment.gang not in gangs)
+
+    def with_policy(self, key: Hashable, keep: Callable[[SchedulingPolicy], bool]) -> "Candidates":
+        return self.only(key, lambda assignment: keep(assignment.policy))
 
 
 class Rows(ABC):

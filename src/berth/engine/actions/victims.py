@@ -66,7 +66,7 @@ class VictimSearch:
             return policy.tenant in payers and policy.priority < own
 
         for key, below in [(capped, below_capped), ((payers, own), below_own)][: 2 if tenants else 1]:
-            lower = candidates.only(key, lambda assignment, below=below: below(assignment.policy))  # type: ignore[misc]
+            lower = candidates.with_policy(key, below)
             if lower.key not in tried and any(below(SchedulingPolicy(*each)) for each in self._cluster.priorities):
                 return lower
         return None
@@ -81,7 +81,7 @@ class VictimSearch:
         too_large = frozenset(gang for gangs in covered.values() for gang in gangs if cluster.overspent_budgets([gang]))
         choices = [too_large]
         for protected in (choices[n] for n in range(_BUDGET_SEARCHES) if n < len(choices)):
-            fewer = Candidates(candidates.key, candidates.only((), lambda a, kept=protected: a.gang not in kept).may_go)  # type: ignore[misc]
+            fewer = candidates.besides(protected)
             found = price.ranked(self._plans(fewer, self._changed(view, protected, fewer), price, candidates))
             plans += found
             if found and price.cost(found[0]).overspends_budget:
@@ -106,10 +106,10 @@ class VictimSearch:
     def _spare(self, candidates: Candidates, plan: Plan, price: EvictionCost) -> Plan | None:
         if len(plan.victims) < 2:
             return None
-        nobody, best = self._rows.view(candidates.only("nobody", lambda _: False)), plan
+        nobody, best = self._rows.view(candidates.among(set())), plan
         for spared in sorted(plan.victims, key=lambda g: (price.priority(g), price.work(g)))[::-1][:_MOST_SPARED]:
             if spared in (victims := set(best.victims)):
-                others = candidates.only((), lambda a, others=victims - {spared}: a.gang in others)  # type: ignore[misc]
+                others = candidates.among(victims - {spared})
                 view = self._changed(nobody, victims - {spared}, others)
                 result = self._search(view, others, self._mask(view))
                 best = (result and self._plan(view, others, result, price)) or best
