@@ -13,7 +13,7 @@ from berth.engine.actions.wait_cost import WaitCost
 from berth.engine.cycle.idle_budget import IdleBudget
 from berth.engine.cycle.queue import Queue
 from berth.engine.cycle.timers import Timers
-from berth.engine.guarantees.cells import Cell, Seat
+from berth.engine.guarantees.cells import Cell, Seat, seats_at
 from berth.engine.guarantees.reconciler import Reconciler
 from berth.engine.guarantees.seat_map import SeatMap
 from berth.model.gang import Gang
@@ -29,7 +29,7 @@ class SeatHold:
 
     @property
     def seats(self) -> set[Seat]:
-        return {seat for cell, position in self.positions for seat in cell.seats[position : position + 1]}
+        return seats_at(self.positions)
 
 
 class SeatHolds:

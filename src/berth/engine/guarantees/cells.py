@@ -81,6 +81,11 @@ class Seat:
         return bool(self.users) or self.cell.pinned
 
 
+def seats_at(positions: Iterable[tuple[Cell, int]]) -> set[Seat]:
+    """A position that its cell no longer has is left out."""
+    return {seat for cell, position in positions for seat in cell.seats[position : position + 1]}
+
+
 class PerGpuResources(NamedTuple):
     """The CPU and memory that a seat's node has for each GPU."""
 

@@ -11,7 +11,16 @@ from typing import NamedTuple, TypeAlias
 
 from berth.engine.arrays import Mask
 from berth.engine.devices.free_resources import FreeDevices, FreeResources, Gpus
-from berth.engine.guarantees.cells import CPU_EACH, MEMORY_EACH, UNCONTENDED, Cell, PerGpuResources, Seat, whole_node
+from berth.engine.guarantees.cells import (
+    CPU_EACH,
+    MEMORY_EACH,
+    UNCONTENDED,
+    Cell,
+    PerGpuResources,
+    Seat,
+    seats_at,
+    whole_node,
+)
 from berth.engine.state.assignment import Assignment, charged
 from berth.engine.state.cluster_state import ClusterState
 from berth.engine.state.view import View
@@ -83,7 +92,7 @@ class SeatMap:
         return {self.cluster.assignments[uid].gang or "" for uid in self._overflowing}
 
     def held_seats(self, tenant: str | None) -> set[Seat]:
-        return {seat for cell, n in self.held.get(tenant or "", ()) for seat in cell.seats[n : n + 1]}
+        return seats_at(self.held.get(tenant or "", ()))
 
     def outside_seats(self, node: str) -> list[Assignment]:
         """The pods whose devices no seat can have: other schedulers', and guaranteed pods that overflow."""
