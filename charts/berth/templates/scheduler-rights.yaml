@@ -7,14 +7,16 @@ metadata:
   labels: {{- include "berth.labels" "scheduler" | nindent 4 }}
 rules:
   # It must be allowed to list a kind even to learn that the cluster does not serve it.
-  - {apiGroups: [""], resources: [nodes, namespaces, persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes, namespaces, persistentvolumes, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [berth.dev], resources: [virtualclusters], verbs: [list, watch]}
+  - {apiGroups: [grove.io], resources: [podcliquesets, podcliques, podcliquescalinggroups], verbs: [list, watch]}
+  - {apiGroups: [scheduler.grove.io], resources: [podgangs], verbs: [list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csinodes], verbs: [list, watch]}
-  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.run.ai]
+  - apiGroups: [scheduling.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.run.ai]
     resources: [podgroups]
     verbs: [list, watch]
   # To bind and evict, and to say why.
@@ -30,8 +32,11 @@ rules:
   # To suspend a workload that is evicted, and resume it.
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch, patch]}
-  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [list, watch, patch]}
-  - {apiGroups: [ray.io], resources: [rayclusters], verbs: [list, watch, patch]}
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs, mpijobs, tfjobs, jaxjobs, xgboostjobs, paddlejobs]
+    verbs: [list, watch, patch]
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list, watch, patch]}
+  - {apiGroups: [ray.io], resources: [rayclusters, rayjobs], verbs: [list, watch, patch]}
   {{- if has "volcano" .Values.schedulerNames }}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
   {{- end }}

@@ -13,7 +13,10 @@ rules:
   - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [get, list]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list]}
-  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [get, list]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs, tfjobs, jaxjobs, xgboostjobs, paddlejobs], verbs: [get, list]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list]}
+  - {apiGroups: [grove.io], resources: [podcliquesets, podcliques, podcliquescalinggroups], verbs: [get, list]}
+  - {apiGroups: [scheduler.grove.io], resources: [podgangs], verbs: [get, list]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list]}
   - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, list]}
   # To number KubeRay's TPU workers. The policy berth-webhook keeps its writes to its own ConfigMaps.

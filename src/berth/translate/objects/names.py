@@ -20,6 +20,7 @@ SKU_COUNT = "berth.dev/sku-count"
 VIRTUAL_CLUSTER = "berth.dev/virtual-cluster"
 CAPACITY = "berth.dev/capacity"
 MAX_RUNTIME = "berth.dev/max-runtime"
+RESTART = "berth.dev/restart"
 
 GPUS = "berth.dev/gpus"
 GPUS_CHOSEN_BY = "berth.dev/gpus-chosen-by"

@@ -20,7 +20,7 @@ from berth.translate.objects.pod_resources import check_resources, pod_requests
 from berth.translate.workloads.compat import RESOURCES, translate
 from berth.translate.workloads.compat.context import ClusterFacts, GroupKey, PodContext
 from berth.translate.workloads.gang_keys import gate_gang, named_gang, single_pod_gang, workload_gang
-from berth.translate.workloads.operators.job import Job, completion_index, is_indexed, owning_job
+from berth.translate.workloads.operators.job import Job, completion_index, is_indexed, is_sweep, owning_job
 from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.spec.annotations import Annotations, check_labels, read_annotations
 from berth.translate.workloads.spec.gke_gate import gate_name, other_gates
@@ -63,6 +63,13 @@ class PodInfo:
         )
 
     @property
+    def optional_in(self) -> str | None:
+        """The key of the gang that it runs with, and that can do without it."""
+        elastic = self.membership and self.membership.elastic
+        ungrouped = self.annotations.gang or self.annotations.gang_size == 1
+        return elastic.gang if elastic and elastic.gang != self.gang and not ungrouped else None
+
+    @property
     def title(self) -> str:
         """Its gang's namespace and name, for messages."""
         return f"{self.pod.metadata.namespace}/{self.gang_name or self.pod.metadata.name}"
@@ -88,7 +95,7 @@ def read_pod_info(pod: Pod, job: Job | None, facts: ClusterFacts, membership: Me
     )
     translate(context, strict=True)
     annotations = context.annotations
-    if not owning_job(pod) and not (membership and membership.gang) and not context.blocked:
+    if not owning_job(pod) and not context.has_workload_gang and not context.blocked:
         _check_bare_gang(annotations, gate_name(pod.spec))
     if annotations.sku_count and not annotations.sku:
         raise BadInput(f"metadata.annotations: {names.SKU_COUNT} needs {names.SKU}; add the name of a SKU")
@@ -159,6 +166,11 @@ def recorded_size(info: PodInfo) -> int:
     return needed_size(int(text) if text.isdecimal() and len(text) < 10 else 0, info)
 
 
+def least_size(annotations: Annotations) -> int:
+    """The size that its author asks of a workload's gang, whatever the workload's own minimum."""
+    return max(annotations.at_least, annotations.gang_size or 0)
+
+
 def needed_size(size: int, info: PodInfo) -> int:
     """How many of `size` pods the member's gang cannot do without: all, unless it is elastic."""
     return min(size, info.annotations.gang_size or 1) if info.annotations.elastic else size
@@ -191,16 +203,20 @@ def _check_bare_gang(annotations: Annotations, gate: str | None) -> None:
 
 def _gang(pod: Pod, job: Job | None, annotations: Annotations, membership: Membership | None) -> tuple[str, str | None]:
     owner, gate = owning_job(pod), gate_name(pod.spec)
-    if membership and membership.gang and not annotations.gang and annotations.gang_size != 1:
-        return membership.gang, membership.gang_name
+    if membership and not annotations.gang and annotations.gang_size != 1:
+        if (elastic := membership.elastic) and elastic.needed_from <= least_size(annotations):
+            return elastic.gang, elastic.gang_name
+        if membership.gang:
+            return membership.gang, membership.gang_name
     if annotations.gang_size != 1 or (annotations.gang and (annotations.elastic or not owner)):
         if annotations.gang:
             return named_gang(pod.metadata.namespace, annotations.gang), annotations.gang
-        indexed = is_indexed(job) if job else completion_index(pod) is not None
+        indexed = is_indexed(job) and not is_sweep(job) if job else completion_index(pod) is not None
         if owner and (
             indexed
             or gate
             or annotations.gang_size
+            or annotations.restarts_together
             or annotations.require
             or annotations.prefer
             or annotations.subgroups

@@ -110,7 +110,7 @@ class PodContext:
     @property
     def has_workload_gang(self) -> bool:
         """If so, its PodGroup is not needed: the workload says more, such as which pods are still to be created."""
-        return bool(self.membership and self.membership.gang)
+        return bool(self.membership and (self.membership.gang or self.membership.elastic))
 
     @property
     def role_size(self) -> int | None:
@@ -145,6 +145,8 @@ class PodContext:
 
     def join(self, source: Field, name: str | None, least: int, *, elastic: bool = True) -> None:
         """The gang starts with `least` pods. If it is `elastic`, any more join one by one as they find room."""
+        if self.membership and self.membership.elastic:
+            self.annotations = replace(self.annotations, at_least=max(least, self.annotations.at_least))
         if self.has_workload_gang or (least <= 1 and not any(self.annotations.levels())):
             return
         owner = next((each.name for each in self.pod.metadata.owner_references), self.pod.metadata.name)
@@ -155,7 +157,7 @@ class PodContext:
 
     def start_with(self, least: Field) -> None:
         """For a minimum that its author wrote on the workload."""
-        if self.has_workload_gang:
+        if self.has_workload_gang and not (self.membership and self.membership.elastic):
             self.ignore(least, "its workload's gang is placed whole")
         elif least:
             self.join(least, None, least.number(least=0))

@@ -48,6 +48,8 @@ class PodSetSpec:
     owner: Owner | None = None
     ignored: tuple[str, ...] = ()
     """What the workload asks of another scheduler that has no effect here, and why."""
+    optional_in: str | None = None
+    """The name of a gang that can do without these pods. They run only while it does."""
 
     def pod(self, position: int, namespace: str) -> Pod:
         """As the operator would create it."""

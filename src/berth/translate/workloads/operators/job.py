@@ -86,6 +86,11 @@ def is_indexed(job: Job) -> bool:
     return job.spec.completion_mode == "Indexed"
 
 
+def is_sweep(job: Job) -> bool:
+    """Whether its pods run in turns, and so cannot be counting on each other."""
+    return (job.spec.completions or 0) > job.spec.parallelism
+
+
 def owning_job(pod: Pod) -> Owner | None:
     owners = pod.metadata.owner_references
     return next((o for o in owners if o.kind == "Job" and o.api_version in ("batch/v1", "")), None)

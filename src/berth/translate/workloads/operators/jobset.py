@@ -9,7 +9,7 @@ from msgspec import field
 from berth.translate.objects import names
 from berth.translate.objects.core import Condition, Part, Pod
 from berth.translate.workloads.operators.base import Exclusive, PodSetSpec, Workload, counted
-from berth.translate.workloads.operators.job import Job, pods_wanted
+from berth.translate.workloads.operators.job import Job, is_sweep, pods_wanted
 from berth.translate.workloads.spec.annotations import MAX_PODS
 
 _PREFIX = "jobset.sigs.k8s.io/"
@@ -18,6 +18,7 @@ NAME, ROLE, JOB_INDEX, JOB_KEY = (
 )
 _EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _BY_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"
+_MAKE_A_GANG = frozenset({names.GANG_SIZE, names.REQUIRE_TOPOLOGY, names.PREFER_TOPOLOGY, names.RESTART})
 
 
 class _Dependency(Part):
@@ -94,6 +95,7 @@ class JobSet(Workload):
             waits = (in_order and position > 0) or any(
                 stages.get(each.name) == stages[role.name] for each in role.depends_on
             )
+            independent = is_sweep(role.template) and not key and _MAKE_A_GANG.isdisjoint(hints)
             for index in range(role.replicas):
                 job = f"{meta.name}-{role.name}-{index}"
                 job_key = sha1(f"{meta.namespace}/{job}".encode(), usedforsecurity=False).hexdigest()
@@ -103,7 +105,7 @@ class JobSet(Workload):
                         f"{where}.template.spec.template",
                         role.template.spec.template,
                         size,
-                        gang,
+                        None if independent else gang,
                         first_rank=ranks.get(gang, 0),
                         labels={
                             NAME: meta.name,

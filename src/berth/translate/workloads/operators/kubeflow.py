@@ -134,6 +134,7 @@ class PyTorchJob(_TrainingJob):
                     first_index=least,
                     first_rank=workers.first_rank + least,
                     gang=None,
+                    optional_in=workers.gang,
                 ),
             ]
         return pod_sets

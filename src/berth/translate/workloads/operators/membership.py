@@ -1,6 +1,6 @@
 """Gives each of a workload's pods its gang and rank, and lists the pods that are still to be created."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import NamedTuple
@@ -26,6 +26,17 @@ _FOR_ACCELERATORS = (names.REQUIRE_TOPOLOGY, names.PREFER_TOPOLOGY, names.GPU_ME
 """On a workload, these are meant for its workers, and could make a launcher or a head unschedulable."""
 
 
+class Elastic(NamedTuple):
+    """A pod's place in a gang that has optional members."""
+
+    gang: str
+    gang_name: str
+    needed_from: int
+    """The least size at which the gang needs this pod, or 0 if it always does."""
+    most: int
+    """The gang's size with all its optional members."""
+
+
 class Membership(NamedTuple):
     """A pod's place in its workload."""
 
@@ -49,6 +60,7 @@ class Membership(NamedTuple):
     role_start: int = 0
     """The first rank of the role."""
     ignored: tuple[str, ...] = ()
+    elastic: Elastic | None = None
 
 
 class Placeholder(NamedTuple):
@@ -82,10 +94,13 @@ def match_pods(workload: Workload, pods: Collection[Pod], job_named: Callable[[s
     for pod_set in pod_sets:
         pods_so_far, start = roles.get((pod_set.gang, pod_set.where), (0, pod_set.first_rank))
         roles[pod_set.gang, pod_set.where] = pods_so_far + pod_set.size, start
+    elastic = dict(_elastic_places(workload, by_pod_set))
     for pod_set, members in by_pod_set.items():
         role_size, role_start = roles.get((pod_set.gang, pod_set.where), (pod_set.size, pod_set.first_rank))
         membership = _membership_in(workload, pod_set, has_accelerators)
-        membership = membership._replace(created=created, role_size=role_size, role_start=role_start)
+        membership = membership._replace(
+            created=created, role_size=role_size, role_start=role_start, elastic=elastic.get(pod_set)
+        )
         size = pod_set.size
         if (job := job_named(pod_set.job)) and not _will_be_replaced(job):
             size, members = pods_wanted(job), [pod for pod in members if pod.active]
@@ -129,12 +144,30 @@ def with_exclusion(pod: Pod, exclusive: Exclusive) -> Pod:
     return Pod(metadata, replace(pod.spec, affinity=affinity), pod.status)
 
 
+def _elastic_places(workload: Workload, pod_sets: Collection[PodSetSpec]) -> Iterator[tuple[PodSetSpec, Elastic]]:
+    meta = workload.metadata
+    for name in {pod_set.optional_in for pod_set in pod_sets if pod_set.optional_in}:
+        needed = [pod_set for pod_set in pod_sets if pod_set.gang == name]
+        optional = [pod_set for pod_set in pod_sets if pod_set.optional_in == name]
+        size = sum(pod_set.size for pod_set in needed)
+        most = size + sum(pod_set.size for pod_set in optional)
+        place = Elastic(workload_gang(workload.KIND, meta.namespace, name, meta.uid), name, 0, most)
+        yield from ((pod_set, place) for pod_set in needed)
+        for pod_set in optional:
+            yield pod_set, place._replace(needed_from=size + 1)
+            size += pod_set.size
+
+
 def _will_be_replaced(job: Job) -> bool:
     return job.has_condition("Failed") or bool(job.metadata.deletion_timestamp)
 
 
 def _at(membership: Membership, pod_set: PodSetSpec, position: int) -> Membership:
-    return membership._replace(rank=pod_set.first_rank + position, pod_set=pod_set.name, position=position)
+    elastic = membership.elastic
+    if elastic and pod_set.optional_in and not pod_set.gang:  # Pods that have a gang of their own join all together.
+        elastic = elastic._replace(needed_from=elastic.needed_from + position)
+    rank = pod_set.first_rank + position
+    return membership._replace(rank=rank, pod_set=pod_set.name, position=position, elastic=elastic)
 
 
 def _membership_in(workload: Workload, pod_set: PodSetSpec, has_accelerators: bool) -> Membership:

@@ -97,7 +97,7 @@ class RayCluster(Workload):
             for replica in range(group.wanted):
                 pod_sets.append(self._replica(position, replica))
                 if replica < needed:
-                    pod_sets[-1] = replace(pod_sets[-1], gang=name, first_rank=rank)
+                    pod_sets[-1] = replace(pod_sets[-1], gang=name, first_rank=rank, optional_in=None)
                     rank += pod_sets[-1].size
         return pod_sets
 
@@ -146,7 +146,8 @@ class RayCluster(Workload):
             GROUP: group.group_name,
             REPLICA_INDEX: str(replica),
         }
-        pod_set = _Replica(name, f"spec.workerGroupSpecs[{position}].template", group.template, hosts, labels=labels)
+        where = f"spec.workerGroupSpecs[{position}].template"
+        pod_set = _Replica(name, where, group.template, hosts, labels=labels, optional_in=self.metadata.name)
         if hosts == 1:
             return pod_set
         return replace(

@@ -44,10 +44,13 @@ class Annotations:
     virtual_cluster: str | None = None
     capacity: Capacity = Capacity.ANY
     max_runtime: int = 0
+    restarts_together: bool = False
 
     # Only other schedulers' labels, annotations and PodGroups can set these.
     elastic: bool = False
     """`gang_size` is the least that it starts with."""
+    at_least: int = 0
+    """A PodGroup's minimum, for a workload that has its own gang. It can make optional members necessary."""
     scope: str = ""
     """`require` and `prefer` keep it only with the members of the same scope."""
     subgroups: tuple[Subgroup, ...] = ()
@@ -123,6 +126,12 @@ def _capacity(text: str) -> Capacity:
     return Capacity(text.lower())
 
 
+def _restarts_together(text: str) -> bool:
+    if text.lower() not in ("pod", "gang"):
+        raise BadInput(f"{quoted(text)} is not a way to restart; {suggestion(text, ('pod', 'gang'))}")
+    return text.lower() == "gang"
+
+
 def parse_types(text: str) -> tuple[str, ...]:
     types = tuple(filter(None, map(str.strip, text.split(","))))
     if (
@@ -148,6 +157,7 @@ _READERS: dict[str, tuple[str, Callable[[str], object] | None]] = {
     names.VIRTUAL_CLUSTER: ("virtual_cluster", _name),
     names.CAPACITY: ("capacity", _capacity),
     names.MAX_RUNTIME: ("max_runtime", parse_duration),
+    names.RESTART: ("restarts_together", _restarts_together),
 }
 """Each key's field in Annotations, and its reader. Levels have none, as they depend on the configuration."""
 
