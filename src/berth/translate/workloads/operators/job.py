@@ -14,6 +14,7 @@ from msgspec import field
 from berth.model.errors import BadInput, quoted
 from berth.translate.objects import names
 from berth.translate.objects.core import Condition, Metadata, Owner, Part, Pod, Template
+from berth.translate.objects.scheduling import Scheduling
 from berth.translate.workloads.operators.base import PodSetSpec, Workload
 from berth.translate.workloads.spec.annotations import MAX_PODS
 
@@ -26,6 +27,7 @@ class _Spec(Part):
     completions: int | None = None
     completion_mode: str = "NonIndexed"
     suspend: bool = False
+    scheduling: Scheduling | None = None
 
 
 class _Status(Part):
@@ -60,7 +62,7 @@ class Job(Workload):
 
     @property
     def inherited(self) -> object:
-        return super().inherited, self.spec.parallelism, self.spec.completions
+        return super().inherited, self.spec.parallelism, self.spec.completions, self.spec.scheduling
 
     def has_condition(self, name: str) -> bool:
         return any(each.type == name and each.status == "True" for each in self.status.conditions)
