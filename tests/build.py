@@ -84,10 +84,21 @@ def container(name="main", gpus=0, cpu=0, memory=None, **fields):
 
 
 def pod(
-    name, gpus=0, *, cpu=0, memory=None, namespace=None, on=None, sleep=None, labels=(), spec=(), **berth_annotations
+    name,
+    gpus=0,
+    *,
+    cpu=0,
+    memory=None,
+    namespace=None,
+    on=None,
+    sleep=None,
+    labels=(),
+    annotations=(),
+    spec=(),
+    **berth_annotations,
 ):
     """Further keywords are berth.dev/ annotations. `devices` is berth.dev/gpus."""
-    annotations = {
+    annotations = dict(annotations) | {
         f"berth.dev/{key.replace('devices', 'gpus').replace('_', '-')}": str(value)
         for key, value in berth_annotations.items()
     }

@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,15 @@ def cluster(sandbox, binaries, tmp_path):
     cluster = Cluster(sandbox.kubeconfig, binaries, tmp_path)
     yield cluster
     cluster.reset()
+
+
+@pytest.fixture
+def play(cluster, tmp_path):
+    """`play("JobSet", ...)` installs those kinds and runs their operators until the test ends."""
+    from tests.operators.playing import playing
+
+    with ExitStack() as running:
+        yield lambda *kinds: running.enter_context(playing(cluster, tmp_path, *kinds))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -8,6 +8,7 @@ from functools import partial
 
 import pytest
 
+from berth.kube.events import timestamp
 from berth.sandbox.extensions import configure_webhook
 from berth.sandbox.fleet import default_fleet
 from berth.sandbox.lifecycle import says_ready
@@ -35,7 +36,7 @@ class Cluster:
         self._scratch = scratch
         self._programs = {}
         self._logs = []
-        self._namespaces = []
+        self.namespaces = []
         self.namespace = "default"
         self._found = self._cluster_scoped()
         self.namespace = self.new_namespace()
@@ -90,10 +91,16 @@ class Cluster:
             time.sleep(pause := min(2 * pause, 0.1))
         return value
 
+    def end_pod(self, name, exit_code=1, namespace=None):
+        """Report, as its kubelet would, that the containers of a running pod have exited for good."""
+        self.wait(lambda: self.get("pod", name, namespace=namespace)["status"]["phase"] == "Running")
+        patch = json.dumps({"status": exited(self.get("pod", name, namespace=namespace), exit_code)})
+        self.kubectl("patch", "pod", name, "-n", namespace or self.namespace, "--subresource=status", "-p", patch)
+
     def new_namespace(self):
         name = f"test-{next(_serial)}"
         self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
-        self._namespaces.append(name)
+        self.namespaces.append(name)
         # A namespace refuses pods until it has this account.
         self.wait(lambda: self.get("serviceaccount", "default", namespace=name))
         return name
@@ -130,7 +137,7 @@ class Cluster:
             self._stop(*self._programs)
         finally:
             # First, because no controller can create a pod in a namespace that is being deleted.
-            for name in self._namespaces:
+            for name in self.namespaces:
                 if "deletionTimestamp" not in (self.get("namespace", name) or {}).get("metadata", {}):
                     self._api.delete("Namespace", name)
             self.wait(self._delete_pods)
@@ -183,6 +190,17 @@ class Cluster:
 
 def _name(item):
     return f"{item['kind']}/{item['metadata']['name']}"
+
+
+def exited(pod, exit_code):
+    """A strategic patch of a running pod's status."""
+    ended = {"exitCode": exit_code, "reason": "Error" if exit_code else "Completed", "finishedAt": timestamp()}
+    stopped = {"ready": False, "started": False, "state": {"terminated": ended}}
+    return {
+        "phase": "Failed" if exit_code else "Succeeded",
+        "conditions": [{"type": kind, "status": "False"} for kind in ("ContainersReady", "Ready")],
+        "containerStatuses": [each | stopped for each in pod["status"]["containerStatuses"]],
+    }
 
 
 def bound(cluster, prefix="", namespace=None):

@@ -1,10 +1,10 @@
 """Each kind of workload on the sandbox. Their operators cannot be installed here, so these tests play them."""
 
 from tests.build import SUBBLOCK, cell, job, pod, team
-from tests.live import bound, reason_of
+from tests.live import bound, names_of, reason_of
 from tests.operators import (
     JOBSET,
-    definition,
+    holds,
     job_key,
     jobset,
     jobset_pod,
@@ -18,14 +18,10 @@ from tests.operators import (
     template,
     workload,
 )
+from tests.operators.objects import condition
+from tests.operators.playing import install
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-
-
-def install(cluster, *kinds):
-    cluster.apply(*map(definition, kinds))
-    names = [f"crd/{definition(kind)['metadata']['name']}" for kind in kinds]
-    cluster.kubectl("wait", "--for=condition=Established", *names)
 
 
 def hosts(cluster, prefix, count):
@@ -101,23 +97,38 @@ def test_deployments_and_statefulsets_through_their_real_controllers(cluster):
     cluster.kubectl("delete", "deployments,statefulsets", "--all")
 
 
-def test_a_reclaimed_workload_is_suspended_and_resumed(cluster):
-    install(cluster, "PyTorchJob")
+def test_a_reclaimed_workload_is_suspended_and_resumed(cluster, play):
+    play("PyTorchJob")
     cluster.start_berth("--node-selector", "kubernetes.io/hostname=h100-a1-0")
-    owner, torch = cluster.new_namespace(), pytorch("torch", 1, gpus=4)
-    cluster.apply(
-        team("owner", cell(8), namespaces=[owner]), torch, kubeflow_pod(torch, "Master"), kubeflow_pod(torch, "Worker")
-    )
+    owner = cluster.new_namespace()
+    cluster.apply(team("owner", cell(8), namespaces=[owner]), pytorch("torch", 1, gpus=4))
     hosts(cluster, "torch", 2)
     cluster.apply(pod("own", 8, namespace=owner))
-
-    def suspended():
-        return cluster.get("pytorchjob", "torch")["spec"].get("runPolicy", {}).get("suspend")
-
-    cluster.wait(suspended)
-    cluster.kubectl("delete", "pods", "--all")
     cluster.wait(lambda: bound(cluster, "own", owner))
-    cluster.wait(lambda: suspended() is False)
+    cluster.wait(lambda: condition(cluster.get("pytorchjob", "torch")["status"], "Suspended").get("status") == "False")
+    cluster.end_pod("own", 0, owner)
+    hosts(cluster, "torch", 2)
+
+
+def test_an_exclusive_jobset_restarts_whole_and_completes(cluster, play):
+    play("JobSet")
+    cluster.start_berth()
+    sliced = jobset("set", 2, 3, exclusive=SUBBLOCK)
+    sliced["spec"]["failurePolicy"] = {"maxRestarts": 1}
+    sliced["spec"]["replicatedJobs"][0]["template"]["spec"]["backoffLimit"] = 0
+    cluster.apply(sliced)
+    hosts(cluster, "set", 6)
+    first = names_of(cluster.pods())
+    cluster.end_pod(first[-1])
+    cluster.wait(lambda: not set(first) & set(names_of(cluster.pods())))
+    subblocks = [host[5:7] for host in hosts(cluster, "set", 6)]
+    assert subblocks == [subblocks[0]] * 3 + [subblocks[3]] * 3
+    assert subblocks[0] != subblocks[3]
+    pins = [each["spec"].get("nodeSelector", {}).get(SUBBLOCK) for each in cluster.pods()]
+    assert pins == [None, *subblocks[1:3], None, *subblocks[4:]]
+    for name in names_of(cluster.pods()):
+        cluster.end_pod(name, 0)
+    cluster.wait(lambda: holds(cluster.get("jobset", "set"), "Completed"))
 
 
 def test_a_job_that_cannot_be_repaired_is_requeued(cluster):

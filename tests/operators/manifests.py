@@ -71,8 +71,13 @@ def lws_pod(owner, group, index, **spec):
     return from_template(f"{name}-{group}" + (f"-{index}" if index else ""), its_template, labels, **spec)
 
 
-def pytorch(name, workers, gpus=8, **spec):
-    roles = {"Worker": {"replicas": workers, "template": template(gpus)}, "Master": {"template": template(gpus, cpu=2)}}
+def pytorch(name, workers, gpus=8, *, restart=None, pod_options=(), **spec):
+    """`restart` is each role's restartPolicy, and `pod_options` are those of `tests.build.pod`."""
+    policy, options = {"restartPolicy": restart} if restart else {}, dict(pod_options)
+    roles = {
+        "Worker": {"replicas": workers, "template": template(gpus, **options), **policy},
+        "Master": {"template": template(gpus, cpu=2, **options), **policy},
+    }
     return workload("PyTorchJob", name, {"pytorchReplicaSpecs": roles, **spec})
 
 
@@ -114,9 +119,10 @@ def ray_pod(owner, replica=None, host=0):
 
 
 def definition(kind):
-    """A CRD that accepts anything. The real ones come with operators that cannot be installed here."""
+    """A CRD that accepts anything. As in the real ones, the status is a subresource."""
     group, version = API_VERSIONS[kind].split("/")
     plural = f"{kind.lower()}s"
+    served = {"name": version, "served": True, "storage": True, "subresources": {"status": {}}}
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -126,6 +132,6 @@ def definition(kind):
             "group": group,
             "scope": "Namespaced",
             "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+            "versions": [served | {"schema": schema}],
         },
     }
