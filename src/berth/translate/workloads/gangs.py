@@ -114,12 +114,14 @@ def _tpu_slices(members: list[PodInfo], ranks: Iterable[int]) -> Iterator[tuple[
     """Which multi-host TPU slice of the gang each member is in. This must agree with the identity that it is given."""
     alike: Counter[str] = Counter()
     for earlier, (member, rank) in enumerate(zip(members, ranks, strict=True)):
-        pod = member.pod
+        pod, place = member.pod, member.membership
+        owner, index = owning_job(pod), completion_index(pod)
         if member.requirements.gpus.types != (TPU,) or (hosts := tpu_shapes.hosts_per_slice(pod.spec)) == 1:
             yield None
-        elif member.membership and member.membership.pod_set:
-            yield member.membership.pod_set, member.membership.position // hosts
-        elif (owner := owning_job(pod)) and (index := completion_index(pod)) is not None:
+        # A Job has its slices to itself. Any other pod set that does not fill its own, as a leader's does not, shares.
+        elif place and place.pod_set and (owner or index is not None or place.pod_set_size % hosts == 0):
+            yield place.pod_set, (place.rank or 0) - place.position % hosts
+        elif owner and index is not None:
             yield owner.name, index // hosts
         else:  # A launcher, or a pod for another kind of slice, takes a rank but none of these hosts.
             kind = f"{pod.spec.node_selector.get(tpu_shapes.ACCELERATOR)}/{pod.spec.node_selector[tpu_shapes.TOPOLOGY]}"

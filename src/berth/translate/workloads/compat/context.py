@@ -150,6 +150,9 @@ class PodContext:
         if self.has_workload_gang or (least <= 1 and not any(self.annotations.levels())):
             return
         owner = next((each.name for each in self.pod.metadata.owner_references), self.pod.metadata.name)
+        if least > 1 and (revision := self.pod.metadata.labels.get("pod-template-hash")):
+            # A rolling update adds a few pods at a time, so a Deployment's ReplicaSets must be one gang.
+            owner = owner.removesuffix(f"-{revision}")
         if name or not owning_job(self.pod):
             self.annotate(source, gang=name or owner)
         self.annotate(source, gang_size=max(least, 1))

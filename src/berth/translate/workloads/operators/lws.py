@@ -20,6 +20,7 @@ _SUBGROUP_KEY, _SUBGROUP_EXCLUSIVE = _PREFIX + "subgroup-key", _PREFIX + "subgro
 
 class _SubGroups(Part):
     sub_group_size: int = 0
+    sub_group_policy_type: str = ""
 
 
 class _Templates(Part):
@@ -76,10 +77,9 @@ class LeaderWorkerSet(Workload):
         for (is_worker, subgroup), run in groupby(range(size), lambda index: (index > 0, self._subgroup(index, size))):
             indices = list(run)
             own = None if is_worker else templates.leader_template
-            keys = {
-                _GROUP_KEY: _digest(f"{meta.namespace}/{gang}"),
-                _SUBGROUP_KEY: _digest(f"{meta.namespace}/{gang}/{subgroup}"),
-            }
+            keys = {_GROUP_KEY: _digest(f"{meta.namespace}/{gang}")}
+            if subgroup is not None:
+                keys[_SUBGROUP_KEY] = _digest(f"{gang}/{subgroup}")
             wanted = {_GROUP_KEY: _EXCLUSIVE, _SUBGROUP_KEY: _SUBGROUP_EXCLUSIVE}
             yield PodSetSpec(
                 gang,
@@ -96,14 +96,16 @@ class LeaderWorkerSet(Workload):
                 exclusive=tuple(
                     Exclusive(meta.annotations[annotation], label, keys[label])
                     for label, annotation in wanted.items()
-                    if meta.annotations.get(annotation)
+                    if meta.annotations.get(annotation) and label in keys
                 ),
             )
 
-    def _subgroup(self, index: int, size: int) -> int:
-        """Where the workers alone divide evenly, the leader is an extra in the first."""
-        each = self.spec.leader_worker_template.sub_group_policy.sub_group_size
-        return max(0, index - ((size - 1) % each == 0)) // each if each > 0 else 0
+    def _subgroup(self, index: int, size: int) -> int | None:
+        """Where only the workers divide evenly, the leader is an extra in the first, unless it is excluded."""
+        policy = self.spec.leader_worker_template.sub_group_policy
+        if (each := policy.sub_group_size) < 1 or (index == 0 and policy.sub_group_policy_type == "LeaderExcluded"):
+            return None
+        return max(0, index - (size % each == 1)) // each
 
 
 def _digest(name: str) -> str:

@@ -21,6 +21,7 @@ from berth.translate.objects.core import (
 from berth.translate.workloads.gang_keys import workload_gang
 from berth.translate.workloads.operators.base import Exclusive, PodSetSpec, Workload
 from berth.translate.workloads.operators.job import Job, pods_wanted
+from berth.translate.workloads.operators.jobset import JOB_KEY
 
 _FOR_ACCELERATORS = (names.REQUIRE_TOPOLOGY, names.PREFER_TOPOLOGY, names.GPU_MEMORY, names.SKU, names.SKU_COUNT)
 """On a workload, these are meant for its workers, and could make a launcher or a head unschedulable."""
@@ -123,9 +124,10 @@ def membership_of(pod: Pod, workload: Workload) -> Membership | None:
 def with_exclusion(pod: Pod, exclusive: Exclusive) -> Pod:
     """The operator gives these terms to the leader only, and pins its followers later. Here all are placed at once."""
     key, label, value = exclusive
-    together = PodTerm(key, LabelSelector({}, [Expression(label, "In", [value])]), [], LabelSelector())
+    namespaces = LabelSelector() if label == JOB_KEY else None  # Only JobSet's terms reach beyond the pod's namespace.
+    together = PodTerm(key, LabelSelector({}, [Expression(label, "In", [value])]), [], namespaces)
     others = [Expression(label, "Exists"), Expression(label, "NotIn", [value])]
-    apart = PodTerm(key, LabelSelector({}, others), [], LabelSelector())
+    apart = PodTerm(key, LabelSelector({}, others), [], namespaces)
     affinity = pod.spec.affinity or Affinity()
 
     def adding(rule: PodAffinity | None, term: PodTerm) -> PodAffinity:

@@ -1,0 +1,45 @@
+"""Gangs of a Deployment's or a StatefulSet's pods."""
+
+import pytest
+
+from tests.build import pod
+from tests.operators import template
+from tests.world import World, fleet
+
+MINIMUMS = [
+    {"scheduling.volcano.sh/group-min-member": "2"},
+    {"kai.scheduler/batch-min-member": "2"},
+    {"berth.dev/gang": "d", "berth.dev/gang-size": "2"},
+]
+
+
+def revision(deployment, digest, pods, annotations):
+    """A ReplicaSet and its pods."""
+    name = f"{deployment}-{digest}"
+    made = [pod(f"{name}-{n}", 1, labels={"pod-template-hash": digest}) for n in range(pods)]
+    for each in made:
+        each["metadata"]["annotations"] |= annotations
+        each["metadata"]["ownerReferences"] = [
+            {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": name}
+        ]
+    return [
+        {"kind": "ReplicaSet", "metadata": {"name": name}, "spec": {"replicas": pods, "template": template(1)}},
+        *made,
+    ]
+
+
+def bound(world):
+    return [bool(each["spec"].get("nodeName")) for each in world.pods()]
+
+
+@pytest.mark.parametrize("minimum", MINIMUMS)
+def test_the_first_pod_of_a_rolling_update_joins_the_old_ones(minimum):
+    world = World(*fleet(1), *revision("d", "old", 2, minimum))
+    world.apply(*revision("d", "new", 1, minimum))
+    assert bound(world) == [True] * 3
+
+
+def test_another_deployments_pods_do_not_count_towards_a_minimum():
+    world = World(*fleet(1), *revision("d", "old", 2, MINIMUMS[0]))
+    world.apply(*revision("d-old", "new", 1, MINIMUMS[0]))
+    assert bound(world) == [True, True, False]
