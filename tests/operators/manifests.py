@@ -59,8 +59,12 @@ def job_key(owner, job):
     return f"key-{owner['metadata']['name']}-{job}"
 
 
-def lws(name, replicas, size, gpus=8):
-    templates = {"size": size, "leaderTemplate": template(gpus, cpu=2), "workerTemplate": template(gpus)}
+def lws(name, replicas, size, gpus=8, **options):
+    templates = {
+        "size": size,
+        "leaderTemplate": template(gpus, cpu=2, **options),
+        "workerTemplate": template(gpus, **options),
+    }
     return workload("LeaderWorkerSet", name, {"replicas": replicas, "leaderWorkerTemplate": templates})
 
 
@@ -98,12 +102,17 @@ def kubeflow_pod(owner, role, index=0):
     return from_template(f"{name}-{role.lower()}-{index}", its_template, labels)
 
 
-def ray(name, replicas, least=None, hosts=1, gpus=8):
-    group = {"groupName": "g", "replicas": replicas, "numOfHosts": hosts, "template": template(gpus)}
-    spec = {"headGroupSpec": {"template": template(cpu=1)}, "workerGroupSpecs": [group]}
+def ray(name, replicas, least=None, hosts=1, gpus=8, **options):
+    group = {"groupName": "g", "replicas": replicas, "numOfHosts": hosts, "template": template(gpus, **options)}
+    spec = {"headGroupSpec": {"template": template(cpu=1, **options)}, "workerGroupSpecs": [group]}
     if least is not None:
         group["minReplicas"], spec["enableInTreeAutoscaling"] = least, True
     return workload("RayCluster", name, spec)
+
+
+def ray_job(cluster, **spec):
+    """A RayJob that runs on what `ray` made, and has its name."""
+    return workload("RayJob", cluster["metadata"]["name"], {"rayClusterSpec": cluster["spec"], **spec})
 
 
 def ray_pod(owner, replica=None, host=0):

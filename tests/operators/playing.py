@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from tests.operators import jobset_controller, pytorch_controller
+from tests.operators import jobset_controller, lws_controller, pytorch_controller, ray_controller
 from tests.operators.client import Client, TryAgain
-from tests.operators.manifests import JOBSET, definition
+from tests.operators.manifests import JOBSET, LWS, definition
 from tests.operators.objects import terminating
 from tests.operators.webhook import pod_webhook
 
@@ -28,6 +28,9 @@ class Operator(NamedTuple):
 OPERATORS = {
     "JobSet": Operator(jobset_controller.reconcile, ("Job",), (f"{JOBSET}jobset-name", jobset_controller.admit)),
     "PyTorchJob": Operator(pytorch_controller.reconcile, ("Pod",)),
+    "RayCluster": Operator(ray_controller.reconcile_cluster, ("Pod",)),
+    "RayJob": Operator(ray_controller.reconcile_job, ("RayCluster", "Job")),
+    "LeaderWorkerSet": Operator(lws_controller.reconcile, ("StatefulSet", "Pod"), (f"{LWS}name", lws_controller.admit)),
 }
 
 
