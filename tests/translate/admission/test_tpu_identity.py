@@ -270,6 +270,14 @@ def test_other_pods_get_a_toleration_and_no_identity():
     assert (planned["p"].node, planned["p"].env) == ("a-0", {})
 
 
+def test_a_multi_host_job_without_indexes_is_told_that_it_gets_no_identity():
+    def notes(topology, **options):
+        return "".join(loaded(node("n"), job("j", 2, indexed=False, spec=tpu_spec(topology, **options))).notes)
+
+    assert "set completionMode: Indexed" in notes("2x2x2")
+    assert notes("2x2x1") == notes("2x2x2", env={"TPU_WORKER_ID": "$(OWN)"}) == ""
+
+
 def test_only_tpu_containers_keep_their_environment():
     manifest = pod("p", spec={"containers": [container(env=[{"name": "A", "value": "1"}])]})
     assert from_document(manifest, Pod).spec.containers[0].env == []

@@ -11,11 +11,17 @@ from berth.model.node_info import TPU
 from berth.model.node_rules import DerivedNodeRule, Requirement
 from berth.model.quantity import parse_quantity
 from berth.translate.objects import names
-from berth.translate.objects.core import PodSpec
+from berth.translate.objects.core import Pod, PodSpec
 
 ACCELERATOR = "cloud.google.com/gke-tpu-accelerator"
 TOPOLOGY = "cloud.google.com/gke-tpu-topology"
 NODE_POOL = "cloud.google.com/gke-nodepool"
+
+DYNAMIC_TOPOLOGY = "cloud.google.com/gke-tpu-slice-topology"
+"""A pod's annotation for GKE's dynamic slicing: its slice is a part of a node pool, or several pools joined."""
+
+_DYNAMIC_SLICE = "cloud.google.com/gke-tpu-slice"
+"""On the nodes of which GKE has formed such a slice."""
 
 SLICE = "berth.dev/tpu-slice"
 """Berth works this label out for each TPU node, unless the node has it: where a pool is not one slice, set it."""
@@ -38,11 +44,14 @@ class Generation(NamedTuple):
     accelerator: str
     most_cubes: int = 0
     """Of 4x4x4 chips. A generation without cubes is flat."""
+    compact: frozenset[int] = frozenset()
+    """The numbers of cubes at which xpk means the shape nearest to a cube. At others it means the thinnest."""
     any_axis_order: bool = False
+    has_lone_chips: bool = False
 
-    @cache  # noqa: B019  # There are five generations, and they last for ever.
+    @cache  # noqa: B019  # There are few generations, and they last for ever.
     def shapes(self) -> list[Shape]:
-        """Smallest first, and among those of one size the nearest to a cube."""
+        """Smallest first, and among those of one size the one that its name stands for."""
         if not self.most_cubes:
             return list(_FLAT)
         sides = range(1, min(self.most_cubes, 64) + 1)
@@ -52,8 +61,12 @@ class Generation(NamedTuple):
             for b in range(1 if self.any_axis_order else a, self.most_cubes // a + 1)
             for c in range(1 if self.any_axis_order else b, min(64, self.most_cubes // (a * b)) + 1)
         )
-        single = [(1, 1, 1)] * (self.accelerator == "tpu7x")
-        return [*single, *_SMALL_3D, *sorted(cubes, key=lambda shape: (math.prod(shape), max(shape), shape))]
+
+        def order(shape: Shape) -> tuple[int, int, Shape]:
+            chips = math.prod(shape)
+            return chips, sum(shape) if chips // 64 in self.compact else 0, shape
+
+        return [*[(1, 1, 1)] * self.has_lone_chips, *_SMALL_3D, *sorted(cubes, key=order)]
 
     def size(self, shape: Shape) -> int:
         """The number in a name counts TensorCores, of which the chips that form cubes have two."""
@@ -61,11 +74,12 @@ class Generation(NamedTuple):
 
 
 GENERATIONS = (
-    Generation(("v4",), "tpu-v4-podslice", 64, any_axis_order=True),
+    Generation(("v4",), "tpu-v4-podslice", 64, frozenset({4, 8, 12, 16, 32}), any_axis_order=True),
     Generation(("v5litepod", "v5e"), "tpu-v5-lite-podslice"),
-    Generation(("v5p",), "tpu-v5p-slice", 140),
+    Generation(("v5p",), "tpu-v5p-slice", 140, frozenset({*range(97), 108, 140})),
     Generation(("v6e",), "tpu-v6e-slice"),
-    Generation(("tpu7x", "v7x"), "tpu7x", 144),
+    Generation(("tpu7",), "tpu7", 4, frozenset({4}), has_lone_chips=True),
+    Generation(("tpu7x", "v7x"), "tpu7x", 144, frozenset({*range(97), 108, 128, 140, 144}), has_lone_chips=True),
 )
 
 
@@ -115,7 +129,22 @@ def chips_of(spec: PodSpec) -> list[int]:
 
 def hosts_per_slice(spec: PodSpec) -> int:
     """How many such pods make up the slice that the pod selects; 1 if it selects none."""
-    shape = _shape(spec.node_selector.get(TOPOLOGY, ""))
+    return _hosts(spec, spec.node_selector.get(TOPOLOGY, ""))
+
+
+def workers_per_slice(pod: Pod) -> int:
+    """The same, but for a pod that uses dynamic slicing, of the slice that it asks GKE to form."""
+    return _hosts(pod.spec, pod.metadata.annotations.get(DYNAMIC_TOPOLOGY) or pod.spec.node_selector.get(TOPOLOGY, ""))
+
+
+def needs_dynamic_slice(annotations: Mapping[str, str], spec: PodSpec) -> bool:
+    """Whether such a pod's slice is another than the one that its nodes are labelled with."""
+    shape = annotations.get(DYNAMIC_TOPOLOGY)
+    return bool(shape) and shape != spec.node_selector.get(TOPOLOGY) and any(chips_of(spec))
+
+
+def _hosts(spec: PodSpec, topology: str) -> int:
+    shape = _shape(topology)
     return max(1, math.prod(shape) // chips) if shape and (chips := sum(chips_of(spec))) else 1
 
 
@@ -129,7 +158,7 @@ def chips_per_host(accelerator: str, shape: Shape) -> tuple[int, ...]:
 def slice_labels(node: str, labels: Mapping[str, str], chips: int) -> dict[str, str]:
     """A multi-host slice is a node pool. A pool of single hosts is as many slices as it has nodes."""
     if math.prod(_shape(labels.get(TOPOLOGY, ""))) > chips:
-        return {SLICE: labels.get(SLICE) or labels.get(NODE_POOL, node)}
+        return {SLICE: labels.get(SLICE) or labels.get(_DYNAMIC_SLICE) or labels.get(NODE_POOL, node)}
     return {SLICE: labels.get(SLICE) or node, LONE_HOST: "true"}
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from berth.translate.admission.tpu.worker_ids import WorkerId
-from berth.translate.nodes.tpu_shapes import ACCELERATOR, chips_of, hosts_per_slice
+from berth.translate.nodes.tpu_shapes import ACCELERATOR, chips_of, workers_per_slice
 from berth.translate.objects.core import Container, EnvVar, Pod, PodSpec
 from berth.translate.workloads.operators.base import Workload, number
 from berth.translate.workloads.operators.job import completion_index, owning_job
@@ -40,13 +40,13 @@ class Identity(NamedTuple):
 def ray_identity(pod: Pod, worker: WorkerId, service: str = "") -> Identity:
     """Without a `service`, the name is the one that KubeRay has given it since 1.4."""
     cluster, group = pod.metadata.labels[CLUSTER], pod.metadata.labels[GROUP]
-    hostnames = [f"{group}-{worker.replica}-{host}" for host in range(hosts_per_slice(pod.spec))]
+    hostnames = [f"{group}-{worker.replica}-{host}" for host in range(workers_per_slice(pod))]
     return Identity(group, worker, hostnames, f"{group}-0-0", service or f"{cluster}-headless")
 
 
 def job_identity(pod: Pod, workload: Workload | None) -> Identity | None:
     """A Job of several slices fills them in the order of its indexes. None for a pod of no Indexed Job."""
-    index, hosts = completion_index(pod), hosts_per_slice(pod.spec)
+    index, hosts = completion_index(pod), workers_per_slice(pod)
     jobset, role, job_index = (pod.metadata.labels.get(mark, "") for mark in (NAME, ROLE, JOB_INDEX))
     if index is None:
         return None

@@ -14,9 +14,10 @@ from berth.translate.admission.tpu.environment import (
 )
 from berth.translate.admission.tpu.validate import check_group_name, check_tpu_pod
 from berth.translate.admission.tpu.worker_ids import WorkerId, stated_id, tpu_group_of, with_replica_label
-from berth.translate.nodes.tpu_shapes import TOPOLOGY, hosts_per_slice
+from berth.translate.nodes.tpu_shapes import TOPOLOGY, workers_per_slice
 from berth.translate.objects.core import EnvVar, Pod
 from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.job import completion_index, owning_job
 from berth.translate.workloads.operators.ray import GROUP, HOST_INDEX
 
 
@@ -33,7 +34,7 @@ class TpuFacts(NamedTuple):
 def identify(pod: Pod, facts: TpuFacts, warnings: list[str]) -> tuple[Pod, dict[str, str]]:
     """The pod with its TPU identity, if it has one, and the variables added to its first TPU container."""
     group = tpu_group_of(pod)
-    check_tpu_pod(pod.spec, needs_topology=bool(group))
+    check_tpu_pod(pod, needs_topology=bool(group))
     identity: Identity | None = None
     if group:
         identity = ray_identity(pod, _checked_id(pod, facts.worker), facts.service)
@@ -41,6 +42,7 @@ def identify(pod: Pod, facts: TpuFacts, warnings: list[str]) -> tuple[Pod, dict[
     elif TOPOLOGY in pod.spec.node_selector:
         identity = job_identity(pod, facts.workload)
     if identity is None:
+        warnings += _no_identity_warnings(pod)
         return pod, {}
     warnings += _warnings(pod, identity, facts.workload)
     identified, gains = with_identity(pod, identity)
@@ -48,7 +50,7 @@ def identify(pod: Pod, facts: TpuFacts, warnings: list[str]) -> tuple[Pod, dict[
 
 
 def _checked_id(pod: Pod, reserved: WorkerId | None) -> WorkerId:
-    worker, hosts = stated_id(pod) or reserved or WorkerId(0, 0), hosts_per_slice(pod.spec)
+    worker, hosts = stated_id(pod) or reserved or WorkerId(0, 0), workers_per_slice(pod)
     if worker.host >= hosts:
         raise BadInput(f"metadata.labels[{HOST_INDEX}]: its slice has no host {worker.host}; set numOfHosts to {hosts}")
     check_group_name(f"metadata.labels[{GROUP}]", pod.metadata.labels[GROUP], worker.replica, hosts)
@@ -62,6 +64,17 @@ def _warnings(pod: Pod, identity: Identity, workload: Workload | None) -> list[s
     elif identity.keeps_own_env and not pod.spec.subdomain and workload is None:
         return [f"{identity.group} has no subdomain, so its hosts need a headless Service named {identity.subdomain}"]
     return []
+
+
+def _no_identity_warnings(pod: Pod) -> list[str]:
+    numbers_itself = any(stated(each, "TPU_WORKER_ID") for each in pod.spec.containers)
+    job = owning_job(pod)
+    if not job or completion_index(pod) is not None or workers_per_slice(pod) == 1 or numbers_itself:
+        return []
+    return [
+        f"Job {job.name} is not Indexed, so its hosts get no TPU_WORKER_ID or TPU_WORKER_HOSTNAMES "
+        "and cannot find each other; set completionMode: Indexed"
+    ]
 
 
 def _as_text(variable: EnvVar) -> str:

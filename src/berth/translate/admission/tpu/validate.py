@@ -5,14 +5,17 @@ import re
 from berth.model.errors import BadInput, located, quoted
 from berth.translate.nodes.tpu_shapes import (
     ACCELERATOR,
+    DYNAMIC_TOPOLOGY,
     TOPOLOGY,
     check_topology,
     chips_of,
     chips_per_host,
     hosts_per_slice,
+    needs_dynamic_slice,
+    workers_per_slice,
 )
 from berth.translate.objects import names
-from berth.translate.objects.core import PodSpec
+from berth.translate.objects.core import Pod, PodSpec, Template
 from berth.translate.workloads.operators.base import Workload, number
 from berth.translate.workloads.operators.job import Job
 from berth.translate.workloads.operators.jobset import JobSet
@@ -26,7 +29,21 @@ _MOST_HOSTS = 4096
 """More than any slice has. Each host is told the name of every other."""
 
 
-def check_tpu_pod(spec: PodSpec, *, needs_topology: bool = False) -> None:
+def check_tpu_pod(pod: Pod, *, needs_topology: bool = False) -> None:
+    """Which dynamic slices there can be is for GKE to say."""
+    if not needs_dynamic_slice(pod.metadata.annotations, pod.spec):
+        _check_spec(pod.spec, needs_topology=needs_topology)
+    elif workers_per_slice(pod) > _MOST_HOSTS:
+        raise BadInput(
+            f"metadata.annotations[{DYNAMIC_TOPOLOGY}]: this is more than {_MOST_HOSTS} hosts; ask for fewer"
+        )
+
+
+def _takes_whole_slices(template: Template) -> bool:
+    return any(chips_of(template.spec)) and not needs_dynamic_slice(template.metadata.annotations, template.spec)
+
+
+def _check_spec(spec: PodSpec, *, needs_topology: bool = False) -> None:
     field, accelerator = f"spec.nodeSelector[{TOPOLOGY}]", spec.node_selector.get(ACCELERATOR, "")
     if not (topology := spec.node_selector.get(TOPOLOGY)):
         if needs_topology:
@@ -43,10 +60,10 @@ def check_tpu_pod(spec: PodSpec, *, needs_topology: bool = False) -> None:
 
 def _check_job(job: Job) -> None:
     spec = job.spec.template.spec
-    if not any(chips_of(spec)):
+    if not _takes_whole_slices(job.spec.template):
         return
     with located("spec.template"):
-        check_tpu_pod(spec)
+        _check_spec(spec)
     hosts = hosts_per_slice(spec)
     for field, pods in (("parallelism", job.spec.parallelism), ("completions", job.spec.completions or 0)):
         if pods % hosts:
@@ -84,7 +101,7 @@ def check_group_name(field: str, name: str, replica: int, hosts: int) -> None:
 
 def _check_ray_cluster(cluster: RayCluster) -> None:
     for position, group in enumerate(cluster.spec.worker_group_specs):
-        if any(chips_of(group.template.spec)):
+        if _takes_whole_slices(group.template):
             _check_group(f"spec.workerGroupSpecs[{position}]", group, cluster.most_replicas(group))
             if group.num_of_hosts > 1:
                 _check_name("metadata.name", cluster.metadata.name, "", _LONGEST_RAY_CLUSTER)
@@ -93,7 +110,7 @@ def _check_ray_cluster(cluster: RayCluster) -> None:
 def _check_group(where: str, group: WorkerGroup, replicas: int) -> None:
     spec = group.template.spec
     with located(f"{where}.template"):
-        check_tpu_pod(spec, needs_topology=True)
+        _check_spec(spec, needs_topology=True)
     if group.num_of_hosts != (hosts := hosts_per_slice(spec)):
         raise BadInput(f"{where}.numOfHosts: {group.num_of_hosts} will not do, as {_slice(spec)}; write {hosts}")
     check_group_name(f"{where}.groupName", group.group_name, max(0, replicas - 1), hosts)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from berth.model.affinity import NAMESPACE_NAME
-from berth.translate.nodes.tpu_shapes import NODE_POOL, chips_of, hosts_per_slice
+from berth.translate.nodes.tpu_shapes import DYNAMIC_TOPOLOGY, NODE_POOL, chips_of, workers_per_slice
 from berth.translate.objects.core import Affinity, Expression, LabelSelector, Pod, PodAffinity, PodTerm
 from berth.translate.workloads.operators.ray import (
     CLUSTER,
@@ -45,7 +45,7 @@ def tpu_group_of(pod: Pod) -> RayGroup | None:
 def stated_id(pod: Pod) -> WorkerId | None:
     """From KubeRay's index labels, or from what admission wrote for want of them."""
     replica = replica_of(pod)
-    host = host_of(pod) if hosts_per_slice(pod.spec) > 1 else 0
+    host = host_of(pod) if workers_per_slice(pod) > 1 else 0
     return None if replica is None or host is None else WorkerId(replica, host)
 
 
@@ -74,6 +74,8 @@ def with_replica_label(pod: Pod, replica: str) -> Pod:
 
 def with_slice_affinity(pod: Pod) -> Pod:
     """For a scheduler that knows nothing of slices: a replica takes one node pool, and has it to itself."""
+    if pod.metadata.annotations.get(DYNAMIC_TOPOLOGY):  # Its slice may share a pool, or span several.
+        return pod
     labels = pod.metadata.labels
     key = REPLICA_NAME if REPLICA_NAME in labels and HOST_INDEX in labels else OLD_REPLICA
     key = key if key in labels else REPLICA_INDEX

@@ -4,7 +4,7 @@ from itertools import chain
 
 from berth.model.errors import BadInput
 from berth.translate.objects.core import Kind
-from berth.translate.workloads.compat import coscheduling, hami, hived, kai, kueue, volcano
+from berth.translate.workloads.compat import coscheduling, gke, hami, hived, kai, kueue, volcano
 from berth.translate.workloads.compat.context import PodContext
 
 KINDS = (
@@ -17,7 +17,7 @@ POD_GROUPS = frozenset(kind.type for kind in KINDS)
 RESOURCES = frozenset({*hami.RESOURCES, *hived.RESOURCES, *volcano.RESOURCES})
 """They look like a node's resources, but only tell a scheduler something. A kubelet passes over those that it lacks."""
 
-_READERS = kueue, volcano, coscheduling, kai, hami, hived
+_READERS = kueue, volcano, coscheduling, kai, hami, hived, gke
 _PREFIXES = tuple(prefix for reader in _READERS for prefix in reader.PREFIXES)
 _RECORDS = frozenset({*kueue.RECORDS, *volcano.RECORDS, *kai.RECORDS, *hami.RECORDS, *hived.RECORDS})
 """What those schedulers and their controllers write on a pod for themselves."""
