@@ -18,7 +18,7 @@ from berth.translate.admission.facts import AdmissionFacts
 from berth.translate.admission.rules import Admitted, admit, admit_for_another_scheduler, check_workload
 from berth.translate.admission.tpu.mutate import TpuFacts
 from berth.translate.admission.tpu.worker_ids import stated_id, tpu_group_of
-from berth.translate.nodes.tpu_shapes import hosts_per_slice
+from berth.translate.nodes.tpu_shapes import workers_per_slice
 from berth.translate.objects import names
 from berth.translate.objects.core import Object, Part, Pod
 from berth.translate.objects.decode import from_document, from_json
@@ -73,7 +73,7 @@ class Reviewer:
         # Only now, so that a pod that is refused above holds no ID.
         if (group := tpu_group_of(pod)) and not stated_id(pod):
             choose = self._reservations.preview if request.dry_run else self._reservations.reserve
-            worker = await choose(group, hosts_per_slice(pod.spec))
+            worker = await choose(group, workers_per_slice(pod))
             admitted = await self._admit(pod, facts._replace(worker=worker), ours, request.uid)
         return {"warnings": admitted.warnings, **_patched(json_patch(request.object, pod, admitted.pod))}
 
@@ -107,7 +107,7 @@ class Reviewer:
 
     async def _service_of(self, pod: Pod) -> str:
         """KubeRay has changed how it names a cluster's headless Service, but not how it labels it."""
-        if not (group := tpu_group_of(pod)) or hosts_per_slice(pod.spec) == 1:
+        if not (group := tpu_group_of(pod)) or workers_per_slice(pod) == 1:
             return ""
         services = await self._lookup.labelled("services", Object, group.namespace, {HEADLESS_SERVICE: group.cluster})
         # An upgrade of KubeRay can leave two, and either works, as long as all of a slice's hosts use the same.
