@@ -37,6 +37,7 @@ from tests.operators.manifests import (
     ray_job,
     ray_pod,
     template,
+    train_job,
     workload,
 )
 from tests.operators.objects import holds
@@ -63,5 +64,6 @@ __all__ = [
     "ray_job",
     "ray_pod",
     "template",
+    "train_job",
     "workload",
 ]

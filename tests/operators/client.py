@@ -15,6 +15,7 @@ from tests.operators.objects import controller_of, labels_of, name_of, terminati
 
 _VERSIONS = API_VERSIONS | {"Pod": "v1", "Node": "v1", "Job": "batch/v1"}
 _WATCH_SECONDS = 3600
+BUILT_IN = {"Pod", "Job", "StatefulSet"}
 
 
 class TryAgain(Exception):
@@ -51,6 +52,7 @@ class Client:
             assert event["type"] != "ERROR", item
             if event["type"] == "DELETED":
                 self._known[item["kind"]].pop(item["metadata"]["uid"], None)
+                self._collect_garbage(item)
             else:
                 self._remember(item)
 
@@ -96,6 +98,13 @@ class Client:
         if not terminating(item):
             options = {"propagationPolicy": propagation, "preconditions": {"uid": item["metadata"]["uid"]}}
             self._write("DELETE", _path_of(item), options)
+
+    def _collect_garbage(self, gone):
+        """Kubernetes' own collector takes up to 30 s to notice a kind that has just been defined."""
+        for kind in self._known if gone["kind"] not in BUILT_IN else ():
+            for item in self.owned(kind, gone):
+                with suppress(TryAgain):
+                    self.delete(item)
 
     def _write(self, method, path, body):
         # Remembered at once, or the events that came before it would have the operator write it again.

@@ -12,6 +12,8 @@ API_VERSIONS = {
     "LeaderWorkerSet": "leaderworkerset.x-k8s.io/v1",
     "PyTorchJob": "kubeflow.org/v1",
     "MPIJob": "kubeflow.org/v2beta1",
+    "TrainJob": "trainer.kubeflow.org/v1alpha1",
+    "TrainingRuntime": "trainer.kubeflow.org/v1alpha1",
     "RayCluster": "ray.io/v1",
     "RayJob": "ray.io/v1",
     "RayService": "ray.io/v1",
@@ -88,6 +90,26 @@ def pytorch(name, workers, gpus=8, *, restart=None, pod_options=(), **spec):
 def mpi(name, workers, gpus=8, **spec):
     roles = {"Launcher": {"template": template(cpu=1)}, "Worker": {"replicas": workers, "template": template(gpus)}}
     return workload("MPIJob", name, {"mpiReplicaSpecs": roles, **spec})
+
+
+def train_job(name, nodes, gpus=8, **options):
+    """A TrainingRuntime, and a TrainJob that uses it."""
+    pods = template(**options)
+    pods["spec"]["containers"][0]["name"] = "node"
+    job = {
+        "metadata": {"labels": {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}},
+        "spec": {"template": pods},
+    }
+    runtime = {
+        "mlPolicy": {"numNodes": 1},
+        "template": {"spec": {"replicatedJobs": [{"name": "node", "template": job}]}},
+    }
+    trainer = {"numNodes": nodes, "resourcesPerNode": {"limits": {"nvidia.com/gpu": str(gpus)}}}
+    spec = {
+        "runtimeRef": {"apiGroup": "trainer.kubeflow.org", "kind": "TrainingRuntime", "name": name},
+        "trainer": trainer,
+    }
+    return workload("TrainingRuntime", name, runtime), workload("TrainJob", name, spec)
 
 
 def kubeflow_pod(owner, role, index=0):

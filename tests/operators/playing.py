@@ -8,8 +8,15 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from tests.operators import jobset_controller, lws_controller, pytorch_controller, ray_controller
-from tests.operators.client import Client, TryAgain
+from tests.operators import (
+    jobset_controller,
+    lws_controller,
+    mpi_controller,
+    pytorch_controller,
+    ray_controller,
+    trainjob_controller,
+)
+from tests.operators.client import BUILT_IN, Client, TryAgain
 from tests.operators.manifests import JOBSET, LWS, definition
 from tests.operators.objects import terminating
 from tests.operators.webhook import pod_webhook
@@ -20,7 +27,8 @@ _RESYNC_SECONDS = 0.25
 class Operator(NamedTuple):
     reconcile: Callable
     """Is given the client, an object, and a copy of its status to change."""
-    children: tuple[str, ...]
+    uses: tuple[str, ...]
+    """The other kinds that it reads or writes."""
     webhook: tuple[str, Callable] | None = None
     """The label of its pods, and what admits them."""
 
@@ -28,6 +36,8 @@ class Operator(NamedTuple):
 OPERATORS = {
     "JobSet": Operator(jobset_controller.reconcile, ("Job",), (f"{JOBSET}jobset-name", jobset_controller.admit)),
     "PyTorchJob": Operator(pytorch_controller.reconcile, ("Pod",)),
+    "MPIJob": Operator(mpi_controller.reconcile, ("Pod", "Job")),
+    "TrainJob": Operator(trainjob_controller.reconcile, ("JobSet", "TrainingRuntime")),
     "RayCluster": Operator(ray_controller.reconcile_cluster, ("Pod",)),
     "RayJob": Operator(ray_controller.reconcile_job, ("RayCluster", "Job")),
     "LeaderWorkerSet": Operator(lws_controller.reconcile, ("StatefulSet", "Pod"), (f"{LWS}name", lws_controller.admit)),
@@ -46,12 +56,13 @@ def playing(cluster, scratch, *kinds):
     """The operators of these kinds, and of the kinds that they create."""
     kinds = list(kinds)
     for kind in kinds:
-        kinds += [each for each in OPERATORS[kind].children if each in OPERATORS and each not in kinds]
-    install(cluster, *kinds)
+        kinds += [each for each in OPERATORS[kind].uses if each in OPERATORS and each not in kinds]
+    watched = set(kinds).union(*(OPERATORS[each].uses for each in kinds))
+    install(cluster, *sorted(watched - BUILT_IN))
     client, stop = Client(cluster.kubeconfig), threading.Event()
     with ExitStack() as stack:
         stack.callback(client.close)
-        for kind in set(kinds).union(*(OPERATORS[each].children for each in kinds)):
+        for kind in watched:
             client.watch(kind)
         for kind in kinds:
             if OPERATORS[kind].webhook:

@@ -1,7 +1,7 @@
 """RayClusters and RayJobs, as KubeRay 1.7 runs them. It leaves out Services, the autoscaler, upgrades and the TTL.
 
-No Ray runs, so a RayJob succeeds when the test ends its submitter's pod with 0. It fails as soon as its head has gone.
-A real one does that in SidecarMode, and otherwise once its submitter or its checks of the job's status give up.
+No Ray runs, so a RayJob succeeds when the test ends its submitter's pod with 0. It fails as soon as its head has gone,
+except in HTTPMode, where it is submitted again. With a submitter, a real one fails only once that has given up.
 """
 
 import secrets
@@ -161,6 +161,8 @@ def _advance(client, job, status, cluster):
             client.create(child(job, "Job", {"metadata": {}, "spec": template}, name=name_of(job)))
         # Ray keeps a job in its head's memory, so here the head's UID serves as the job's ID.
         status |= {"jobId": heads[0], "jobStatus": "RUNNING"}
+    elif spec.get("submissionMode") == "HTTPMode":
+        status["jobId"] = next(iter(heads), "")
     elif status["jobId"] not in heads or any(holds(each, "Failed") for each in submitters):
         return _fail(spec, status, "SubmissionFailed" if submitters else "AppFailed")
     elif any(holds(each, "Complete") for each in submitters):

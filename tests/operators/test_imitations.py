@@ -3,7 +3,7 @@
 import json
 
 from tests.live import bound, names_of
-from tests.operators import holds, lws, pytorch, ray, ray_job
+from tests.operators import holds, lws, pytorch, ray, ray_job, train_job
 
 PLAIN = {"spec": {"schedulerName": "default-scheduler"}}
 SLOW_TO_STOP = PLAIN | {"annotations": {"sandbox.berth.dev/stop-seconds": "30"}}
@@ -54,3 +54,13 @@ def test_a_group_and_a_replica_of_several_hosts_are_replaced_whole(cluster, play
     cluster.kubectl("delete", "pod", "lws-0-2", names_of(bound(cluster, "ray-g"))[0], "--wait=false")
     (head,) = bound(cluster, "ray-head")
     cluster.wait(lambda: len(now := uids()) == 6 and now & before == {head["metadata"]["uid"]})
+
+
+def test_a_trainjob_resumes_its_jobset_and_ends_at_its_deadline(cluster, play):
+    play("TrainJob")
+    cluster.apply(*train_job("train", 2, **PLAIN))
+    cluster.wait(lambda: len(bound(cluster)) == 2)
+    change(cluster, "jobset", "train", suspend=True)
+    cluster.wait(lambda: not cluster.get("jobset", "train")["spec"]["suspend"])
+    change(cluster, "trainjob", "train", activeDeadlineSeconds=1)
+    cluster.wait(lambda: not cluster.pods() and holds(cluster.get("trainjob", "train"), "Failed"))

@@ -1,4 +1,4 @@
-"""Each kind of workload on the sandbox. Their operators cannot be installed here, so these tests play them."""
+"""Each kind of workload on the sandbox. `tests.operators` imitates their operators."""
 
 from tests.build import SUBBLOCK, cell, job, pod, team
 from tests.live import bound, names_of, reason_of
@@ -8,13 +8,11 @@ from tests.operators import (
     job_key,
     jobset,
     jobset_pod,
-    kubeflow_pod,
     lws,
     lws_pod,
     mpi,
     pytorch,
     ray,
-    ray_pod,
     template,
     workload,
 )
@@ -29,29 +27,21 @@ def hosts(cluster, prefix, count):
     return [each["spec"]["nodeName"] for each in pods]
 
 
-def test_kubeflow_and_ray_gangs_with_definitions_that_come_later(cluster):
+def test_kubeflow_and_ray_gangs_with_definitions_that_come_later(cluster, play):
     cluster.start_berth()
-    install(cluster, "PyTorchJob", "MPIJob", "RayCluster")
-    torch, openmpi, cluster_of_rays = pytorch("torch", 2), mpi("mpi", 2), ray("ray", 3, least=1, hosts=2)
-    cluster.apply(torch, openmpi, cluster_of_rays, kubeflow_pod(torch, "Master"), kubeflow_pod(torch, "Worker", 0))
-    cluster.wait(lambda: reason_of(cluster.get("pod", "torch-master-0"))[1] == "Only 2 of the gang's 3 pods exist.")
-    cluster.apply(kubeflow_pod(torch, "Worker", 1), kubeflow_pod(openmpi, "Launcher"))
-    cluster.apply(*(kubeflow_pod(openmpi, "Worker", index) for index in range(2)))
-    cluster.apply(
-        ray_pod(cluster_of_rays),
-        *(ray_pod(cluster_of_rays, replica, host) for replica in range(2) for host in range(2)),
-    )
-    cluster.apply(ray_pod(cluster_of_rays, 2, 0))
-
+    play("PyTorchJob", "MPIJob", "RayCluster")
+    cluster.apply(pytorch("torch", 2), mpi("mpi", 2), ray("ray", 2, least=1, hosts=2))
     torch_hosts = hosts(cluster, "torch", 3)
     assert torch_hosts == sorted(torch_hosts)
     assert len({host[:-2] for host in torch_hosts}) == 1
-    hosts(cluster, "mpi", 3)
-    cluster.wait(lambda: reason_of(cluster.get("pod", "ray-g-2-0"))[1] == "Only 1 of the gang's 2 pods exist.")
     hosts(cluster, "ray", 5)
+    hosts(cluster, "mpi", 3)
+    cluster.end_pod(*names_of(bound(cluster, "mpi-launcher")), 0)
+    cluster.wait(lambda: holds(cluster.get("mpijob", "mpi"), "Succeeded"))
 
 
 def test_followers_that_come_after_their_leader_is_bound(cluster):
+    """The pods are made by hand, so that a rival is sure to come between a leader and its followers."""
     install(cluster, "JobSet", "LeaderWorkerSet")
     cluster.start_berth()
     sliced, serving = jobset("set", 2, 3, exclusive=SUBBLOCK), lws("lws", 1, 4)
