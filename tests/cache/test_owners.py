@@ -33,9 +33,10 @@ def test_a_leader_waits_if_its_followers_would_not_fit():
     assert hosts(World(*fleet(2), owner, lws_pod(owner, 0, 0))) == {"l-0": None}
 
 
-def test_held_room_goes_with_the_leader():
+def test_held_room_goes_with_the_workload():
     owner = lws("l", 1, 2)
     world = World(*fleet(2), owner, lws_pod(owner, 0, 0))
+    world.delete("LeaderWorkerSet", "l")
     world.delete("Pod", "l-0")
     assert not world.cluster.engine._cluster.assignments
 

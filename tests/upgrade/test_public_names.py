@@ -17,7 +17,7 @@ REASON_CODES = """
     BindFailed BindRefused CardTooSmall CellsLent ClaimInUse ClaimNotOwned ClaimShared ClaimTerminating ClaimUnbound
     Gated Gathering HeldForOthers Holding Incomplete Invalid LevelMissing MakingRoom NoCell NoRoom NobodyToFollow
     NotLent Outgrown OverLimit Overtaken OwnerUnknown Provisioning ProvisioningFailed ProvisioningOverdue RolesClash
-    StorageMissing TiedToFullNodes TiedToVolume TiesUnmet Unsupported VolumeOutOfReach WaitingForCells
+    StorageMissing TiedToFullNodes TiedToVolume TiesUnmet Unsupported VolumeOutOfReach WaitingForCells WaitingForGang
 """
 METRIC_LABELS = {
     "berth_binds": ("result",),

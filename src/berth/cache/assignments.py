@@ -11,10 +11,14 @@ from berth.translate.workloads.pod_info import PodInfo, placed_at
 from berth.translate.workloads.spec.annotations import recorded_gpus
 
 
-def assignment_of(info: PodInfo, before: Assignment | None, ours: bool, budgets: tuple[str, ...]) -> Assignment:
+def assignment_of(
+    info: PodInfo, before: Assignment | None, ours: bool, budgets: tuple[str, ...], keeps_room: bool
+) -> Assignment:
     """A bound pod's assignment. Users can edit its annotations, so the assignment from `before` overrides them."""
     pod, requirements, meta = info.pod, info.requirements, info.pod.metadata
-    state = State.TERMINATING if meta.deletion_timestamp else before.state if before else State.ASSUMED
+    state = before.state if before else State.ASSUMED
+    if meta.deletion_timestamp and state is not State.VACATING:
+        state = State.VACATING if keeps_room else State.TERMINATING
     grace_ends = seconds(meta.deletion_timestamp) if meta.deletion_timestamp else inf
     if before:
         return before._replace(

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from berth.cache.affinity import AffinityCache
+from berth.cache.gangs.kept_room import KeptRoom
+from berth.cache.gangs.partial_gangs import PartialGangs
 from berth.cache.gated_pods import GatedPods
 from berth.cache.nodes import NodeCache
 from berth.cache.owners import is_placeholder
-from berth.cache.partial_gangs import PartialGangs
 from berth.cache.pods import PodCache
 from berth.cache.quarantine import Quarantine
 from berth.cache.resource_claims import ResourceClaimCache
@@ -42,6 +43,7 @@ class Cluster:
         self.gated_pods = GatedPods(self.engine, self.pods, self.nodes, source)
         self.quarantine = Quarantine(self.nodes)
         self.partial_gangs = PartialGangs(self.engine, self.pods, settings.repair_within)
+        self._kept_room = KeptRoom(self.engine, self.pods, settings.repair_within)
         self.budgets = self.pods.budgets
         self._caches: dict[type[Object], AffinityCache | VolumeCache] = {
             Namespace: self.pods.affinity,
@@ -142,7 +144,9 @@ class Cluster:
         self.gated_pods.check(now)
         self.sync()
         self.pods.sync(now)
-        self.partial_gangs.check(now)
+        touched = self.pods.take_touched()
+        self._kept_room.check(now, touched)
+        self.partial_gangs.check(now, touched)
         if starts := self.pods.placeholder_starts:
             self.pods.placeholder_starts = []
             yield [self._started(start) for start in starts]
@@ -164,6 +168,8 @@ class Cluster:
                 pod_cache.placed(pod_cache.by_uid[assignment.uid].pod, assignment.node)
             assignments = tuple(assignment for assignment in decision.assignments if not is_placeholder(assignment.uid))
             return self._started(Start(decision.gang, assignments)) if assignments else None
+        if self.engine.keeps_room(decision.gang):  # It is moving.
+            self._kept_room.note(pod_cache.by_uid[decision.uids[0]], decision.at)
         uids = tuple(uid for uid in decision.uids if not is_placeholder(uid))
         return replace(decision, uids=uids) if uids else None
 

@@ -1,28 +1,15 @@
 """Follows the pods that come through GKE's gate, from their arrival until kube-scheduler has bound them."""
 
-from dataclasses import dataclass
-
 from msgspec.structs import replace
 
 from berth.cache.nodes import NodeCache
 from berth.cache.pods import PodCache
 from berth.cache.source import Source
 from berth.engine.engine import Engine
-from berth.model.reasons import Reason
+from berth.model.reasons import GATHER_SECONDS, Gathering
 from berth.translate.objects.core import Pod
 from berth.translate.workloads.gang_keys import is_gate_gang
 from berth.translate.workloads.spec.gke_gate import is_gated, pinned_to
-
-GATHER_SECONDS = 5
-"""A gang with no stated size is taken to be complete once no pod has joined for this long."""
-
-
-@dataclass(frozen=True)
-class Gathering(Reason):
-    code = "Gathering"
-
-    def __str__(self) -> str:
-        return "More pods with the same gate may be coming. To start without this pause, add berth.dev/gang-size."
 
 
 class GatedPods:
@@ -58,7 +45,7 @@ class GatedPods:
         uid = pod.identity
         if self._more_may_come and is_gated(pod.spec) and self._lacks_a_size(uid):
             self._gathering.add(uid)
-            self._pods.take_back(uid, Gathering())
+            self._pods.take_back(uid, Gathering("pods with the same gate"))
 
     def forget(self, pod: Pod) -> None:
         self.unbound.pop(pod.identity, None)

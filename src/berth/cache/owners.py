@@ -94,6 +94,10 @@ class OwnerCache:
         """The operator's workload that the pod is part of."""
         return self.workloads.get(key) if (key := self.owner(pod)) else None
 
+    def named_by(self, pod: Pod) -> Workload | None:
+        """As `workload_of`, for a pod that may have gone."""
+        return self.workloads.get(key) if (key := owner_key(pod)) else None
+
     def job_of(self, pod: Pod) -> Job | None:
         owner = owning_job(pod)
         job = self.job_named(pod.metadata.namespace, owner.name) if owner else None

@@ -1,11 +1,14 @@
 """Keeps the engine's assignments and gangs in step with Pods and their workloads."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from berth.cache.affinity import AffinityCache
 from berth.cache.assignments import assignment_of
 from berth.cache.disruption_budgets import Budgets
+from berth.cache.gangs.job_gangs import JobGangs
+from berth.cache.gangs.optional_members import OptionalMembers
 from berth.cache.nodes import NodeCache
 from berth.cache.owners import OwnerCache, PodWithMembership, is_placeholder, placeholder_uid
 from berth.cache.pod_groups import PodGroups
@@ -15,17 +18,20 @@ from berth.cache.tenants import TenantCache
 from berth.cache.volumes import VolumeCache
 from berth.engine.cycle.decisions import Start
 from berth.engine.engine import Engine
-from berth.engine.state.assignment import Assignment
+from berth.engine.state.assignment import Assignment, State
 from berth.model.errors import BadInput
 from berth.model.gang import Gang, PodRequirements
-from berth.model.reasons import Reason
+from berth.model.node_info import NodeInfo
+from berth.model.reasons import Gathering, Reason, WaitingForGang
 from berth.translate.objects.core import Object, Pod
 from berth.translate.workloads.compat.context import ClusterFacts
+from berth.translate.workloads.gang_keys import workload_gang_name
 from berth.translate.workloads.gangs import assemble
 from berth.translate.workloads.operators import key_of
 from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.job import Job, is_sweep
 from berth.translate.workloads.operators.membership import Membership
-from berth.translate.workloads.pod_info import PodInfo, on_nominated_node
+from berth.translate.workloads.pod_info import PodInfo, on_nominated_node, unpinned
 from berth.translate.workloads.spec.scheduler_name import is_for_berth
 
 
@@ -47,8 +53,9 @@ class PodCache:
         self.gangs: dict[str, dict[str, PodInfo]] = {}
         self.waiting: dict[str, Gang] = {}
         """By key, the gangs that have a member with no node assigned."""
-        self.touched: set[str] = set()
-        """The gangs that have changed, for the caller to drain."""
+        self._touched: set[str] = set()
+        self._departed: list[PodInfo] = []
+        self._optional, self._job_gangs = OptionalMembers(engine), JobGangs(source)
         self._changed: dict[str, None] = {}
         self._refused: dict[str, Reason] = {}
         self.affinity, self.storage = AffinityCache(engine, nodes), VolumeCache(engine, nodes, source)
@@ -87,14 +94,17 @@ class PodCache:
                 self._nodes.want_level(level)
             self.gangs.setdefault(info.gang, {})[uid] = info
             if before and info.gang not in self.waiting:
-                self.touched.add(info.gang)  # To assemble it again at each member's bind would be quadratic.
+                self._touched.add(info.gang)  # To assemble it again at each member's bind would be quadratic.
             else:
                 self._changed[info.gang] = None
+        keeps_room = bool(known and not pod.active and self._departs(replace(known, pod=pod)))
         if info.finished:
-            self._release(uid)
+            self._release(uid, keeps_room)
         elif pod.spec.node_name:
             before = before if before and before.node == pod.spec.node_name else None
-            assignment = assignment_of(info, before, self.is_ours(pod), self.budgets.charged_for(pod))
+            assignment = assignment_of(
+                info, before, self.is_ours(pod), self.budgets.charged_for(pod), keeps_room and bool(before)
+            )
             self._engine.put_assignment(
                 assignment._replace(requirements=self.affinity.with_affinity(info.pod, assignment.requirements))
             )
@@ -107,12 +117,14 @@ class PodCache:
     def drop_pod(self, pod: Pod) -> None:
         self.owners.remove_pod(pod.identity)
         if info := self.by_uid.pop(pod.identity, None):
-            self._release(pod.identity)
+            self._release(pod.identity, self._departs(info))
             self.pod_groups.note(pod.identity, ())
             self._leave_gang(info)
 
     def put_workload(self, workload: Workload) -> None:
         before = self.owners.put(workload)
+        if isinstance(workload, Job):
+            self._changed.update(dict.fromkeys(sorted(self._job_gangs.put(workload))))
         same = before is not None and before.inherited == workload.inherited
         for pod in self._pods_of(workload):
             if same:  # Its size or status may still have changed whether the gang is complete.
@@ -123,6 +135,8 @@ class PodCache:
     def drop_workload(self, workload: Workload) -> None:
         """Its pods outlive it for a moment, and must not be placed as if they had never had an owner."""
         self.owners.drop(workload)
+        if isinstance(workload, Job):
+            self._changed.update(dict.fromkeys(self._job_gangs.drop(workload)))
         for pod in self._pods_of(workload):
             self.put_pod(pod, reparse=True)
 
@@ -147,7 +161,7 @@ class PodCache:
 
     def started(self, gang: str) -> None:
         self.waiting.pop(gang, None)
-        if any(info.annotations.elastic for info in self.unplaced(gang)):
+        if self._engine.optional_members(gang) or any(info.annotations.elastic for info in self.unplaced(gang)):
             self._changed[gang] = None
 
     def is_ours(self, pod: Pod) -> bool:
@@ -194,21 +208,82 @@ class PodCache:
         self.sync_memberships()
         if self.affinity.refresh() | self.storage.refresh():
             self._changed.update(dict.fromkeys(sorted(self.waiting)))
-        for key in self._changed:
-            members = self.gangs.get(key, {})
-            jobs = {job.identity: job for info in members.values() if (job := self.owners.job_of(info.pod))}
-            owners = {owner for info in members.values() if (owner := self.owners.owner(info.pod))}
-            missing = sum(self.owners.missing[owner][key] for owner in owners)
-            if gang := assemble(members, list(jobs.values()), missing, self._node_of, self._requirements_of):
-                self._engine.put_gang(self._source.to_queue(gang, now))
-                self.waiting[key] = gang
-            else:
-                self._engine.drop_gang(key)
-                self.waiting.pop(key, None)
-        changed = bool(self._changed)
-        self.touched.update(self._changed)
-        self._changed.clear()
-        return changed
+        self._changed.update(dict.fromkeys(self._job_gangs.gathered(now)))
+        changed, self._changed = self._changed, {}
+        mains = {key: self._optional.main_gang(key, self.gangs.get(key, {}).values()) for key in changed}
+        optional = {key: None for key in changed if mains[key]}
+        for key in changed:
+            if key not in optional:
+                self._queue(key, now)
+        for main in dict.fromkeys(mains[key] or key for key in changed):
+            if self._engine.optional_members(main):
+                optional |= dict.fromkeys(self._optional.set_running(main, self._runs_whole(main)))
+        for key in optional:
+            self._queue(key, now)
+        self._touched.update(changed)
+        return bool(changed)
+
+    def take_touched(self) -> set[str]:
+        """The gangs that have changed since this was last called."""
+        touched, self._touched = self._touched, set()
+        return touched
+
+    def take_departed(self) -> list[PodInfo]:
+        """The members whose room the engine has been told to keep since this was last called."""
+        departed, self._departed = self._departed, []
+        return departed
+
+    def as_a_whole(self, key: str) -> Gang | None:
+        """The gang as it would wait if its workload made all its pods again."""
+        members = {uid: unpinned(info) for uid, info in self.gangs[key].items() if info.active}
+        return self._assemble(key, members, lambda _: "")
+
+    def _queue(self, key: str, now: float) -> None:
+        if not (gang := self._assemble(key, self.gangs.get(key, {}), self._node_of)):
+            self._engine.drop_gang(key)
+            self.waiting.pop(key, None)
+            return
+        self.waiting[key] = gang = gang if gang.blocked else replace(gang, blocked=self._not_yet(gang))
+        self._engine.put_gang(self._source.to_queue(gang, now))
+
+    def _assemble(self, key: str, members: Mapping[str, PodInfo], node_of: Callable[[PodInfo], str]) -> Gang | None:
+        jobs = {job.identity: job for info in members.values() if (job := self.owners.job_of(info.pod))}
+        if not any(map(node_of, members.values())):
+            jobs |= {job.identity: job for job in self._job_gangs.of(key) if not job.finished}
+        return assemble(members, list(jobs.values()), self._missing(key), node_of, self._requirements_of)
+
+    def _missing(self, key: str) -> int:
+        owners = {owner for info in self.gangs.get(key, {}).values() if (owner := self.owners.owner(info.pod))}
+        return sum(self.owners.missing[owner][key] for owner in owners)
+
+    def _not_yet(self, gang: Gang) -> Reason | None:
+        member = self.by_uid[gang.members[0][0]]
+        if (main := self._engine.main_gang(gang.key)) and not self._optional.runs(main):
+            return WaitingForGang(workload_gang_name(main))
+        if self._job_gangs.is_gathering(gang.key) and not member.annotations.gang_size and not gang.group.peers:
+            return Gathering("Jobs of this gang")
+        return None
+
+    def _runs_whole(self, key: str) -> bool:
+        runs = any(info.active for info in self.gangs.get(key, {}).values())
+        return runs and key not in self.waiting and not self._missing(key)
+
+    def _departs(self, info: PodInfo) -> bool:
+        """Note a pod that has ended or begun to. Returns whether its gang keeps its room until the next sync."""
+        engine, pod, gang = self._engine, info.pod, info.gang
+        assignment = engine.assignment(pod.identity)
+        if not assignment or not assignment.gang or assignment.state is not State.ASSUMED or not info.gang_name:
+            return False
+        # When one member fails, the others soon do. Only the first says anything about its node.
+        if not engine.keeps_room(gang) and (info.has_failed or _is_lost(engine.nodes.get(assignment.node))):
+            engine.failed_on(gang, assignment.node)
+        has_others = len(self.gangs.get(gang, ())) > 1 or engine.keeps_room(gang) or engine.optional_members(gang)
+        job = self.owners.job_of(pod)
+        is_done = pod.status.phase == "Succeeded" and not (job and is_sweep(job))
+        if is_done or not has_others or not info.has_controller:
+            return False
+        self._departed.append(info)
+        return True
 
     def _apply_membership(self, entry: PodWithMembership) -> None:
         pod, membership, _ = entry
@@ -248,8 +323,8 @@ class PodCache:
             if not self.gangs[info.gang]:
                 del self.gangs[info.gang]
 
-    def _release(self, uid: str) -> None:
-        self._engine.release(uid)
+    def _release(self, uid: str, keep_room: bool = False) -> None:
+        self._engine.release(uid, keep_room)
         self.affinity.remove(uid)
         self.storage.remove(uid)
 
@@ -264,3 +339,9 @@ class PodCache:
             if isinstance(requirements, PodRequirements)
             else requirements
         )
+
+
+def _is_lost(node: NodeInfo | None) -> bool:
+    return node is None or any(
+        taint.effect == "NoExecute" and taint.key.startswith("node.kubernetes.io/") for taint in node.taints
+    )

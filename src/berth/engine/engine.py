@@ -1,6 +1,6 @@
 """The engine's one door: facts go in, decisions come out."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from heapq import merge
 from math import inf
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from berth.engine.actions.context import Context
 from berth.engine.cycle.commit import Committer
 from berth.engine.cycle.decisions import Cause, Decision, Start
+from berth.engine.cycle.departures import Departures
 from berth.engine.cycle.gang_scheduler import GangScheduler
 from berth.engine.cycle.holds import Holds, Nomination
 from berth.engine.cycle.pending_reasons import Explainer
@@ -33,6 +34,8 @@ from berth.model.topology import Level
 _STUCK_AFTER = 30
 """Seconds beyond its grace period that a pod is given to go, since the kubelet and the API server take a moment."""
 
+_ENDING = State.VACATING, State.TERMINATING
+
 
 class Engine:
     def __init__(self, config: EngineConfig | None = None) -> None:
@@ -44,8 +47,9 @@ class Engine:
         self._reconciler = Reconciler(seat_map, context.allocator, context.promoter, self._usage)
         self._queue = queue = Queue()
         self._holds = holds = Holds(seat_map, self._reconciler, queue)
-        self._committer = Committer(seat_map, self._reconciler, self._usage, queue, holds, config)
-        self._scheduler = GangScheduler(context, self._reconciler, queue, holds, self._committer)
+        self._departures = departures = Departures(seat_map, self._reconciler, queue)
+        self._committer = Committer(context, self._reconciler, queue, holds, departures)
+        self._scheduler = GangScheduler(context, self._reconciler, queue, holds, self._committer, departures)
         self._explainer = Explainer(context, self._scheduler, holds)
         self._deadlines = Timers()
         """When each running pod's max-runtime is up, and when each terminating one counts as stuck."""
@@ -99,6 +103,8 @@ class Engine:
         if assignment.gang in self._seat_map.guaranteed and (not before or before.gang != assignment.gang):
             self._committer.demote(assignment.gang)  # It has a member that no seat was found for. Adoption tries again.
         self._cluster.observe(assignment)
+        if assignment.kept:
+            self._departures.keep(assignment)
         self._reconciler.changed(assignment)
         self._watch_deadline(assignment)
         if before and (before.requirements, before.leaving, before.policy, before.budgets, before.grace_ends) != (
@@ -112,20 +118,29 @@ class Engine:
         elif not before and assignment.gang is None and any(a.reserved for a in self._cluster.on(assignment.node)):
             self._queue.retry_all()
 
-    def release(self, uid: str) -> None:
-        """A pod has finished or gone."""
-        assignment = self._cluster.assignments.get(uid)
-        if assignment is None or assignment.reserved:
-            return
-        own = uid in self._seat_map.seat_of
-        outside_seats = assignment in self._seat_map.outside_seats(assignment.node)
-        self._leave_gang(assignment)
-        self._cluster.forget(assignment)
-        self._deadlines.cancel(uid)
-        self._queue.room_grew(assignment.policy.tenant if own else None)
-        if outside_seats:
-            for seat in self._seat_map.on(assignment.node):
-                self._queue.room_grew(seat.cell.tenant)
+    def release(self, uid: str, keep_room: bool = False) -> None:
+        """A pod has finished or gone. Its gang can keep its room until `give_up_room`, or its own next turn."""
+        if assignment := self.assignment(uid):
+            self._deadlines.cancel(uid)
+            if assignment.kept or (keep_room and assignment.running):
+                self._departures.vacate(assignment)
+            else:
+                self._departures.free(assignment)
+
+    def give_up_room(self, gang: str) -> None:
+        self._departures.give_up(gang)
+
+    def failed_on(self, gang: str, node: str) -> None:
+        """For a while, the gang goes to this node only if it has no free place elsewhere."""
+        self._scheduler.failures.add(gang, node, self._cluster.now)
+
+    def allow_move(self, gang: str, whole: Gang | None) -> None:
+        """A waiting gang has lost members. If they fit nowhere but `whole` does, those that run are evicted."""
+        self._scheduler.allow_move(gang, whole)
+
+    def set_main_gang(self, gang: str, main: str | None) -> None:
+        """The gang is an optional member of `main`, and is evicted with it."""
+        self._cluster.set_main_gang(gang, main)
 
     def replace_placeholder(self, uid: str, successor: str, requirements: PodRequirements) -> Assignment | None:
         """Pass an assignment, with its seat, to another pod of the gang, unless that pod does not fit in it."""
@@ -139,14 +154,10 @@ class Engine:
         if any(amount > assignment.requirements.amount(resource) for resource, amount in requirements.requests):
             return None
         self._holds.end(assignment.gang or "")
-        seat, passed = self._seat_map.seat_of.get(uid), assignment._replace(uid=successor, requirements=requirements)
-        overflow = seat.overflow.get(uid) if seat else None
-        self._seat_map.occupy(uid, None)
-        self._cluster.release(uid)
-        self._cluster.put(passed)
+        passed = assignment._replace(uid=successor, requirements=requirements)
+        self._seat_map.hand_over(assignment, passed)
         self._deadlines.cancel(uid)
         self._watch_deadline(passed)
-        self._seat_map.occupy(successor, seat, overflow)
         return passed
 
     def give_up_on(self, gang: str) -> None:
@@ -204,8 +215,8 @@ class Engine:
         self._cluster.now = now
         for uid in self._deadlines.pop_due(now):
             assignment = self._cluster.assignments[uid]
-            if assignment.state is State.TERMINATING:
-                self._stop_waiting_for(assignment)
+            if assignment.state in _ENDING:
+                self._departures.stop_waiting_for(assignment)
             else:
                 self._committer.evict(assignment.gang or "", Cause.OVERTIME)
         self._scheduler.expire()
@@ -228,6 +239,7 @@ class Engine:
     def settle(self) -> None:
         """Bring the seating, and the standing of what runs, up to date with the facts. Nothing is started."""
         self._cluster.check_devices()
+        self._departures.give_up_unusable(everywhere=self._reshaped)
         if self._reconciler.settle() or self._reshaped:
             self._reshaped = False
             self._queue.retry_all()
@@ -260,13 +272,23 @@ class Engine:
     def held_devices(self) -> dict[str, set[int]]:
         """By node, the devices that are kept for gangs which wait, and that no pod is on."""
         held: dict[str, set[int]] = {}
-        for assignment in (each for key in self._holds for each in self._holds.reserved(key)):
+        kept = (each for key in self._departures.keeping for each in self._departures.kept(key))
+        for assignment in (*(each for key in self._holds for each in self._holds.reserved(key)), *kept):
             used = {gpu for other in self.assignments_on(assignment.node) for gpu in other.gpus}
             held.setdefault(assignment.node, set()).update(set(assignment.gpus) - used)
         return {node: gpus for node, gpus in held.items() if gpus}
 
     def is_waiting(self, key: str) -> bool:
         return key in self._scheduler.waiting
+
+    def keeps_room(self, gang: str) -> bool:
+        return gang in self._departures.keeping
+
+    def main_gang(self, gang: str) -> str | None:
+        return self._cluster.main_gang.get(gang)
+
+    def optional_members(self, gang: str) -> Collection[str]:
+        return self._cluster.optional_members.get(gang, ())
 
     def tenant_status(self, tenant: str) -> TenantStatus:
         return status_of(tenant, self._seat_map, self._reconciler, self._usage)
@@ -291,7 +313,7 @@ class Engine:
     def assignment(self, uid: str) -> Assignment | None:
         """Of a pod that is bound, or is being bound, as are those of `assignments_on` and `assignments_of`."""
         assignment = self._cluster.assignments.get(uid)
-        return assignment if assignment and not assignment.reserved else None
+        return assignment if assignment and assignment.has_pod else None
 
     def nominated_node(self, uid: str) -> str | None:
         """Where a pod that waits will go once its gang's victims have left."""
@@ -301,10 +323,10 @@ class Engine:
         return None
 
     def assignments_on(self, node: str) -> list[Assignment]:
-        return [assignment for assignment in self._cluster.on(node) if not assignment.reserved]
+        return [assignment for assignment in self._cluster.on(node) if assignment.has_pod]
 
     def assignments_of(self, gang: str) -> list[Assignment]:
-        return [assignment for assignment in self._cluster.of_gang(gang) if not assignment.reserved]
+        return [assignment for assignment in self._cluster.of_gang(gang) if assignment.has_pod]
 
     def borrows(self, assignment: Assignment) -> bool:
         return self._seat_map.borrows(assignment)
@@ -328,7 +350,7 @@ class Engine:
 
     def validate(self) -> None:
         """Recompute every index from the facts, and fail if one has drifted."""
-        for part in (self._cluster, self._seat_map, self._usage, self._context.views, self._holds):
+        for part in (self._cluster, self._seat_map, self._usage, self._context.views, self._holds, self._departures):
             part.validate()
 
     def _rank(self, policy: SchedulingPolicy) -> tuple[Any, ...]:
@@ -342,20 +364,6 @@ class Engine:
         self._usage.weights_changed()
         self._reshaped = True
 
-    def _stop_waiting_for(self, assignment: Assignment) -> None:
-        """From now on the pod is as immovable as another scheduler's, and gangs that counted on its room plan again."""
-        self._leave_gang(assignment)
-        stuck = assignment._replace(state=State.STUCK, gang=None, policy=SchedulingPolicy(), budgets=())
-        self._cluster.put(stuck)
-        self._reconciler.changed(stuck)
-        self._queue.retry_all()
-
-    def _leave_gang(self, assignment: Assignment) -> None:
-        self._reconciler.changed(assignment)
-        self._seat_map.occupy(assignment.uid, None)
-        if assignment.gang and len(self._cluster.of_gang(assignment.gang)) == 1:
-            self._seat_map.set_guaranteed(assignment.gang, False)
-
     def _drain(self) -> Iterator[Decision]:
         while self._committer.decisions:
             decision = self._committer.decisions.popleft()
@@ -365,9 +373,9 @@ class Engine:
             yield decision
 
     def _watch_deadline(self, assignment: Assignment) -> None:
-        if assignment.policy.max_runtime and assignment.gang and assignment.running and self._config.evicts:
-            self._deadlines.set(assignment.uid, assignment.ends)
-        elif assignment.state is State.TERMINATING:
+        if assignment.state in _ENDING:
             self._deadlines.set(assignment.uid, assignment.grace_ends + _STUCK_AFTER)
+        elif assignment.policy.max_runtime and assignment.gang and assignment.running and self._config.evicts:
+            self._deadlines.set(assignment.uid, assignment.ends)
         else:
             self._deadlines.cancel(assignment.uid)

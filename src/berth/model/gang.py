@@ -116,6 +116,15 @@ class Group(NamedTuple):
         peers = {*self.peers, *(node for pod_set in self.pod_sets() for node in placed.get(pod_set.order, ()))}
         return self._replace(parts=kept, peers=tuple(sorted(peers)))
 
+    def also(self, demand: DerivedNodeRule) -> "Group":
+        parts = (
+            part._replace(requirements=part.requirements.also(demand))
+            if isinstance(part, PodSet)
+            else part.also(demand)
+            for part in self.parts
+        )
+        return self._replace(parts=tuple(parts))
+
     def groups(self) -> Iterator["Group"]:
         yield self
         for part in self.parts:

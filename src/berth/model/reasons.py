@@ -55,6 +55,30 @@ class Incomplete(Reason):
         return f"Only {self.present} of the gang's {self.size} pods exist."
 
 
+GATHER_SECONDS = 5
+"""A gang with no stated size is taken to be complete once nothing has joined it for this long."""
+
+
+@dataclass(frozen=True)
+class Gathering(Reason):
+    code = "Gathering"
+    others: str
+
+    def __str__(self) -> str:
+        return f"More {self.others} may be coming. To start without this pause, add berth.dev/gang-size."
+
+
+@dataclass(frozen=True)
+class WaitingForGang(Reason):
+    code = "WaitingForGang"
+    gang: str
+
+    def __str__(self) -> str:
+        return (
+            f"It is an optional member of {self.gang}, and starts once the pods that {self.gang} must have are placed."
+        )
+
+
 @dataclass(frozen=True)
 class Outgrown(Reason):
     code = "Outgrown"

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from berth.cache.cluster import Cluster
-from berth.cache.gated_pods import GATHER_SECONDS
 from berth.model.errors import BadInput
+from berth.model.reasons import GATHER_SECONDS
 from berth.plan import volcano_job
 from berth.plan.files import Entry
 from berth.plan.loader import Loaded, add_entries

@@ -94,7 +94,8 @@ class EvictionCost:
 
     def work(self, gang: str) -> float:
         """The device-seconds that evicting it would destroy, discounted for a tenant that borrows much."""
-        now, pods = self._cluster.now, [pod for pod in self._cluster.of_gang(gang) if pod.running]
+        cluster, now = self._cluster, self._cluster.now
+        pods = [pod for each in cluster.with_optional_members(gang) for pod in cluster.of_gang(each) if pod.running]
         seconds = sum(self._devices(pod) * (max(0, now - pod.started) + RESTART_SECONDS) for pod in pods)
         return seconds * self._usage.discount(pods[0].policy.tenant) if pods else 0
 

@@ -2,25 +2,25 @@
 
 from collections import deque
 
+from berth.engine.actions.context import Context
 from berth.engine.actions.plan import Plan
 from berth.engine.actions.proposal import assign
 from berth.engine.cycle.decisions import Cause, Decision, Evict, Start
+from berth.engine.cycle.departures import Departures
 from berth.engine.cycle.holds import Holds, Nomination, Reservation
 from berth.engine.cycle.queue import Queue
 from berth.engine.guarantees.reconciler import Reconciler
-from berth.engine.guarantees.seat_map import SeatMap
-from berth.engine.guarantees.usage import Usage
 from berth.engine.state.assignment import Assignment, State
-from berth.model.config import EngineConfig
 from berth.model.gang import Gang
 
 
 class Committer:
     def __init__(
-        self, seat_map: SeatMap, reconciler: Reconciler, usage: Usage, queue: Queue, holds: Holds, config: EngineConfig
+        self, context: Context, reconciler: Reconciler, queue: Queue, holds: Holds, departures: Departures
     ) -> None:
-        self._seat_map, self._cluster, self._reconciler, self._usage = seat_map, seat_map.cluster, reconciler, usage
-        self._queue, self._holds, self._config = queue, holds, config
+        self._seat_map, self._cluster, self._usage = context.seat_map, context.cluster, context.usage
+        self._reconciler, self._queue, self._holds, self._departures = reconciler, queue, holds, departures
+        self._config = context.config
         self.decisions: deque[Decision] = deque()
         """Made, and not yet handed to the shell."""
 
@@ -30,6 +30,7 @@ class Committer:
         held = self._holds.get(gang.key)
         before = self._holds.end(gang.key, frees_room=bool(held and held.plan.proposal != plan.proposal))
         self._holds.end_among(plan.blockers)
+        self._departures.give_up(gang.key)
         for other in plan.demoted:
             self.demote(other)
         # 2. Take the seats and the devices.
@@ -49,14 +50,25 @@ class Committer:
             self._evict_for(nomination)
 
     def evict(self, gang: str, cause: Cause, for_gang: str | None = None, in_the_way: bool = True) -> None:
-        self._holds.end(gang)
-        pods = [assignment for assignment in self._cluster.of_gang(gang) if assignment.running]
+        pods: list[Assignment] = []
+        for each in self._cluster.with_optional_members(gang):
+            self._holds.end(each)
+            self._departures.give_up(each)
+            pods += (assignment for assignment in self._cluster.of_gang(each) if assignment.running)
         for assignment in pods:
             self._cluster.put(assignment._replace(state=State.EVICTING))
         if pods:
             self.decisions.append(
                 Evict(gang, tuple(each.uid for each in pods), cause, for_gang, self._cluster.now, in_the_way)
             )
+
+    def move(self, whole: Gang, plan: Plan) -> None:
+        """Evict what is left of a gang, to start again as a whole. Idle devices that it will borrow are kept for it."""
+        self.evict(whole.key, Cause.BROKEN)
+        if not plan.guaranteed:
+            self.demote(whole.key)
+            for assignment, _ in assign(self._cluster.layout, whole, plan.proposal, State.VACANT, self._cluster.now):
+                self._departures.keep(assignment._replace(uid=f"{assignment.uid}/next"))
 
     def demote(self, gang: str) -> None:
         """Make a gang a borrower where it runs."""
@@ -89,10 +101,14 @@ class Committer:
         key, plan = nomination.gang.key, nomination.plan
         terminating: dict[str, list[str]] = {}
         for assignment in plan.blockers:
-            if assignment.leaving and assignment.uid not in nomination.hurried and self._seat_map.borrows(assignment):
+            going = assignment.leaving or assignment.state is State.VACATING
+            if going and assignment.uid not in nomination.hurried and self._seat_map.borrows(assignment):
                 terminating.setdefault(assignment.gang or "", []).append(assignment.uid)
         for other, uids in terminating.items() if plan.guaranteed and self._config.evicts else ():
             self.decisions.append(Evict(other, tuple(uids), Cause.HURRY, key, self._cluster.now))
-        for victim in plan.victims:
-            self.evict(victim, Cause.RECLAIM if plan.guaranteed and victim not in plan.demoted else Cause.PRIORITY, key)
+        with_pods = {assignment.gang for assignment in plan.blockers if assignment.state is State.ASSUMED}
+        # Main gangs first, since each takes its optional members along in one eviction.
+        for victim in sorted(plan.victims, key=self._cluster.main_gang.__contains__):
+            cause = Cause.RECLAIM if plan.guaranteed and victim not in plan.demoted else Cause.PRIORITY
+            self.evict(victim, cause, key, in_the_way=victim in with_pods)
         nomination.hurried.update(assignment.uid for assignment in plan.blockers)

@@ -42,7 +42,7 @@ class Evict:
     for_gang: str | None
     at: float
     in_the_way: bool = True
-    """False if `for_gang` has taken only its cells, and need not wait for it. It goes because it may not borrow."""
+    """False if `for_gang` need not wait for it, having taken only its cells or the room that it kept for a member."""
 
 
 Decision: TypeAlias = Start | Evict

@@ -1,15 +1,19 @@
 """One gang's turn: it starts, is nominated for a place, has room held for it, or waits."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
+from functools import partial
 from math import inf
 
+from berth.engine.actions import repair
 from berth.engine.actions.borrow import WAIT_FOR_CELLS, BorrowAction
 from berth.engine.actions.borrowing_limits import beyond_limits
 from berth.engine.actions.context import Context
 from berth.engine.actions.guaranteed import GuaranteedAction
 from berth.engine.actions.plan import Plan
 from berth.engine.cycle.commit import Committer
+from berth.engine.cycle.departures import Departures
+from berth.engine.cycle.failures import Failures
 from berth.engine.cycle.holds import Holds, Nomination, Reservation
 from berth.engine.cycle.queue import Phase, Queue
 from berth.engine.cycle.reservations import Reservations
@@ -17,7 +21,11 @@ from berth.engine.cycle.seat_holds import SeatHolds
 from berth.engine.cycle.timers import Timers
 from berth.engine.guarantees.cells import Seat
 from berth.engine.guarantees.reconciler import Reconciler
+from berth.engine.state.assignment import State
 from berth.model.gang import Capacity, Gang
+
+_SHORT_GRACE = 60
+"""Seconds. A replacement waits this long for the pod that it replaces to go, rather than start farther away."""
 
 _LONG_GRACE = 3600
 """Seconds. Room behind a pod that may take longer than this to terminate is held only within a budget."""
@@ -29,14 +37,23 @@ class GangScheduler:
     """
 
     def __init__(
-        self, context: Context, reconciler: Reconciler, queue: Queue, holds: Holds, committer: Committer
+        self,
+        context: Context,
+        reconciler: Reconciler,
+        queue: Queue,
+        holds: Holds,
+        committer: Committer,
+        departures: Departures,
     ) -> None:
         self._context, self._seat_map, self._cluster = context, context.seat_map, context.cluster
         self._queue, self._holds, self._committer, self._config = queue, holds, committer, context.config
         self.guaranteed, self.borrow = GuaranteedAction(context), BorrowAction(context)
         self.reservations = Reservations(context.seat_map, self.borrow, queue, holds, committer)
         self.seat_holds = SeatHolds(context.seat_map, self.guaranteed, reconciler, queue)
+        self.departures, self.failures = departures, Failures()
         self.waiting: dict[str, Gang] = {}
+        self._as_a_whole: dict[str, Gang] = {}
+        """For each gang that has lost members and may move: the same gang, with all its members waiting."""
         self._sent_to_borrow: set[str] = set()
         """Gangs that left held seats alone only because there was room to borrow."""
         self._timers = Timers()
@@ -54,7 +71,14 @@ class GangScheduler:
         if gang.blocked:
             self._queue.drop(gang.key)
         else:
-            self._queue.put(gang)
+            self._queue.put(gang, alone=gang.key in self.departures.keeping)
+
+    def allow_move(self, key: str, whole: Gang | None) -> None:
+        if whole is None:
+            self._as_a_whole.pop(key, None)
+        elif whole != self._as_a_whole.get(key):
+            self._as_a_whole[key] = whole
+            self._queue.retry(key)
 
     def drop(self, key: str) -> None:
         self._holds.end(key)
@@ -64,6 +88,7 @@ class GangScheduler:
         self._queue.drop(key)
         self._timers.cancel(key)
         self._sent_to_borrow.discard(key)
+        self._as_a_whole.pop(key, None)
 
     def expire(self) -> None:
         """Act on the time that has passed."""
@@ -80,18 +105,26 @@ class GangScheduler:
         started_borrowing = gang.key not in self._seat_map.guaranteed and self._is_running(gang.key)
         if phase is Phase.BORROW:
             return started_borrowing or gang.policy.capacity is not Capacity.GUARANTEED
-        wants_cells = gang.policy.capacity is not Capacity.BORROWED
+        wants_cells = gang.policy.capacity is not Capacity.BORROWED and not self._seat_map.main_gang_borrows(gang.key)
         return wants_cells and not started_borrowing and gang.policy.tenant in self._seat_map.cells
 
     def turn(self, phase: Phase, key: str) -> None:
         gang = self.waiting[key]
         if not self._has_turn(phase, gang):
             return
-        # 1. Start with its optional members, if that costs nobody anything. Its fewest members alone would take a
+        # 1. After a failure, get away from the node where it failed, or else go back to the room that it has kept.
+        if former := self.departures.in_kept_room(key):
+            is_slow = any(self._cluster.now + _SHORT_GRACE < each.grace_ends < inf for each in former)
+            if is_slow and (plan := self._free_place(phase, gang)):
+                self._commit(gang, plan)
+            return
+        if again := self._start_again(phase, gang):
+            self._commit(*again)
+        # 2. Start with its optional members, if that costs nobody anything. Its fewest members alone would take a
         #    snug domain, and leave the others outside.
-        if gang.whole and (plan := self._free_place(phase, gang.whole)):
+        elif gang.whole and (plan := self._free_place(phase, gang.whole)):
             self._commit(gang.whole, plan)
-        # 2. Start, or be nominated for a place whose pods are evicted. If they will be long in going, reserve it.
+        # 3. Start, or be nominated for a place whose pods are evicted. If they will be long in going, reserve it.
         elif plan := self._place(phase, gang):
             if not self._must_wait(gang, plan):
                 self._commit(gang, plan)
@@ -99,10 +132,13 @@ class GangScheduler:
                 self._commit(gang, plan, waits=True)
             elif isinstance(self._holds.get(key), Nomination):
                 self._holds.end(key)
-        # 3. Start in room that is reserved for another, if it will be gone before that room is ready.
+        # 4. Start in room that is reserved for another, if it will be gone before that room is ready.
         elif plan := self._backfill(phase, gang):
             self._commit(gang, plan)
-        # 4. Once it has waited long, hold the place that frees soonest.
+        # 5. If the members that it has lost fit nowhere beside the others, start again as a whole.
+        elif plan := self._place_to_move_to(phase, gang):
+            self._committer.move(self._as_a_whole.pop(key), plan)
+        # 6. Once it has waited long, hold the place that frees soonest.
         elif self._needs_a_hold(phase, gang):
             if phase is Phase.OWN:
                 self.seat_holds.hold(gang)
@@ -115,6 +151,8 @@ class GangScheduler:
             hold = self._holds.get(key)
             if phase is Phase.OWN and ((hold and hold.plan.guaranteed) or self.guaranteed.has_gpus_for(gang)):
                 self._queue.watch_cluster(key)
+            if isinstance(hold, Nomination) and not hold.plan.as_of(self._cluster.assignments).blockers:
+                self._queue.retry(key)  # Only room that another gang kept was in its way.
             if phase is Phase.BORROW and key in self._sent_to_borrow:  # Another gang took that room first.
                 self._sent_to_borrow.remove(key)
                 self._queue.retry(key)
@@ -135,9 +173,38 @@ class GangScheduler:
         if phase is Phase.BORROW and not gang.group.peers and not self._could_ever_borrow(gang):
             self._queue.cannot_borrow(gang.key)
             return False
-        if gang.group.peers and not self._is_running(gang.key):
+        joins = gang.key if gang.group.peers else self._cluster.main_gang.get(gang.key)
+        if joins and not any(each.state is State.ASSUMED for each in self._cluster.of_gang(joins)):
             return False  # Those that it would join are being evicted.
+        if phase is Phase.BORROW and gang.key in self.departures.keeping and gang.key in self._seat_map.guaranteed:
+            return False  # To borrow would cost it the guarantee that it keeps that room for.
         return self.may(phase, gang)
+
+    def _start_again(self, phase: Phase, gang: Gang) -> tuple[Gang, Plan] | None:
+        """Gives up the room that the gang has kept. No other gang has a turn before it has tried to take it again."""
+        kept = {assignment.node for assignment in self.departures.kept(gang.key)}
+        failed = self.failures.nodes(gang.key, self._cluster.now)
+        if not kept and not failed:
+            return None
+        self.departures.give_up(gang.key)
+        for each in filter(None, (gang.whole, gang)):
+            if failed and (plan := repair.away_from(failed, each, partial(self._free_place, phase))):
+                return each, plan
+            # Reservations were waiting for its members to finish, and they have not.
+            reserved = {a.gang or "" for node in kept for a in self._cluster.on(node) if a.reserved}
+            with self._without_reservations(phase, reserved):
+                plan = repair.back_on(kept, each, partial(self._action(phase).place, evicts=False)) if kept else None
+            if plan and not plan.blockers:
+                return each, plan
+        return None
+
+    def _place_to_move_to(self, phase: Phase, gang: Gang) -> Plan | None:
+        whole, hold = self._as_a_whole.get(gang.key), self._holds.get(gang.key)
+        if not whole or isinstance(hold, Nomination) or (phase is Phase.OWN and self.may(Phase.BORROW, gang)):
+            return None
+        if not self._config.evicts or self._cluster.overspent_budgets([gang.key]):
+            return None
+        return repair.as_a_whole(whole, self._context, self.guaranteed, self.borrow)
 
     def _plan(self, phase: Phase, gang: Gang, evicts: bool) -> Plan | None:
         if phase is Phase.OWN:
@@ -182,11 +249,7 @@ class GangScheduler:
         ]
         if not later:
             return None
-        with self._cluster.transaction():
-            for key in later:
-                for assignment in self._holds.reserved(key):  # Their seats stay occupied, and so stay where they are.
-                    if assignment.uid not in self._seat_map.seat_of or phase is Phase.BORROW:
-                        self._cluster.release(assignment.uid)
+        with self._without_reservations(phase, later):
             return self._free_place(phase, gang)
 
     def _commit(self, gang: Gang, plan: Plan, waits: bool = False) -> None:
@@ -201,6 +264,15 @@ class GangScheduler:
         """A gang's own hold is not in its way."""
         with self._cluster.transaction():
             self._holds.hide(key)
+            yield
+
+    @contextmanager
+    def _without_reservations(self, phase: Phase, gangs: Iterable[str]) -> Iterator[None]:
+        with self._cluster.transaction():
+            for key in (key for key in gangs if isinstance(self._holds[key], Reservation)):
+                for assignment in self._holds.reserved(key):  # Their seats stay occupied, and so stay where they are.
+                    if assignment.uid not in self._seat_map.seat_of or phase is Phase.BORROW:
+                        self._cluster.release(assignment.uid)
             yield
 
     def _is_running(self, key: str) -> bool:

@@ -43,6 +43,8 @@ class Explainer:
             return gang.blocked if gang else None
         if isinstance(hold, Nomination):
             return MakingRoom(hold.plan.nodes, len(hold.plan.as_of(self._cluster.assignments).blockers))
+        if former := self._scheduler.departures.in_kept_room(key):
+            return MakingRoom(tuple(sorted({assignment.node for assignment in former})), len(former))
         if holding := hold or self._scheduler.seat_holds.get(key):
             plan = holding.plan.as_of(self._cluster.assignments)
             cause = CellsLent() if hold and plan.guaranteed else self._cause(gang)

@@ -223,6 +223,12 @@ class Reconciler:
         self._changed_nodes.clear()
         self._changed_tenants.clear()
         self._promote(gangs, heed_holds=True)
+        for gang in gangs & self._cluster.optional_members.keys():
+            if gang in seat_map.guaranteed:
+                self._promote(self._cluster.optional_members[gang], heed_holds=True)
+                continue
+            for member in filter(seat_map.main_gang_borrows, self._cluster.optional_members[gang]):
+                self._demote([pod for pod in self._cluster.of_gang(member) if pod.uid in seat_map.seat_of])
 
     def _promote(self, gangs: Iterable[str], heed_holds: bool = False) -> None:
         """Make guaranteed those of these gangs that fit free cells, by priority and then age.
@@ -236,5 +242,7 @@ class Reconciler:
             if one_tenant and not any(a.reserved or a.policy.capacity is Capacity.BORROWED for a in pods):
                 candidates.append((-max(a.policy.priority for a in pods), min(a.started for a in pods), gang))
         for *_, gang in sorted(candidates):
+            if self._seat_map.main_gang_borrows(gang):
+                continue
             tenant = next(iter(self._cluster.of_gang(gang))).policy.tenant
             self._promoter.promote(gang, self._seat_map.held_seats(tenant) if heed_holds else set())

@@ -105,6 +105,11 @@ class SeatMap:
             return assignment.reserved and bool(assignment.gpus) and assignment.uid not in self.seat_of
         return assignment.gang is not None
 
+    def main_gang_borrows(self, gang: str) -> bool:
+        """If so, nothing can be guaranteed to this optional member, since it is evicted along with that gang."""
+        main = self.cluster.main_gang.get(gang)
+        return main not in self.guaranteed and any(pod.gpus for pod in self.cluster.of_gang(main))
+
     # Changes. A transaction undoes each of them.
 
     @contextmanager
@@ -143,6 +148,15 @@ class SeatMap:
         if (seat, overflow) != before:
             self.cluster.undo.record(lambda: self._occupy(uid, *before))
             self._occupy(uid, seat, overflow)
+
+    def hand_over(self, assignment: Assignment, successor: Assignment) -> None:
+        """Replace an assignment by another of the same gang on the same devices, in the same seat."""
+        seat = self.seat_of.get(assignment.uid)
+        overflow = seat.overflow.get(assignment.uid) if seat else None
+        self.occupy(assignment.uid, None)
+        self.cluster.release(assignment.uid)
+        self.cluster.put(successor)
+        self.occupy(successor.uid, seat, overflow)
 
     def set_guaranteed(self, gang: str, guaranteed: bool) -> None:
         if guaranteed != (gang in self.guaranteed):

@@ -18,6 +18,10 @@ class State(Enum):
     """The pod is bound, or its bind has been decided. No later decision waits for that bind."""
     EVICTING = auto()
     """Its eviction has been decided, and the API server does not show it yet."""
+    VACATING = auto()
+    """The pod is terminating, though not by eviction. Its gang keeps the room for a replacement."""
+    VACANT = auto()
+    """There is no pod. The gang keeps the room for one that its workload has yet to create."""
     TERMINATING = auto()
     STUCK = auto()
     """Still there well after its grace period. It has left its gang, and no plan counts on its room."""
@@ -25,11 +29,14 @@ class State(Enum):
 
 # Looking a member up on its class is slow enough to show in a profile.
 _RESERVED, _ASSUMED, _EVICTING, _TERMINATING = State.RESERVED, State.ASSUMED, State.EVICTING, State.TERMINATING
+_VACATING, _VACANT = State.VACATING, State.VACANT
 
 TRANSITIONS: Mapping[State | None, Set[State]] = {
-    None: {State.RESERVED, State.ASSUMED, State.TERMINATING},
+    None: {State.RESERVED, State.ASSUMED, State.VACANT, State.TERMINATING},
     State.RESERVED: {State.ASSUMED},
-    State.ASSUMED: {State.EVICTING, State.TERMINATING},
+    State.ASSUMED: {State.EVICTING, State.VACATING, State.TERMINATING},
+    State.VACATING: {State.TERMINATING},
+    State.VACANT: set(),
     State.EVICTING: {State.ASSUMED, State.TERMINATING},
     State.TERMINATING: {State.STUCK},
     State.STUCK: set(),
@@ -64,7 +71,16 @@ class Assignment(NamedTuple):
 
     @property
     def running(self) -> bool:
-        return self.state is _ASSUMED
+        """Whether it takes an eviction to get this room. That is so of room which a gang keeps, too."""
+        return self.state is _ASSUMED or self.state is _VACANT or self.state is _VACATING
+
+    @property
+    def kept(self) -> bool:
+        return self.state is _VACANT or self.state is _VACATING
+
+    @property
+    def has_pod(self) -> bool:
+        return self.state is not _RESERVED and self.state is not _VACANT
 
     @property
     def leaving(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -48,6 +48,9 @@ class ClusterState:
         """Berth's assignments, counted by tenant and priority."""
         self.allowed_disruptions: Mapping[str, int] = {}
         """By disruption budget, as its status says."""
+        self.main_gang: dict[str, str] = {}
+        """For a gang that is an optional member of another: that other."""
+        self.optional_members: dict[str, dict[str, None]] = {}
         self._evicting: Counter[str] = Counter()
         self._with_budgets: dict[str, Assignment] = {}
         self._on: dict[str, dict[str, Assignment]] = {}
@@ -87,7 +90,7 @@ class ClusterState:
 
     def check_devices(self) -> None:
         for name in sorted(self._unchecked & self.nodes.keys()):
-            for assignment in presume_devices(self.nodes[name], (a for a in self.on(name) if not a.reserved)):
+            for assignment in presume_devices(self.nodes[name], (a for a in self.on(name) if a.has_pod)):
                 self.put(assignment)
         self._unchecked.clear()
 
@@ -109,13 +112,27 @@ class ClusterState:
     def of_gang(self, gang: str | None) -> Collection[Assignment]:
         return self._gangs[gang].values() if gang in self._gangs else ()
 
+    def set_main_gang(self, gang: str, main: str | None) -> None:
+        if before := self.main_gang.pop(gang, None):
+            _discard(self.optional_members, before, gang)
+        if main:
+            self.main_gang[gang] = main
+            self.optional_members.setdefault(main, {})[gang] = None
+
+    def with_optional_members(self, gang: str) -> list[str]:
+        """The gangs that an eviction of this one ends."""
+        return [gang, *self.optional_members.get(gang, ())]
+
     def disruptions_left(self, budget: str) -> int:
         """A budget's status does not yet show the evictions that have been decided but not made."""
         return max(0, self.allowed_disruptions.get(budget, 0) - self._evicting[budget])
 
     def overspent_budgets(self, gangs: Iterable[str]) -> list[str]:
         """The disruption budgets that would refuse to let all of these gangs be evicted."""
-        spent = Counter(budget for gang in gangs for a in self.of_gang(gang) if a.running for budget in a.budgets)
+        ended = {each for gang in gangs for each in self.with_optional_members(gang)}
+        spent = Counter(
+            budget for gang in sorted(ended) for a in self.of_gang(gang) if a.running for budget in a.budgets
+        )
         return [budget for budget, pods in spent.items() if pods > self.disruptions_left(budget)]
 
     def gangs_with_budgets(self) -> dict[str, set[str]]:
@@ -256,7 +273,7 @@ def _still_true(derived: _Derived) -> dict[str, FreeResources]:
     return {node.name: room for node, room in rows if node.name not in stale}
 
 
-def _discard(index: dict[str, dict[str, Assignment]], key: str, uid: str) -> None:
+def _discard(index: dict[str, dict[str, Any]], key: str, uid: str) -> None:
     del index[key][uid]
     if not index[key]:
         del index[key]

@@ -8,6 +8,10 @@ def workload_gang(kind: str, namespace: str, name: str, uid: str) -> str:
     return f"{kind.lower()}/{namespace}/{name}/{uid}"
 
 
+def workload_gang_name(key: str) -> str:
+    return key.split("/")[2]
+
+
 def named_gang(namespace: str, name: str) -> str:
     """Of the pods that give this name in `berth.dev/gang`, or in another scheduler's equivalent."""
     return f"gang/{namespace}/{name}"

@@ -12,7 +12,7 @@ from berth.translate.nodes import tpu_shapes
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, seconds
 from berth.translate.workloads.operators.job import Job, completion_index, finished_pods, owning_job, pods_wanted
-from berth.translate.workloads.pod_info import PodInfo
+from berth.translate.workloads.pod_info import PodInfo, least_size
 from berth.translate.workloads.ranks import ranks_of
 
 
@@ -208,7 +208,11 @@ def _shortfall(
         return Outgrown()
     if active[0].gang_name is None:
         return None
-    if size := next((member.annotations.gang_size for member in active if member.annotations.gang_size), None):
+    if elastic := active[0].membership and not active[0].annotations.gang and active[0].membership.elastic:
+        # Once the gang has started, optional members that run may be standing in for those that it has lost.
+        asked = 0 if started or active[0].optional_in else max(least_size(member.annotations) for member in active)
+        size = max(len(active) + missing, min(asked, elastic.most))
+    elif size := next((member.annotations.gang_size or 0 for member in active if member.annotations.gang_size), 0):
         # With no member running, pods that have succeeded may be left from an earlier run of the same name.
         succeeded = sum(member.pod.status.phase == "Succeeded" for member in members) if started else 0
         size -= max(succeeded, sum(map(finished_pods, jobs)))

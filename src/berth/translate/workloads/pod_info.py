@@ -28,6 +28,7 @@ from berth.translate.workloads.spec.gpu_claim import NO_AGENT, claim_of
 from berth.translate.workloads.spec.node_constraints import host_ports, node_rules, unsupported_fields
 
 _MOST_GPUS = 2**16
+_NODE_FAULTS = ("DeletionByTaintManager", "DeletionByPodGC", "TerminationByKubelet")
 _TPUS = DerivedNodeRule("having no TPUs", ((Requirement(SLICE, "Exists"),),))
 _MULTI_HOST = DerivedNodeRule("being a single-host TPU slice", ((Requirement(LONE_HOST, "DoesNotExist"),),))
 
@@ -73,6 +74,17 @@ class PodInfo:
     def title(self) -> str:
         """Its gang's namespace and name, for messages."""
         return f"{self.pod.metadata.namespace}/{self.gang_name or self.pod.metadata.name}"
+
+    @property
+    def has_controller(self) -> bool:
+        return bool(self.pod.metadata.owner_references or self.membership)
+
+    @property
+    def has_failed(self) -> bool:
+        """By itself or with its node. Any pod that is deleted can end as Failed, so that does not count."""
+        status = self.pod.status
+        lost = any(each.type == "DisruptionTarget" and each.reason in _NODE_FAULTS for each in status.conditions)
+        return lost or (status.phase == "Failed" and not self.pod.metadata.deletion_timestamp)
 
     @property
     def finished(self) -> bool:
@@ -166,6 +178,15 @@ def recorded_size(info: PodInfo) -> int:
     return needed_size(int(text) if text.isdecimal() and len(text) < 10 else 0, info)
 
 
+def gang_in_workload(membership: Membership, annotations: Annotations) -> tuple[str | None, str | None]:
+    """The key and name of the gang that its workload gives a pod, unless its annotations say otherwise."""
+    if annotations.gang or annotations.gang_size == 1:
+        return None, None
+    if (elastic := membership.elastic) and elastic.needed_from <= least_size(annotations):
+        return elastic.gang, elastic.gang_name
+    return membership.gang, membership.gang_name
+
+
 def least_size(annotations: Annotations) -> int:
     """The size that its author asks of a workload's gang, whatever the workload's own minimum."""
     return max(annotations.at_least, annotations.gang_size or 0)
@@ -194,6 +215,15 @@ def on_nominated_node(pod: Pod) -> Pod:
     return structs.replace(pod, metadata=meta, spec=spec)
 
 
+def unpinned(info: PodInfo) -> PodInfo:
+    """Without the nodeSelector by which an operator sends a follower to its leader's exclusive domain."""
+    if not (keys := {each.topology_key for each in info.membership.exclusive} if info.membership else None):
+        return info
+    rules = info.requirements.rules
+    rules = replace(rules, selector=tuple(each for each in rules.selector if each.key not in keys))
+    return replace(info, requirements=replace(info.requirements, rules=rules))
+
+
 def _check_bare_gang(annotations: Annotations, gate: str | None) -> None:
     if annotations.gang and not annotations.gang_size:
         raise BadInput(f"metadata.annotations: {names.GANG} needs {names.GANG_SIZE}; add the number of its pods")
@@ -203,11 +233,9 @@ def _check_bare_gang(annotations: Annotations, gate: str | None) -> None:
 
 def _gang(pod: Pod, job: Job | None, annotations: Annotations, membership: Membership | None) -> tuple[str, str | None]:
     owner, gate = owning_job(pod), gate_name(pod.spec)
-    if membership and not annotations.gang and annotations.gang_size != 1:
-        if (elastic := membership.elastic) and elastic.needed_from <= least_size(annotations):
-            return elastic.gang, elastic.gang_name
-        if membership.gang:
-            return membership.gang, membership.gang_name
+    key, name = gang_in_workload(membership, annotations) if membership else (None, None)
+    if key:
+        return key, name
     if annotations.gang_size != 1 or (annotations.gang and (annotations.elastic or not owner)):
         if annotations.gang:
             return named_gang(pod.metadata.namespace, annotations.gang), annotations.gang

@@ -4,9 +4,13 @@ Each bind writes on the pod how many of its gang's pods were placed, or the mini
 a new leader can tell a gang that has lost a member from one that works as it is and only waits to grow.
 """
 
+from collections.abc import Set
+
 from berth.cache.owners import is_placeholder
 from berth.cache.pods import PodCache
 from berth.engine.engine import Engine
+from berth.engine.state.assignment import State
+from berth.model.gang import Gang
 from berth.translate.objects.core import seconds
 from berth.translate.workloads.pod_info import PodInfo, needed_size, recorded_size
 
@@ -24,23 +28,38 @@ class PartialGangs:
         """By gang, the number of pods that its binds write in their annotation."""
 
     def placed(self, gang: str) -> None:
-        if len(members := self._pods.gangs.get(gang, {})) > 1:
-            size = sum(not assignment.leaving for assignment in self._engine.assignments_of(gang))
+        members, main = self._pods.gangs.get(gang, {}), self._engine.main_gang(gang)
+        # An optional member records its main gang's size, since a new leader may find it standing in that gang.
+        if (size := max(map(self._size, (gang, main or gang)))) > 1:
             self.sizes[gang] = needed_size(size, next(iter(members.values())))
 
-    def check(self, now: float) -> None:
+    def check(self, now: float, touched: Set[str]) -> None:
+        """`touched` has the gangs whose pods have changed."""
         pod_cache = self._pods
-        while pod_cache.touched:
-            key = pod_cache.touched.pop()
+        for key in sorted(touched):
             if key not in pod_cache.gangs:
                 self.sizes.pop(key, None)
                 self._growing.discard(key)
             if key in pod_cache.waiting or key in self._deadlines:
                 self._review(key, now)
+                self._engine.allow_move(key, self._as_a_whole(key))
         for key in sorted(key for key, deadline in self._deadlines.items() if now >= deadline):
             if key in pod_cache.waiting:
                 self._engine.give_up_on(key)
                 self._deadlines[key] = now + self._timeout
+
+    def _size(self, gang: str) -> int:
+        return sum(assignment.state is State.ASSUMED for assignment in self._engine.assignments_of(gang))
+
+    def _as_a_whole(self, key: str) -> Gang | None:
+        """For a gang that is short, and whose pods would be made again if they were evicted."""
+        waiting = self._pods.waiting.get(key)
+        if key not in self._deadlines or not waiting or waiting.blocked:
+            return None
+        if not all(member.has_controller for member in self._pods.gangs[key].values()):
+            return None
+        whole = self._pods.as_a_whole(key)
+        return whole if whole and not whole.blocked else None
 
     def _review(self, key: str, now: float) -> None:
         """A deadline lasts until the missing pods are bound, not just placed, since a bind can be refused."""
@@ -48,10 +67,16 @@ class PartialGangs:
         unbound: list[PodInfo] = []
         for uid, member in self._pods.gangs.get(key, {}).items():
             assignment = self._pods.assignment(uid)
-            if assignment and not assignment.leaving and (member.pod.spec.node_name or is_placeholder(uid)):
+            if assignment and assignment.state is State.ASSUMED and (member.pod.spec.node_name or is_placeholder(uid)):
                 starts.append((assignment.started, recorded_size(member)))
             elif member.active and not member.pod.spec.node_name:
                 unbound.append(member)
+        if not starts:  # Optional members can do nothing without it, so it is short however many of them run.
+            optional = (
+                each for gang in self._engine.optional_members(key) for each in self._engine.assignments_of(gang)
+            )
+            running = [each.started for each in optional if each.state is State.ASSUMED]
+            starts = [(started, len(running) + 1) for started in running]
         recorded = [each for each in starts if each[1]]
         if not unbound or not recorded:
             self._deadlines.pop(key, None)

@@ -1,0 +1,1 @@
+"""Gangs over time: as they gather, lose members, and gain optional ones."""

@@ -1,0 +1,94 @@
+"""Decides for how long a gang keeps the room of a member that has ended: while its workload means to replace it."""
+
+from collections.abc import Set
+from dataclasses import dataclass, field
+
+from berth.cache.pods import PodCache
+from berth.engine.engine import Engine
+from berth.translate.objects import names
+from berth.translate.workloads.operators import key_of
+from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.job import Job, owning_job, pods_wanted
+from berth.translate.workloads.pod_info import PodInfo, gang_in_workload
+
+UNKNOWN_CONTROLLER_SECONDS = 30
+"""The time that a controller is given to replace a pod, where Berth cannot read whether it means to."""
+
+
+@dataclass
+class _Record:
+    since: float
+    """When the gang last lost a member."""
+    lost: dict[str, PodInfo] = field(default_factory=dict)
+    """One of the lost members for each of their controllers."""
+    judged_by: list[Workload | None] = field(default_factory=list)
+    """The versions of their workloads that wanted the room."""
+
+
+class KeptRoom:
+    def __init__(self, engine: Engine, pod_cache: PodCache, timeout: float) -> None:
+        self._engine, self._pods, self._owners, self._timeout = engine, pod_cache, pod_cache.owners, timeout
+        self._records: dict[str, _Record] = {}
+
+    def note(self, member: PodInfo, now: float) -> None:
+        """The engine keeps room for this member's successor."""
+        record = self._records.setdefault(member.gang, _Record(now))
+        record.since, record.judged_by = now, []
+        record.lost[next((owner.uid for owner in member.pod.metadata.owner_references), "")] = member
+
+    def check(self, now: float, touched: Set[str]) -> None:
+        """`touched` has the gangs whose pods have changed."""
+        for member in self._pods.take_departed():
+            self.note(member, now)
+        for gang, record in list(self._records.items()):
+            if not self._engine.keeps_room(gang) or not self._is_wanted(gang, record, now, gang in touched):
+                self._engine.give_up_room(gang)
+                del self._records[gang]
+
+    def _is_wanted(self, gang: str, record: _Record, now: float, touched: bool) -> bool:
+        workloads = [self._workload_of(member) for member in record.lost.values()]
+        timeout = self._timeout if any(workloads) else min(self._timeout, UNKNOWN_CONTROLLER_SECONDS)
+        if now >= record.since + timeout:
+            return False
+        if not touched and list(map(id, workloads)) == list(map(id, record.judged_by)):
+            return True
+        record.judged_by = workloads
+        return any(map(self._will_be_replaced, record.lost.values(), workloads))
+
+    def _workload_of(self, member: PodInfo) -> Workload | None:
+        """A Job that is a gang by itself answers for its pods, even inside a JobSet."""
+        by_itself = owning_job(member.pod) and not _in_workloads_gang(member)
+        return self._owners.job_of(member.pod) if by_itself else self._owners.named_by(member.pod)
+
+    def _will_be_replaced(self, member: PodInfo, workload: Workload | None) -> bool:
+        pods, gang = self._pods, member.gang
+        if workload is None:
+            return not member.membership and not owning_job(member.pod) and self._looks_short(member)
+        if not _makes_pods(workload):
+            return False
+        if gang in pods.waiting:
+            return True
+        if isinstance(workload, Job):
+            return pods_wanted(workload) > sum(pod.active for pod in self._owners.pods(key_of(workload)))
+        to_come = (each.membership for each in self._owners.workload_pods(workload).placeholders)
+        if _in_workloads_gang(member):
+            return any(gang_in_workload(each, member.annotations)[0] == gang for each in to_come)
+        return any(True for _ in to_come)
+
+    def _looks_short(self, member: PodInfo) -> bool:
+        """Whether a gang under a controller that Berth does not read goes on, and lacks pods."""
+        active = sum(each.active for each in self._pods.gangs.get(member.gang, {}).values())
+        goes_on = active or any(key in self._pods.pod_groups.items for key in member.pod_groups)
+        return bool(goes_on) and (member.gang in self._pods.waiting or active < (member.annotations.gang_size or 0))
+
+
+def _makes_pods(workload: Workload) -> bool:
+    """One that Berth itself has suspended is about to be resumed."""
+    meta = workload.metadata
+    paused = workload.suspended and names.REQUEUED_FOR not in meta.annotations
+    return not (paused or workload.finished or meta.deletion_timestamp)
+
+
+def _in_workloads_gang(member: PodInfo) -> bool:
+    """As opposed to one that its own annotations, or its Job, put it in."""
+    return bool(member.membership and gang_in_workload(member.membership, member.annotations)[0])
