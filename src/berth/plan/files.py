@@ -18,6 +18,7 @@ from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job, check_job
 
 _KINDS = {(kind.group, kind.type.KIND): kind.type for kind in KINDS.values()}
+_VERSIONS = {(kind.api_version, kind.type.KIND): kind.type for kind in KINDS.values()}
 _GROUPS = {kind: group for group, kind in _KINDS}
 _KINDS[volcano_job.GROUP, "Job"] = volcano_job.Job
 
@@ -48,7 +49,7 @@ def read_entries(files: Iterable[tuple[str, str]], notes: list[str], namespace: 
                     continue
                 title = _title(document, number)
                 with located(title):
-                    item = from_document(document, _KINDS[group, kind])
+                    item = from_document(document, _VERSIONS.get((version, kind)) or _KINDS[group, kind])
                     _check_document(document, item)
                     if not (document.get("metadata") or {}).get("namespace"):
                         item.metadata.namespace = namespace

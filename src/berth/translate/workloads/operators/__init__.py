@@ -5,15 +5,30 @@ from berth.translate.workloads.operators.apps import Deployment, ReplicaSet, Sta
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job
 from berth.translate.workloads.operators.jobset import JobSet
-from berth.translate.workloads.operators.kubeflow import MPIJob, PyTorchJob
+from berth.translate.workloads.operators.kubeflow import (
+    JAXJob,
+    MPIJob,
+    MPIJobV1,
+    PaddleJob,
+    PyTorchJob,
+    TFJob,
+    XGBoostJob,
+)
 from berth.translate.workloads.operators.lws import LeaderWorkerSet
 from berth.translate.workloads.operators.ray import RayCluster, RayJob, RayService
+from berth.translate.workloads.operators.trainer import TrainJob
 
 # The outermost come first: a LeaderWorkerSet's pods belong to StatefulSets too, and an MPIJob's launcher to a Job.
 KINDS = (
+    Kind(TrainJob, "trainer.kubeflow.org/v1alpha1", "trainjobs"),
     Kind(JobSet, "jobset.x-k8s.io/v1alpha2", "jobsets"),
     Kind(LeaderWorkerSet, "leaderworkerset.x-k8s.io/v1", "leaderworkersets"),
     Kind(PyTorchJob, "kubeflow.org/v1", "pytorchjobs"),
+    Kind(TFJob, "kubeflow.org/v1", "tfjobs"),
+    Kind(JAXJob, "kubeflow.org/v1", "jaxjobs"),
+    Kind(XGBoostJob, "kubeflow.org/v1", "xgboostjobs"),
+    Kind(PaddleJob, "kubeflow.org/v1", "paddlejobs"),
+    Kind(MPIJobV1, "kubeflow.org/v1", "mpijobs"),
     Kind(MPIJob, "kubeflow.org/v2beta1", "mpijobs"),
     Kind(RayCluster, "ray.io/v1", "rayclusters"),
     Kind(StatefulSet, "apps/v1", "statefulsets"),

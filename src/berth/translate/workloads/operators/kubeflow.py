@@ -1,4 +1,4 @@
-"""PyTorchJob and MPIJob: one gang of all their replicas."""
+"""PyTorchJob, TFJob, JAXJob, XGBoostJob, PaddleJob and MPIJob: one gang of all their replicas."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -14,6 +14,8 @@ from berth.translate.workloads.operators.base import PodSetSpec, Workload, count
 _PREFIX = "training.kubeflow.org/"
 _NAME, _OPERATOR, _TYPE, _ROLE = (_PREFIX + key for key in ("job-name", "operator-name", "replica-type", "job-role"))
 _INDEX = names.REPLICA_INDEX
+_RANK_ORDER = {"worker": 1, "ps": 2, "evaluator": 3}
+"""A master, chief or launcher comes before them all."""
 
 
 class _Replicas(Part):
@@ -53,6 +55,10 @@ class _Elastic(Part):
 
 class _Spec(Part):
     pytorch_replica_specs: dict[str, _Replicas] = {}
+    tf_replica_specs: dict[str, _Replicas] = {}
+    jax_replica_specs: dict[str, _Replicas] = {}
+    xgb_replica_specs: dict[str, _Replicas] = {}
+    paddle_replica_specs: dict[str, _Replicas] = {}
     elastic_policy: _Elastic | None = None
     mpi_replica_specs: dict[str, _Replicas] = {}
     launcher_creation_policy: str = ""
@@ -66,6 +72,7 @@ class _Status(Part):
 
 class _TrainingJob(Workload):
     SUSPEND: ClassVar = ("runPolicy", "suspend")
+    API_VERSION: ClassVar = "kubeflow.org/v1"
     OPERATOR: ClassVar[str]
     RUNS_TO_COMPLETION: ClassVar = True
 
@@ -75,9 +82,7 @@ class _TrainingJob(Workload):
     @classmethod
     def owner_of(cls, pod: Pod) -> str | None:
         labels = pod.metadata.labels
-        owned = any(
-            o.kind == cls.KIND and o.api_version.startswith("kubeflow.org/") for o in pod.metadata.owner_references
-        )
+        owned = any((o.api_version, o.kind) == (cls.API_VERSION, cls.KIND) for o in pod.metadata.owner_references)
         return labels.get(_NAME) if owned or labels.get(_OPERATOR) == cls.OPERATOR else None
 
     gang_of = owner_of
@@ -101,12 +106,11 @@ class _TrainingJob(Workload):
             yield pod, pod_set
 
     def _pod_sets(self, key: str, specs: dict[str, _Replicas]) -> list[PodSetSpec]:
-        """The master or launcher has the first rank."""
         name, policy = self.metadata.name, self.spec.run_policy.scheduling_policy
         queue = {names.VOLCANO_QUEUE: policy.queue} if policy.queue else {}
         pods = sum(each.replicas for each in specs.values())
         pod_sets: list[PodSetSpec] = []
-        for role in sorted(specs, key=lambda role: role.lower() == "worker"):
+        for role in sorted(specs, key=lambda role: _RANK_ORDER.get(role.lower(), 0)):
             size = counted(f"spec.{key}.{role}.replicas", specs[role].replicas)
             labels = {_NAME: name, _OPERATOR: self.OPERATOR, _TYPE: role.lower(), _ROLE: role.lower()}
             where, rank = f"spec.{key}.{role}.template", sum(pod_set.size for pod_set in pod_sets)
@@ -116,32 +120,83 @@ class _TrainingJob(Workload):
             pod_sets.append(replace(pod_set, annotations=queue, ignored=tuple(policy.ignored(pod_set.template, pods))))
         return pod_sets
 
+    def _elastic(self, pod_sets: list[PodSetSpec]) -> list[PodSetSpec]:
+        """The workers above `minReplicas` join as they can."""
+        least = self.spec.elastic_policy.min_replicas if self.spec.elastic_policy else None
+        if not pod_sets or least is None or not 0 < least < pod_sets[-1].size:
+            return pod_sets
+        *others, workers = pod_sets
+        optional = replace(
+            workers,
+            size=workers.size - least,
+            first_index=least,
+            first_rank=workers.first_rank + least,
+            gang=None,
+            optional_in=workers.gang,
+        )
+        return [*others, replace(workers, size=least), optional]
+
 
 class PyTorchJob(_TrainingJob):
     KIND: ClassVar = "PyTorchJob"
     OPERATOR: ClassVar = "pytorchjob-controller"
 
     def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
-        pod_sets = self._pod_sets("pytorchReplicaSpecs", self.spec.pytorch_replica_specs)
-        least = self.spec.elastic_policy.min_replicas if self.spec.elastic_policy else None
-        if pod_sets and least is not None and 0 < least < pod_sets[-1].size:  # The others join as they can.
-            workers = pod_sets.pop()
-            pod_sets += [
-                replace(workers, size=least),
-                replace(
-                    workers,
-                    size=workers.size - least,
-                    first_index=least,
-                    first_rank=workers.first_rank + least,
-                    gang=None,
-                    optional_in=workers.gang,
-                ),
-            ]
-        return pod_sets
+        return self._elastic(self._pod_sets("pytorchReplicaSpecs", self.spec.pytorch_replica_specs))
+
+
+class PaddleJob(_TrainingJob):
+    KIND: ClassVar = "PaddleJob"
+    OPERATOR: ClassVar = "paddlejob-controller"
+
+    def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
+        return self._elastic(self._pod_sets("paddleReplicaSpecs", self.spec.paddle_replica_specs))
+
+
+class TFJob(_TrainingJob):
+    KIND: ClassVar = "TFJob"
+    OPERATOR: ClassVar = "tfjob-controller"
+
+    def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
+        return self._pod_sets("tfReplicaSpecs", self.spec.tf_replica_specs)
+
+
+class JAXJob(_TrainingJob):
+    KIND: ClassVar = "JAXJob"
+    OPERATOR: ClassVar = "jaxjob-controller"
+
+    def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
+        return self._pod_sets("jaxReplicaSpecs", self.spec.jax_replica_specs)
+
+
+class XGBoostJob(_TrainingJob):
+    KIND: ClassVar = "XGBoostJob"
+    OPERATOR: ClassVar = "xgboostjob-controller"
+
+    def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
+        return self._pod_sets("xgbReplicaSpecs", self.spec.xgb_replica_specs)
+
+
+class _NumberedByName(PodSetSpec):
+    def position(self, pod: Pod) -> int | None:
+        return number(pod.metadata.name.rpartition("-")[2])
+
+
+class MPIJobV1(_TrainingJob):
+    """The training operator's. Its launcher is a bare pod that is made with the workers, and no pod has an index."""
+
+    KIND: ClassVar = "MPIJob"
+    OPERATOR: ClassVar = "mpijob-controller"
+
+    def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
+        return [
+            _NumberedByName(**vars(each)) for each in self._pod_sets("mpiReplicaSpecs", self.spec.mpi_replica_specs)
+        ]
 
 
 class MPIJob(_TrainingJob):
     KIND: ClassVar = "MPIJob"
+    API_VERSION: ClassVar = "kubeflow.org/v2beta1"
     OPERATOR: ClassVar = "mpi-operator"
 
     def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
