@@ -16,6 +16,7 @@ _PREFIX = "leaderworkerset.sigs.k8s.io/"
 _NAME, _GROUP, _WORKER, _GROUP_KEY = (_PREFIX + key for key in ("name", "group-index", "worker-index", "group-key"))
 _EXCLUSIVE = _PREFIX + "exclusive-topology"
 _SUBGROUP_KEY, _SUBGROUP_EXCLUSIVE = _PREFIX + "subgroup-key", _PREFIX + "subgroup-exclusive-topology"
+SIZE, SUBGROUP_SIZE, SUBGROUP_POLICY = (_PREFIX + key for key in ("size", "subgroup-size", "subgroup-policy-type"))
 
 
 class _SubGroups(Part):
@@ -93,12 +94,24 @@ class LeaderWorkerSet(Workload):
                 first_index=indices[0],
                 # The workers are made for a leader that exists: by some policies, for one that is bound or ready.
                 late_from=0 if is_worker else MAX_PODS,
+                annotations=self._annotations(size),
                 exclusive=tuple(
                     Exclusive(meta.annotations[annotation], label, keys[label])
                     for label, annotation in wanted.items()
                     if meta.annotations.get(annotation) and label in keys
                 ),
             )
+
+    def _annotations(self, size: int) -> dict[str, str]:
+        """What the operator writes on pods, and KAI's segments, which the worker template sets for the leader too."""
+        templates = self.spec.leader_worker_template
+        policy, of_workers = templates.sub_group_policy, templates.worker_template.metadata.annotations
+        return {
+            SIZE: str(size),
+            SUBGROUP_SIZE: str(policy.sub_group_size or ""),
+            SUBGROUP_POLICY: policy.sub_group_policy_type,
+            **{key: text for key, text in of_workers.items() if key.startswith("kai.scheduler/segment-")},
+        }
 
     def _subgroup(self, index: int, size: int) -> int | None:
         """Where only the workers divide evenly, the leader is an extra in the first, unless it is excluded."""
