@@ -90,7 +90,7 @@ def test_a_batch_job_can_share_its_name():
 
 def test_its_volumes_and_numa_policy_are_not_lost():
     assert "data" in plan(node("n"), vcjob(task("w", 1), volumes=[{"volumeClaimName": "data"}]))["j-w-0"].reason
-    assert "numa-topology-policy" in notes(node("n"), vcjob(task("w", 1, topologyPolicy="restricted")))
+    assert "numa-topology-policy" in notes(node("n"), vcjob(task("w", 1, topologyPolicy="best-effort")))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Other schedulers' PodGroups, and which pods name each."""
+"""PodGroups of every kind, and which pods name each."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ class PodGroups:
     def put(self, group: Object) -> list[str]:
         key = _key(group)
         before, self.items[key] = self.items.get(key), group
-        same = getattr(before, "spec", None) == getattr(group, "spec", None)
+        same = before is not None and _rules(before) == _rules(group)
         return [] if same else list(self._users.get(key, ()))
 
     def drop(self, group: Object) -> list[str]:
@@ -25,7 +25,7 @@ class PodGroups:
         return list(self._users.get(_key(group), ()))
 
     def note(self, uid: str, keys: Sequence[GroupKey]) -> None:
-        for key in self._named.pop(uid, ()):
+        for key in set(self._named.pop(uid, ())):
             del self._users[key][uid]
             if not self._users[key]:
                 del self._users[key]
@@ -33,6 +33,11 @@ class PodGroups:
             self._named[uid] = keys
             for key in keys:
                 self._users.setdefault(key, {})[uid] = None
+
+
+def _rules(group: Object) -> object:
+    """Koordinator keeps some of them in annotations."""
+    return getattr(group, "spec", None), group.metadata.annotations
 
 
 def _key(group: Object) -> GroupKey:

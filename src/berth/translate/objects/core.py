@@ -178,9 +178,10 @@ class Container(Part):
     env: list[EnvVar] = []
 
     def __post_init__(self) -> None:
-        # Only a TPU container's env is ever read, and it can be the larger part of a pod.
+        # It can be the larger part of a pod. Except in a TPU container, it is read only for signs of a gang.
         if self.env and names.TPU not in self.resources.limits and names.TPU not in self.resources.requests:
-            self.env = []
+            signs = (each for each in self.env if each.name in names.PEER_VARIABLES)
+            self.env = [EnvVar(each.name, each.value if each.name in names.SIZE_VARIABLES else "") for each in signs]
 
 
 class Toleration(Part):
@@ -245,6 +246,15 @@ class PodClaim(Named):
     resource_claim_template_name: str | None = None
 
 
+class SchedulingGroup(Part):
+    pod_group_name: str = ""
+
+
+class WorkloadRef(Named):
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
 class SecurityContext(Part):
     supplemental_groups_policy: str = ""
 
@@ -269,8 +279,8 @@ class PodSpec(Part):
     volumes: list[dict[str, Any]] = []
     resource_claims: list[PodClaim] = []
     scheduling_gates: list[Named] = []
-    scheduling_group: Any = None
-    workload_ref: Any = None
+    scheduling_group: SchedulingGroup | None = None
+    workload_ref: WorkloadRef | None = None
     security_context: SecurityContext | None = None
     hostname: str = ""
     subdomain: str = ""

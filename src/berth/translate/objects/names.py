@@ -47,6 +47,15 @@ AGENT_CONDITION = "BerthAgentOffersGPUs"
 VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 REPLICA_INDEX = "training.kubeflow.org/replica-index"
 
+SIZE_VARIABLES = frozenset(
+    {"WORLD_SIZE", "NNODES", "PET_NNODES", "NUM_NODES", "PADDLE_TRAINERS_NUM", "DMLC_NUM_WORKER"}
+)
+PEER_VARIABLES = SIZE_VARIABLES | {
+    *("RANK", "NODE_RANK", "PET_NODE_RANK", "MASTER_ADDR", "PET_MASTER_ADDR", "PET_RDZV_ENDPOINT"),
+    *("TF_CONFIG", "COORDINATOR_ADDRESS", "JAX_COORDINATOR_ADDRESS", "TPU_WORKER_HOSTNAMES"),
+}
+"""How the frameworks for distributed training tell a process about the others."""
+
 
 def job_labels(job: str) -> dict[str, str]:
     """What the Job controller puts on each pod."""

@@ -423,8 +423,14 @@ def test_a_kubeflow_minimum_of_all_its_pods_needs_no_note(kind):
     assert notes(*racks(4), kind("j", 3, runPolicy={"schedulingPolicy": {"minAvailable": 4}})) == ""
 
 
-@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
-@pytest.mark.parametrize("key", [KUEUE + "podset-required-topology", "berth.dev/require-topology"])
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [
+        ("Deployment", KUEUE + "podset-required-topology"),
+        ("Deployment", "berth.dev/require-topology"),
+        ("StatefulSet", "berth.dev/require-topology"),
+    ],
+)
 def test_a_topology_that_keeps_nothing_together_gets_a_note(kind, key):
     def replicated(**options):
         spec = {"replicas": 3, "template": saying(job("w", 3, 8, **options), {key: SUBBLOCK})["spec"]["template"]}

@@ -4,30 +4,61 @@ from itertools import chain
 
 from berth.model.errors import BadInput
 from berth.translate.objects.core import Kind
-from berth.translate.workloads.compat import coscheduling, gke, hami, hived, kai, kueue, volcano
+from berth.translate.workloads.compat import (
+    coscheduling,
+    gke,
+    hami,
+    hived,
+    kai,
+    koordinator,
+    kubernetes,
+    kueue,
+    unknown_controllers,
+    volcano,
+    yunikorn,
+)
 from berth.translate.workloads.compat.context import PodContext
 
 KINDS = (
+    Kind(kubernetes.Workload, "scheduling.k8s.io/v1alpha1", "workloads"),
+    Kind(kubernetes.Alpha2PodGroup, "scheduling.k8s.io/v1alpha2", "podgroups"),
+    Kind(kubernetes.Alpha3PodGroup, "scheduling.k8s.io/v1alpha3", "podgroups"),
+    Kind(kubernetes.PodGroup, "scheduling.k8s.io/v1beta1", "podgroups"),
+    Kind(koordinator.PodGroup, "scheduling.sigs.k8s.io/v1alpha1", "podgroups"),
     Kind(volcano.PodGroup, "scheduling.volcano.sh/v1beta1", "podgroups"),
     Kind(coscheduling.PodGroup, "scheduling.x-k8s.io/v1alpha1", "podgroups"),
     Kind(kai.PodGroup, "scheduling.run.ai/v2alpha2", "podgroups"),
 )
 POD_GROUPS = frozenset(kind.type for kind in KINDS)
 
-RESOURCES = frozenset({*hami.RESOURCES, *hived.RESOURCES, *volcano.RESOURCES})
+RESOURCES = frozenset({*hami.RESOURCES, *hived.RESOURCES, *koordinator.RESOURCES, *volcano.RESOURCES})
 """They look like a node's resources, but only tell a scheduler something. A kubelet passes over those that it lacks."""
 
-_READERS = kueue, volcano, coscheduling, kai, hami, hived, gke
+_READERS = kueue, volcano, coscheduling, kai, hami, hived, koordinator, yunikorn, gke, kubernetes
 _PREFIXES = tuple(prefix for reader in _READERS for prefix in reader.PREFIXES)
-_RECORDS = frozenset({*kueue.RECORDS, *volcano.RECORDS, *kai.RECORDS, *hami.RECORDS, *hived.RECORDS})
+_RECORDS = frozenset(
+    key for reader in (kueue, volcano, kai, hami, hived, koordinator, yunikorn) for key in reader.RECORDS
+)
 """What those schedulers and their controllers write on a pod for themselves."""
 
 
 def translate(context: PodContext, *, strict: bool) -> None:
     """Unless `strict`, an error skips only the remaining keys of the scheduler that it belongs to."""
-    keys = chain(context.raw_annotations, context.labels)
-    if not any(key.startswith(_PREFIXES) for key in keys) and RESOURCES.isdisjoint(context.requests):
-        return
+    if _has_any(context):
+        _read(context, strict=strict)
+    unknown_controllers.warn(context)
+
+
+def _has_any(context: PodContext) -> bool:
+    return (
+        any(key.startswith(_PREFIXES) for key in chain(context.raw_annotations, context.labels))
+        or not RESOURCES.isdisjoint(context.requests)
+        or kubernetes.is_used(context)
+        or context.pod.spec.scheduler_name == yunikorn.SCHEDULER
+    )
+
+
+def _read(context: PodContext, *, strict: bool) -> None:
     for reader in _READERS:
         try:
             reader.read(context)

@@ -6,15 +6,15 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from berth.model.errors import BadInput, located, quoted
-from berth.model.gang import PARTS_PER_GPU
+from berth.model.gang import PARTS_PER_GPU, Capacity
 from berth.model.reasons import OwnerUnknown, Reason, Unsupported
 from berth.translate.nodes.topology_levels import check_any_level
 from berth.translate.objects import names
-from berth.translate.objects.core import Object, Pod
+from berth.translate.objects.core import Object, Owner, Pod
 from berth.translate.objects.pod_resources import Amounts
 from berth.translate.objects.settings import Settings
 from berth.translate.workloads.compat.fields import Field
-from berth.translate.workloads.operators.job import Job, owning_job, pods_at_once
+from berth.translate.workloads.operators.job import Job, is_indexed, is_sweep, owning_job, pods_at_once
 from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.spec.annotations import Annotations, stated
 
@@ -52,6 +52,8 @@ class PodContext:
     blocked: Reason | None = None
     pod_groups: list[GroupKey] = field(default_factory=list)
     """The PodGroups that it names, found or not."""
+    node_selector: list[tuple[str, str]] = field(default_factory=list)
+    """More labels that its node must have."""
     _asked: set[str] = field(default_factory=set)
 
     # What the pod says.
@@ -94,18 +96,29 @@ class PodContext:
         }
         return {key: Field(f"resources[{name}]", some[name].strip()) for key, some in amounts.items() if name in some}
 
-    def pod_group(self, kind: type[_G], name: Field) -> _G | None:
-        key = kind, self.pod.metadata.namespace, name.name()
+    def find_group(self, kind: type[_G], name: str) -> _G | None:
+        key = kind, self.pod.metadata.namespace, name
         self.pod_groups.append(key)
         group = self.facts.pod_groups.get(key)
+        return group if isinstance(group, kind) else None
+
+    def pod_group(self, kind: type[_G], name: Field) -> _G | None:
+        """The pod waits for it, unless its workload gives it a gang."""
+        group = self.find_group(kind, name.name())
         if group is None and not self.has_workload_gang:
             self.annotate(name, gang=name.text)
             self.blocked = self.blocked or OwnerUnknown(f"PodGroup {name.text}")
-        return group if isinstance(group, kind) else None
+        return group
 
     def level(self, word: Field) -> str:
         with located(word.where):
             return check_any_level(word.text, self.facts.settings.levels)
+
+    @property
+    def owner(self) -> Owner:
+        """A pod that has none stands for its own."""
+        meta = self.pod.metadata
+        return meta.owner_references[0] if meta.owner_references else Owner("v1", Pod.KIND, meta.name)
 
     @property
     def has_workload_gang(self) -> bool:
@@ -158,12 +171,33 @@ class PodContext:
         self.annotate(source, gang_size=max(least, 1))
         self.annotations = replace(self.annotations, elastic=elastic)
 
+    def keep_together(self, source: Field, name: str | None = None) -> None:
+        """For pods that may start one by one but have a rule in common, which only a gang can keep."""
+        if self.has_workload_gang or self.annotations.gang or self.annotations.gang_size:
+            return
+        if not (self.job and is_indexed(self.job) and not is_sweep(self.job)):
+            self.annotate(source, gang=name or self.owner.name, gang_size=1, elastic=True)
+        elif name:  # An Indexed Job is placed whole in any case.
+            self.annotate(source, gang=name)
+
     def start_with(self, least: Field) -> None:
         """For a minimum that its author wrote on the workload."""
         if self.has_workload_gang and not (self.membership and self.membership.elastic):
             self.ignore(least, "its workload's gang is placed whole")
+        elif least and least.number(least=0) <= 1 and any(self.annotations.levels()):
+            self.keep_together(least)
         elif least:
             self.join(least, None, least.number(least=0))
+
+    def preemptibility(self, source: Field, *, protected: bool) -> None:
+        """Elsewhere a `protected` pod runs only within its queue's quota, and so is never evicted for another team."""
+        namespace, said = self.pod.metadata.namespace, self.annotations
+        if not protected:
+            self.ignore(source, f"use {names.CAPACITY}")
+        elif not any(namespace in listed for listed in self.facts.tenant_namespaces.values()):
+            self.ignore(source, "only a virtual cluster's guarantee protects a pod")
+        elif said.gpus or said.gpu_memory or said.gpu_fraction or any(map(self.requests.get, (names.GPU, names.TPU))):
+            self.annotate(source, capacity=Capacity.GUARANTEED)
 
     def queue(self, name: Field) -> bool:
         """Whether it names a virtual cluster of the pod's."""

@@ -27,15 +27,15 @@ class PodGroup(Object):
 
 def read(pod: PodContext) -> None:
     if (name := pod.label(_GROUP)) and (group := pod.pod_group(PodGroup, name)):
-        _read_group(pod, name.text, group.spec)
+        read_group(pod, name.text, group)
     elif (name := pod.label(_OLD + "name")) and (least := pod.label(_OLD + "min-available")):
         pod.join(least, name.name(), least.number(least=0))
     elif not pod.label(_GROUP):
         pod.ignore(name, f"it needs the label {_OLD}min-available")
 
 
-def _read_group(pod: PodContext, name: str, spec: _Spec) -> None:
-    field = group_fields(name)
+def read_group(pod: PodContext, name: str, group: PodGroup) -> None:
+    field, spec = group_fields(name), group.spec
     least = field("minMember", spec.min_member)
     pod.join(least, name, least.number(least=0))
     pod.ignore(field("minResources", spec.min_resources or ""), "the pods' own requests count")

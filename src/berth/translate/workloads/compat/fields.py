@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from fractions import Fraction
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 from msgspec import inspect
 
 from berth.model.errors import BadInput, located, quoted
@@ -16,6 +17,7 @@ from berth.model.quantity import MIB, parse_quantity, parse_size
 from berth.translate.objects.core import Template
 from berth.translate.workloads.spec.annotations import MAX_PODS, parse_types
 
+_T = TypeVar("_T")
 _MOST_MIB = 2**24
 _DECIMAL = re.compile(r"[0-9]{0,12}\.?[0-9]{1,20}")
 
@@ -62,6 +64,12 @@ class Field(NamedTuple):
         if not PARTS_PER_GPU // 1000 <= part <= PARTS_PER_GPU:
             raise self.error(f"will not do; write a number from {whole / 1000:g} to {whole}")
         return part
+
+    def json(self, kind: type[_T], example: str) -> _T:
+        try:
+            return msgspec.json.decode(self.text, type=kind, strict=False)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise self.error(f"is not JSON like {example}: {error}") from None
 
     def types(self) -> tuple[str, ...]:
         with located(self.where):

@@ -28,8 +28,9 @@ def read(pod: PodContext) -> None:
     for key in ("nouse-gputype", "use-gpuuuid", "nouse-gpuuuid"):
         pod.refuse(pod.annotation(f"nvidia.com/{key}"))
     read_mode(pod, pod.annotation("nvidia.com/vgpu-mode"))
-    if (numa := pod.annotation("nvidia.com/numa-bind")).text.lower() == "true":
-        pod.ignore(numa, "Berth takes the closest GPUs; to insist, use berth.dev/gpu-link: NODE")
+    numa = pod.annotation("nvidia.com/numa-bind")
+    if numa.text.lower() in ("true", "t", "1") and pod.requests.get(names.GPU, 0) > 1:
+        pod.refuse(numa)
     for key in ("node-scheduler-policy", "gpu-scheduler-policy"):
         pod.ignore(pod.annotation(f"hami.io/{key}"), "Berth has one way of packing")
     for source in pod.resources(_PRIORITY).values():

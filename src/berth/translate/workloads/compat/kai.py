@@ -7,13 +7,14 @@ import msgspec
 from berth.model.errors import located
 from berth.model.quantity import parse_size
 from berth.translate.nodes.reader import MAX_GPUS
-from berth.translate.objects import names
 from berth.translate.objects.core import Object, Part
 from berth.translate.workloads.compat.context import PodContext
 from berth.translate.workloads.compat.fields import Field, group_fields
+from berth.translate.workloads.operators import lws
 from berth.translate.workloads.spec.annotations import Subgroup
 
 _PREFIX = "kai.scheduler/"
+_NODE_POOL = _PREFIX + "node-pool"
 _CONTAINER = "nvidia.com/container."
 PREFIXES = (_PREFIX, _CONTAINER, "gpu-memory", "gpu-fraction", "pod-group-name")
 RECORDS = (_PREFIX + "subgroup-name",)
@@ -55,20 +56,26 @@ def read(pod: PodContext) -> None:
 
     _read_topology(pod, annotation("topology-required-placement"), annotation("topology-preferred-placement"))
     pod.ignore(annotation("topology"), "there is one tree, and any node label can be a level of it")
-    if size := annotation("segment-size"):
-        levels = (annotation(f"segment-topology-{key}-placement") for key in ("required", "preferred"))
-        require, prefer = (pod.level(level) if level else None for level in levels)
-        pod.annotate(size, subgroups=(Subgroup(require, prefer, size.number()),))
+    _read_segments(pod)
     least = annotation("batch-min-member")
-    if (name := pod.own_annotation("pod-group-name")) and (group := pod.pod_group(PodGroup, name)):
+    name = pod.own_annotation("pod-group-name")
+    if group := pod.pod_group(PodGroup, name) if name else None:
         _read_group(pod, name.text, group.spec)
     else:
         pod.start_with(least)
+        # KAI groups the pods of one owner, except those of a Deployment.
+        rule = annotation("topology-required-placement")
+        if rule and not pod.job and pod.owner.kind not in ("Pod", "ReplicaSet"):
+            pod.keep_together(rule)
     pod.queue(pod.label(_PREFIX + "queue"))
+    if pool := pod.label(_NODE_POOL):
+        pod.node_selector.append((_NODE_POOL, pool.text))
     # Once KAI has placed a share, a pod of its own holds the whole card.
     if not (pod.pod.spec.node_name and any(key.startswith("runai-gpu-group") for key in pod.labels)):
         _read_share(pod)
-    pod.ignore(pod.label(_PREFIX + "preemptibility"), f"use {names.CAPACITY}")
+    of_group = group_fields(name.text)("preemptibility", group.spec.preemptibility if group else "")
+    preemptibility = pod.label(_PREFIX + "preemptibility") or of_group
+    pod.preemptibility(preemptibility, protected=preemptibility.text == "non-preemptible")
     pod.ignore(pod.label("priorityClassName"), "use spec.priorityClassName")
 
 
@@ -79,22 +86,45 @@ def _read_topology(pod: PodContext, required: Field, preferred: Field) -> None:
         pod.annotate(preferred, prefer=pod.level(preferred))
 
 
+def _read_segments(pod: PodContext) -> None:
+    required, preferred = (
+        pod.annotation(f"{_PREFIX}segment-topology-{key}-placement") for key in ("required", "preferred")
+    )
+    size = pod.annotation(_PREFIX + "segment-size")
+    if required or preferred:
+        size = pod.annotation(lws.SUBGROUP_SIZE) or size
+    if not size:
+        if required and (pod.job or pod.membership):
+            pod.refuse(required._replace(where=f"{required.where} without {_PREFIX}segment-size"))
+        else:
+            pod.ignore(required or preferred, f"it needs {_PREFIX}segment-size")
+        return
+    require, prefer = (pod.level(level) if level else None for level in (required, preferred))
+    each, rank = size.number(), pod.membership.rank if pod.membership else None
+    if rank is None or not (pods := pod.annotation(lws.SIZE)):
+        pod.annotate(size, subgroups=(Subgroup(require, prefer, each),))
+    elif rank or pod.annotation(lws.SUBGROUP_POLICY).text != "LeaderExcluded":
+        # A leader shares the first segment with its workers. Where they divide evenly, it is an extra there.
+        segment = max(0, rank - (pods.number() % each == 1)) // each
+        pod.annotate(size, subgroups=(Subgroup(require, prefer, name=f"segment-{segment}"),))
+
+
 def _read_group(pod: PodContext, name: str, spec: _Spec) -> None:
     field = group_fields(name)
     levels = spec.topology_constraint.required_topology_level, spec.topology_constraint.preferred_topology_level
     _read_topology(pod, *(field("topologyConstraint", level) for level in levels))
     if not pod.annotations.subgroups:  # KAI writes segments down as subgroups too.
         _read_subgroups(pod, field("subGroups", pod.label(_PREFIX + "subgroup-name").text), spec.sub_groups)
-    # With no minMember, its subgroups say how many pods it needs.
     leaves = {each.name: each.min_member or 0 for each in spec.sub_groups}
     parents = {each.parent for each in spec.sub_groups}
-    least = field("minMember", spec.min_member or sum(size for key, size in leaves.items() if key not in parents))
+    in_subgroups = sum(size for key, size in leaves.items() if key not in parents)
+    # With minSubGroup, it can do without some of them.
+    least = field("minMember", (spec.min_sub_group and spec.min_member) or max(spec.min_member or 0, in_subgroups))
     pod.join(least, name, least.number(least=0), elastic=not spec.sub_groups)
     pod.queue(field("queue", spec.queue))
     if spec.sub_groups:
         pod.ignore(field("subGroups[].minMember", len(spec.sub_groups)), "all the pods are placed as one gang")
     pod.ignore(field("minSubGroup", spec.min_sub_group or ""), "all the pods are placed as one gang")
-    pod.ignore(field("preemptibility", spec.preemptibility), f"use {names.CAPACITY}")
     if spec.priority_class_name != pod.pod.spec.priority_class_name:
         pod.ignore(field("priorityClassName", spec.priority_class_name), "set it on the pods")
 

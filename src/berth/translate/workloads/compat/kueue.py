@@ -63,6 +63,12 @@ def read(pod: PodContext) -> None:
     else:
         pod.ignore(annotation("podset-slice-size"), "it names no topology")
 
+    required = annotation("podset-required-topology") or level or nested
+    replicas = pod.membership.pod_set_size if pod.membership and pod.owner.kind == "StatefulSet" else 0
+    if required and replicas and not pod.annotations.gang_size:
+        pod.join(required, None, replicas, elastic=False)  # Kueue makes it a pod group.
+
+    pod.refuse(annotation("admission-gated-by"))
     pod.ignore(label("priority-class"), "use priorityClassName")
     pod.ignore(annotation("job-min-parallelism"), "Berth does not shrink a Job")
     pod.ignore(annotation("elastic-job"), "a gang follows its workload's size anyway")
@@ -78,10 +84,7 @@ def _role(pod: PodContext, in_pod_group: bool) -> str:
 
 
 def _read_constraints(nested: Field) -> list[_Constraint]:
-    try:
-        constraints = msgspec.json.decode(nested.text, type=list[_Constraint], strict=False)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise nested.error(f'is not a list like [{{"topology": "example.com/rack", "size": 4}}]: {error}') from None
+    constraints = nested.json(list[_Constraint], '[{"topology": "example.com/rack", "size": 4}]')
     if not 1 <= len(constraints) <= 3 or any(each.size < 1 for each in constraints):
         raise nested.error("will not do; give one to three constraints, each with a size from 1")
     return constraints

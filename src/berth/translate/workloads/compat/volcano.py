@@ -42,6 +42,7 @@ class SubGroup(Part):
     label_selector: LabelSelector | None = None
     match_label_keys: list[str] = []
     network_topology: Topology | None = None
+    sub_group_size: int | None = None
     min_sub_groups: int | None = None
 
 
@@ -67,14 +68,22 @@ def read(pod: PodContext) -> None:
     mode, tier = _either(pod, "network-topology-mode"), _either(pod, "network-topology-highest-tier")
     tier = tier or _either(pod, "network-topology-highest-tier-allowed")
     least = pod.annotation("scheduling.volcano.sh/group-min-member")
-    if not name:
+    group = pod.pod_group(PodGroup, name) if name else None
+    if not (group and group.spec.network_topology):
         _read_topology(pod, mode, tier)
-        pod.start_with(least)
-    elif group := pod.pod_group(PodGroup, name):
+    if group:
         _read_group(pod, name.text, group.spec)
+    elif not name:
+        pod.start_with(least)
+        if (mode or tier) and pod.annotations.require and not pod.job and pod.pod.metadata.owner_references:
+            pod.keep_together(mode or tier)
     for queue in (pod.annotation(names.VOLCANO_QUEUE), _either(pod, "queue-name")):
         pod.queue(queue)
     _read_gpus(pod)
+    if (numa := pod.annotation("volcano.sh/numa-topology-policy")).text in ("restricted", "single-numa-node"):
+        pod.refuse(numa)
+    else:
+        pod.ignore(numa, "Berth does not align CPUs")
     pod.ignore(pod.label(_RAY_PRIORITY), "set priorityClassName in the templates")
     pod.ignore(_either(pod, "preemptable"), f"use {names.CAPACITY}")
     pod.ignore(pod.annotation("volcano.sh/task-priority"), "a gang has one priority")
@@ -100,7 +109,8 @@ def _read_group(pod: PodContext, name: str, spec: Spec) -> None:
     for policy in spec.sub_group_policy:
         pod.ignore(field("subGroupPolicy[].minSubGroups", policy.min_sub_groups or ""), "all subgroups start together")
     _read_subgroup(pod, field("subGroupPolicy", ""), spec.sub_group_policy)
-    least = field("minMember", spec.min_member)
+    in_subgroups = sum((each.min_sub_groups or 0) * (each.sub_group_size or 1) for each in spec.sub_group_policy)
+    least = field("minMember", max(spec.min_member, in_subgroups) if in_subgroups else spec.min_member)
     ranked = _rank_by_task(pod, field("minTaskMember", spec.min_task_member or ""), spec.min_task_member)
     # Pods that joined one by one could leave a subgroup incomplete.
     pod.join(least, name, least.number(least=0), elastic=ranked and not spec.sub_group_policy)
@@ -159,3 +169,7 @@ def _read_gpus(pod: PodContext) -> None:
     read_share(pod, _NUMBER, _MEMORY, _PERCENT, _CORES)
     read_share(pod, _OLD_NUMBER, _OLD_MEMORY)
     read_mode(pod, pod.annotation("volcano.sh/vgpu-mode"))
+    for key in ("use-gpuuuid", "nouse-gpuuuid"):
+        pod.refuse(pod.annotation(f"volcano.sh/vgpu-{key}"))
+    if (policy := pod.annotation("volcano.sh/vgpu-podgroup-policy")).text == "spread":
+        pod.refuse(policy)

@@ -11,9 +11,10 @@ from berth.translate.objects.selectors import equal_to, is_usable, read_expressi
 _OS_LABEL = "kubernetes.io/os"
 
 
-def node_rules(pod: Pod) -> NodeRules:
+def node_rules(pod: Pod, labels: Iterable[tuple[str, str]] = ()) -> NodeRules:
+    """`labels` are those that its node must have besides the ones in its nodeSelector."""
     spec = pod.spec
-    selector = equal_to(spec.node_selector)
+    selector = equal_to(spec.node_selector) + tuple(Requirement(key, "In", (value,)) for key, value in labels)
     systems = {spec.os.name if spec.os else "", pod.metadata.labels.get(_OS_LABEL, "")} - {""}
     others = tuple(sorted({"linux", "windows"} - systems)) if len(systems) == 1 else ("linux", "windows")
     if systems:
@@ -61,9 +62,5 @@ def host_ports(spec: PodSpec) -> tuple[Port, ...]:
 def unsupported_fields(spec: PodSpec) -> Iterator[str]:
     if any(each.name != names.CLAIM or not each.resource_claim_name for each in spec.resource_claims):
         yield "spec.resourceClaims"
-    if spec.scheduling_group:
-        yield "spec.schedulingGroup"
-    if spec.workload_ref:
-        yield "spec.workloadRef"
     if spec.security_context and spec.security_context.supplemental_groups_policy == "Strict":
         yield "spec.securityContext.supplementalGroupsPolicy: Strict"
