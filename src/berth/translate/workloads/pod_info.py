@@ -111,7 +111,7 @@ def read_pod_info(pod: Pod, job: Job | None, facts: ClusterFacts, membership: Me
         _check_bare_gang(annotations, gate_name(pod.spec))
     if annotations.sku_count and not annotations.sku:
         raise BadInput(f"metadata.annotations: {names.SKU_COUNT} needs {names.SKU}; add the name of a SKU")
-    requirements = _requirements(context, node_rules(pod))
+    requirements = _requirements(context, node_rules(pod, context.node_selector))
     blocked = context.blocked
     if gates := other_gates(pod.spec) if facts.settings.gke_gate else pod.spec.scheduling_gates:
         blocked = Gated(pod.metadata.name, gates[0].name)
