@@ -229,3 +229,17 @@ def test_of_several_kubeconfigs_the_first_decides_the_context(cluster, ada, tmp_
     monkeypatch.setenv("KUBECONFIG", os.pathsep.join(str(tmp_path / name) for name in ("missing", "own", "shared")))
 
     assert ada("list").stderr == f"No jobs in namespace {cluster.namespace}.\n"
+
+
+def test_a_job_that_kueue_left_suspended_gives_the_command_that_resumes_it(cluster, ada):
+    for name, scheduler in (("ours", "berth"), ("theirs", "default-scheduler")):
+        made = build.job(name, 1, spec={"schedulerName": scheduler}, job_spec={"suspend": True})
+        made["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "vision"}
+        cluster.apply(made)
+
+    listed, reason = ada("list"), ada.json("explain ours")["reason"]
+    assert "until Kueue admits it to the queue 'vision'" in reason
+    assert (listed.stderr, "theirs" in listed.stdout) == (f"ours: {reason}\n", False)
+    assert all(words in ada("explain theirs").stdout for words in ("Kueue", "schedulerName: berth"))
+    cluster.kubectl(*shlex.split(reason.partition("run: kubectl ")[2]))
+    assert ada.json("explain ours")["state"] == "Waiting"

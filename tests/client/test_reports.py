@@ -6,6 +6,7 @@ from berth.translate.objects.core import Pod
 from berth.translate.objects.decode import from_document
 from berth.translate.status.workload_state import reports_of, tightest_domain, weakest_link
 from berth.translate.workloads.operators.job import Job
+from berth.translate.workloads.operators.jobset import JobSet
 
 SPEC = {"schedulerName": "berth", "containers": [{"name": "main", "resources": {"limits": {"nvidia.com/gpu": "2"}}}]}
 
@@ -60,6 +61,17 @@ def test_a_job_that_succeeded_still_has_while_it_is_being_removed():
     done.metadata.deletion_timestamp = "2026-01-31T08:00:00Z"
 
     assert [report.state for report in reports_of([done], [], {})] == ["Succeeded"]
+
+
+def test_a_jobset_that_kueue_suspended_is_resumed_as_a_whole():
+    part = job("lm-workers-0", {"jobset.sigs.k8s.io/jobset-name": "lm"})
+    part.spec.suspend = True
+    metadata = {"name": "lm", "labels": {"kueue.x-k8s.io/queue-name": "vision"}}
+    owner = from_document({"metadata": metadata, "spec": {"suspend": True}}, JobSet)
+    (report,) = reports_of([part], [], {}, workloads=[owner])
+
+    assert (report.state, "Kueue" in report.reason) == ("Suspended", True)
+    assert report.reason.endswith("""kubectl patch jobset lm -n default --type=merge -p '{"spec":{"suspend":false}}'""")
 
 
 def bare(name, phase, minute=0, *, owner=None, labels=None, **said):

@@ -86,3 +86,15 @@ def test_under_volcanos_name_pending_groups_are_let_in(cluster, subresources):
     cluster.apply(pod_group("new", 1))
     cluster.wait(lambda: phase(cluster, "new") == phase(cluster, "pending") == "Inqueue")
     assert phase(cluster, "done") == "Completed"
+
+
+def test_an_unknown_controllers_gang_is_warned_of_and_keeps_its_variables(cluster):
+    cluster.start_webhook()
+    cluster.start_berth()
+    made, env = pod("p", 8), [{"name": "HOME", "value": "/"}, {"name": "MASTER_ADDR", "value": "t-0"}]
+    made["spec"]["containers"][0]["env"] = env
+    made["metadata"]["ownerReferences"] = [{"apiVersion": "example.com/v1", "kind": "Train", "name": "t", "uid": "1"}]
+    assert "MASTER_ADDR suggests a gang" in cluster.try_kubectl("create", "-f", "-", stdin=json.dumps(made)).stderr
+    (placed,) = cluster.wait(lambda: bound(cluster))
+    assert "MASTER_ADDR suggests a gang" in placed["metadata"]["annotations"]["berth.dev/ignored"]
+    assert placed["spec"]["containers"][0]["env"] == env

@@ -200,3 +200,13 @@ def test_an_indexed_job_through_its_real_controller(cluster):
         ("train-1", "1"),
     ]
     assert env_of(pods[0])["TPU_WORKER_HOSTNAMES"] == "train-0.peers,train-1.peers"
+
+
+def test_another_schedulers_dynamic_slice_is_let_through(cluster):
+    cluster.start_webhook()
+    part = group("4x4", 2, accelerator=V6E, schedulerName=DEFAULT)
+    part["template"]["metadata"]["annotations"]["cloud.google.com/gke-tpu-slice-topology"] = "2x4"
+    cluster.apply(ray_cluster(part, scheduler=DEFAULT))
+    pods = create(cluster, worker(part, "worker"), worker(part, "worker"))
+    assert sorted(env_of(each)["TPU_WORKER_ID"] for each in pods) == ["0", "1"]
+    assert not any(each["spec"].get("affinity") for each in pods)

@@ -40,7 +40,7 @@ def list_jobs(
 ) -> None:
     """List the jobs that were submitted, and the rest of Berth's work."""
     from berth.client import jobs
-    from berth.views.jobs import draw_jobs
+    from berth.views.jobs import draw_jobs, suspension_notes
 
     states = _states(state or ["everything"])
 
@@ -53,6 +53,8 @@ def list_jobs(
         print_json({"jobs": reports})
     elif reports:
         show([draw_jobs(reports, time.time(), namespaces=everywhere)])
+        for line in suspension_notes(reports):
+            print(line, file=sys.stderr)
     else:
         print(f"No {'such ' * bool(found)}jobs{'' if everywhere else f' in namespace {where}'}.", file=sys.stderr)
 

@@ -2,14 +2,19 @@
 
 import msgspec
 
-from berth.client.jobs import Listing, find_job
+from berth.client.jobs import Listing, NoSuchJob, find_job, list_workloads, split_name
 from berth.client.overview import find_berth
 from berth.client.schedulers import Presence
 from berth.kube.api import Api
+from berth.model.errors import quoted
 from berth.translate.objects import names
 from berth.translate.objects.core import Part
+from berth.translate.status.suspension import kueue_queue, why_suspended
 from berth.translate.status.workload_report import Explanation, Report, State
-from berth.translate.status.workload_state import tightest_domain, weakest_link
+from berth.translate.status.workload_state import reports_of, tightest_domain, weakest_link
+from berth.translate.workloads.kinds import KINDS
+from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.job import Job
 
 
 class _Event(Part):
@@ -19,7 +24,12 @@ class _Event(Part):
 
 
 async def explain_job(api: Api, namespace: str, name: str) -> Explanation:
-    report = await find_job(api, namespace, name)
+    try:
+        report = await find_job(api, namespace, name)
+    except NoSuchJob:
+        if left := await _left_by_kueue(api, namespace, name):
+            return left
+        raise
     result = Explanation(**msgspec.structs.asdict(report), notes=[])
     if placed := [worker for worker in report.pods if worker.node]:
         result.within, result.weakest_link = tightest_domain(placed), weakest_link(placed)
@@ -36,6 +46,25 @@ async def explain_job(api: Api, namespace: str, name: str) -> Explanation:
             result.notes.append(events["FailedCreate"])
         result.notes += _no_scheduler_notes(report, berth)
     return result
+
+
+async def _left_by_kueue(api: Api, namespace: str, name: str) -> Explanation | None:
+    """What was written for Kueue usually names no scheduler, and has no pods yet, so it is not among Berth's jobs."""
+    wanted, bare = split_name(name)
+    kinds = [each.type for each in KINDS.values() if wanted in ("", each.type.KIND.lower())]
+    suspendable = [kind for kind in kinds if issubclass(kind, Workload) and kind.SUSPEND]
+    for workload in await list_workloads(api, namespace, suspendable):
+        if workload.metadata.name != bare or not workload.suspended or not kueue_queue(workload):
+            continue
+        if not isinstance(workload, Job):
+            raise NoSuchJob(f"{workload.KIND} {bare} has no pods for Berth. {why_suspended(workload)}")
+        scheduler = workload.spec.template.spec.scheduler_name
+        (report,) = reports_of([workload], [], {}, [scheduler])
+        note = (
+            f"Its pods are for {quoted(scheduler)}. For Berth to place them, give it schedulerName: {names.SCHEDULER}."
+        )
+        return Explanation(**msgspec.structs.asdict(report), notes=[note])
+    return None
 
 
 def _no_scheduler_notes(report: Report, berth: Presence) -> list[str]:

@@ -21,7 +21,7 @@ from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.operators.apps import ReplicaSet
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.operators.job import Job
+from berth.translate.workloads.operators.job import Job, first_pod
 
 POLL_SECONDS = 1
 
@@ -68,14 +68,19 @@ async def list_jobs(api: Api, namespace: str) -> list[Report]:
 async def find_job(api: Api, namespace: str, name: str) -> Report:
     """`name` is a workload's, with `KIND/` before it if need be."""
     summary = await visible_summary(api)
-    kind, _, bare = name.rpartition("/")
-    kind = kind.lower().partition(".")[0].removesuffix("s")  # As kubectl also has it: jobs, or job.batch.
+    kind, bare = split_name(name)
     # Most are Jobs, which can be had without reading the whole namespace.
     could_be_job = kind in ("", "job") and re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", bare)
     found = [each for each in await _read(api, namespace, summary, bare) if each.kind == JOB] if could_be_job else []
     if not found:
         found = [_pick(await _read(api, namespace, summary), namespace, kind, bare)]
     return _with_queue_positions(found, summary)[0]
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """The kind, in lower case and empty if none is given, and the rest."""
+    kind, _, bare = name.rpartition("/")
+    return kind.lower().partition(".")[0].removesuffix("s"), bare  # As kubectl also has it: jobs, or job.batch.
 
 
 def check_own_kind(report: Report, verb: str) -> None:
@@ -104,17 +109,24 @@ async def _read(api: Api, namespace: str, summary: Summary | None, job: str = ""
     )
     statuses = msgspec.json.decode(pods, type=Listing[_PodContainers]).items
     parsed = [from_json(each, Pod) for each in _items(pods)]
+    parsed_jobs = [from_json(each, Job) for each in _items(jobs)]
     return reports_of(
-        (from_json(each, Job) for each in _items(jobs)),
+        parsed_jobs,
         parsed,
         {pod.metadata.uid: _container_problem(pod.status) for pod in statuses},
         summary.scheduler_names if summary else (),
-        await _read_workloads(api, namespace, parsed),
+        await _read_workloads(api, namespace, [*parsed, *(first_pod(each) for each in parsed_jobs if each.suspended)]),
     )
 
 
 async def _read_workloads(api: Api, namespace: str, pods: Iterable[Pod]) -> list[Workload]:
     """The kinds that made these pods, since only a workload's spec gives the order of its roles."""
+    # A ReplicaSet's pods have no order.
+    return await list_workloads(api, namespace, {key[0] for pod in pods if (key := owner_key(pod))} - {ReplicaSet})
+
+
+async def list_workloads(api: Api, namespace: str, kinds: Iterable[type[Workload]]) -> list[Workload]:
+    """A kind that the cluster does not serve, or the user may not list, has none."""
 
     async def of_kind(kind: type[Workload]) -> list[Workload]:
         try:
@@ -129,8 +141,6 @@ async def _read_workloads(api: Api, namespace: str, pods: Iterable[Pod]) -> list
                 found.append(from_json(item, kind))
         return found
 
-    # A ReplicaSet's pods have no order.
-    kinds = {key[0] for pod in pods if (key := owner_key(pod))} - {ReplicaSet}
     return [workload for some in await asyncio.gather(*map(of_kind, kinds)) for workload in some]
 
 

@@ -11,6 +11,7 @@ from berth.translate.objects.core import Object, Pod, seconds
 from berth.translate.objects.settings import Settings
 from berth.translate.status.attempts import latest_tries
 from berth.translate.status.report_ranks import report_ranks
+from berth.translate.status.suspension import why_suspended
 from berth.translate.status.workload_report import GANG, JOB, POD, SUBMITTED, Report, State, Worker
 from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.operators import owner_key
@@ -110,7 +111,7 @@ def _report(
         asks = [(members[0], asks[0][1])]
     first, largest = asks[0][0], max((member.requirements.gpus for member, _ in asks), key=lambda ask: ask.count)
     notes = next((member.pod.metadata.annotations for member in members if member.pod.spec.node_name), {})
-    state, reason = _state(jobs, members, workers, size)
+    state, reason = _state(workload, jobs, members, workers, size)
     objects: list[Object] = [*jobs, *(member.pod for member in members)]
     return Report(
         namespace,
@@ -157,7 +158,9 @@ def _worker(pod: Pod, rank: int, troubles: Mapping[str, str]) -> Worker:
     )
 
 
-def _state(jobs: list[Job], members: list[PodInfo], workers: list[Worker], size: int) -> tuple[State, str]:
+def _state(
+    workload: Workload | None, jobs: list[Job], members: list[PodInfo], workers: list[Worker], size: int
+) -> tuple[State, str]:
     def why(some: list[Worker]) -> str:
         return next((f"Rank {w.rank}: {w.reason}" if w.node else w.reason for w in some if w.reason), "")
 
@@ -177,8 +180,12 @@ def _state(jobs: list[Job], members: list[PodInfo], workers: list[Worker], size:
     if failed and not jobs and not (live and owner_key(pods[0])):  # An operator may replace a pod.
         return State.FAILED, why(failed)
     if jobs and all(job.spec.suspend for job in jobs):
-        requeued = names.REQUEUED_FOR in jobs[0].metadata.annotations
-        return (State.WAITING, "It was evicted, and is going back to the queue.") if requeued else (State.SUSPENDED, "")
+        suspended = workload if workload and workload.suspended else jobs[0]
+        if names.REQUEUED_FOR in suspended.metadata.annotations:
+            return State.WAITING, "It was evicted, and is going back to the queue."
+        # An operator would only suspend its Job again.
+        is_operators = suspended is jobs[0] and owner_key(first_pod(jobs[0]))
+        return State.SUSPENDED, "" if is_operators else why_suspended(suspended)
     if waiting := [worker for worker in live if not worker.node]:
         if any(worker.phase == "Running" for worker in live) and _can_work(members, size):
             verb = "wait" if waiting[1:] else "waits"

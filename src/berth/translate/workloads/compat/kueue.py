@@ -10,6 +10,7 @@ from berth.translate.workloads.compat.fields import Field
 from berth.translate.workloads.spec.annotations import Subgroup
 
 _PREFIX = "kueue.x-k8s.io/"
+QUEUE_NAME = _PREFIX + "queue-name"
 PREFIXES = (_PREFIX,)
 RECORDS = tuple(
     _PREFIX + key
@@ -38,7 +39,7 @@ def read(pod: PodContext) -> None:
         if index := pod.label(index_label.name()) if index_label else label("pod-group-pod-index"):
             pod.annotate(index, rank=index.number(least=0))
 
-    pod.queue(label("queue-name") or annotation("queue-name"))
+    pod.queue(pod.label(QUEUE_NAME) or pod.annotation(QUEUE_NAME))
     if seconds := label("max-exec-time-seconds"):
         pod.annotate(seconds, max_runtime=seconds.number(most=2**31))
 

@@ -70,8 +70,10 @@ def _read_task_groups(pod: PodContext, application: Field, own: Field, listed: F
     if not name or name.endswith("-autogen"):  # YuniKorn's webhook gives that one to a whole namespace.
         alone = len(groups) == 1 and pod.pod.metadata.owner_references
         name = None if alone else listed._replace(text="+".join(sorted(groups))).name()
-    # Pods that joined one by one could leave a task group without its minimum.
-    pod.join(least, name, least.number(least=0), elastic=len(groups) == 1)
+    if name is None:
+        pod.start_with(least)
+    else:  # Pods that joined one by one could leave one of several task groups without its minimum.
+        pod.join(least, name, least.number(least=0), elastic=len(groups) == 1)
 
 
 def _read_constraints(pod: PodContext, listed: Field, group: _TaskGroup) -> None:

@@ -1,0 +1,22 @@
+"""Why a workload stays suspended, and how to resume it."""
+
+from berth.model.errors import quoted
+from berth.translate.workloads.compat.kueue import QUEUE_NAME
+from berth.translate.workloads.operators.base import Workload
+
+
+def kueue_queue(workload: Workload) -> str:
+    meta = workload.metadata
+    return meta.labels.get(QUEUE_NAME) or meta.annotations.get(QUEUE_NAME, "")
+
+
+def why_suspended(workload: Workload) -> str:
+    meta, path = workload.metadata, ("spec", *workload.SUSPEND)
+    patch = "".join(f'{{"{key}":' for key in path) + "false" + "}" * len(path)
+    command = f"kubectl patch {workload.KIND.lower()} {meta.name} -n {meta.namespace} --type=merge -p '{patch}'"
+    if queue := kueue_queue(workload):
+        return (
+            f"It is suspended until Kueue admits it to the queue {quoted(queue)}; Berth does not resume it. "
+            f"If Kueue is no longer in use, run: {command}"
+        )
+    return f"Berth did not suspend it, and will not resume it. To do that, run: {command}"
