@@ -32,9 +32,13 @@ class PodGroup(Object):
 class Alpha2PodGroup(PodGroup):
     """The only version that 1.36 serves."""
 
+    KIND: ClassVar = "PodGroup"
+
 
 class Alpha3PodGroup(PodGroup):
     """1.37 serves this, the beta, or both."""
+
+    KIND: ClassVar = "PodGroup"
 
 
 POD_GROUPS = PodGroup, Alpha3PodGroup, Alpha2PodGroup
