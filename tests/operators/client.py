@@ -14,7 +14,7 @@ from tests.operators.manifests import API_VERSIONS
 from tests.operators.objects import controller_of, labels_of, name_of, terminating
 
 _VERSIONS = API_VERSIONS | {"Pod": "v1", "Node": "v1", "Job": "batch/v1"}
-_WATCH_SECONDS = 3600
+_WATCH_SECONDS = 24 * 3600
 BUILT_IN = {"Pod", "Job", "StatefulSet"}
 
 
@@ -40,7 +40,8 @@ class Client:
         for item in listing["items"]:
             self._remember({"apiVersion": _VERSIONS[kind], "kind": kind, **item})
         connection = self._connect(_WATCH_SECONDS)
-        connection.request("GET", f"{_path(kind)}?watch=1&resourceVersion={listing['metadata']['resourceVersion']}")
+        query = f"watch=1&timeoutSeconds={_WATCH_SECONDS}&resourceVersion={listing['metadata']['resourceVersion']}"
+        connection.request("GET", f"{_path(kind)}?{query}")
         reader = threading.Thread(target=self._stream, args=[connection.getresponse()], daemon=True)
         self._watches.append((connection, reader))
         reader.start()
@@ -143,7 +144,8 @@ def _send(connection, method, path, body=None):
 
 
 def _version(item):
-    return int(item["metadata"]["resourceVersion"])
+    """The answer to a deletion can have none."""
+    return int(item["metadata"].get("resourceVersion", 0))
 
 
 def _path_of(item):

@@ -52,14 +52,14 @@ def install(cluster, *kinds):
 
 
 @contextmanager
-def playing(cluster, scratch, *kinds):
+def playing(cluster, scratch, *kinds, kubeconfig=None):
     """The operators of these kinds, and of the kinds that they create."""
     kinds = list(kinds)
     for kind in kinds:
         kinds += [each for each in OPERATORS[kind].uses if each in OPERATORS and each not in kinds]
     watched = set(kinds).union(*(OPERATORS[each].uses for each in kinds))
     install(cluster, *sorted(watched - BUILT_IN))
-    client, stop = Client(cluster.kubeconfig), threading.Event()
+    client, stop = Client(kubeconfig or cluster.kubeconfig), threading.Event()
     with ExitStack() as stack:
         stack.callback(client.close)
         for kind in watched:
