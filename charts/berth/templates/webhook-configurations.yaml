@@ -109,6 +109,32 @@ webhooks:
       - name: new-or-reannotated
         expression: >-
           oldObject == null || {{ include "berth.wishesChange" "metadata" }}
+  - name: trainjobs.berth.dev
+    {{- include "berth.call" (list $ "/validate") | nindent 4 }}
+    rules: [{apiGroups: [trainer.kubeflow.org], apiVersions: [v1alpha1], resources: [trainjobs], operations: [CREATE, UPDATE]}]
+    sideEffects: None
+    matchConditions:
+      # Its runtime names the scheduler, so only its annotations show that it is for Berth.
+      - name: annotated-or-reannotated
+        expression: >-
+          oldObject == null ? object.metadata.?annotations.orValue({}).exists(key, key.startsWith('berth.dev/'))
+          : {{ include "berth.wishesChange" "metadata" }}
+  - name: statefulsets.berth.dev
+    {{- include "berth.call" (list $ "/validate") | nindent 4 }}
+    rules: [{apiGroups: [apps], apiVersions: [v1], resources: [statefulsets], operations: [CREATE, UPDATE]}]
+    sideEffects: None
+    matchConditions:
+      - name: asks-for-berth
+        expression: >-
+          {{ include "berth.asksForBerth" (list $ "object.spec.template.spec") }}
+      # Those that LeaderWorkerSet makes are Parallel, so they never come here.
+      - name: starts-in-order
+        expression: object.spec.?podManagementPolicy.orValue('') != 'Parallel' && object.spec.?replicas.orValue(1) > 1
+      - name: new-or-reannotated
+        expression: >-
+          oldObject == null
+          || {{ include "berth.wishesChange" "metadata" }}
+          || object.spec.template.metadata.?annotations != oldObject.spec.template.metadata.?annotations
   - name: virtualclusters.berth.dev
     {{- include "berth.call" (list $ "/warn") | nindent 4 }}
     rules: [{apiGroups: [berth.dev], apiVersions: [v1alpha1], resources: [virtualclusters], operations: [CREATE, UPDATE]}]

@@ -48,8 +48,8 @@ def plan(
 ) -> None:
     """Show where pods and workloads would go: on the nodes in the files, or with --live on a cluster's.
 
-    Exits with 0 if everything is placed, 1 if something waits and 2 on bad input or a cluster that cannot be read.
-    With no pod to place, it exits with 1 if a guarantee cannot be kept.
+    Exits with 0 if everything is placed, 1 if something waits or is not planned, and 2 on bad input or a cluster that
+    cannot be read. With no pod to place, it exits with 1 if a guarantee cannot be kept.
     """
     from berth.cli.files import display_name, read_text
     from berth.plan.loader import load
@@ -70,15 +70,17 @@ def plan(
     result = make_plan(loaded)
     for note in dict.fromkeys(loaded.notes):
         print(f"berth: note: {note}", file=sys.stderr)
+    for workload in loaded.unplanned:
+        print(f"berth: not planned: {workload}", file=sys.stderr)
     if output is Output.JSON:
         print_json(result)
     else:
         from berth.views.plan import draw_plan
 
         screen = console()
-        for line in draw_plan(result, loaded.cluster):
+        for line in draw_plan(result, loaded.cluster, len(loaded.unplanned)):
             screen.print(line, soft_wrap=True)
-    raise typer.Exit(0 if result.succeeds else 1)
+    raise typer.Exit(0 if result.succeeds and not loaded.unplanned else 1)
 
 
 def _read_time(text: str) -> float:

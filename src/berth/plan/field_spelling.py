@@ -22,10 +22,13 @@ def check_spelling(spec: Any) -> None:
     for kind in ("containers", "initContainers"):
         for position, container in enumerate(filter(None, spec.get(kind) or ())):
             _check_near_misses(container, ("resources", "ports"), f"spec.{kind}[{position}]")
-            for key in container.get("resources") or ():
-                if key not in _RESOURCES:
-                    where = f"spec.{kind}[{position}].resources"
-                    raise BadInput(f"{where}: {quoted(key)} is not a field here; {suggestion(key, _RESOURCES)}")
+            check_resources(container.get("resources") or {}, f"spec.{kind}[{position}].resources")
+
+
+def check_resources(resources: dict[str, Any], where: str) -> None:
+    for key in resources:
+        if key not in _RESOURCES:
+            raise BadInput(f"{where}: {quoted(key)} is not a field here; {suggestion(key, _RESOURCES)}")
 
 
 def check_pod_specs(part: Any, where: str) -> None:

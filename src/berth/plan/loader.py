@@ -10,8 +10,8 @@ from berth.cache.cluster import Cluster
 from berth.model.errors import BadInput, located, quoted
 from berth.plan import volcano_job
 from berth.plan.budget_status import status_of
-from berth.plan.files import Entry, read_entries
-from berth.translate.admission.rules import check_workload
+from berth.plan.files import Entry, Unplanned, read_entries
+from berth.translate.admission.rules import check_start_order, check_workload
 from berth.translate.admission.tpu.mutate import TpuFacts
 from berth.translate.admission.tpu.validate import check_tpu_workload
 from berth.translate.admission.tpu.worker_ids import RayGroup, WorkerId, held_ids, next_id, stated_id, tpu_group_of
@@ -23,6 +23,7 @@ from berth.translate.objects.storage import PersistentVolumeClaim
 from berth.translate.workloads.operators import key_of, owner_key
 from berth.translate.workloads.operators.apps import Deployment, ReplicaSet, StatefulSet
 from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.grove import PodGang
 from berth.translate.workloads.operators.job import Job, first_pod, owning_job, pods_to_create, pods_wanted
 from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.operators.ray import RayCluster
@@ -41,6 +42,8 @@ class Loaded:
     env: dict[str, dict[str, str]] = field(default_factory=dict)
     """What admission added, by the pod's UID."""
     now: float = 0
+    unplanned: list[str] = field(default_factory=list)
+    """Each workload whose pods could not be worked out, with why."""
 
     def take_over(self, pod: Pod) -> None:
         """Make an unbound pod name Berth as its scheduler, if the cluster would otherwise leave it out of the plan."""
@@ -62,7 +65,8 @@ def load(files: Iterable[tuple[str, str]], settings: Settings, namespace: str = 
 def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object] = (), created: str = "") -> None:
     """`existing` is what the cluster holds already, and `created` the time at which the new pods join it."""
     cluster, notes = loaded.cluster, loaded.notes
-    entries = _unwrapped(_without_volcano_jobs(entries))
+    loaded.unplanned += (f"{where}: {item.why}" for where, item in entries if isinstance(item, Unplanned))
+    entries = _unwrapped(_without_volcano_jobs([each for each in entries if not isinstance(each.item, Unplanned)]))
     for where, item in entries:
         if not isinstance(item, Pod):
             with located(where):
@@ -77,9 +81,12 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
         loaded.take_over(pod)
         owners.add_pod(pod)
     memberships: dict[str, Membership] = {}
-    for _, item in entries:
+    for where, item in entries:
         if isinstance(item, Workload) and not isinstance(item, Job):
-            memberships |= owners.workload_pods(item).memberships
+            with located(where):
+                memberships |= owners.workload_pods(item).memberships
+        if isinstance(item, PodGang) and not owners.pods(key_of(item)):
+            loaded.unplanned.append(f"{where}: it has no templates; give its pods too, or only its PodCliqueSet")
     for budget in cluster.budgets.objects():
         if budget.status.disruptions_allowed is None:
             cluster.put(replace(budget, status=status_of(budget, everything, cluster.source.is_ready)))
@@ -222,6 +229,8 @@ class _PodCreator:
         read_annotations(workload.metadata.annotations, self._cluster.settings.levels)
         check_tpu_workload(workload)
         self._count(sum(pod_set.size for pod_set in workload.pod_sets()), "spec")
+        if isinstance(workload, PodGang):
+            return []
         owners = self._cluster.pods.owners
         placeholders = owners.workload_pods(workload).placeholders
         made = [
@@ -230,6 +239,8 @@ class _PodCreator:
         if isinstance(workload, RayCluster):
             workload.renumber([pod for _, pod in made], [pod for pod in owners.pods(key_of(workload)) if pod.active])
         elif isinstance(workload, StatefulSet):
+            if made and not any(pod.spec.node_name for pod in owners.pods(key_of(workload))):
+                check_start_order(workload, made[0][1], self._cluster.admission_facts())
             for claim in workload.claims_for(pod for _, pod in made):
                 if _name(claim) not in self._claims:
                     self._cluster.put(claim)

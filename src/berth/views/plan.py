@@ -31,7 +31,8 @@ class _Gang:
     pods: list[PlannedPod]
 
 
-def draw_plan(plan: Plan, cluster: Cluster) -> Iterator[Text]:
+def draw_plan(plan: Plan, cluster: Cluster, unplanned: int = 0) -> Iterator[Text]:
+    """`unplanned` counts the workloads that were left out."""
     view = cluster.engine.free_view
     by_title: dict[tuple[str, str, bool], list[PlannedPod]] = {}
     for pod in plan.pods:
@@ -71,6 +72,8 @@ def draw_plan(plan: Plan, cluster: Cluster) -> Iterator[Text]:
             figures = f"{status.used:g} used, {status.borrowed:g} borrowed, {status.unseated} unseated"
             yield Text(f"  {name}: {status.guaranteed} guaranteed, {figures}")
     yield Text(f"\n{sum(len(gang.pods) for gang in placed)} of {len(plan.pods)} pods placed.")
+    if unplanned:
+        yield Text(f"{unplanned} {'workload was' if unplanned == 1 else 'workloads were'} not planned.", "bold")
 
 
 def _node_map(view: View, placed: list[_Gang]) -> Iterator[Text]:

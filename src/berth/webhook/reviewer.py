@@ -24,11 +24,13 @@ from berth.translate.objects.core import Object, Part, Pod
 from berth.translate.objects.decode import from_document, from_json
 from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.operators import owner_key
+from berth.translate.workloads.operators.apps import StatefulSet
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job, owning_job
 from berth.translate.workloads.operators.jobset import JobSet
 from berth.translate.workloads.operators.membership import membership_of
 from berth.translate.workloads.operators.ray import HEADLESS_SERVICE, RayCluster
+from berth.translate.workloads.operators.trainer import TrainJob
 from berth.webhook.lookup import Listing, Lookup
 from berth.webhook.patch import Operation, json_patch
 from berth.webhook.tpu_worker_ids import Reservations
@@ -36,7 +38,7 @@ from berth.webhook.virtual_clusters import VirtualClusterChecker
 
 _T = TypeVar("_T")
 _O = TypeVar("_O", bound=Object)
-_VALIDATED: dict[str, type[Workload]] = {kind.KIND: kind for kind in (Job, JobSet, RayCluster)}
+_VALIDATED: dict[str, type[Workload]] = {kind.KIND: kind for kind in (Job, JobSet, RayCluster, StatefulSet, TrainJob)}
 
 
 class Request(Part):

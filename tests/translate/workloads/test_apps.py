@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.build import pod
-from tests.operators import template
+from berth.model.errors import BadInput
+from tests.build import node, nodes_of, plan, pod
+from tests.operators import template, workload
 from tests.world import World, fleet
 
 MINIMUMS = [
@@ -43,3 +44,21 @@ def test_another_deployments_pods_do_not_count_towards_a_minimum():
     world = World(*fleet(1), *revision("d", "old", 2, MINIMUMS[0]))
     world.apply(*revision("d-old", "new", 1, MINIMUMS[0]))
     assert bound(world) == [True, True, False]
+
+
+def stateful_set(annotations, replicas=2, name="s", **spec):
+    made = workload("StatefulSet", name, {"replicas": replicas, "template": template(1), **spec})
+    made["spec"]["template"]["metadata"]["annotations"] |= annotations
+    return made
+
+
+@pytest.mark.parametrize("minimum", MINIMUMS)
+def test_a_stateful_sets_gang_must_be_created_in_parallel(minimum):
+    with pytest.raises(BadInput, match=r"StatefulSet s: spec\.podManagementPolicy must be Parallel"):
+        plan(node("a"), stateful_set(minimum))
+    assert nodes_of(plan(node("a"), stateful_set(minimum, podManagementPolicy="Parallel"))) == ["a", "a"]
+
+
+def test_order_does_not_matter_to_independent_pods_or_to_a_stateful_set_of_one():
+    singles = [stateful_set(MINIMUMS[2], 1, name) for name in "xy"]
+    assert nodes_of(plan(node("a"), stateful_set({}), *singles)) == ["a"] * 4

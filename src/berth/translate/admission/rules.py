@@ -27,10 +27,12 @@ from berth.translate.objects.core import (
     Toleration,
 )
 from berth.translate.tenants.spec import Sku, TenantSpec
+from berth.translate.workloads.operators.apps import MUST_BE_PARALLEL, StatefulSet
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job, check_job, first_pod
 from berth.translate.workloads.operators.membership import Membership, membership_of
-from berth.translate.workloads.pod_info import PodInfo, lacks_gpu_limit, read_pod_info
+from berth.translate.workloads.operators.trainer import TrainJob
+from berth.translate.workloads.pod_info import PodInfo, lacks_gpu_limit, read_pod_info, salvage_pod_info
 from berth.translate.workloads.spec.annotations import Annotations, check_labels, read_annotations
 from berth.translate.workloads.spec.gpu_claim import claim_of, with_claim
 from berth.translate.workloads.spec.node_constraints import node_rules
@@ -120,7 +122,7 @@ def check_workload(workload: Workload, facts: AdmissionFacts, admit: Admit = adm
         check_job(job)
     check_tpu_workload(workload)
     samples = {"spec.template": first_pod(job)} if job else _sample_pods(workload, facts)
-    if samples:
+    if samples or isinstance(workload, TrainJob):
         check_labels(workload.metadata.labels)
         read_annotations(workload.metadata.annotations, facts.cluster.settings.levels)
     warnings = []
@@ -128,7 +130,17 @@ def check_workload(workload: Workload, facts: AdmissionFacts, admit: Admit = adm
         membership = None if job else membership_of(pod, workload)
         with located(where):
             warnings += admit(pod, job, facts, membership, TpuFacts(None if job else workload), "").warnings
+        if isinstance(workload, StatefulSet):
+            check_start_order(workload, pod, facts)
     return warnings
+
+
+def check_start_order(workload: StatefulSet, pod: Pod, facts: AdmissionFacts) -> None:
+    """Refuse a gang whose first pod would wait for ever for the second. `pod` is any that the StatefulSet makes."""
+    if workload.starts_in_order:
+        info = salvage_pod_info(pod, None, facts.cluster, membership_of(pod, workload))
+        if (info.annotations.gang_size or 1) > 1:
+            raise BadInput(MUST_BE_PARALLEL)
 
 
 def _sample_pods(workload: Workload, facts: AdmissionFacts) -> dict[str, Pod]:

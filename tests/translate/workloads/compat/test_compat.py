@@ -434,6 +434,7 @@ def test_a_kubeflow_minimum_of_all_its_pods_needs_no_note(kind):
 def test_a_topology_that_keeps_nothing_together_gets_a_note(kind, key):
     def replicated(**options):
         spec = {"replicas": 3, "template": saying(job("w", 3, 8, **options), {key: SUBBLOCK})["spec"]["template"]}
+        spec |= {"podManagementPolicy": "Parallel"} if kind == "StatefulSet" else {}
         return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "w"}, "spec": spec}
 
     assert "is in no gang" in notes(*racks(2, 3), replicated())

@@ -74,6 +74,7 @@ def test_a_minimum_of_one_does_not_undo_a_required_level():
 )
 def test_a_required_level_covers_the_replicas_that_its_scheduler_groups(kind, said, placed):
     spec = {"replicas": 3, "template": template(said)}
+    spec |= {"podManagementPolicy": "Parallel"} if kind == "StatefulSet" else {}
     assert (
         started(*racks(2, 2), {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "w"}, "spec": spec})
         == placed

@@ -1,6 +1,7 @@
 """Workloads that operators and controllers turn into pods, each read as sets of identical pods."""
 
 from berth.translate.objects.core import Kind, Pod
+from berth.translate.workloads.operators import grove
 from berth.translate.workloads.operators.apps import Deployment, ReplicaSet, StatefulSet
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job
@@ -31,6 +32,7 @@ KINDS = (
     Kind(MPIJobV1, "kubeflow.org/v1", "mpijobs"),
     Kind(MPIJob, "kubeflow.org/v2beta1", "mpijobs"),
     Kind(RayCluster, "ray.io/v1", "rayclusters"),
+    Kind(grove.PodGang, grove.API_VERSION, "podgangs"),
     Kind(StatefulSet, "apps/v1", "statefulsets"),
     Kind(ReplicaSet, "apps/v1", "replicasets"),
 )

@@ -11,6 +11,11 @@ from berth.translate.objects.core import Owner, Part, Pod, Template
 from berth.translate.objects.storage import ClaimTemplate, PersistentVolumeClaim
 from berth.translate.workloads.operators.base import PodSetSpec, Workload, counted
 
+MUST_BE_PARALLEL = (
+    "spec.podManagementPolicy must be Parallel for a gang, or each pod is created only once the last is ready; "
+    "set it, and create the StatefulSet again"
+)
+
 
 class _Ordinals(Part):
     start: int = 0
@@ -20,6 +25,7 @@ class _Spec(Part):
     replicas: int = 1
     template: Template = field(default_factory=Template)
     ordinals: _Ordinals = field(default_factory=_Ordinals)
+    pod_management_policy: str = "OrderedReady"
     volume_claim_templates: list[ClaimTemplate] = []
 
 
@@ -47,6 +53,11 @@ class StatefulSet(_Replicated):
                 pod_set, index_label="apps.kubernetes.io/pod-index", first_index=self.spec.ordinals.start, claims=claims
             )
         ]
+
+    @property
+    def starts_in_order(self) -> bool:
+        """Whether its controller waits for each pod to be ready before it creates the next."""
+        return self.spec.pod_management_policy != "Parallel" and self.spec.replicas > 1
 
     def claims_for(self, pods: Iterable[Pod]) -> Iterator[PersistentVolumeClaim]:
         """As its controller would create them."""

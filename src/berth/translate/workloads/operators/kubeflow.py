@@ -1,6 +1,5 @@
 """PyTorchJob, TFJob, JAXJob, XGBoostJob, PaddleJob and MPIJob: one gang of all their replicas."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import ClassVar
@@ -10,6 +9,7 @@ from msgspec import field
 from berth.translate.objects import names
 from berth.translate.objects.core import Condition, Part, Pod, Template
 from berth.translate.workloads.operators.base import PodSetSpec, Workload, counted, number
+from berth.translate.workloads.operators.interchangeable import bound_pods_first
 
 _PREFIX = "training.kubeflow.org/"
 _NAME, _OPERATOR, _TYPE, _ROLE = (_PREFIX + key for key in ("job-name", "operator-name", "replica-type", "job-role"))
@@ -96,14 +96,7 @@ class _TrainingJob(Workload):
         return any(each.type in ("Succeeded", "Failed") and each.status == "True" for each in self.status.conditions)
 
     def sort(self, pods: Collection[Pod], pod_sets: Sequence[PodSetSpec]) -> Iterator[tuple[Pod, PodSetSpec | None]]:
-        """Running pods take the places in the gang first, since any of an elastic job's workers will do."""
-        filled: Counter[PodSetSpec] = Counter()
-        for pod in sorted(pods, key=lambda pod: (not pod.spec.node_name, number(pod.metadata.labels.get(_INDEX)) or 0)):
-            labels = pod.metadata.labels
-            role = (labels.get(_TYPE) or labels.get(_ROLE, "")).lower()
-            pod_set = next((each for each in pod_sets if each.labels[_TYPE] == role and filled[each] < each.size), None)
-            filled.update([pod_set] if pod_set else [])
-            yield pod, pod_set
+        return bound_pods_first(pods, pod_sets, _INDEX, lambda pod, each: each.labels[_TYPE] == _role_of(pod))
 
     def _pod_sets(self, key: str, specs: dict[str, _Replicas]) -> list[PodSetSpec]:
         name, policy = self.metadata.name, self.spec.run_policy.scheduling_policy
@@ -208,3 +201,8 @@ class MPIJob(_TrainingJob):
                 late = self.spec.launcher_creation_policy == "WaitForWorkersReady"
                 pod_sets.append(replace(pod_set, late_from=0) if late else pod_set)
         return pod_sets
+
+
+def _role_of(pod: Pod) -> str:
+    labels = pod.metadata.labels
+    return (labels.get(_TYPE) or labels.get(_ROLE, "")).lower()
