@@ -144,7 +144,7 @@ class Cluster:
         self.gated_pods.check(now)
         self.sync()
         self.pods.sync(now)
-        touched = self.pods.take_touched()
+        touched = self.pods.gang_cache.take_touched()
         self._kept_room.check(now, touched)
         self.partial_gangs.check(now, touched)
         if starts := self.pods.placeholder_starts:
@@ -162,7 +162,7 @@ class Cluster:
         """Record a decision in the caches, and return it without its placeholder pods."""
         pod_cache = self.pods
         if isinstance(decision, Start):
-            pod_cache.started(decision.gang)
+            pod_cache.gang_cache.started(decision.gang)
             self.partial_gangs.placed(decision.gang)
             for assignment in decision.assignments:
                 pod_cache.placed(pod_cache.by_uid[assignment.uid].pod, assignment.node)

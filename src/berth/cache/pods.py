@@ -1,14 +1,13 @@
 """Keeps the engine's assignments and gangs in step with Pods and their workloads."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from berth.cache.affinity import AffinityCache
 from berth.cache.assignments import assignment_of
 from berth.cache.disruption_budgets import Budgets
-from berth.cache.gangs.job_gangs import JobGangs
-from berth.cache.gangs.optional_members import OptionalMembers
+from berth.cache.gangs.gang_cache import GangCache
 from berth.cache.nodes import NodeCache
 from berth.cache.owners import OwnerCache, PodWithMembership, is_placeholder, placeholder_uid
 from berth.cache.pod_groups import PodGroups
@@ -20,18 +19,16 @@ from berth.engine.cycle.decisions import Start
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import Assignment, State
 from berth.model.errors import BadInput
-from berth.model.gang import Gang, PodRequirements
+from berth.model.gang import PodRequirements
 from berth.model.node_info import NodeInfo
-from berth.model.reasons import Gathering, Reason, WaitingForGang
+from berth.model.reasons import Reason
 from berth.translate.objects.core import Object, Pod
 from berth.translate.workloads.compat.context import ClusterFacts
-from berth.translate.workloads.gang_keys import workload_gang_name
-from berth.translate.workloads.gangs import assemble
 from berth.translate.workloads.operators import key_of
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job, is_sweep
 from berth.translate.workloads.operators.membership import Membership
-from berth.translate.workloads.pod_info import PodInfo, on_nominated_node, unpinned
+from berth.translate.workloads.pod_info import PodInfo, on_nominated_node
 from berth.translate.workloads.spec.scheduler_name import is_for_berth
 
 
@@ -50,16 +47,12 @@ class PodCache:
         self.pod_groups = PodGroups()
         self.budgets = Budgets(source.is_ready)
         self._facts = ClusterFacts(source.settings, tenants.namespaces, self.pod_groups.items)
-        self.gangs: dict[str, dict[str, PodInfo]] = {}
-        self.waiting: dict[str, Gang] = {}
-        """By key, the gangs that have a member with no node assigned."""
-        self._touched: set[str] = set()
         self._departed: list[PodInfo] = []
-        self._optional, self._job_gangs = OptionalMembers(engine), JobGangs(source)
-        self._changed: dict[str, None] = {}
         self._refused: dict[str, Reason] = {}
         self.affinity, self.storage = AffinityCache(engine, nodes), VolumeCache(engine, nodes, source)
         self.owners = OwnerCache(source)
+        self.gang_cache = gangs = GangCache(engine, self.owners, source, self._requirements_of)
+        self.gangs, self.waiting = gangs.members, gangs.waiting
         self._admit = admit
         self.placeholder_starts: list[Start] = []
         """Binds for new pods that took over a placeholder's assignment."""
@@ -86,17 +79,13 @@ class PodCache:
         info = info or read_pod(entry, self.owners.job_of(pod), before, self._facts, self._tenants, self._source)
         info.blocked = info.blocked or self._refused.get(uid)
         if known and known.gang != info.gang:
-            self._leave_gang(known)
+            self.gang_cache.drop(known)
         self.pod_groups.note(uid, info.pod_groups)
         self.by_uid[uid] = info
         if self._is_placed_here(pod):
             for level in info.annotations.levels():
                 self._nodes.want_level(level)
-            self.gangs.setdefault(info.gang, {})[uid] = info
-            if before and info.gang not in self.waiting:
-                self._touched.add(info.gang)  # To assemble it again at each member's bind would be quadratic.
-            else:
-                self._changed[info.gang] = None
+            self.gang_cache.put(info)
         keeps_room = bool(known and not pod.active and self._departs(replace(known, pod=pod)))
         if info.finished:
             self._release(uid, keeps_room)
@@ -119,16 +108,16 @@ class PodCache:
         if info := self.by_uid.pop(pod.identity, None):
             self._release(pod.identity, self._departs(info))
             self.pod_groups.note(pod.identity, ())
-            self._leave_gang(info)
+            self.gang_cache.drop(info)
 
     def put_workload(self, workload: Workload) -> None:
         before = self.owners.put(workload)
         if isinstance(workload, Job):
-            self._changed.update(dict.fromkeys(sorted(self._job_gangs.put(workload))))
+            self.gang_cache.changed(sorted(self.gang_cache.jobs.put(workload)))
         same = before is not None and before.inherited == workload.inherited
         for pod in self._pods_of(workload):
             if same:  # Its size or status may still have changed whether the gang is complete.
-                self._changed[self.by_uid[pod.identity].gang] = None
+                self.gang_cache.changed([self.by_uid[pod.identity].gang])
             else:
                 self.put_pod(pod, reparse=True)
 
@@ -136,7 +125,7 @@ class PodCache:
         """Its pods outlive it for a moment, and must not be placed as if they had never had an owner."""
         self.owners.drop(workload)
         if isinstance(workload, Job):
-            self._changed.update(dict.fromkeys(self._job_gangs.drop(workload)))
+            self.gang_cache.changed(self.gang_cache.jobs.drop(workload))
         for pod in self._pods_of(workload):
             self.put_pod(pod, reparse=True)
 
@@ -158,11 +147,6 @@ class PodCache:
         for uid in uids:
             if not is_placeholder(uid):
                 self.put_pod(self.by_uid[uid].pod, reparse=True)
-
-    def started(self, gang: str) -> None:
-        self.waiting.pop(gang, None)
-        if self._engine.optional_members(gang) or any(info.annotations.elastic for info in self.unplaced(gang)):
-            self._changed[gang] = None
 
     def is_ours(self, pod: Pod) -> bool:
         return is_for_berth(pod.spec, self._source.settings)
@@ -197,76 +181,23 @@ class PodCache:
         for entries, gangs in self.owners.memberships():
             for entry in entries:
                 self._apply_membership(entry)
-            self._changed.update(dict.fromkeys(sorted(gangs)))
+            self.gang_cache.changed(sorted(gangs))
 
     def order_by(self, uids: Iterable[str]) -> None:
         """Queue the gangs that the engine does not have yet in the order of these pods."""
-        self._changed = dict.fromkeys(self.by_uid[uid].gang for uid in uids) | self._changed
+        self.gang_cache.changed((self.by_uid[uid].gang for uid in uids), first=True)
 
     def sync(self, now: float = 0) -> bool:
-        """Tell the engine of the gangs that have changed: once each, however many of their pods did."""
+        """Tell the engine of the gangs that have changed. Returns whether any has."""
         self.sync_memberships()
         if self.affinity.refresh() | self.storage.refresh():
-            self._changed.update(dict.fromkeys(sorted(self.waiting)))
-        self._changed.update(dict.fromkeys(self._job_gangs.gathered(now)))
-        changed, self._changed = self._changed, {}
-        mains = {key: self._optional.main_gang(key, self.gangs.get(key, {}).values()) for key in changed}
-        optional = {key: None for key in changed if mains[key]}
-        for key in changed:
-            if key not in optional:
-                self._queue(key, now)
-        for main in dict.fromkeys(mains[key] or key for key in changed):
-            if self._engine.optional_members(main):
-                optional |= dict.fromkeys(self._optional.set_running(main, self._runs_whole(main)))
-        for key in optional:
-            self._queue(key, now)
-        self._touched.update(changed)
-        return bool(changed)
-
-    def take_touched(self) -> set[str]:
-        """The gangs that have changed since this was last called."""
-        touched, self._touched = self._touched, set()
-        return touched
+            self.gang_cache.changed(sorted(self.waiting))
+        return self.gang_cache.sync(now)
 
     def take_departed(self) -> list[PodInfo]:
         """The members whose room the engine has been told to keep since this was last called."""
         departed, self._departed = self._departed, []
         return departed
-
-    def as_a_whole(self, key: str) -> Gang | None:
-        """The gang as it would wait if its workload made all its pods again."""
-        members = {uid: unpinned(info) for uid, info in self.gangs[key].items() if info.active}
-        return self._assemble(key, members, lambda _: "")
-
-    def _queue(self, key: str, now: float) -> None:
-        if not (gang := self._assemble(key, self.gangs.get(key, {}), self._node_of)):
-            self._engine.drop_gang(key)
-            self.waiting.pop(key, None)
-            return
-        self.waiting[key] = gang = gang if gang.blocked else replace(gang, blocked=self._not_yet(gang))
-        self._engine.put_gang(self._source.to_queue(gang, now))
-
-    def _assemble(self, key: str, members: Mapping[str, PodInfo], node_of: Callable[[PodInfo], str]) -> Gang | None:
-        jobs = {job.identity: job for info in members.values() if (job := self.owners.job_of(info.pod))}
-        if not any(map(node_of, members.values())):
-            jobs |= {job.identity: job for job in self._job_gangs.of(key) if not job.finished}
-        return assemble(members, list(jobs.values()), self._missing(key), node_of, self._requirements_of)
-
-    def _missing(self, key: str) -> int:
-        owners = {owner for info in self.gangs.get(key, {}).values() if (owner := self.owners.owner(info.pod))}
-        return sum(self.owners.missing[owner][key] for owner in owners)
-
-    def _not_yet(self, gang: Gang) -> Reason | None:
-        member = self.by_uid[gang.members[0][0]]
-        if (main := self._engine.main_gang(gang.key)) and not self._optional.runs(main):
-            return WaitingForGang(workload_gang_name(main))
-        if self._job_gangs.is_gathering(gang.key) and not member.annotations.gang_size and not gang.group.peers:
-            return Gathering("Jobs of this gang")
-        return None
-
-    def _runs_whole(self, key: str) -> bool:
-        runs = any(info.active for info in self.gangs.get(key, {}).values())
-        return runs and key not in self.waiting and not self._missing(key)
 
     def _departs(self, info: PodInfo) -> bool:
         """Note a pod that has ended or begun to. Returns whether its gang keeps its room until the next sync."""
@@ -316,21 +247,10 @@ class PodCache:
     def _is_placed_here(self, pod: Pod) -> bool:
         return self._source.schedules(pod.spec) or is_placeholder(pod.identity)
 
-    def _leave_gang(self, info: PodInfo) -> None:
-        uid = info.pod.identity
-        if self.gangs.get(info.gang, {}).pop(uid, None):
-            self._changed[info.gang] = None
-            if not self.gangs[info.gang]:
-                del self.gangs[info.gang]
-
     def _release(self, uid: str, keep_room: bool = False) -> None:
         self._engine.release(uid, keep_room)
         self.affinity.remove(uid)
         self.storage.remove(uid)
-
-    def _node_of(self, info: PodInfo) -> str:
-        assignment = self.assignment(info.pod.identity)
-        return assignment.node if assignment else ""
 
     def _requirements_of(self, info: PodInfo, gang: Sequence[Pod]) -> PodRequirements | Reason:
         requirements = self.affinity.constrain(info.pod, info.requirements, gang)

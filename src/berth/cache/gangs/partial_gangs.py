@@ -58,7 +58,7 @@ class PartialGangs:
             return None
         if not all(member.has_controller for member in self._pods.gangs[key].values()):
             return None
-        whole = self._pods.as_a_whole(key)
+        whole = self._pods.gang_cache.as_a_whole(key)
         return whole if whole and not whole.blocked else None
 
     def _review(self, key: str, now: float) -> None:

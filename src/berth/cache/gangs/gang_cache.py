@@ -1,0 +1,129 @@
+"""Collects pods into gangs, and tells the engine of those that wait."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from berth.cache.gangs.job_gangs import JobGangs
+from berth.cache.gangs.optional_members import OptionalMembers
+from berth.cache.owners import OwnerCache
+from berth.cache.source import Source
+from berth.engine.engine import Engine
+from berth.model.gang import Gang, PodRequirements
+from berth.model.reasons import Gathering, Reason, WaitingForGang
+from berth.translate.objects.core import Pod
+from berth.translate.workloads.gang_keys import workload_gang_name
+from berth.translate.workloads.gangs import assemble
+from berth.translate.workloads.pod_info import PodInfo, unpinned
+
+
+class GangCache:
+    def __init__(
+        self,
+        engine: Engine,
+        owners: OwnerCache,
+        source: Source,
+        requirements_of: Callable[[PodInfo, Sequence[Pod]], PodRequirements | Reason],
+    ) -> None:
+        self._engine, self._owners, self._source, self._requirements_of = engine, owners, source, requirements_of
+        self.members: dict[str, dict[str, PodInfo]] = {}
+        """By gang and UID."""
+        self.waiting: dict[str, Gang] = {}
+        """The gangs that have a member with no node assigned."""
+        self.jobs = JobGangs(source)
+        self._optional = OptionalMembers(engine)
+        self._changed: dict[str, None] = {}
+        self._touched: set[str] = set()
+
+    def put(self, info: PodInfo) -> None:
+        uid, key = info.pod.identity, info.gang
+        self.members.setdefault(key, {})[uid] = info
+        if info.active and self._engine.assignment(uid) and key not in self.waiting:
+            self._touched.add(key)  # To assemble it again at each member's bind would be quadratic.
+        else:
+            self._changed[key] = None
+
+    def drop(self, info: PodInfo) -> None:
+        if self.members.get(info.gang, {}).pop(info.pod.identity, None):
+            self._changed[info.gang] = None
+            if not self.members[info.gang]:
+                del self.members[info.gang]
+
+    def changed(self, keys: Iterable[str], first: bool = False) -> None:
+        """`first` is for gangs that the engine does not have yet, and queues them in this order."""
+        if first:
+            self._changed = dict.fromkeys(keys) | self._changed
+        else:
+            self._changed.update(dict.fromkeys(keys))
+
+    def started(self, key: str) -> None:
+        self.waiting.pop(key, None)
+        members = self.members.get(key, {}).values()
+        has_more = any(info.annotations.elastic and info.active and not self._node_of(info) for info in members)
+        if has_more or self._engine.optional_members(key):
+            self._changed[key] = None
+
+    def sync(self, now: float) -> bool:
+        """Assemble the gangs that have changed: once each, however many of their pods did."""
+        self.changed(self.jobs.gathered(now))
+        changed, self._changed = self._changed, {}
+        mains = {key: self._optional.main_gang(key, self.members.get(key, {}).values()) for key in changed}
+        # Optional members come last, since whether they may start depends on their main gang.
+        optional = {key: None for key in changed if mains[key]}
+        for key in changed:
+            if key not in optional:
+                self._queue(key, now)
+        for main in dict.fromkeys(mains[key] or key for key in changed):
+            if self._engine.optional_members(main):
+                optional |= dict.fromkeys(self._optional.set_running(main, self._runs_whole(main)))
+        for key in optional:
+            self._queue(key, now)
+        self._touched.update(changed)
+        return bool(changed)
+
+    def take_touched(self) -> set[str]:
+        """The gangs that have changed since this was last called."""
+        touched, self._touched = self._touched, set()
+        return touched
+
+    def as_a_whole(self, key: str) -> Gang | None:
+        """The gang as it would wait if its workload made all its pods again."""
+        members = {uid: unpinned(info) for uid, info in self.members[key].items() if info.active}
+        return self._assemble(key, members, lambda _: "")
+
+    def _queue(self, key: str, now: float) -> None:
+        if gang := self._assemble(key, self.members.get(key, {}), self._node_of):
+            if not gang.blocked and (reason := self._why_not_yet(gang)):
+                gang = replace(gang, blocked=reason)
+            self._engine.put_gang(self._source.to_queue(gang, now))
+            self.waiting[key] = gang
+        else:
+            self._engine.drop_gang(key)
+            self.waiting.pop(key, None)
+
+    def _assemble(self, key: str, members: Mapping[str, PodInfo], node_of: Callable[[PodInfo], str]) -> Gang | None:
+        if all(node_of(info) or not info.active for info in members.values()):
+            return None
+        jobs = {job.identity: job for info in members.values() if (job := self._owners.job_of(info.pod))}
+        if self.jobs.of(key) and not any(map(node_of, members.values())):
+            jobs |= {job.identity: job for job in self.jobs.of(key) if not job.finished}
+        return assemble(members, list(jobs.values()), self._missing(key), node_of, self._requirements_of)
+
+    def _why_not_yet(self, gang: Gang) -> Reason | None:
+        if (main := self._engine.main_gang(gang.key)) and not self._optional.runs(main):
+            return WaitingForGang(workload_gang_name(main))
+        if self.jobs.is_gathering(gang.key) and not gang.group.peers:
+            has_a_size = any(info.annotations.gang_size for info in self.members[gang.key].values())
+            return None if has_a_size else Gathering("Jobs of this gang")
+        return None
+
+    def _runs_whole(self, key: str) -> bool:
+        has_pods = any(info.active for info in self.members.get(key, {}).values())
+        return has_pods and key not in self.waiting and not self._missing(key)
+
+    def _missing(self, key: str) -> int:
+        owners = {owner for info in self.members.get(key, {}).values() if (owner := self._owners.owner(info.pod))}
+        return sum(self._owners.missing[owner][key] for owner in owners)
+
+    def _node_of(self, info: PodInfo) -> str:
+        assignment = self._engine.assignment(info.pod.identity)
+        return assignment.node if assignment else ""
