@@ -61,6 +61,14 @@ def test_a_pod_group_raises_the_minimum(nodes, least, placed):
     assert sum(bool(each.node) for each in planned.values()) == placed
 
 
+@pytest.mark.parametrize("least", [0, 1])
+def test_optional_members_keep_to_the_required_domain(least):
+    owner = ray("e", 4, least=least)
+    owner["metadata"]["annotations"]["berth.dev/require-topology"] = "subblock"
+    workers = [each.node for name, each in plan(*racks(3, 3), owner).items() if "head" not in name]
+    assert sorted(node[:2] for node in workers if node) in (["a0"] * 3, ["a1"] * 3)
+
+
 def test_a_gang_waits_for_the_pods_that_its_pod_group_asks_for():
     owner, group = with_pod_group(ray("e", 3, least=1), 4)
     world = World(*fleet(4))

@@ -180,3 +180,9 @@ class Gang:
     """The same gang, with the members that it could start without."""
     title: str = ""
     """What other gangs' reasons call it."""
+    joins_another: bool = False
+    """It is an optional member of another gang, and its peers are that gang's."""
+
+    @property
+    def has_started(self) -> bool:
+        return bool(self.group.peers) and not self.joins_another

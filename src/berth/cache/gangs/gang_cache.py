@@ -56,7 +56,9 @@ class GangCache:
             self._changed.update(dict.fromkeys(keys))
 
     def started(self, key: str) -> None:
-        self.waiting.pop(key, None)
+        gang, main = self.waiting.pop(key, None), self._engine.main_gang(key)
+        if gang and main and not gang.group.peers and (gang.group.require or gang.group.prefer):
+            self.changed(self._engine.optional_members(main))  # It is the first, so it has chosen the others' domain.
         members = self.members.get(key, {}).values()
         has_more = any(info.annotations.elastic and info.active and not self._node_of(info) for info in members)
         if has_more or self._engine.optional_members(key):
@@ -94,6 +96,7 @@ class GangCache:
         if gang := self._assemble(key, self.members.get(key, {}), self._node_of):
             if not gang.blocked and (reason := self._why_not_yet(gang)):
                 gang = replace(gang, blocked=reason)
+            gang = self._beside_main_gang(gang)
             self._engine.put_gang(self._source.to_queue(gang, now))
             self.waiting[key] = gang
         else:
@@ -107,6 +110,22 @@ class GangCache:
         if self.jobs.of(key) and not any(map(node_of, members.values())):
             jobs |= {job.identity: job for job in self.jobs.of(key) if not job.finished}
         return assemble(members, list(jobs.values()), self._missing(key), node_of, self._requirements_of)
+
+    def _beside_main_gang(self, gang: Gang) -> Gang:
+        """An optional member keeps to the domain of the others with its topology rule.
+
+        Multi-host replicas do not draw each other, since such a rule is usually meant for each of them alone.
+        """
+        group, main = gang.group, self._engine.main_gang(gang.key)
+        if not main or group.peers or not (group.require or group.prefer):
+            return gang
+        rule = _topology_rule(self.members[gang.key][gang.members[0][0]])
+        others = (
+            info for key in (main, *self._engine.optional_members(main)) for info in self.members.get(key, {}).values()
+        )
+        alike = (info for info in others if info.active and _topology_rule(info) == rule)
+        peers = {self._node_of(info) for info in alike if info.gang == main or not info.gang_name} - {""}
+        return replace(gang, group=group._replace(peers=tuple(sorted(peers))), joins_another=True)
 
     def _why_not_yet(self, gang: Gang) -> Reason | None:
         if (main := self._engine.main_gang(gang.key)) and not self._optional.runs(main):
@@ -127,3 +146,7 @@ class GangCache:
     def _node_of(self, info: PodInfo) -> str:
         assignment = self._engine.assignment(info.pod.identity)
         return assignment.node if assignment else ""
+
+
+def _topology_rule(info: PodInfo) -> object:
+    return info.annotations.require, info.annotations.prefer, info.annotations.scope

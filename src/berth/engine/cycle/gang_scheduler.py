@@ -170,10 +170,10 @@ class GangScheduler:
         return {seat for hold in binding for seat in hold.seats}
 
     def _has_turn(self, phase: Phase, gang: Gang) -> bool:
-        if phase is Phase.BORROW and not gang.group.peers and not self._could_ever_borrow(gang):
+        if phase is Phase.BORROW and not gang.has_started and not self._could_ever_borrow(gang):
             self._queue.cannot_borrow(gang.key)
             return False
-        joins = gang.key if gang.group.peers else self._cluster.main_gang.get(gang.key)
+        joins = gang.key if gang.has_started else self._cluster.main_gang.get(gang.key)
         if joins and not any(each.state is State.ASSUMED for each in self._cluster.of_gang(joins)):
             return False  # Those that it would join are being evicted.
         if phase is Phase.BORROW and gang.key in self.departures.keeping and gang.key in self._seat_map.guaranteed:

@@ -50,8 +50,8 @@ class Queue:
     def put(self, gang: Gang, alone: bool = False) -> None:
         """`alone` is for a gang whose prospects differ from those of its like, since room is held for it."""
         arrival = self.turn(gang.key).arrival if gang.key in self._entries else next(self._arrivals)
-        turn = QueueKey(not gang.group.peers, -gang.policy.priority, gang.created, arrival, gang.key)
-        form = gang.group, gang.policy, gang.key if alone or gang.group.peers else None
+        turn = QueueKey(not gang.has_started, -gang.policy.priority, gang.created, arrival, gang.key)
+        form = gang.group, gang.policy, gang.key if alone or gang.has_started else None
         like = self._classes.get(form)
         if self._entries.get(gang.key) == (like, turn):
             return

@@ -154,7 +154,8 @@ def lacks_gpu_limit(info: PodInfo) -> bool:
 def _pod_info(context: PodContext, requirements: PodRequirements, blocked: Reason | None) -> PodInfo:
     pod, annotations, membership = context.pod, context.annotations, context.membership
     gang, name = _gang(pod, context.job, annotations, membership)
-    if membership and name is None and annotations.gang_size != 1 and (level := next(annotations.levels(), None)):
+    is_alone = membership and name is None and not membership.elastic
+    if is_alone and annotations.gang_size != 1 and (level := next(annotations.levels(), None)):
         context.ignored.append(f"topology {level}: it is in no gang, so it is not kept with its workload's other pods")
     ignored = (*(membership.ignored if membership else ()), *context.ignored)
     return PodInfo(
