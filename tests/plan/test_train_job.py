@@ -99,7 +99,8 @@ def test_a_runtime_of_another_namespace_is_not_used():
     [
         ({"resourcesPerNode": {"limit": {"cpu": 1}}}, "resourcesPerNode: 'limit' is not a field"),
         ({"numNodes": "many"}, "numNodes: found text"),
-        ({"numNodes": 10**9}, "the limit is"),
+        ({"numNodes": 10**9}, "the limit of"),
+        ({"numNodes": -1}, "-1 will not do"),
     ],
 )
 def test_a_mistake_is_named(trainer, message):

@@ -116,3 +116,8 @@ def test_an_empty_file_is_refused_and_an_empty_list_is_not(tmp_path, text, statu
     (path := tmp_path / "jobs.yaml").write_text(text)
     done = berth("plan", "-", path, stdin=json.dumps(node("a")))
     assert (done.returncode, "jobs.yaml: it is empty" in done.stderr) == (status, bool(status))
+
+
+def test_a_kind_with_a_stray_character_is_not_skipped():
+    with pytest.raises(BadInput, match="did you mean 'Node'"):
+        loaded(node("a") | {"kind": "Node."})

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import msgspec
 
@@ -22,6 +23,7 @@ from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.grove import PodGang
 from berth.translate.workloads.operators.job import Job, check_job
+from berth.translate.workloads.operators.jobset import JobSet
 from berth.translate.workloads.operators.ray import RayCluster, RayJob, RayService
 from berth.translate.workloads.operators.trainer import TrainJob
 from berth.translate.workloads.spec.annotations import MAX_PODS
@@ -123,7 +125,8 @@ class _Reader:
 
     def _skip(self, manifest: Manifest, where: str, version: str) -> None:
         kind, controllers = manifest["kind"], self._controllers
-        if meant := next((each for each in _GROUPS if each != kind and each.lower() == kind.lower()), None):
+        letters = re.sub(r"\W", "", normalize("NFKC", kind)).lower()
+        if meant := next((each for each in _GROUPS if each != kind and each.lower() == letters), None):
             raise BadInput(f"{where}: kind: did you mean {meant!r}?")
         if kind_of(manifest) in CATALOGUED:
             return
@@ -157,6 +160,9 @@ def _check_document(document: dict[str, Any], item: Object) -> None:
         check_pod_specs(document.get("spec"), "spec")
         if not item.metadata.uid and not describes_pods(msgspec.to_builtins(item)) and not item.pod_sets():
             raise BadInput(f"spec: no pod template is where a {item.KIND} has one; check the spelling and indentation")
+    for position, role in enumerate(item.spec.replicated_jobs) if isinstance(item, JobSet) else ():
+        with located(f"spec.replicatedJobs[{position}].template"):
+            check_job(role.template)
     with located("metadata.creationTimestamp"):
         seconds(item.metadata.creation_timestamp)
 

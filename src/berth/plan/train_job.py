@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import field
 
 from berth.formats.documents import as_typed_text
-from berth.model.errors import located, quoted
+from berth.model.errors import BadInput, located, quoted
 from berth.plan.field_spelling import check_resources
 from berth.plan.manifests import Catalogue, Manifest, NotPlanned, merged, metadata_of
 from berth.translate.objects.core import Object, Part
@@ -100,6 +100,8 @@ def children(manifest: Manifest, catalogue: Catalogue) -> Iterator[Manifest]:
         jobset = merged(jobset, patch)
     with located("its JobSet"):
         roles = from_document(jobset, JobSet).spec.replicated_jobs
+        if not all(role.name for role in roles):
+            raise BadInput("spec.replicatedJobs: one has no name; add it")
     for role in roles:
         step, containers = role.template.metadata.labels.get(_STEP), role.template.spec.template.spec.containers
         jobset = merged(jobset, _sized(role.name, step, job.spec.trainer, runtime.ml_policy))
