@@ -107,13 +107,7 @@ class Engine:
             self._departures.keep(assignment)
         self._reconciler.changed(assignment)
         self._watch_deadline(assignment)
-        if before and (before.requirements, before.leaving, before.policy, before.budgets, before.grace_ends) != (
-            assignment.requirements,
-            assignment.leaving,
-            assignment.policy,
-            assignment.budgets,
-            assignment.grace_ends,
-        ):
+        if before and _what_others_see(before) != _what_others_see(assignment):
             self._queue.room_grew(assignment.policy.tenant)
         elif not before and assignment.gang is None and any(a.reserved for a in self._cluster.on(assignment.node)):
             self._queue.retry_all()
@@ -149,9 +143,14 @@ class Engine:
         if not rows or assignment.leaving or not layout.node_filter.allowed(requirements.rules)[rows[0]]:
             return None
         requirements = in_bytes(requirements, layout.nodes[rows[0]], assignment.gpus)
-        if (requirements.gpus, requirements.ports) != (assignment.requirements.gpus, assignment.requirements.ports):
+        planned = assignment.requirements
+        if (requirements.gpus, requirements.ports, requirements.claims) != (
+            planned.gpus,
+            planned.ports,
+            planned.claims,
+        ):
             return None
-        if any(amount > assignment.requirements.amount(resource) for resource, amount in requirements.requests):
+        if any(amount > planned.amount(resource) for resource, amount in requirements.requests):
             return None
         self._holds.end(assignment.gang or "")
         passed = assignment._replace(uid=successor, requirements=requirements)
@@ -379,3 +378,7 @@ class Engine:
             self._deadlines.set(assignment.uid, assignment.ends)
         else:
             self._deadlines.cancel(assignment.uid)
+
+
+def _what_others_see(each: Assignment) -> object:
+    return each.requirements, each.allocation, each.leaving, each.policy, each.budgets, each.grace_ends

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from berth.model.affinity import PodAffinityRules
+from berth.model.claims import Claim
 from berth.model.links import Link
 from berth.model.node_info import Device
 from berth.model.node_rules import DerivedNodeRule, NodeRules, Port
@@ -61,13 +62,15 @@ class PodRequirements:
     rules: NodeRules = field(default_factory=NodeRules)
     ports: tuple[Port, ...] = ()
     affinity: PodAffinityRules | None = None
+    claims: tuple[Claim, ...] = ()
+    """Where they are for a node's accelerators, `gpus` counts the fewest that they can get."""
 
     def __hash__(self) -> int:
         return self._hash
 
     @cached_property
     def _hash(self) -> int:
-        return hash((self.requests, self.gpus, self.rules, self.ports, self.affinity))
+        return hash((self.requests, self.gpus, self.rules, self.ports, self.affinity, self.claims))
 
     def also(self, demand: DerivedNodeRule) -> "PodRequirements":
         return replace(self, rules=replace(self.rules, demands=(*self.rules.demands, demand)))

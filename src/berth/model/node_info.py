@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
+from berth.model.claims import ClaimableDevices
 from berth.model.links import LinkGraph
 from berth.model.node_rules import Taint
 from berth.model.quantity import GIB
@@ -56,6 +57,8 @@ class NodeInfo:
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     """Those that keep pods off. A cordon is one of them."""
+    claimable: ClaimableDevices | None = None
+    """What other DRA drivers publish for it."""
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,7 @@
 """A place for each pod of a gang, and the assignments that follow from it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from berth.engine.devices.free_resources import Gpus
@@ -8,7 +9,7 @@ from berth.engine.guarantees.cells import Seat
 from berth.engine.placement.search import SearchResult
 from berth.engine.state.assignment import Assignment, State, in_bytes
 from berth.engine.state.view import Layout, View
-from berth.model.gang import Gang, Group, PodRequirements, PodSet
+from berth.model.gang import Gang, Group, PodSet
 
 
 class PodPlacement(NamedTuple):
@@ -44,14 +45,18 @@ def assign(
 ) -> list[tuple[Assignment, PodPlacement]]:
     """An assignment for each waiting member."""
     uids = (uid for pod_set in gang.members for uid in pod_set)
-    return [
-        (Assignment(uid, p.node, _requirements(layout, p), p.gpus, gang.key, gang.policy, started, state=state), p)
-        for uid, p in zip(uids, _in_rank_order(layout, proposal), strict=True)
-    ]
-
-
-def _requirements(layout: Layout, placement: PodPlacement) -> PodRequirements:
-    return in_bytes(placement.pod_set.requirements, layout.nodes[layout.rows_of[placement.node][0]], placement.gpus)
+    assigned = []
+    for uid, placement in zip(uids, _in_rank_order(layout, proposal), strict=True):
+        node, gpus = layout.nodes[layout.rows_of[placement.node][0]], placement.gpus
+        requirements = in_bytes(placement.pod_set.requirements, node, gpus)
+        if requirements.claims and len(gpus) != requirements.gpus.count:  # As with a claim for all of a node's.
+            requirements = replace(requirements, gpus=requirements.gpus._replace(count=len(gpus)))
+        allocation = None if requirements.claims else ()
+        assignment = Assignment(
+            uid, node.name, requirements, gpus, gang.key, gang.policy, started, state=state, allocation=allocation
+        )
+        assigned.append((assignment, placement))
+    return assigned
 
 
 def _in_rank_order(layout: Layout, proposal: Proposal) -> Proposal:

@@ -143,9 +143,10 @@ def _arrange(candidate: NodeCandidate, room: FreeResources, scorer: NodeScorer) 
     for (pod_set, seat), like in groupby(candidate.placements, lambda placement: (placement.pod_set, placement.seat)):
         placements, request = list(like), pod_set.requirements.gpus
         cards = room.cards.within(limits[seat]) if seat in limits else room.cards
-        if fit.room_slots(room._replace(cards=cards), pod_set.requirements) < len(placements):
+        own = room._replace(cards=cards)
+        if fit.room_slots(own, pod_set.requirements) < len(placements):
             return []
-        chosen = scorer.choose(cards, request, len(placements))
+        chosen = scorer.choose_in(own, pod_set.requirements, len(placements))
         arranged += (placement._replace(gpus=gpus) for placement, gpus in zip(placements, chosen, strict=True))
         room = room.less(pod_set.requirements, chosen)
         if seat in limits:

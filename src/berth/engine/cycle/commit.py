@@ -4,13 +4,14 @@ from collections import deque
 
 from berth.engine.actions.context import Context
 from berth.engine.actions.plan import Plan
-from berth.engine.actions.proposal import assign
+from berth.engine.actions.proposal import PodPlacement, Proposal, assign
 from berth.engine.cycle.decisions import Cause, Decision, Evict, Start
 from berth.engine.cycle.departures import Departures
 from berth.engine.cycle.holds import Holds, Nomination, Reservation
 from berth.engine.cycle.queue import Queue
+from berth.engine.devices.free_resources import FreeResources
 from berth.engine.guarantees.reconciler import Reconciler
-from berth.engine.state.assignment import Assignment, State
+from berth.engine.state.assignment import Assignment, State, charged, room_left
 from berth.model.gang import Gang
 
 
@@ -81,12 +82,29 @@ class Committer:
     def _assign(self, gang: Gang, plan: Plan) -> tuple[Assignment, ...]:
         state, started = (State.ASSUMED, self._cluster.now) if plan.clear else (State.RESERVED, 0)
         assigned = assign(self._cluster.layout, gang, plan.proposal, state, started)
+        if plan.clear and any(assignment.allocation is None for assignment, _ in assigned):
+            assigned = self._allocate(assigned, plan.proposal)
         for assignment, placement in assigned:
             self._cluster.put(assignment)
             self._seat_map.occupy(assignment.uid, placement.seat, placement.overflow)
         if plan.guaranteed:
             self._seat_map.set_guaranteed(gang.key, True)
         return tuple(assignment for assignment, _ in assigned)
+
+    def _allocate(
+        self, assigned: list[tuple[Assignment, PodPlacement]], proposal: Proposal
+    ) -> list[tuple[Assignment, PodPlacement]]:
+        """Choose the devices of the pods' claims, in the order in which the plan found room for them."""
+        cluster, order = self._cluster, {id(placement): position for position, placement in enumerate(proposal)}
+        rooms: dict[str, FreeResources] = {}
+        done = {}
+        for assignment, _ in sorted(assigned, key=lambda pair: order[id(pair[1])]):
+            node = assignment.node
+            room = rooms.get(node) or room_left(cluster.nodes[node], (a for a in cluster.on(node) if not a.reserved))
+            allocation = room.allocate(assignment.requirements.claims, assignment.gpus)
+            done[assignment.uid] = assignment._replace(allocation=allocation)
+            rooms[node] = charged(room, [done[assignment.uid]])
+        return [(done[assignment.uid], placement) for assignment, placement in assigned]
 
     def _start(self, gang: Gang, plan: Plan, assignments: tuple[Assignment, ...]) -> None:
         if not plan.guaranteed:

@@ -9,7 +9,11 @@ from berth.engine.state.assignment import Assignment
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """Bind these pods. The engine counts them as bound already, so no later decision waits for the binds."""
+    """Bind these pods. The engine counts them as bound already, so no later decision waits for the binds.
+
+    Unlike claims that share a node are fitted one after another, so one may still have no `allocation`. The shell must
+    then take the gang back.
+    """
 
     gang: str
     assignments: tuple[Assignment, ...]

@@ -1,11 +1,13 @@
 """What is free in one place."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
+from berth.engine.devices.allocator import allocate
+from berth.model.claims import AllocatedDevice, Allocation, Claim, ClaimableDevices, DeviceId
 from berth.model.gang import DeviceRequest, PodRequirements
-from berth.model.node_info import NodeDevices
+from berth.model.node_info import NodeDevices, NodeInfo
 from berth.model.node_rules import Port
 
 Gpus: TypeAlias = tuple[int, ...]
@@ -43,12 +45,58 @@ class FreeDevices(NamedTuple):
         return FreeDevices(self.devices, tuple(free), self.used_devices_unknown)
 
 
+class FreeClaimable(NamedTuple):
+    """What is left of the devices that DRA drivers publish for a node."""
+
+    devices: ClaimableDevices
+    in_use: Allocation = ()
+
+    @staticmethod
+    def unused(node: NodeInfo) -> "FreeClaimable | None":
+        return FreeClaimable(node.claimable) if node.claimable else None
+
+    def counting(self, claims: Iterable[Claim]) -> tuple[Claim, ...]:
+        """Without those for an extended resource that the node has from a device plugin, or not at all."""
+        return tuple(claim for claim in claims if not claim.resource or claim.resource in self.devices.resources)
+
+    def gpus_selected_by(self, claims: Iterable[Claim]) -> set[int]:
+        accelerators = self.devices.accelerators
+        return (
+            {accelerators[each] for each in self._selected_by(claims) if each in accelerators}
+            if accelerators
+            else set()
+        )
+
+    def allocate(self, claims: Iterable[Claim], gpus: Gpus) -> Allocation | None:
+        """For a pod that is on these GPUs."""
+        claims = self.counting(claims)
+        wanted = tuple(sorted(gpus)) if self.gpus_selected_by(claims) else ()
+        return allocate(self.devices, self.in_use, claims, set(wanted), wanted.__eq__ if wanted else None)
+
+    def less(self, allocation: Allocation) -> "FreeClaimable":
+        return FreeClaimable(self.devices, self.in_use + allocation) if allocation else self
+
+    def less_a_pod(self, claims: Sequence[Claim], gpus: Gpus) -> "FreeClaimable":
+        """A pod whose devices others have yet to leave keeps all the rest that it could use, but for other GPUs."""
+        if (allocation := self.allocate(claims, gpus)) is None:
+            others = (each for each in self._selected_by(claims) if each not in self.devices.accelerators)
+            allocation = tuple(AllocatedDevice("", "", device) for device in others)
+        return self.less(allocation)
+
+    def _selected_by(self, claims: Iterable[Claim]) -> Iterator[DeviceId]:
+        requests = (each for claim in self.counting(claims) for some in claim.requests for each in some)
+        return (
+            device.id for each in requests if not each.admin_access for device in self.devices.matching(each.selectors)
+        )
+
+
 class FreeResources(NamedTuple):
     free: Mapping[str, int]
     """Negative where others have overbooked the node."""
     cards: FreeDevices
     ports: frozenset[Port] = frozenset()
     """Those in use."""
+    claimable: FreeClaimable | None = None
 
     def less(self, requirements: PodRequirements, pods: Sequence[Gpus]) -> "FreeResources":
         """What is left once pods of this shape are here, one on each set of GPUs."""
@@ -56,7 +104,16 @@ class FreeResources(NamedTuple):
         for resource, amount in requirements.requests:
             free[resource] = free.get(resource, 0) - amount * len(pods)
         cards = self.cards.less(requirements.gpus, (gpu for gpus in pods for gpu in gpus))
-        return FreeResources(free, cards, self.ports.union(requirements.ports))
+        claimable = self.claimable
+        for gpus in pods if requirements.claims else ():
+            claimable = claimable and claimable.less_a_pod(requirements.claims, gpus)
+        return FreeResources(free, cards, self.ports.union(requirements.ports), claimable)
+
+    def allocate(self, claims: Sequence[Claim], gpus: Gpus) -> Allocation | None:
+        """The devices for the claims of one pod that is on these GPUs, or None if it does not fit."""
+        if self.claimable and claims:
+            return self.claimable.allocate(claims, gpus)
+        return () if all(claim.resource for claim in claims) else None
 
     def without(self, gpus: Iterable[int]) -> "FreeResources":
         return self._replace(

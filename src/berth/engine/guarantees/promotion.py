@@ -1,6 +1,7 @@
 """Seats a tenant's cells under pods that already have their devices: adoption, and promotion in place."""
 
 from collections.abc import Hashable, Iterator, Sequence, Set
+from dataclasses import replace
 
 from berth.engine.guarantees import lending
 from berth.engine.guarantees.cells import Seat
@@ -82,9 +83,12 @@ class Promoter:
             return False
         room = self._seat_map.room(seat, without={assignment.uid for assignment in pods})
         for assignment in pods:
-            if not fit.takes(room, assignment.requirements, assignment.gpus):
+            requirements = assignment.requirements
+            if requirements.claims and assignment.allocation is not None:  # It has those devices already.
+                requirements = replace(requirements, claims=())
+            if not fit.takes(room, requirements, assignment.gpus):
                 return False
-            room = room.less(assignment.requirements, [assignment.gpus])
+            room = room.less(requirements, [assignment.gpus])
         return True
 
     def _seat_all(self, pods: list[Assignment], avoid: set[Hashable], displaced: DisplacedCells) -> bool:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from berth.engine.arrays import Mask
-from berth.engine.devices.free_resources import FreeDevices, FreeResources, Gpus
+from berth.engine.devices.free_resources import FreeClaimable, FreeDevices, FreeResources, Gpus
 from berth.engine.guarantees.cells import (
     CPU_EACH,
     MEMORY_EACH,
@@ -175,12 +175,13 @@ class SeatMap:
         """What the seat offers when it is empty: its sound devices, and their part of the node."""
         node = self.cluster.nodes[seat.node or ""]
         shared = self._shared(node)
+        empty = FreeResources(shared, self._sound(node, seat.gpus), claimable=FreeClaimable.unused(node))
         if len(seat.gpus) == len(node.devices.gpus):
-            return FreeResources(shared, self._sound(node, seat.gpus))
+            return empty
         part = {name: amount * len(seat.gpus) // len(node.devices.gpus) for name, amount in shared.items()}
         # Devices that are too few to go round, such as a single network card, go to whoever is first.
         part |= {name: amount for name, amount in shared.items() if "/" in name and amount < len(node.devices.gpus)}
-        return FreeResources(part, self._sound(node, seat.gpus))
+        return empty._replace(free=part)
 
     def room(self, seat: Seat, without: Collection[str] = ()) -> FreeResources:
         """What is free in the seat once borrowers, and the pods in `without`, are gone."""
@@ -191,11 +192,10 @@ class SeatMap:
         others = [assignment for assignment in staying if assignment.uid not in seat.users]
         if not others:
             return own
-        real = charged(
-            FreeResources(node.allocatable, own.cards), (a for a in staying if a.uid in seat.users or not a.reserved)
-        )
+        everything = FreeResources(node.allocatable, own.cards, claimable=FreeClaimable.unused(node))
+        real = charged(everything, (a for a in staying if a.uid in seat.users or not a.reserved))
         free = {name: min(amount, real.free.get(name, 0)) for name, amount in own.free.items()}
-        return FreeResources(free, own.cards._replace(used_devices_unknown=real.cards.used_devices_unknown), real.ports)
+        return real._replace(free=free, cards=own.cards._replace(used_devices_unknown=real.cards.used_devices_unknown))
 
     @property
     def unreserved_view(self) -> View:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from berth.engine.arrays import Floats, Ints
+from berth.engine.devices.claim_fit import claim_slots
 from berth.engine.devices.free_resources import FreeResources, Gpus
 from berth.engine.devices.selection import gpu_slots
 from berth.engine.state.view import View
@@ -12,6 +13,7 @@ from berth.model.gang import DeviceRequest, PodRequirements
 
 GPUS = "GPUs"
 PORTS = "hostPort"
+CLAIMS = "resourceClaims"
 
 PLENTY = 1 << 20
 """More pods than any node holds, and few enough to add up safely."""
@@ -36,6 +38,9 @@ def limits(view: View, requirements: PodRequirements) -> Iterator[tuple[str, Int
         for row in view.rows_with_ports:
             limit[row] = _ports_free(view.rooms[row], requirements)
         yield PORTS, limit
+    if requirements.claims:
+        key, rows = (requirements.claims, requirements.gpus), view.node_filter.allowed(requirements.rules)
+        yield CLAIMS, view.count(key, lambda room: claim_slots(room, requirements), rows)
 
 
 def card_slots(view: View, request: DeviceRequest) -> Ints:
@@ -57,12 +62,15 @@ def room_slots(room: FreeResources, requirements: PodRequirements) -> int:
     limit = gpu_slots(room.cards, requirements.gpus) if requirements.gpus.count else PLENTY
     for resource, amount in requirements.requests:
         limit = min(limit, max(0, room.free.get(resource, 0)) // amount)
+    if limit and requirements.claims:
+        limit = min(limit, claim_slots(room, requirements))
     return min(limit, _ports_free(room, requirements)) if requirements.ports else limit
 
 
 def takes(room: FreeResources, requirements: PodRequirements, gpus: Gpus) -> bool:
     """Whether one pod fits on exactly these GPUs."""
     enough = all(room.free.get(resource, 0) >= amount for resource, amount in requirements.requests)
+    enough = enough and (not requirements.claims or room.allocate(requirements.claims, gpus) is not None)
     return enough and room.cards.holds(requirements.gpus, gpus) and _ports_free(room, requirements)
 
 

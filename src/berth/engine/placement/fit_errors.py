@@ -166,6 +166,9 @@ def _checks(view: View, requirements: PodRequirements) -> Iterator[tuple[str, Ma
         if name == fit.GPUS:
             yield from _gpu_checks(view, requirements.gpus)
             yield from _link_checks(view, requirements.gpus, limit > 0)
+        elif name == fit.CLAIMS:
+            names = ", ".join(claim.resource or claim.name for claim in requirements.claims)
+            yield f"free devices for the claim{'s' * (len(requirements.claims) > 1)} {names}", limit > 0, None
         elif name == fit.PORTS:
             yield "hostPort " + ", ".join(str(port.number) for port in requirements.ports), limit > 0, None
         else:

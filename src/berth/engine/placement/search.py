@@ -201,6 +201,7 @@ class Search:
         if (
             not request.count
             or not later
+            or pod_set.requirements.claims
             or not any(each.shares or each.types or each.link for each in (request, *later))
         ):
             return  # Any card is as good as another.
@@ -218,11 +219,11 @@ class Search:
 
     def _choose_gpus(self, pod_set: PodSet, counts: Counts) -> list[RowPlacement]:
         """The best cards on each row, in tree order."""
-        rooms, request = self._view.rooms, pod_set.requirements.gpus
+        rooms = self._view.rooms
         return [
             RowPlacement(row, gpus)
             for row in sorted(counts)
-            for gpus in self._scorer.choose(rooms[row].cards, request, counts[row])
+            for gpus in self._scorer.choose_in(rooms[row], pod_set.requirements, counts[row])
         ]
 
     def _slots(self, requirements: PodRequirements) -> Ints:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from berth.engine.arrays import Floats, Ints, Mask
-from berth.engine.devices.free_resources import FreeDevices, Gpus
+from berth.engine.devices.claim_fit import choose_with_claims
+from berth.engine.devices.free_resources import FreeDevices, FreeResources, Gpus
 from berth.engine.devices.selection import choose_gpus
 from berth.engine.scoring.cpu_pods import behind_a_fuller_node, gpus_denied
 from berth.engine.scoring.fragmentation import FragmentationScore, Request, gpus_in
@@ -67,6 +68,12 @@ class NodeScorer:
 
     def choose(self, cards: FreeDevices, request: DeviceRequest, pods: int) -> tuple[Gpus, ...]:
         return choose_gpus(cards, request, pods, self._current().total)
+
+    def choose_in(self, room: FreeResources, requirements: PodRequirements, pods: int) -> tuple[Gpus, ...]:
+        """As `choose`, but also suiting the pods' claims."""
+        if requirements.claims:
+            return choose_with_claims(room, requirements, pods, self.choose)
+        return self.choose(room.cards, requirements.gpus, pods)
 
     def loss(self, view: View, requirements: PodRequirements, pods: int, rows: Ints) -> Floats:
         """The worth that these pods would destroy on each of `rows`. It is infinite where a rule prefers another."""

@@ -6,7 +6,8 @@ from enum import Enum, auto
 from math import inf
 from typing import NamedTuple
 
-from berth.engine.devices.free_resources import FreeDevices, FreeResources, Gpus
+from berth.engine.devices.free_resources import FreeClaimable, FreeDevices, FreeResources, Gpus
+from berth.model.claims import Allocation
 from berth.model.gang import DeviceRequest, PodRequirements, SchedulingPolicy
 from berth.model.node_info import NodeInfo
 
@@ -64,6 +65,8 @@ class Assignment(NamedTuple):
     """The disruption budgets that its eviction would count against."""
     grace_ends: float = inf
     """Of a terminating pod: its `deletionTimestamp`."""
+    allocation: Allocation | None = ()
+    """The devices of its claims. None until they are chosen, which is when its gang starts."""
 
     @property
     def reserved(self) -> bool:
@@ -106,14 +109,20 @@ def in_bytes(requirements: PodRequirements, node: NodeInfo, gpus: Gpus) -> PodRe
 
 
 def room_left(node: NodeInfo, assignments: Iterable[Assignment]) -> FreeResources:
-    return charged(FreeResources(node.allocatable, FreeDevices.unused(node.devices)), assignments)
+    empty = FreeResources(node.allocatable, FreeDevices.unused(node.devices), claimable=FreeClaimable.unused(node))
+    return charged(empty, assignments)
 
 
 def charged(room: FreeResources, assignments: Iterable[Assignment]) -> FreeResources:
     free, cards, ports = dict(room.free), list(room.cards.free), room.ports
     used_devices_unknown, sizes = room.cards.used_devices_unknown, room.cards.devices.sizes
+    claimable, unallocated = room.claimable, []
     for assignment in assignments:
         requirements, request = assignment.requirements, assignment.requirements.gpus
+        if claimable and assignment.allocation is None:
+            unallocated.append(assignment)
+        elif claimable and assignment.allocation:
+            claimable = claimable.less(assignment.allocation)
         for resource, amount in requirements.requests:
             free[resource] = free.get(resource, 0) - amount
         for gpu in assignment.gpus:
@@ -124,7 +133,9 @@ def charged(room: FreeResources, assignments: Iterable[Assignment]) -> FreeResou
         if requirements.ports:
             ports = ports.union(requirements.ports)
         used_devices_unknown |= assignment.recorded is not None
-    return FreeResources(free, FreeDevices(room.cards.devices, tuple(cards), used_devices_unknown), ports)
+    for assignment in unallocated:
+        claimable = claimable and claimable.less_a_pod(assignment.requirements.claims, assignment.gpus)
+    return FreeResources(free, FreeDevices(room.cards.devices, tuple(cards), used_devices_unknown), ports, claimable)
 
 
 def is_crowded_out(assignment: Assignment, node: NodeInfo, assignments: Iterable[Assignment]) -> bool:

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from berth.engine.arrays import Floats, Ints
+from berth.engine.arrays import Floats, Ints, Mask
 from berth.engine.devices.free_resources import FreeDevices, FreeResources
 from berth.engine.state.affinity_index import AffinityIndex
 from berth.engine.state.node_filter import NodeFilter
@@ -18,6 +18,7 @@ from berth.model.topology import Level, Path
 
 _SPARE_STATES = 2048
 _MOST_TABLES = 256
+_UNKNOWN = -1
 
 
 class Layout:
@@ -55,6 +56,7 @@ class View:
         self._take_up(layout)
         self.rows_with_ports = {row for row, room in enumerate(self.rooms) if room.ports}
         self._columns: dict[str, Ints] = {}
+        self._by_room: dict[Hashable, Ints] = {}
         self._journal: list[tuple[int, FreeResources]] | None = None
         self._number_states()
 
@@ -98,6 +100,16 @@ class View:
             values = table.take(states, axis=0)
         return values
 
+    def count(self, key: Hashable, of: Callable[[FreeResources], int], rows: Mask) -> Ints:
+        """For what depends on more than a row's cards. It is remembered until the row changes. Other rows get 0."""
+        if (column := self._by_room.get(key)) is None:
+            if len(self._by_room) > _MOST_TABLES:
+                self._by_room.clear()
+            column = self._by_room[key] = np.full(len(self), _UNKNOWN)
+        for row in np.flatnonzero(rows & (column == _UNKNOWN)).tolist():
+            column[row] = of(self.rooms[row])
+        return column * rows
+
     def rearrange(self, layout: Layout, rooms: list[FreeResources]) -> None:
         """Show as many other places. What has been measured is kept."""
         self._take_up(layout)
@@ -115,6 +127,7 @@ class View:
             self._state_of.copy(),
         )
         other._columns, other._journal = {name: column.copy() for name, column in self._columns.items()}, None
+        other._by_room = {key: column.copy() for key, column in self._by_room.items()}
         for row, room in rooms.items():
             other._write(row, room)
         return other
@@ -150,6 +163,8 @@ class View:
         self.rooms[row] = room
         for resource, column in self._columns.items():
             column[row] = max(0, room.free.get(resource, 0))
+        for column in self._by_room.values():
+            column[row] = _UNKNOWN
         (self.rows_with_ports.add if room.ports else self.rows_with_ports.discard)(row)
         if len(self._states) > len(self.rooms) + _SPARE_STATES:
             self._number_states()  # Shares of odd sizes would otherwise add states for ever.

@@ -1,0 +1,200 @@
+"""Chooses published devices for one pod's claims on one node, by Kubernetes' rules.
+
+Like kube-scheduler it takes the first solution of a depth-first search. It also passes over a device that is, for
+these claims, no different from one that has just failed, which keeps the search short on nodes of like devices.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from typing import NamedTuple
+
+from berth.model.claims import (
+    AllocatedDevice,
+    Allocation,
+    Amounts,
+    Claim,
+    ClaimableDevices,
+    ClaimRequest,
+    CounterKey,
+    DeviceId,
+    PublishedDevice,
+)
+
+MOST_RESULTS = 32
+"""Kubernetes' limit for one claim."""
+
+_MOST_STEPS = 20_000
+"""Devices tried for one pod on one node. A claim that needs more is taken not to fit there."""
+
+
+class _Choice(NamedTuple):
+    claim: Claim
+    request: ClaimRequest
+    device: PublishedDevice
+    consumed: Amounts | None
+
+
+def allocate(
+    claimable: ClaimableDevices,
+    in_use: Allocation,
+    claims: Sequence[Claim],
+    gpus: Set[int],
+    accepts: Callable[[tuple[int, ...]], bool] | None = None,
+) -> Allocation | None:
+    """Of the node's accelerators only `gpus` may be taken, and `accepts` has the last word on those that are."""
+    return _Search(claimable, in_use, claims, gpus, accepts).run()
+
+
+def gpus_in(claimable: ClaimableDevices, allocation: Allocation) -> tuple[int, ...]:
+    taken = (each.device for each in allocation if not each.admin_access)
+    return tuple(sorted({claimable.accelerators[device] for device in taken if device in claimable.accelerators}))
+
+
+class _Search:
+    def __init__(
+        self,
+        claimable: ClaimableDevices,
+        in_use: Allocation,
+        claims: Sequence[Claim],
+        gpus: Set[int],
+        accepts: Callable[[tuple[int, ...]], bool] | None,
+    ) -> None:
+        self._claimable, self._gpus, self._accepts = claimable, gpus, accepts
+        self._requests = [(claim, alternatives) for claim in claims for alternatives in claim.requests]
+        self._chosen: list[_Choice] = []
+        self._steps = _MOST_STEPS
+        self._users: Counter[DeviceId] = Counter()
+        self._whole: set[DeviceId] = set()
+        self._consumed: Counter[tuple[DeviceId, str]] = Counter()
+        self._counted: Counter[CounterKey] = Counter()
+        for each in in_use:
+            if not each.admin_access:
+                self._use(each.device, each.consumed, 1)
+        for device in claimable.devices if claimable.counters else ():
+            if self._users[device.id]:
+                self._counted.update(device.counters)
+
+    def run(self) -> Allocation | None:
+        return self._allocation() if self._meet(0) else None
+
+    def _meet(self, position: int) -> bool:
+        """Meet this request and all after it."""
+        if position == len(self._requests):
+            return not self._accepts or self._accepts(gpus_in(self._claimable, self._allocation()))
+        claim, alternatives = self._requests[position]
+        for request in alternatives:
+            candidates = [
+                each for each in self._claimable.matching(request.selectors) if _is_large_enough(each, request)
+            ]
+            number = len(candidates) if request.number is None else request.number
+            results = sum(choice.claim is claim for choice in self._chosen) + number
+            free = [device for device in candidates if self._is_free(device, request)]
+            if number and results <= MOST_RESULTS and self._take(position, request, free, number):
+                return True
+        return False
+
+    def _take(self, position: int, request: ClaimRequest, devices: list[PublishedDevice], number: int) -> bool:
+        """Take this many of these devices for the request, and then meet the requests after it."""
+        if not number:
+            return self._meet(position + 1)
+        claim, failed = self._requests[position][0], set[Hashable]()
+        for index, device in enumerate(devices[: max(0, len(devices) - number + 1)]):
+            self._steps -= 1
+            if self._steps < 0:
+                return False
+            if not self._is_free(device, request) or not self._keeps_constraints(claim, request, device):
+                continue
+            if failed and self._likeness(device) in failed:
+                continue
+            choice = _Choice(claim, request, device, _charge(device, request))
+            self._choose(choice, 1)
+            if self._take(position, request, devices[index + 1 :], number - 1):
+                return True
+            self._choose(choice, -1)
+            failed.add(self._likeness(device))
+        return False
+
+    def _is_free(self, device: PublishedDevice, request: ClaimRequest) -> bool:
+        if not all(any(each.tolerates(taint) for each in request.tolerations) for taint in device.taints):
+            return False
+        if request.admin_access:
+            return device.shared or all(choice.device is not device for choice in self._chosen)
+        gpu = self._claimable.accelerators.get(device.id)
+        if device.id in self._whole or (gpu is not None and gpu not in self._gpus):
+            return False
+        for name, amount in _charge(device, request) or ():
+            if self._consumed[device.id, name] + amount > device.capacity[name].value:
+                return False
+        counters = self._claimable.counters
+        return bool(self._users[device.id]) or all(
+            self._counted[key] + amount <= counters.get(key, 0) for key, amount in device.counters.items()
+        )
+
+    def _keeps_constraints(self, claim: Claim, request: ClaimRequest, device: PublishedDevice) -> bool:
+        for constraint in claim.constraints:
+            if not constraint.covers(request):
+                continue
+            if (value := device.attributes.get(constraint.attribute)) is None:
+                return False
+            others = (each for each in self._chosen if each.claim is claim and constraint.covers(each.request))
+            if any((each.device.attributes[constraint.attribute] == value) == constraint.distinct for each in others):
+                return False
+        return True
+
+    def _likeness(self, device: PublishedDevice) -> Hashable:
+        """Equal for two free devices if these claims cannot tell them apart."""
+        gpu = self._claimable.accelerators.get(device.id)
+        if device.shared or device.counters or device.taints or (gpu is not None and self._accepts):
+            return device.id
+        return tuple(self._features(device)), gpu is None, device.id in self._whole
+
+    def _features(self, device: PublishedDevice) -> Iterator[Hashable]:
+        for claim, alternatives in self._requests:
+            yield from (device.attributes.get(constraint.attribute) for constraint in claim.constraints)
+            for request in alternatives:
+                yield device in self._claimable.matching(request.selectors) and _is_large_enough(device, request)
+
+    def _choose(self, choice: _Choice, sign: int) -> None:
+        if sign > 0:
+            self._chosen.append(choice)
+        else:
+            self._chosen.pop()
+        if choice.request.admin_access:
+            return
+        device = choice.device
+        # A shared device's counters are charged once, however many use it.
+        if self._users[device.id] == (sign < 0):
+            self._counted.update({key: sign * amount for key, amount in device.counters.items()})
+        self._use(device.id, choice.consumed, sign)
+
+    def _use(self, device: DeviceId, consumed: Amounts | None, sign: int) -> None:
+        self._users[device] += sign
+        if consumed is None:
+            (self._whole.add if sign > 0 else self._whole.discard)(device)
+        for name, amount in consumed or ():
+            self._consumed[device, name] += sign * amount
+
+    def _allocation(self) -> Allocation:
+        return tuple(
+            AllocatedDevice(claim.name, request.name, device.id, consumed, request.admin_access)
+            for claim, request, device, consumed in self._chosen
+        )
+
+
+def _is_large_enough(device: PublishedDevice, request: ClaimRequest) -> bool:
+    """Whether it could serve the request if nobody else used it."""
+    for name, asked in request.capacity:
+        if not (capacity := device.capacity.get(name)):
+            return False
+        amount = capacity.charged_for(asked) if device.shared else asked
+        if amount is None or amount > capacity.value:
+            return False
+    return True
+
+
+def _charge(device: PublishedDevice, request: ClaimRequest) -> Amounts | None:
+    """What the request takes of each of a shared device's capacities, whether it names them or not."""
+    if not device.shared:
+        return None
+    asked = dict(request.capacity)
+    return tuple((name, each.charged_for(asked.get(name)) or 0) for name, each in sorted(device.capacity.items()))
