@@ -1,6 +1,12 @@
 """StatefulSets and TrainJobs through the real admission path."""
 
-from tests.operators import definition, template, workload
+import json
+
+from tests.build import job
+from tests.command import berth
+from tests.live import virtual_cluster
+from tests.operators import definition, jobset, jobset_pod, template, workload
+from tests.plan.test_train_job import runtime, train_job
 
 
 def stateful_set(name, policy, **annotations):
@@ -26,3 +32,29 @@ def test_a_train_jobs_annotations_are_checked(cluster):
     assert "did you mean 'berth.dev/gpu-type'" in cluster.refusal(misspelt)
     cluster.apply(workload("TrainJob", "t", {}, {"berth.dev/gpu-type": "H100"}))
     assert "did you mean 'berth.dev/gpu-type'" in cluster.refusal(misspelt)
+
+
+def test_what_a_train_job_makes_is_admitted_with_its_annotations(cluster):
+    definitions = [definition(kind) for kind in ("TrainJob", "JobSet")]
+    cluster.apply(*definitions)
+    cluster.kubectl("wait", "--for=condition=Established", *(f"crd/{each['metadata']['name']}" for each in definitions))
+    cluster.start_webhook()
+    skus = [{"name": "small", "gpus": 1}]
+    cluster.apply(*(virtual_cluster(name, cluster.namespace, skus=skus) for name in ("vision", "speech")))
+    cluster.apply(workload("TrainJob", "t", {}, {"berth.dev/virtual-cluster": "vision", "berth.dev/sku": "small"}))
+    uid, child = cluster.get("trainjob", "t")["metadata"]["uid"], jobset("t", 1, 1, gpus=0)
+    reference = {"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": "TrainJob", "name": "t", "uid": uid}
+    child["metadata"]["ownerReferences"] = [reference]
+    labels = jobset_pod(child, 0, 0)["metadata"]["labels"]
+    cluster.apply(child, job("t-w-0", 1, labels=labels))
+    (made,) = cluster.wait(cluster.pods)
+    assert made["metadata"]["annotations"]["berth.dev/sku-applied"] == "1 x small"
+
+
+def test_a_live_plan_finds_the_runtime_in_the_cluster(cluster):
+    cluster.apply(definition("TrainingRuntime"))
+    cluster.kubectl("wait", "--for=condition=Established", "crd/trainingruntimes.trainer.kubeflow.org")
+    cluster.apply(runtime(kind="TrainingRuntime", namespace=cluster.namespace))
+    wanted = json.dumps(train_job(runtimeRef={"name": "r", "kind": "TrainingRuntime"}))
+    done = berth("plan", "--live", "-", "--kubeconfig", cluster.kubeconfig, "-n", cluster.namespace, stdin=wanted)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "2 of 2 pods placed."), done.stderr

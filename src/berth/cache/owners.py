@@ -16,7 +16,9 @@ from berth.translate.workloads.gang_keys import workload_gang
 from berth.translate.workloads.operators import WorkloadKey, job_key, key_of, owner_key
 from berth.translate.workloads.operators.base import PodSetSpec, Workload
 from berth.translate.workloads.operators.job import Job, owning_job
+from berth.translate.workloads.operators.jobset import JobSet
 from berth.translate.workloads.operators.membership import Membership, WorkloadPods, match_pods
+from berth.translate.workloads.operators.trainer import TrainJob
 
 _PLACEHOLDER = "placeholder/"
 
@@ -113,6 +115,8 @@ class OwnerCache:
         return self._memberships.get(key, {}).get(pod.identity) if key else None
 
     def workload_pods(self, workload: Workload) -> WorkloadPods:
+        if isinstance(maker := self._train_job_of(workload), TrainJob):
+            workload = maker.passed_on(workload)
         return match_pods(workload, self.pods(key_of(workload)), partial(self.job_named, workload.metadata.namespace))
 
     def memberships(self) -> Iterator[tuple[list[PodWithMembership], set[str]]]:
@@ -129,8 +133,13 @@ class OwnerCache:
             updates += [PodWithMembership(each.pod, None) for uid, each in before.items() if uid not in now]
             yield updates, {each.membership.gang for each in now.values() if each.membership and each.membership.gang}
 
+    def _train_job_of(self, workload: Workload) -> Workload | None:
+        name = TrainJob.maker_of(workload)
+        return self.workloads.get((TrainJob, workload.metadata.namespace, name)) if name else None
+
     def _touch_owners_of(self, key: WorkloadKey) -> None:
         """Have the memberships of this workload's pods worked out again. A Job's status affects its JobSet's."""
+        key = (JobSet, *key[1:]) if key[0] is TrainJob else key
         self._changed |= {self._owners[uid]: None for uid in self._pods.get(key, ()) if uid in self._owners}
 
     def _leave_job(self, uid: str) -> None:
@@ -159,8 +168,11 @@ class OwnerCache:
                 uid: PodWithMembership(pod, Membership(), Invalid(pod.metadata.name, problem))
                 for uid, pod in pods.items()
             }
+        maker = None if self._train_job_of(self.workloads[key]) else TrainJob.maker_of(self.workloads[key])
+        unknown = self._source.owner_missing(f"{TrainJob.KIND} {maker}") if maker else None
         memberships = {
-            uid: PodWithMembership(pod, workload_pods.memberships.get(uid, Membership())) for uid, pod in pods.items()
+            uid: PodWithMembership(pod, workload_pods.memberships.get(uid, Membership()), unknown)
+            for uid, pod in pods.items()
         }
         alive = {each.membership.gang: each.pod for each in memberships.values() if each.membership and each.pod.active}
         pod_sets = self.workloads[key].pod_sets() if workload_pods.placeholders else ()

@@ -13,8 +13,8 @@ from berth.translate.objects.decode import from_document
 _Key: TypeAlias = tuple[str, str, str]
 """Kind, namespace and name."""
 
-CATALOGUED = (*train_job.RUNTIMES, *pod_clique_set.TOPOLOGIES)
-"""The kinds that make nothing, and that workloads refer to by name."""
+CATALOGUED = train_job.RUNTIMES | pod_clique_set.TOPOLOGIES
+"""The kinds that make nothing, and that workloads refer to by name. Each has its plural."""
 
 _CRON_JOBS = {("batch", "CronJob"): "batch/v1", (volcano_job.GROUP, "CronJob"): f"{volcano_job.GROUP}/v1alpha1"}
 """Each with the apiVersion of its Jobs."""

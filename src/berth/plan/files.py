@@ -52,8 +52,10 @@ class Unplanned(Object):
     why: str = ""
 
 
-def read_entries(files: Iterable[tuple[str, str]], notes: list[str], namespace: str) -> list[Entry]:
-    """`namespace` is for the objects that name none."""
+def read_entries(
+    files: Iterable[tuple[str, str]], notes: list[str], namespace: str, stored: Iterable[Manifest] = ()
+) -> list[Entry]:
+    """`namespace` is for the objects that name none. `stored` are a cluster's objects of the kinds in `CATALOGUED`."""
     manifests: list[tuple[str, int, Manifest]] = []
     for file, text in files:
         with located(file):
@@ -61,7 +63,7 @@ def read_entries(files: Iterable[tuple[str, str]], notes: list[str], namespace: 
             if not found and not _EMPTY_LIST.search(text):
                 raise BadInput("it is empty; check the command that made it, or leave it out")
         manifests += found
-    reader = _Reader(Controllers((each for _, _, each in manifests), namespace, notes))
+    reader = _Reader(Controllers([*stored, *(each for _, _, each in manifests)], namespace, notes))
     for file, number, manifest in manifests:
         reader.read(manifest, file, number, namespace)
     if reader.skipped:

@@ -13,7 +13,10 @@ from berth.translate.workloads.operators.base import counted
 from berth.translate.workloads.operators.grove import API_VERSION, CLIQUE, GANG, POD_INDEX, PodGang
 
 KIND = "grove.io", "PodCliqueSet"
-TOPOLOGIES = ("grove.io", "ClusterTopologyBinding"), ("grove.io", "ClusterTopology")
+TOPOLOGIES = {
+    ("grove.io", "ClusterTopologyBinding"): "clustertopologybindings",
+    ("grove.io", "ClusterTopology"): "clustertopologies",
+}
 
 _WELL_KNOWN = {
     "host": "kubernetes.io/hostname",

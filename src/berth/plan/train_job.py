@@ -15,7 +15,10 @@ from berth.translate.workloads.operators.jobset import JobSet
 from berth.translate.workloads.operators.trainer import GROUP, TrainJob
 
 KIND = GROUP, TrainJob.KIND
-RUNTIMES = (GROUP, "ClusterTrainingRuntime"), (GROUP, "TrainingRuntime")
+RUNTIMES = {
+    (GROUP, "ClusterTrainingRuntime"): "clustertrainingruntimes",
+    (GROUP, "TrainingRuntime"): "trainingruntimes",
+}
 
 _POD_GROUP = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup"}
 _STEP = f"{GROUP}/trainjob-ancestor-step"
@@ -112,8 +115,8 @@ def children(manifest: Manifest, catalogue: Catalogue) -> Iterator[Manifest]:
             jobset = merged(jobset, _for_pods(role.name, {"metadata": {"annotations": {GROUP_NAME: name}}}))
     if spec := runtime.pod_group_policy.volcano:
         yield {**_POD_GROUP, "metadata": {"name": name}, "spec": spec}
-    # The TrainJob's own count for more than the runtime's, as they do in a cluster.
-    own = {"name": name, "labels": job.metadata.labels, "annotations": job.metadata.annotations}
+    owner = {"apiVersion": manifest["apiVersion"], "kind": TrainJob.KIND, "name": name}
+    own = {"name": name, "ownerReferences": [owner]}
     made = {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": JobSet.KIND, "spec": {"suspend": job.spec.suspend}}
     yield merged(jobset, made) | {"metadata": merged(metadata_of(jobset), own)}
 

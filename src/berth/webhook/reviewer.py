@@ -26,7 +26,7 @@ from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.operators.apps import StatefulSet
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.operators.job import Job, owning_job
+from berth.translate.workloads.operators.job import Job, first_pod, owning_job
 from berth.translate.workloads.operators.jobset import JobSet
 from berth.translate.workloads.operators.membership import membership_of
 from berth.translate.workloads.operators.ray import HEADLESS_SERVICE, RayCluster
@@ -80,8 +80,9 @@ class Reviewer:
         return {"warnings": admitted.warnings, **_patched(json_patch(request.object, pod, admitted.pod))}
 
     async def validate(self, request: Request) -> dict[str, object]:
-        workload = request.read(_VALIDATED.get(str(request.object.get("kind")), Job))
-        return {"warnings": await self._run_rule(lambda facts: check_workload(workload, facts))}
+        workload = await self._with_train_job(request.read(_VALIDATED.get(str(request.object.get("kind")), Job)))
+        parent = await self._workload_of(first_pod(workload)) if isinstance(workload, Job) else None
+        return {"warnings": await self._run_rule(lambda facts: check_workload(workload, facts, parent=parent))}
 
     async def warn(self, request: Request) -> dict[str, object]:
         try:
@@ -105,7 +106,13 @@ class Reviewer:
         return job if job and job.metadata.uid == owner.uid else None
 
     async def _workload_of(self, pod: Pod) -> Workload | None:
-        return await self._lookup.named(*key) if (key := owner_key(pod)) else None
+        workload = await self._lookup.named(*key) if (key := owner_key(pod)) else None
+        return await self._with_train_job(workload) if workload else None
+
+    async def _with_train_job(self, workload: Workload) -> Workload:
+        name = TrainJob.maker_of(workload)
+        maker = await self._lookup.named(TrainJob, workload.metadata.namespace, name) if name else None
+        return maker.passed_on(workload) if maker else workload
 
     async def _service_of(self, pod: Pod) -> str:
         """KubeRay has changed how it names a cluster's headless Service, but not how it labels it."""

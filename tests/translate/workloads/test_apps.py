@@ -62,3 +62,11 @@ def test_a_stateful_sets_gang_must_be_created_in_parallel(minimum):
 def test_order_does_not_matter_to_independent_pods_or_to_a_stateful_set_of_one():
     singles = [stateful_set(MINIMUMS[2], 1, name) for name in "xy"]
     assert nodes_of(plan(node("a"), stateful_set({}), *singles)) == ["a"] * 4
+
+
+@pytest.mark.parametrize("minimum", MINIMUMS)
+def test_without_the_webhook_the_first_pod_says_why_no_second_comes(minimum):
+    first = pod("s-0", 1)
+    first["metadata"]["annotations"] |= minimum
+    first["metadata"]["ownerReferences"] = [{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "s", "uid": "s"}]
+    assert "podManagementPolicy must be Parallel" in World(*fleet(1), stateful_set(minimum), first).why("s")

@@ -3,7 +3,7 @@
 import pytest
 
 from berth.model.errors import BadInput
-from tests.build import loaded, nodes_of, plan, pod, racks
+from tests.build import SUBBLOCK, loaded, node, nodes_of, plan, pod, racks
 from tests.operators import template
 from tests.world import World, fleet
 
@@ -80,3 +80,40 @@ def test_what_cannot_be_worked_out_is_reported(manifest, why):
 def test_a_scaling_group_must_name_cliques_of_the_set():
     with pytest.raises(BadInput, match="cliqueNames: name one or more of 'a'"):
         loaded(clique_set(clique("a", 1), podCliqueScalingGroups=[{"name": "g", "cliqueNames": ["b"]}]))
+
+
+def topology(**levels):
+    spec = {"levels": [{"domain": domain, "key": key} for domain, key in levels.items()]}
+    return {
+        "apiVersion": "grove.io/v1alpha1",
+        "kind": "ClusterTopologyBinding",
+        "metadata": {"name": "t"},
+        "spec": spec,
+    }
+
+
+def within(domain):
+    return {"topologyConstraint": {"topologyName": "t", "pack": {"required": domain}}}
+
+
+def test_the_constraints_of_a_set_a_scaling_group_and_a_clique_nest():
+    keys = {"block": "example.com/hall", "rack": "example.com/rack", "tray": "example.com/tray"}
+    group = {"name": "g", "cliqueNames": ["a", "b"], "replicas": 2, "minAvailable": 2, **within("rack")}
+    cliques = clique("a", 1), clique("b", 2, **within("tray"))
+    manifests = topology(**keys), clique_set(*cliques, podCliqueScalingGroups=[group], **within("block"))
+
+    def placed(places):
+        """Each place is a hall, a rack and a tray."""
+        labels = [{key: place[:depth] for depth, key in enumerate(keys.values(), 1)} for place in places.split()]
+        return all(nodes_of(plan(*(node(f"n{n}", labels=each) for n, each in enumerate(labels)), *manifests)))
+
+    assert placed("xaa xaa xab xba xba xbb")
+    assert not placed("xaa xaa xab yba yba ybb")
+    assert not placed("xaa xaa xcb xba xba xbb")
+    assert not placed("xaa xac xab xba xba xbb")
+
+
+def test_pods_above_a_minimum_are_not_let_out_of_a_required_domain():
+    owner = clique_set(clique("a", 3, 2, **within("rack")))
+    assert nodes_of(plan(*racks(2, 2), topology(rack=SUBBLOCK), owner)) == [None] * 3
+    assert sorted(nodes_of(plan(*racks(2, 3), topology(rack=SUBBLOCK), owner))) == ["a1-0", "a1-1", "a1-2"]

@@ -9,10 +9,11 @@ from berth.cache.owners import OwnerCache
 from berth.cache.source import Source
 from berth.engine.engine import Engine
 from berth.model.gang import Gang, PodRequirements
-from berth.model.reasons import Gathering, Reason, WaitingForGang
+from berth.model.reasons import Gathering, Incomplete, Invalid, Reason, WaitingForGang
 from berth.translate.objects.core import Pod
 from berth.translate.workloads.gang_keys import workload_gang_name
 from berth.translate.workloads.gangs import assemble
+from berth.translate.workloads.operators.apps import MUST_BE_PARALLEL, StatefulSet
 from berth.translate.workloads.pod_info import PodInfo, unpinned
 
 
@@ -109,7 +110,12 @@ class GangCache:
         jobs = {job.identity: job for info in members.values() if (job := self._owners.job_of(info.pod))}
         if self.jobs.of(key) and not any(map(node_of, members.values())):
             jobs |= {job.identity: job for job in self.jobs.of(key) if not job.finished}
-        return assemble(members, list(jobs.values()), self._missing(key), node_of, self._requirements_of)
+        gang = assemble(members, list(jobs.values()), self._missing(key), node_of, self._requirements_of)
+        if gang and isinstance(gang.blocked, Incomplete):
+            for pod in (info.pod for info in members.values()):
+                if isinstance(owner := self._owners.workload_of(pod), StatefulSet) and owner.starts_in_order:
+                    return replace(gang, blocked=Invalid(pod.metadata.name, f"its StatefulSet's {MUST_BE_PARALLEL}"))
+        return gang
 
     def _beside_main_gang(self, gang: Gang) -> Gang:
         """An optional member keeps to the domain of the others with its topology rule.

@@ -115,8 +115,10 @@ def admit_for_another_scheduler(pod: Pod, tpu: TpuFacts) -> Admitted:
     return admitted
 
 
-def check_workload(workload: Workload, facts: AdmissionFacts, admit: Admit = admit) -> list[str]:
-    """Refuse a workload whose pods would be refused. Returns their warnings."""
+def check_workload(
+    workload: Workload, facts: AdmissionFacts, admit: Admit = admit, parent: Workload | None = None
+) -> list[str]:
+    """Refuse a workload whose pods would be refused. Returns their warnings. `parent` is, say, a Job's JobSet."""
     job = workload if isinstance(workload, Job) else None
     if job:
         check_job(job)
@@ -125,11 +127,11 @@ def check_workload(workload: Workload, facts: AdmissionFacts, admit: Admit = adm
     if samples or isinstance(workload, TrainJob):
         check_labels(workload.metadata.labels)
         read_annotations(workload.metadata.annotations, facts.cluster.settings.levels)
-    warnings = []
+    warnings, owner = [], parent if job else workload
     for where, pod in samples.items():
-        membership = None if job else membership_of(pod, workload)
+        membership = membership_of(pod, owner) if owner else None
         with located(where):
-            warnings += admit(pod, job, facts, membership, TpuFacts(None if job else workload), "").warnings
+            warnings += admit(pod, job, facts, membership, TpuFacts(owner), "").warnings
         if isinstance(workload, StatefulSet):
             check_start_order(workload, pod, facts)
     return warnings

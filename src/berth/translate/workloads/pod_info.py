@@ -13,6 +13,7 @@ from berth.model.node_info import TPU
 from berth.model.node_rules import DerivedNodeRule, NodeRules, Requirement
 from berth.model.quantity import LARGEST
 from berth.model.reasons import Gated, Reason, Unsupported
+from berth.translate.nodes.topology_levels import check_any_level
 from berth.translate.nodes.tpu_shapes import LONE_HOST, NO_TPUS, SLICE, hosts_per_slice
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, seconds
@@ -22,7 +23,7 @@ from berth.translate.workloads.compat.context import ClusterFacts, GroupKey, Pod
 from berth.translate.workloads.gang_keys import gate_gang, named_gang, single_pod_gang, workload_gang
 from berth.translate.workloads.operators.job import Job, completion_index, is_indexed, is_sweep, owning_job
 from berth.translate.workloads.operators.membership import Membership
-from berth.translate.workloads.spec.annotations import Annotations, check_labels, read_annotations
+from berth.translate.workloads.spec.annotations import Annotations, Subgroup, check_labels, read_annotations
 from berth.translate.workloads.spec.gke_gate import gate_name, other_gates
 from berth.translate.workloads.spec.gpu_claim import NO_AGENT, claim_of
 from berth.translate.workloads.spec.node_constraints import host_ports, node_rules, unsupported_fields
@@ -106,6 +107,9 @@ def read_pod_info(pod: Pod, job: Job | None, facts: ClusterFacts, membership: Me
         pod, job, membership, facts, raw, pod_requests(pod), read_annotations(raw, facts.settings.levels)
     )
     translate(context, strict=True)
+    if membership and membership.subgroups:  # Its operator may have repeated them in another scheduler's PodGroup.
+        subgroups = tuple(_with_level_names(each, facts) for each in membership.subgroups)
+        context.annotations = replace(context.annotations, subgroups=subgroups)
     annotations = context.annotations
     if not owning_job(pod) and not context.has_workload_gang and not context.blocked:
         _check_bare_gang(annotations, gate_name(pod.spec))
@@ -161,6 +165,11 @@ def _pod_info(context: PodContext, requirements: PodRequirements, blocked: Reaso
     return PodInfo(
         pod, requirements, annotations, gang, name, blocked, None, membership, ignored, (*context.pod_groups,)
     )
+
+
+def _with_level_names(subgroup: Subgroup, facts: ClusterFacts) -> Subgroup:
+    require, prefer = (key and check_any_level(key, facts.settings.levels) for key in subgroup[:2])
+    return subgroup._replace(require=require, prefer=prefer)
 
 
 def _inherited_annotations(pod: Pod, job: Job | None, membership: Membership | None) -> Mapping[str, str]:

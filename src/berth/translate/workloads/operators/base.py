@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from berth.model.errors import BadInput
 from berth.translate.objects.core import Metadata, Object, Owner, Pod, Template
-from berth.translate.workloads.spec.annotations import MAX_PODS
+from berth.translate.workloads.spec.annotations import MAX_PODS, Subgroup
 
 
 class Exclusive(NamedTuple):
@@ -41,6 +41,8 @@ class PodSetSpec:
     """Pods from this position on are created only once others are bound or ready."""
     annotations: Mapping[str, str] = field(default_factory=dict)
     exclusive: tuple[Exclusive, ...] = ()
+    subgroups: tuple[Subgroup, ...] = ()
+    """The topology rules that the workload itself has for them, outermost first. Any node label can be a level."""
     claims: tuple[str, ...] = ()
     """The names of a StatefulSet's volumeClaimTemplates. Each pod mounts a claim named TEMPLATE-POD."""
     job: str = ""

@@ -7,7 +7,6 @@ from typing import ClassVar
 
 from msgspec import field
 
-from berth.model.errors import BadInput
 from berth.translate.objects.core import Named, Part, Pod, Template
 from berth.translate.workloads.operators.base import PodSetSpec, Workload, counted
 from berth.translate.workloads.operators.interchangeable import bound_pods_first
@@ -72,17 +71,13 @@ class PodGang(Workload):
             where, template = f"spec.podgroups[{position}]", templates.get(group.name, Template())
             size = max(group.min_replicas, len(group.pod_references), present[group.name])
             subgroups = tuple(self._subgroups(group))
-            if any(each.require for each in subgroups):
-                raise BadInput(f"{where}: Berth cannot keep its topologyConstraint; use berth.dev/require-topology")
             # An optional pod is placed by itself, and would not be kept with the others.
             least = size if any(each.require for each in subgroups) else group.min_replicas
             counted(where, rank + counted(f"{where}.minReplicas", least))
-            pod_set = PodSetSpec(
-                group.name, where, template, least, name, rank, {GANG: name, CLIQUE: group.name}, POD_INDEX
-            )
-            pod_set = replace(pod_set, ignored=tuple(self._ignored(group, template, least)))
+            pod_set = PodSetSpec(group.name, where, template, least, name, rank, index_label=POD_INDEX)
+            pod_set = replace(pod_set, subgroups=subgroups, ignored=tuple(self._ignored(group, template, least)))
             needed.append(pod_set)
-            optional.append(replace(pod_set, size=size - least, gang=None, first_index=least))
+            optional.append(replace(pod_set, size=size - least, gang=None, first_index=least, subgroups=()))
             rank += least
         gang = name if rank else None
         for position, pod_set in enumerate(optional):

@@ -22,6 +22,7 @@ from berth.translate.workloads.gang_keys import workload_gang
 from berth.translate.workloads.operators.base import Exclusive, PodSetSpec, Workload
 from berth.translate.workloads.operators.job import Job, pods_wanted
 from berth.translate.workloads.operators.jobset import JOB_KEY
+from berth.translate.workloads.spec.annotations import Subgroup
 
 _FOR_ACCELERATORS = (names.REQUIRE_TOPOLOGY, names.PREFER_TOPOLOGY, names.GPU_MEMORY, names.SKU, names.SKU_COUNT)
 """On a workload, these are meant for its workers, and could make a launcher or a head unschedulable."""
@@ -62,6 +63,7 @@ class Membership(NamedTuple):
     """The first rank of the role."""
     ignored: tuple[str, ...] = ()
     elastic: Elastic | None = None
+    subgroups: tuple[Subgroup, ...] = ()
 
 
 class Placeholder(NamedTuple):
@@ -179,7 +181,11 @@ def _membership_in(workload: Workload, pod_set: PodSetSpec, has_accelerators: bo
     gang = pod_set.gang and workload_gang(workload.KIND, meta.namespace, pod_set.gang, meta.uid)
     membership = Membership({**inherited, **pod_set.annotations}, gang, pod_set.gang, exclusive=pod_set.exclusive)
     return membership._replace(
-        labels=meta.labels, pod_set_size=pod_set.size, role=pod_set.where, ignored=pod_set.ignored
+        labels=meta.labels,
+        pod_set_size=pod_set.size,
+        role=pod_set.where,
+        ignored=pod_set.ignored,
+        subgroups=pod_set.subgroups,
     )
 
 
