@@ -148,3 +148,16 @@ def test_a_replacement_avoids_a_node_that_has_gained_a_taint():
     world.delete("Pod", "j-1")
     world.apply(job_pod(1, "again"))
     assert hosts(world)["again"] not in (None, tainted)
+
+
+def test_a_rolling_update_can_change_the_gangs_size():
+    def replica(name, revision, size):
+        made = pod(name, 8, gang="d", gang_size=size)
+        made["metadata"]["ownerReferences"] = [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": revision}]
+        return made
+
+    revisions = ({"kind": "ReplicaSet", "metadata": {"name": name}, "spec": {"replicas": 3}} for name in ("old", "new"))
+    world = World(*fleet(4), *revisions, *(replica(f"old-{index}", "old", 3) for index in range(3)))
+    world.wait(60)
+    world.apply(replica("new-0", "new", 2))
+    assert all(hosts(world).values())

@@ -189,7 +189,7 @@ def _policy(active: list[PodInfo]) -> SchedulingPolicy:
 
 def _disagreement(active: list[PodInfo]) -> Reason | None:
     stated: dict[str, Callable[[PodInfo], object]] = {
-        names.GANG_SIZE: lambda member: member.annotations.gang_size,
+        names.GANG_SIZE: lambda member: not _is_a_replica(member) and member.annotations.gang_size,
         names.VIRTUAL_CLUSTER: lambda member: member.tenant,
         names.CAPACITY: lambda member: member.annotations.capacity is not Capacity.ANY and member.annotations.capacity,
     }
@@ -199,6 +199,11 @@ def _disagreement(active: list[PodInfo]) -> Reason | None:
             (value, name), (other_value, other) = list(values.items())[:2]
             return Invalid(other, f"its {key} is {other_value}, but that of {name} is {value}.")
     return None
+
+
+def _is_a_replica(member: PodInfo) -> bool:
+    """A rolling update can change the size that such pods state. The newest pod's counts."""
+    return any(owner.kind in ("ReplicaSet", "StatefulSet") for owner in member.pod.metadata.owner_references)
 
 
 def _shortfall(
@@ -212,7 +217,8 @@ def _shortfall(
         # Once the gang has started, optional members that run may be standing in for those that it has lost.
         asked = 0 if started or active[0].optional_in else max(least_size(member.annotations) for member in active)
         size = max(len(active) + missing, min(asked, elastic.most))
-    elif size := next((member.annotations.gang_size or 0 for member in active if member.annotations.gang_size), 0):
+    elif sized := [member for member in active if member.annotations.gang_size]:
+        size = max(sized, key=lambda member: member.pod.metadata.creation_timestamp or "").annotations.gang_size or 0
         # With no member running, pods that have succeeded may be left from an earlier run of the same name.
         succeeded = sum(member.pod.status.phase == "Succeeded" for member in members) if started else 0
         size -= max(succeeded, sum(map(finished_pods, jobs)))
