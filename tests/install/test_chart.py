@@ -94,7 +94,8 @@ def test_the_rights_follow_the_kinds_that_berth_reads():
         assert verbs(chart, "scheduler", kind.group, kind.plural) >= {"list", "watch"}, kind.plural
     for kind in operators.KINDS:
         assert verbs(chart, "webhook", kind.group, kind.plural) == {"get", "list"}, kind.plural
-        assert ("patch" in verbs(chart, "scheduler", kind.group, kind.plural)) == bool(kind.type.SUSPEND), kind.plural
+        stops = bool(kind.type.SUSPEND) or kind.plural == "leaderworkersets"
+        assert ("patch" in verbs(chart, "scheduler", kind.group, kind.plural)) == stops, kind.plural
     # Kubernetes asks for this one only from 1.36, so no live test would miss it.
     assert verbs(chart, "scheduler", "resource.k8s.io", "resourceclaims/binding") == {"update"}
     status = "scheduler", "scheduling.volcano.sh", "podgroups/status"

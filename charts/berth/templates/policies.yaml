@@ -7,6 +7,9 @@
   {{- $written = append $written (print "berth.dev/" .) }}
 {{- end }}
 
+{{- /* The marks for which the scheduler resumes a workload. */}}
+{{- $marks := list "berth.dev/requeued-for" "scheduler.berth.dev/waits-for-quota" "scheduler.berth.dev/resume-with" }}
+
 {{- /* The annotations and labels from which a scheduler that has restarted reads a running pod's terms. */}}
 {{- $terms := list "kueue.x-k8s.io/queue-name" "kueue.x-k8s.io/max-exec-time-seconds" "kai.scheduler/queue" }}
 {{- $terms = concat $terms (list "scheduling.volcano.sh/queue-name" "volcano.sh/queue-name" "gpu-fraction" "gpu-memory") }}
@@ -126,21 +129,27 @@ spec:
 spec:
   matchConstraints:
     resourceRules:
-      - apiGroups: [batch, jobset.x-k8s.io, kubeflow.org, ray.io]
+      - apiGroups: [batch, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, ray.io, leaderworkerset.x-k8s.io]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE]
-        resources: [jobs, jobsets, pytorchjobs, mpijobs, rayclusters]
+        resources:
+          [jobs, jobsets, pytorchjobs, mpijobs, tfjobs, jaxjobs, xgboostjobs, paddlejobs, trainjobs, rayclusters, rayjobs,
+          leaderworkersets]
   matchConditions:
     - name: marked
-      expression: "'berth.dev/requeued-for' in object.metadata.?annotations.orValue({})"
+      expression: >-
+        {{ toJson $marks }}.exists(key, key in object.metadata.?annotations.orValue({}))
     - name: not-the-scheduler
       expression: request.userInfo.username != '{{ $account }}-scheduler'
+  variables:
+    - name: forged
+      expression: >-
+        {{ toJson $marks }}.filter(key, key in object.metadata.annotations
+        && (oldObject == null || object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
   validations:
-    - expression: >-
-        oldObject != null && object.metadata.?annotations[?'berth.dev/requeued-for']
-        == oldObject.metadata.?annotations[?'berth.dev/requeued-for']
+    - expression: size(variables.forged) == 0
       reason: Forbidden
-      message: only Berth writes berth.dev/requeued-for; remove that annotation
+      messageExpression: "'only Berth writes ' + variables.forged[0] + '; remove that annotation'"
 ---
 {{ include "berth.policy" "claims" }}
 spec:

@@ -12,7 +12,6 @@ rules:
   - {apiGroups: [berth.dev], resources: [virtualclusters], verbs: [list, watch]}
   - {apiGroups: [grove.io], resources: [podcliquesets, podcliques, podcliquescalinggroups], verbs: [list, watch]}
   - {apiGroups: [scheduler.grove.io], resources: [podgangs], verbs: [list, watch]}
-  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csinodes], verbs: [list, watch]}
@@ -37,6 +36,7 @@ rules:
     resources: [pytorchjobs, mpijobs, tfjobs, jaxjobs, xgboostjobs, paddlejobs]
     verbs: [list, watch, patch]
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list, watch, patch]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch, patch]}
   - {apiGroups: [ray.io], resources: [rayclusters, rayjobs], verbs: [list, watch, patch]}
   {{- if has "volcano" .Values.schedulerNames }}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}

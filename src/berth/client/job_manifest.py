@@ -23,13 +23,15 @@ _RANK = {"fieldRef": {"fieldPath": f"metadata.annotations['{names.COMPLETION_IND
 
 def job_of(order: Order, choice: Choice, namespace: str | None) -> Manifest:
     annotations = {} if choice.scheduler == DEFAULT else order.annotations
+    if choice.by_berth and order.max_restarts:
+        annotations = {**annotations, names.RESTART: "gang"}
     template = {"metadata": _given(labels=SUBMITTED, annotations=annotations), "spec": _pod(order, choice)}
     pods = order.devices.pods
     spec = _given(
         completionMode="Indexed",
         completions=pods,
         parallelism=pods,
-        **_restarts(order),
+        **_restarts(order, choice),
         ttlSecondsAfterFinished=order.ttl_seconds,
         template=template,
     )
@@ -46,13 +48,15 @@ def _metadata(order: Order, namespace: str | None) -> Manifest:
     return _given(name=order.name, namespace=namespace, labels=SUBMITTED)
 
 
-def _restarts(order: Order) -> Manifest:
-    """One crash usually takes every rank with it, so restarts are counted by rank. A drain costs none."""
+def _restarts(order: Order, choice: Choice) -> Manifest:
+    """A drain costs none. One crash usually takes every rank with it, so without Berth they are counted by rank."""
     rules: list[Manifest] = [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}]
     if order.restart_codes:
         rules.append({"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": order.restart_codes}})
-    limit = {"backoffLimitPerIndex": order.max_restarts, "maxFailedIndexes": 0}
-    return {**(limit if order.max_restarts else {"backoffLimit": 0}), "podFailurePolicy": {"rules": rules}}
+    limit = {"backoffLimit": order.max_restarts}
+    if order.max_restarts and not choice.by_berth:
+        limit = {"backoffLimitPerIndex": order.max_restarts, "maxFailedIndexes": 0}
+    return {**limit, "podFailurePolicy": {"rules": rules}}
 
 
 def _pod(order: Order, choice: Choice) -> Manifest:

@@ -17,12 +17,15 @@ from berth.translate.objects.decode import from_json, trimmed
 from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.operators import WRAPPERS
+from berth.translate.workloads.operators.ray import RayJob
 
 log = logging.getLogger(__name__)
 
 VIRTUAL_CLUSTERS = KINDS[VirtualCluster].path()
 # Not watched: PriorityClasses, whose value is on each pod, and kinds like Deployment, whose child has all that is read.
-SOURCES = [kind.type for kind in KINDS.values() if kind.type is not PriorityClass and kind not in WRAPPERS]
+# A RayJob is watched all the same, since it is suspended in its cluster's place.
+_UNWATCHED = {PriorityClass, *(kind.type for kind in WRAPPERS)} - {RayJob}
+SOURCES = [kind for kind in KINDS if kind not in _UNWATCHED]
 
 ONLY: dict[type[Object], dict[str, str]] = {ResourceSlice: {"fieldSelector": f"spec.driver={names.DRIVER}"}}
 
@@ -33,6 +36,8 @@ class Informer:
     ) -> None:
         self._api, self._cluster, self._changed = api, cluster, changed
         self._stale = set(kinds)
+        self.observer: Callable[[Object, bool], None] = lambda item, gone: None
+        """Is told of each object just after it is put, or just before it is dropped."""
 
     @property
     def current(self) -> bool:
@@ -47,9 +52,9 @@ class Informer:
         async for event in watch(self._api, KINDS[kind].path(), ONLY.get(kind), strict=True, trim=trim):
             match event:
                 case Changed(item):
-                    self._apply(self._cluster.put, item, kind)
+                    self._apply(self._put, item, kind)
                 case Deleted(item):
-                    self._apply(self._cluster.drop, item, kind)
+                    self._apply(self._drop, item, kind)
                 case Listed(items):
                     self._replace(kind, items)
                     items.clear()  # Or this variable would keep the list in memory for as long as the watch lasts.
@@ -67,9 +72,17 @@ class Informer:
         for known in self._cluster.objects(kind):
             if known.identity not in listed:
                 with suppress(BadInput):  # Dropping a ResourceSlice parses its Node again, which may be invalid.
-                    self._cluster.drop(known)
+                    self._drop(known)
         for item in items:
-            self._apply(self._cluster.put, item, kind)
+            self._apply(self._put, item, kind)
+
+    def _put(self, item: Object) -> None:
+        self._cluster.put(item)
+        self.observer(item, False)
+
+    def _drop(self, item: Object) -> None:
+        self.observer(item, True)
+        self._cluster.drop(item)
 
     def _apply(self, change: Callable[[Object], None], item: bytes, kind: type[Object]) -> None:
         try:

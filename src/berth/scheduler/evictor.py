@@ -13,11 +13,10 @@ from berth.cache.cluster import Cluster
 from berth.engine.cycle.decisions import Cause, Evict
 from berth.engine.state.assignment import State
 from berth.kube.api import Api, ApiError
-from berth.kube.events import Subject, tell
 from berth.scheduler import metrics
 from berth.scheduler.requeue import Requeuer
-from berth.translate.objects.core import Object, Pod, pod_path
-from berth.translate.workloads.kinds import KINDS
+from berth.scheduler.writes import tell_of
+from berth.translate.objects.core import Pod, pod_path
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +25,7 @@ PODS_PER_SECOND = 20
 _POLL_SECONDS = 0.2
 _RETRY_SECONDS = 1
 _CONTROLLER_SECONDS = 10
-"""How long the Job controller has to end a Job's pods before Berth does."""
+"""How long a workload's controller has to end its pods before Berth does."""
 
 _BUDGET_SECONDS = 2
 """How long a disruption budget's status has to count a pod that has begun to terminate."""
@@ -69,10 +68,15 @@ class Evictor:
             if not await self._give_notice(eviction, why, deadline):
                 self._spare(eviction)
                 return
-            requeued_for = None if cause is Cause.OVERTIME else winner or "repair"
-            stopped = await self.requeuer.stop(self._present(eviction), requeued_for)
+            if cause is Cause.OVERTIME:
+                stopped = await self.requeuer.end(self._present(eviction), why)
+            else:
+                stopped = await self.requeuer.requeue(self._present(eviction), winner or "repair")
             await asyncio.gather(
-                *(self._emit_event(item, why) for item in {i.identity: i for i in stopped.values()}.values())
+                *(
+                    tell_of(self._api, item, "Evicted", why)
+                    for item in {i.identity: i for i in stopped.values()}.values()
+                )
             )
             await self._until_terminating(set(stopped))
         await asyncio.gather(*(self._end(uid, cause, deadline) for uid in eviction.uids))
@@ -108,7 +112,7 @@ class Evictor:
             if go:
                 self._uncounted |= {pod.identity: pod for pod in pods}
             if (go or overrides) and not told:
-                await asyncio.gather(*(self._emit_event(pod, why) for pod in self._present(eviction)))
+                await asyncio.gather(*(tell_of(self._api, pod, "Evicted", why) for pod in self._present(eviction)))
                 told = True
             if go:
                 return True
@@ -149,20 +153,17 @@ class Evictor:
     async def _remove(self, pod: Pod, options: dict[str, object], forced: bool, requeue: bool) -> None:
         meta = {"name": pod.metadata.name, "namespace": pod.metadata.namespace}
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": meta, "deleteOptions": options}
-        if requeue and not _terminating(pod) and self._cluster.pods.owners.job_of(pod):
+        of_a_job = not _terminating(pod) and self._cluster.pods.owners.job_of(pod)
+        if requeue and of_a_job:
             if not forced:  # Dry run first: if the eviction is refused, the pod must keep its Job finalizer.
                 trial = {**eviction, "deleteOptions": {**options, "dryRun": ["All"]}}
                 await self._api.request("POST", f"{pod_path(pod)}/eviction", trial)
             await self.requeuer.excuse(pod)
-        if forced:
+        # A Job may be set to ignore evictions, and would then run a pod that is over its max-runtime again and again.
+        if forced or (of_a_job and not requeue):
             await self._api.request("DELETE", pod_path(pod), options)
         else:
             await self._api.request("POST", f"{pod_path(pod)}/eviction", eviction)
-
-    async def _emit_event(self, item: Object, message: str) -> None:
-        meta, kind = item.metadata, type(item)
-        subject = Subject(kind.KIND, meta.name, meta.uid, meta.namespace, KINDS[kind].api_version)
-        await tell(self._api, subject, "Evicted", message)
 
     def _pod(self, uid: str) -> Pod | None:
         member = self._cluster.pods.by_uid.get(uid)

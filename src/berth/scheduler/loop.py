@@ -14,6 +14,8 @@ from berth.scheduler import metrics
 from berth.scheduler.binder import Binder
 from berth.scheduler.evictor import Evictor
 from berth.scheduler.pod_conditions import ConditionWriter
+from berth.scheduler.quotas import QuotaKeeper
+from berth.scheduler.restarter import Restarter
 from berth.scheduler.status_writer import StatusWriter
 from berth.scheduler.stranded_pods import StrandedPodDeleter
 from berth.scheduler.summary_writer import SummaryWriter
@@ -50,7 +52,10 @@ class Scheduler:
         self._informer = Informer(api, self._cluster, self._changed)
         self._binder = Binder(api, self._cluster, self._changed, volume_timeout, term)
         self._evictor = Evictor(api, self._cluster, self._changed, notice, self._binder.may_evict_for)
-        self._condition_writer = ConditionWriter(api, self._cluster, self._binder.delayed)
+        self._restarter = Restarter(api, self._cluster, lambda: self.current, self._spawn)
+        self._informer.observer = self._restarter.observe
+        self._quotas = QuotaKeeper(api, self._cluster, self._evictor.requeuer)
+        self._condition_writer = ConditionWriter(api, self._cluster, self._binder.delayed, self._quotas.qualify)
         self._status_writer = StatusWriter(api, self._cluster)
         self._stranded_pods = StrandedPodDeleter(api, self._cluster)
         self._enqueuer = Enqueuer(api)
@@ -66,6 +71,7 @@ class Scheduler:
         async with self._group:
             for work in (self._decide(), self._report(), _collect_garbage(), *map(self._informer.follow, SOURCES)):
                 self._spawn(work)
+            self._spawn(self._quotas.follow())
             if VOLCANO in self._cluster.settings.scheduler_names:
                 self._spawn(self._enqueuer.follow())
             await stop.wait()
@@ -98,6 +104,8 @@ class Scheduler:
             await asyncio.sleep(max(_REPORT_SECONDS, busy / _REPORT_SHARE))
             if self._informer.current and self._decide_for_a_while():
                 began = time.monotonic()
+                self._restarter.review()
+                turns = self._quotas.review()
                 reasons, statuses = self._condition_writer.outdated(), self._status_writer.outdated()
                 summary = self._summary_writer.outdated()
                 busy = time.monotonic() - began
@@ -106,7 +114,8 @@ class Scheduler:
                     self._condition_writer.announce(),
                     self._status_writer.write(statuses),
                     self._summary_writer.write(summary),
-                    self._evictor.requeuer.resume(),
+                    self._evictor.requeuer.resume_due(),
+                    self._quotas.write(turns),
                     self._stranded_pods.clear(),
                     self._enqueuer.write(),
                 )

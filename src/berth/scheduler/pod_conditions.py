@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from berth.cache.cluster import Cluster
 from berth.cache.owners import is_placeholder
@@ -26,8 +26,10 @@ _STUCK_SECONDS = 60
 
 
 class ConditionWriter:
-    def __init__(self, api: Api, cluster: Cluster, delayed: Mapping[str, Reason]) -> None:
-        self._api, self._cluster, self._delayed = api, cluster, delayed
+    def __init__(
+        self, api: Api, cluster: Cluster, delayed: Mapping[str, Reason], qualify: Callable[[Pod, Reason], Reason]
+    ) -> None:
+        self._api, self._cluster, self._delayed, self._qualify = api, cluster, delayed, qualify
         self._round: list[str] = []
         self._recent: set[str] = set()
         self._recent_until = 0.0
@@ -125,7 +127,7 @@ class ConditionWriter:
                 log.warning("%s", error)
 
     def _wording(self, pod: Pod, reason: Reason) -> tuple[str, str]:
-        reason = self._cluster.pods.storage.qualify(pod, reason)
+        reason = self._qualify(pod, self._cluster.pods.storage.qualify(pod, reason))
         return "Unschedulable" if reason.more_nodes_would_help else reason.code, str(reason)
 
 

@@ -269,6 +269,8 @@ class PodSpec(Part):
     priority: int | None = None
     priority_class_name: str = ""
     preemption_policy: str = ""
+    restart_policy: str = ""
+    active_deadline_seconds: int | None = None
     termination_grace_period_seconds: int = 30
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
@@ -292,8 +294,18 @@ class PodSpec(Part):
                 volume["projected"] = None
 
 
+class Terminated(Part):
+    exit_code: int = 0
+
+
+class ContainerState(Part):
+    terminated: Terminated | None = None
+
+
 class ContainerStatus(Part):
     name: str = ""
+    restart_count: int = 0
+    state: ContainerState | None = None
     allocated_resources: dict[str, str] = {}
     resources: Resources | None = None
 

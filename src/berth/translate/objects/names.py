@@ -33,6 +33,13 @@ WEAKEST_LINK = "berth.dev/weakest-link"
 TERM = "berth.dev/term"
 PLACED = "berth.dev/placed"
 
+# On workloads. Their pods inherit `berth.dev/` annotations, and an earlier release would refuse those it does not know.
+ENDED = "scheduler.berth.dev/ended"
+WAITS_FOR_QUOTA = "scheduler.berth.dev/waits-for-quota"
+RESUME_WITH = "scheduler.berth.dev/resume-with"
+RESTARTS = "scheduler.berth.dev/restarts"
+LAST_FAILURE = "scheduler.berth.dev/last-failure"
+
 PINNED = "berth.dev/pinned"
 """In the node affinity of a pod that came through GKE's gate. No node has this label."""
 
@@ -55,6 +62,9 @@ PEER_VARIABLES = SIZE_VARIABLES | {
     *("TF_CONFIG", "COORDINATOR_ADDRESS", "JAX_COORDINATOR_ADDRESS", "TPU_WORKER_HOSTNAMES"),
 }
 """How the frameworks for distributed training tell a process about the others."""
+
+DISRUPTION_TARGET = "DisruptionTarget"
+"""The condition of a pod that is ended through no fault of its own, as by a drain."""
 
 
 def job_labels(job: str) -> dict[str, str]:

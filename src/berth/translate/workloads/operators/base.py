@@ -70,6 +70,15 @@ class PodSetSpec:
         return None if index is None else max(0, index - self.first_index)
 
 
+class Suspension(NamedTuple):
+    """How to have a workload's controller delete its pods, and make no more."""
+
+    spec: Mapping[str, object]
+    """A merge patch."""
+    saved: Mapping[str, object] = {}
+    """What that overwrites, and `Workload.resumption` cannot know."""
+
+
 class Workload(Object):
     POD_SET_LABELS: ClassVar[tuple[str, ...]] = ()
     """The labels that say which pod set a pod is in."""
@@ -102,8 +111,31 @@ class Workload(Object):
 
     @property
     def suspending(self) -> bool:
-        """Whether it is suspended and its controller has yet to say so. Only a Job's controller is known to."""
+        """Whether it is suspended and its controller has yet to say so, for the kinds that must be waited for."""
         return False
+
+    def suspension(self) -> Suspension | None:
+        """None if it cannot be suspended now."""
+        return Suspension(self._with_suspend(True)) if self.SUSPEND else None
+
+    def resumption(self, saved: Mapping[str, object]) -> Mapping[str, object]:
+        """The merge patch to its spec that undoes a suspension, or what is left of one after a user has resumed it."""
+        return self._with_suspend(False) if self.SUSPEND else {}
+
+    def _with_suspend(self, suspend: bool) -> dict[str, object]:
+        change: dict[str, object] = {self.SUSPEND[-1]: suspend}
+        for key in reversed(self.SUSPEND[:-1]):
+            change = {key: change}
+        return change
+
+    def survives_loss_of(self, pod: Pod) -> bool:
+        """Whether it goes on with a replacement when this pod is evicted. If not, all of it must start again."""
+        return True
+
+    @property
+    def retries(self) -> int | None:
+        """How many failures it allows, if it has a limit."""
+        return None
 
     @property
     def inherited(self) -> object:

@@ -7,7 +7,7 @@ annotations, and is settled as each pod is read.
 import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import count, islice
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from msgspec import field
 
@@ -21,12 +21,19 @@ from berth.translate.workloads.spec.annotations import MAX_PODS
 _MODES = ("Indexed", "NonIndexed")
 
 
+class _PodFailurePolicy(Part):
+    rules: list[dict[str, Any]] = []
+
+
 class _Spec(Part):
     template: Template = field(default_factory=Template)
     parallelism: int = 1
     completions: int | None = None
     completion_mode: str = "NonIndexed"
     suspend: bool = False
+    backoff_limit: int = 6
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: _PodFailurePolicy | None = None
     scheduling: Scheduling | None = None
 
 
@@ -63,6 +70,14 @@ class Job(Workload):
     @property
     def inherited(self) -> object:
         return super().inherited, self.spec.parallelism, self.spec.completions, self.spec.scheduling
+
+    @property
+    def retries(self) -> int | None:
+        return self.spec.backoff_limit if self.spec.backoff_limit_per_index is None else None
+
+    @property
+    def failure_rules(self) -> list[dict[str, Any]]:
+        return self.spec.pod_failure_policy.rules if self.spec.pod_failure_policy else []
 
     def has_condition(self, name: str) -> bool:
         return any(each.type == name and each.status == "True" for each in self.status.conditions)

@@ -75,6 +75,11 @@ class JobSet(Workload):
     def finished(self) -> bool:
         return any(each.type in ("Completed", "Failed") and each.status == "True" for each in self.status.conditions)
 
+    def survives_loss_of(self, pod: Pod) -> bool:
+        """A backoffLimit of 0 is how a JobSet asks for all its Jobs to start again when one pod is lost."""
+        role = pod.metadata.labels.get(ROLE)
+        return all(each.template.retries != 0 for each in self.spec.replicated_jobs if each.name == role)
+
     def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         meta, roles = self.metadata, self.spec.replicated_jobs
         in_order = bool(self.spec.startup_policy and self.spec.startup_policy.startup_policy_order == "InOrder")

@@ -1,6 +1,6 @@
 """RayCluster: a gang of the head and the workers that it must have. RayJob and RayService wrap one."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import ClassVar
@@ -8,13 +8,16 @@ from typing import ClassVar
 from msgspec import field, structs
 
 from berth.translate.objects.core import Part, Pod, Template, seconds
-from berth.translate.workloads.operators.base import PodSetSpec, Workload, counted, number
+from berth.translate.workloads.operators.base import PodSetSpec, Suspension, Workload, counted, number
 
 CLUSTER, GROUP, NODE_TYPE = "ray.io/cluster", "ray.io/group", "ray.io/node-type"
 REPLICA_INDEX, HOST_INDEX = "ray.io/worker-group-replica-index", "ray.io/replica-host-index"
 REPLICA_NAME, OLD_REPLICA = "ray.io/worker-group-replica-name", "replicaIndex"
 HEADLESS_SERVICE = "ray.io/headless-worker-svc"
 _UNLIMITED = 2**31 - 1
+_SHUTDOWN, _DELETION = "shutdownAfterJobFinishes", "deletionStrategy"
+_SUSPENDED_FROM = ("Initializing", "Running")
+"""In any other state, KubeRay ignores a RayJob's suspend field."""
 
 
 def replica_of(pod: Pod) -> int | None:
@@ -192,6 +195,9 @@ class _Progress(Part):
 class _WrapperSpec(Part):
     ray_cluster_spec: _Spec | None = None
     ray_cluster_config: _Spec | None = None
+    suspend: bool = False
+    shutdown_after_job_finishes: bool = False
+    deletion_strategy: dict[str, object] | None = None
 
 
 class _Wrapper(Workload):
@@ -208,6 +214,36 @@ class _Wrapper(Workload):
 
 class RayJob(_Wrapper):
     KIND: ClassVar = "RayJob"
+    SUSPEND: ClassVar = ("suspend",)
+
+    @property
+    def suspended(self) -> bool:
+        return self.spec.suspend
+
+    @property
+    def suspending(self) -> bool:
+        return self.spec.suspend and self.status.job_deployment_status in _SUSPENDED_FROM
+
+    @property
+    def finished(self) -> bool:
+        return self.status.job_deployment_status in ("Complete", "Failed", "ValidationFailed")
+
+    def suspension(self) -> Suspension | None:
+        """KubeRay fails a suspended RayJob for good unless it shuts down when it finishes, so that is set meanwhile."""
+        if self.status.job_deployment_status not in _SUSPENDED_FROM:
+            return None
+        if self.spec.shutdown_after_job_finishes:
+            return super().suspension()
+        # The two settings exclude each other.
+        saved = {_SHUTDOWN: False, _DELETION: self.spec.deletion_strategy}
+        return Suspension({"suspend": True, _SHUTDOWN: True, _DELETION: None}, saved)
+
+    def resumption(self, saved: Mapping[str, object]) -> Mapping[str, object]:
+        return {"suspend": False, **{key: saved[key] for key in (_SHUTDOWN, _DELETION) if key in saved}}
+
+    def survives_loss_of(self, pod: Pod) -> bool:
+        """The job's driver runs on the head, and a new head knows nothing of it."""
+        return pod.metadata.labels.get(NODE_TYPE) != "head"
 
 
 class RayService(_Wrapper):

@@ -1,0 +1,42 @@
+"""Writes to a pod or a workload that the scheduler has in its cache."""
+
+import logging
+from collections.abc import Mapping
+
+from berth.kube.api import MERGE_PATCH, Api, ApiError
+from berth.kube.events import Subject, tell
+from berth.translate.objects.core import Object
+from berth.translate.workloads.kinds import KINDS
+
+log = logging.getLogger(__name__)
+
+
+async def tell_of(api: Api, item: Object, reason: str, message: str) -> None:
+    meta, kind = item.metadata, type(item)
+    await tell(api, Subject(kind.KIND, meta.name, meta.uid, meta.namespace, KINDS[kind].api_version), reason, message)
+
+
+async def attempt(api: Api, method: str, path: str, body: object, content_type: str) -> bool:
+    """For a write that is made again if it is still needed. Returns whether it succeeded."""
+    try:
+        await api.request(method, path, body, content_type=content_type)
+    except ApiError as error:
+        if not error.outdated:
+            log.warning("%s", error)
+        return False
+    return True
+
+
+async def amend(
+    api: Api,
+    item: Object,
+    annotations: Mapping[str, str | None],
+    spec: Mapping[str, object] | None = None,
+    *,
+    if_unchanged: bool = False,
+) -> bool:
+    """An annotation whose value is None is removed."""
+    meta = item.metadata
+    only_if = {"resourceVersion": meta.resource_version} if if_unchanged else {"uid": meta.uid}
+    patch = {"metadata": {**only_if, "annotations": annotations}, **({"spec": spec} if spec else {})}
+    return await attempt(api, "PATCH", f"{KINDS[type(item)].path(meta.namespace)}/{meta.name}", patch, MERGE_PATCH)

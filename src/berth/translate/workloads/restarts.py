@@ -1,0 +1,52 @@
+"""When all of a gang must start again, read from its pods alone, so that a new leader finds the same.
+
+A pod that Berth has dealt with in a restart is marked `berth.dev/requeued-for`. So a marked pod that still runs means a
+restart under way, and an unmarked one that has ended badly means a restart that is due.
+"""
+
+from collections.abc import Collection, Sequence
+
+from berth.translate.objects import names
+from berth.translate.objects.core import Pod, seconds
+from berth.translate.workloads.pod_info import PodInfo, placed_at, recorded_size
+
+
+def disruption_of(pod: Pod) -> str | None:
+    """Why it is ended through no fault of its own, if it is."""
+    conditions = pod.status.conditions
+    return next(
+        (c.reason or c.type for c in conditions if (c.type, c.status) == (names.DISRUPTION_TARGET, "True")), None
+    )
+
+
+def is_marked(pod: Pod) -> bool:
+    return names.REQUEUED_FOR in pod.metadata.annotations
+
+
+def is_lost(pod: Pod) -> bool:
+    """Whether it was bound, and has ended or is ending short of success."""
+    return bool(pod.spec.node_name) and not pod.active and pod.status.phase != "Succeeded"
+
+
+def restarted_in_place(pod: Pod) -> bool:
+    """Init containers do not count: a sidecar's restart is not the job's."""
+    return pod.active and any(each.restart_count for each in pod.status.container_statuses)
+
+
+def failed_by_itself(pod: Pod) -> bool:
+    failed = pod.status.phase == "Failed" and not pod.metadata.deletion_timestamp
+    return (failed or restarted_in_place(pod)) and not disruption_of(pod)
+
+
+def is_past(lost: Sequence[Pod], members: Collection[PodInfo], together: bool) -> bool:
+    """Whether these losses were made good before Berth saw them. If `together`, by a whole new attempt."""
+    running = [each for each in members if each.active and each.pod.spec.node_name]
+    if not lost or not running or any(pod.active for pod in lost) or any(is_marked(each.pod) for each in running):
+        return False
+    created = min(seconds(each.pod.metadata.creation_timestamp) for each in running)
+    return _is_whole(running, members) and (not together or created > max(map(placed_at, lost)))
+
+
+def _is_whole(running: Sequence[PodInfo], members: Collection[PodInfo]) -> bool:
+    succeeded = sum(each.pod.status.phase == "Succeeded" for each in members)
+    return len(running) + succeeded >= max(map(recorded_size, running))
