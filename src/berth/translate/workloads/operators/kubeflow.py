@@ -46,6 +46,7 @@ class _SchedulingPolicy(Part):
 
 class _RunPolicy(Part):
     suspend: bool = False
+    backoff_limit: int | None = None
     scheduling_policy: _SchedulingPolicy = field(default_factory=_SchedulingPolicy)
 
 
@@ -94,6 +95,14 @@ class _TrainingJob(Workload):
     @property
     def finished(self) -> bool:
         return any(each.type in ("Succeeded", "Failed") and each.status == "True" for each in self.status.conditions)
+
+    @property
+    def retries(self) -> int | None:
+        return self.spec.run_policy.backoff_limit
+
+    def survives_loss_of(self, pod: Pod) -> bool:
+        """Its operator takes an evicted pod for a failed one."""
+        return pod.spec.restart_policy != "Never" and self.retries != 0
 
     def sort(self, pods: Collection[Pod], pod_sets: Sequence[PodSetSpec]) -> Iterator[tuple[Pod, PodSetSpec | None]]:
         return bound_pods_first(pods, pod_sets, _INDEX, lambda pod, each: each.labels[_TYPE] == _role_of(pod))
@@ -191,6 +200,10 @@ class MPIJob(_TrainingJob):
     KIND: ClassVar = "MPIJob"
     API_VERSION: ClassVar = "kubeflow.org/v2beta1"
     OPERATOR: ClassVar = "mpi-operator"
+
+    def survives_loss_of(self, pod: Pod) -> bool:
+        """mpirun ends when any of its hosts does, and that costs the launcher a retry."""
+        return False
 
     def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         pod_sets = []

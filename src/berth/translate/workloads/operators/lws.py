@@ -1,6 +1,6 @@
 """LeaderWorkerSet: a gang for each leader and its workers."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from hashlib import sha1
 from itertools import groupby
 from typing import ClassVar
@@ -9,7 +9,7 @@ from msgspec import field
 
 from berth.model.errors import BadInput
 from berth.translate.objects.core import Part, Pod, Template
-from berth.translate.workloads.operators.base import Exclusive, PodSetSpec, Workload, counted, number
+from berth.translate.workloads.operators.base import Exclusive, PodSetSpec, Suspension, Workload, counted, number
 from berth.translate.workloads.spec.annotations import MAX_PODS
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
@@ -52,6 +52,17 @@ class LeaderWorkerSet(Workload):
     @classmethod
     def size_of(cls, pod: Pod) -> int | None:
         return number(pod.metadata.annotations.get(_PREFIX + "size"))
+
+    @property
+    def suspended(self) -> bool:
+        return self.spec.replicas == 0
+
+    def suspension(self) -> Suspension:
+        """It has no suspend field."""
+        return Suspension({"replicas": 0}, {"replicas": self.spec.replicas})
+
+    def resumption(self, saved: Mapping[str, object]) -> Mapping[str, object]:
+        return {"replicas": saved["replicas"]} if self.suspended and "replicas" in saved else {}
 
     def pod_sets(self, pods: Collection[Pod] = ()) -> Sequence[PodSetSpec]:
         size = self.spec.leader_worker_template.size
