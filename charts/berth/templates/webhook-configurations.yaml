@@ -13,8 +13,8 @@ annotations:
 {{- define "berth.call" -}}
 {{- $top := first . -}}
 admissionReviewVersions: [v1]
-{{- /* A webhook that only warns must not block anything while it is down. */}}
-failurePolicy: {{ eq (index . 1) "/warn" | ternary "Ignore" "Fail" }}
+{{- /* A webhook that never refuses must not block anything while it is down. */}}
+failurePolicy: {{ has (index . 1) (list "/warn" "/mutate-job") | ternary "Ignore" "Fail" }}
 clientConfig:
   {{- with $top.Values.webhook.url }}
   url: {{ print (trimSuffix "/" .) (index $ 1) | quote }}
@@ -59,6 +59,19 @@ webhooks:
           {{ include "berth.asksForBerth" (list $ "object.spec") }}
           || ['ray.io/cluster', 'ray.io/group'].all(key, key in object.metadata.?labels.orValue({}))
           && {{ include "berth.hasTpus" (list $ "object.spec") }}
+  - name: pod-failure-policy.berth.dev
+    {{- include "berth.call" (list $ "/mutate-job") | nindent 4 }}
+    rules: [{apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE, UPDATE]}]
+    sideEffects: None
+    matchConditions:
+      - name: asks-for-berth
+        expression: >-
+          {{ include "berth.asksForBerth" (list $ "object.spec.template.spec") }}
+      # These fields are immutable, so a manifest that is applied again must get the same changes.
+      - name: new-or-applied-again
+        expression: >-
+          oldObject == null || object.spec.?podFailurePolicy != oldObject.spec.?podFailurePolicy
+          || object.spec.template.spec.?restartPolicy != oldObject.spec.template.spec.?restartPolicy
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

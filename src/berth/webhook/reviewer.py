@@ -15,6 +15,7 @@ from berth.informer.watching import VIRTUAL_CLUSTERS
 from berth.kube.api import Api, ApiError
 from berth.model.errors import BadInput
 from berth.translate.admission.facts import AdmissionFacts
+from berth.translate.admission.pod_failure_policy import spec_changes
 from berth.translate.admission.rules import Admitted, admit, admit_for_another_scheduler, check_workload
 from berth.translate.admission.tpu.mutate import TpuFacts
 from berth.translate.admission.tpu.worker_ids import stated_id, tpu_group_of
@@ -31,6 +32,7 @@ from berth.translate.workloads.operators.jobset import JobSet
 from berth.translate.workloads.operators.membership import membership_of
 from berth.translate.workloads.operators.ray import HEADLESS_SERVICE, RayCluster
 from berth.translate.workloads.operators.trainer import TrainJob
+from berth.translate.workloads.pod_info import salvage_pod_info
 from berth.webhook.lookup import Listing, Lookup
 from berth.webhook.patch import Operation, json_patch
 from berth.webhook.tpu_worker_ids import Reservations
@@ -78,6 +80,19 @@ class Reviewer:
             worker = await choose(group, workers_per_slice(pod))
             admitted = await self._admit(pod, facts._replace(worker=worker), ours, request.uid)
         return {"warnings": admitted.warnings, **_patched(json_patch(request.object, pod, admitted.pod))}
+
+    async def mutate_job(self, request: Request) -> dict[str, object]:
+        """It never refuses. A Job that is at fault is left for `validate`."""
+        with suppress(BadInput, ApiError):
+            job = request.read(Job)
+            pod = first_pod(job)
+            workload = await self._workload_of(pod)
+            membership = membership_of(pod, workload) if workload else None
+            member = salvage_pod_info(pod, job, self._cluster.admission_facts().cluster, membership)
+            if member.gang_name and self._cluster.pods.is_ours(pod):
+                changes = spec_changes(job, member.annotations.restarts_together)
+                return _patched([{"op": "add", "path": f"/spec/{path}", "value": new} for path, new in changes.items()])
+        return {}
 
     async def validate(self, request: Request) -> dict[str, object]:
         workload = await self._with_train_job(request.read(_VALIDATED.get(str(request.object.get("kind")), Job)))

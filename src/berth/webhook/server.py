@@ -93,6 +93,7 @@ def _application(reviewer: Reviewer) -> web.Application:
     application = web.Application(client_max_size=_LARGEST_REVIEW)
     application.router.add_post("/adopt", partial(_answer, reviewer.set_scheduler_name))
     application.router.add_post("/mutate", partial(_answer, reviewer.mutate))
+    application.router.add_post("/mutate-job", partial(_answer, reviewer.mutate_job))
     application.router.add_post("/validate", partial(_answer, reviewer.validate))
     application.router.add_post("/warn", partial(_answer, reviewer.warn))
     return application
