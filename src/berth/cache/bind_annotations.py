@@ -3,8 +3,9 @@
 from berth.cache.cluster import Cluster
 from berth.engine.state.assignment import Assignment
 from berth.model.links import link_name
-from berth.model.node_info import TPU, NodeDevices, NodeInfo
+from berth.model.node_info import NodeDevices, NodeInfo
 from berth.model.quantity import format_quantity
+from berth.translate.nodes.vendors import TPU
 from berth.translate.objects import names
 
 
@@ -24,7 +25,7 @@ def bind_annotations(cluster: Cluster, assignment: Assignment) -> dict[str, str]
         names.PLACED: cluster.partial_gangs.sizes.get(assignment.gang or ""),
         names.DOMAINS: ",".join(domains),
     }
-    if assignment.gpus and request.types != (TPU,):
+    if assignment.gpus and request.unit != TPU.unit:
         annotations |= _devices(node.devices, assignment.gpus)
     return {key: str(value) for key, value in annotations.items() if value}
 

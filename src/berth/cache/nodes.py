@@ -11,8 +11,8 @@ from msgspec import structs
 from berth.cache.source import Source
 from berth.engine.engine import Engine
 from berth.model.errors import BadInput
-from berth.model.gang import PodRequirements
-from berth.model.node_info import NodeDevices, NodeInfo, of_types
+from berth.model.gang import DeviceRequest, PodRequirements, accepted
+from berth.model.node_info import NodeDevices, NodeInfo
 from berth.model.node_rules import QUARANTINE
 from berth.translate.nodes.reader import (
     MODEL_LABELS,
@@ -144,8 +144,12 @@ class NodeCache:
 
     def model_labels(self, types: tuple[str, ...]) -> dict[str, set[str]]:
         """The label values that select every node of these GPU types. Empty if a node or a type would be missed."""
-        nodes = [node for node in self._engine.nodes.values() if any(of_types(node.devices, types))]
-        if not all(any(any(of_types(node.devices, (each,))) for node in nodes) for each in types):
+        nodes = [
+            node for node in self._engine.nodes.values() if any(accepted(node.devices, DeviceRequest(1, types=types)))
+        ]
+        if not all(
+            any(any(accepted(node.devices, DeviceRequest(1, types=(each,)))) for node in nodes) for each in types
+        ):
             return {}
         values: dict[str, set[str]] = {}
         for node in nodes:

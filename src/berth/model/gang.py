@@ -3,17 +3,17 @@
 from collections.abc import Collection, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from berth.model.affinity import PodAffinityRules
 from berth.model.claims import Claim
 from berth.model.links import Link
-from berth.model.node_info import Device
+from berth.model.node_info import Device, DeviceClass, NodeDevices
 from berth.model.node_rules import DerivedNodeRule, NodeRules, Port
 from berth.model.quantity import MIB
 from berth.model.reasons import Reason
-from berth.model.tenant import Tenant
+from berth.model.tenant import Guarantee, Tenant
 
 PARTS_PER_GPU = 1_000_000
 """A card, in the parts that a fraction counts."""
@@ -31,6 +31,31 @@ class DeviceRequest(NamedTuple):
     """The worst link allowed between two of them."""
     fraction: int = 0
     """In place of `memory`: these parts of each card, whatever its size."""
+    classes: tuple[DeviceClass, ...] = ()
+    """Those that will do, or none for any."""
+    undivided: bool = False
+    """Whether a part of a card will do only if one of `types` names its division."""
+
+    @staticmethod
+    def for_seat(guarantee: Guarantee, count: int = 1) -> "DeviceRequest":
+        link = guarantee.link if count > 1 else 0
+        return DeviceRequest(count, 0, guarantee.types, link, 0, guarantee.classes, undivided=True)
+
+    @property
+    def unit(self) -> str:
+        return (self.classes[0] if self.classes else DeviceClass()).unit
+
+    def accepts(self, device: Device) -> bool:
+        """The one rule for which devices a pod or a guarantee can have."""
+        if self.classes and device.device_class not in self.classes:
+            return False
+        if self.undivided and device.division:
+            return any(device.is_type(each) and device.has_division(each) for each in self.types)
+        return not self.types or any(map(device.is_type, self.types))
+
+    def one(self) -> "DeviceRequest":
+        """For one whole device of those that it accepts."""
+        return DeviceRequest(1, types=self.types, classes=self.classes, undivided=self.undivided)
 
     @property
     def shares(self) -> bool:
@@ -43,6 +68,17 @@ class DeviceRequest(NamedTuple):
     def of(self, memory: int) -> "DeviceRequest":
         """The same cards, with these bytes on each, or whole for 0."""
         return self._replace(memory=memory, fraction=0)
+
+
+@lru_cache(maxsize=4096)
+def accepted(devices: NodeDevices, request: DeviceRequest) -> tuple[bool, ...]:
+    """For each device, whether a pod with this request may be given it."""
+    allowed = tuple(map(request.accepts, devices.gpus))
+    if devices.scheduler_picks_devices:
+        return allowed
+    # A device plugin may hand out any of its devices.
+    mixed = {gpu.device_class for gpu, ok in zip(devices.gpus, allowed, strict=True) if not ok}
+    return tuple(gpu.device_class not in mixed for gpu in devices.gpus)
 
 
 def milli_gpus(request: DeviceRequest, device: Device) -> int:

@@ -4,25 +4,40 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from berth.model.claims import ClaimableDevices
 from berth.model.links import LinkGraph
 from berth.model.node_rules import Taint
 from berth.model.quantity import GIB
 
-TPU = "TPU"
-"""The type of every TPU chip. The engine counts chips as it counts GPUs."""
+
+class DeviceClass(NamedTuple):
+    """Devices that a pod asks for in one way: by one extended resource, or through one DRA driver."""
+
+    name: str = ""
+    unit: str = "GPU"
+    """What messages call one of them."""
 
 
 @dataclass(frozen=True, slots=True)
 class Device:
     model: str = ""
     memory: int = 0
-    """Bytes, or 0 where the size is unknown or the device is not a card of its own."""
+    """Bytes, or 0 where the size is unknown or the device has no memory of its own."""
     healthy: bool = True
+    device_class: DeviceClass = field(default_factory=DeviceClass)
+    division: str = ""
+    """For a part of a card, how the card was divided: `1g.10gb`, `SHARED`. The model has these words too."""
+    part: float = 1
+    """How much of its card it is."""
 
     def is_type(self, wanted: str) -> bool:
         return _is_type(self.model, self.memory, wanted)
+
+    def has_division(self, wanted: str) -> bool:
+        """Whether this type names the device's division, and not just its card."""
+        return bool(self.division) and _is_type(wanted, 0, self.division)
 
 
 @dataclass(frozen=True)
@@ -59,14 +74,6 @@ class NodeInfo:
     """Those that keep pods off. A cordon is one of them."""
     claimable: ClaimableDevices | None = None
     """What other DRA drivers publish for it."""
-
-
-@lru_cache(maxsize=1024)
-def of_types(devices: NodeDevices, types: tuple[str, ...]) -> tuple[bool, ...]:
-    """For each device, whether a pod that asks for one of these types may be given it."""
-    allowed = tuple(not types or any(map(gpu.is_type, types)) for gpu in devices.gpus)
-    # A device plugin may hand out any of its cards.
-    return allowed if devices.scheduler_picks_devices or all(allowed) else (False,) * len(allowed)
 
 
 @lru_cache(maxsize=4096)

@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from berth.model.links import Link
+from berth.model.node_info import DeviceClass
 from berth.model.node_rules import NodeRules
 
 
@@ -19,6 +20,8 @@ class Guarantee:
     level: str | None = None
     link: Link = 0
     rules: NodeRules = field(default_factory=NodeRules)
+    classes: tuple[DeviceClass, ...] = ()
+    """Those that it can be seated on, or none for any."""
 
     @property
     def title(self) -> str:

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from berth.engine.cycle.decisions import Cause, Evict
 from berth.model.errors import BadInput, quoted, suggestion
-from berth.model.node_info import TPU
 from berth.model.quantity import format_quantity
 from berth.plan.loader import Loaded
+from berth.translate.nodes.vendors import TPU
 from berth.translate.objects.core import Pod
 from berth.translate.objects.pod_resources import Amounts, pod_limits, pod_requests
 from berth.translate.workloads.ranks import ranks_of
@@ -76,7 +76,7 @@ def make_plan(loaded: Loaded) -> Plan:
                 gang=member.gang_name,
                 rank=ranks.get(pod.identity),
                 node=assignment.node if assignment else None,
-                gpus=assignment.gpus if assignment and assignment.requirements.gpus.types != (TPU,) else (),
+                gpus=assignment.gpus if assignment and assignment.requirements.gpus.unit != TPU.unit else (),
                 guaranteed=bool(assignment and not cluster.engine.borrows(assignment)),
                 reason=None if assignment else str(cluster.engine.why(member.gang)),
                 env=loaded.env.get(pod.identity, {}),

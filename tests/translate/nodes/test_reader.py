@@ -7,6 +7,7 @@ from berth.model.node_info import Device
 from berth.model.quantity import GIB, MIB
 from berth.sandbox.fleet import gpu_node
 from berth.translate.nodes.topology_levels import parse_levels
+from berth.translate.nodes.vendors import NVIDIA
 from tests.build import H100, SUBBLOCK, container, job, loaded, node, nodes_of, plan, pod, topo
 from tests.world import World
 
@@ -136,7 +137,7 @@ def test_a_real_time_sliced_node_has_slots_and_no_memory_to_share(data):
 def test_a_real_size_in_bytes_counts_once_time_slicing_is_off(data):
     labels = real_node(data, "t4-time-sliced", 1)["metadata"]["labels"]
     labels |= {"nvidia.com/gpu.product": "Tesla-T4", "nvidia.com/gpu.replicas": "1"}
-    assert gpus_of(labels) == (Device("Tesla-T4", 15 * GIB),)
+    assert gpus_of(labels) == (Device("Tesla-T4", 15 * GIB, True, NVIDIA.plugin_class),)
 
 
 def test_a_real_mixed_mig_node_offers_its_profiles_and_not_the_card_that_they_divide(data):
@@ -185,7 +186,7 @@ def board_of(manifest):
 @pytest.mark.parametrize("register", REGISTERS)
 @pytest.mark.parametrize("slots", [20, 2000])
 def test_a_plugins_slots_are_not_taken_for_cards(register, slots):
-    expected = Device("NVIDIA-X1", 9000 * MIB), Device("NVIDIA-X1", 9000 * MIB, healthy=False)
+    expected = tuple(Device("NVIDIA-X1", 9000 * MIB, healthy, NVIDIA.plugin_class) for healthy in (True, False))
     assert board_of(registered(*register, slots)).gpus == expected
 
 

@@ -18,8 +18,7 @@ from berth.engine.devices.free_resources import FreeDevices
 from berth.engine.guarantees.domains import rows_with_slack
 from berth.engine.placement import fit
 from berth.engine.placement.search import Search
-from berth.model.gang import DeviceRequest, Group, PodSet
-from berth.model.node_info import of_types
+from berth.model.gang import DeviceRequest, Group, PodSet, accepted
 
 
 class Overflow:
@@ -72,13 +71,14 @@ class Overflow:
         rows = rows_with_slack(self._seat_map, group.devices)
         rows[[view.rows_of[placement.node][0] for placement in self._in_seats]] = False
         for guarantee in {cell.guarantee for cell in self._cells}:
-            rows &= view.measure(("all of", guarantee.types), partial(_all_of, guarantee.types)) > 0
+            request = DeviceRequest.for_seat(guarantee)
+            rows &= view.measure(("all of", request), partial(_all_of, request)) > 0
             rows &= view.node_filter.allowed(guarantee.rules)
         return rows
 
 
-def _all_of(types: tuple[str, ...], cards: FreeDevices) -> bool:
-    return all(of_types(cards.devices, types))
+def _all_of(request: DeviceRequest, cards: FreeDevices) -> bool:
+    return all(accepted(cards.devices, request))
 
 
 def _with_link(group: Group, link: int) -> Group:

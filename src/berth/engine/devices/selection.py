@@ -5,9 +5,9 @@ from functools import cache, lru_cache
 
 from berth.engine.devices.free_resources import FreeDevices, Gpus
 from berth.engine.devices.link_sets import GRADE_BITS, SetTable, even_grade, gpus_of, mask_of, table_of
-from berth.model.gang import DeviceRequest
+from berth.model.gang import DeviceRequest, accepted
 from berth.model.links import Link
-from berth.model.node_info import Device, NodeDevices, of_types
+from berth.model.node_info import Device, NodeDevices
 
 MOST_SHARES = 256
 """Of one size on one card. Kubelets allow fewer pods than this on a whole node."""
@@ -23,7 +23,7 @@ def card_room(cards: FreeDevices, request: DeviceRequest) -> tuple[int, ...]:
         return (0,) * len(cards.free)
     return tuple(
         min(free // request.bytes_on(size), MOST_SHARES) if allowed else 0
-        for free, size, allowed in zip(cards.free, devices.sizes, of_types(devices, request.types), strict=True)
+        for free, size, allowed in zip(cards.free, devices.sizes, accepted(devices, request), strict=True)
     )
 
 

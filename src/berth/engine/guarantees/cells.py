@@ -103,9 +103,7 @@ class PerGpuResources(NamedTuple):
 def seat_requirements(guarantee: Guarantee, size: SeatSize, uncontended: bool = False) -> PodRequirements:
     """The seat described as a pod, so that the search for pods can place it."""
     requests = [(whole_node(size.gpus), 1)] * size.whole + [(UNCONTENDED, size.gpus)] * uncontended
-    return PodRequirements(
-        tuple(requests), DeviceRequest(size.gpus, 0, guarantee.types, guarantee.link), guarantee.rules
-    )
+    return PodRequirements(tuple(requests), DeviceRequest.for_seat(guarantee, size.gpus), guarantee.rules)
 
 
 def allowed_rows(layout: Layout, cell: Cell, among: slice = _ALL) -> Mask:
@@ -122,7 +120,7 @@ def allowed_rows(layout: Layout, cell: Cell, among: slice = _ALL) -> Mask:
 
 def rows_of_type(view: View, guarantee: Guarantee) -> Mask:
     """The nodes that the guarantee's rules allow, and that have a free device of its type in this view."""
-    has_type = fit.card_slots(view, DeviceRequest(1, types=guarantee.types)) > 0
+    has_type = fit.card_slots(view, DeviceRequest.for_seat(guarantee)) > 0
     return has_type & view.node_filter.allowed(guarantee.rules)
 
 

@@ -23,7 +23,7 @@ def rows_for_seat(seat_map: SeatMap, seat: Seat) -> Mask:
     rows = allowed & (fit.slots(view, seat_requirements(cell.guarantee, seat.size)) > 0)
     tier = view.tree.tier(cell.guarantee.level or "")
     if cell.shaped and not cell.occupied and tier is not None:
-        gpus = fit.card_slots(view, DeviceRequest(1, types=cell.guarantee.types)) * allowed
+        gpus = fit.card_slots(view, DeviceRequest.for_seat(cell.guarantee)) * allowed
         rows &= view.tree.holders(tier, gpus, cell.guarantee.gpus)[view.tree.domain_of[tier]]
         rows &= rows_with_slack(seat_map, cell.guarantee.gpus, cell, tier)
     return rows & rows_with_slack(seat_map, seat.size.gpus, cell)

@@ -61,7 +61,7 @@ def _could_fit_alone(seat_map: SeatMap, cell: Cell) -> bool:
     """Whether some domain would have enough GPUs for the cell if every idle seat left it."""
     view, guarantee = seat_map.unreserved_or_idle_view, cell.guarantee
     tier = 0 if guarantee.link else view.tree.bound(guarantee.level)
-    free = fit.card_slots(view, DeviceRequest(1, types=guarantee.types)) * allowed_rows(view.layout, cell)
+    free = fit.card_slots(view, DeviceRequest.for_seat(guarantee)) * allowed_rows(view.layout, cell)
     needed = guarantee.gpus - sum(len(seat.gpus) for seat in cell.seats if seat.users)
     return tier is not None and bool(free.any()) and view.tree.sums(tier, free).max() >= needed
 

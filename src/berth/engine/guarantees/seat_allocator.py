@@ -235,7 +235,7 @@ class SeatAllocator:
         return False
 
     def _divisions(self, cell: Cell, view: View) -> list[list[SeatSize]]:
-        idle = fit.card_slots(view, DeviceRequest(1, types=cell.guarantee.types)) * self.rows_for(cell)
+        idle = fit.card_slots(view, DeviceRequest.for_seat(cell.guarantee)) * self.rows_for(cell)
         if idle.sum() < cell.guarantee.gpus:
             return []
         size = fit.card_counts(view)

@@ -10,7 +10,6 @@ from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.guarantees.usage import Usage
 from berth.engine.placement import fit
 from berth.model.gang import DeviceRequest, milli_gpus
-from berth.model.node_info import TPU
 from berth.model.tenant import CellRecord, TenantStatus
 
 
@@ -82,7 +81,7 @@ def _why_unseated(cell: Cell, seat_map: SeatMap) -> str:
     tier = view.tree.bound(guarantee.level)
     if tier is None:
         return f"no node has a label for {guarantee.level}"
-    gpus = fit.card_slots(view, DeviceRequest(1, types=guarantee.types)) * view.node_filter.allowed(guarantee.rules)
+    gpus = fit.card_slots(view, DeviceRequest.for_seat(guarantee)) * view.node_filter.allowed(guarantee.rules)
     if not gpus.any():
         return f"no suitable {_unit(cell)} is left unpromised"
     if cell.seats:
@@ -95,4 +94,4 @@ def _why_unseated(cell: Cell, seat_map: SeatMap) -> str:
 
 
 def _unit(cell: Cell) -> str:
-    return "TPU chip" if cell.guarantee.types == (TPU,) else "GPU"
+    return DeviceRequest.for_seat(cell.guarantee).unit

@@ -15,9 +15,8 @@ from berth.engine.placement.search import Search, totals
 from berth.engine.scoring.node_scorer import NodeScorer
 from berth.engine.state.view import View
 from berth.model.affinity import HOSTNAME, AffinityNodesFull, AffinityUnmet, NoAffinityTarget, PodAffinityRules
-from berth.model.gang import PARTS_PER_GPU, DeviceRequest, Group, PodRequirements, PodSet
+from berth.model.gang import PARTS_PER_GPU, DeviceRequest, Group, PodRequirements, PodSet, accepted
 from berth.model.links import LINK_FLOORS
-from berth.model.node_info import TPU, of_types
 from berth.model.quantity import format_amount, format_size
 from berth.model.reasons import Blocker, CardTooSmall, LevelMissing, NoRoom, Reason, RolesClash
 
@@ -107,12 +106,12 @@ def _short_total(view: View, group: Group) -> tuple[str, str] | None:
 
 def _card_too_small(view: View, request: DeviceRequest) -> CardTooSmall | None:
     def largest(cards: FreeDevices) -> tuple[int, str]:
-        gpus = zip(cards.devices.gpus, of_types(cards.devices, request.types), strict=True)
+        gpus = zip(cards.devices.gpus, accepted(cards.devices, request), strict=True)
         return max(((gpu.memory, gpu.model) for gpu, allowed in gpus if allowed), default=(0, ""))
 
     if not request.memory or not len(view):
         return None
-    row = int(view.measure(("largest", request.types), lambda cards: largest(cards)[0]).argmax())
+    row = int(view.measure(("largest", request.one()), lambda cards: largest(cards)[0]).argmax())
     size, model = largest(view.rooms[row].cards)
     return CardTooSmall(request.memory, size, model, view.nodes[row].name) if 0 < size < request.memory else None
 
@@ -178,29 +177,27 @@ def _checks(view: View, requirements: PodRequirements) -> Iterator[tuple[str, Ma
 
 def _gpu_checks(view: View, request: DeviceRequest) -> Iterator[tuple[str, Mask, _Amounts | None]]:
     """Everything that the GPU limit asks but the link, one rule at a time."""
-    if request.types == (TPU,):
-        chips = fit.card_slots(view, DeviceRequest(1, types=request.types))
-        yield "free TPU chips", chips >= request.count, ("chips", request.count, chips)
-        return
-    yield "having no GPUs", fit.card_counts(view) > 0, None
+    units, of_class = f"{request.unit}s", DeviceRequest(1, classes=request.classes)
+    present = view.measure(("typed", of_class), lambda cards: any(accepted(cards.devices, of_class)))
+    yield f"having no {units}", present > 0, None
     served = view.measure(
         "served", lambda cards: cards.devices.scheduler_picks_devices or any(gpu.healthy for gpu in cards.devices.gpus)
     )
     yield "having a device plugin that serves only another scheduler", served > 0, None
     if request.types:
-        typed = view.measure(("typed", request.types), lambda cards: any(of_types(cards.devices, request.types)))
+        typed = view.measure(("typed", request.one()), lambda cards: any(accepted(cards.devices, request)))
         yield f"gpu-type {','.join(request.types)}", typed > 0, None
     enough = fit.card_slots(view, request._replace(link=0)) > 0
     if request.shares:
         yield from _share_checks(view, request, enough)
     else:
-        yield "free GPUs", enough, ("gpus", request.count, fit.card_slots(view, DeviceRequest(1, types=request.types)))
+        yield f"free {units}", enough, ("gpus", request.count, fit.card_slots(view, request.one()))
 
 
 def _share_checks(view: View, request: DeviceRequest, enough: Mask) -> Iterator[tuple[str, Mask, _Amounts | None]]:
     def shareable(cards: FreeDevices) -> int:
         """What is free on the last of the cards that it would need, in the ask's own unit."""
-        each = zip(cards.free, cards.devices.sizes, of_types(cards.devices, request.types), strict=True)
+        each = zip(cards.free, cards.devices.sizes, accepted(cards.devices, request), strict=True)
         allowed = (
             free * PARTS_PER_GPU // size if request.fraction else free for free, size, ok in each if ok and size > 1
         )
@@ -236,7 +233,7 @@ def _link_checks(view: View, request: DeviceRequest, passing: Mask) -> Iterator[
 def describe(requirements: PodRequirements) -> str:
     """The request that defines a pod, in a few words."""
     request = requirements.gpus
-    gpus = f"{request.count} {'TPU chip' if request.types == (TPU,) else 'GPU'}{'' if request.count == 1 else 's'}"
+    gpus = f"{request.count} {request.unit}{'' if request.count == 1 else 's'}"
     if request.fraction:
         return f"{_percent(request.fraction)} of {'each of ' * (request.count > 1)}{gpus}"
     if request.count:

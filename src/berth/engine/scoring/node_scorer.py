@@ -152,12 +152,7 @@ class NodeScorer:
         typical = Device(memory=sum(known) // len(known) if known else 0)
         demand: dict[tuple[bool, ...], float] = {}
         for request, pods in self._worth.asks.items():
-            allowed = tuple(
-                g.healthy
-                and g.memory >= request.bytes_on(g.memory)
-                and (not request.types or any(map(g.is_type, request.types)))
-                for g in gpus
-            )
+            allowed = tuple(g.healthy and g.memory >= request.bytes_on(g.memory) and request.accepts(g) for g in gpus)
             demand[allowed] = demand.get(allowed, 0) + pods * gpus_in(request, typical)
         tied = {allowed: amount for allowed, amount in demand.items() if not all(allowed[1:])}
         return TypeDemand(

@@ -7,8 +7,9 @@ from berth.cache.source import Source
 from berth.engine.engine import Engine
 from berth.install.checks.survey import Findings, Survey, ok, some, warning
 from berth.model.errors import BadInput
-from berth.model.node_info import TPU, NodeInfo
+from berth.model.node_info import NodeInfo
 from berth.translate.nodes.reader import is_divided
+from berth.translate.nodes.vendors import TPU
 from berth.translate.objects import names
 from berth.translate.objects.core import Node, ResourceSlice
 
@@ -105,7 +106,7 @@ async def _read_fleet(survey: Survey) -> _Fleet:
 
 
 def _has_tpus(host: NodeInfo) -> bool:
-    return host.devices.gpus[0].model.startswith(TPU)
+    return host.devices.gpus[0].device_class in TPU.classes
 
 
 def _has_mig(node: Node) -> bool:

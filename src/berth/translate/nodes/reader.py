@@ -1,7 +1,7 @@
 """Reads a Node, with the agent's ResourceSlice, as a NodeInfo."""
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from msgspec.structs import replace
 
@@ -13,6 +13,7 @@ from berth.model.node_rules import CORDON, Taint, is_integer
 from berth.model.quantity import MIB, parse_quantity
 from berth.translate.nodes import tpu_shapes
 from berth.translate.nodes.gpu_memory_sizes import card_size
+from berth.translate.nodes.vendors import NVIDIA, TPU
 from berth.translate.nodes.vgpu_annotations import read_register
 from berth.translate.objects import names
 from berth.translate.objects.core import Attribute, Node, ResourceSlice
@@ -32,6 +33,7 @@ _DIVIDED_LABELS = ("cloud.google.com/gke-gpu-sharing-strategy", "cloud.google.co
 _VOLCANO_SLOTS = "volcano.sh/vgpu-number"
 _EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
 _DEFAULT_PODS = 110
+_card = partial(Device, device_class=NVIDIA.plugin_class)
 
 
 def read_node(node: Node, published: NodeDevices | None, assume_agent: bool) -> NodeInfo:
@@ -52,7 +54,15 @@ def read_node(node: Node, published: NodeDevices | None, assume_agent: bool) -> 
     if chips := min(allocatable.pop(names.TPU, 0), MAX_GPUS):
         # Chips are counted like GPUs that a device plugin hands out.
         published = _devices(
-            (Device(tpu_shapes.model_of(node.metadata.labels.get(tpu_shapes.ACCELERATOR, ""))),) * chips, None, False
+            (
+                Device(
+                    tpu_shapes.model_of(node.metadata.labels.get(tpu_shapes.ACCELERATOR, "")),
+                    device_class=TPU.plugin_class,
+                ),
+            )
+            * chips,
+            None,
+            False,
         )
     devices = published or _labelled_devices(node, count, assume_agent)
     return NodeInfo(node.metadata.name, allocatable, devices, node.metadata.labels, _taints(node))
@@ -79,12 +89,12 @@ def read_published(resource_slice: ResourceSlice) -> NodeDevices:
             )
             if index is None or index.number is None or not 0 <= index.number < MAX_GPUS or index.number in gpus:
                 raise BadInput("attributes.index must be the GPU's own number, from 0")
-            gpus[index.number] = Device(
+            gpus[index.number] = _card(
                 model.string if model else "", parse_quantity("memory", memory.value) if memory else 0
             )
     count = max(gpus, default=-1) + 1
     links = _links(resource_slice.metadata.annotations, count)
-    failed = Device(healthy=False)
+    failed = _card(healthy=False)
     return _devices(tuple(gpus.get(index, failed) for index in range(len(links or ()) or count)), links, True)
 
 
@@ -128,7 +138,7 @@ def _registered_devices(node: Node, slots: int, assume_agent: bool) -> NodeDevic
         return None
     labels = node.metadata.labels if len({card.model for card in cards}) == 1 else {}
     # The register's own size comes last, since the plugin can be told to scale it.
-    gpus = (Device(model, _memory(labels, model) or size, healthy and assume_agent) for model, size, healthy in cards)
+    gpus = (_card(model, _memory(labels, model) or size, healthy and assume_agent) for model, size, healthy in cards)
     links = _links(node.metadata.annotations, len(cards))
     return _devices(tuple(gpus), links if links and len(links) == len(cards) else None, assume_agent)
 
@@ -138,13 +148,13 @@ def _labelled_devices(node: Node, count: int, exact: bool) -> NodeDevices:
     model = _model(labels)
     if is_divided(labels):
         # A device is not a card, so it has neither memory to share nor links of its own.
-        return _devices((Device(model),) * count, None, exact)
+        return _devices((_card(model),) * count, None, exact)
     links = _links(node.metadata.annotations, count) if count else None
     if links and count < len(links):
         # Some card is lost, and nothing says which. Only the worst link is certain.
         worst = links.weakest(tuple(range(len(links)))) or 0
         links = LinkGraph(tuple(tuple(worst * (a != b) for b in range(count)) for a in range(count)))
-    return _devices((Device(model, _memory(labels, model) if count else 0),) * count, links, exact)
+    return _devices((_card(model, _memory(labels, model) if count else 0),) * count, links, exact)
 
 
 def _memory(labels: Mapping[str, str], model: str) -> int:

@@ -7,9 +7,9 @@ from functools import cache
 from typing import NamedTuple
 
 from berth.model.errors import BadInput, quoted, suggestion
-from berth.model.node_info import TPU
 from berth.model.node_rules import DerivedNodeRule, Requirement
 from berth.model.quantity import parse_quantity
+from berth.translate.nodes.vendors import TPU
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, PodSpec
 
@@ -165,7 +165,7 @@ def slice_labels(node: str, labels: Mapping[str, str], chips: int) -> dict[str, 
 def model_of(accelerator: str) -> str:
     """A name that borrowing limits can match: `TPU v5p`."""
     return " ".join(
-        [TPU, *next((each.prefixes for each in GENERATIONS if each.accelerator == accelerator), [accelerator])]
+        [TPU.name, *next((each.prefixes for each in GENERATIONS if each.accelerator == accelerator), [accelerator])]
     )
 
 

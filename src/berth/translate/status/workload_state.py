@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from berth.model.links import PCIE_LINKS, nvlink
-from berth.model.node_info import TPU
+from berth.translate.nodes.vendors import TPU
 from berth.translate.objects import names
 from berth.translate.objects.core import Object, Pod, seconds
 from berth.translate.objects.settings import Settings
@@ -125,7 +125,7 @@ def _report(
         created=min(seconds(each.metadata.creation_timestamp) for each in objects),
         size=size,
         devices=sum(member.requirements.gpus.count * count for member, count in asks),
-        device=TPU if largest.types == (TPU,) else "GPU",
+        device=TPU.name if largest.unit == TPU.unit else "GPU",
         gpu_memory=largest.memory,
         priority=first.pod.spec.priority_class_name or None,
         virtual_cluster=notes.get(names.VIRTUAL_CLUSTER) or first.annotations.virtual_cluster,

@@ -7,13 +7,13 @@ from fractions import Fraction
 from berth.model.errors import BadInput, located, quoted, suggestion
 from berth.model.gang import MILLI_GPU
 from berth.model.links import LINK_FLOORS
-from berth.model.node_info import TPU
 from berth.model.node_rules import DerivedNodeRule, NodeRules, Requirement, Toleration
 from berth.model.quantity import parse_quantity, parse_size
 from berth.model.tenant import CellRecord, Guarantee, SeatRecord, SeatSize, Tenant, TenantStatus
 from berth.model.topology import Level
 from berth.translate.nodes import tpu_shapes
 from berth.translate.nodes.topology_levels import check_level
+from berth.translate.nodes.vendors import TPU
 from berth.translate.objects import names
 from berth.translate.objects.core import seconds
 from berth.translate.objects.selectors import equal_to
@@ -133,7 +133,7 @@ def _slice(spec: GuaranteeSpec) -> Guarantee:
         Requirement(tpu_shapes.TOPOLOGY, "In", kind.topologies),
     )
     rules = _rules(spec, names.TPU, DerivedNodeRule("another kind of slice", (shaped,)))
-    return Guarantee(_stored_key(spec, ()), kind.chips, (TPU,), tpu_shapes.SLICE_LEVEL, 0, rules)
+    return Guarantee(_stored_key(spec, ()), kind.chips, (), tpu_shapes.SLICE_LEVEL, 0, rules, TPU.classes)
 
 
 def _rules(spec: GuaranteeSpec, accelerator_taint: str, rule: DerivedNodeRule) -> NodeRules:

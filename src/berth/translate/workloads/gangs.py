@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from berth.model.gang import Capacity, Gang, Group, PodRequirements, PodSet, SchedulingPolicy
-from berth.model.node_info import TPU
 from berth.model.reasons import Incomplete, Invalid, Outgrown, Reason
 from berth.translate.nodes import tpu_shapes
+from berth.translate.nodes.vendors import TPU
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, seconds
 from berth.translate.workloads.operators.job import Job, completion_index, finished_pods, owning_job, pods_wanted
@@ -116,7 +116,10 @@ def _tpu_slices(members: list[PodInfo], ranks: Iterable[int]) -> Iterator[tuple[
     for earlier, (member, rank) in enumerate(zip(members, ranks, strict=True)):
         pod, place = member.pod, member.membership
         owner, index = owning_job(pod), completion_index(pod)
-        if member.requirements.gpus.types != (TPU,) or (hosts := tpu_shapes.hosts_per_slice(pod.spec)) == 1:
+        if (
+            TPU.plugin_class not in member.requirements.gpus.classes
+            or (hosts := tpu_shapes.hosts_per_slice(pod.spec)) == 1
+        ):
             yield None
         # A Job has its slices to itself. Any other pod set that does not fill its own, as a leader's does not, shares.
         elif place and place.pod_set and (owner or index is not None or place.pod_set_size % hosts == 0):

@@ -9,12 +9,12 @@ from msgspec import structs
 
 from berth.model.errors import BadInput
 from berth.model.gang import DeviceRequest, PodRequirements, SchedulingPolicy
-from berth.model.node_info import TPU
 from berth.model.node_rules import DerivedNodeRule, NodeRules, Requirement
 from berth.model.quantity import LARGEST
 from berth.model.reasons import Gated, Reason, Unsupported
 from berth.translate.nodes.topology_levels import check_any_level
-from berth.translate.nodes.tpu_shapes import LONE_HOST, NO_TPUS, SLICE, hosts_per_slice
+from berth.translate.nodes.tpu_shapes import LONE_HOST, hosts_per_slice
+from berth.translate.nodes.vendors import NVIDIA, TPU
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, seconds
 from berth.translate.objects.pod_resources import check_resources, pod_requests
@@ -30,7 +30,6 @@ from berth.translate.workloads.spec.node_constraints import host_ports, node_rul
 
 _MOST_GPUS = 2**16
 _NODE_FAULTS = ("DeletionByTaintManager", "DeletionByPodGC", "TerminationByKubelet")
-_TPUS = DerivedNodeRule("having no TPUs", ((Requirement(SLICE, "Exists"),),))
 _MULTI_HOST = DerivedNodeRule("being a single-host TPU slice", ((Requirement(LONE_HOST, "DoesNotExist"),),))
 
 
@@ -123,7 +122,7 @@ def read_pod_info(pod: Pod, job: Job | None, facts: ClusterFacts, membership: Me
         blocked = Unsupported(pod.metadata.name, " and ".join(fields))
     elif (
         annotations.gpu_types
-        and requirements.gpus.types != (TPU,)
+        and TPU.plugin_class not in requirements.gpus.classes
         and (other := next((n for n, _ in requirements.requests if n.startswith("nvidia.com/")), None))
     ):
         blocked = Unsupported(pod.metadata.name, f"{names.GPU_TYPE} beside {other}")
@@ -280,11 +279,12 @@ def _requirements(context: PodContext, rules: NodeRules) -> PodRequirements:
             annotations.gpu_types,
             annotations.gpu_link if count > 1 else 0,
             annotations.gpu_fraction,
+            (NVIDIA.plugin_class,),
         )
-        rules = replace(rules, demands=(NO_TPUS,) if claim_of(pod) else (NO_TPUS, NO_AGENT))
+        rules = replace(rules, demands=() if claim_of(pod) else (NO_AGENT,))
     elif chips := min(requests.pop(names.TPU, 0), _MOST_GPUS):
-        demands = (_TPUS, _MULTI_HOST) if hosts_per_slice(pod.spec) > 1 else (_TPUS,)
-        gpus, rules = DeviceRequest(chips, types=(TPU,)), replace(rules, demands=demands)
+        demands = (_MULTI_HOST,) if hosts_per_slice(pod.spec) > 1 else ()
+        gpus, rules = DeviceRequest(chips, classes=(TPU.plugin_class,)), replace(rules, demands=demands)
     amounts = sorted((name, min(amount, LARGEST)) for name, amount in (requests | {"pods": 1}).items() if amount)
     return _shared_requirements(tuple(amounts), gpus, rules, host_ports(pod.spec))
 
