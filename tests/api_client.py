@@ -25,12 +25,15 @@ _VERSIONS = {
     "ValidatingAdmissionPolicy": _ADMISSION,
     "ValidatingAdmissionPolicyBinding": _ADMISSION,
     "PriorityClass": "scheduling.k8s.io/v1",
+    "DeviceClass": "resource.k8s.io/v1",
     "ResourceClaim": "resource.k8s.io/v1",
+    "ResourceClaimTemplate": "resource.k8s.io/v1",
     "ResourceSlice": "resource.k8s.io/v1",
     "StorageClass": "storage.k8s.io/v1",
     "VirtualCluster": "berth.dev/v1alpha1",
 }
-_NAMESPACED = {"ConfigMap", "Event", "PersistentVolumeClaim", "Pod", "ServiceAccount", "Job", "ResourceClaim"}
+_NAMESPACED = {"ConfigMap", "Event", "PersistentVolumeClaim", "Pod", "ServiceAccount", "Job"}
+_NAMESPACED |= {"ResourceClaim", "ResourceClaimTemplate"}
 
 
 def _plural(kind):

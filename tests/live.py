@@ -17,7 +17,7 @@ from tests.api_client import ApiClient
 from tests.command import start
 
 _CLUSTER_SCOPED = (
-    "nodes,resourceslices,priorityclasses,virtualclusters,persistentvolumes,storageclasses,"
+    "nodes,resourceslices,deviceclasses,priorityclasses,virtualclusters,persistentvolumes,storageclasses,"
     "mutatingwebhookconfigurations,validatingwebhookconfigurations,"
     "validatingadmissionpolicies,validatingadmissionpolicybindings"
 )

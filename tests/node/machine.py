@@ -137,6 +137,7 @@ class Machine:
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
             "authentication": {"x509": {"clientCAFile": str(self.directory / "data/ca.crt")}},
+            "featureGates": {"DRAExtendedResource": True},
             # It leaves the machine alone.
             "makeIPTablesUtilChains": False,
             "oomScoreAdj": 0,

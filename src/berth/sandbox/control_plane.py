@@ -9,6 +9,16 @@ from berth.serving.certificates import Authority, signing_key
 
 LOOPBACK = "127.0.0.1"
 
+_DRA_FEATURES = (
+    "PartitionableDevices",
+    "ConsumableCapacity",
+    "DeviceTaints",
+    "DeviceBindingConditions",
+    "ExtendedResource",
+)
+FEATURE_GATES = ",".join(f"DRA{feature}=true" for feature in _DRA_FEATURES)
+"""Kubernetes 1.36 has these on by default."""
+
 
 def configure(binaries: Path, data: Path, kubeconfig: Path) -> dict[str, list[str]]:
     """Write keys under `data` and an administrator's kubeconfig, and return each program's command."""
@@ -30,6 +40,7 @@ def configure(binaries: Path, data: Path, kubeconfig: Path) -> dict[str, list[st
     write_private(kubeconfig, _kubeconfig(cluster, user))
 
     controller = {"kubeconfig": kubeconfig, "leader-elect": "false", "secure-port": 0}
+    controller |= {"feature-gates": FEATURE_GATES, "kube-api-qps": 200, "kube-api-burst": 400}
     flags: dict[str, dict[str, object]] = {
         "etcd": {
             "data-dir": data / "etcd",
@@ -69,6 +80,8 @@ def configure(binaries: Path, data: Path, kubeconfig: Path) -> dict[str, list[st
             "service-account-key-file": token_key,
             "service-account-signing-key-file": token_key,
             "allow-privileged": "true",
+            "feature-gates": FEATURE_GATES,
+            "runtime-config": "resource.k8s.io/v1alpha3=true",  # For DeviceTaintRules.
             # It taints each new node as not ready, and only the node lifecycle controller lifts that.
             "disable-admission-plugins": "TaintNodesByCondition",
         },
@@ -80,8 +93,6 @@ def configure(binaries: Path, data: Path, kubeconfig: Path) -> dict[str, list[st
             "service-account-private-key-file": token_key,
             # It creates this directory, by default under /usr.
             "flex-volume-plugin-dir": data / "volume-plugins",
-            "kube-api-qps": 200,
-            "kube-api-burst": 400,
         },
         "kube-scheduler": {**controller},
     }

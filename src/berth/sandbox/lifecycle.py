@@ -14,7 +14,7 @@ import platformdirs
 
 from berth.informer.watching import VIRTUAL_CLUSTERS
 from berth.kube.api import Api, ApiError, connect
-from berth.sandbox import control_plane
+from berth.sandbox import control_plane, nvl72
 from berth.sandbox.binaries import fetch_binaries, fetch_helm
 from berth.sandbox.errors import SandboxError
 from berth.sandbox.extensions import configure_webhook, readers_rights, virtual_cluster_definition
@@ -27,6 +27,7 @@ _START_SECONDS = 120
 _COLLECTIONS = {
     "Node": "/api/v1/nodes",
     "ResourceSlice": "/apis/resource.k8s.io/v1/resourceslices",
+    "DeviceClass": "/apis/resource.k8s.io/v1/deviceclasses",
     "CustomResourceDefinition": "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
     "MutatingWebhookConfiguration": "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
     "ValidatingWebhookConfiguration": "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
@@ -45,7 +46,10 @@ class Sandbox:
         self.logs = self._state.logs
 
     def up(self, *, with_berth: bool = True) -> bool:
-        """Start it and wait until it is ready. False if it was already up; a broken one is replaced."""
+        """Start it and wait until it is ready. False if it was already up; a broken one is replaced.
+
+        Without Berth it is a base for tests, which add the NVL72 rack if they need it.
+        """
         binaries = fetch_binaries()
         if with_berth:
             fetch_helm()
@@ -116,6 +120,7 @@ class _Start:
 
             ours = {"kubelet": ["berth.sandbox.kubelet", str(state.kubeconfig)]}
             if with_berth:
+                await self._create(api, [*nvl72.device_classes(), *nvl72.rack()])
                 ours["berth"] = ["berth", "scheduler", "--kubeconfig", str(state.kubeconfig)]
                 webhook = configure_webhook(state.data, state.kubeconfig)
                 ours["webhook"] = ["berth", *webhook.arguments]
