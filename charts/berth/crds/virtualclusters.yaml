@@ -168,6 +168,15 @@ spec:
                       description: The most of its idle devices that others may be on, by type. By default, all.
                       type: object
                       additionalProperties: {type: integer, minimum: 0, maximum: 1000000}
+                jobs:
+                  description: What its jobs get unless they say otherwise.
+                  type: object
+                  properties:
+                    gpuTypes:
+                      description: The GPU models for pods that name none.
+                      type: array
+                      maxItems: 64
+                      items: {type: string, minLength: 1, maxLength: 253}
             status:
               type: object
               properties:

@@ -51,7 +51,7 @@ class PodCache:
         self._refused: dict[str, Reason] = {}
         self.affinity, self.storage = AffinityCache(engine, nodes), VolumeCache(engine, nodes, source)
         self.owners = OwnerCache(source)
-        self.gang_cache = gangs = GangCache(engine, self.owners, source, self._requirements_of)
+        self.gang_cache = gangs = GangCache(engine, self.owners, tenants, source, self._requirements_of)
         self.gangs, self.waiting = gangs.members, gangs.waiting
         self._admit = admit
         self.placeholder_starts: list[Start] = []

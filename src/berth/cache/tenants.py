@@ -2,10 +2,12 @@
 
 from berth.engine.engine import Engine
 from berth.model.errors import BadInput, quoted
+from berth.model.gang import PodRequirements
 from berth.model.tenant import TenantStatus
 from berth.translate.objects import names
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.virtual_cluster import VirtualCluster, VirtualClusterStatus
+from berth.translate.tenants.job_defaults import with_gpu_types
 from berth.translate.tenants.spec import TenantSpec, read_records, read_tenant_spec, write_status
 
 
@@ -58,6 +60,10 @@ class TenantCache:
                 f"namespace {namespace} is in several virtual clusters; set {names.VIRTUAL_CLUSTER} to one of {choices}"
             )
         return own[0] if own else None
+
+    def with_defaults(self, tenant: str | None, requirements: PodRequirements) -> PodRequirements:
+        types = self._tenants[tenant].gpu_types if tenant in self._tenants else ()
+        return with_gpu_types(requirements, types, self._engine.devices) if types else requirements
 
     def only_one_of(self, namespace: str) -> TenantSpec | None:
         own = self._by_namespace.get(namespace, [])

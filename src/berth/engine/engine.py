@@ -26,7 +26,7 @@ from berth.engine.state.view import View
 from berth.model.affinity import PodAffinityRules
 from berth.model.config import EngineConfig
 from berth.model.gang import Gang, PodRequirements, SchedulingPolicy
-from berth.model.node_info import NodeInfo
+from berth.model.node_info import Device, NodeInfo
 from berth.model.reasons import Reason
 from berth.model.tenant import CellRecord, Guarantee, Tenant, TenantStatus
 from berth.model.topology import Level
@@ -299,6 +299,11 @@ class Engine:
     @property
     def nodes(self) -> Mapping[str, NodeInfo]:
         return self._cluster.nodes
+
+    @property
+    def devices(self) -> Collection[Device]:
+        """One of each kind in the cluster."""
+        return self._cluster.layout.devices
 
     @property
     def tenants(self) -> Mapping[str, Tenant]:

@@ -1,6 +1,6 @@
 """Work to be placed: what pods require, sets of like pods, and the gangs that they form."""
 
-from collections.abc import Collection, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property, lru_cache
@@ -35,6 +35,8 @@ class DeviceRequest(NamedTuple):
     """Those that will do, or none for any."""
     undivided: bool = False
     """Whether a part of a card will do only if one of `types` names its division."""
+    model: str = ""
+    """Set while a gang's like pods are tried on one model."""
 
     @staticmethod
     def for_seat(guarantee: Guarantee, count: int = 1) -> "DeviceRequest":
@@ -49,13 +51,15 @@ class DeviceRequest(NamedTuple):
         """The one rule for which devices a pod or a guarantee can have."""
         if self.classes and device.device_class not in self.classes:
             return False
+        if self.model and not device.is_model(self.model):
+            return False
         if self.undivided and device.division:
             return any(device.is_type(each) and device.has_division(each) for each in self.types)
         return not self.types or any(map(device.is_type, self.types))
 
     def one(self) -> "DeviceRequest":
         """For one whole device of those that it accepts."""
-        return DeviceRequest(1, types=self.types, classes=self.classes, undivided=self.undivided)
+        return DeviceRequest(1, types=self.types, classes=self.classes, undivided=self.undivided, model=self.model)
 
     @property
     def shares(self) -> bool:
@@ -155,11 +159,9 @@ class Group(NamedTuple):
         peers = {*self.peers, *(node for pod_set in self.pod_sets() for node in placed.get(pod_set.order, ()))}
         return self._replace(parts=kept, peers=tuple(sorted(peers)))
 
-    def also(self, demand: DerivedNodeRule) -> "Group":
+    def changed(self, change: Callable[[PodRequirements], PodRequirements]) -> "Group":
         parts = (
-            part._replace(requirements=part.requirements.also(demand))
-            if isinstance(part, PodSet)
-            else part.also(demand)
+            part._replace(requirements=change(part.requirements)) if isinstance(part, PodSet) else part.changed(change)
             for part in self.parts
         )
         return self._replace(parts=tuple(parts))
@@ -188,6 +190,8 @@ class SchedulingPolicy(NamedTuple):
     preempts: bool = True
     max_runtime: int = 0
     """Seconds, or 0 for no limit."""
+    mixes_models: bool = False
+    """Whether like pods may be on different models of device."""
 
     def capped_priority(self, tenants: Mapping[str, Tenant]) -> int:
         """What its priority counts for against other tenants. Gangs without a tenant are one team."""

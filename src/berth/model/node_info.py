@@ -35,6 +35,10 @@ class Device:
     def is_type(self, wanted: str) -> bool:
         return _is_type(self.model, self.memory, wanted)
 
+    def is_model(self, model: str) -> bool:
+        """Labels name one model in more or fewer words. A device whose model is not known could be any."""
+        return not self.model or self.is_type(model)
+
     def has_division(self, wanted: str) -> bool:
         """Whether this type names the device's division, and not just its card."""
         return bool(self.division) and _is_type(wanted, 0, self.division)

@@ -173,6 +173,19 @@ class NoRoom(Reason):
 
 
 @dataclass(frozen=True)
+class MixedModels(Reason):
+    code = "MixedModels"
+    more_nodes_would_help = True
+    models: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"There is room only if its like pods are on different models: {_some(self.models)}. "
+            'To allow that, set berth.dev/mixed-gpu-types to "true".'
+        )
+
+
+@dataclass(frozen=True)
 class RolesClash(Reason):
     code = "RolesClash"
     more_nodes_would_help = True

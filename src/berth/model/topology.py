@@ -18,6 +18,7 @@ class Level(NamedTuple):
 
 
 NODE = Level("node", ("kubernetes.io/hostname",))
+NVLINK_DOMAIN = "nvlink-domain"
 
 Path: TypeAlias = tuple[str, ...]
 """A place's domain at each level above the node, widest first; empty where it is not known."""

@@ -7,6 +7,7 @@ from berth.cache.gangs.job_gangs import JobGangs
 from berth.cache.gangs.optional_members import OptionalMembers
 from berth.cache.owners import OwnerCache
 from berth.cache.source import Source
+from berth.cache.tenants import TenantCache
 from berth.engine.engine import Engine
 from berth.model.gang import Gang, PodRequirements
 from berth.model.reasons import Gathering, Incomplete, Invalid, Reason, WaitingForGang
@@ -22,10 +23,12 @@ class GangCache:
         self,
         engine: Engine,
         owners: OwnerCache,
+        tenants: TenantCache,
         source: Source,
         requirements_of: Callable[[PodInfo, Sequence[Pod]], PodRequirements | Reason],
     ) -> None:
-        self._engine, self._owners, self._source, self._requirements_of = engine, owners, source, requirements_of
+        self._engine, self._owners, self._tenants, self._source = engine, owners, tenants, source
+        self._constrain = requirements_of
         self.members: dict[str, dict[str, PodInfo]] = {}
         """By gang and UID."""
         self.waiting: dict[str, Gang] = {}
@@ -144,6 +147,10 @@ class GangCache:
     def _runs_whole(self, key: str) -> bool:
         has_pods = any(info.active for info in self.members.get(key, {}).values())
         return has_pods and key not in self.waiting and not self._missing(key)
+
+    def _requirements_of(self, info: PodInfo, gang: Sequence[Pod]) -> PodRequirements | Reason:
+        asked = self._constrain(info, gang)
+        return asked if isinstance(asked, Reason) else self._tenants.with_defaults(info.tenant, asked)
 
     def _missing(self, key: str) -> int:
         owners = {owner for info in self.members.get(key, {}).values() if (owner := self._owners.owner(info.pod))}

@@ -1,6 +1,8 @@
 """What every action reads."""
 
 from berth.engine.actions.eviction_cost import EvictionCost
+from berth.engine.actions.plan import Plan
+from berth.engine.actions.proposal import span_of
 from berth.engine.actions.rows import Candidates
 from berth.engine.guarantees.promotion import Promoter
 from berth.engine.guarantees.seat_allocator import SeatAllocator
@@ -29,6 +31,10 @@ class Context:
         if tenant not in self._scorers:
             self._scorers[tenant] = NodeScorer()
         return self._scorers[tenant]
+
+    def cost(self, plan: Plan) -> tuple[object, ...]:
+        """Ranks whole plans for one gang: by whom they evict, and then by how tight they are."""
+        return self.eviction.cost(plan), span_of(self.cluster.layout, plan.proposal)
 
     def outranks(self, policy: SchedulingPolicy, assignment: Assignment) -> bool:
         """Whether priority lets a gang take this assignment's room."""

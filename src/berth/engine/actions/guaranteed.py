@@ -7,6 +7,7 @@ import numpy as np
 
 from berth.engine.actions.any_seat import AnySeat
 from berth.engine.actions.context import Context
+from berth.engine.actions.one_model import on_one_model
 from berth.engine.actions.overflow import Overflow
 from berth.engine.actions.plan import Plan
 from berth.engine.actions.proposal import Proposal, proposal_of, span_of
@@ -33,6 +34,9 @@ class GuaranteedAction:
 
     def place(self, gang: Gang, evicts: bool = True, held: Set[Seat] = frozenset()) -> Plan | None:
         """Without `evicts`, only a place that is free. `held` seats are kept for another of the tenant's gangs."""
+        return on_one_model(self._cluster, gang, lambda each: self._place(each, evicts, held), self._context.cost)
+
+    def _place(self, gang: Gang, evicts: bool, held: Set[Seat]) -> Plan | None:
         needs_no_cell = not gang.group.devices and gang.policy.capacity is not Capacity.GUARANTEED
         if needs_no_cell and (plan := self._outside_cells(gang, fit.card_counts(self._cluster.view) == 0)):
             return plan
@@ -58,9 +62,12 @@ class GuaranteedAction:
 
     def reserve(self, gang: Gang, held: Set[Seat]) -> Plan | None:
         """The place in its cells that the tenant's own work will leave soonest."""
-        seating = self._seatings(gang, held)[0]
-        running = Candidates("running", lambda assignment: not assignment.reserved)
-        return self._among_own_work(seating).soonest(running, WaitCost(self._cluster))
+        running, price = Candidates("running", lambda assignment: not assignment.reserved), WaitCost(self._cluster)
+
+        def soonest(each: Gang) -> Plan | None:
+            return self._among_own_work(self._seatings(each, held)[0]).soonest(running, price)
+
+        return on_one_model(self._cluster, gang, soonest, price.cost)
 
     def has_gpus_for(self, gang: Gang) -> bool:
         """Whether its seats have enough free, wherever they are and whatever else it asks for."""
@@ -200,7 +207,7 @@ class _Attempt:
 
 def _has_gpus_for(own: TenantView, group: Group, held: Set[Seat]) -> bool:
     def slots(request: DeviceRequest) -> int:
-        return int(fit.card_slots(own.view, request._replace(types=(), link=0))[_unheld(own, held)].sum())
+        return int(fit.card_slots(own.view, request._replace(types=(), model="", link=0))[_unheld(own, held)].sum())
 
     with_gpus = (pod_set for pod_set in group.pod_sets() if pod_set.requirements.gpus.count)
     return bool(own.seats) and all(slots(pod_set.requirements.gpus) >= pod_set.pods for pod_set in with_gpus)

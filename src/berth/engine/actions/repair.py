@@ -1,17 +1,14 @@
 """Finds room for a gang that has lost members: where they were, away from where it failed, or anywhere as a whole."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
-from typing import TypeAlias
 
 from berth.engine.actions.borrow import BorrowAction
 from berth.engine.actions.context import Context
 from berth.engine.actions.guaranteed import GuaranteedAction
-from berth.engine.actions.plan import Plan
+from berth.engine.actions.plan import Plan, Planner
 from berth.model.gang import Capacity, Gang
 from berth.model.node_rules import NODE_NAME, DerivedNodeRule, Requirement
-
-Planner: TypeAlias = Callable[[Gang], Plan | None]
 
 
 def back_on(nodes: Collection[str], gang: Gang, plan: Planner) -> Plan | None:
@@ -43,7 +40,5 @@ def as_a_whole(whole: Gang, context: Context, guaranteed: GuaranteedAction, borr
 
 def _restricted(requirement: Requirement, gang: Gang, plan: Planner) -> Plan | None:
     rule = DerivedNodeRule("its last attempt", ((requirement,),))
-    if not (found := plan(replace(gang, group=gang.group.also(rule)))):
-        return None
-    pod_sets = {pod_set.order: pod_set for pod_set in gang.group.pod_sets()}
-    return found._replace(proposal=[each._replace(pod_set=pod_sets[each.pod_set.order]) for each in found.proposal])
+    found = plan(replace(gang, group=gang.group.changed(lambda each: each.also(rule))))
+    return found and found.as_asked_by(gang)

@@ -6,6 +6,7 @@ from math import inf
 from berth.engine.actions.borrow import WAIT_FOR_CELLS
 from berth.engine.actions.borrowing_limits import limit_in_the_way
 from berth.engine.actions.context import Context
+from berth.engine.actions.one_model import on_one_model
 from berth.engine.actions.plan import Plan
 from berth.engine.actions.proposal import proposal_of
 from berth.engine.actions.rows import Candidates, NodeRows
@@ -20,6 +21,7 @@ from berth.model.reasons import (
     HeldForOthers,
     Holding,
     MakingRoom,
+    MixedModels,
     NoCell,
     NoRoom,
     NotLent,
@@ -74,8 +76,16 @@ class Explainer:
         if limit := limit_in_the_way(context, gang):
             return limit
         view = NodeRows(cluster).view(_HOLDS) if self._holds else cluster.view
-        if result := Search(view, scorer, gang.group).run():
-            proposal = proposal_of(view, gang.group, result)
+
+        def in_free_room(each: Gang) -> Plan | None:
+            result = Search(view, scorer, each.group).run()
+            return Plan(proposal_of(view, each.group, result)) if result else None
+
+        if anywhere := in_free_room(gang):
+            if not (plan := on_one_model(cluster, gang, in_free_room, context.cost)):
+                gpus = (cluster.nodes[each.node].devices.gpus[gpu] for each in anywhere.proposal for gpu in each.gpus)
+                return MixedModels(tuple(sorted({gpu.model for gpu in gpus} - {""})))
+            proposal = plan.proposal
             if tenants := scheduler.borrow.lending_limits(gang, proposal):
                 return NotLent(tuple(tenants))
             if scheduler.borrow.is_too_exposed(gang, proposal):

@@ -27,6 +27,7 @@ from berth.engine.scoring.node_scorer import NodeScorer
 from berth.engine.state.view import View
 from berth.model.gang import DeviceRequest, Group, PodRequirements, PodSet
 from berth.model.quantity import GIB
+from berth.model.topology import NVLINK_DOMAIN
 
 RETRIES = 400
 """Alternative placements that may be tried at each level of the tree."""
@@ -79,6 +80,9 @@ class Search:
         if len(self._pod_sets) > 1 and not self._root.devices:
             # Tightness would otherwise put unlike pods on one large node with devices, and spoil it.
             choices.insert(0, rows & (fit.card_counts(self._view) == 0))
+        elif self._view.layout.in_nvlink_rack.any() and _takes_any_gpu(self._root):
+            # Such racks are scarce, and some jobs can run nowhere else. Tightness would otherwise fill them first.
+            choices.insert(0, rows & ~self._view.layout.in_nvlink_rack)
         for choice in choices:
             with closing(self._group(self._root, choice)) as attempts:
                 if next(attempts, False):
@@ -330,6 +334,14 @@ def totals(view: View, pods: Counter[PodRequirements]) -> Iterator[tuple[str, In
         needed = sum(requirements.amount(resource) * number for requirements, number in pods.items())
         if needed * len(view) < 2**63:
             yield resource, np.minimum(view.free(resource), needed), needed
+
+
+def _takes_any_gpu(root: Group) -> bool:
+    """Whether it says nothing of the GPUs that it is to have, and does not follow members that run."""
+    requirements = [pod_set.requirements for pod_set in root.pod_sets()]
+    asks = any(each.gpus.types or any(not claim.resource for claim in each.claims) for each in requirements)
+    prefers = any(NVLINK_DOMAIN in (group.require, group.prefer) for group in root.groups())
+    return not (asks or prefers or root.peers)
 
 
 def _distribute(

@@ -1,10 +1,11 @@
 """Capacity laid out for searching."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from berth.engine.devices.free_resources import FreeDevices, FreeResources
 from berth.engine.state.affinity_index import AffinityIndex
 from berth.engine.state.node_filter import NodeFilter
 from berth.engine.state.topology_tree import Tree
-from berth.model.node_info import NodeInfo
-from berth.model.topology import Level, Path
+from berth.model.node_info import Device, NodeInfo
+from berth.model.topology import NVLINK_DOMAIN, Level, Path
 
 _SPARE_STATES = 2048
 _MOST_TABLES = 256
@@ -32,12 +33,29 @@ class Layout:
         affinity_index: AffinityIndex | None = None,
     ) -> None:
         self.tree = _shared_tree(levels, tuple(paths))
-        self.nodes = nodes
+        self._levels, self.nodes = levels, nodes
         self.affinity_index = affinity_index or AffinityIndex()
         self.node_filter = NodeFilter(nodes)
         self.rows_of: dict[str, list[int]] = {}
         for row, node in enumerate(nodes):
             self.rows_of.setdefault(node.name, []).append(row)
+
+    @cached_property
+    def devices(self) -> frozenset[Device]:
+        """One of each kind."""
+        return frozenset(gpu for each in {node.devices for node in self.nodes} for gpu in each.gpus)
+
+    @cached_property
+    def models(self) -> tuple[str, ...]:
+        return tuple(sorted({gpu.model for gpu in self.devices} - {""}))
+
+    @cached_property
+    def in_nvlink_rack(self) -> Mask:
+        """The rows whose GPUs NVLink joins to other nodes'."""
+        level = next((each for each in self._levels if each.name == NVLINK_DOMAIN), None)
+        domains = [level.domain(node.labels) if level else "" for node in self.nodes]
+        nodes = Counter(domain for _, domain in set(zip((node.name for node in self.nodes), domains, strict=True)))
+        return np.array([bool(domain) and nodes[domain] > 1 for domain in domains], bool)
 
 
 # A tenant's layout is made again whenever one of its seats moves, but its tree stays the same.

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 
 from berth.model.errors import BadInput, quoted, suggestion
-from berth.model.topology import NODE, Level, path_of
+from berth.model.topology import NODE, NVLINK_DOMAIN, Level, path_of
 from berth.translate.nodes.tpu_shapes import SLICE, SLICE_LEVEL
 
 _GKE = "cloud.google.com/gce-topology-"
@@ -19,7 +19,6 @@ _OCI = "oci.oraclecloud.com/host."
 AGENT_CLIQUE = "clique found by the agent"
 """A key that no real label can have. Its values are those that `nvidia.com/gpu.clique` would have."""
 
-_NVLINK = "nvlink-domain"
 _NVLINK_PART = "accelerator.topograph.run/sub-domain"
 _IMPLIED = "implied by neighbours: "
 """Starts a key that no real label or selector can have."""
@@ -68,7 +67,7 @@ def _known_levels(eks_depth: int) -> tuple[Level, ...]:
         ),
         *_by_key(layers[eks_depth:]),
         Level(
-            _NVLINK,
+            NVLINK_DOMAIN,
             (
                 "nvidia.com/gpu.clique",
                 "topology.k8s.aws/ultraserver-id",
@@ -83,7 +82,7 @@ def _known_levels(eks_depth: int) -> tuple[Level, ...]:
 
 
 _USUAL = _known_levels(3)
-_NAMES = (NODE.name, _NVLINK, "subblock", "block", "zone")
+_NAMES = (NODE.name, NVLINK_DOMAIN, "subblock", "block", "zone")
 _WORDS = frozenset(word for level in (NODE, *_USUAL) for word in (level.name, *level.keys))
 
 
@@ -105,7 +104,7 @@ def detect_levels(nodes: Collection[Mapping[str, str]]) -> tuple[Level, ...]:
 
 def _nest_nvlink(levels: tuple[Level, ...], nodes: Collection[Mapping[str, str]]) -> tuple[Level, ...]:
     """NVLink is cabled apart from the network, so its level goes above those whose domains it is seen to join."""
-    usual = next((depth for depth, level in enumerate(levels) if level.name == _NVLINK), 0)
+    usual = next((depth for depth, level in enumerate(levels) if level.name == NVLINK_DOMAIN), 0)
     if not usual:
         return levels
     paths = {path for labels in nodes if (path := path_of(levels[: usual + 1], labels))[usual]}
@@ -126,7 +125,7 @@ def imply_domains(
 
     A rack implies its block only if no rack name occurs in two blocks. NVLink domains and TPU slices imply nothing.
     """
-    network = [level for level in levels if level.name not in (_NVLINK, _NVLINK_PART, SLICE_LEVEL)]
+    network = [level for level in levels if level.name not in (NVLINK_DOMAIN, _NVLINK_PART, SLICE_LEVEL)]
     names = [{node: name for node, labels in nodes.items() if (name := level.domain(labels))} for level in network]
     implied: dict[str, dict[str, str]] = {}
     for depth, (level, wider) in enumerate(zip(network, names, strict=True)):

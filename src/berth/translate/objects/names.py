@@ -21,6 +21,7 @@ VIRTUAL_CLUSTER = "berth.dev/virtual-cluster"
 CAPACITY = "berth.dev/capacity"
 MAX_RUNTIME = "berth.dev/max-runtime"
 RESTART = "berth.dev/restart"
+MIXED_GPU_TYPES = "berth.dev/mixed-gpu-types"
 
 GPUS = "berth.dev/gpus"
 GPUS_CHOSEN_BY = "berth.dev/gpus-chosen-by"

@@ -40,12 +40,17 @@ class LendingSpec(Strict):
     limits: dict[str, int] = {}
 
 
+class JobsSpec(Strict):
+    gpu_types: list[str] = []
+
+
 class VirtualClusterSpec(Strict):
     namespaces: list[str] = []
     guarantees: list[GuaranteeSpec] = []
     skus: list[SkuSpec] = []
     borrowing: BorrowingSpec = field(default_factory=BorrowingSpec)
     lending: LendingSpec = field(default_factory=LendingSpec)
+    jobs: JobsSpec = field(default_factory=JobsSpec)
 
 
 class SeatStatus(Part):

@@ -62,6 +62,8 @@ class TenantSpec:
     tenant: Tenant
     namespaces: frozenset[str]
     skus: dict[str, Sku]
+    gpu_types: tuple[str, ...]
+    """For its pods that name none."""
 
 
 def read_tenant_spec(item: VirtualCluster, levels: tuple[Level, ...] | None) -> TenantSpec:
@@ -93,9 +95,11 @@ def read_tenant_spec(item: VirtualCluster, levels: tuple[Level, ...] | None) -> 
         )
     with located("metadata.creationTimestamp"):
         created = seconds(item.metadata.creation_timestamp)
+    with located("spec.jobs.gpuTypes"):
+        gpu_types = tuple(name for text in spec.jobs.gpu_types for name in parse_types(text))
     weight = Fraction(str(spec.borrowing.weight))
     tenant = Tenant(item.metadata.name, tuple(cells), borrowing_limits, weight, created, max_priority, lending_limits)
-    return TenantSpec(tenant, frozenset(spec.namespaces), skus)
+    return TenantSpec(tenant, frozenset(spec.namespaces), skus, gpu_types)
 
 
 def _limits(limits: dict[str, int]) -> tuple[tuple[str, int], ...]:

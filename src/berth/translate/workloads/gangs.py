@@ -187,6 +187,7 @@ def _policy(active: list[PodInfo]) -> SchedulingPolicy:
         max(policy.capacity for policy in each),
         all(policy.preempts for policy in each),
         max(policy.max_runtime for policy in each),
+        any(policy.mixes_models for policy in each),
     )
 
 

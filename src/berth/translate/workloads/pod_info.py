@@ -61,6 +61,7 @@ class PodInfo:
             annotations.capacity,
             preempts,
             annotations.max_runtime,
+            annotations.mixes_models,
         )
 
     @property

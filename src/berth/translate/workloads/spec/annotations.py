@@ -45,6 +45,7 @@ class Annotations:
     capacity: Capacity = Capacity.ANY
     max_runtime: int = 0
     restarts_together: bool = False
+    mixes_models: bool = False
 
     # Only other schedulers' labels, annotations and PodGroups can set these.
     elastic: bool = False
@@ -132,6 +133,12 @@ def _restarts_together(text: str) -> bool:
     return text.lower() == "gang"
 
 
+def _flag(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise BadInput(f'{quoted(text)} will not do; write "true" or "false"')
+    return text.lower() == "true"
+
+
 def parse_types(text: str) -> tuple[str, ...]:
     types = tuple(filter(None, map(str.strip, text.split(","))))
     if (
@@ -158,6 +165,7 @@ _READERS: dict[str, tuple[str, Callable[[str], object] | None]] = {
     names.CAPACITY: ("capacity", _capacity),
     names.MAX_RUNTIME: ("max_runtime", parse_duration),
     names.RESTART: ("restarts_together", _restarts_together),
+    names.MIXED_GPU_TYPES: ("mixes_models", _flag),
 }
 """Each key's field in Annotations, and its reader. Levels have none, as they depend on the configuration."""
 
