@@ -51,11 +51,16 @@ class Layout:
 
     @cached_property
     def in_nvlink_rack(self) -> Mask:
-        """The rows whose GPUs NVLink joins to other nodes'."""
+        """The rows whose GPUs NVLink joins to other nodes', and are of a model that is to be had only so."""
         level = next((each for each in self._levels if each.name == NVLINK_DOMAIN), None)
         domains = [level.domain(node.labels) if level else "" for node in self.nodes]
         nodes = Counter(domain for _, domain in set(zip((node.name for node in self.nodes), domains, strict=True)))
-        return np.array([bool(domain) and nodes[domain] > 1 for domain in domains], bool)
+        joined = [bool(domain) and nodes[domain] > 1 for domain in domains]
+        if not any(joined):
+            return np.zeros(len(joined), bool)
+        models = [{gpu.model for gpu in node.devices.gpus} for node in self.nodes]
+        elsewhere = {model for own, in_rack in zip(models, joined, strict=True) if not in_rack for model in own}
+        return np.array([in_rack and own.isdisjoint(elsewhere) for own, in_rack in zip(models, joined, strict=True)])
 
 
 # A tenant's layout is made again whenever one of its seats moves, but its tree stays the same.
