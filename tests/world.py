@@ -52,9 +52,12 @@ class World:
             meta = manifest["metadata"]
             meta.setdefault("uid", meta["name"])
             meta.setdefault("creationTimestamp", self.stamp())
-            self.objects[manifest["kind"], meta["name"]] = manifest
-            self.cluster.put(_typed(manifest))
+            self.store(manifest)
         self.decide()
+
+    def store(self, manifest):
+        self.objects[manifest["kind"], manifest["metadata"]["name"]] = manifest
+        self.cluster.put(_typed(manifest))
 
     def submit(self, name, pods=1, gpus=1, priority=0, spec=(), fraction=None, **options):
         """A gang of bare pods, named like `name-0`."""
@@ -122,7 +125,8 @@ class World:
             manifest = self.objects["Pod", assignment.uid]
             manifest["spec"]["nodeName"] = assignment.node
             manifest["metadata"]["annotations"] |= bind_annotations(self.cluster, assignment)
-            manifest["status"] = {"conditions": [{"type": "PodScheduled", "lastTransitionTime": self.stamp()}]}
+            scheduled = {"type": "PodScheduled", "lastTransitionTime": self.stamp()}
+            manifest["status"] = {**manifest.get("status", {}), "conditions": [scheduled]}
             self.cluster.put(_typed(manifest))
 
     def _evict(self, eviction):

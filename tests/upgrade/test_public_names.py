@@ -14,7 +14,8 @@ from berth.scheduler import metrics
 from berth.translate.status.cluster_summary import DeviceType, Share, Summary
 
 REASON_CODES = """
-    BindFailed BindRefused CardTooSmall CellsLent ClaimInUse ClaimNotOwned ClaimShared ClaimTerminating ClaimUnbound
+    BindFailed BindRefused CardTooSmall CellsLent ClaimInUse ClaimNotOwned ClaimNotReady ClaimShared ClaimTerminating
+    ClaimUnbound ClaimsClash
     Gated Gathering HeldForOthers Holding Incomplete Invalid LevelMissing MakingRoom MixedModels
     NoCell NoRoom NobodyToFollow
     NotLent Outgrown OverLimit Overtaken OwnerUnknown Provisioning ProvisioningFailed ProvisioningOverdue RolesClash

@@ -13,7 +13,7 @@ rules:
   - {apiGroups: [grove.io], resources: [podcliquesets, podcliques, podcliquescalinggroups], verbs: [list, watch]}
   - {apiGroups: [scheduler.grove.io], resources: [podgangs], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses, devicetaintrules, resourceclaimtemplates], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csinodes], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [workloads], verbs: [list, watch]}
   - apiGroups: [scheduling.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.run.ai]

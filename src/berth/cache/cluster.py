@@ -4,6 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from berth.cache.affinity import AffinityCache
+from berth.cache.claims.agent_claims import AgentClaims
+from berth.cache.claims.claim_cache import ClaimCache
+from berth.cache.claims.starts import Starts
 from berth.cache.gangs.kept_room import KeptRoom
 from berth.cache.gangs.partial_gangs import PartialGangs
 from berth.cache.gated_pods import GatedPods
@@ -11,7 +14,6 @@ from berth.cache.nodes import NodeCache
 from berth.cache.owners import is_placeholder
 from berth.cache.pods import PodCache
 from berth.cache.quarantine import Quarantine
-from berth.cache.resource_claims import ResourceClaimCache
 from berth.cache.source import source_of
 from berth.cache.tenants import TenantCache
 from berth.cache.volumes import VolumeCache
@@ -19,9 +21,9 @@ from berth.engine.cycle.decisions import Decision, Start
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import Assignment
 from berth.translate.admission.facts import AdmissionFacts
-from berth.translate.objects import storage
+from berth.translate.objects import names, storage
 from berth.translate.objects.core import Namespace, Node, Object, Pod, PodDisruptionBudget, ResourceSlice
-from berth.translate.objects.resource_claims import ResourceClaim
+from berth.translate.objects.resource_claims import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.compat import POD_GROUPS
@@ -39,13 +41,16 @@ class Cluster:
         self.nodes = NodeCache(self.engine, source)
         self.tenants = TenantCache(self.engine, settings)
         self.pods = PodCache(self.engine, self.nodes, self.tenants, source, self._admit)
-        self._resource_claims = ResourceClaimCache(self.engine, self.nodes, self.pods)
+        self.claims = self.pods.claims
+        self._agent_claims = AgentClaims(self.engine, self.nodes, self.pods)
+        self._starts = Starts(self.engine, self.nodes, self.pods)
         self.gated_pods = GatedPods(self.engine, self.pods, self.nodes, source)
         self.quarantine = Quarantine(self.nodes)
         self.partial_gangs = PartialGangs(self.engine, self.pods, settings.repair_within)
         self._kept_room = KeptRoom(self.engine, self.pods, settings.repair_within)
         self.budgets = self.pods.budgets
-        self._caches: dict[type[Object], AffinityCache | VolumeCache] = {
+        self._caches: dict[type[Object], AffinityCache | VolumeCache | ClaimCache] = {
+            **dict.fromkeys((ResourceClaim, ResourceClaimTemplate, DeviceClass, DeviceTaintRule), self.claims),
             Namespace: self.pods.affinity,
             **{kind.type: self.pods.storage for kind in storage.KINDS},
         }
@@ -59,10 +64,12 @@ class Cluster:
             case Node():
                 self.nodes.put_node(item)
             case ResourceSlice():
-                self._resource_claims.renumbered(item.spec.node_name)
+                if item.driver == names.DRIVER:
+                    self._agent_claims.renumbered(item.spec.node_name)
                 self.nodes.put_slice(item)
             case ResourceClaim():
-                self._resource_claims.put(item)
+                self._agent_claims.put(item)
+                self.claims.put(item)
             case VirtualCluster() if namespaces := self.tenants.put(item):
                 self.pods.read_again(namespaces)
             case PodDisruptionBudget() if self.budgets.put(item):
@@ -92,7 +99,8 @@ class Cluster:
             case ResourceSlice():
                 self.nodes.drop_slice(item)
             case ResourceClaim():
-                self._resource_claims.drop(item)
+                self._agent_claims.drop(item)
+                self.claims.drop(item)
             case VirtualCluster():
                 self.pods.read_again(self.tenants.drop(item))
             case PodDisruptionBudget():
@@ -109,23 +117,26 @@ class Cluster:
             return [item for item in pod_cache.owners.workloads.values() if type(item) is kind]
         if kind in POD_GROUPS:
             return [item for item in pod_cache.pod_groups.items.values() if type(item) is kind]
+        if kind in self._caches:
+            return self._caches[kind].objects(kind)
+        if kind is ResourceSlice:
+            return self.nodes.slices()
         existing = (member.pod for uid, member in pod_cache.by_uid.items() if not is_placeholder(uid))
         stores: dict[type[Object], Sequence[Object]] = {
             Pod: [*existing, *pod_cache.owners.pods(), *self.gated_pods.unbound.values()],
             Node: list(self.nodes.items.values()),
-            ResourceSlice: list(self.nodes.slices.values()),
-            ResourceClaim: list(self._resource_claims.claims.values()),
             VirtualCluster: list(self.tenants.items.values()),
             PodDisruptionBudget: self.budgets.objects(),
         }
-        return stores[kind] if kind in stores else self._caches[kind].objects(kind)
+        return stores[kind]
 
-    def sync(self) -> None:
+    def sync(self, now: float | None = None) -> None:
         """Give the engine what depends on several objects together: gangs, topology levels, claims and budgets."""
         self.pods.sync_memberships()  # Before the nodes, since a pod can name a new topology level.
         self.nodes.keep_levels(level for each in self.pods.by_uid.values() for level in each.annotations.levels())
         self.nodes.sync()
-        self._resource_claims.sync()
+        self._agent_claims.sync()
+        self.claims.sync(now)
         self.engine.set_budgets(self.budgets.allowed_disruptions())
 
     def settle(self) -> None:
@@ -142,13 +153,13 @@ class Cluster:
         self.nodes.expire(now)
         self.quarantine.check(now)
         self.gated_pods.check(now)
-        self.sync()
+        self.sync(now)
+        self._starts.retry_clashes()
         self.pods.sync(now)
         touched = self.pods.gang_cache.take_touched()
         self._kept_room.check(now, touched)
         self.partial_gangs.check(now, touched)
-        if starts := self.pods.placeholder_starts:
-            self.pods.placeholder_starts = []
+        if starts := self._starts.of_former_placeholders(now):
             yield [self._started(start) for start in starts]
         turns = self.engine.turns(now)
         while turn := next(turns, None):
@@ -162,12 +173,17 @@ class Cluster:
         """Record a decision in the caches, and return it without its placeholder pods."""
         pod_cache = self.pods
         if isinstance(decision, Start):
+            if not (settled := self._starts.settle(decision)):
+                return None
+            decision = settled
             pod_cache.gang_cache.started(decision.gang)
             self.partial_gangs.placed(decision.gang)
             for assignment in decision.assignments:
                 pod_cache.placed(pod_cache.by_uid[assignment.uid].pod, assignment.node)
             assignments = tuple(assignment for assignment in decision.assignments if not is_placeholder(assignment.uid))
             return self._started(Start(decision.gang, assignments)) if assignments else None
+        if decision.uids[0] not in pod_cache.by_uid:  # It is a claim, which cannot be hurried.
+            return None
         if self.engine.keeps_room(decision.gang):  # It is moving.
             self._kept_room.note(pod_cache.by_uid[decision.uids[0]], decision.at)
         uids = tuple(uid for uid in decision.uids if not is_placeholder(uid))

@@ -8,12 +8,16 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from berth.cache.claims.inventory import Inventory
+from berth.cache.claims.node_devices import ClaimableCache
 from berth.cache.source import Source
 from berth.engine.engine import Engine
+from berth.model.claims import DeviceId
 from berth.model.errors import BadInput
 from berth.model.gang import DeviceRequest, PodRequirements, accepted
 from berth.model.node_info import NodeDevices, NodeInfo
 from berth.model.node_rules import QUARANTINE
+from berth.translate.dra.slices import PoolId, read_taints
 from berth.translate.nodes.reader import (
     MODEL_LABELS,
     has_agent,
@@ -25,7 +29,8 @@ from berth.translate.nodes.reader import (
 )
 from berth.translate.nodes.topology_levels import AGENT_CLIQUE, detect_levels, imply_domains, is_usual, with_levels
 from berth.translate.objects import names
-from berth.translate.objects.core import Metadata, Node, ResourceSlice, SliceSpec
+from berth.translate.objects.core import Node, ResourceSlice
+from berth.translate.objects.decode import compact, from_json
 from berth.translate.objects.selectors import selects
 from berth.translate.workloads.spec.gpu_claim import AGENT
 
@@ -43,6 +48,7 @@ class _Published(NamedTuple):
     node_devices: NodeDevices
     devices: dict[int, str]
     clique: str | None
+    tainted: frozenset[str]
 
 
 class NodeCache:
@@ -52,8 +58,9 @@ class NodeCache:
         self._engine = engine
         self._settings, self._assume_agent = source.settings, source.assumes_agent
         self.items: dict[str, Node] = {}
-        self.slices: dict[str, ResourceSlice] = {}
-        """Only the name, UID and node of each, which is all that `drop_slice` reads."""
+        self.inventory = Inventory()
+        self.claimable = ClaimableCache(self.inventory)
+        self._agent_slices: dict[str, bytes] = {}
         self._published: dict[str, _Published] = {}
         self._slice_deleted_at: dict[str, float | None] = {}
         """By node, when its ResourceSlice was deleted; None until `expire` supplies the time."""
@@ -90,23 +97,28 @@ class NodeCache:
             self._forget_node(name)
 
     def put_slice(self, resource_slice: ResourceSlice) -> None:
-        if resource_slice.spec.driver == names.DRIVER:
-            name, node = resource_slice.metadata.name, resource_slice.spec.node_name
-            self.slices[name] = ResourceSlice(
-                Metadata(name, uid=resource_slice.metadata.uid), SliceSpec(node_name=node)
+        if resource_slice.driver != names.DRIVER:
+            self.inventory.put_slice(resource_slice)
+            return
+        name, spec = resource_slice.metadata.name, resource_slice.spec
+        self._agent_slices[name] = compact(resource_slice)
+        self._slice_deleted_at.pop(spec.node_name, None)
+        devices, tainted = NodeDevices(), frozenset(each.name for each in spec.devices if read_taints(each.taints))
+        try:
+            devices = read_published(resource_slice)
+        finally:
+            self._published[spec.node_name] = _Published(
+                name, devices, read_devices(resource_slice), read_clique(resource_slice), tainted
             )
-            self._slice_deleted_at.pop(node, None)
-            devices = NodeDevices()
-            try:
-                devices = read_published(resource_slice)
-            finally:
-                self._published[node] = _Published(
-                    name, devices, read_devices(resource_slice), read_clique(resource_slice)
-                )
-                self._refresh(node)
+            self._refresh(spec.node_name)
+
+    def slices(self) -> list[ResourceSlice]:
+        return [*(from_json(each, ResourceSlice) for each in self._agent_slices.values()), *self.inventory.slices()]
 
     def drop_slice(self, resource_slice: ResourceSlice) -> None:
-        self.slices.pop(resource_slice.metadata.name, None)
+        if self._agent_slices.pop(resource_slice.metadata.name, None) is None:
+            self.inventory.drop_slice(resource_slice)
+            return
         node = resource_slice.spec.node_name
         if node in self._published and self._published[node].slice_name == resource_slice.metadata.name:
             self._slice_deleted_at.setdefault(node, None)
@@ -124,6 +136,17 @@ class NodeCache:
                 self._forget_slice(node)
                 with suppress(BadInput):  # That was reported when the node was read.
                     self._refresh(node)
+        for node, since in list(self.claimable.vanished_at.items()):
+            if since is None:
+                self.claimable.vanished_at[node] = now
+            elif now >= since + GRACE_SECONDS:
+                self.claimable.forget(node)
+                with suppress(BadInput):
+                    self._refresh(node)
+
+    def reaching(self, pool: PoolId) -> set[str]:
+        reaches = {device.reach for device in self.inventory.pools[pool].devices}
+        return {name for name in self._engine.nodes if any(each.covers(name, self.labels_of(name)) for each in reaches)}
 
     def quarantine(self, node: str, on: bool) -> None:
         if on != (node in self._quarantined):
@@ -174,7 +197,14 @@ class NodeCache:
     def labels_of(self, node: str) -> Mapping[str, str]:
         return self.items[node].metadata.labels if node in self.items else {}
 
+    def sync_devices(self) -> None:
+        """Bring other drivers' devices up to date."""
+        for name in self.inventory.take_changed_nodes(self.items) if self.inventory.has_changed else ():
+            with suppress(BadInput):  # That was reported when the node was read.
+                self._refresh(name)
+
     def sync(self) -> None:
+        self.sync_devices()
         if self._detected_at != self.relabelled:
             self._detected_at = self.relabelled
             self._detect_network()
@@ -218,6 +248,16 @@ class NodeCache:
     def _forget_slice(self, node: str) -> None:
         del self._slice_deleted_at[node], self._published[node]
 
+    def _agent_devices(self, node: str) -> NodeDevices:
+        """A tainted card counts as failed. Kubernetes would delete a pod that was put on it."""
+        _, devices, offered, _, tainted = self._published[node]
+        if not tainted and not self.inventory.rules:
+            return devices
+        ids = {index: DeviceId(names.DRIVER, node, name) for index, name in offered.items()}
+        failed = {index for index, each in ids.items() if each.name in tainted or self.inventory.taints_on(each)}
+        gpus = (replace(gpu, healthy=False) if index in failed else gpu for index, gpu in enumerate(devices.gpus))
+        return replace(devices, gpus=tuple(gpus)) if failed else devices
+
     def _refresh(self, name: str) -> None:
         node, info = self.items.get(name), None
         if name in self._slice_deleted_at and not (node and has_agent(node, published=False)):
@@ -225,14 +265,16 @@ class NodeCache:
         self.agents.discard(name)
         try:
             if node and selects(self._settings.node_selector, node.metadata.labels):
-                devices = self._published[name].node_devices if name in self._published else None
+                devices = self._agent_devices(name) if name in self._published else None
                 if has_agent(node, published=devices is not None):
                     self.agents.add(name)
-                info = self._relabel(read_node(node, devices, assume_agent=self._assume_agent))
+                read = read_node(node, devices, assume_agent=self._assume_agent)
+                info = self._relabel(self.claimable.added_to(read, node, name in self.agents))
         finally:
             before = self._engine.nodes.get(name)
             self.relabelled += (info and info.labels) != (before and before.labels)
             if info is None:
+                self.claimable.forget(name)
                 self._engine.drop_node(name)
             elif name in self._quarantined:
                 self._engine.put_node(replace(info, taints=(*info.taints, QUARANTINE)))

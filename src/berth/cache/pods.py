@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from berth.cache.affinity import AffinityCache
 from berth.cache.assignments import assignment_of
+from berth.cache.claims.claim_cache import ClaimCache
 from berth.cache.disruption_budgets import Budgets
 from berth.cache.gangs.gang_cache import GangCache
 from berth.cache.nodes import NodeCache
@@ -50,8 +51,11 @@ class PodCache:
         self._departed: list[PodInfo] = []
         self._refused: dict[str, Reason] = {}
         self.affinity, self.storage = AffinityCache(engine, nodes), VolumeCache(engine, nodes, source)
+        self.claims = ClaimCache(engine, nodes, self.by_uid)
         self.owners = OwnerCache(source)
-        self.gang_cache = gangs = GangCache(engine, self.owners, tenants, source, self._requirements_of)
+        self.gang_cache = gangs = GangCache(
+            engine, self.owners, tenants, source, self._requirements_of, self.claims.together
+        )
         self.gangs, self.waiting = gangs.members, gangs.waiting
         self._admit = admit
         self.placeholder_starts: list[Start] = []
@@ -102,6 +106,7 @@ class PodCache:
     def placed(self, pod: Pod, node: str) -> None:
         self.affinity.add(pod)
         self.storage.add(pod, node)
+        self.claims.placed(pod)
 
     def drop_pod(self, pod: Pod) -> None:
         self.owners.remove_pod(pod.identity)
@@ -190,6 +195,8 @@ class PodCache:
     def sync(self, now: float = 0) -> bool:
         """Tell the engine of the gangs that have changed. Returns whether any has."""
         self.sync_memberships()
+        self.claims.sync(now)
+        self.gang_cache.changed(self.by_uid[uid].gang for uid in self.claims.take_outdated() if uid in self.by_uid)
         if self.affinity.refresh() | self.storage.refresh():
             self.gang_cache.changed(sorted(self.waiting))
         return self.gang_cache.sync(now)
@@ -233,10 +240,11 @@ class PodCache:
         """Move a placeholder's assignment to the real pod, if the pod matches its template."""
         self.affinity.remove(reserved.uid)
         self.storage.remove(reserved.uid)
+        self.claims.remove(reserved.uid)
         planned = self.by_uid[reserved.uid]
         same_affinity = info.pod.spec.affinity == planned.pod.spec.affinity and info.gang == planned.gang
         requirements = self._requirements_of(
-            info, [each.pod for each in self.gangs[info.gang].values() if each is not planned]
+            info, [each.pod for each in self.gangs[info.gang].values() if each is not planned], from_templates=True
         )
         if not info.active or info.blocked or not same_affinity or isinstance(requirements, Reason):
             return
@@ -251,14 +259,17 @@ class PodCache:
         self._engine.release(uid, keep_room)
         self.affinity.remove(uid)
         self.storage.remove(uid)
+        self.claims.remove(uid)
 
-    def _requirements_of(self, info: PodInfo, gang: Sequence[Pod]) -> PodRequirements | Reason:
+    def _requirements_of(
+        self, info: PodInfo, gang: Sequence[Pod], from_templates: bool = False
+    ) -> PodRequirements | Reason:
         requirements = self.affinity.constrain(info.pod, info.requirements, gang)
-        return (
-            self.storage.constrain(info.pod, requirements, gang)
-            if isinstance(requirements, PodRequirements)
-            else requirements
-        )
+        if isinstance(requirements, PodRequirements):
+            requirements = self.storage.constrain(info.pod, requirements, gang)
+        if isinstance(requirements, PodRequirements):
+            requirements = self.claims.constrain(info, requirements, gang, from_templates)
+        return requirements
 
 
 def _is_lost(node: NodeInfo | None) -> bool:

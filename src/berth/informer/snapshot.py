@@ -1,13 +1,12 @@
 """A cluster's objects, read once."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
 from http import HTTPStatus
 from typing import TypeVar
 
-from berth.informer.watching import ONLY
 from berth.kube.api import Api, ApiError
 from berth.kube.watch import Interrupted, Listed, watch
 from berth.model.errors import BadInput
@@ -19,10 +18,14 @@ _O = TypeVar("_O", bound=Object)
 
 
 async def list_once(
-    api: Api, path: str, params: Mapping[str, str] | None = None, trim: Callable[[bytes], bytes] = bytes
+    api: Api,
+    path: str,
+    params: Mapping[str, str] | None = None,
+    trim: Callable[[bytes], bytes] = bytes,
+    older: Sequence[str] = (),
 ) -> list[bytes]:
     """A resource that the cluster does not serve is empty."""
-    async with aclosing(watch(api, path, params, trim=trim)) as events:
+    async with aclosing(watch(api, path, params, trim=trim, older=older)) as events:
         first = await anext(events)
     if isinstance(first, Interrupted):
         raise first.error
@@ -34,7 +37,11 @@ async def list_kind(api: Api, kind: type[_O], notes: list[str], params: Mapping[
     """Like the scheduler, it skips an object that it cannot parse."""
     items = []
     for item in await list_once(
-        api, KINDS[kind].path(), params or ONLY.get(kind), partial(trimmed, kind=kind) if kind is Pod else bytes
+        api,
+        KINDS[kind].path(),
+        params,
+        partial(trimmed, kind=kind) if kind is Pod else bytes,
+        KINDS[kind].older_paths(),
     ):
         try:
             items.append(from_json(item, kind))

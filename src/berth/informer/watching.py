@@ -11,7 +11,6 @@ from berth.cache.cluster import Cluster
 from berth.kube.api import Api
 from berth.kube.watch import Changed, Deleted, Interrupted, Listed, Relisting, watch
 from berth.model.errors import BadInput
-from berth.translate.objects import names
 from berth.translate.objects.core import Node, Object, Pod, PriorityClass, ResourceSlice
 from berth.translate.objects.decode import from_json, trimmed
 from berth.translate.objects.virtual_cluster import VirtualCluster
@@ -26,8 +25,6 @@ VIRTUAL_CLUSTERS = KINDS[VirtualCluster].path()
 # A RayJob is watched all the same, since it is suspended in its cluster's place.
 _UNWATCHED = {PriorityClass, *(kind.type for kind in WRAPPERS)} - {RayJob}
 SOURCES = [kind for kind in KINDS if kind not in _UNWATCHED]
-
-ONLY: dict[type[Object], dict[str, str]] = {ResourceSlice: {"fieldSelector": f"spec.driver={names.DRIVER}"}}
 
 
 class Informer:
@@ -49,7 +46,9 @@ class Informer:
         while kind is Pod and self._stale - {Pod, Node, ResourceSlice}:
             await asyncio.sleep(0.02)
         trim = partial(trimmed, kind=kind) if kind in (Node, Pod) else bytes
-        async for event in watch(self._api, KINDS[kind].path(), ONLY.get(kind), strict=True, trim=trim):
+        async for event in watch(
+            self._api, KINDS[kind].path(), strict=True, trim=trim, older=KINDS[kind].older_paths()
+        ):
             match event:
                 case Changed(item):
                     self._apply(self._put, item, kind)

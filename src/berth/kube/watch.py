@@ -4,7 +4,7 @@ import asyncio
 import math
 import random
 import time
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -69,20 +69,21 @@ async def watch(
     *,
     strict: bool = False,
     trim: Callable[[bytes], bytes] = bytes,
+    older: Sequence[str] = (),
 ) -> AsyncGenerator[Listed | Changed | Deleted | Interrupted | Relisting, None]:
     """What happens at `path`. A resource that the cluster does not serve is empty until it appears.
 
     A `strict` watch notices silence sooner, lists again now and then in case a change was ever missed, and says so.
-    `trim` shortens each item of a list as its page arrives.
+    `trim` shortens each item of a list as its page arrives. `older` are paths to try if `path` is not served.
     """
     params = params or {}
     backoff = _FIRST_BACKOFF
-    known_absent = False
+    known_absent, paths, missed = False, (path, *older), 0
     while True:
-        began = time.monotonic()
+        began, path = time.monotonic(), paths[missed]
         try:
             listed, version = await _list(api, path, params, trim)
-            known_absent = False
+            known_absent, missed = False, 0
             yield listed
             del listed  # A large cluster's list should not stay in memory for the life of the watch.
             async with aclosing(_follow(api, path, params, version, strict)) as changes:
@@ -92,6 +93,8 @@ async def watch(
         except ApiError as error:
             # Every cluster serves pods and nodes, so a 404 for them comes from a proxy and does not mean "none".
             if error.status == HTTPStatus.NOT_FOUND and not path.startswith("/api/v1/"):
+                if missed := (missed + 1) % len(paths):
+                    continue
                 if not known_absent:
                     yield Listed([])
                 known_absent = True

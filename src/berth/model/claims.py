@@ -75,6 +75,8 @@ class ClaimableDevices:
     """For those that are among the node's GPUs, their index there."""
     resources: frozenset[str] = frozenset()
     """The extended resources that a device class serves here, since the node does not advertise them."""
+    out_of_reach: tuple[PublishedDevice, ...] = ()
+    """Other nodes' devices that consume the same counters."""
     _matching: dict[tuple[Selector, ...], tuple[PublishedDevice, ...]] = field(default_factory=dict, repr=False)
 
     def matching(self, selectors: tuple[Selector, ...]) -> tuple[PublishedDevice, ...]:
@@ -98,6 +100,13 @@ class ClaimRequest(NamedTuple):
     capacity: Amounts = ()
     tolerations: tuple[Toleration, ...] = ()
     admin_access: bool = False
+
+    def tolerates(self, device: PublishedDevice) -> bool:
+        return all(any(each.tolerates(taint) for each in self.tolerations) for taint in device.taints)
+
+    def asked_of(self, device: PublishedDevice) -> dict[str, int]:
+        """A capacity that is named without a domain is in that of the device's driver."""
+        return {name if "/" in name else f"{device.id.driver}/{name}": amount for name, amount in self.capacity}
 
 
 class Constraint(NamedTuple):

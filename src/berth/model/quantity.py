@@ -44,6 +44,20 @@ def parse_quantity(resource: str, text: str) -> int:
     return min(amount, LARGEST)
 
 
+@lru_cache(maxsize=4096)
+def exact_quantity(text: str) -> Fraction:
+    match = _QUANTITY.fullmatch(text)
+    if not match or match[2] not in _SUFFIXES:
+        raise BadInput(f"{quoted(text)} is not a quantity of zero or more; write it like 8, 500m or 16Gi")
+    return Fraction(match[1]) * _SUFFIXES[match[2]]
+
+
+@lru_cache(maxsize=4096)
+def parse_thousandths(text: str) -> int:
+    """A device's capacity or counter, rounded up."""
+    return min(math.ceil(exact_quantity(text) * 1000), LARGEST * 1000)
+
+
 def parse_size(text: str) -> int:
     """A memory size in bytes: `20Gi`, `3gb`, `1.5 GiB`."""
     match = _SIZE.fullmatch(text.strip())

@@ -107,6 +107,25 @@ class BindRefused(Reason):
 
 
 @dataclass(frozen=True)
+class ClaimNotReady(Reason):
+    code = "ClaimNotReady"
+    pod: str
+    what: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"Pod {self.pod} waits for {self.what}, which {self.problem}."
+
+
+@dataclass(frozen=True)
+class ClaimsClash(Reason):
+    code = "ClaimsClash"
+
+    def __str__(self) -> str:
+        return "There are free devices for each pod's claims, but not for those of the whole gang together."
+
+
+@dataclass(frozen=True)
 class CardTooSmall(Reason):
     code = "CardTooSmall"
     more_nodes_would_help = True

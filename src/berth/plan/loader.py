@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -10,6 +11,7 @@ from berth.cache.cluster import Cluster
 from berth.model.errors import BadInput, located, quoted
 from berth.plan import volcano_job
 from berth.plan.budget_status import status_of
+from berth.plan.claim_controller import with_claims
 from berth.plan.files import Entry, Unplanned, read_entries
 from berth.translate.admission.rules import check_start_order, check_workload
 from berth.translate.admission.tpu.mutate import TpuFacts
@@ -30,6 +32,7 @@ from berth.translate.workloads.operators.ray import RayCluster
 from berth.translate.workloads.pod_info import placed_at
 from berth.translate.workloads.spec.annotations import MAX_PODS, check_labels, read_annotations
 
+_MOST_NOTES = 10
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 
@@ -96,11 +99,13 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
             if pod.active and not pod.spec.node_name:
                 if cluster.source.admits(pod.spec):
                     pod = _admitted(loaded, pod, memberships.get(pod.identity), workers.get(pod.identity))
-                loaded.unbound.append(pod)
+                loaded.unbound.append(pod := with_claims(cluster, pod))
             elif not placed_at(pod):  # Otherwise it would have run since 1970, and be past any max-runtime.
                 pod.status = replace(pod.status, start_time=datetime.fromtimestamp(loaded.now, UTC).isoformat())
             cluster.put(pod)
     cluster.pods.sync_memberships()
+    cluster.nodes.sync_devices()
+    notes += islice(cluster.nodes.inventory.passed_over(), _MOST_NOTES)
     cluster.pods.order_by([pod.identity for _, pod in pods])
 
 

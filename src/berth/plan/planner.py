@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from berth.engine.cycle.decisions import Cause, Evict
+from berth.model.claims import AllocatedDevice
 from berth.model.errors import BadInput, quoted, suggestion
 from berth.model.quantity import format_quantity
+from berth.plan.claim_controller import remove_pod, with_claims
 from berth.plan.loader import Loaded
 from berth.translate.nodes.vendors import TPU
 from berth.translate.objects.core import Pod
@@ -28,6 +30,8 @@ class PlannedPod:
     env: dict[str, str]
     requests: dict[str, str]
     limits: dict[str, str]
+    devices: list[dict[str, str]]
+    """Those of its own claims."""
 
 
 @dataclass
@@ -60,9 +64,10 @@ def make_plan(loaded: Loaded) -> Plan:
                             {"namespace": pod.metadata.namespace, "name": pod.metadata.name, "for": winner}
                         )
                     cluster.budgets.spend(pod)
-                    cluster.drop(pod)
+                    remove_pod(cluster, pod)
                 else:  # It was placed in this plan only.
                     cluster.engine.release(pod.identity)
+                    cluster.claims.remove(pod.identity)
                     cluster.put(pod)
     ranks: dict[str, int] = {}
     for pod in loaded.unbound:
@@ -81,6 +86,7 @@ def make_plan(loaded: Loaded) -> Plan:
                 reason=None if assignment else str(cluster.engine.why(member.gang)),
                 env=loaded.env.get(pod.identity, {}),
                 requests=_as_text(pod_requests(pod)),
+                devices=list(map(_as_json, cluster.claims.usage.allocation_of(pod.identity))),
                 limits=_as_text(pod_limits(pod.spec)),
             )
         )
@@ -108,12 +114,17 @@ def drain(loaded: Loaded, names: Iterable[str]) -> None:
             raise BadInput(f"{quoted(name)} is not a node of the input; {suggestion(name, sorted(nodes)[:2000])[:200]}")
         for assignment in [each for each in cluster.engine.assignments_on(name) if each.uid in cluster.pods.by_uid]:
             pod = cluster.pods.by_uid[assignment.uid].pod
-            cluster.drop(pod)
+            remove_pod(cluster, pod)
             if not assignment.system and not assignment.leaving:
-                loaded.unbound.append(Pod(pod.metadata, replace(pod.spec, node_name="")))
+                loaded.unbound.append(with_claims(cluster, Pod(pod.metadata, replace(pod.spec, node_name=""))))
                 loaded.take_over(loaded.unbound[-1])
                 cluster.put(loaded.unbound[-1])
         cluster.drop(nodes[name])
+
+
+def _as_json(each: AllocatedDevice) -> dict[str, str]:
+    driver, pool, name = each.device
+    return {"claim": each.claim, "request": each.request, "driver": driver, "pool": pool, "device": name}
 
 
 def _as_text(amounts: Amounts) -> dict[str, str]:

@@ -149,9 +149,21 @@ def _placed_line(view: View, gang: _Gang, width: int, with_standing: bool) -> Te
         link for pod, graph in zip(gang.pods, links, strict=True) if graph and (link := graph.weakest(pod.gpus))
     ]:
         text += f", weakest link {link_name(min(weakest))}"
+    if devices := [device for pod in gang.pods for device in pod.devices]:
+        text += f", {_claimed(devices, by_name=len(gang.pods) == 1)}"
     if with_standing:
         text += ", guaranteed" if gang.pods[0].guaranteed else ", borrowing"
     return Text.assemble("  ", (gang.mark, gang.colour), f"  {gang.title:{width}}  {text}")
+
+
+def _claimed(devices: list[dict[str, str]], by_name: bool) -> str:
+    by_claim: dict[str, dict[tuple[str, str, str], str]] = {}
+    for each in devices:
+        by_claim.setdefault(each["claim"], {})[each["driver"], each["pool"], each["device"]] = each["device"]
+    return ", ".join(
+        f"claim {claim} ({_some([*some.values()]) if by_name else f'{len(some)} device' + 's' * (len(some) > 1)})"
+        for claim, some in by_claim.items()
+    )
 
 
 def _at_most(lines: list[Text], total: int) -> Iterator[Text]:

@@ -13,7 +13,7 @@ from berth.model.gang import Gang, PodRequirements
 from berth.model.reasons import Gathering, Incomplete, Invalid, Reason, WaitingForGang
 from berth.translate.objects.core import Pod
 from berth.translate.workloads.gang_keys import workload_gang_name
-from berth.translate.workloads.gangs import assemble
+from berth.translate.workloads.gangs import Together, assemble
 from berth.translate.workloads.operators.apps import MUST_BE_PARALLEL, StatefulSet
 from berth.translate.workloads.pod_info import PodInfo, unpinned
 
@@ -26,9 +26,10 @@ class GangCache:
         tenants: TenantCache,
         source: Source,
         requirements_of: Callable[[PodInfo, Sequence[Pod]], PodRequirements | Reason],
+        together: Callable[[Pod, Sequence[Pod]], Iterable[Together]],
     ) -> None:
         self._engine, self._owners, self._tenants, self._source = engine, owners, tenants, source
-        self._constrain = requirements_of
+        self._constrain, self._together = requirements_of, together
         self.members: dict[str, dict[str, PodInfo]] = {}
         """By gang and UID."""
         self.waiting: dict[str, Gang] = {}
@@ -113,7 +114,9 @@ class GangCache:
         jobs = {job.identity: job for info in members.values() if (job := self._owners.job_of(info.pod))}
         if self.jobs.of(key) and not any(map(node_of, members.values())):
             jobs |= {job.identity: job for job in self.jobs.of(key) if not job.finished}
-        gang = assemble(members, list(jobs.values()), self._missing(key), node_of, self._requirements_of)
+        gang = assemble(
+            members, list(jobs.values()), self._missing(key), node_of, self._requirements_of, self._together
+        )
         if gang and isinstance(gang.blocked, Incomplete):
             for pod in (info.pod for info in members.values()):
                 if isinstance(owner := self._owners.workload_of(pod), StatefulSet) and owner.starts_in_order:

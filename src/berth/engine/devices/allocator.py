@@ -70,7 +70,7 @@ class _Search:
         for each in in_use:
             if not each.admin_access:
                 self._use(each.device, each.consumed, 1)
-        for device in claimable.devices if claimable.counters else ():
+        for device in (*claimable.devices, *claimable.out_of_reach) if claimable.counters else ():
             if self._users[device.id]:
                 self._counted.update(device.counters)
 
@@ -115,7 +115,7 @@ class _Search:
         return False
 
     def _is_free(self, device: PublishedDevice, request: ClaimRequest) -> bool:
-        if not all(any(each.tolerates(taint) for each in request.tolerations) for taint in device.taints):
+        if device.taints and not request.tolerates(device):
             return False
         if request.admin_access:
             return device.shared or all(choice.device is not device for choice in self._chosen)
@@ -183,7 +183,7 @@ class _Search:
 
 def _is_large_enough(device: PublishedDevice, request: ClaimRequest) -> bool:
     """Whether it could serve the request if nobody else used it."""
-    for name, asked in request.capacity:
+    for name, asked in request.asked_of(device).items() if request.capacity else ():
         if not (capacity := device.capacity.get(name)):
             return False
         amount = capacity.charged_for(asked) if device.shared else asked
@@ -196,5 +196,5 @@ def _charge(device: PublishedDevice, request: ClaimRequest) -> Amounts | None:
     """What the request takes of each of a shared device's capacities, whether it names them or not."""
     if not device.shared:
         return None
-    asked = dict(request.capacity)
+    asked = request.asked_of(device)
     return tuple((name, each.charged_for(asked.get(name)) or 0) for name, each in sorted(device.capacity.items()))

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
+from berth.formats.documents import as_typed_text
 from berth.model.errors import BadInput, quoted
 from berth.translate.objects import names
 
@@ -58,10 +59,15 @@ class Kind(NamedTuple):
     api_version: str
     plural: str
     namespaced: bool = True
+    older: tuple[str, ...] = ()
+    """Versions with the same fields, for a cluster that does not serve this one. The newest is first."""
 
     @property
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
+
+    def older_paths(self) -> list[str]:
+        return [self._replace(api_version=f"{self.group}/{version}").path() for version in self.older]
 
     def path(self, namespace: str = "") -> str:
         scope = f"/namespaces/{namespace}" if namespace else ""
@@ -132,6 +138,7 @@ class Device(Part):
     name: str = ""
     attributes: dict[str, Attribute] = {}
     capacity: dict[str, Capacity] = {}
+    taints: list[Taint] = []
 
 
 class SliceSpec(Part):
@@ -143,7 +150,24 @@ class SliceSpec(Part):
 class ResourceSlice(Object):
     KIND: ClassVar = "ResourceSlice"
 
-    spec: SliceSpec = _empty(SliceSpec)
+    whole_spec: dict[str, Any] = msgspec.field(default={}, name="spec")
+    """Nothing is skipped, since a device with a field that Berth does not know must be passed over."""
+
+    @property
+    def driver(self) -> str:
+        return str(self.whole_spec.get("driver", ""))
+
+    @property
+    def spec(self) -> SliceSpec:
+        """As much as is read of the agent's own slices."""
+        try:
+            return msgspec.convert(self.whole_spec, SliceSpec)
+        except msgspec.ValidationError:
+            pass
+        try:
+            return msgspec.convert(as_typed_text(self.whole_spec), SliceSpec, strict=False)
+        except msgspec.ValidationError as error:
+            raise BadInput(f"spec: {error}") from None
 
 
 class ClaimUse(Part):
@@ -310,6 +334,10 @@ class ContainerStatus(Part):
     resources: Resources | None = None
 
 
+class GeneratedClaim(Named):
+    resource_claim_name: str | None = None
+
+
 class PodStatus(Part):
     phase: str = ""
     reason: str = ""
@@ -321,6 +349,7 @@ class PodStatus(Part):
     allocated_resources: dict[str, str] = {}
     resources: Resources | None = None
     start_time: str | None = None
+    resource_claim_statuses: list[GeneratedClaim] = []
 
 
 class Pod(Object):

@@ -23,10 +23,14 @@ def from_json(data: bytes, kind: type[_T]) -> _T:
 def trimmed(data: bytes, kind: type[Part]) -> bytes:
     """Without what Berth does not read, which is most of a real node or pod."""
     try:
-        # A copy, since the encoder's own result keeps its spare room.
-        return memoryview(msgspec.json.encode(msgspec.json.decode(data, type=kind))).tobytes()
+        return compact(msgspec.json.decode(data, type=kind))
     except msgspec.ValidationError:
         return data
+
+
+def compact(item: Part) -> bytes:
+    # A copy, since the encoder's own result keeps its spare room.
+    return memoryview(msgspec.json.encode(item)).tobytes()
 
 
 def from_document(document: Any, kind: type[_T]) -> _T:
@@ -38,6 +42,26 @@ def from_document(document: Any, kind: type[_T]) -> _T:
         return msgspec.convert(as_typed_text(document), kind, strict=False)
     except msgspec.ValidationError as error:
         raise BadInput(_reworded(str(error))) from None
+
+
+class UnknownField(BadInput):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path} is a field that Berth does not know")
+        self.path = path
+
+
+def every_field(document: Any, kind: type[_T], where: str) -> _T:
+    """As `from_document`, for a type that forbids unknown fields. `where` is the document's own path."""
+    try:
+        return msgspec.convert(document, kind)
+    except msgspec.ValidationError:
+        pass
+    try:
+        return msgspec.convert(as_typed_text(document), kind, strict=False)
+    except msgspec.ValidationError as error:
+        if unknown := re.fullmatch(r"Object contains unknown field `(.*?)`(?: - at `\$(.*)`)?", str(error), re.DOTALL):
+            raise UnknownField(f"{where}{unknown[2] or ''}.{unknown[1][:80]}") from None
+        raise BadInput(f"{where}: {_reworded(str(error))}") from None
 
 
 _TYPE_WORDS = {

@@ -1,4 +1,4 @@
-"""The fields of a ResourceClaim that Berth reads."""
+"""ResourceClaims, their templates, DeviceClasses and DeviceTaintRules. `translate.dra` reads their specs."""
 
 from typing import Any, ClassVar
 
@@ -7,7 +7,7 @@ import msgspec
 from berth.model.errors import BadInput, located, quoted
 from berth.model.quantity import MIB, parse_quantity
 from berth.translate.objects import names
-from berth.translate.objects.core import Object, Part
+from berth.translate.objects.core import Condition, Metadata, NodeTerms, Object, Part
 
 
 class Result(Part):
@@ -16,6 +16,10 @@ class Result(Part):
     pool: str = ""
     device: str = ""
     admin_access: bool = False
+    share_id: str | None = msgspec.field(default=None, name="shareID")
+    consumed_capacity: dict[str, str] = {}
+    binding_conditions: list[str] = []
+    binding_failure_conditions: list[str] = []
 
 
 class Opaque(Part):
@@ -35,21 +39,34 @@ class Devices(Part):
 
 class Allocation(Part):
     devices: Devices = msgspec.field(default_factory=Devices)
+    node_selector: NodeTerms | None = None
+    allocation_timestamp: str | None = None
 
 
 class Consumer(Part):
     uid: str = ""
+    name: str = ""
+
+
+class DeviceStatus(Part):
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    conditions: list[Condition] = []
 
 
 class ClaimStatus(Part):
     allocation: Allocation | None = None
     reserved_for: list[Consumer] = []
+    devices: list[DeviceStatus] = []
 
 
 class ResourceClaim(Object):
     KIND: ClassVar = "ResourceClaim"
 
     status: ClaimStatus = msgspec.field(default_factory=ClaimStatus)
+    spec: dict[str, Any] = {}
+    """Nothing is skipped, since a field that Berth does not know must be refused."""
 
     @property
     def devices(self) -> Devices:
@@ -73,3 +90,26 @@ class ResourceClaim(Object):
                             raise BadInput(f"{quoted(str(size))} will not do; give from 1Mi")
                     return share
         return 0
+
+
+class TemplateSpec(Part):
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    spec: dict[str, Any] = {}
+
+
+class ResourceClaimTemplate(Object):
+    KIND: ClassVar = "ResourceClaimTemplate"
+
+    spec: TemplateSpec = msgspec.field(default_factory=TemplateSpec)
+
+
+class DeviceClass(Object):
+    KIND: ClassVar = "DeviceClass"
+
+    spec: dict[str, Any] = {}
+
+
+class DeviceTaintRule(Object):
+    KIND: ClassVar = "DeviceTaintRule"
+
+    spec: dict[str, Any] = {}

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import cast, get_args
 
 from berth.model.errors import BadInput, quoted, suggestion
-from berth.model.node_rules import Operator, Requirement, is_integer
-from berth.translate.objects.core import Expression, LabelSelector
+from berth.model.node_rules import NODE_NAME, Operator, Requirement, is_integer
+from berth.translate.objects.core import Expression, LabelSelector, NodeTerm
 
 _KEY = r"[\w./-]+"
 _CLAUSE = re.compile(
@@ -40,6 +40,17 @@ def read_selector(selector: LabelSelector) -> tuple[Requirement, ...]:
 
 def selects(selector: Iterable[Requirement], labels: Mapping[str, str]) -> bool:
     return all(is_usable(requirement) and requirement.allows(labels.get(requirement.key)) for requirement in selector)
+
+
+def read_node_term(term: NodeTerm) -> tuple[Requirement, ...]:
+    """Nothing, for a term that matches no node."""
+    labels = [read_expression(expression) for expression in term.match_expressions]
+    fields = [read_expression(expression) for expression in term.match_fields]
+    if any(f.key != "metadata.name" or f.operator not in ("In", "NotIn") or len(f.values) != 1 for f in fields):
+        return ()
+    if not all(requirement.key and is_usable(requirement) for requirement in labels):
+        return ()
+    return (*labels, *(field._replace(key=NODE_NAME) for field in fields))
 
 
 def parse_selector(text: str) -> tuple[Requirement, ...]:

@@ -24,6 +24,15 @@ class _TopologyRule(NamedTuple):
     name: Hashable
 
 
+class Together(NamedTuple):
+    """The members that have this are kept in one domain of the level, because of their claims."""
+
+    level: str
+    name: Hashable
+    optional: bool = False
+    """Whether subgroups override it."""
+
+
 _RuleChain: TypeAlias = tuple[_TopologyRule, ...]
 """A member's topology rules, outermost first: its annotations, its subgroups, then its TPU slice."""
 
@@ -34,12 +43,15 @@ def assemble(
     missing: int,
     node_of: Callable[[PodInfo], str],
     requirements_of: Callable[[PodInfo, Sequence[Pod]], PodRequirements | Reason],
+    together: Callable[[Pod, Sequence[Pod]], Iterable[Together]],
 ) -> Gang | None:
     """The gang, if any pod of it is pending. `missing` counts the pods that its workload has yet to create."""
     ranks = ranks_of(members.values())
     active = [members[uid] for uid in ranks]
     hosts, pods = {uid: node_of(members[uid]) for uid in ranks}, [member.pod for member in active]
     rules = dict(zip(ranks, _rules(active, ranks.values(), _first_ranks(members.values())), strict=True))
+    if shared := {pod.identity: list(together(pod, pods)) for pod in pods if pod.spec.resource_claims}:
+        rules = _with_claim_rules(rules, shared, active)
     peers: dict[_RuleChain, set[str]] = {}
     for uid, node in hosts.items():
         if node:
@@ -108,6 +120,20 @@ def _rules(members: list[PodInfo], ranks: Collection[int], first_ranks: Mapping[
                 _TopologyRule(s.require, s.prefer, s.name or (role, position // s.size)) for s in annotations.subgroups
             )
         yield (*rule, _TopologyRule(tpu_shapes.SLICE_LEVEL, None, tpu_slice)) if tpu_slice else tuple(rule)
+
+
+def _with_claim_rules(
+    rules: Mapping[str, _RuleChain], shared: Mapping[str, list[Together]], members: list[PodInfo]
+) -> dict[str, _RuleChain]:
+    """Inside the level that the gang requires. If it requires none they are outermost, so that they join its roles."""
+    depth = int(any(member.annotations.require for member in members))
+    has_subgroups = any(each.require for member in members for each in member.annotations.subgroups)
+    chains = {}
+    for uid, chain in rules.items():
+        kept = sorted(shared.get(uid, ()), key=lambda each: not each.optional)
+        added = (_TopologyRule(each.level, None, each.name) for each in kept if not (each.optional and has_subgroups))
+        chains[uid] = (*chain[:depth], *added, *chain[depth:])
+    return chains
 
 
 def _tpu_slices(members: list[PodInfo], ranks: Iterable[int]) -> Iterator[tuple[str, int] | None]:

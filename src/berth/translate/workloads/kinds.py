@@ -2,7 +2,7 @@
 
 from berth.translate.objects import storage
 from berth.translate.objects.core import Kind, Namespace, Node, Pod, PodDisruptionBudget, PriorityClass, ResourceSlice
-from berth.translate.objects.resource_claims import ResourceClaim
+from berth.translate.objects.resource_claims import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate
 from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads import compat, operators
 from berth.translate.workloads.operators.job import Job
@@ -13,6 +13,9 @@ KINDS = {
         Kind(Node, "v1", "nodes", namespaced=False),
         Kind(ResourceSlice, "resource.k8s.io/v1", "resourceslices", namespaced=False),
         Kind(ResourceClaim, "resource.k8s.io/v1", "resourceclaims"),
+        Kind(ResourceClaimTemplate, "resource.k8s.io/v1", "resourceclaimtemplates"),
+        Kind(DeviceClass, "resource.k8s.io/v1", "deviceclasses", namespaced=False),
+        Kind(DeviceTaintRule, "resource.k8s.io/v1", "devicetaintrules", False, older=("v1beta2", "v1alpha3")),
         Kind(VirtualCluster, "berth.dev/v1alpha1", "virtualclusters", namespaced=False),
         Kind(PriorityClass, "scheduling.k8s.io/v1", "priorityclasses", namespaced=False),
         Kind(PodDisruptionBudget, "policy/v1", "poddisruptionbudgets"),

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from berth.model.errors import BadInput, located, quoted
-from berth.model.node_rules import ANY_ADDRESS, NODE_NAME, NodeRules, Port, Requirement, Toleration
+from berth.model.node_rules import ANY_ADDRESS, NodeRules, Port, Requirement, Toleration
 from berth.translate.objects import core, names
-from berth.translate.objects.core import REQUIRED, NodeTerm, Pod, PodSpec
-from berth.translate.objects.selectors import equal_to, is_usable, read_expression
+from berth.translate.objects.core import REQUIRED, Pod, PodSpec
+from berth.translate.objects.selectors import equal_to, read_node_term
 
 _OS_LABEL = "kubernetes.io/os"
 
@@ -21,19 +21,8 @@ def node_rules(pod: Pod, labels: Iterable[tuple[str, str]] = ()) -> NodeRules:
         selector += (Requirement(_OS_LABEL, "NotIn", others),)
     required = spec.affinity and spec.affinity.node_affinity and spec.affinity.node_affinity.required
     with located(f"spec.affinity.nodeAffinity.{REQUIRED}"):
-        affinity = tuple(filter(None, map(_node_term, required.node_selector_terms))) if required else None
+        affinity = tuple(filter(None, map(read_node_term, required.node_selector_terms))) if required else None
     return NodeRules(selector, affinity, read_tolerations(spec.tolerations, "spec.tolerations"))
-
-
-def _node_term(term: NodeTerm) -> tuple[Requirement, ...]:
-    """Nothing, for a term that matches no node."""
-    labels = [read_expression(expression) for expression in term.match_expressions]
-    fields = [read_expression(expression) for expression in term.match_fields]
-    if any(f.key != "metadata.name" or f.operator not in ("In", "NotIn") or len(f.values) != 1 for f in fields):
-        return ()
-    if not all(requirement.key and is_usable(requirement) for requirement in labels):
-        return ()
-    return (*labels, *(field._replace(key=NODE_NAME) for field in fields))
 
 
 def read_tolerations(tolerations: Iterable[core.Toleration], field: str) -> tuple[Toleration, ...]:
@@ -60,7 +49,9 @@ def host_ports(spec: PodSpec) -> tuple[Port, ...]:
 
 
 def unsupported_fields(spec: PodSpec) -> Iterator[str]:
-    if any(each.name != names.CLAIM or not each.resource_claim_name for each in spec.resource_claims):
-        yield "spec.resourceClaims"
+    if any(each.name == names.CLAIM and not each.resource_claim_name for each in spec.resource_claims):
+        yield f"spec.resourceClaims with the name {names.CLAIM}"
+    if any(bool(each.resource_claim_name) == bool(each.resource_claim_template_name) for each in spec.resource_claims):
+        yield "spec.resourceClaims without exactly one of resourceClaimName and resourceClaimTemplateName"
     if spec.security_context and spec.security_context.supplemental_groups_policy == "Strict":
         yield "spec.securityContext.supplementalGroupsPolicy: Strict"

@@ -13,7 +13,7 @@ from berth.translate.objects.resource_claims import ResourceClaim
 from berth.translate.workloads.spec.gpu_claim import claim_of
 
 
-class ResourceClaimCache:
+class AgentClaims:
     """A pod's own claim says which GPUs its assignment has. Any other claim is an assignment of its own."""
 
     def __init__(self, engine: Engine, nodes: NodeCache, pod_cache: PodCache) -> None:

@@ -1,0 +1,75 @@
+"""Checks a gang's start before the shell hears of it, since the engine chooses devices node by node."""
+
+from collections.abc import Sequence
+
+from berth.cache.claims.store import pools_of
+from berth.cache.nodes import NodeCache
+from berth.cache.owners import is_placeholder
+from berth.cache.pods import PodCache
+from berth.engine.cycle.decisions import Start
+from berth.engine.engine import Engine
+from berth.engine.state.assignment import Assignment, room_left
+from berth.model.reasons import ClaimsClash
+
+_CLAIMS_MADE_WITHIN = 60
+
+
+class Starts:
+    def __init__(self, engine: Engine, nodes: NodeCache, pods: PodCache) -> None:
+        self._engine, self._nodes, self._pods = engine, nodes, pods
+        self._clashed: dict[str, object] = {}
+        """The pods whose start was taken back, each with the state of the cluster then."""
+        self._awaiting_claims: list[tuple[Start, float]] = []
+
+    def settle(self, start: Start) -> Start | None:
+        """The start with devices that do not clash. If there are none, the gang waits until more are free."""
+        if not any(each.requirements.claims for each in start.assignments):
+            return start
+        if settled := self._without_clashes(start.assignments):
+            return Start(start.gang, tuple(settled))
+        for assignment in start.assignments:
+            self._engine.release(assignment.uid)
+            if not is_placeholder(assignment.uid):
+                self._pods.take_back(assignment.uid, ClaimsClash())
+                self._clashed[assignment.uid] = self._state()
+        return None
+
+    def retry_clashes(self) -> None:
+        for uid in [uid for uid, state in self._clashed.items() if state != self._state()]:
+            del self._clashed[uid]
+            self._pods.lift_refusal(uid)
+
+    def of_former_placeholders(self, now: float) -> list[Start]:
+        """A new pod that has taken over a placeholder's room keeps it while its claims are being made."""
+        new, self._pods.placeholder_starts = self._pods.placeholder_starts, []
+        starts, self._awaiting_claims = [*self._awaiting_claims, *((start, now) for start in new)], []
+        ready = []
+        for start, since in starts:
+            uid, node = start.assignments[0].uid, start.assignments[0].node
+            if not (assignment := self._engine.assignment(uid)) or assignment.node != node:
+                continue
+            if self._pods.claims.exist(self._pods.by_uid[uid].pod) or now >= since + _CLAIMS_MADE_WITHIN:
+                ready.append(start)
+            else:
+                self._awaiting_claims.append((start, since))
+        return ready
+
+    def _state(self) -> object:
+        return self._pods.claims.usage.freed, self._nodes.claimable.version, self._nodes.inventory.version
+
+    def _without_clashes(self, assignments: Sequence[Assignment]) -> list[Assignment] | None:
+        """A pod gets other devices if a member on another node has taken those that were chosen for it."""
+        engine, settled, spanning = self._engine, [], list[Assignment]()
+        for assignment in assignments:
+            if assignment.allocation is None:
+                return None
+            if not self._nodes.inventory.spanning.isdisjoint(pools_of(assignment.allocation)):
+                neighbours = (each for each in engine.assignments_on(assignment.node) if each.uid != assignment.uid)
+                elsewhere = (each._replace(gpus=()) for each in spanning if each.node != assignment.node)
+                room = room_left(engine.nodes[assignment.node], (*neighbours, *elsewhere))
+                if (allocation := room.allocate(assignment.requirements.claims, assignment.gpus)) is None:
+                    return None
+                engine.put_assignment(assignment := assignment._replace(allocation=allocation))
+                spanning.append(assignment)
+            settled.append(assignment)
+        return settled

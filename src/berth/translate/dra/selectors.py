@@ -1,0 +1,106 @@
+"""CEL selectors of devices."""
+
+import math
+import re
+from collections.abc import Hashable
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from berth.model.claims import PublishedDevice
+from berth.translate.dra import cel_library
+from berth.translate.dra.slices import Flag, Version
+
+_LONGEST = 10 * 1024
+"""Kubernetes' limit."""
+
+_MOST_GROWTH = 10_000
+_TOO_COSTLY = "it is too costly to evaluate"
+
+
+class CelSelector:
+    """A device for which it fails is not selected. Get one from `selector_of`."""
+
+    def __init__(self, expression: str) -> None:
+        self.expression = expression
+        self.fault = ""
+        """Why it is of no use for any device. One that proves too costly is not run again."""
+        self._results: WeakKeyDictionary[PublishedDevice, bool | str] = WeakKeyDictionary()
+        # Kubernetes has an empty map for a domain that a device lacks.
+        self._domains = {*re.findall(r"""["']([\w.-]+)["']""", expression)}
+        self._domains.update(re.findall(r"(?:attributes|capacity)\s*\.\??\s*(\w+)", expression))
+        if len(expression.encode(errors="replace")) > _LONGEST:
+            self.fault = f"it is longer than {_LONGEST} bytes"
+        elif _growth(expression) > _MOST_GROWTH:
+            self.fault = _TOO_COSTLY
+        else:
+            try:
+                self._program = cel_library.environment().compile(expression)
+            except (RuntimeError, TypeError) as error:
+                self.fault = _short(str(error))
+
+    def __call__(self, device: PublishedDevice) -> bool:
+        return self.result(device) is True
+
+    def result(self, device: PublishedDevice) -> bool | str:
+        """Whether it selects the device, or the error."""
+        if self.fault:
+            return self.fault
+        if (result := self._results.get(device)) is None:
+            result = self._results[device] = self._evaluate(device)
+        return result
+
+    def _evaluate(self, device: PublishedDevice) -> bool | str:
+        try:
+            value = self._program.eval(data={"device": self._variable(device)})
+            kind = value.type().name()
+            if kind == "BOOL":
+                return bool(value.value())
+            error = str(value.value()) if kind == "ERROR" else f"it gives {kind.lower()}, not true or false"
+        except (RuntimeError, ValueError) as raised:
+            error = str(raised)
+        if "iteration budget" in error.lower():
+            self.fault = error = _TOO_COSTLY
+        return _short(error)
+
+    def _variable(self, device: PublishedDevice) -> dict[str, Any]:
+        def by_domain(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
+            domains: dict[str, dict[str, Any]] = {domain: {} for domain in self._domains}
+            for key, value in values.items():
+                domain, _, name = key.partition("/")
+                domains.setdefault(domain, {})[name] = value
+            return domains
+
+        variable: dict[str, Any] = {"driver": device.id.driver, "allowMultipleAllocations": device.shared}
+        variable["attributes"] = by_domain({key: _plain(each) for key, each in device.attributes.items()})
+        amounts = {key: cel_library.from_thousandths(each.value) for key, each in device.capacity.items()}
+        return variable | {"capacity": by_domain(amounts)}
+
+
+_in_use: WeakValueDictionary[str, CelSelector] = WeakValueDictionary()
+
+
+def selector_of(expression: str) -> CelSelector:
+    """The same object for the same text, so that like pods have equal requirements and share its results."""
+    if (selector := _in_use.get(expression)) is None:
+        selector = _in_use[expression] = CelSelector(expression)
+    return selector
+
+
+def _plain(value: Hashable) -> Any:
+    if isinstance(value, Version):
+        return cel_library.semver(value.text)
+    return value.value if isinstance(value, Flag) else value
+
+
+def _growth(expression: str) -> int:
+    """Roughly how many times it can multiply a string or a list. The library limits loops, but not sizes."""
+    names = set(re.findall(r"(?:bind|map)\(\s*(\w+)\s*,", expression))
+    scopes = re.split(r"(?:bind|map)\(\s*\w+\s*,", expression)[1:]
+    copies = (sum(word in names for word in re.findall(r"\b(\w+)\b(?!\s*[.\[])", scope)) for scope in scopes)
+    return math.prod(max(1, each) for each in copies) << 2 * len(re.findall(r"\.(?:replace|join)\(", expression)[2:])
+
+
+def _short(error: str) -> str:
+    """The library's first line, without its prefixes."""
+    line = error.strip().partition("\n")[0]
+    return re.sub(r"\b[A-Z_]{5,}: |<input>:| \[[A-Z_]+\]$", "", line)[:200] or "it fails"

@@ -1,0 +1,220 @@
+"""Other drivers' claims over time, and what the binder is told to write for them."""
+
+import pytest
+
+from berth.cache.claims.writes import abandoned, rival_of, writes_for
+from berth.engine.cycle.decisions import Start
+from berth.translate.objects.decode import from_document
+from berth.translate.objects.resource_claims import ResourceClaim
+from tests.build import cell, container, node, pod, team
+from tests.claims import (
+    ClaimWorld,
+    allocated,
+    claim,
+    device,
+    device_class,
+    devices,
+    nvidia,
+    published,
+    request,
+    taint_rule,
+    template,
+    using,
+    wanted,
+)
+from tests.world import World
+
+NVIDIA = "gpu.nvidia.com"
+
+
+def one_node(offered, *more):
+    return ClaimWorld(node("a", 0), device_class(), published("a", offered), *more)
+
+
+def gpu_world(*hosts):
+    cluster = (each for host in hosts for each in (node(host, 0), nvidia(host)))
+    return ClaimWorld(*cluster, device_class(NVIDIA), template("t", request(of=NVIDIA, count=4)), team("own", cell(4)))
+
+
+def test_a_pod_waits_until_its_own_claim_has_been_made():
+    world, waiting = one_node(devices(1), template("t")), pod("p-0", spec=using("t"))
+    World.apply(world, waiting)
+    assert "has yet to be made from template t" in world.why("p")
+    [made] = world.make_claims(waiting)
+    meta = made["metadata"]
+    World.apply(world, waiting, made | {"metadata": meta | {"ownerReferences": []}})
+    assert "was made for another pod" in world.why("p")
+    world.apply(made | {"metadata": meta | {"deletionTimestamp": world.stamp()}})
+    assert "is being deleted" in world.why("p")
+    world.apply(made)
+    assert world.devices("p-0-t") == ["a/d0"]
+
+
+def test_a_pod_starts_when_its_class_and_devices_appear():
+    world = ClaimWorld(node("a", 0), template("t"))
+    world.submit("p", gpus=0, spec=using("t"))
+    world.apply(device_class())
+    world.apply(published("a", devices(1)), taint_rule("r"))
+    assert not world.runs("p")
+    world.delete("DeviceTaintRule", "r")
+    assert world.runs("p")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("where", [{}, {"allNodes": True}])
+def test_devices_are_in_use_until_the_claim_is_cleared(restarts, where):
+    world = ClaimWorld(node("a", 0), node("b", 0), device_class(), published("a", devices(1), **where), template("t"))
+    world.submit("p", gpus=0, spec=using("t"))
+    world.submit("q", gpus=0, spec=using("t"))
+    world.finish("p")
+    if restarts:
+        world.restart()
+    assert not world.runs("q")
+    world.clear_claims()
+    assert world.runs("q")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_an_owner_evicts_once_and_keeps_its_place_while_the_victims_claim_is_cleared(restarts):
+    world = gpu_world("a", "b")
+    for name in ("x", "y"):
+        world.submit(name, gpus=0, spec=using("t"))
+    if restarts:
+        world.restart()
+    world.apply(template("t", request(of=NVIDIA, count=4), namespace="own"))
+    world.submit("owner", gpus=0, namespace="own", spec=using("t"))
+    nominated = world.cluster.engine.nominated_node("owner-0")
+    world.let_victims_go()
+    world.wait(5)
+    assert world.cluster.engine.nominated_node("owner-0") == nominated is not None
+    world.clear_claims()
+    assert (len(world.victims()), world.nodes("owner"), world.guaranteed("owner")) == (1, [nominated], True)
+    world.restart()
+    assert world.guaranteed("owner")
+    assert world.cluster.tenants.status("own").used == 4
+
+
+def test_a_pod_keeps_its_gpus_if_its_claim_is_seen_to_be_cleared_before_its_end_is():
+    world = gpu_world("a")
+    world.apply(template("t", request(of=NVIDIA, count=2), namespace="own"))
+    world.submit("owner", 2, gpus=0, namespace="own", spec=using("t"))
+    world.delete("ResourceClaim", "owner-0-t")
+    assert (world.guaranteed("owner"), world.cluster.tenants.status("own").used) == (True, 4)
+
+
+def test_a_higher_priority_evicts_for_a_device_that_is_no_gpu():
+    world = one_node(devices(1), template("t"))
+    world.submit("low", gpus=0, spec=using("t"))
+    world.submit("high", gpus=0, priority=9, spec=using("t"))
+    world.let_victims_go()
+    world.clear_claims()
+    assert (world.victims(), world.runs("high")) == (["low"], True)
+
+
+def test_nobody_is_evicted_for_a_claim_that_another_pod_would_keep():
+    world = one_node(devices(1), template("t"), claim("c"))
+    world.submit("low", gpus=0, spec=using(claims=["c"]))
+    world.submit("top", gpus=0, priority=99, spec=using(claims=["c"]))
+    assert world.writes["top-0"].claims[0].allocation is None
+    world.submit("high", gpus=0, priority=9, spec=using("t"))
+    assert world.victims() == []
+    world.finish("top")
+    world.clear_claims()
+    assert world.victims() == ["low"]
+
+
+def test_a_slice_that_is_gone_for_a_moment_moves_no_cell():
+    world = gpu_world("a")
+    world.apply(template("t", request(of=NVIDIA, count=4), namespace="own"))
+    world.submit("owner", gpus=0, namespace="own", spec=using("t"))
+    world.delete("ResourceSlice", f"a-{NVIDIA}")
+    world.wait(1)
+    world.wait(30)
+    assert world.guaranteed("owner")
+    world.wait(40)
+    assert world.cluster.tenants.status("own").unseated == 4
+    world.apply(nvidia("a"))
+    assert world.guaranteed("owner")
+
+
+def test_an_allocation_or_an_unchanged_slice_rebuilds_no_layout():
+    world = gpu_world("a", "b")
+    layout = world.cluster.engine.free_view.layout
+    world.submit("p", gpus=0, spec=using("t"))
+    again = nvidia("a")
+    again["spec"]["pool"]["generation"] = 2
+    world.apply(again, node("b", 0))
+    assert world.runs("p")
+    assert world.cluster.engine.free_view.layout is layout
+
+
+def test_the_allocation_has_all_that_drivers_and_controllers_read():
+    def config(word, **more):
+        return {"opaque": {"driver": "example.com", "parameters": {"word": word}}, **more}
+
+    fields = {"allowMultipleAllocations": True, "bindingConditions": ["Up"], "bindingFailureConditions": ["Down"]}
+    tolerations = [{"key": "hot", "operator": "Exists", "tolerationSeconds": 5}]
+    small = wanted(capacity={"requests": {"memory": "1Gi"}}, tolerations=tolerations)
+    options = [{"name": "large", **wanted(count=2)}, {"name": "small", **small}]
+    configs = [config("lost", requests=["r/large"]), config("won", requests=["r"]), config("all")]
+    world = one_node([device("d", {"memory": "4Gi"}, fields)], device_class(config=[config("class")]))
+    world.apply(template("t", {"name": "r", "firstAvailable": options}, config=configs))
+    world.submit("p", gpus=0, spec=using("t"))
+    result = {"request": "r/small", "driver": "example.com", "pool": "a", "device": "d", "shareID": ""}
+    result |= {"tolerations": tolerations, "consumedCapacity": {"memory": "1Gi"}}
+    result |= {"bindingConditions": ["Up"], "bindingFailureConditions": ["Down"]}
+    written = [config("class", source="FromClass", requests=["r/small"])]
+    written += [each | {"source": "FromClaim"} for each in configs[1:]]
+    assert world.writes["p-0"].claims[0].allocation == {
+        "devices": {"results": [result], "config": written},
+        "nodeSelector": allocated({}, "a")["status"]["allocation"]["nodeSelector"],
+    }
+
+
+def test_extended_resources_get_one_claim_with_a_request_for_each_container():
+    world = ClaimWorld(node("a", 0), nvidia("a"), device_class(NVIDIA, extendedResourceName="nvidia.com/gpu"))
+    spec = {"initContainers": [container("setup", 1)], "containers": [container("x", 2), container("y", 1)]}
+    world.submit("p", spec=spec)
+    extended = world.writes["p-0"].extended
+    mappings = {each["containerName"]: each["requestName"] for each in extended.request_mappings}
+    assert mappings == {"x": "container-1-request-0", "y": "container-2-request-0", "setup": "container-2-request-0"}
+    assert [each["exactly"]["count"] for each in extended.manifest["spec"]["devices"]["requests"]] == [2, 1]
+    world.restart()
+    world.submit("q", gpus=2)
+    world.submit("r", gpus=1)
+    assert (world.runs("q"), world.devices("r-0-extended")) == (False, ["a/gpu-3"])
+
+
+def test_nothing_is_written_for_a_device_that_has_been_tainted_since():
+    world = one_node(devices(1), claim("c"))
+    world.store(pod("p", spec=using(claims=["c"])))
+    assert isinstance(world.cluster.decide()[0], Start)
+    world.apply(taint_rule("r"))
+    reason = writes_for(world.cluster.claims, world.cluster.pods.by_uid["default/p"].pod, "a")
+    assert "has lost the devices" in str(reason)
+
+
+def test_a_rival_is_a_claim_that_overbooks_a_device_its_capacity_or_its_counters():
+    def rivals(offered, theirs, ours, **spec):
+        world = ClaimWorld(node("a", 0), published("a", offered, **spec))
+        for name, result in (("theirs", theirs), ("ours", ours)):
+            manifest = allocated(claim(name), "a", "d0")
+            manifest["status"]["allocation"]["devices"]["results"][0] |= result
+            world.cluster.put(from_document(manifest, ResourceClaim))
+        return rival_of(world.cluster.claims, "default", "ours")
+
+    assert rivals(devices(2), {}, {}) == "default/theirs"
+    assert rivals(devices(2), {"device": "d1"}, {}) is rivals(devices(2), {"adminAccess": True}, {}) is None
+    shared = devices(1, capacity={"rate": "5"}, more={"allowMultipleAllocations": True})
+    two, three = ({"shareID": "x", "consumedCapacity": {"rate": amount}} for amount in "23")
+    assert (rivals(shared, two, three), rivals(shared, three, three)) == (None, "default/theirs")
+    counters = {"counters": {"n": {"value": "1"}}}
+    parts = devices(2, more={"consumesCounters": [{"counterSet": "s", **counters}]})
+    assert rivals(parts, {"device": "d1"}, {}, sharedCounters=[{"name": "s", **counters}]) == "default/theirs"
+
+
+def test_a_claim_that_was_allocated_for_a_pod_which_still_waits_is_abandoned():
+    claims = allocated(claim("c"), "a", "d0", users=["p-0"]), allocated(claim("d"), "a", "d1", users=["p-0", "other"])
+    world = one_node(devices(2), *claims)
+    world.submit("p", gpus=0, cpu=999, spec=using(claims=["c", "d"]))
+    assert [each.metadata.name for each in abandoned(world.cluster.pods)] == ["c"]
