@@ -19,12 +19,11 @@ from berth.model.errors import BadInput
 from berth.model.gang import PodRequirements
 from berth.model.node_rules import NODE_NAME, DerivedNodeRule, Requirement
 from berth.model.reasons import ClaimNotReady, Invalid, Reason, Unsupported
-from berth.model.topology import NODE
+from berth.model.topology import NODE, NVLINK_DOMAIN
 from berth.translate.dra import extended_resources
 from berth.translate.dra.allocations import nodes_of
 from berth.translate.dra.claims import MOST_CONSUMERS, ClaimSpec, ClassMissing, read_claim
 from berth.translate.dra.slices import Reach
-from berth.translate.nodes.topology_levels import NVLINK_DOMAIN
 from berth.translate.objects.core import Object, Pod
 from berth.translate.objects.decode import UnknownField
 from berth.translate.objects.resource_claims import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate
