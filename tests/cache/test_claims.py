@@ -218,3 +218,43 @@ def test_a_claim_that_was_allocated_for_a_pod_which_still_waits_is_abandoned():
     world = one_node(devices(2), *claims)
     world.submit("p", gpus=0, cpu=999, spec=using(claims=["c", "d"]))
     assert [each.metadata.name for each in abandoned(world.cluster.pods)] == ["c"]
+
+
+def test_a_gang_that_lacks_a_device_which_all_nodes_reach_starts_when_one_is_freed():
+    hosts = (node(name, 0, cpu=1) for name in "abc")
+    world = ClaimWorld(*hosts, device_class(), published("p", devices(2), allNodes=True), template("t"))
+    world.submit("first", gpus=0, cpu=1, spec=using("t"))
+    world.submit("g", 2, gpus=0, cpu=1, spec=using("t"))
+    assert "not for those of the whole gang" in world.why("g")
+    world.finish("first")
+    world.clear_claims()
+    assert sorted(world.devices("g-0-t") + world.devices("g-1-t")) == ["p/d0", "p/d1"]
+
+
+def test_a_worker_keeps_its_placeholders_devices_until_its_claim_is_made():
+    worker = pod("w", spec=using("t"))["spec"]
+    spec = {"replicas": 1, "startupPolicy": "LeaderReady", "leaderWorkerTemplate": {"size": 2}}
+    spec["leaderWorkerTemplate"]["workerTemplate"] = {"spec": worker}
+    world = one_node(devices(2), template("t"), {"kind": "LeaderWorkerSet", "metadata": {"name": "s"}, "spec": spec})
+
+    def member(name, index):
+        labels = {"name": "s", "group-index": "0", "worker-index": str(index)}
+        return pod(name, labels={f"leaderworkerset.sigs.k8s.io/{k}": v for k, v in labels.items()}, spec=using("t"))
+
+    world.apply(member("s-0", 0))
+    world.submit("other", gpus=0, spec=using("t"))
+    World.apply(world, late := member("s-0-1", 1))
+    assert (world.devices("s-0-t"), world.runs("other"), late["spec"].get("nodeName")) == (["a/d0"], False, None)
+    world.apply(late)
+    assert (world.devices("s-0-1-t"), world.runs("other")) == (["a/d1"], False)
+
+
+def test_a_failed_member_is_replaced_in_its_guarantee():
+    world = gpu_world("a")
+    world.apply(template("t", request(of=NVIDIA, count=2), namespace="own"))
+    world.submit("owner", 2, gpus=0, namespace="own", spec=using("t"))
+    world.delete("Pod", "owner-1")
+    world.apply(pod("owner-2", gang="owner", gang_size=2, namespace="own", spec=using("t")))
+    world.clear_claims()
+    assert (world.devices("owner-2-t"), world.guaranteed("owner")) == (["a/gpu-2", "a/gpu-3"], True)
+    assert world.victims() == []

@@ -119,6 +119,10 @@ def test_only_the_newest_generation_of_a_complete_pool_counts():
     assert got(one_pod(devices(1), request(count=None), more=[newer])) == ["new"]
     assert not one_pod(devices(1), more=[published("a", [device("new")], name="half", generation=2, slices=2)]).node
 
+    lacking = published("b", [device("more")], slices=2, allNodes=True)
+    assert one_pod(devices(1), more=[lacking]).node
+    assert not one_pod(devices(1), request(count=None), more=[lacking]).node
+
 
 @pytest.mark.parametrize("apart", [False, True])
 def test_half_a_card_blocks_the_whole_even_from_another_node(apart):

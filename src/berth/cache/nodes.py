@@ -17,7 +17,7 @@ from berth.model.errors import BadInput
 from berth.model.gang import DeviceRequest, PodRequirements, accepted
 from berth.model.node_info import NodeDevices, NodeInfo
 from berth.model.node_rules import QUARANTINE
-from berth.translate.dra.slices import PoolId, read_taints
+from berth.translate.dra.slices import read_taints
 from berth.translate.nodes.reader import (
     MODEL_LABELS,
     has_agent,
@@ -143,10 +143,6 @@ class NodeCache:
                 self.claimable.forget(node)
                 with suppress(BadInput):
                     self._refresh(node)
-
-    def reaching(self, pool: PoolId) -> set[str]:
-        reaches = {device.reach for device in self.inventory.pools[pool].devices}
-        return {name for name in self._engine.nodes if any(each.covers(name, self.labels_of(name)) for each in reaches)}
 
     def quarantine(self, node: str, on: bool) -> None:
         if on != (node in self._quarantined):

@@ -77,6 +77,8 @@ class ClaimableDevices:
     """The extended resources that a device class serves here, since the node does not advertise them."""
     out_of_reach: tuple[PublishedDevice, ...] = ()
     """Other nodes' devices that consume the same counters."""
+    incomplete: frozenset[str] = frozenset()
+    """The drivers with a pool here that lacks a slice. Nobody can be given all of their devices."""
     _matching: dict[tuple[Selector, ...], tuple[PublishedDevice, ...]] = field(default_factory=dict, repr=False)
 
     def matching(self, selectors: tuple[Selector, ...]) -> tuple[PublishedDevice, ...]:

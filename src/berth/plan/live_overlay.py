@@ -10,6 +10,7 @@ from berth.plan import volcano_job
 from berth.plan.files import Entry
 from berth.plan.loader import Loaded, add_entries
 from berth.translate.objects.core import Object, Pod, seconds
+from berth.translate.objects.resource_claims import ResourceClaim
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.operators import WRAPPERS
@@ -54,7 +55,9 @@ def _as_applied(entry: Entry, stored: Object | None, created: str, notes: list[s
         meta.uid, meta.resource_version, meta.creation_timestamp = "", "", created
     elif stored:
         notes.append(f"{where} exists in the cluster already, and is planned as this file would change it")
-        if isinstance(item, VirtualCluster) and isinstance(stored, VirtualCluster):
+        if (isinstance(item, VirtualCluster) and isinstance(stored, VirtualCluster)) or (
+            isinstance(item, ResourceClaim) and isinstance(stored, ResourceClaim)
+        ):
             item.status = stored.status
 
 

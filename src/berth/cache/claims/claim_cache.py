@@ -21,13 +21,12 @@ from berth.model.node_rules import NODE_NAME, DerivedNodeRule, Requirement
 from berth.model.reasons import ClaimNotReady, Invalid, Reason, Unsupported
 from berth.model.topology import NODE, NVLINK_DOMAIN
 from berth.translate.dra import extended_resources
-from berth.translate.dra.allocations import nodes_of
+from berth.translate.dra.allocations import nodes_of, read_node_selector
 from berth.translate.dra.claims import MOST_CONSUMERS, ClaimSpec, ClassMissing, read_claim
 from berth.translate.dra.slices import Reach
 from berth.translate.objects.core import Object, Pod
 from berth.translate.objects.decode import UnknownField
 from berth.translate.objects.resource_claims import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate
-from berth.translate.objects.selectors import read_node_term
 from berth.translate.workloads.gangs import Together
 from berth.translate.workloads.pod_info import PodInfo
 
@@ -207,9 +206,7 @@ class ClaimCache:
         """Where a claim that is allocated can be used."""
         terms = None
         if key in self.store.allocations:
-            allocation = self.store.claims[key].status.allocation
-            if allocation and allocation.node_selector:
-                terms = tuple(filter(None, map(read_node_term, allocation.node_selector.node_selector_terms)))
+            terms = read_node_selector(self.store.claims[key])
         elif assumed := self.usage.assumed.get(key):
             devices = [self.inventory.devices.get(each.device) for each in assumed.allocation]
             if not all(devices):

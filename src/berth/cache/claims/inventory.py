@@ -115,14 +115,15 @@ class Inventory:
 
     def claimable_on(self, node: str, labels: Mapping[str, str]) -> ClaimableDevices | None:
         """In kube-scheduler's order: by pool, and last those that a pod would have to wait for."""
-        pools = [self.pools[each] for each in sorted(self._local.get(node, set()) | self.spanning)]
-        pools = [pool for pool in pools if pool.usable]
+        near = self._local.get(node, set()).union(p for p in self.spanning if self.pools[p].covers(node, labels))
+        pools = [self.pools[each] for each in sorted(near) if self.pools[each].usable]
         reached = {each: None for pool in pools for each in pool.devices if each.reach.covers(node, labels)}
         if not reached:
             return None
         return ClaimableDevices(
             tuple(sorted(reached, key=lambda each: bool(each.binding_conditions))),
             {key: amount for pool in pools for key, amount in pool.counters.items()},
+            incomplete=frozenset(driver for driver, name in near if not self.pools[driver, name].usable),
             out_of_reach=tuple(
                 each for pool in pools for each in pool.devices if each.counters and each not in reached
             ),

@@ -115,7 +115,7 @@ class ClaimableCache:
 
 
 def _contents(each: ClaimableDevices) -> object:
-    return each.devices, each.counters, each.accelerators, each.resources, each.out_of_reach
+    return each.devices, each.counters, each.accelerators, each.resources, each.out_of_reach, each.incomplete
 
 
 _shared_devices = lru_cache(maxsize=1024)(NodeDevices)

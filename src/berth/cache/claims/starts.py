@@ -1,6 +1,7 @@
 """Checks a gang's start before the shell hears of it, since the engine chooses devices node by node."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from berth.cache.claims.store import pools_of
 from berth.cache.nodes import NodeCache
@@ -10,15 +11,23 @@ from berth.engine.cycle.decisions import Start
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import Assignment, room_left
 from berth.model.reasons import ClaimsClash
+from berth.translate.dra.slices import PoolId
 
 _CLAIMS_MADE_WITHIN = 60
+
+
+class _Clash(NamedTuple):
+    """A gang's start that was taken back. A new try may evict, so it waits for a change that could help."""
+
+    uids: list[str]
+    pools: set[PoolId]
+    state: object
 
 
 class Starts:
     def __init__(self, engine: Engine, nodes: NodeCache, pods: PodCache) -> None:
         self._engine, self._nodes, self._pods = engine, nodes, pods
-        self._clashed: dict[str, object] = {}
-        """The pods whose start was taken back, each with the state of the cluster then."""
+        self._clashed: list[_Clash] = []
         self._awaiting_claims: list[tuple[Start, float]] = []
 
     def settle(self, start: Start) -> Start | None:
@@ -29,15 +38,18 @@ class Starts:
             return Start(start.gang, tuple(settled))
         for assignment in start.assignments:
             self._engine.release(assignment.uid)
-            if not is_placeholder(assignment.uid):
-                self._pods.take_back(assignment.uid, ClaimsClash())
-                self._clashed[assignment.uid] = self._state()
+        uids = [each.uid for each in start.assignments if not is_placeholder(each.uid)]
+        for uid in uids:
+            self._pods.take_back(uid, ClaimsClash())
+        pools = {pool for each in start.assignments for pool in self._scarce_pools(each)}
+        self._clashed.append(_Clash(uids, pools, self._state(pools)))
         return None
 
     def retry_clashes(self) -> None:
-        for uid in [uid for uid, state in self._clashed.items() if state != self._state()]:
-            del self._clashed[uid]
-            self._pods.lift_refusal(uid)
+        for clash in [each for each in self._clashed if each.state != self._state(each.pools)]:
+            self._clashed.remove(clash)
+            for uid in clash.uids:
+                self._pods.lift_refusal(uid)
 
     def of_former_placeholders(self, now: float) -> list[Start]:
         """A new pod that has taken over a placeholder's room keeps it while its claims are being made."""
@@ -54,8 +66,16 @@ class Starts:
                 self._awaiting_claims.append((start, since))
         return ready
 
-    def _state(self) -> object:
-        return self._pods.claims.usage.freed, self._nodes.claimable.version, self._nodes.inventory.version
+    def _scarce_pools(self, assignment: Assignment) -> set[PoolId]:
+        """Those in which it may have clashed."""
+        if assignment.allocation is not None:
+            return pools_of(assignment.allocation) & self._nodes.inventory.spanning
+        claimable = self._engine.nodes[assignment.node].claimable
+        return {each.id[:2] for each in claimable.devices} if claimable else set()
+
+    def _state(self, pools: set[PoolId]) -> object:
+        freed = sum(self._pods.claims.usage.freed[pool] for pool in pools)
+        return freed, self._nodes.claimable.version, self._nodes.inventory.version
 
     def _without_clashes(self, assignments: Sequence[Assignment]) -> list[Assignment] | None:
         """A pod gets other devices if a member on another node has taken those that were chosen for it."""

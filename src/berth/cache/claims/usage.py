@@ -4,6 +4,7 @@ A claim's devices are part of its pod's assignment if evicting that pod's gang w
 an assignment of its own. An allocation counts from when it is decided until the API server shows that it is cleared.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from math import inf
@@ -47,13 +48,14 @@ class Usage:
         self.assumed: dict[Key, Assumed] = {}
         self.users: dict[Key, set[str]] = {}
         """The pods that name each claim and have a node."""
-        self.freed = 0
+        self.freed: Counter[PoolId] = Counter()
         """Counts the allocations that have ended."""
         self._keys: dict[str, dict[Key, str]] = {}
         """For each of those pods, its claims and its names for them."""
         self._bookings: dict[Key, _Booking] = {}
         self._booked_in: dict[PoolId, set[Key]] = {}
         self._copied_to: dict[PoolId, set[str]] = {}
+        self._reached_by: dict[PoolId, set[str]] = {}
         self._changed_pods: set[str] = set()
         self._changed_claims: set[Key] = set()
         self._labels_seen = 0
@@ -103,9 +105,11 @@ class Usage:
         for node in renumbered:
             pools |= {pool for each in self._engine.assignments_on(node) for pool in pools_of(each.allocation or ())}
         for pool in pools:
+            self._reached_by.pop(pool, None)
             self._changed_claims.update(self._booked_in.get(pool, ()))
         if self._labels_seen != self._nodes.relabelled:
             self._labels_seen = self._nodes.relabelled
+            self._reached_by.clear()
             pools |= self._inventory.spanning
         for uid in sorted(self._changed_pods):
             self._read_pod(uid)
@@ -172,7 +176,7 @@ class Usage:
             for pool in pools_of(allocation):
                 self._booked_in.setdefault(pool, set()).add(key)
         elif before:
-            self.freed += 1
+            self.freed.update(pools_of(before.allocation))
         self._put_own_assignment(f"devices/{key[0]}/{key[1]}", booking)
         return booking
 
@@ -239,7 +243,7 @@ class Usage:
         bookings = [self._bookings[key] for key in sorted(self._booked_in.get(pool, ()))]
         uses = [(b.node, each) for b in bookings for each in b.allocation if each.device[:2] == pool]
         everything, homes = tuple(each for _, each in uses), {node for node, _ in uses}
-        nodes = self._nodes.reaching(pool) if uses and pool in self._inventory.spanning else set()
+        nodes = self._reaching(pool) if uses and pool in self._inventory.spanning else set()
         for node in sorted(nodes | self._copied_to.pop(pool, set())):
             uid = f"pool/{pool[0]}/{pool[1]}/{node}"
             allocation = tuple(each for home, each in uses if home != node) if node in homes else everything
@@ -249,3 +253,9 @@ class Usage:
                 self._engine.release(uid)
         if nodes:
             self._copied_to[pool] = nodes
+
+    def _reaching(self, pool: PoolId) -> set[str]:
+        if pool not in self._reached_by:
+            covers = self._inventory.pools[pool].covers
+            self._reached_by[pool] = {node for node in self._engine.nodes if covers(node, self._nodes.labels_of(node))}
+        return self._reached_by[pool]

@@ -87,6 +87,8 @@ class _Search:
                 each for each in self._claimable.matching(request.selectors) if _is_large_enough(each, request)
             ]
             number = len(candidates) if request.number is None else request.number
+            if request.number is None and any(each.id.driver in self._claimable.incomplete for each in candidates):
+                continue
             results = sum(choice.claim is claim for choice in self._chosen) + number
             free = [device for device in candidates if self._is_free(device, request)]
             if number and results <= MOST_RESULTS and self._take(position, request, free, number):

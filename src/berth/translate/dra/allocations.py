@@ -12,11 +12,13 @@ from berth.translate.dra.claims import ClaimSpec, alternatives_of
 from berth.translate.dra.slices import SliceDevice, qualified
 from berth.translate.objects import names
 from berth.translate.objects.resource_claims import ResourceClaim
+from berth.translate.objects.selectors import read_node_term
 
 
 def read_allocation(claim: ResourceClaim) -> Allocation:
     """Without the agent's devices, and without the name that a pod gives the claim."""
     allocation = []
+    read_node_selector(claim)  # A bad one is refused here, where the object is known.
     for each in claim.devices.results:
         if each.driver != names.DRIVER:
             amounts = ((qualified(each.driver, k), parse_thousandths(v)) for k, v in each.consumed_capacity.items())
@@ -24,6 +26,12 @@ def read_allocation(claim: ResourceClaim) -> Allocation:
             device = DeviceId(each.driver, each.pool, each.device)
             allocation.append(AllocatedDevice("", each.request, device, consumed, each.admin_access))
     return tuple(allocation)
+
+
+def read_node_selector(claim: ResourceClaim) -> tuple[tuple[Requirement, ...], ...] | None:
+    """The alternatives, or None if any node can use the claim."""
+    selector = claim.status.allocation and claim.status.allocation.node_selector
+    return tuple(filter(None, map(read_node_term, selector.node_selector_terms))) if selector else None
 
 
 def write_allocation(

@@ -75,6 +75,10 @@ class Pool(NamedTuple):
     counters: Mapping[CounterKey, int]
     usable: bool
     """Nothing is allocated from a pool that lacks a slice, or that names a device twice."""
+    reaches: frozenset[Reach]
+
+    def covers(self, node: str, labels: Mapping[str, str]) -> bool:
+        return any(each.covers(node, labels) for each in self.reaches)
 
 
 class TaintRule(NamedTuple):
@@ -118,7 +122,8 @@ def pool_of(slices: Collection[Slice]) -> Pool:
     devices = {device.id: device for each in current for device in each.devices}
     counters = {key: amount for each in current for key, amount in each.counters.items()}
     is_valid = len(devices) == sum(len(each.devices) for each in current)
-    return Pool(tuple(devices.values()), counters, is_valid and all(each.pool_size == len(current) for each in current))
+    usable = is_valid and all(each.pool_size == len(current) for each in current)
+    return Pool(tuple(devices.values()), counters, usable, frozenset(each.reach for each in devices.values()))
 
 
 def read_taint_rule(rule: DeviceTaintRule) -> TaintRule | None:
