@@ -6,7 +6,6 @@ from math import inf
 from berth.engine.state.assignment import Assignment, State
 from berth.translate.objects import names
 from berth.translate.objects.core import seconds
-from berth.translate.objects.pod_resources import pod_requests
 from berth.translate.workloads.pod_info import PodInfo, placed_at
 from berth.translate.workloads.spec.annotations import recorded_gpus
 
@@ -29,12 +28,8 @@ def assignment_of(
             grace_ends=grace_ends,
         )
     gpus = recorded_gpus(meta.annotations) if requirements.gpus.count else ()
-    if (
-        requirements.gpus.shares
-        and pod_requests(pod).get(names.GPU)
-        and not (gpus and names.GPU_MEMORY in meta.annotations)
-    ):
-        # Berth records a share on the pod when it binds one. Without that record, these are whole cards.
+    if requirements.gpus.or_instance and not (gpus and names.GPU_MEMORY in meta.annotations):
+        # Berth records a share on the pod when it binds one. Without that record, its limit got it whole devices.
         requirements = replace(requirements, gpus=requirements.gpus.of(0))
     system = pod.comes_with_node
     assignment = Assignment(

@@ -31,7 +31,7 @@ def bind_annotations(cluster: Cluster, assignment: Assignment) -> dict[str, str]
 
 
 def _devices(devices: NodeDevices, gpus: tuple[int, ...]) -> dict[str, str]:
-    if not devices.scheduler_picks_devices:
+    if not all(map(devices.picks, gpus)):
         return {names.GPUS_CHOSEN_BY: "device-plugin"}
     link = devices.links and max(gpus) < len(devices.links) and devices.links.weakest(gpus)
     return {names.GPUS: ",".join(map(str, gpus)), names.WEAKEST_LINK: link_name(link) if link else ""}

@@ -137,6 +137,7 @@ class Cluster:
         self.nodes.sync()
         self._agent_claims.sync()
         self.claims.sync(now)
+        self.tenants.sync()
         self.engine.set_budgets(self.budgets.allowed_disruptions())
 
     def settle(self) -> None:

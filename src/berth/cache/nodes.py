@@ -25,7 +25,7 @@ from berth.translate.nodes.reader import (
     read_devices,
     read_node,
     read_published,
-    with_slice,
+    with_derived_labels,
 )
 from berth.translate.nodes.topology_levels import AGENT_CLIQUE, detect_levels, imply_domains, is_usual, with_levels
 from berth.translate.objects import names
@@ -76,7 +76,7 @@ class NodeCache:
         self._implied_labels: dict[str, dict[str, str]] = {}
 
     def put_node(self, node: Node) -> None:
-        name, node = node.metadata.name, with_slice(node)
+        name, node = node.metadata.name, with_derived_labels(node)
         # Labels are most of a node's memory, so share the strings between nodes and the dict between versions.
         if name in self.items and node.metadata.labels == self.items[name].metadata.labels:
             node.metadata.labels = self.items[name].metadata.labels

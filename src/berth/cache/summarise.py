@@ -13,14 +13,15 @@ from berth.engine.devices.free_resources import FreeDevices
 from berth.engine.placement import fit
 from berth.engine.state.view import View
 from berth.model.gang import DeviceRequest, PodRequirements
+from berth.model.node_info import DeviceClass
 from berth.model.node_rules import NodeRules, Toleration
-from berth.translate.objects import names
+from berth.translate.nodes.vendors import BY_DRIVER, VENDORS
 from berth.translate.status.cluster_summary import DeviceType, Fit, Place, Share, Summary, Waiting
 
 MOST_WAITING = 200
 """A ConfigMap holds 1 MiB."""
 
-_AS_ADMITTED = NodeRules(tolerations=(Toleration(names.GPU), Toleration(names.TPU)))
+_AS_ADMITTED = NodeRules(tolerations=tuple(Toleration(vendor.resource) for vendor in VENDORS))
 
 _Held: TypeAlias = Mapping[str, Set[int]]
 """By node, the devices that are kept for gangs which wait. The view counts them as in use."""
@@ -79,19 +80,23 @@ def _types(view: View, held: _Held) -> list[DeviceType]:
     types: dict[str, DeviceType] = {}
     widths: dict[str, Counter[int]] = {}
     for cards, nodes in Counter(room.cards for room in view.rooms).items():
-        for gpu, size, free in zip(cards.devices.gpus, cards.devices.sizes, cards.free, strict=True):
+        for index, (gpu, size, free) in enumerate(
+            zip(cards.devices.gpus, cards.devices.sizes, cards.free, strict=True)
+        ):
             if not gpu.healthy:
                 gpu = next((each for each in cards.devices.gpus if each.healthy), gpu)  # A failed GPU has no model.
                 types.setdefault(gpu.model, DeviceType(gpu.model)).failed += nodes
                 continue
             kind = types.setdefault(gpu.model, DeviceType(gpu.model))
+            kind.resource, kind.division = _resource(gpu.device_class), gpu.division
             kind.gpus += nodes
             kind.idle += nodes * (free == size)
             if gpu.memory:
-                kind.memory += nodes * size
-                kind.free_memory += nodes * free
-                kind.largest_share = max(kind.largest_share, free * cards.devices.scheduler_picks_devices)
-            widths.setdefault(gpu.model, Counter())[len(cards.free)] += nodes
+                free_memory = gpu.memory * free // size
+                kind.memory += nodes * gpu.memory
+                kind.free_memory += nodes * free_memory
+                kind.largest_share = max(kind.largest_share, free_memory * cards.devices.picks(index))
+            widths.setdefault(gpu.model, Counter())[len(cards.devices.pools[gpu.device_class])] += nodes
     for node in view.nodes:
         for gpu in (node.devices.gpus[index] for index in held.get(node.name, ())):
             types[gpu.model].held += 1
@@ -99,6 +104,11 @@ def _types(view: View, held: _Held) -> list[DeviceType]:
         if model in widths:
             kind.largest_gangs = list(_largest_gangs(view, model, widths[model].most_common(1)[0][0]))
     return sorted(types.values(), key=lambda kind: kind.model)
+
+
+def _resource(device_class: DeviceClass) -> str:
+    vendor = BY_DRIVER.get(device_class.name)
+    return vendor.resource if vendor else device_class.name
 
 
 def _largest_gangs(view: View, model: str, width: int) -> Iterator[Fit]:

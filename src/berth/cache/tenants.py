@@ -1,14 +1,16 @@
 """Keeps the engine's tenants in step with VirtualClusters, and says which one a pod belongs to."""
 
 from berth.engine.engine import Engine
+from berth.engine.state.view import Layout
 from berth.model.errors import BadInput, quoted
 from berth.model.gang import PodRequirements
-from berth.model.tenant import TenantStatus
+from berth.model.tenant import Tenant, TenantStatus
 from berth.translate.objects import names
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.virtual_cluster import VirtualCluster, VirtualClusterStatus
 from berth.translate.tenants.job_defaults import with_gpu_types
 from berth.translate.tenants.spec import TenantSpec, read_records, read_tenant_spec, write_status
+from berth.translate.tenants.untyped import is_untyped, with_vendors
 
 
 class TenantCache:
@@ -20,6 +22,8 @@ class TenantCache:
         self._tenants: dict[str, TenantSpec] = {}
         self._errors: dict[str, str] = {}
         self._by_namespace: dict[str, list[TenantSpec]] = {}
+        self._layout: Layout | None = None
+        """The nodes, as they were when untyped guarantees were last given their vendors."""
 
     def put(self, item: VirtualCluster) -> frozenset[str]:
         """Returns the namespaces whose pods must be read again. A bad edit leaves the last good spec in force."""
@@ -34,8 +38,21 @@ class TenantCache:
             self._errors[name] = f"This spec is not in force: {error}"
             raise
         self._errors.pop(name, None)
-        self._engine.put_tenant(spec.tenant, read_records(item))
+        self._layout = None
+        self._put_tenant(spec.tenant)
         return self._replace(name, spec)
+
+    def sync(self) -> None:
+        """Follow the nodes, since an untyped guarantee is for the vendor that the cluster has."""
+        if self._tenants and self._layout is not (layout := self._engine.layout):
+            self._layout = layout
+            for spec in self._tenants.values():
+                if any(map(is_untyped, spec.tenant.cells)):
+                    self._put_tenant(spec.tenant)
+
+    def _put_tenant(self, tenant: Tenant) -> None:
+        records = read_records(self.items[tenant.name])
+        self._engine.put_tenant(with_vendors(tenant, records, self._engine.nodes), records)
 
     def drop(self, item: VirtualCluster) -> frozenset[str]:
         name = item.metadata.name

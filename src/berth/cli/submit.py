@@ -185,8 +185,10 @@ def _variables(files: list[str], given: list[str]) -> dict[str, str]:
 
 def _manifests(order: "Order", wanted: str, berth: "Presence | None", namespace: str | None) -> list[dict[str, Any]]:
     from berth.client.job_manifest import job_of, service_of
+    from berth.client.job_resource import with_resource
     from berth.client.schedulers import choose
 
+    order = with_resource(order, berth.summary if berth else None)
     choice = choose(order, wanted, berth)
     for each in choice.notes:
         note(each)

@@ -8,6 +8,7 @@ from berth.client.schedulers import BERTH, DEFAULT, GKE, Choice
 from berth.model.quantity import parse_duration
 from berth.translate.admission.tpu.environment import COORDINATOR, NUM_SLICES
 from berth.translate.nodes.tpu_shapes import ACCELERATOR, NODE_POOL, TOPOLOGY
+from berth.translate.nodes.vendors import TPU, vendor_of
 from berth.translate.objects import names
 from berth.translate.objects.core import REQUIRED
 from berth.translate.status.workload_report import SUBMITTED
@@ -62,7 +63,8 @@ def _restarts(order: Order, choice: Choice) -> Manifest:
 def _pod(order: Order, choice: Choice) -> Manifest:
     devices, runtime = order.devices, order.annotations.get(names.MAX_RUNTIME)
     on_gpus = devices.gpus or names.GPU_MEMORY in order.annotations or names.SKU in order.annotations
-    taint = names.TPU if devices.tpu else names.GPU if on_gpus else None
+    vendor = TPU if devices.tpu else vendor_of(devices.resource) if on_gpus else None
+    taint = vendor and vendor.resource
     claims = dict.fromkeys(mount.claim for mount in order.mounts)
     return _given(
         schedulerName=BERTH if choice.scheduler == BERTH else None,
@@ -87,7 +89,7 @@ def _pod(order: Order, choice: Choice) -> Manifest:
 
 
 def _container(order: Order, choice: Choice, claims: list[str]) -> Manifest:
-    counts = {names.GPU: order.devices.gpus, names.TPU: order.devices.chips}
+    counts = {order.devices.resource: order.devices.gpus, names.TPU: order.devices.chips}
     limits = {resource: str(count) for resource, count in counts.items() if count}
     variables = _rendezvous(order) | _tpu_identity(order, choice) | order.env
     mounts = (

@@ -38,6 +38,8 @@ class Devices(NamedTuple):
     gke_accelerator: str = ""
     tpu: SliceType | None = None
     slices: int = 1
+    resource: str = names.GPU
+    """What `gpus` counts."""
 
     @property
     def chips(self) -> int:

@@ -80,7 +80,9 @@ def _obstacles(order: Order, berth: Presence) -> Iterator[str]:
 
 def _shares_gpus(summary: Summary) -> bool:
     """The sandbox does, with no agent."""
-    return bool(summary.agent_nodes) or any(kind.largest_share for kind in summary.types)
+    return bool(summary.agent_nodes) or any(
+        kind.largest_share or (kind.division and kind.memory) for kind in summary.types
+    )
 
 
 def _losses(order: Order, *, placed_apart: bool) -> Iterator[str]:

@@ -22,7 +22,7 @@ from berth.engine.guarantees.tenant_status import status_of
 from berth.engine.placement import fit
 from berth.engine.state.assignment import Assignment, State, in_bytes, room_left
 from berth.engine.state.cluster_state import ClusterState
-from berth.engine.state.view import View
+from berth.engine.state.view import Layout, View
 from berth.model.affinity import PodAffinityRules
 from berth.model.config import EngineConfig
 from berth.model.gang import Gang, PodRequirements, SchedulingPolicy
@@ -308,6 +308,11 @@ class Engine:
     @property
     def tenants(self) -> Mapping[str, Tenant]:
         return self._seat_map.tenants
+
+    @property
+    def layout(self) -> Layout:
+        """A new object after each change to the nodes."""
+        return self._cluster.layout
 
     @property
     def free_view(self) -> View:

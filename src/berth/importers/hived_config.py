@@ -8,7 +8,7 @@ import msgspec
 from berth.formats.documents import without_paste_marks
 from berth.formats.yaml_reader import read_yaml
 from berth.model.errors import BadInput, located, quoted, suggestion
-from berth.translate.nodes.reader import MAX_GPUS
+from berth.translate.nodes.plugin_devices import MAX_GPUS
 from berth.translate.objects.core import Part
 from berth.translate.objects.decode import from_document
 from berth.translate.tenants.spec import MAX_CELL_GPUS

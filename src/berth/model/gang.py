@@ -35,6 +35,14 @@ class DeviceRequest(NamedTuple):
     """Those that will do, or none for any."""
     undivided: bool = False
     """Whether a part of a card will do only if one of `types` names its division."""
+    or_instance: bool = False
+    """For a share: whether it can have, in place of that, all of a part of a card that is large enough."""
+    cores: bool = False
+    """Whether `count` is of cores, each of which is a share of a device."""
+    stacks: bool = False
+    """Whether several of its shares can be on one device."""
+    per_class: tuple[tuple[DeviceClass, int], ...] = ()
+    """If it needs whole devices of several classes: how many of each. They add up to `count`."""
     model: str = ""
     """Set while a gang's like pods are tried on one model."""
 
@@ -47,9 +55,17 @@ class DeviceRequest(NamedTuple):
     def unit(self) -> str:
         return (self.classes[0] if self.classes else DeviceClass()).unit
 
+    def split(self) -> list["DeviceRequest"]:
+        """A request for each class that it needs."""
+        parts = [DeviceRequest(count, types=self.types, classes=(each,)) for each, count in self.per_class]
+        return parts or [self]
+
+    def has_class(self, device: Device) -> bool:
+        return not self.classes or device.device_class in self.classes
+
     def accepts(self, device: Device) -> bool:
         """The one rule for which devices a pod or a guarantee can have."""
-        if self.classes and device.device_class not in self.classes:
+        if not self.has_class(device):
             return False
         if self.model and not device.is_model(self.model):
             return False
@@ -63,15 +79,17 @@ class DeviceRequest(NamedTuple):
 
     @property
     def shares(self) -> bool:
-        return self.memory > 0 or self.fraction > 0
+        return self.memory > 0 or self.fraction > 0 or self.cores
 
     def bytes_on(self, size: int) -> int:
         """What it takes of a card of this size. A fraction is rounded down, so that ten tenths fit any card."""
+        if self.cores or (self.or_instance and size == 1):
+            return 1
         return max(size * self.fraction // PARTS_PER_GPU, MIB) if self.fraction else self.memory or size
 
     def of(self, memory: int) -> "DeviceRequest":
         """The same cards, with these bytes on each, or whole for 0."""
-        return self._replace(memory=memory, fraction=0)
+        return self._replace(memory=memory, fraction=0, or_instance=False)
 
 
 @lru_cache(maxsize=4096)
@@ -86,8 +104,10 @@ def accepted(devices: NodeDevices, request: DeviceRequest) -> tuple[bool, ...]:
 
 
 def milli_gpus(request: DeviceRequest, device: Device) -> int:
-    """What a request takes of one device."""
-    if not device.memory:
+    """What a request takes of one device, in thousandths of that device."""
+    if request.cores:
+        return MILLI_GPU // (device.cores or 1)
+    if not device.memory or device.division:
         return MILLI_GPU
     return min(MILLI_GPU, -(-MILLI_GPU * request.bytes_on(device.memory) // device.memory))
 

@@ -31,8 +31,14 @@ class Device:
     """For a part of a card, how the card was divided: `1g.10gb`, `SHARED`. The model has these words too."""
     part: float = 1
     """How much of its card it is."""
+    card: "Device | None" = None
+    """The card that it is a part of, where that is known."""
+    cores: int = 0
+    """How many it has, if pods can ask for them one by one."""
 
     def is_type(self, wanted: str) -> bool:
+        if self.card and not self.has_division(wanted):
+            return self.card.is_type(wanted)
         return _is_type(self.model, self.memory, wanted)
 
     def is_model(self, model: str) -> bool:
@@ -43,6 +49,12 @@ class Device:
         """Whether this type names the device's division, and not just its card."""
         return bool(self.division) and _is_type(wanted, 0, self.division)
 
+    def counts_as(self, limit_type: str) -> float:
+        """Against a limit on this type: as its part of a card, unless the limit is on such parts."""
+        if not self.is_type(limit_type):
+            return 0
+        return 1 if self.has_division(limit_type) else self.part
+
 
 @dataclass(frozen=True)
 class NodeDevices:
@@ -52,6 +64,14 @@ class NodeDevices:
     links: LinkGraph | None = None
     scheduler_picks_devices: bool = True
     """Whether Berth chooses the devices. Otherwise the device plugin does, and only their number counts."""
+    plugin_classes: frozenset[DeviceClass] = frozenset()
+    """Those that a device plugin hands out even so. Their devices come last, and are not in `links`."""
+
+    def picks(self, gpu: int) -> bool:
+        """Whether Berth chooses this device."""
+        return self.scheduler_picks_devices and not (
+            gpu < len(self.gpus) and self.gpus[gpu].device_class in self.plugin_classes
+        )
 
     def __hash__(self) -> int:
         return self._hash
@@ -63,8 +83,26 @@ class NodeDevices:
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
-        """What each card has free when idle. An unsized card counts one byte, which no share fits."""
-        return tuple(gpu.memory or 1 for gpu in self.gpus)
+        """What each card has free when idle. An unsized card counts one byte, which no share fits.
+
+        So does a part of a card, since it is never divided further.
+        """
+        return tuple(gpu.cores or (0 if gpu.division else gpu.memory) or 1 for gpu in self.gpus)
+
+    @cached_property
+    def weights(self) -> tuple[int, ...]:
+        """Each device's part of a card, in millionths."""
+        return tuple(max(1, round(gpu.part * 10**6)) for gpu in self.gpus)
+
+    @cached_property
+    def has_divisions(self) -> bool:
+        return any(gpu.division for gpu in self.gpus)
+
+    @cached_property
+    def pools(self) -> dict[DeviceClass, tuple[int, ...]]:
+        """The indices of each class's devices."""
+        classes = [gpu.device_class for gpu in self.gpus]
+        return {kind: tuple(n for n, each in enumerate(classes) if each == kind) for kind in dict.fromkeys(classes)}
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from berth.model.claims import AllocatedDevice
 from berth.model.errors import BadInput, quoted, suggestion
 from berth.model.quantity import format_quantity
 from berth.plan.claim_controller import remove_pod, with_claims
+from berth.plan.agent_notes import agent_notes
 from berth.plan.loader import Loaded
 from berth.translate.nodes.vendors import TPU
 from berth.translate.objects.core import Pod
@@ -93,6 +94,7 @@ def make_plan(loaded: Loaded) -> Plan:
     nodes = cluster.engine.nodes
     if any(pod.node and pod.gpus and not nodes[pod.node].devices.scheduler_picks_devices for pod in plan.pods):
         loaded.notes.append("on nodes without the agent the device plugin chooses the GPUs, so theirs may differ")
+    loaded.notes += agent_notes(cluster, loaded.unbound)
     for name in cluster.tenants.items:
         for problem in cluster.tenants.status(name).problems:
             plan.problems.append({"virtualCluster": name, "message": problem})

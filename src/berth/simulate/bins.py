@@ -103,11 +103,13 @@ class Bins:
                 self._needs.clear()
             ask = requirements.gpus
             suits = self._sizes > 0
-            for row, host in enumerate(self.nodes if ask.types else ()):
-                for index, gpu in enumerate(host.devices.gpus):
-                    suits[row, index] &= any(map(gpu.is_type, ask.types))
+            whole = np.full(suits.shape, not ask.memory)
+            for row, host in enumerate(self.nodes):
+                for index, gpu in enumerate(host.devices.gpus if ask.types or host.devices.has_divisions else ()):
+                    suits[row, index] &= ask.accepts(gpu) and (not gpu.division or gpu.memory >= ask.memory)
+                    whole[row, index] |= bool(gpu.division)
             allowed = [all(map(requirements.rules.tolerates, host.taints)) for host in self.nodes]
-            cards = np.where(suits, ask.memory or self._sizes, self._sizes + 1)
+            cards = np.where(suits, np.where(whole, self._sizes, ask.memory), self._sizes + 1)
             self._needs[requirements] = _Need(cards, np.array(allowed), list(requirements.requests))
         return self._needs[requirements]
 

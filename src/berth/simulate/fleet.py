@@ -94,6 +94,7 @@ def load_fleet(files: Sequence[tuple[str, str]], settings: Settings, notes: list
     skipped = [note for note in loaded.notes if note.startswith(SKIPPED)]
     notes += skipped
     cluster.nodes.sync()
+    cluster.tenants.sync()
     cluster.pods.sync()
     engine, tenants = cluster.engine, list(cluster.engine.tenants.values())
     hosts = listed + [

@@ -24,5 +24,8 @@ class TraceJob(NamedTuple):
         """A pod with so many of the job's GPUs, and its part of the rest."""
         part, whole = (gpus, self.gpus) if self.gpus else (1, 1)
         requests = {"cpu": -(-self.cpu * part // whole), "memory": -(-self.memory * part // whole), "pods": 1}
-        ask = DeviceRequest(gpus, self.gpu_memory, self.gpu_types) if gpus else DeviceRequest()
+        ask = DeviceRequest()
+        if gpus:
+            undivided, shares = self.gpus > 1 or bool(self.gpu_types), self.gpu_memory > 0
+            ask = DeviceRequest(gpus, self.gpu_memory, self.gpu_types, undivided=undivided, or_instance=shares)
         return PodRequirements(tuple((name, amount) for name, amount in requests.items() if amount), ask)

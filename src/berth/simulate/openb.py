@@ -7,7 +7,8 @@ from berth.model.node_info import Device, NodeDevices, NodeInfo
 from berth.model.quantity import MIB
 from berth.simulate.columns import Column, name
 from berth.simulate.table import Header, find_header, read_table
-from berth.translate.nodes.reader import MAX_GPUS
+from berth.translate.nodes.plugin_devices import MAX_GPUS
+from berth.translate.nodes.vendors import NVIDIA
 
 CARD = 32_000 * MIB
 PODS_PER_NODE = 1001
@@ -45,4 +46,4 @@ def _header(text: str) -> Header | None:
 
 @cache
 def _board(model: str, gpus: int) -> NodeDevices:
-    return NodeDevices((Device(model, CARD),) * gpus)
+    return NodeDevices((Device(model, CARD, device_class=NVIDIA.plugin_class),) * gpus)

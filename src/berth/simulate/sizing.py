@@ -11,7 +11,7 @@ from berth.model.gang import PodRequirements
 from berth.model.node_rules import NodeRules, Taint, Toleration
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob
-from berth.translate.objects import names
+from berth.translate.nodes.vendors import GPU_VENDORS
 
 
 class Pods(NamedTuple):
@@ -61,7 +61,7 @@ class Sizer:
     def _divide(self, job: TraceJob, places: Counter[_Place], fit_cells: bool) -> Pods | None:
         """Into the fewest pods that these places hold: one, or several of a whole node each."""
         rules = NodeRules(tolerations=tuple(dict.fromkeys(self._tolerations(job))))
-        node_sizes = {len(place.cards.free) for place in places} - {0}
+        node_sizes = {len(pool) for place in places for pool in place.cards.devices.pools.values()}
         for size in sorted({min(job.gpus, size) for size in node_sizes} if job.gpus else {0}, reverse=True):
             number = -(-job.gpus // size) if size else 1
             requirements = replace(job._replace(gpus=number * size).requirements(size), rules=rules)
@@ -72,6 +72,6 @@ class Sizer:
     def _tolerations(self, job: TraceJob) -> Iterable[Toleration]:
         """A trace has none, so a job gets those that it needs to reach GPUs and its tenant's cells."""
         if job.gpus:
-            yield Toleration(names.GPU)
+            yield from (Toleration(vendor.resource) for vendor in GPU_VENDORS)
         if tenant := self._fleet.tenants.get(job.tenant):
             yield from (each for cell in tenant.cells for each in cell.rules.tolerations)

@@ -130,7 +130,7 @@ def real_node(data, name, gpus, **options):
 def test_a_real_time_sliced_node_has_slots_and_no_memory_to_share(data):
     manifest = real_node(data, "a10g-time-sliced", 0)
     manifest["status"] = {"capacity": json.loads((data / "nodes" / "a10g-time-sliced.capacity.json").read_text())}
-    planned = plan(manifest, pod("share", gpu_memory="1Gi"), *(pod(name, 1, gpu_type="A10G") for name in "abc"))
+    planned = plan(manifest, pod("share", gpu_memory="1Gi"), *(pod(name, 1, gpu_type="A10G-SHARED") for name in "abc"))
     assert [planned[name].node for name in ("a", "b", "c", "share")] == ["n", "n", None, None]
 
 

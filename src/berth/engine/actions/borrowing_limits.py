@@ -1,5 +1,7 @@
 """Where a tenant's borrowing limits let a gang go."""
 
+from functools import partial
+
 import numpy as np
 
 from berth.engine.actions.context import Context
@@ -42,16 +44,14 @@ def limit_in_the_way(context: Context, gang: Gang) -> OverLimit | None:
 def _needed(context: Context, gang: Gang, gpu_type: str) -> Floats:
     """For each node, the thousandths of this type that the gang would take on nodes like it."""
     cluster, view = context.cluster, context.cluster.view
-    needed = np.zeros(len(view))
+    needed, counts = np.zeros(len(view)), np.zeros(len(view), bool)
     for pod_set in gang.group.pod_sets():
-        request = pod_set.requirements.gpus
-
-        def each(cards: FreeDevices, request: DeviceRequest = request) -> int:
-            return max((milli_gpus(request, gpu) for gpu in cards.devices.gpus if gpu.is_type(gpu_type)), default=0)
-
-        needed += (
-            view.measure(("part", gpu_type, request.memory, request.fraction), each) * request.count * pod_set.pods
-        )
+        for request in pod_set.requirements.gpus.split() if pod_set.requirements.gpus.count else ():
+            each = view.measure(("part", gpu_type, request), partial(_most_taken, request, gpu_type))
+            counts |= each > 0
+            # Pods of another class than a node has will be on other nodes, and count against the same limit.
+            needed += np.where(each < 0, each.max(initial=0), each) * request.count * pod_set.pods
+    needed = np.round(needed * counts)
     # A gang has one standing, so a member that borrows a GPU node makes borrowers of those that run.
     seated = (a for a in cluster.of_gang(gang.key) if a.uid in context.seat_map.seat_of and not a.reserved)
     cards = [
@@ -59,6 +59,12 @@ def _needed(context: Context, gang: Gang, gpu_type: str) -> Floats:
         for a in seated
         for gpu in (a.gpus if a.node in cluster.nodes else ())
     ]
-    if demoted := sum(milli_gpus(request, gpu) for request, gpu in cards if gpu.is_type(gpu_type)):
+    if demoted := round(sum(milli_gpus(request, gpu) * gpu.counts_as(gpu_type) for request, gpu in cards)):
         needed += demoted * (fit.card_counts(view) > 0)
     return needed
+
+
+def _most_taken(request: DeviceRequest, gpu_type: str, cards: FreeDevices) -> float:
+    """Of one device, or -1 if none is of the request's class."""
+    own = filter(request.has_class, cards.devices.gpus)
+    return max((milli_gpus(request, gpu) * gpu.counts_as(gpu_type) for gpu in own), default=-1)

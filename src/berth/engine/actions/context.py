@@ -61,7 +61,7 @@ class Context:
             outranks = other.tenant == policy.tenant and other.priority > policy.priority and other.preempts
             if not outranks or other.capacity is Capacity.BORROWED:
                 return False
-            return sum(len(pod.gpus) for pod in self.cluster.of_gang(assignment.gang)) <= promised
+            return sum(len(set(pod.gpus)) for pod in self.cluster.of_gang(assignment.gang)) <= promised
 
         return self.borrowers.only((policy.tenant, policy.priority), lambda assignment: not would_return(assignment))
 

@@ -179,6 +179,8 @@ class EvictionCost:
 
     def _devices(self, assignment: Assignment) -> float:
         request, node = assignment.requirements.gpus, self._cluster.nodes.get(assignment.node)
-        if request.shares and node and assignment.gpus and max(assignment.gpus) < len(node.devices.gpus):
-            return sum(milli_gpus(request, node.devices.gpus[gpu]) for gpu in assignment.gpus) / MILLI_GPU
+        in_part = node and (request.shares or node.devices.has_divisions)
+        if node and in_part and assignment.gpus and max(assignment.gpus) < len(node.devices.gpus):
+            gpus = (node.devices.gpus[gpu] for gpu in assignment.gpus)
+            return sum(milli_gpus(request, gpu) * gpu.part for gpu in gpus) / MILLI_GPU
         return request.count or _WITHOUT_DEVICES

@@ -33,7 +33,8 @@ class FreeDevices(NamedTuple):
         return tuple(gpu for gpu, size in enumerate(self.devices.sizes) if self.free[gpu] == size)
 
     def holds(self, request: DeviceRequest, gpus: Gpus) -> bool:
-        return all(gpu < len(self.free) and self.free[gpu] >= request.bytes_on(self.devices.sizes[gpu]) for gpu in gpus)
+        free, sizes = self.free, self.devices.sizes
+        return all(gpu < len(free) and free[gpu] >= gpus.count(gpu) * request.bytes_on(sizes[gpu]) for gpu in gpus)
 
     def within(self, limit: "FreeDevices") -> "FreeDevices":
         return self._replace(free=tuple(map(min, self.free, limit.free)))

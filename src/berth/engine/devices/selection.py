@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
+from itertools import chain
 
 from berth.engine.devices.free_resources import FreeDevices, Gpus
 from berth.engine.devices.link_sets import GRADE_BITS, SetTable, even_grade, gpus_of, mask_of, table_of
-from berth.model.gang import DeviceRequest, accepted
+from berth.model.gang import PARTS_PER_GPU, DeviceRequest, accepted
 from berth.model.links import Link
 from berth.model.node_info import Device, NodeDevices
 
@@ -19,19 +20,36 @@ _EXACT_SHARES = 16
 def card_room(cards: FreeDevices, request: DeviceRequest) -> tuple[int, ...]:
     """For each card, how many pods could use it."""
     devices = cards.devices
-    if request.shares and not devices.scheduler_picks_devices:
-        return (0,) * len(cards.free)
+    usable = _for_shares(devices, request) if request.memory or request.fraction else accepted(devices, request)
     return tuple(
         min(free // request.bytes_on(size), MOST_SHARES) if allowed else 0
-        for free, size, allowed in zip(cards.free, devices.sizes, accepted(devices, request), strict=True)
+        for free, size, allowed in zip(cards.free, devices.sizes, usable, strict=True)
     )
+
+
+@lru_cache(maxsize=4096)
+def _for_shares(devices: NodeDevices, request: DeviceRequest) -> tuple[bool, ...]:
+    """A share needs a card that Berth chooses and knows the size of, or a part of a card with memory of its own."""
+
+    def will_do(index: int, gpu: Device) -> bool:
+        if not gpu.division:
+            return devices.picks(index) and gpu.memory > 0
+        large_enough = gpu.memory >= max(request.memory, 1) and gpu.part * PARTS_PER_GPU >= request.fraction
+        return request.or_instance and large_enough
+
+    allowed = accepted(devices, request)
+    return tuple(allowed[index] and will_do(index, gpu) for index, gpu in enumerate(devices.gpus))
 
 
 @lru_cache(maxsize=4096)
 def gpu_slots(cards: FreeDevices, request: DeviceRequest) -> int:
     """How many pods with this request fit at once."""
+    if request.per_class:
+        return min(gpu_slots(cards, each) for each in request.split())
     room = card_room(cards, request)
-    worst, table = _links(cards)
+    if request.stacks:
+        return sum(room) // request.count
+    worst, table = _links(cards, _usable(room))
     if request.count == 1 or request.link <= worst:
         return _rounds(room, request.count)
     if table is None:
@@ -47,8 +65,14 @@ def choose_gpus(
     """The cards for each of `pods` pods, which must fit."""
     if not request.count:
         return ((),) * pods
+    if request.per_class:
+        parts = (_choose_whole(cards, each, pods) for each in request.split())
+        return tuple(tuple(sorted(chain(*some))) for some in zip(*parts, strict=True))
     if not request.shares:
         return _choose_whole(cards, request, pods)
+    if request.stacks and (count := request.count) > 1:
+        singles = [*chain(*choose_gpus(cards, request._replace(count=1), pods * count, worth))]
+        return tuple(tuple(sorted(singles[pod * count :][:count])) for pod in range(pods))
     chosen = []
     for later in reversed(range(pods)):
         gpus = next(
@@ -64,7 +88,7 @@ def choose_gpus(
 def extend_gpus(cards: FreeDevices, request: DeviceRequest, needed: set[int]) -> Gpus | None:
     """The best whole cards for one request that include the `needed` ones."""
     usable, required = _usable(card_room(cards, request)), mask_of(needed)
-    worst, table = _links(cards)
+    worst, table = _links(cards, usable)
     if required & ~usable or not len(needed) <= request.count <= usable.bit_count():
         return None
     if table and request.count > 1:
@@ -78,13 +102,13 @@ def extend_gpus(cards: FreeDevices, request: DeviceRequest, needed: set[int]) ->
 
 def link_grade(cards: FreeDevices, chosen: tuple[Gpus, ...]) -> int:
     """Higher is better: the worst pod's links, then those of all the pods together."""
-    worst, table = _links(cards)
     together = tuple({gpu for gpus in chosen for gpu in gpus})
+    worst, table = _links(cards, mask_of(together))
 
     def grade(gpus: Gpus) -> int:
-        if len(gpus) < 2:
+        if len(distinct := set(gpus)) < 2:
             return 0
-        return int(table.grade[mask_of(gpus)]) if table else even_grade(worst, len(gpus))
+        return int(table.grade[mask_of(distinct)]) if table else even_grade(worst, len(distinct))
 
     # Shares of one card have no link to grade, and must not be spread out for the sake of one.
     distinct = len(together) == sum(map(len, chosen))
@@ -93,8 +117,8 @@ def link_grade(cards: FreeDevices, chosen: tuple[Gpus, ...]) -> int:
 
 def weakest_link(cards: FreeDevices, gpus: Gpus) -> Link:
     """The worst link that a pod on these GPUs can meet, or 0 if that is not known."""
-    worst, table = _links(cards)
-    return int(table.weakest[mask_of(gpus)]) if table else worst
+    worst, table = _links(cards, mask := mask_of(set(gpus)))
+    return int(table.weakest[mask]) if table else worst
 
 
 def links_differ(cards: FreeDevices) -> bool:
@@ -102,8 +126,10 @@ def links_differ(cards: FreeDevices) -> bool:
     return _links(cards)[1] is not None
 
 
-def _links(cards: FreeDevices) -> tuple[Link, SetTable | None]:
+def _links(cards: FreeDevices, among: int = 0) -> tuple[Link, SetTable | None]:
     """The node's worst link, and the table to choose by if choosing can do better than that."""
+    if (links := cards.devices.links) and among >> len(links):  # Some of these devices are not in the table.
+        return 0, None
     worst, table = _board_links(cards.devices)
     return worst, None if cards.used_devices_unknown else table
 
@@ -126,9 +152,10 @@ def _sets(table: SetTable, room: tuple[int, ...], request: DeviceRequest) -> lis
 @lru_cache(maxsize=4096)
 def _choose_whole(cards: FreeDevices, request: DeviceRequest, pods: int) -> tuple[Gpus, ...]:
     room = card_room(cards, request)
-    _, table = _links(cards)
+    _, table = _links(cards, _usable(room))
     if table:
-        sets = table.best_disjoint(_usable(room), mask_of(cards.idle()), request.count, request.link, pods)
+        idle = mask_of(gpu for gpu in cards.idle() if gpu < len(cards.devices.links or ()))
+        sets = table.best_disjoint(_usable(room), idle, request.count, request.link, pods)
         return tuple(map(gpus_of, sets))
     smallest_first = sorted(gpus_of(_usable(room)), key=cards.free.__getitem__)
     return tuple(tuple(sorted(smallest_first[pod * request.count :][: request.count])) for pod in range(pods))
@@ -137,7 +164,7 @@ def _choose_whole(cards: FreeDevices, request: DeviceRequest, pods: int) -> tupl
 def _share_choices(cards: FreeDevices, request: DeviceRequest, worth: Callable[[FreeDevices], float]) -> Iterator[Gpus]:
     """Where one pod's shares could go, best first. One of them leaves room for as many more as can fit."""
     room = card_room(cards, request)
-    _, table = _links(cards)
+    _, table = _links(cards, _usable(room))
     fullest_first = sorted(gpus_of(_usable(room)), key=cards.free.__getitem__)
     if request.count == 1:
         if not table:

@@ -3,11 +3,14 @@
 from collections.abc import Iterable
 from itertools import islice
 
+from berth.engine.devices.free_resources import FreeDevices, FreeResources, Gpus
 from berth.engine.guarantees.cells import Cell, Seat
 from berth.engine.guarantees.promotion import Promoter
 from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.placement import fit
-from berth.engine.state.assignment import Assignment
+from berth.engine.state.assignment import Assignment, charged
+from berth.model.gang import DeviceRequest
+from berth.model.node_info import NodeInfo
 from berth.model.tenant import CellRecord, Guarantee, SeatRecord
 
 
@@ -79,8 +82,8 @@ class Restorer:
         seat_map, request = self._seat_map, assignment.requirements.gpus
         node = self._cluster.nodes[assignment.node]
         unpromised = seat_map.unreserved(node).cards
-        if not node.devices.scheduler_picks_devices:
-            assignment = assignment._replace(gpus=unpromised.idle()[: request.count], recorded=None)
+        if _only_counted(node, assignment):
+            assignment = assignment._replace(gpus=_first_free(unpromised, request), recorded=None)
         promised = {gpu for seat in seat_map.on(node.name) for gpu in seat.gpus}
         if len(assignment.gpus) < request.count or promised.intersection(assignment.gpus):
             return False
@@ -89,6 +92,10 @@ class Restorer:
             cards = seat_map.room(seat).cards
             # A card that has failed since was the tenant's to use when the pod started.
             spare = [g for g in seat.gpus if cards.holds(request, (g,)) or g in seat_map.unused(seat)]
+            spare = [g for g in spare if g < len(cards.free) and request.has_class(cards.devices.gpus[g])]
+            if request.stacks:
+                sizes = cards.devices.sizes
+                spare = [g for g in spare for _ in range(max(1, cards.free[g] // request.bytes_on(sizes[g])))]
             if len(spare) >= request.count:
                 gpus = tuple(sorted(sorted(spare, key=cards.free.__getitem__)[: request.count]))
                 choices.append((sum(cards.free[gpu] for gpu in gpus), len(spare), gpus, seat))
@@ -106,13 +113,27 @@ class Restorer:
             key=lambda seat: not fit.room_slots(seat_map.room(seat, without=[assignment.uid]), assignment.requirements)
         )
         for seat in own:
-            if not self._cluster.nodes[assignment.node].devices.scheduler_picks_devices:
+            if _only_counted(node := self._cluster.nodes[assignment.node], assignment):
                 # Where the device plugin chooses, only the number of its GPUs is real. Let them be the seat's.
-                taken = {gpu for user in seat_map.users(seat) for gpu in user.gpus}
-                gpus = tuple(gpu for gpu in seat.gpus if gpu not in taken)[: request.count]
-                assignment = assignment._replace(gpus=gpus, recorded=None)
+                sizes = (size * (gpu in seat.gpus) for gpu, size in enumerate(node.devices.sizes))
+                left = charged(FreeResources({}, FreeDevices(node.devices, tuple(sizes))), seat_map.users(seat))
+                assignment = assignment._replace(gpus=_first_free(left.cards, request), recorded=None)
             if len(assignment.gpus) == request.count and set(assignment.gpus) <= set(seat.gpus):
                 self._cluster.observe(assignment)
                 seat_map.occupy(assignment.uid, seat)
                 return True
         return False
+
+
+def _only_counted(node: NodeInfo, assignment: Assignment) -> bool:
+    devices = node.devices
+    return not devices.scheduler_picks_devices or not all(map(devices.picks, assignment.gpus))
+
+
+def _first_free(cards: FreeDevices, request: DeviceRequest) -> Gpus:
+    """As many as there are, up to what it asks for."""
+    chosen: list[int] = []
+    for each in request.split():
+        free = (gpu for gpu, device in enumerate(cards.devices.gpus) if each.has_class(device) and cards.free[gpu])
+        chosen += [gpu for gpu in free for _ in range(cards.free[gpu] if each.cores else 1)][: each.count]
+    return tuple(sorted(chosen))

@@ -118,7 +118,11 @@ class Promoter:
         kinds: dict[Hashable, tuple[tuple[bool, bool, int, int], Seat]] = {}
         for cell in seat_map.cells.get(tenant or "", ()):
             for seat in cell.seats if cell.busy_seats < len(cell.seats) else ():
-                if not seat.users and seat.size.gpus >= len(assignment.gpus) and avoid.isdisjoint((seat, _kind(seat))):
+                if (
+                    not seat.users
+                    and seat.size.gpus >= len(set(assignment.gpus))
+                    and avoid.isdisjoint((seat, _kind(seat)))
+                ):
                     occupied, size = cell.occupied, cell.guarantee.gpus
                     key = _kind(seat), occupied and cell
                     kinds.setdefault(key, ((size < gang_gpus, not occupied, size, seat.size.gpus), seat))

@@ -238,7 +238,7 @@ class SeatAllocator:
         idle = fit.card_slots(view, DeviceRequest.for_seat(cell.guarantee)) * self.rows_for(cell)
         if idle.sum() < cell.guarantee.gpus:
             return []
-        size = fit.card_counts(view)
+        size = fit.pool_sizes(view, DeviceRequest.for_seat(cell.guarantee))
         sizes, numbers = np.unique(idle[(idle == size) & (idle > 0)], return_counts=True)
         whole = dict(zip(sizes.tolist(), numbers.tolist(), strict=True))
         return divisions(cell.guarantee, whole, int(size[idle > 0].max()), _MAX_DIVISIONS)

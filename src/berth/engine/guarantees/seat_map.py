@@ -4,6 +4,7 @@ The seating is the proof that every promise can be kept. Borrowers do not figure
 This module keeps it consistent and measures the room in and around it; `seat_allocator` decides what goes where.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -178,7 +179,9 @@ class SeatMap:
         empty = FreeResources(shared, self._sound(node, seat.gpus), claimable=FreeClaimable.unused(node))
         if len(seat.gpus) == len(node.devices.gpus):
             return empty
-        part = {name: amount * len(seat.gpus) // len(node.devices.gpus) for name, amount in shared.items()}
+        weights = node.devices.weights
+        own, total = sum(weights[gpu] for gpu in seat.gpus if gpu < len(weights)), sum(weights)
+        part = {name: amount * own // total for name, amount in shared.items()}
         # Devices that are too few to go round, such as a single network card, go to whoever is first.
         part |= {name: amount for name, amount in shared.items() if "/" in name and amount < len(node.devices.gpus)}
         return empty._replace(free=part)
@@ -369,4 +372,6 @@ def _offer(devices: NodeDevices, taken: frozenset[int], uncontended: int, cpu: i
     size = len(devices.gpus)
     cards = _only(devices, frozenset(range(size)) - taken)
     each = {CPU_EACH: cpu // (size or 1), MEMORY_EACH: memory // (size or 1)}
-    return FreeResources({whole_node(size): int(all(cards.free)), UNCONTENDED: uncontended, **each}, cards)
+    # On a node with several classes, a seat that has all of one class counts as having a whole node.
+    whole = Counter(whole_node(len(pool)) for pool in devices.pools.values() if all(cards.free[gpu] for gpu in pool))
+    return FreeResources({**whole, whole_node(size): int(all(cards.free)), UNCONTENDED: uncontended, **each}, cards)

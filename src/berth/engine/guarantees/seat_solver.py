@@ -129,7 +129,7 @@ class Seating:
     def _ways_to_divide(self, demand: Demand, domains: Ints) -> Iterator[tuple[int, Sequence[SeatSize]]]:
         """Each domain that has enough GPUs for one cell, with each list of seats that the cell could have there."""
         free = fit.card_slots(self._view, DeviceRequest.for_seat(demand.guarantee)) * demand.allowed
-        size = fit.card_counts(self._view).astype(np.int64)
+        size = fit.pool_sizes(self._view, DeviceRequest.for_seat(demand.guarantee))
         largest = int(size[free > 0].max(initial=0))
         for domain in np.flatnonzero(np.bincount(domains, free) >= demand.gpus).tolist():
             if demand.divisible:

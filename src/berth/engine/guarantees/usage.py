@@ -34,17 +34,16 @@ class Usage:
         self._discounts: dict[str | None, float] | None = None
 
     def borrowed(self, tenant: str | None) -> Counter[Device]:
-        """In thousandths. Holds count, or two of them could pass a limit together."""
+        """In thousandths of each device. Holds count, or two of them could pass a limit together."""
         self.catch_up()
         return self._devices.get(tenant, Counter())
 
     def borrowed_in_use(self, tenant: str) -> int:
-        """The same in all, without the holds."""
+        """In thousandths of a card, without the holds."""
         nodes, gangs = self._cluster.nodes, map(self._cluster.of_gang, self.borrowers(tenant))
         held = (a for pods in gangs for a in pods if a.reserved and self._seat_map.borrows(a))
-        return self.borrowed(tenant).total() - sum(
-            milli_gpus(a.requirements.gpus, nodes[a.node].devices.gpus[gpu]) for a in held for gpu in a.gpus
-        )
+        kept = ((a.requirements.gpus, nodes[a.node].devices.gpus[gpu]) for a in held for gpu in a.gpus)
+        return _in_cards(self.borrowed(tenant)) - round(sum(milli_gpus(ask, gpu) * gpu.part for ask, gpu in kept))
 
     def borrowers(self, tenant: str) -> set[str]:
         self.catch_up()
@@ -54,7 +53,7 @@ class Usage:
         return self._seat_map.tenants[tenant].limits if tenant in self._seat_map.tenants else ()
 
     def borrowed_of_type(self, tenant: str | None, gpu_type: str) -> int:
-        return sum(amount for gpu, amount in self.borrowed(tenant).items() if gpu.is_type(gpu_type))
+        return round(sum(amount * gpu.counts_as(gpu_type) for gpu, amount in self.borrowed(tenant).items()))
 
     def past_limits(self, tenant: str | None) -> bool:
         return any(self.borrowed_of_type(tenant, each) > limit * MILLI_GPU for each, limit in self.limits(tenant))
@@ -62,14 +61,14 @@ class Usage:
     def share(self, tenant: str | None) -> tuple[bool, Fraction]:
         """What it borrows, over its weight. A weight of 0 comes after all others."""
         weight = self._seat_map.tenants[tenant].weight if tenant in self._seat_map.tenants else 1
-        return not weight, Fraction(self.borrowed(tenant).total()) / (weight or 1)
+        return not weight, Fraction(_in_cards(self.borrowed(tenant))) / (weight or 1)
 
     def discount(self, tenant: str | None) -> float:
         """What its lost work counts for, from 1 down to nearly 0 as its share grows beyond the other borrowers'."""
         self.catch_up()
         if self._discounts is None:
             weights = {name: float(tenant.weight) for name, tenant in self._seat_map.tenants.items()}
-            borrowed = {each: devices.total() for each, devices in self._devices.items() if devices}
+            borrowed = {each: _in_cards(devices) or 1 for each, devices in self._devices.items() if devices}
             shares = {each: n / weight for each, n in borrowed.items() if (weight := weights.get(each or "", 1))}
             mean = sum(shares.values()) / (len(shares) or 1)
             self._discounts = dict.fromkeys(borrowed, _WEIGHTLESS) | {t: 1 / (1 + n / mean) for t, n in shares.items()}
@@ -111,6 +110,10 @@ class Usage:
             _add(self._gangs[tenant], assignment.gang or "", sign)
             for gpu in (use.gpus[g] for g in assignment.gpus if g < len(use.gpus)):
                 _add(self._devices[tenant], gpu, sign * milli_gpus(assignment.requirements.gpus, gpu))
+
+
+def _in_cards(devices: Counter[Device]) -> int:
+    return round(sum(amount * gpu.part for gpu, amount in devices.items()))
 
 
 def _add(counts: Counter[Device] | Counter[str], key: Device | str, amount: int) -> None:

@@ -67,7 +67,8 @@ def allotments(cards: FreeDevices, request: DeviceRequest, pods: int, links_coun
         free = (users.get(gpu, 0) * request.bytes_on(size) for gpu, size in enumerate(cards.devices.sizes))
         return cards._replace(free=tuple(free))
 
-    loads = _loads([min(room[gpu], pods) for gpu in order], [kinds[gpu] for gpu in order], pods * request.count)
+    most = pods * request.count if request.stacks else pods
+    loads = _loads([min(room[gpu], most) for gpu in order], [kinds[gpu] for gpu in order], pods * request.count)
     fitting = tuple(each for each in map(allot, islice(loads, _MOST_ALLOTMENTS)) if gpu_slots(each, request) >= pods)
     return Allotments(fitting or (cards,), next(loads, None) is None)
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from berth.engine.arrays import Floats, Ints
 from berth.engine.devices.claim_fit import claim_slots
-from berth.engine.devices.free_resources import FreeResources, Gpus
+from berth.engine.devices.free_resources import FreeDevices, FreeResources, Gpus
 from berth.engine.devices.selection import gpu_slots
 from berth.engine.state.view import View
-from berth.model.gang import DeviceRequest, PodRequirements
+from berth.model.gang import DeviceRequest, PodRequirements, accepted
 
 GPUS = "GPUs"
 PORTS = "hostPort"
@@ -50,6 +50,16 @@ def card_slots(view: View, request: DeviceRequest) -> Ints:
 def card_counts(view: View) -> Floats:
     """Whether they are free or not."""
     return view.measure("gpus", lambda cards: len(cards.free))
+
+
+def pool_sizes(view: View, request: DeviceRequest) -> Ints:
+    """How many devices each row has, free or not, of the classes in which the request accepts any."""
+
+    def size(cards: FreeDevices) -> int:
+        allowed = accepted(cards.devices, request)
+        return sum(len(pool) for pool in cards.devices.pools.values() if any(allowed[gpu] for gpu in pool))
+
+    return view.measure(("pool", request), size).astype(np.int64)
 
 
 def any_free_device(view: View) -> bool:

@@ -17,6 +17,7 @@ from berth.engine.state.view import View
 from berth.model.affinity import HOSTNAME, AffinityNodesFull, AffinityUnmet, NoAffinityTarget, PodAffinityRules
 from berth.model.gang import PARTS_PER_GPU, DeviceRequest, Group, PodRequirements, PodSet, accepted
 from berth.model.links import LINK_FLOORS
+from berth.model.node_info import NodeDevices
 from berth.model.quantity import format_amount, format_size
 from berth.model.reasons import Blocker, CardTooSmall, LevelMissing, NoRoom, Reason, RolesClash
 
@@ -163,7 +164,8 @@ def _checks(view: View, requirements: PodRequirements) -> Iterator[tuple[str, Ma
         yield rule, passing, None
     for name, limit in fit.limits(view, requirements):
         if name == fit.GPUS:
-            yield from _gpu_checks(view, requirements.gpus)
+            for request in requirements.gpus.split():
+                yield from _gpu_checks(view, request)
             yield from _link_checks(view, requirements.gpus, limit > 0)
         elif name == fit.CLAIMS:
             names = ", ".join(claim.resource or claim.name for claim in requirements.claims)
@@ -178,20 +180,28 @@ def _checks(view: View, requirements: PodRequirements) -> Iterator[tuple[str, Ma
 def _gpu_checks(view: View, request: DeviceRequest) -> Iterator[tuple[str, Mask, _Amounts | None]]:
     """Everything that the GPU limit asks but the link, one rule at a time."""
     units, of_class = f"{request.unit}s", DeviceRequest(1, classes=request.classes)
-    present = view.measure(("typed", of_class), lambda cards: any(accepted(cards.devices, of_class)))
-    yield f"having no {units}", present > 0, None
+    yield f"having no {units}", _has_any(view, DeviceRequest(1)), None
+    yield f"having no {' or '.join(each.name for each in request.classes)}", _has_any(view, of_class), None
     served = view.measure(
         "served", lambda cards: cards.devices.scheduler_picks_devices or any(gpu.healthy for gpu in cards.devices.gpus)
     )
     yield "having a device plugin that serves only another scheduler", served > 0, None
     if request.types:
-        typed = view.measure(("typed", request.one()), lambda cards: any(accepted(cards.devices, request)))
-        yield f"gpu-type {','.join(request.types)}", typed > 0, None
+        yield f"gpu-type {','.join(request.types)}", _has_any(view, request.one()._replace(undivided=False)), None
+    if request.undivided:
+        yield "having only divided GPUs, whose division gpu-type does not name", _has_any(view, request.one()), None
     enough = fit.card_slots(view, request._replace(link=0)) > 0
-    if request.shares:
+    if request.cores:
+        cores = fit.card_slots(view, request._replace(count=1))
+        yield "free cores", enough, ("cores", request.count, cores)
+    elif request.shares:
         yield from _share_checks(view, request, enough)
     else:
         yield f"free {units}", enough, ("gpus", request.count, fit.card_slots(view, request.one()))
+
+
+def _has_any(view: View, request: DeviceRequest) -> Mask:
+    return view.measure(("typed", request), lambda cards: any(accepted(cards.devices, request))) > 0
 
 
 def _share_checks(view: View, request: DeviceRequest, enough: Mask) -> Iterator[tuple[str, Mask, _Amounts | None]]:
@@ -201,12 +211,21 @@ def _share_checks(view: View, request: DeviceRequest, enough: Mask) -> Iterator[
         allowed = (
             free * PARTS_PER_GPU // size if request.fraction else free for free, size, ok in each if ok and size > 1
         )
+        if request.stacks:  # The largest share of which it could have enough.
+            allowed = (free // shares for free in list(allowed) for shares in range(1, min(request.count, 64) + 1))
         return [*sorted(allowed, reverse=True), *[0] * request.count][request.count - 1]
+
+    def only_divided(devices: NodeDevices) -> bool:
+        return all(gpu.division for gpu in devices.gpus if request.accepts(gpu))
 
     rule, unit = ("a GPU fraction", _PARTS) if request.fraction else ("gpu-memory", "memory")
     exact = view.measure("exact", lambda cards: cards.devices.scheduler_picks_devices)
     sized = view.measure("sized", lambda cards: any(gpu.memory for gpu in cards.devices.gpus))
-    yield f"having no Berth agent, which {rule} needs", exact > 0, None
+    divided = view.measure(("divided", request), lambda cards: only_divided(cards.devices)) > 0
+    if not request.or_instance:
+        yield f"having only divided GPUs, of which {rule} gets one only beside a resource limit", ~divided, None
+    yield f"having no free part of a GPU with memory of its own that holds {rule}", enough | ~divided, None
+    yield f"having no Berth agent, which {rule} needs", enough | (exact > 0), None
     yield f"not stating a card size, which {rule} needs", sized > 0, None
     free = view.measure(("share", request), shareable).astype(np.int64)
     yield "GPU memory" if request.fraction else rule, enough, (unit, request.fraction or request.memory, free)
@@ -234,6 +253,11 @@ def describe(requirements: PodRequirements) -> str:
     """The request that defines a pod, in a few words."""
     request = requirements.gpus
     gpus = f"{request.count} {request.unit}{'' if request.count == 1 else 's'}"
+    if request.cores:
+        return f"{request.count} {request.unit} core{'' if request.count == 1 else 's'}"
+    if request.stacks and request.shares:
+        each = _percent(request.fraction) if request.fraction else format_size(request.memory)
+        return f"{request.count} shares of {each} of a {request.unit}"
     if request.fraction:
         return f"{_percent(request.fraction)} of {'each of ' * (request.count > 1)}{gpus}"
     if request.count:

@@ -125,7 +125,7 @@ class FragmentationScore:
         )
         # Whatever has arrived so far, a whole node may be wanted, or one of a node's few good pairs.
         premium += _IDLE_NODE * all(idle)
-        if devices.links and (devices.links.weakest(tuple(range(len(idle)))) or NVLINK) < NVLINK:
+        if devices.links and (devices.links.weakest(tuple(range(len(devices.links)))) or NVLINK) < NVLINK:
             premium += _LINKED_PAIR * gpu_slots(cards, _PAIR)
         return premium
 

@@ -89,7 +89,7 @@ class NodeScorer:
                 before.premium - after.premium,
                 before.idle - after.idle,
                 self._kind(cards.devices, frozenset(chosen)),
-                max((cards.free[gpu] for gpu in chosen), default=0),
+                max((_room_on(cards, gpu) for gpu in chosen), default=0),
             )
 
         before, after, premium, opened, kinds, room = view.measure_each(
@@ -152,7 +152,10 @@ class NodeScorer:
         typical = Device(memory=sum(known) // len(known) if known else 0)
         demand: dict[tuple[bool, ...], float] = {}
         for request, pods in self._worth.asks.items():
-            allowed = tuple(g.healthy and g.memory >= request.bytes_on(g.memory) and request.accepts(g) for g in gpus)
+            allowed = tuple(
+                g.healthy and (request.cores or g.memory >= request.bytes_on(g.memory)) and request.accepts(g)
+                for g in gpus
+            )
             demand[allowed] = demand.get(allowed, 0) + pods * gpus_in(request, typical)
         tied = {allowed: amount for allowed, amount in demand.items() if not all(allowed[1:])}
         return TypeDemand(
@@ -176,6 +179,11 @@ class NodeScorer:
         supply = np.bincount(kinds.astype(np.int64), usable, len(market.sizes)) + 1e-3
         pressure = (market.tied / np.maximum(market.allowed @ supply / supply.sum(), 1e-9)) @ market.allowed
         return 1 + np.minimum(pressure, _SCARCEST), market.sizes
+
+
+def _room_on(cards: FreeDevices, gpu: int) -> int:
+    device = cards.devices.gpus[gpu]
+    return device.memory if device.division else cards.free[gpu]
 
 
 def _behind_a_smaller_card(kind: Ints, room: Floats, sizes: Floats, scarcity: Floats) -> Mask:

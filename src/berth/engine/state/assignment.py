@@ -103,7 +103,11 @@ class Assignment(NamedTuple):
 def in_bytes(requirements: PodRequirements, node: NodeInfo, gpus: Gpus) -> PodRequirements:
     """A fraction, once its cards are chosen. A pod is told one size for all of them, so the smallest decides."""
     request, sizes = requirements.gpus, node.devices.sizes
-    if not request.fraction or not gpus or max(gpus) >= len(sizes):
+    if not (request.fraction or request.or_instance) or not gpus or max(gpus) >= len(sizes):
+        return requirements
+    if node.devices.gpus[gpus[0]].division:
+        return replace(requirements, gpus=request.of(0))
+    if not request.fraction:
         return requirements
     return replace(requirements, gpus=request.of(request.bytes_on(min(sizes[gpu] for gpu in gpus))))
 
@@ -127,9 +131,7 @@ def charged(room: FreeResources, assignments: Iterable[Assignment]) -> FreeResou
             free[resource] = free.get(resource, 0) - amount
         for gpu in assignment.gpus:
             if gpu < len(cards):
-                cards[gpu] = (
-                    max(0, cards[gpu] - request.bytes_on(sizes[gpu])) if request.memory or request.fraction else 0
-                )
+                cards[gpu] = max(0, cards[gpu] - request.bytes_on(sizes[gpu])) if request.shares else 0
         if requirements.ports:
             ports = ports.union(requirements.ports)
         used_devices_unknown |= assignment.recorded is not None
@@ -163,7 +165,7 @@ def presume_devices(node: NodeInfo, assignments: Iterable[Assignment]) -> list[A
         possible = (
             gpus for gpus in (assignment.recorded, assignment.gpus) if gpus is not None and len(gpus) == request.count
         )
-        gpus = next((gpus for gpus in possible if cards.holds(request, gpus)), None)
+        gpus = next((gpus for gpus in possible if _could_be(cards, request, gpus)), None)
         if gpus is None:
             unknown.append(assignment)
             continue
@@ -188,10 +190,21 @@ def presume_devices(node: NodeInfo, assignments: Iterable[Assignment]) -> list[A
     return changed
 
 
+def _could_be(cards: FreeDevices, request: DeviceRequest, gpus: Gpus) -> bool:
+    if not cards.holds(request, gpus) or (not request.stacks and len(set(gpus)) < len(gpus)):
+        return False
+    devices = [cards.devices.gpus[gpu] for gpu in gpus]
+    return all(sum(map(each.has_class, devices)) == each.count for each in request.split())
+
+
 def _assumed_devices(cards: FreeDevices, request: DeviceRequest) -> Gpus:
-    """Assume the worst: healthy cards, and the roomiest."""
+    """Assume the worst: healthy cards, and the roomiest. Cores are only counted, so they fill one device at a time."""
+    if request.per_class:
+        return tuple(sorted(gpu for each in request.split() for gpu in _assumed_devices(cards, each)))
     gpus = cards.devices.gpus
-    order = sorted(
-        range(len(gpus)), key=lambda g: (not cards.holds(request, (g,)), not gpus[g].healthy, -cards.free[g])
-    )
+    own = [index for index, gpu in enumerate(gpus) if request.has_class(gpu)]
+    if request.cores:
+        order = [gpu for gpu in sorted(own, key=cards.free.__getitem__) for _ in range(cards.free[gpu])]
+    else:
+        order = sorted(own, key=lambda g: (not cards.holds(request, (g,)), not gpus[g].healthy, -cards.free[g]))
     return tuple(sorted(order[: request.count]))

@@ -8,14 +8,12 @@ from berth.engine.engine import Engine
 from berth.install.checks.survey import Findings, Survey, ok, some, warning
 from berth.model.errors import BadInput
 from berth.model.node_info import NodeInfo
-from berth.translate.nodes.reader import is_divided
-from berth.translate.nodes.vendors import TPU
-from berth.translate.objects import names
+from berth.translate.nodes.plugin_devices import SHARED
+from berth.translate.nodes.vendors import NVIDIA, TPU, VENDORS, vendor_of
 from berth.translate.objects.core import Node, ResourceSlice
 
 _NETWORK = ("block", "subblock")
 _NOT_THE_NETWORK = ("zone", "topology.kubernetes.io/region")
-_MIG_RESOURCE = "nvidia.com/mig-"
 
 
 class _Fleet(NamedTuple):
@@ -32,7 +30,7 @@ class _Fleet(NamedTuple):
 async def topology(survey: Survey) -> Findings:
     fleet = await _read_fleet(survey)
     if not (hosts := fleet.accelerated):
-        yield warning("No node offers a GPU or a TPU.", "Add such nodes, with NVIDIA's device plugin or Berth's agent.")
+        yield warning("No node offers a GPU or a TPU.", "Add such nodes, with their device plugin or Berth's agent.")
         return
     levels = [level for level in fleet.engine.levels if any(level.domain(host.labels) for host in hosts)]
     found = f"Topology levels, widest first: {', '.join([*(level.name for level in levels), 'node'])}."
@@ -70,23 +68,26 @@ async def gpus(survey: Survey) -> Findings:
     if agents:
         yield ok(f"The agent hands over the GPUs on {some(agents)}.")
     if stock := [
-        host.name for host in fleet.accelerated if not host.devices.scheduler_picks_devices and not _has_tpus(host)
+        host.name for host in fleet.accelerated if not host.devices.scheduler_picks_devices and _agent_could_serve(host)
     ]:
         yield warning(
             f"A device plugin chooses the GPUs on {some(stock)}, so Berth places no memory share there.",
             "If you want shares or chosen GPUs there, set agent.enabled and agent.nodeSelector in the chart.",
         )
-    mig = {name for name, node in nodes.items() if _has_mig(node)}
-    if mig:
-        yield warning(
-            f"GPUs are in MIG mode on {some(mig)}. Berth counts the instances, and knows neither their size nor links.",
-            "For berth.dev/gpu-memory there, turn MIG off and run the agent.",
+    divided: dict[str, list[str]] = {}
+    for host in fleet.accelerated:
+        for division in sorted({gpu.division for gpu in host.devices.gpus} - {""}):
+            divided.setdefault(division, []).append(host.name)
+    for division, where in divided.items():
+        how = "time-sliced" if SHARED in division else "divided"
+        yield ok(
+            f"GPUs are {how} on {some(where)}. A pod gets a part if it names the type {division}, "
+            "or asks for one GPU of any type."
         )
-    if sliced := {name for name, node in nodes.items() if is_divided(node.metadata.labels)} - mig:
-        yield warning(
-            f"GPUs are time-sliced on {some(sliced)}. Berth counts each slice as a GPU, with no memory of its own.",
-            "For berth.dev/gpu-memory there, turn time-slicing off and run the agent.",
-        )
+    for vendor in VENDORS:
+        classes = ((host.name, each) for host in fleet.accelerated for each in host.devices.pools)
+        if vendor is not NVIDIA and (where := [name for name, each in classes if vendor_of(each.name) is vendor]):
+            yield ok(f"{vendor.name} devices are on {some(set(where))}.")
 
 
 async def _read_fleet(survey: Survey) -> _Fleet:
@@ -109,10 +110,5 @@ def _has_tpus(host: NodeInfo) -> bool:
     return host.devices.gpus[0].device_class in TPU.classes
 
 
-def _has_mig(node: Node) -> bool:
-    labels, amounts = node.metadata.labels, node.status.allocatable
-    return (
-        "-MIG-" in labels.get(f"{names.GPU}.product", "")
-        or bool(labels.get("cloud.google.com/gke-gpu-partition-size"))
-        or any(name.startswith(_MIG_RESOURCE) and amount != "0" for name, amount in amounts.items())
-    )
+def _agent_could_serve(host: NodeInfo) -> bool:
+    return any(gpu.device_class == NVIDIA.plugin_class and not gpu.division for gpu in host.devices.gpus)

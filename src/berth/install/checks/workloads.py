@@ -9,6 +9,7 @@ from berth.install.checks.survey import ADMISSION, Findings, Survey, error, ok, 
 from berth.model.errors import BadInput
 from berth.model.node_rules import Taint
 from berth.translate.nodes.reader import has_agent
+from berth.translate.nodes.vendors import GPU_VENDORS, vendor_of
 from berth.translate.objects import names
 from berth.translate.objects.core import Node, Object, Pod, PodSpec, ResourceSlice
 from berth.translate.objects.pod_resources import pod_requests
@@ -17,6 +18,7 @@ from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.operators import KINDS as OPERATED
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job, owning_job
+from berth.translate.workloads.spec.device_request import device_resources
 from berth.translate.workloads.spec.gpu_claim import claim_of
 from berth.translate.workloads.spec.node_constraints import node_rules
 from berth.translate.workloads.spec.scheduler_name import is_for_berth
@@ -114,17 +116,18 @@ def _settled(settings: Settings, items: Iterable[Object]) -> Cluster:
 
 
 def _asks_for_devices(pod: Pod) -> bool:
-    return any(map(pod_requests(pod).get, (names.GPU, names.TPU)))
+    return bool(device_resources(pod_requests(pod)))
 
 
 def _is_unmutated(pod: Pod, agents: bool) -> bool:
     annotations = pod.metadata.annotations
     if names.SKU in annotations and names.SKU_APPLIED not in annotations:
         return True
-    if not pod_requests(pod).get(names.GPU) and names.GPU_MEMORY not in annotations:
-        return False
-    needs_claim = agents and not pod.spec.node_name
-    return not node_rules(pod).tolerates(Taint(names.GPU, "present")) or (needs_claim and not claim_of(pod))
+    resources = [*device_resources(pod_requests(pod))] or [names.GPU] * (names.GPU_MEMORY in annotations)
+    if agents and names.GPU in resources and not pod.spec.node_name and not claim_of(pod):
+        return True
+    taints = (Taint(vendor.resource, "present") for vendor in map(vendor_of, resources) if vendor in GPU_VENDORS)
+    return not all(map(node_rules(pod).tolerates, taints))
 
 
 def _live_specs(item: Object) -> Iterator[PodSpec]:

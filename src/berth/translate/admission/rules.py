@@ -15,6 +15,7 @@ from berth.translate.admission.tpu.mutate import TpuFacts, identify
 from berth.translate.admission.tpu.validate import check_tpu_workload
 from berth.translate.admission.tpu.worker_ids import with_slice_affinity
 from berth.translate.nodes.tpu_shapes import chips_of, hosts_per_slice
+from berth.translate.nodes.vendors import NVIDIA, vendor_of
 from berth.translate.objects import names
 from berth.translate.objects.core import (
     Affinity,
@@ -70,7 +71,7 @@ def admit(
         gpus = read_pod_info(admitted.pod, job, facts.cluster, membership).requirements.gpus
     else:
         admitted.pod = _without_sku_record(admitted.pod)
-    has_gpus = gpus.count and not any(chips_of(pod.spec))
+    has_gpus = NVIDIA.plugin_class in gpus.classes
     if has_gpus and annotations.gpu_types:
         admitted.pod = _with_type_affinity(admitted.pod, facts.nodes.model_labels(annotations.gpu_types))
     # A pod that names its own node is never scheduled, so nobody would write its claim.
@@ -89,8 +90,9 @@ def admit_devices(info: PodInfo, facts: AdmissionFacts, tpu: TpuFacts | None) ->
     admitted.warnings += (f"ignored {note}" for note in info.ignored)
     if lacks_gpu_limit(info):
         admitted.pod = _with_gpu_limit(admitted.pod, annotations)
-    if (info.requirements.gpus.count and not any(chips_of(pod.spec))) or annotations.sku:
-        admitted.pod = _tolerating(admitted.pod, names.GPU)
+    vendors = [vendor_of(each.name) for each in info.requirements.gpus.classes]
+    for vendor in filter(None, [*vendors, NVIDIA if annotations.sku else None]):
+        admitted.pod = _tolerating(admitted.pod, vendor.resource)
     return admitted
 
 

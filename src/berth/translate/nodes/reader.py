@@ -10,26 +10,17 @@ from berth.model.errors import BadInput, located, quoted
 from berth.model.links import LinkGraph
 from berth.model.node_info import Device, NodeDevices, NodeInfo
 from berth.model.node_rules import CORDON, Taint, is_integer
-from berth.model.quantity import MIB, parse_quantity
-from berth.translate.nodes import tpu_shapes
-from berth.translate.nodes.gpu_memory_sizes import card_size
-from berth.translate.nodes.vendors import NVIDIA, TPU
+from berth.model.quantity import parse_quantity
+from berth.translate.nodes import neuron, tpu_shapes
+from berth.translate.nodes.plugin_devices import MAX_GPUS, card_memory, describe, plugin_devices
+from berth.translate.nodes.vendors import NEURON, NVIDIA, vendor_of
 from berth.translate.nodes.vgpu_annotations import read_register
 from berth.translate.objects import names
 from berth.translate.objects.core import Attribute, Node, ResourceSlice
 from berth.translate.objects.pod_resources import parse_amounts
 
-MAX_GPUS = 1024
-"""On one node. Time-slicing can make far more than there are cards."""
+MODEL_LABELS = NVIDIA.model_labels
 
-MODEL_LABELS = (
-    "nvidia.com/gpu.product",
-    "cloud.google.com/gke-accelerator",
-    "karpenter.k8s.aws/instance-gpu-name",
-)
-
-_MEMORY_LABELS = ("nvidia.com/gpu.memory", "karpenter.k8s.aws/instance-gpu-memory")
-_DIVIDED_LABELS = ("cloud.google.com/gke-gpu-sharing-strategy", "cloud.google.com/gke-gpu-partition-size")
 _VOLCANO_SLOTS = "volcano.sh/vgpu-number"
 _EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
 _DEFAULT_PODS = 110
@@ -43,7 +34,8 @@ def read_node(node: Node, published: NodeDevices | None, assume_agent: bool) -> 
     )
     with located(f"status.{field}"):
         allocatable = parse_amounts(amounts)
-    count = allocatable.pop(names.GPU, 0)
+    counts = {name: allocatable.pop(name) for name in list(allocatable) if vendor_of(name)}
+    count = counts.get(names.GPU, 0)
     published = published or _registered_devices(node, count or allocatable.get(_VOLCANO_SLOTS, 0), assume_agent)
     if count > MAX_GPUS and not published:
         raise BadInput(
@@ -51,30 +43,18 @@ def read_node(node: Node, published: NodeDevices | None, assume_agent: bool) -> 
         )
     if allocatable:
         allocatable.setdefault("pods", _DEFAULT_PODS)
-    if chips := min(allocatable.pop(names.TPU, 0), MAX_GPUS):
-        # Chips are counted like GPUs that a device plugin hands out.
-        published = _devices(
-            (
-                Device(
-                    tpu_shapes.model_of(node.metadata.labels.get(tpu_shapes.ACCELERATOR, "")),
-                    device_class=TPU.plugin_class,
-                ),
-            )
-            * chips,
-            None,
-            False,
-        )
-    devices = published or _labelled_devices(node, count, assume_agent)
+    devices = _all_devices(node, counts, published, assume_agent)
     return NodeInfo(node.metadata.name, allocatable, devices, node.metadata.labels, _taints(node))
 
 
-def with_slice(node: Node) -> Node:
-    """A TPU node, labelled with the slice that it is part of."""
-    meta, chips = node.metadata, (node.status.allocatable or node.status.capacity).get(names.TPU, "0")
-    if not is_integer(chips) or int(chips) <= 0:
-        return node
-    labels = {**meta.labels, **tpu_shapes.slice_labels(meta.name, meta.labels, int(chips))}
-    return replace(node, metadata=replace(meta, labels=labels))
+def with_derived_labels(node: Node) -> Node:
+    """A TPU node is labelled with the slice that it is part of, and a Neuron node with the sizes that it runs."""
+    meta, amounts = node.metadata, node.status.allocatable or node.status.capacity
+    counts = {name: int(text) for name, text in amounts.items() if vendor_of(name) and is_integer(text)}
+    added = neuron.size_labels(meta.labels, counts) if counts.keys() & NEURON.resources else {}
+    if counts.get(names.TPU, 0) > 0:
+        added |= tpu_shapes.slice_labels(meta.name, meta.labels, counts[names.TPU])
+    return replace(node, metadata=replace(meta, labels={**meta.labels, **added})) if added else node
 
 
 def read_published(resource_slice: ResourceSlice) -> NodeDevices:
@@ -119,53 +99,48 @@ def has_agent(node: Node, published: bool) -> bool:
     return published or any(condition.status == "True" for condition in node.status.conditions)
 
 
-def _model(labels: Mapping[str, str]) -> str:
-    return next((labels[key] for key in MODEL_LABELS if key in labels), "")
-
-
-def is_divided(labels: Mapping[str, str]) -> bool:
-    """Whether what the device plugin counts are time slices or MIG instances."""
-    model, replicas = _model(labels), labels.get("nvidia.com/gpu.replicas", "1")
-    if is_integer(replicas) and int(replicas) > 1:
-        return True
-    return model.endswith("-SHARED") or "-MIG-" in model or any(map(labels.get, _DIVIDED_LABELS))
+def _is_divided(labels: Mapping[str, str]) -> bool:
+    """Whether what NVIDIA's device plugin counts are time slices or MIG instances."""
+    return bool(describe(NVIDIA, names.GPU, labels, {}).division)
 
 
 def _registered_devices(node: Node, slots: int, assume_agent: bool) -> NodeDevices | None:
     """The GPUs that HAMi's or Volcano's plugin lists. It admits only its scheduler's pods, so Berth needs its agent."""
-    cards = read_register(node.metadata.annotations) if slots and not is_divided(node.metadata.labels) else []
+    cards = read_register(node.metadata.annotations) if slots and not _is_divided(node.metadata.labels) else []
     if not 0 < len(cards) < min(slots, MAX_GPUS + 1):  # The annotation outlives the plugin; its resource does not.
         return None
     labels = node.metadata.labels if len({card.model for card in cards}) == 1 else {}
     # The register's own size comes last, since the plugin can be told to scale it.
-    gpus = (_card(model, _memory(labels, model) or size, healthy and assume_agent) for model, size, healthy in cards)
+    gpus = (
+        _card(model, card_memory(NVIDIA, labels, model) or size, healthy and assume_agent)
+        for model, size, healthy in cards
+    )
     links = _links(node.metadata.annotations, len(cards))
     return _devices(tuple(gpus), links if links and len(links) == len(cards) else None, assume_agent)
 
 
-def _labelled_devices(node: Node, count: int, exact: bool) -> NodeDevices:
-    labels = node.metadata.labels
-    model = _model(labels)
-    if is_divided(labels):
-        # A device is not a card, so it has neither memory to share nor links of its own.
-        return _devices((_card(model),) * count, None, exact)
+def _all_devices(node: Node, counts: Mapping[str, int], published: NodeDevices | None, exact: bool) -> NodeDevices:
+    """Those that are listed one by one, or else NVIDIA's whole cards, and then those of every other resource."""
+    listed = {vendor_of(each.name) for each in published.pools} | {NVIDIA} if published else set()
+    replaced = {vendor.resource for vendor in listed if vendor}
+    counted = plugin_devices(node.metadata.labels, {name: n for name, n in counts.items() if name not in replaced})
+    cards = tuple(gpu for gpu in counted if gpu.device_class == NVIDIA.plugin_class and not gpu.division)
+    first, others = published or _labelled_cards(node, cards, exact), tuple(counted[len(cards) :])
+    if not others:
+        return first
+    if not first.gpus or not first.scheduler_picks_devices:
+        return _devices(first.gpus + others, first.links, False)
+    return _devices(first.gpus + others, first.links, True, frozenset(gpu.device_class for gpu in others))
+
+
+def _labelled_cards(node: Node, cards: tuple[Device, ...], exact: bool) -> NodeDevices:
+    count = len(cards)
     links = _links(node.metadata.annotations, count) if count else None
     if links and count < len(links):
         # Some card is lost, and nothing says which. Only the worst link is certain.
         worst = links.weakest(tuple(range(len(links)))) or 0
         links = LinkGraph(tuple(tuple(worst * (a != b) for b in range(count)) for a in range(count)))
-    return _devices((_card(model, _memory(labels, model) if count else 0),) * count, links, exact)
-
-
-def _memory(labels: Mapping[str, str], model: str) -> int:
-    key = next((key for key in _MEMORY_LABELS if key in labels), None)
-    if key is None:
-        return _known_size(model)
-    if not is_integer(labels[key]) or int(labels[key]) < 0:
-        raise BadInput(f"metadata.labels[{key}]: {quoted(labels[key])} is not a size; write MiB, as in 81559")
-    number = int(labels[key])
-    # Some releases of NVIDIA's feature discovery wrote bytes. No card has that many MiB.
-    return min(number, 2**50) if number >= 64 * MIB else number * MIB
+    return _devices(cards, links, exact)
 
 
 def _links(annotations: Mapping[str, str], count: int) -> LinkGraph | None:
@@ -192,4 +167,3 @@ def _taints(node: Node) -> tuple[Taint, ...]:
 
 # Identical nodes share one NodeDevices, which makes comparing them quick.
 _devices = lru_cache(maxsize=1024)(NodeDevices)
-_known_size = lru_cache(maxsize=256)(card_size)

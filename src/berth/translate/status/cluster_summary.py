@@ -45,6 +45,9 @@ class DeviceType(Part):
     free_memory: int = 0
     largest_share: int = 0
     largest_gangs: list[Fit] = msgspec.field(default_factory=list)
+    resource: str = ""
+    """The extended resource by which a pod asks for one."""
+    division: str = ""
 
 
 class Share(Part):

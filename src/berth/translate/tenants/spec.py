@@ -1,6 +1,7 @@
 """One VirtualCluster, read as a tenant and its SKUs; and a tenant's usage and cells, written as its status."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -13,8 +14,7 @@ from berth.model.tenant import CellRecord, Guarantee, SeatRecord, SeatSize, Tena
 from berth.model.topology import Level
 from berth.translate.nodes import tpu_shapes
 from berth.translate.nodes.topology_levels import check_level
-from berth.translate.nodes.vendors import TPU
-from berth.translate.objects import names
+from berth.translate.nodes.vendors import GPU_VENDORS, TPU, Vendor
 from berth.translate.objects.core import seconds
 from berth.translate.objects.selectors import equal_to
 from berth.translate.objects.virtual_cluster import (
@@ -122,9 +122,8 @@ def _guarantee(spec: GuaranteeSpec, levels: tuple[Level, ...] | None) -> Guarant
         if spec.within.upper().startswith("NVL") and not link and "domain" not in spec.within.lower():
             raise BadInput(f"{quoted(spec.within)} is not a link; {suggestion(spec.within, LINK_FLOORS)}")
         level = check_level(spec.within, levels) if spec.within and not link else None
-    return Guarantee(
-        _stored_key(spec, types), spec.gpus, types, level, link, _rules(spec, names.GPU, tpu_shapes.NO_TPUS)
-    )
+    rules = _rules(spec, GPU_VENDORS, tpu_shapes.NO_TPUS)
+    return Guarantee(_stored_key(spec, types), spec.gpus, types, level, link, rules)
 
 
 def _slice(spec: GuaranteeSpec) -> Guarantee:
@@ -136,12 +135,12 @@ def _slice(spec: GuaranteeSpec) -> Guarantee:
         Requirement(tpu_shapes.ACCELERATOR, "In", (kind.accelerator,)),
         Requirement(tpu_shapes.TOPOLOGY, "In", kind.topologies),
     )
-    rules = _rules(spec, names.TPU, DerivedNodeRule("another kind of slice", (shaped,)))
+    rules = _rules(spec, (TPU,), DerivedNodeRule("another kind of slice", (shaped,)))
     return Guarantee(_stored_key(spec, ()), kind.chips, (), tpu_shapes.SLICE_LEVEL, 0, rules, TPU.classes)
 
 
-def _rules(spec: GuaranteeSpec, accelerator_taint: str, rule: DerivedNodeRule) -> NodeRules:
-    tolerations = (*read_tolerations(spec.tolerations, "tolerations"), Toleration(accelerator_taint))
+def _rules(spec: GuaranteeSpec, vendors: Iterable[Vendor], rule: DerivedNodeRule) -> NodeRules:
+    tolerations = (*read_tolerations(spec.tolerations, "tolerations"), *(Toleration(each.resource) for each in vendors))
     named = {*spec.node_selector, *(toleration.key for toleration in tolerations)}
     not_spot = () if named & {"", *(requirement.key for requirement in _NOT_SPOT)} else _NOT_SPOT
     return NodeRules((*equal_to(spec.node_selector), *not_spot), None, tolerations, (rule,))

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from berth.model.node_info import NodeInfo
 from berth.model.node_rules import NODE_NAME, DerivedNodeRule, Requirement
+from berth.translate.nodes.vendors import vendor_of
 from berth.translate.objects import names
 from berth.translate.objects.core import Object, Pod
 from berth.translate.objects.pod_resources import Amounts, pod_requests
@@ -131,5 +132,6 @@ def _least_requests(pods: list[Pod]) -> Amounts:
 
 
 def _most_pods(host: NodeInfo, requests: Amounts) -> int:
-    has = {**host.allocatable, names.GPU: len(host.devices.gpus)}
+    devices = sum(gpu.cores or 1 for gpu in host.devices.gpus)
+    has = {**host.allocatable, **{name: devices for name in requests if vendor_of(name)}}
     return min(has.get(name, 0) // amount for name, amount in (requests | {"pods": 1}).items() if amount)

@@ -8,13 +8,13 @@ from functools import lru_cache
 from msgspec import structs
 
 from berth.model.errors import BadInput
-from berth.model.gang import DeviceRequest, PodRequirements, SchedulingPolicy
-from berth.model.node_rules import DerivedNodeRule, NodeRules, Requirement
+from berth.model.gang import PodRequirements, SchedulingPolicy
+from berth.model.node_rules import NodeRules
 from berth.model.quantity import LARGEST
 from berth.model.reasons import Gated, Reason, Unsupported
 from berth.translate.nodes.topology_levels import check_any_level
-from berth.translate.nodes.tpu_shapes import LONE_HOST, hosts_per_slice
-from berth.translate.nodes.vendors import NVIDIA, TPU
+from berth.translate.nodes.tpu_shapes import hosts_per_slice
+from berth.translate.nodes.vendors import vendor_of
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, seconds
 from berth.translate.objects.pod_resources import check_resources, pod_requests
@@ -24,13 +24,11 @@ from berth.translate.workloads.gang_keys import gate_gang, named_gang, single_po
 from berth.translate.workloads.operators.job import Job, completion_index, is_indexed, is_sweep, owning_job
 from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.spec.annotations import Annotations, Subgroup, check_labels, read_annotations
+from berth.translate.workloads.spec.device_request import device_resources, read_device_request
 from berth.translate.workloads.spec.gke_gate import gate_name, other_gates
-from berth.translate.workloads.spec.gpu_claim import NO_AGENT, claim_of
 from berth.translate.workloads.spec.node_constraints import host_ports, node_rules, unsupported_fields
 
-_MOST_GPUS = 2**16
 _NODE_FAULTS = ("DeletionByTaintManager", "DeletionByPodGC", "TerminationByKubelet")
-_MULTI_HOST = DerivedNodeRule("being a single-host TPU slice", ((Requirement(LONE_HOST, "DoesNotExist"),),))
 
 
 @dataclass(slots=True)
@@ -121,10 +119,8 @@ def read_pod_info(pod: Pod, job: Job | None, facts: ClusterFacts, membership: Me
         blocked = Gated(pod.metadata.name, gates[0].name)
     elif fields := list(unsupported_fields(pod.spec)):
         blocked = Unsupported(pod.metadata.name, " and ".join(fields))
-    elif (
-        annotations.gpu_types
-        and TPU.plugin_class not in requirements.gpus.classes
-        and (other := next((n for n, _ in requirements.requests if n.startswith("nvidia.com/")), None))
+    elif annotations.gpu_types and (
+        other := next((n for n, _ in requirements.requests if n.startswith("nvidia.com/")), None)
     ):
         blocked = Unsupported(pod.metadata.name, f"{names.GPU_TYPE} beside {other}")
     return _pod_info(context, requirements, blocked)
@@ -151,7 +147,7 @@ def lacks_gpu_limit(info: PodInfo) -> bool:
     return (
         bool(annotations.gpus or annotations.gpu_container)
         and not plain_share
-        and not pod_requests(info.pod).get(names.GPU)
+        and not device_resources(pod_requests(info.pod))
     )
 
 
@@ -268,24 +264,10 @@ def _gang(pod: Pod, job: Job | None, annotations: Annotations, membership: Membe
 
 def _requirements(context: PodContext, rules: NodeRules) -> PodRequirements:
     pod, annotations = context.pod, context.annotations
-    requests = {name: amount for name, amount in context.requests.items() if name not in RESOURCES}
-    shares = bool(annotations.gpu_memory or annotations.gpu_fraction)
-    count = min(requests.pop(names.GPU, 0) or annotations.gpus, _MOST_GPUS) or int(shares)
-    # A launcher inherits its workload's GPU annotations too. They do not apply to a pod that has no GPU.
-    gpus = DeviceRequest()
-    if count:
-        gpus = DeviceRequest(
-            count,
-            annotations.gpu_memory,
-            annotations.gpu_types,
-            annotations.gpu_link if count > 1 else 0,
-            annotations.gpu_fraction,
-            (NVIDIA.plugin_class,),
-        )
-        rules = replace(rules, demands=() if claim_of(pod) else (NO_AGENT,))
-    elif chips := min(requests.pop(names.TPU, 0), _MOST_GPUS):
-        demands = (_MULTI_HOST,) if hosts_per_slice(pod.spec) > 1 else ()
-        gpus, rules = DeviceRequest(chips, classes=(TPU.plugin_class,)), replace(rules, demands=demands)
+    requests = {name: n for name, n in context.requests.items() if name not in RESOURCES and not vendor_of(name)}
+    gpus, demands = read_device_request(pod, context.requests, annotations)
+    if demands:
+        rules = replace(rules, demands=demands)
     amounts = sorted((name, min(amount, LARGEST)) for name, amount in (requests | {"pods": 1}).items() if amount)
     return _shared_requirements(tuple(amounts), gpus, rules, host_ports(pod.spec))
 

@@ -17,6 +17,7 @@ from berth.translate.workloads.compat.fields import Field
 from berth.translate.workloads.operators.job import Job, is_indexed, is_sweep, owning_job, pods_at_once
 from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.spec.annotations import Annotations, stated
+from berth.translate.workloads.spec.device_request import device_resources
 
 GroupKey: TypeAlias = tuple[type[Object], str, str]
 """A PodGroup's kind, namespace and name."""
@@ -196,7 +197,7 @@ class PodContext:
             self.ignore(source, f"use {names.CAPACITY}")
         elif not any(namespace in listed for listed in self.facts.tenant_namespaces.values()):
             self.ignore(source, "only a virtual cluster's guarantee protects a pod")
-        elif said.gpus or said.gpu_memory or said.gpu_fraction or any(map(self.requests.get, (names.GPU, names.TPU))):
+        elif said.gpus or said.gpu_memory or said.gpu_fraction or device_resources(self.requests):
             self.annotate(source, capacity=Capacity.GUARANTEED)
 
     def queue(self, name: Field) -> bool:

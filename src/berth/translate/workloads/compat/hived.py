@@ -9,7 +9,7 @@ from berth.formats.yaml_reader import read_yaml
 from berth.model.errors import BadInput, located, quoted
 from berth.model.gang import Capacity
 from berth.translate.nodes.gpu_memory_sizes import card_size
-from berth.translate.nodes.reader import MAX_GPUS
+from berth.translate.nodes.plugin_devices import MAX_GPUS
 from berth.translate.objects.core import Part
 from berth.translate.objects.decode import from_document
 from berth.translate.workloads.compat.context import PodContext

@@ -6,7 +6,7 @@ import msgspec
 
 from berth.model.errors import located
 from berth.model.quantity import parse_size
-from berth.translate.nodes.reader import MAX_GPUS
+from berth.translate.nodes.plugin_devices import MAX_GPUS
 from berth.translate.objects.core import Object, Part
 from berth.translate.workloads.compat.context import PodContext
 from berth.translate.workloads.compat.fields import Field, group_fields

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from berth.translate.nodes.vendors import vendor_of
 from berth.translate.objects import names
 from berth.translate.objects.core import (
     Affinity,
@@ -191,4 +192,4 @@ def _membership_in(workload: Workload, pod_set: PodSetSpec, has_accelerators: bo
 
 def _has_accelerators(spec: PodSpec) -> bool:
     amounts = (each.resources.limits | each.resources.requests for each in spec.containers)
-    return any(some.get(name, "0") != "0" for some in amounts for name in (names.GPU, names.TPU))
+    return any(amount != "0" and vendor_of(name) for some in amounts for name, amount in some.items())

@@ -97,7 +97,7 @@ def recorded_gpus(annotations: Mapping[str, str]) -> tuple[int, ...]:
     text = annotations.get(names.GPUS, "").replace(" ", "")
     if not re.fullmatch(r"[0-9]{1,4}(,[0-9]{1,4})*", text):
         return ()
-    return tuple(sorted({int(index) for index in text.split(",")}))
+    return tuple(sorted(int(index) for index in text.split(",")))
 
 
 def _name(text: str) -> str:

@@ -101,6 +101,10 @@ def claim_status(pod: Pod, node: str, devices: Sequence[str], share: int) -> dic
     return {"allocation": allocation, "reservedFor": [user]}
 
 
+def has_one_gpu_per_container(spec: PodSpec) -> bool:
+    return all(span.stop - span.start == 1 for span in _spans(spec).values())
+
+
 def _distinct_spans(pod: Pod) -> list[Span]:
     return sorted(set(_spans(pod.spec).values()))
 
