@@ -9,11 +9,14 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from berth.cache.summarise import summarise
 from berth.cli import app
+from berth.client.job_request import Devices, Order
+from berth.client.job_resource import with_resource
 from berth.client.variables import read_env_file
 from berth.model.errors import BadInput
-from berth.sandbox.fleet import default_fleet
-from tests.build import node, tpu_slice
+from berth.sandbox.fleet import default_fleet, other_accelerators
+from tests.build import loaded, node, tpu_slice
 from tests.command import berth
 
 
@@ -79,6 +82,28 @@ def test_gpus_are_for_each_node_and_the_plan_keeps_the_topology():
 
     assert [(pod["rank"], len(pod["gpus"])) for pod in pods] == [(rank, 8) for rank in range(4)]
     assert len({pod["node"].rpartition("-")[0] for pod in pods}) == 1
+
+
+@pytest.mark.parametrize(
+    ("gpu_type", "resource"),
+    [
+        ("H100", "nvidia.com/gpu"),
+        ("MI300X", "amd.com/gpu"),
+        ("gaudi", "habana.ai/gaudi"),
+        ("trn1", "aws.amazon.com/neuron"),
+    ],
+)
+def test_the_type_says_whose_devices_to_ask_for(gpu_type, resource):
+    pod = pod_of(f"train --gpus 8 --gpu-type {gpu_type}")
+    assert pod["containers"][0]["resources"]["limits"] == {resource: "8"}
+    assert [each["key"] for each in pod["tolerations"]] == [resource]
+
+
+@pytest.mark.parametrize(("gpu_type", "resource"), [(None, "amd.com/gpu"), ("1g.10gb", "nvidia.com/mig-1g.10gb")])
+def test_the_cluster_says_which_resource_has_such_devices(gpu_type, resource):
+    summary = summarise(loaded(*other_accelerators()).cluster)
+    order = with_resource(Order("train", "busybox", [], Devices(1, 2, gpu_type)), summary)
+    assert order.devices.resource == resource
 
 
 def test_each_host_of_each_tpu_slice_is_planned_with_its_identity():

@@ -132,7 +132,7 @@ def test_an_untyped_guarantee_stays_with_the_vendor_on_which_its_work_runs():
     assert status(owner, amd("a"), node("n"), running).used == 8
 
 
-def test_an_untyped_limit_counts_every_vendor():
+def test_a_limit_on_every_type_counts_every_vendor():
     owner = team("t", borrowing={"limits": {"NVIDIA": 8}})
     assert len(placed(amd("a"), node("n"), owner, asking("x", AMD, 8, namespace="t"), pod("y", 8, namespace="t"))) == 1
 
@@ -217,6 +217,10 @@ def test_a_guarantee_spans_the_whole_cards_of_nodes_that_have_instances_too():
     pods = job("j", 4, 2, namespace="t", gpu_link="NVLINK"), asking("parts", SMALL, 3)
     planned = plan(*fleet, team("t", cell(8)), *pods)
     assert [(each.guaranteed, bool(each.node)) for each in planned.values()] == [(True, True)] * 4 + [(False, True)]
+
+
+def test_a_gang_does_not_take_slices_for_the_cards_of_its_other_members():
+    assert not placed(sliced("s"), node("w", 4), job("j", 6, 1))
 
 
 def test_the_smaller_part_of_a_card_is_evicted():

@@ -3,8 +3,9 @@
 import time
 
 from berth.sandbox.extensions import virtual_cluster_definition
+from berth.sandbox.fleet import other_accelerators
 from berth.translate.objects.names import STANDING
-from tests.build import SUBBLOCK, job, pod
+from tests.build import SUBBLOCK, container, job, pod
 from tests.live import bound, reason_of, standings, virtual_cluster
 
 ONE_NODE = "--node-selector=kubernetes.io/hostname=h100-a1-0"
@@ -35,6 +36,28 @@ def test_a_team_gets_its_whole_nodes_however_another_scatters(cluster):
     # A victim frees its room when it ends, which is a moment before it is gone.
     left = cluster.wait(lambda: len(found := standings(cluster)) == 12 and found)
     assert promised <= left.keys()
+
+
+def test_a_teams_amd_guarantee_holds(cluster):
+    def on_amd(name, count):
+        return pod(name, spec={"containers": [container(resources={"limits": {"amd.com/gpu": str(count)}})]})
+
+    guests = cluster.new_namespace()
+    cluster.apply(*other_accelerators(), virtual_cluster("a", cluster.namespace, {"gpuType": "MI300X", "gpus": 8}))
+    cluster.start_berth()
+    first, second = (on_amd(name, 8) for name in ("first", "second"))
+    for guest in (first, second):
+        guest["metadata"]["namespace"] = guests
+    cluster.apply(first)
+    cluster.wait(lambda: bound(cluster, "first", guests))
+
+    cluster.apply(on_amd("owner", 2))
+    cluster.wait(lambda: standings(cluster) == {"owner": "guaranteed"})
+    cluster.wait(lambda: not bound(cluster, namespace=guests))
+    cluster.wait(lambda: status(cluster, "a").get("used") == 2)
+    cluster.apply(second)
+    cluster.wait(lambda: "free GPUs" in reason_of(cluster.get("pod", "second", namespace=guests))[1])
+    assert [each["spec"]["nodeName"] for each in bound(cluster)] == ["mi300x-0"]
 
 
 def test_two_skus_run_side_by_side(cluster):

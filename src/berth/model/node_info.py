@@ -43,7 +43,7 @@ class Device:
 
     def is_model(self, model: str) -> bool:
         """Labels name one model in more or fewer words. A device whose model is not known could be any."""
-        return not self.model or self.is_type(model)
+        return not self.model or (self.is_type(model) and (not self.division or self.has_division(model)))
 
     def has_division(self, wanted: str) -> bool:
         """Whether this type names the device's division, and not just its card."""

@@ -9,8 +9,8 @@ from berth.engine.cycle.decisions import Cause, Evict
 from berth.model.claims import AllocatedDevice
 from berth.model.errors import BadInput, quoted, suggestion
 from berth.model.quantity import format_quantity
-from berth.plan.claim_controller import remove_pod, with_claims
 from berth.plan.agent_notes import agent_notes
+from berth.plan.claim_controller import remove_pod, with_claims
 from berth.plan.loader import Loaded
 from berth.translate.nodes.vendors import TPU
 from berth.translate.objects.core import Pod

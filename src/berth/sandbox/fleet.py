@@ -41,6 +41,20 @@ def default_fleet() -> list[Manifest]:
     return fleet
 
 
+def other_accelerators() -> list[Manifest]:
+    """Eight AMD cards, and two H100s that are cut into MIG instances, as their device plugins offer them."""
+    machine, h100 = {"cpu": "192", "memory": "1792Gi"}, "NVIDIA-H100-80GB-HBM3"
+    amd = {"amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM", "amd.com/gpu.vram": "192G"}
+    mig = {
+        "nvidia.com/gpu.product": h100,
+        "nvidia.com/mig.strategy": "mixed",
+        "nvidia.com/mig-1g.10gb.memory": "9984",
+        "nvidia.com/mig-3g.40gb.memory": "40320",
+    }
+    instances = {"nvidia.com/mig-1g.10gb": "7", "nvidia.com/mig-3g.40gb": "2"}
+    return [_node("mi300x-0", amd, machine | {"amd.com/gpu": "8"}), _node("mig-0", mig, machine | instances)]
+
+
 def cpu_node(name: str) -> Manifest:
     return _node(name, {}, {"cpu": "32", "memory": "128Gi"})
 

@@ -18,7 +18,7 @@ from berth.sandbox import control_plane, nvl72
 from berth.sandbox.binaries import fetch_binaries, fetch_helm
 from berth.sandbox.errors import SandboxError
 from berth.sandbox.extensions import configure_webhook, readers_rights, virtual_cluster_definition
-from berth.sandbox.fleet import Manifest, default_fleet
+from berth.sandbox.fleet import Manifest, default_fleet, other_accelerators
 from berth.sandbox.locking import locked
 from berth.sandbox.processes import spawn
 from berth.sandbox.state import Record, StateDirectory
@@ -48,7 +48,7 @@ class Sandbox:
     def up(self, *, with_berth: bool = True) -> bool:
         """Start it and wait until it is ready. False if it was already up; a broken one is replaced.
 
-        Without Berth it is a base for tests, which add the NVL72 rack if they need it.
+        Without Berth it is a base for tests, which add the NVL72 rack and the other accelerators if they need them.
         """
         binaries = fetch_binaries()
         if with_berth:
@@ -120,7 +120,7 @@ class _Start:
 
             ours = {"kubelet": ["berth.sandbox.kubelet", str(state.kubeconfig)]}
             if with_berth:
-                await self._create(api, [*nvl72.device_classes(), *nvl72.rack()])
+                await self._create(api, [*nvl72.device_classes(), *nvl72.rack(), *other_accelerators()])
                 ours["berth"] = ["berth", "scheduler", "--kubeconfig", str(state.kubeconfig)]
                 webhook = configure_webhook(state.data, state.kubeconfig)
                 ours["webhook"] = ["berth", *webhook.arguments]

@@ -222,9 +222,10 @@ def _share_checks(view: View, request: DeviceRequest, enough: Mask) -> Iterator[
     exact = view.measure("exact", lambda cards: cards.devices.scheduler_picks_devices)
     sized = view.measure("sized", lambda cards: any(gpu.memory for gpu in cards.devices.gpus))
     divided = view.measure(("divided", request), lambda cards: only_divided(cards.devices)) > 0
+    yield f"not stating a card size, which {rule} needs", ~divided | (sized > 0), None
     if not request.or_instance:
         yield f"having only divided GPUs, of which {rule} gets one only beside a resource limit", ~divided, None
-    yield f"having no free part of a GPU with memory of its own that holds {rule}", enough | ~divided, None
+    yield "having no free part of a GPU that holds the share", enough | ~divided, None
     yield f"having no Berth agent, which {rule} needs", enough | (exact > 0), None
     yield f"not stating a card size, which {rule} needs", sized > 0, None
     free = view.measure(("share", request), shareable).astype(np.int64)

@@ -74,15 +74,16 @@ async def gpus(survey: Survey) -> Findings:
             f"A device plugin chooses the GPUs on {some(stock)}, so Berth places no memory share there.",
             "If you want shares or chosen GPUs there, set agent.enabled and agent.nodeSelector in the chart.",
         )
-    divided: dict[str, list[str]] = {}
+    divided: dict[str, dict[str, set[str]]] = {}
     for host in fleet.accelerated:
-        for division in sorted({gpu.division for gpu in host.devices.gpus} - {""}):
-            divided.setdefault(division, []).append(host.name)
-    for division, where in divided.items():
-        how = "time-sliced" if SHARED in division else "divided"
-        yield ok(
-            f"GPUs are {how} on {some(where)}. A pod gets a part if it names the type {division}, "
-            "or asks for one GPU of any type."
+        for gpu in (gpu for gpu in set(host.devices.gpus) if gpu.division):
+            how = "time-sliced" if SHARED in gpu.division else "in MIG mode" if "MIG" in gpu.model else "partitioned"
+            divided.setdefault(how, {}).setdefault(host.name, set()).add(gpu.division)
+    for how, hosts in divided.items():
+        divisions = ", ".join(sorted(set().union(*hosts.values())))
+        yield warning(
+            f"GPUs are {how} on {some(hosts)}. Their parts do not count as cards, in a request or a guarantee.",
+            f"To have several, or a guarantee of them, name the type: {divisions}.",
         )
     for vendor in VENDORS:
         classes = ((host.name, each) for host in fleet.accelerated for each in host.devices.pools)
@@ -111,4 +112,4 @@ def _has_tpus(host: NodeInfo) -> bool:
 
 
 def _agent_could_serve(host: NodeInfo) -> bool:
-    return any(gpu.device_class == NVIDIA.plugin_class and not gpu.division for gpu in host.devices.gpus)
+    return NVIDIA.plugin_class in host.devices.pools

@@ -34,8 +34,6 @@ class Vendor(NamedTuple):
     @property
     def plugin_class(self) -> DeviceClass:
         """That of the devices that a pod gets by asking for `resource`."""
-    models: str = ""
-    """A pattern that tells its types by their names, for when there is no cluster to ask."""
         return DeviceClass(self.resource, self.unit)
 
     @property
@@ -72,7 +70,8 @@ NEURON = Vendor(
     "aws.amazon.com/neuron",
     unit="Neuron device",
     core_resource="aws.amazon.com/neuroncore",
-    aliases=("aws.amazon.com/neurondevice",), models=r"neuron|trainium|inferentia|\b(trn|inf)[0-9]",
+    aliases=("aws.amazon.com/neurondevice",),
+    models=r"neuron|trainium|inferentia|\b(trn|inf)[0-9]",
 )
 TPU = Vendor("TPU", names.TPU, "tpu.google.com", unit="TPU chip")
 
