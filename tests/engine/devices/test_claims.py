@@ -103,11 +103,11 @@ def test_the_allocator_finds_a_solution_exactly_when_there_is_one(seed):
 
 
 def test_a_shared_device_is_charged_by_its_policy_and_wholly_for_what_is_not_named():
-    capacity = {"memory": DeviceCapacity(80, least=10, step=10), "ports": DeviceCapacity(4, default=1)}
+    capacity = {"d/memory": DeviceCapacity(80, least=10, step=10), "d/ports": DeviceCapacity(4, default=1)}
     claimable = ClaimableDevices((device("0", kind="a", capacity=capacity, shared=True),))
     part, unnamed = (Claim("c", ((request("a", capacity=each),),)) for each in ((("memory", 31),), ()))
     first = allocate(claimable, (), [part], set())
-    assert first[0].consumed == (("memory", 40), ("ports", 1))
+    assert first[0].consumed == (("d/memory", 40), ("d/ports", 1))
     assert allocate(claimable, first, [part], set())
     assert not allocate(claimable, first * 2, [part], set())
     assert not allocate(claimable, first, [unnamed], set())
@@ -195,3 +195,37 @@ def test_an_owner_with_claims_reclaims_its_cell():
         engine.release(uid)
     (start,) = decide(engine)
     assert [(engine.borrows(each), len(each.allocation)) for each in start.assignments] == [(False, 8)] * 2
+
+
+def names_for(claimable, *claims, in_use=()):
+    """Each claim is a list of requests, and each request a tuple of alternatives."""
+    found = allocate(claimable, in_use, [Claim(f"c{n}", tuple(each)) for n, each in enumerate(claims)], set())
+    return found and [each.device.name for each in found]
+
+
+def test_admin_access_takes_a_device_in_use_but_within_its_own_pod_counts_like_any_request():
+    one = ClaimableDevices((device("a", kind="nic"),))
+    plain, admin = (request("nic"),), (request("nic", admin_access=True),)
+    used = AllocatedDevice("", "nic", one.devices[0].id)
+    assert names_for(one, [admin], in_use=(used,)) == ["a"]
+    assert names_for(one, [plain], in_use=(used._replace(admin_access=True),)) == ["a"]
+    assert names_for(one, [plain], [admin]) == ["a", "a"]
+    assert names_for(one, [plain, admin]) is names_for(one, [admin], [plain]) is None
+    halves = ClaimableDevices(tuple(device(n, kind="nic", counters={COUNTER: 3}) for n in "ab"), {COUNTER: 4})
+    assert names_for(halves, [admin]) == ["a"]
+    assert names_for(halves, [(request("nic", 2, admin_access=True),)]) is None
+
+
+def test_all_leaves_out_a_shared_device_that_is_full_and_a_count_needs_different_devices():
+    shared = {"kind": "nic", "shared": True, "capacity": {"d/rate": DeviceCapacity(4, default=2)}}
+    two = ClaimableDevices((device("a", **shared), device("b", **shared)))
+    full = (AllocatedDevice("", "nic", two.devices[0].id, (("d/rate", 4),)),)
+    assert names_for(two, [(request("nic", None),)], in_use=full) == ["b"]
+    assert names_for(two, [(request("nic", 2),)], in_use=full) is None
+
+
+def test_all_means_all_in_a_later_alternative_too():
+    two = ClaimableDevices((device("a", kind="nic"), device("b", kind="nic")))
+    alternatives = request("gpu"), request("nic", None)
+    assert names_for(two, [alternatives]) == ["a", "b"]
+    assert names_for(two, [alternatives], in_use=(AllocatedDevice("", "nic", two.devices[1].id),)) is None

@@ -64,7 +64,7 @@ class _Search:
         self._chosen: list[_Choice] = []
         self._steps = _MOST_STEPS
         self._users: Counter[DeviceId] = Counter()
-        self._whole: set[DeviceId] = set()
+        self._whole: Counter[DeviceId] = Counter()
         self._consumed: Counter[tuple[DeviceId, str]] = Counter()
         self._counted: Counter[CounterKey] = Counter()
         for each in in_use:
@@ -86,11 +86,14 @@ class _Search:
             candidates = [
                 each for each in self._claimable.matching(request.selectors) if _is_large_enough(each, request)
             ]
-            number = len(candidates) if request.number is None else request.number
-            if request.number is None and any(each.id.driver in self._claimable.incomplete for each in candidates):
-                continue
+            number = request.number
+            if number is None:
+                if any(each.id.driver in self._claimable.incomplete for each in candidates):
+                    continue
+                candidates = [each for each in candidates if self._has_capacity(each, request)]
+                number = len(candidates)
             results = sum(choice.claim is claim for choice in self._chosen) + number
-            free = [device for device in candidates if self._is_free(device, request)]
+            free = [device for device in candidates if self._is_free(claim, device, request)]
             if number and results <= MOST_RESULTS and self._take(position, request, free, number):
                 return True
         return False
@@ -104,7 +107,7 @@ class _Search:
             self._steps -= 1
             if self._steps < 0:
                 return False
-            if not self._is_free(device, request) or not self._keeps_constraints(claim, request, device):
+            if not self._is_free(claim, device, request) or not self._keeps_constraints(claim, request, device):
                 continue
             if failed and self._likeness(device) in failed:
                 continue
@@ -116,21 +119,27 @@ class _Search:
             failed.add(self._likeness(device))
         return False
 
-    def _is_free(self, device: PublishedDevice, request: ClaimRequest) -> bool:
+    def _is_free(self, claim: Claim, device: PublishedDevice, request: ClaimRequest) -> bool:
         if device.taints and not request.tolerates(device):
             return False
         if request.admin_access:
-            return device.shared or all(choice.device is not device for choice in self._chosen)
-        gpu = self._claimable.accelerators.get(device.id)
-        if device.id in self._whole or (gpu is not None and gpu not in self._gpus):
-            return False
-        for name, amount in _charge(device, request) or ():
-            if self._consumed[device.id, name] + amount > device.capacity[name].value:
+            # It can have a device that is in use, but like kube-scheduler it still needs capacity and counters.
+            if not device.shared and any(each.device is device and each.claim is claim for each in self._chosen):
                 return False
+        else:
+            gpu = self._claimable.accelerators.get(device.id)
+            if self._whole[device.id] or (gpu is not None and gpu not in self._gpus):
+                return False
+        if device.shared and not self._has_capacity(device, request):
+            return False
         counters = self._claimable.counters
-        return bool(self._users[device.id]) or all(
+        return bool(device.shared and self._users[device.id]) or all(
             self._counted[key] + amount <= counters.get(key, 0) for key, amount in device.counters.items()
         )
+
+    def _has_capacity(self, device: PublishedDevice, request: ClaimRequest) -> bool:
+        charges = _charge(device, request) or ()
+        return all(self._consumed[device.id, name] + amount <= device.capacity[name].value for name, amount in charges)
 
     def _keeps_constraints(self, claim: Claim, request: ClaimRequest, device: PublishedDevice) -> bool:
         for constraint in claim.constraints:
@@ -148,7 +157,7 @@ class _Search:
         gpu = self._claimable.accelerators.get(device.id)
         if device.shared or device.counters or device.taints or (gpu is not None and self._accepts):
             return device.id
-        return tuple(self._features(device)), gpu is None, device.id in self._whole
+        return tuple(self._features(device)), gpu is None, bool(self._whole[device.id])
 
     def _features(self, device: PublishedDevice) -> Iterator[Hashable]:
         for claim, alternatives in self._requests:
@@ -161,18 +170,16 @@ class _Search:
             self._chosen.append(choice)
         else:
             self._chosen.pop()
-        if choice.request.admin_access:
-            return
         device = choice.device
         # A shared device's counters are charged once, however many use it.
-        if self._users[device.id] == (sign < 0):
+        if not device.shared or self._users[device.id] == (sign < 0):
             self._counted.update({key: sign * amount for key, amount in device.counters.items()})
         self._use(device.id, choice.consumed, sign)
 
     def _use(self, device: DeviceId, consumed: Amounts | None, sign: int) -> None:
         self._users[device] += sign
         if consumed is None:
-            (self._whole.add if sign > 0 else self._whole.discard)(device)
+            self._whole[device] += sign
         for name, amount in consumed or ():
             self._consumed[device, name] += sign * amount
 
