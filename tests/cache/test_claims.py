@@ -217,7 +217,7 @@ def test_a_claim_that_was_allocated_for_a_pod_which_still_waits_is_abandoned():
     claims = allocated(claim("c"), "a", "d0", users=["p-0"]), allocated(claim("d"), "a", "d1", users=["p-0", "other"])
     world = one_node(devices(2), *claims)
     world.submit("p", gpus=0, cpu=999, spec=using(claims=["c", "d"]))
-    assert [each.metadata.name for each in abandoned(world.cluster.pods)] == ["c"]
+    assert abandoned(world.cluster.pods, world.cluster.engine) == {"p-0"}
 
 
 def test_a_gang_that_lacks_a_device_which_all_nodes_reach_starts_when_one_is_freed():

@@ -97,7 +97,7 @@ def test_the_rights_follow_the_kinds_that_berth_reads():
         stops = bool(kind.type.SUSPEND) or kind.plural == "leaderworkersets"
         assert ("patch" in verbs(chart, "scheduler", kind.group, kind.plural)) == stops, kind.plural
     # Kubernetes asks for this one only from 1.36, so no live test would miss it.
-    assert verbs(chart, "scheduler", "resource.k8s.io", "resourceclaims/binding") == {"update"}
+    assert verbs(chart, "scheduler", "resource.k8s.io", "resourceclaims/binding") == {"update", "patch"}
     status = "scheduler", "scheduling.volcano.sh", "podgroups/status"
     assert (verbs(chart, *status), verbs(rendered(schedulerNames=["volcano"]), *status)) == (set(), {"patch"})
 

@@ -14,6 +14,7 @@ from berth.translate.workloads.spec.annotations import WRITTEN_BY_BERTH
 from tests.accounts import account
 from tests.agents import IN_POOL, agent_node
 from tests.build import cell, job, pod
+from tests.claiming import resource, using, wanting, widget_class, widget_slice
 from tests.live import Cluster, bound, virtual_cluster
 
 TEAM, NODE, NEIGHBOUR = "vision", "agent-0", "agent-1"
@@ -70,6 +71,10 @@ def claim(name):
     return {**kind, "metadata": {"name": name, "namespace": TEAM}, "spec": {"devices": {"requests": requests}}}
 
 
+def unprotect(name):
+    return Request("tenant", "PATCH", f"{CLAIMS}/{name}", {"metadata": {"finalizers": None}})
+
+
 def allocation(driver):
     return {"devices": {"results": [{"request": "gpu", "driver": driver, "pool": NODE, "device": "gpu-0"}]}}
 
@@ -115,6 +120,7 @@ REFUSED = {
     "delete a claim": (Request("tenant", "DELETE", f"{CLAIMS}/<claim>"), FORGED),
     "delete every claim": (Request("tenant", "DELETE", CLAIMS), FORGED),
     "remove a finalizer": (Request("tenant", "PATCH", f"{CLAIMS}/<claim>", {"metadata": {"finalizers": []}}), FORGED),
+    "unprotect a claim in use": (unprotect("in-use"), "its finalizer must stay"),
     "take a claim's name": (Request("tenant", "POST", CLAIMS, claim(UNUSED_CLAIM)), FORGED),
     "allocate Berth's devices": (
         claim_status("berth-own", allocation=allocation(names.DRIVER)),
@@ -142,6 +148,8 @@ ALLOWED = {
         spec={"resourceClaims": [{"name": "a", "resourceClaimName": "berth-own"}], **OTHER}
     ),
     "delete a claim of one's own": Request("tenant", "DELETE", f"{CLAIMS}/berth-own"),
+    "unprotect a claim that no pod uses": unprotect("berth-own"),
+    "label a claim in use": annotate(f"{CLAIMS}/in-use", "note", field="labels"),
     "allocate other devices": claim_status("berth-own", allocation=allocation("example.com")),
     "report a status": Request("controller", "PATCH", f"{RUNNING}/status", {"status": {"message": "well"}}),
     "bind for another scheduler": bind("controller", {}),
@@ -187,7 +195,12 @@ class Stage:
             pod("foreign", on="cpu-0", spec=OTHER),
             job("paused", 1, job_spec={"suspend": True}),
             claim("berth-own"),
+            widget_class(),
+            widget_slice(NEIGHBOUR, 2),
+            resource("ResourceClaim", "in-use", wanting()),
+            pod("widgets", spec=using(claims=["in-use"], widgets=1)),
         )
+        cluster.wait(lambda: bound(cluster, "widgets"))
         (self.running,) = cluster.wait(lambda: bound(cluster, "running"))
         self.claim = self.running["spec"]["resourceClaims"][0]["resourceClaimName"]
 

@@ -15,10 +15,12 @@ from berth.translate.status.cluster_summary import DeviceType, Share, Summary
 
 REASON_CODES = """
     BindFailed BindRefused CardTooSmall CellsLent ClaimInUse ClaimNotOwned ClaimNotReady ClaimShared ClaimTerminating
-    ClaimUnbound ClaimsClash
+    ClaimUnbound ClaimsClash DeviceTaken
     Gated Gathering HeldForOthers Holding Incomplete Invalid LevelMissing MakingRoom MixedModels
     NoCell NoRoom NobodyToFollow
-    NotLent Outgrown OverLimit Overtaken OwnerUnknown Provisioning ProvisioningFailed ProvisioningOverdue RolesClash
+    NotLent Outgrown OverLimit Overtaken OwnerUnknown
+    PreparingDevices PreparingDevicesFailed
+    Provisioning ProvisioningFailed ProvisioningOverdue RolesClash
     StorageMissing TiedToFullNodes TiedToVolume TiesUnmet Unsupported VolumeOutOfReach WaitingForCells WaitingForGang
 """
 METRIC_LABELS = {

@@ -20,6 +20,7 @@
 
 {{- /* The webhook names a pod's claim after a UUID. */}}
 {{- $claimName := "'^berth-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$'" }}
+{{- $finalizer := "'resource.kubernetes.io/delete-protection'" }}
 
 {{- define "berth.policyMetadata" -}}
 name: berth-{{ . }}
@@ -188,6 +189,13 @@ spec:
         || object.?status.?allocation.?devices.?results.orValue([]).all(each, each.driver != 'gpu.berth.dev')
       reason: Forbidden
       message: "only Berth allocates the devices of gpu.berth.dev; ask for nvidia.com/gpu, with schedulerName: berth"
+    # Whatever its driver: once the claim had gone, its devices would seem free while a pod still used them.
+    - expression: >-
+        oldObject == null || object == null || size(oldObject.?status.?reservedFor.orValue([])) == 0
+        || [object, oldObject].map(each, {{ $finalizer }} in each.metadata.?finalizers.orValue([])) != [false, true]
+        || variables.trusted
+      reason: Forbidden
+      message: a pod is using this claim's devices, so its finalizer must stay; delete the pod instead
 ---
 {{ include "berth.policy" "agent" }}
 spec:

@@ -24,10 +24,10 @@ rules:
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [berth.dev], resources: [virtualclusters/status], verbs: [patch]}
-  # To give a pod its GPUs, and a volume its node.
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create]}
+  # To give a pod its devices, and a volume its node. It adds a claim's finalizer, and deletes only claims for extended resources.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, update, patch, delete]}
   # Since Kubernetes 1.36, an allocation needs both.
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [update]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [update, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch, patch]}
   # To suspend a workload that is evicted, and resume it.
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}

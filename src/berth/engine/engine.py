@@ -325,10 +325,13 @@ class Engine:
         return assignment if assignment and assignment.has_pod else None
 
     def nominated_node(self, uid: str) -> str | None:
+        return assignment.node if (assignment := self.nomination(uid)) else None
+
+    def nomination(self, uid: str) -> Assignment | None:
         """Where a pod that waits will go once its gang's victims have left."""
         assignment = self._cluster.assignments.get(uid)
         if assignment and assignment.reserved and isinstance(self._holds.get(assignment.gang or ""), Nomination):
-            return assignment.node
+            return assignment
         return None
 
     def assignments_on(self, node: str) -> list[Assignment]:

@@ -68,16 +68,17 @@ class Api:
         *,
         content_type: str = JSON,
         params: Mapping[str, str] | None = None,
+        accept: str = JSON,
     ) -> bytes:
-        """Send one request and return the answer's body, or raise ApiError."""
-        data = None if body is None else msgspec.json.encode(body)
+        """Send one request and return the answer's body, or raise ApiError. A body of bytes is sent as it is."""
+        data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         # To an eviction, 429 says that a disruption budget refuses, not that the server is busy.
         retries = 0 if path.endswith("/eviction") else _THROTTLED_RETRIES
         while True:
             try:
                 async with (
                     asyncio.timeout(self._time_for(method, path)),
-                    self._open(method, path, params, _REQUEST_DEADLINE, data, content_type) as answer,
+                    self._open(method, path, params, _REQUEST_DEADLINE, data, content_type, accept) as answer,
                 ):
                     return await answer.read()
             except TimeoutError:
@@ -114,6 +115,7 @@ class Api:
         deadline: aiohttp.ClientTimeout,
         data: bytes | None = None,
         content_type: str = JSON,
+        accept: str = JSON,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         credentials = self._credentials
         try:
@@ -126,7 +128,7 @@ class Api:
                 credentials.server + path,
                 params=params,
                 data=data,
-                headers={"Content-Type": content_type, **identity},
+                headers={"Content-Type": content_type, "Accept": accept, **identity},
                 timeout=deadline,
                 allow_redirects=False,
                 ssl=credentials.tls,
@@ -154,7 +156,7 @@ async def connect(
     credentials = await load_credentials(kubeconfig, context)
     # Callers limit their own concurrency. A limit here would make requests queue behind open watches.
     connector = aiohttp.TCPConnector(limit=0)
-    headers = {"Accept": JSON, "User-Agent": "berth"}
+    headers = {"User-Agent": "berth"}
     async with aiohttp.ClientSession(connector=connector, headers=headers) as session:
         yield Api(session, credentials, writes_for)
 

@@ -15,7 +15,7 @@ _MEMORY_MIB = 189_471
 
 def rack(name: str = "gb200") -> list[Manifest]:
     """Its nodes and their slices. No device plugin runs there, so the nodes advertise no GPUs."""
-    return [manifest for number in range(NODES) for manifest in _tray(name, f"{name}-{number:02}")]
+    return [manifest for number in range(NODES) for manifest in tray(name, f"{name}-{number:02}")]
 
 
 def device_classes() -> list[Manifest]:
@@ -36,7 +36,7 @@ def _device_class(name: str, selector: str, **fields: str) -> Manifest:
     return {"apiVersion": _API, "kind": "DeviceClass", "metadata": {"name": name}, "spec": spec}
 
 
-def _tray(rack: str, name: str) -> Iterator[Manifest]:
+def tray(rack: str, name: str) -> Iterator[Manifest]:
     node = cpu_node(name)
     node["metadata"]["labels"] |= {
         "kubernetes.io/arch": "arm64",

@@ -18,7 +18,9 @@ from berth.kube.api import MERGE_PATCH, Api, ApiError
 from berth.model.reasons import BindRefused, Reason
 from berth.scheduler import metrics
 from berth.scheduler.backoff import Backoff
-from berth.scheduler.claim_writer import allocate, create_claim
+from berth.scheduler.claims.claim_binder import BINDING_SECONDS, ClaimBinder, Placement
+from berth.scheduler.claims.gpu_claim import allocate, create_claim
+from berth.scheduler.claims.reasons import PreparingDevices, PreparingDevicesFailed
 from berth.scheduler.volume_binder import REFUSALS, VolumeBinder
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, pod_path, seconds
@@ -70,6 +72,7 @@ class Binder:
         self._slots = asyncio.Semaphore(IN_FLIGHT)
         self._claim_slots = asyncio.Semaphore(IN_FLIGHT)
         """A separate limit, or the first gang's binds would queue behind the claims of a whole backlog."""
+        self.claims = ClaimBinder(api, cluster, self._claim_slots)
         self._preparations: _Tasks = set()
         self._binds: _Tasks = set()
         self._checks: dict[str, asyncio.Task[bool]] = {}
@@ -86,7 +89,8 @@ class Binder:
         log.info("placed %s on %s%s", title, ", ".join(nodes[:8]), ", ..." * bool(nodes[8:]), extra={"gang": title})
         metrics.WAIT.observe(max(0, time.time() - seconds(members[assignments[0].uid].pod.metadata.creation_timestamp)))
         pods = [members[assignment.uid].pod for assignment in assignments]
-        if any(mounts_of(pod) or claim_of(pod) for pod in pods) or (self._dry_runs_first and len(pods) > 1):
+        needs_more = any(mounts_of(pod) or claim_of(pod) or self.claims.has_claims(pod) for pod in pods)
+        if needs_more or (self._dry_runs_first and len(pods) > 1):
             self._spawn(self._preparations, assignments, self._prepare(assignments))
         else:
             self._bind_all(assignments)
@@ -127,6 +131,7 @@ class Binder:
             try:
                 obstacle = await _first(self._dry_run(uid, node, {}) for uid, node in binds.items())
                 obstacle = obstacle or await _first(map(self._create_claim, uids))
+                obstacle = obstacle or await self.claims.check(binds)
                 obstacle = obstacle or await self._await_volumes(binds, lambda: self._no_longer_waits(uids))
             except Exception as error:  # Raising would stop all scheduling.
                 log.exception("cannot check the binds of %s", self._pods.title(gang))
@@ -160,10 +165,33 @@ class Binder:
                 self._dry_run(each.uid, each.node, bind_annotations(self._cluster, each)) for each in assignments
             )
         obstacle = obstacle or await _first(map(self._allocate, assignments))
-        if obstacle := obstacle or self._first_change(assignments):
+        claims = self._claims_of(assignments)
+        obstacle = obstacle or self._first_change(assignments)
+        if obstacle := obstacle or (await self._await_devices(assignments, claims) if claims.pods else None):
+            await self.claims.withdraw(claims)
             self._take_back([each.uid for each in assignments], obstacle)
         else:
             self._bind_all(filter(None, (self._pods.assignment(assignment.uid) for assignment in assignments)))
+
+    def _claims_of(self, assignments: Iterable[Assignment]) -> Placement:
+        pods = ((self._unbound(each.uid), each.node) for each in assignments)
+        return Placement([(pod, node) for pod, node in pods if pod and self.claims.has_claims(pod)])
+
+    async def _await_devices(self, assignments: Sequence[Assignment], claims: Placement) -> Reason | None:
+        if refusal := await self.claims.write(claims):
+            return refusal
+        deadline, uids = time.monotonic() + BINDING_SECONDS, [each.uid for each in assignments]
+        try:
+            while isinstance(why := self._first_change(assignments) or self.claims.obstacle(claims), PreparingDevices):
+                if time.monotonic() > deadline:
+                    problem = f"did not report {why.condition} within {BINDING_SECONDS} s"
+                    return PreparingDevicesFailed(why.claim, why.device, problem)
+                self.delayed |= dict.fromkeys(uids, why)
+                await asyncio.sleep(_POLL_SECONDS)
+            return why
+        finally:
+            for uid in uids:
+                self.delayed.pop(uid, None)
 
     async def _await_volumes(self, nodes: Mapping[str, str], change: Callable[[], Reason | None]) -> Reason | None:
         """`nodes` has each pod's node by UID, and `change` gives a reason to stop waiting."""
@@ -259,6 +287,7 @@ class Binder:
             self.delayed.pop(assignment.uid, None)
         if obstacle:
             self._dry_runs_first |= isinstance(obstacle, BindRefused)
+            await self.claims.withdraw(self._claims_of([assignment]))
             self._take_back([assignment.uid], obstacle)
 
     async def _bind_with_retries(self, assignment: Assignment, annotations: dict[str, str]) -> Reason | None:
@@ -341,7 +370,7 @@ class Binder:
             self._pods.take_back(uid, reason)
         self._changed.set()
         # Back off after these, which would recur at once. The next placement avoids the other causes by itself.
-        recurs = isinstance(reason, BindRefused | BindFailed | ProvisioningFailed)
+        recurs = isinstance(reason, BindRefused | BindFailed | ProvisioningFailed | PreparingDevicesFailed)
         pause = self._backoff.failed(gang, time.monotonic()) if recurs else 0
         log.info("took back a placement, and will try again in %g s: %s", pause, reason)
         asyncio.get_running_loop().call_later(pause, ask_again)

@@ -69,7 +69,7 @@ class Scheduler:
 
     async def run(self, stop: asyncio.Event) -> None:
         async with self._group:
-            for work in (self._decide(), self._report(), _collect_garbage(), *map(self._informer.follow, SOURCES)):
+            for work in (self._begin(), _collect_garbage(), *map(self._informer.follow, SOURCES)):
                 self._spawn(work)
             self._spawn(self._quotas.follow())
             if VOLCANO in self._cluster.settings.scheduler_names:
@@ -83,6 +83,16 @@ class Scheduler:
         task = self._group.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+
+    async def _begin(self) -> None:
+        """Undo a former leader's half-written claims first, or their devices would seem to be somebody else's."""
+        while not self.current:
+            await asyncio.sleep(0.02)
+        self._cluster.sync()
+        await self._binder.claims.sweep()
+        self._changed.set()
+        for work in (self._decide(), self._report(), self._binder.claims.keep_sweeping(lambda: self.current)):
+            self._spawn(work)
 
     async def _decide(self) -> None:
         ready = False

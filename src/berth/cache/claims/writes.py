@@ -16,12 +16,12 @@
 """
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from berth.cache.claims.claim_cache import ClaimCache
 from berth.cache.claims.store import Key, entries_of, made_for, pools_of, unnamed
 from berth.cache.pods import PodCache
+from berth.engine.engine import Engine
 from berth.model.claims import Allocation, CounterKey, DeviceId
 from berth.model.reasons import ClaimNotReady, Reason
 from berth.translate.dra import extended_resources
@@ -110,20 +110,18 @@ def rival_of(claims: ClaimCache, namespace: str, name: str) -> str | None:
     return None
 
 
-def abandoned(pods: PodCache) -> Iterator[ResourceClaim]:
-    """Claims that are allocated only for pods of Berth's which have no node and are not being bound.
-
-    Clear each, or delete it if it is for extended resources. This reads every pod that waits.
-    """
-    store, seen = pods.claims.store, set[Key]()
-    waiting = {info.pod.identity: info.pod for gang in pods.waiting for info in pods.unplaced(gang)}
-    for uid, pod in waiting.items():
-        for key in (*(entry.key for entry in entries_of(pod)), *sorted(store.extended.get(uid, ()))):
-            if (claim := store.claims.get(key)) and key not in seen and key not in pods.claims.usage.users:
-                seen.add(key)
-                users = claim.status.reserved_for
-                if made_for(claim) or (users and all(each.uid in waiting for each in users)):
-                    yield claim
+def abandoned(pods: PodCache, engine: Engine) -> set[str]:
+    """The pods of Berth's that have a claim's devices, though they have no node and are not being bound."""
+    store, holders = pods.claims.store, set[str]()
+    for key, claim in store.claims.items():
+        if uid := made_for(claim):
+            # A nominated pod keeps the empty claim that was created to check its quota.
+            if claim.status.allocation or not engine.nominated_node(uid):
+                holders.add(uid)
+        elif store.allocations.get(key):
+            holders.update(each.uid for each in claim.status.reserved_for)
+    unbound = (uid for uid in holders if uid in pods.by_uid and not pods.by_uid[uid].pod.spec.node_name)
+    return {uid for uid in unbound if not pods.assignment(uid)}
 
 
 def _allocation(claims: ClaimCache, pod: Pod, name: str, key: Key, spec: ClaimSpec | Reason) -> dict[str, Any] | Reason:

@@ -52,6 +52,7 @@ class DeviceStatus(Part):
     driver: str = ""
     pool: str = ""
     device: str = ""
+    share_id: str | None = msgspec.field(default=None, name="shareID")
     conditions: list[Condition] = []
 
 
