@@ -40,3 +40,5 @@ items:
           GPU3 PHB  NV12 PHB  X
     status:
       allocatable: {cpu: "96", memory: 896Gi, nvidia.com/gpu: "4"}
+      # Shares and linked pairs need Berth's agent, which sets this.
+      conditions: [{type: BerthAgentOffersGPUs, status: "True"}]

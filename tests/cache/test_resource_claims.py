@@ -282,3 +282,21 @@ def test_pods_that_name_their_own_node_cannot_quarantine_it():
         greedy = pod(f"greedy{n}", cpu=999, on="n")
         live.put(greedy, {**greedy, "status": {"phase": "Failed", "reason": "OutOfcpu"}})
     assert live.reject("p", now=0)
+
+
+@pytest.mark.parametrize("containers", [1, 2])
+def test_the_claim_of_shares_on_one_card_leaves_their_assignment_as_it_was(containers):
+    live = Live(*agent_node("n"))
+    spec = {"containers": [container(f"c{n}", 1) for n in range(containers)]}
+    item = live.create(pod("p", gpu_memory="10Gi", spec=spec))
+    placed = live.decide()["p"]
+    assert placed.gpus == placed.gpus[:1] * containers
+
+    item = deepcopy(item)
+    item.spec.node_name = "n"
+    live.cluster.put(item)
+    before, offered = live.cluster.pods.assignment("p"), live.cluster.nodes.devices("n")
+    written = new_claim(item) | {"status": claim_status(item, "n", [offered[gpu] for gpu in placed.gpus], 10 * GIB)}
+    live.put(written)
+    live.decide()
+    assert live.cluster.pods.assignment("p") == before

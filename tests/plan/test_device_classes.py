@@ -7,6 +7,7 @@ import pytest
 from berth.cache.summarise import summarise
 from berth.plan.planner import make_plan
 from tests.build import cell, container, job, loaded, node, plan, pod, team, topo
+from tests.command import berth
 
 AMD, GAUDI, GPU = "amd.com/gpu", "habana.ai/gaudi", "nvidia.com/gpu"
 NEURON, CORES = "aws.amazon.com/neuron", "aws.amazon.com/neuroncore"
@@ -283,3 +284,12 @@ def test_status_lists_each_type(data):
         f"{H100}-MIG-3g.40gb": (1, 1, 40320),
         "Neuron Trainium trn1": (16, 16, 0),
     }
+
+
+def test_a_replay_runs_on_amd_cards_and_takes_no_slices_for_cards(tmp_path):
+    fleet = [amd("a"), sliced("s", 8), team("t", {"gpus": 8})]
+    (tmp_path / "cluster.json").write_text(json.dumps(fleet))
+    (tmp_path / "trace.csv").write_text("id,tenant,submit,duration,gpus\nfirst,t,0,100,8\nsecond,t,0,100,8\n")
+    done = berth("simulate", tmp_path / "trace.csv", "--cluster", tmp_path / "cluster.json", "-o", "json")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert [each["start"] for each in json.loads(done.stdout)["jobs"]] == [0, 100]

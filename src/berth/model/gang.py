@@ -89,7 +89,7 @@ class DeviceRequest(NamedTuple):
 
     def of(self, memory: int) -> "DeviceRequest":
         """The same cards, with these bytes on each, or whole for 0."""
-        return self._replace(memory=memory, fraction=0, or_instance=False)
+        return self._replace(memory=memory, fraction=0, or_instance=self.or_instance and memory > 0)
 
 
 @lru_cache(maxsize=4096)

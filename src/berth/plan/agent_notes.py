@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from berth.cache.cluster import Cluster
 from berth.translate.nodes.vendors import NVIDIA
+from berth.translate.objects import names
 from berth.translate.objects.core import Pod
 
 _MOST_NAMED = 3
@@ -14,7 +15,7 @@ def agent_notes(cluster: Cluster, pods: Iterable[Pod]) -> Iterator[str]:
     for assignment in filter(None, (cluster.pods.assignment(pod.identity) for pod in pods)):
         name, request = assignment.node, assignment.requirements.gpus
         devices = cluster.engine.nodes[name].devices
-        if not assignment.gpus or name in cluster.nodes.agents or cluster.nodes.devices(name):
+        if not assignment.gpus or _shows_an_agent(cluster, name):
             continue
         if devices.gpus[assignment.gpus[0]].device_class != NVIDIA.plugin_class:
             continue
@@ -29,3 +30,9 @@ def agent_notes(cluster: Cluster, pods: Iterable[Pod]) -> Iterator[str]:
             f"{what} needs Berth's agent, and the input shows none on {', '.join(sorted(nodes)[:_MOST_NAMED])}{more}; "
             "until it runs there, such pods wait"
         )
+
+
+def _shows_an_agent(cluster: Cluster, name: str) -> bool:
+    conditions = cluster.nodes.items[name].status.conditions
+    offers = any(each.type == names.AGENT_CONDITION and each.status == "True" for each in conditions)
+    return offers or bool(cluster.nodes.devices(name))

@@ -73,6 +73,10 @@ class AgentClaims:
         with suppress(BadInput):
             request = request.of(claim.share(claim.results[0].request))
         offered = self._nodes.devices(_node(claim))
+        if request.shares and len({result.request for result in claim.results}) == len(claim.results):
+            # Each container has a share of its own, and several can be on one card.
+            gpus = tuple(gpu for gpu in gpus for result in claim.results if result.device == offered[gpu])
+            request = request._replace(stacks=request.stacks or len(set(gpus)) < len(gpus))
         if len(gpus) < request.count and gpus == tuple(gpu for gpu in assignment.gpus if gpu in offered):
             return  # One of its GPUs has failed, and the others keep their indices.
         request = request._replace(count=len(gpus))

@@ -11,11 +11,12 @@ from berth.model.links import LinkGraph
 from berth.model.node_info import Device
 from berth.translate.dra.slices import SliceDevice
 from berth.translate.nodes import tpu_shapes
+from berth.translate.nodes.gpu_memory_sizes import card_size
+from berth.translate.nodes.plugin_devices import mig_instance
 from berth.translate.nodes.vendors import BY_DRIVER, TPU
 from berth.translate.objects import names
 
 _BUS = "resource.kubernetes.io/pciBusID"
-_MIG_SLICES = 7
 
 
 def accelerators_among(devices: Iterable[SliceDevice]) -> dict[SliceDevice, Device]:
@@ -49,8 +50,8 @@ def _device(device: SliceDevice, siblings: Mapping[str, int]) -> Device:
         return Device(tpu_shapes.model_of(_text(device, "accelerator")), device_class=vendor.driver_class)
     memory = device.capacity.get(f"{vendor.driver}/memory")
     model, part = _text(device, "productName"), 1.0
-    if slices := re.search(r"([1-7])g\.", division):
-        model, part = f"{model} MIG {division}", int(slices[1]) / (4 if "A30" in model.split() else _MIG_SLICES)
+    if re.search(r"[1-7]g\.", division):
+        model, part = f"{model} MIG {division}", mig_instance(Device(model, card_size(model)), division).part
     elif division:
         model, part = f"{model} {division}", 1 / siblings[_text(device, "parentPciAddr")]
     return Device(model, memory.value // 1000 if memory else 0, True, vendor.driver_class, division, part)
