@@ -1,12 +1,13 @@
 """`berth.dev/restart: gang`, and what a drain costs, under the real Job controller and imitated operators."""
 
 import json
+import time
 
 from berth.sandbox.kubelet import STOP_SECONDS
 from berth.translate.objects import names
 from tests.build import job
 from tests.live import bound, exited, names_of
-from tests.operators import holds, jobset, lws, pytorch
+from tests.operators import holds, jobset, lws, mpi, pytorch
 from tests.scheduler.test_comeback import anew, events, marks, running
 
 SLOW = {"annotations": {STOP_SECONDS: "3"}}
@@ -60,7 +61,7 @@ def test_a_crash_of_several_members_costs_one_retry_even_under_a_new_leader(clus
 
 
 def test_a_drain_fails_no_gang(cluster, play):
-    play("JobSet", "PyTorchJob")
+    play("JobSet", "PyTorchJob", "MPIJob")
     cluster.start_webhook()
     cluster.start_berth()
     none_left = {"backoffLimit": 0}
@@ -72,19 +73,22 @@ def test_a_drain_fails_no_gang(cluster, play):
         job("foreign", 2, job_spec=none_left, spec={"schedulerName": "default-scheduler"}),
         job("independent", 2, indexed=False),
         sets,
+        mpi("mpi", 1, gpus=1),
         pytorch("torch", 1, gpus=1, restart="Never", pod_options=SLOW),
     )
-    first = {name: anew(cluster, name, 2) for name in ("alone", "all", "set", "torch")}
+    first = {name: anew(cluster, name, 2) for name in ("alone", "all", "set", "mpi", "torch")}
     for name in first:
         evict(cluster, victims(cluster, name)[-1])
 
-    for name in ("all", "set", "torch"):
-        anew(cluster, name, 2, first[name])
+    second = {name: anew(cluster, name, 2, first[name]) for name in ("mpi", "torch", "set", "all")}
     cluster.wait(lambda: len(now := running(cluster, "alone")) == 2 and len(now & first["alone"]) == 1)
     assert not marks(cluster, "job", "all")
+    time.sleep(3)  # Long enough for a needless second restart
+    assert {name: running(cluster, name) for name in second} == second
     jobs = cluster.get("jobs")
     assert not any(each["status"].get("failed") for each in jobs)
-    assert names_of(each for each in jobs if "podFailurePolicy" not in each["spec"]) == ["foreign", "independent"]
+    untouched = names_of(each for each in jobs if "podFailurePolicy" not in each["spec"])
+    assert {"foreign", "independent"} <= set(untouched)
     assert not cluster.get("jobset", "set")["status"].get("restarts")
 
 

@@ -64,6 +64,8 @@ class _Case:
     since: float = field(default_factory=time.monotonic)
     ended: dict[str, PodInfo] = field(default_factory=dict)
     """By UID, its members that have ended or begun to. The cache may no longer have them in this gang, or at all."""
+    expected: set[str] = field(default_factory=set)
+    """Those whose end is no new loss: a restart has dealt with them, or their workload was suspended at the time."""
     excused: set[str] = field(default_factory=set)
     told: bool = False
     changed: bool = True
@@ -121,6 +123,8 @@ class Restarter:
         elif member.finished and failed_by_itself(member.pod):  # It stays a failure when its operator clears it away.
             pod = structs.replace(pod, metadata=structs.replace(pod.metadata, deletion_timestamp=None))
         case = self._open(member.gang)
+        if not pod.active and self._is_suspended(pod):
+            case.expected.add(uid)
         if not pod.active and not (gone and member.finished):  # That one has had its answer, perhaps long ago.
             case.ended[uid] = replace(member, pod=pod)
             if not gone:
@@ -174,11 +178,12 @@ class Restarter:
     async def _answer_losses(self, gang: str, case: _Case, members: list[PodInfo]) -> bool:
         together = any(each.annotations.restarts_together and not each.optional_in for each in members)
         lost = [each for each in members if not is_marked(each.pod) and self._is_lost(each.pod, together)]
+        # These may outlast their suspension, and a new leader must not take them for losses of the next attempt.
+        expected = [each.pod for each in lost if each.pod.identity in case.expected or self._is_suspended(each.pod)]
+        to_mark = (pod for pod in expected if self._is_present(pod) and (together or self._is_fatal(pod)))
+        await asyncio.gather(*(amend(self._api, pod, _MARK) for pod in to_mark if not pod.active))
+        lost = [each for each in lost if each.pod.identity not in case.expected]
         if stopped := {each.pod.identity: each for each in members if self._is_stopped(each)}:
-            # These may outlast a suspension, and must not then be taken for losses of the next attempt.
-            paused = [each.pod for each in lost if any(item.suspended for item in self._workloads_of(each.pod))]
-            to_mark = (pod for pod in paused if self._is_present(pod) and (together or self._is_fatal(pod)))
-            await asyncio.gather(*(amend(self._api, pod, _MARK) for pod in to_mark if not pod.active))
             # A controller is at work on the gang, as JobSet's is when it restarts its Jobs.
             if any(each.pod.spec.node_name and not each.finished for each in stopped.values()):
                 return True
@@ -228,17 +233,14 @@ class Restarter:
             maker = maker_of(self._owners, cause)
             if not case.told:
                 case.told = True
-                log.info("restarting %s: %s", self._pods.title(gang), why)
+                log.info("restarting %s/%s: %s", cause.metadata.namespace, (maker or cause).metadata.name, why)
                 self._spawn(tell_of(self._api, lineage(self._owners, maker)[0] if maker else cause, "Restarting", why))
         # The Job keeps the first failure, for its own count and its delay before the next attempt.
         ended = [pod for pod in lost if pod.spec.node_name and not pod.active and pod is not first]
         await self._excuse([*(pod for pod in running if not is_marked(pod)), *ended], _MARK)
         if first and first.finished and not await amend(self._api, first, _MARK) and self._is_present(first):
             return False
-        # One that has gone cannot show its mark.
-        case.ended = {
-            uid: each for uid, each in case.ended.items() if self._is_present(each.pod) or each.pod not in lost
-        }
+        case.expected.update(pod.identity for pod in (*running, *lost))  # One that has gone cannot show its mark.
         if stopped:
             await asyncio.sleep(_CONTROLLER_SECONDS)
         left = [pod for pod in running if (now := self._pods.by_uid.get(pod.identity)) and now.active]
@@ -318,6 +320,9 @@ class Restarter:
         if (owning_job(pod) and not self._owners.job_of(pod)) or (member.membership and not self._owners.named_by(pod)):
             return True
         return any(map(is_stopping, self._workloads_of(pod)))
+
+    def _is_suspended(self, pod: Pod) -> bool:
+        return any(item.suspended for item in self._workloads_of(pod))
 
     def _workloads_of(self, pod: Pod) -> list[Workload]:
         job, workload = self._owners.job_of(pod), self._owners.named_by(pod)
