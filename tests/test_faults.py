@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.faults.checker import EVICTED, OVERBOOKED, PARTIAL, STARVED
+from tests.faults.checker import EVICTED, LOST, OVERBOOKED, PARTIAL, STARVED, STRAY
 from tests.faults.faults import HEAVY, LIGHT
 from tests.faults.run import run, schedule
 from tests.faults.stage import staged
@@ -27,27 +27,29 @@ def test_no_rule_is_broken_through_a_kill_a_pause_a_restart_and_every_lesser_fau
     assert result.violations == {}
     assert result.mid_gang
     assert result.tally["jobs that ran"] >= 20
+    assert all(result.tally[f"finished: {kind}"] for kind in ("gang", "sweep", "elastic"))
+    assert any(name.startswith("members failed") for name in result.tally)
 
 
 @pytest.mark.parametrize(
-    ("flaw", "rule"),
+    ("flaws", "rules"),
     [
-        ("forgets_bound_pods", OVERBOOKED),
-        ("binds_one_member", PARTIAL),
-        ("evicts_owners", EVICTED),
-        ("ignores_gangs", STARVED),
+        ("forgets_bound_pods", {OVERBOOKED}),
+        ("binds_one_member", {PARTIAL}),
+        ("ends_owners", {EVICTED, LOST}),
+        ("ignores_gangs,binds_no_head", {STARVED, STRAY}),
     ],
 )
-def test_the_checker_fails_a_broken_scheduler(stage, flaw, rule):
+def test_the_checker_fails_a_broken_scheduler(stage, flaws, rules):
     def has_shown(checker):
         """Starvation is judged only at the end, by when a gang must have come."""
-        found = any(broken == rule for broken, _ in checker.violations)
-        found |= rule == STARVED and any(name.startswith("gang") for name in checker.jobs)
-        return found and checker.tally["jobs that ran"] >= 3
+        found = {broken for broken, _ in checker.violations}
+        found |= {STARVED for name in checker.jobs if name.startswith("gang")}
+        return rules <= found and checker.tally["jobs that ran"] >= 3
 
-    programs = [("tests.faults.broken", flaw)]
+    programs = [("tests.faults.broken", flaws)]
     result = asyncio.run(run(stage, seed=1, faults=0, programs=programs, patience=3, calm_until=has_shown))
-    assert rule in {broken for broken, _ in result.violations}
+    assert rules <= {broken for broken, _ in result.violations}
 
 
 def test_the_checker_shares_no_code_with_berth():

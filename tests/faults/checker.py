@@ -6,11 +6,16 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from tests.faults.client import collection
+
 SIZE = "faults.test/size"
+"""How many pods must run together: 1 in a sweep, and in an elastic gang the head and the least number of workers."""
+
 DISMISSED = "faults.test/dismissed"
-"""The run puts this on a pod before it deletes it. Any other deletion is the scheduler's doing."""
+"""The run puts this on a pod before it deletes or fails it. Any other early end is the scheduler's doing."""
 
 OVERBOOKED, PARTIAL, EVICTED, STARVED = "overbooked", "partial gang", "guaranteed pod evicted", "never ran"
+STRAY, LOST = "optional member without its gang", "job failed"
 
 NEWS_SECONDS = 30
 """Two schedulers can bind to one node at once, so another's pod counts against Berth only when it is this old."""
@@ -26,9 +31,13 @@ class Pod:
         meta, spec = item["metadata"], item["spec"]
         notes, resources = meta.get("annotations", {}), spec["containers"][0]["resources"]
         self.uid, self.namespace, self.name = meta["uid"], meta["namespace"], meta["name"]
-        self.job, self.size = meta.get("labels", {}).get("job-name"), int(notes.get(SIZE, 0))
+        labels = meta.get("labels", {})
+        self.job, self.size = labels.get("ray.io/cluster") or labels.get("job-name"), int(notes.get(SIZE, 0))
+        self.elastic, self.head = "ray.io/cluster" in labels, labels.get("ray.io/node-type") == "head"
+        self.restarts_together = notes.get("berth.dev/restart") == "gang"
         self.node = spec.get("nodeName")
-        self.finished = item["status"]["phase"] in ("Succeeded", "Failed")
+        self.succeeded = item["status"]["phase"] == "Succeeded"
+        self.finished = self.succeeded or item["status"]["phase"] == "Failed"
         self.active = not self.finished and "deletionTimestamp" not in meta
         self.dismissed = DISMISSED in notes
         self.guaranteed = "guaranteed" in (notes.get("berth.dev/capacity"), notes.get("berth.dev/standing"))
@@ -46,8 +55,13 @@ class Job:
     """Some of it is bound, and not all."""
     partial_since: float | None = None
     """It is short, and a member waits for the scheduler."""
+    stray_since: float | None = None
+    """More workers are bound than its minimum, and its head is not."""
     neglected: float = 0
+    strayed: float = 0
     releasable_until: float = 0
+    ended: bool = False
+    """Its controller says that it is complete, or has failed."""
 
 
 class Checker:
@@ -58,6 +72,7 @@ class Checker:
         self._arrived = {}
         self.unfinished = set()
         self._ran = set()
+        self._grown = set()
         self._renewed = 0
         self.jobs = defaultdict(Job)
         self.violations = {}
@@ -71,8 +86,8 @@ class Checker:
         for node in (await client.send("GET", "/api/v1/nodes"))["items"]:
             name, mib = node["metadata"]["name"], int(node["metadata"]["labels"].get("nvidia.com/gpu.memory", 0))
             self._nodes[name] = int(node["status"]["allocatable"]["cpu"]), cards.get(name, 0), mib
-        followers = self._follow_pods, self._follow_jobs, self._follow_lease
-        await asyncio.gather(*(follow(client) for follow in followers), self._watch_the_clock())
+        jobs = (self._follow_jobs(client, kind) for kind in ("Job", "RayCluster"))
+        await asyncio.gather(self._follow_pods(client), *jobs, self._follow_lease(client), self._watch_the_clock())
 
     def conclude(self):
         for name in self.unfinished:
@@ -89,12 +104,17 @@ class Checker:
             if pod.job:
                 self._muster(pod, gone, now)
 
-    async def _follow_jobs(self, client):
-        async for gone, item in client.changes("/apis/batch/v1/jobs"):
+    async def _follow_jobs(self, client, kind):
+        async for gone, item in client.changes(collection(kind)):
             name = item["metadata"]["name"]
             (self.unfinished.discard if gone else self.unfinished.add)(name)
             if gone and name not in self._ran:
                 self._violate(STARVED, name, "it went without ever being whole")
+            for condition in item.get("status", {}).get("conditions", ()):
+                if condition["status"] == "True" and condition["type"] in ("Complete", "Failed"):
+                    self.jobs[name].ended = True
+                    if condition["type"] == "Failed":
+                        self._violate(LOST, name, condition["reason"])
 
     async def _follow_lease(self, client):
         async for _, item in client.changes("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"):
@@ -114,6 +134,9 @@ class Checker:
                 self.longest_partial = max(self.longest_partial, now - (job.partial_since or now))
                 if job.neglected > self._patience:
                     self._violate(PARTIAL, name, f"for more than {self._patience} s")
+                job.strayed = job.strayed + led if job.stray_since else 0
+                if job.strayed > self._patience / 3:
+                    self._violate(STRAY, name, f"for more than {self._patience / 3:.0f} s")
 
     def _account(self, pod, gone, now):
         """A pod holds its room until it has finished or gone. It need not be running, nor its Node exist."""
@@ -148,15 +171,26 @@ class Checker:
         before = job.pods.pop(pod.uid, None)
         if pod.active and not gone:
             job.pods[pod.uid] = pod
-        elif before and before.node and not pod.dismissed:
+        elif before and before.node and pod.dismissed and pod.restarts_together:
+            job.releasable_until = now + RELEASE_SECONDS
+        elif before and before.node and not pod.dismissed and not pod.succeeded:
             self.tally["pods evicted"] += 1
+            # An optional member goes with its gang, which may be borrowing.
+            gang = [each for each in job.pods.values() if each.node and each.elastic]
+            guaranteed = all(each.guaranteed for each in (before, *gang))
             # The run uses no priorities and no max-runtime, so only another tenant could be the reason.
-            if before.guaranteed and job.whole_since and now > job.releasable_until:
+            if guaranteed and job.whole_since and now > job.releasable_until:
                 self._violate(EVICTED, pod.job, f"{pod.name}, from {pod.node}")
         bound = sum(bool(each.node) for each in job.pods.values())
-        job.whole_since = _since(job.whole_since, bound == pod.size, now)
-        job.short_since = _since(job.short_since, 0 < bound < pod.size, now)
-        job.partial_since = _since(job.partial_since, 0 < bound < min(pod.size, len(job.pods)), now)
+        headless = pod.elastic and not any(each.head and each.node for each in job.pods.values())
+        whole = bound >= pod.size and not headless
+        job.whole_since = _since(job.whole_since, whole, now)
+        job.short_since = _since(job.short_since, bound and not whole, now)
+        job.partial_since = _since(job.partial_since, 0 < bound < len(job.pods) and not whole, now)
+        job.stray_since = _since(job.stray_since, headless and bound >= pod.size, now)
+        if whole and pod.elastic and bound > pod.size:
+            self._grown.add(pod.job)
+            self.tally["elastic gangs that grew"] = len(self._grown)
         if job.whole_since and pod.job not in self._ran:
             self._ran.add(pod.job)
             self.tally["jobs that ran"] += 1

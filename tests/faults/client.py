@@ -43,3 +43,9 @@ async def connect(port, keys):
     tls.load_cert_chain(keys / "admin.crt", keys / "admin.key")
     async with aiohttp.ClientSession(f"https://127.0.0.1:{port}", connector=aiohttp.TCPConnector(ssl=tls)) as session:
         yield Client(session)
+
+
+def collection(kind, namespace=None):
+    """The path of the Jobs or RayClusters of one namespace, or of all."""
+    version = {"Job": "batch/v1", "RayCluster": "ray.io/v1"}[kind]
+    return f"/apis/{version}{f'/namespaces/{namespace}' if namespace else ''}/{kind.lower()}s"

@@ -10,7 +10,7 @@ from random import Random
 
 from berth.sandbox.fleet import default_fleet
 from tests.faults.checker import Checker
-from tests.faults.client import connect
+from tests.faults.client import collection, connect
 from tests.faults.faults import HEAVY, LIGHT, Faults
 from tests.faults.flow import Flow
 from tests.faults.replica import Replica
@@ -89,7 +89,8 @@ async def _inflict(trouble, names, seed):
 
 async def _clear(client):
     for namespace in NAMESPACES:
-        await client.send("DELETE", f"/apis/batch/v1/namespaces/{namespace}/jobs?propagationPolicy=Background")
+        for kind in "Job", "RayCluster":
+            await client.send("DELETE", f"{collection(kind, namespace)}?propagationPolicy=Background")
         await client.send("DELETE", f"/api/v1/namespaces/{namespace}/pods?gracePeriodSeconds=0")
     async with asyncio.timeout(60):
         while (await client.send("GET", "/api/v1/pods"))["items"]:

@@ -1,4 +1,4 @@
-"""A sandbox of its own, with teams, the webhook, and the chart's rights and term policy for the replicas."""
+"""A sandbox of its own, with teams, the webhook, an imitation of KubeRay, and the chart's rights and term policy."""
 
 import json
 import subprocess
@@ -14,6 +14,7 @@ from berth.sandbox.state import StateDirectory
 from tests.agents import agent_node
 from tests.build import cell, team
 from tests.live import Cluster
+from tests.operators.playing import playing
 
 TEAMS = [team("vision", cell(32, "subblock"), cell(8, "node")), team("speech", cell(16, "subblock", 2))]
 NAMESPACES = "vision", "speech", "guests"
@@ -37,6 +38,9 @@ class Stage:
         self.cluster = Cluster(sandbox.kubeconfig, self._binaries, directory)
         self._furnish()
         self._await_api_server(self.witness_port)
+        self.cluster.namespaces += NAMESPACES
+        witness = self.kubeconfig(self.witness_port, as_scheduler=False)
+        cleanup.enter_context(playing(self.cluster, directory, "RayCluster", kubeconfig=witness))
 
     def restart_api_server(self):
         self._server.kill()
@@ -52,11 +56,12 @@ class Stage:
         done = subprocess.run([*command, "compact", revision], capture_output=True, text=True, env={})
         assert done.returncode == 0 or "has been compacted" in done.stderr, done.stderr
 
-    def kubeconfig(self, port):
-        """For the scheduler's account, by way of that port."""
+    def kubeconfig(self, port, as_scheduler=True):
+        """For the scheduler's account or else the administrator's, by way of that port."""
         config = json.loads(self.cluster.kubeconfig.read_text())
         config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{port}"
-        config["users"][0]["user"] = {"token": self._token}
+        if as_scheduler:
+            config["users"][0]["user"] = {"token": self._token}
         (path := self.keys / f"kubeconfig-{port}").write_text(json.dumps(config))
         return path
 
