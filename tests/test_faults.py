@@ -48,7 +48,8 @@ def test_the_checker_fails_a_broken_scheduler(stage, flaws, rules):
         return rules <= found and checker.tally["jobs that ran"] >= 3
 
     programs = [("tests.faults.broken", flaws)]
-    result = asyncio.run(run(stage, seed=1, faults=0, programs=programs, patience=3, calm_until=has_shown))
+    options = {"programs": programs, "patience": 3, "calm_until": has_shown, "drain": STARVED in rules}
+    result = asyncio.run(run(stage, seed=1, faults=0, **options))
     assert rules <= {broken for broken, _ in result.violations}
 
 

@@ -38,7 +38,9 @@ def schedule(seed, faults):
     return list(islice((name for names in rounds for name in names), faults))
 
 
-async def run(stage, seed, faults, *, patience=120, programs=(("berth",), ("berth",)), calm_until=lambda checker: True):
+async def run(
+    stage, seed, faults, *, patience=120, programs=(("berth",), ("berth",)), calm_until=lambda checker: True, drain=True
+):
     """`patience` is how long a gang may be partial, and how long it waits at the end for the next Job to run."""
     checker, names = Checker(patience), schedule(seed, faults)
     async with AsyncExitStack() as stack:
@@ -58,16 +60,21 @@ async def run(stage, seed, faults, *, patience=120, programs=(("berth",), ("bert
                     await asyncio.sleep(0.2)
             await _inflict(trouble, names, seed)
             submitting.cancel()
-            await client.send("DELETE", "/api/v1/namespaces/default/pods")
-            flow.hurry()
-            await flow.drain(patience)
-            async with asyncio.timeout(60):  # For the checker to hear of the last Job's end
-                while checker.unfinished - flow.open.keys():
-                    await asyncio.sleep(0.1)
-            checker.conclude()
+            if drain:
+                await _drain(client, flow, checker, patience)
             for task in background:
                 task.cancel()
     return Result(Counter(names), trouble.mid_gang, checker.tally, checker.longest_partial, checker.violations)
+
+
+async def _drain(client, flow, checker, patience):
+    await client.send("DELETE", "/api/v1/namespaces/default/pods")
+    flow.hurry()
+    await flow.drain(patience)
+    async with asyncio.timeout(60):  # For the checker to hear of the last Job's end
+        while checker.unfinished - flow.open.keys():
+            await asyncio.sleep(0.1)
+    checker.conclude()
 
 
 async def _inflict(trouble, names, seed):
