@@ -69,7 +69,7 @@ def submit(
         str | None, _option("NAME", "For a private image.", "--image-pull-secret", "--docker-image-pull-secret")
     ] = None,
     command: Annotated[str | None, _option("TEXT", "Text for bash to run, in place of a program after --.")] = None,
-    max_restarts: Annotated[int, _option("N", "For each rank; none by default.", min=0, max=10**6)] = 0,
+    max_restarts: Annotated[int, _option("N", "Of the whole job; none by default.", min=0, max=10**6)] = 0,
     restart_on_exit_codes: Annotated[str | None, _option("CODES", "Restart only after these: 42,137.")] = None,
     termination_grace_period_seconds: Annotated[
         int | None, _option("N", "From SIGTERM to SIGKILL.", min=0, max=_MAX_SECONDS)

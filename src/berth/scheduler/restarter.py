@@ -30,11 +30,13 @@ from berth.translate.workloads.operators.job import owning_job
 from berth.translate.workloads.operators.membership import membership_of
 from berth.translate.workloads.pod_info import PodInfo, placed_at, salvage_pod_info
 from berth.translate.workloads.restarts import (
+    Restarting,
     disruption_of,
     failed_by_itself,
     is_lost,
     is_marked,
     is_past,
+    replacement_among,
     restarted_in_place,
 )
 
@@ -106,6 +108,9 @@ class Restarter:
                 del self._deleted_nodes[node]
             for gang in {each.gang for each in assignments if each.gang}:
                 self._open(gang)
+        for key, waiting in pods.waiting.items():
+            if isinstance(waiting.blocked, Restarting):
+                self._open(key)
 
     def _observe_pod(self, pod: Pod, gone: bool) -> None:
         uid = pod.identity
@@ -192,7 +197,8 @@ class Restarter:
             return not lost
         disrupted = [each.pod for each in lost if disruption_of(each.pod) or self._is_on_deleted_node(each.pod)]
         if together:
-            causes = [each.pod for each in lost]
+            replacement = replacement_among(list(self._pods.unplaced(gang)), members)
+            causes = [each.pod for each in lost] or ([replacement.pod] if replacement else [])
         else:
             # To a Job, a deleted pod is a failure. An optional member is deleted whenever its workload shrinks.
             needed = (each.pod for each in lost if not each.optional_in and each.pod not in disrupted)

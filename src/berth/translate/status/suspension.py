@@ -1,6 +1,7 @@
 """Why a workload stays suspended, and how to resume it."""
 
 from berth.model.errors import quoted
+from berth.translate.objects import names
 from berth.translate.workloads.compat.kueue import QUEUE_NAME
 from berth.translate.workloads.operators.base import Workload
 
@@ -14,6 +15,8 @@ def why_suspended(workload: Workload) -> str:
     meta, path = workload.metadata, ("spec", *workload.SUSPEND)
     patch = "".join(f'{{"{key}":' for key in path) + "false" + "}" * len(path)
     command = f"kubectl patch {workload.KIND.lower()} {meta.name} -n {meta.namespace} --type=merge -p '{patch}'"
+    if ended := meta.annotations.get(names.ENDED):
+        return f"{ended} To run it again: {command}"
     if queue := kueue_queue(workload):
         return (
             f"It is suspended until Kueue admits it to the queue {quoted(queue)}; Berth does not resume it. "

@@ -170,7 +170,8 @@ def _state(
     live = [worker for worker in workers if worker.phase in ("Pending", "Running")]
     owners: list[Object] = [*(jobs or pods)]
     if failure := next((each["Failed"] for each in holding if "Failed" in each), None):
-        return State.FAILED, " ".join(filter(None, (f"{failure.message.rstrip('.')}.", why(failed))))
+        ended = next(filter(None, (job.metadata.annotations.get(names.ENDED) for job in jobs)), None)
+        return State.FAILED, " ".join(filter(None, (ended, f"{failure.message.rstrip('.')}.", why(failed))))
     if all("Complete" in each for each in holding) if jobs else all(w.phase == "Succeeded" for w in workers):
         if not jobs and len(workers) < size:
             return State.FAILED, f"Only {len(workers)} of its {size} pods succeeded. The rest were evicted or deleted."
@@ -183,6 +184,8 @@ def _state(
         suspended = workload if workload and workload.suspended else jobs[0]
         if names.REQUEUED_FOR in suspended.metadata.annotations:
             return State.WAITING, "It was evicted, and is going back to the queue."
+        if names.WAITS_FOR_QUOTA in suspended.metadata.annotations:
+            return State.WAITING, "It is suspended until its namespace's ResourceQuota has room for all its pods."
         # An operator would only suspend its Job again.
         is_operators = suspended is jobs[0] and owner_key(first_pod(jobs[0]))
         return State.SUSPENDED, "" if is_operators else why_suspended(suspended)

@@ -14,6 +14,7 @@ from berth.translate.objects.core import Pod, seconds
 from berth.translate.workloads.operators.job import Job, completion_index, finished_pods, owning_job, pods_wanted
 from berth.translate.workloads.pod_info import PodInfo, least_size
 from berth.translate.workloads.ranks import ranks_of
+from berth.translate.workloads.restarts import restart_pending
 
 
 class _TopologyRule(NamedTuple):
@@ -47,7 +48,8 @@ def assemble(
     waiting = [members[uid] for uid, node in hosts.items() if not node]
     if not waiting:
         return None
-    fault = _disagreement(active) or _shortfall(members.values(), active, jobs, missing, started=bool(peers))
+    fault = _disagreement(active) or restart_pending(waiting, members.values())
+    fault = fault or _shortfall(members.values(), active, jobs, missing, started=bool(peers))
 
     def gang_of(some: list[PodInfo]) -> Gang:
         pod_sets: dict[tuple[_RuleChain, PodRequirements], list[str]] = {}

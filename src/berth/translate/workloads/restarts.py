@@ -5,10 +5,20 @@ restart under way, and an unmarked one that has ended badly means a restart that
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
+from berth.model.reasons import Reason
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, seconds
 from berth.translate.workloads.pod_info import PodInfo, placed_at, recorded_size
+
+
+@dataclass(frozen=True)
+class Restarting(Reason):
+    code = "Restarting"
+
+    def __str__(self) -> str:
+        return "Its gang has lost a member, and starts again together once the earlier pods have ended."
 
 
 def disruption_of(pod: Pod) -> str | None:
@@ -50,3 +60,29 @@ def is_past(lost: Sequence[Pod], members: Collection[PodInfo], together: bool) -
 def _is_whole(running: Sequence[PodInfo], members: Collection[PodInfo]) -> bool:
     succeeded = sum(each.pod.status.phase == "Succeeded" for each in members)
     return len(running) + succeeded >= max(map(recorded_size, running))
+
+
+def replacement_among(waiting: Sequence[PodInfo], members: Collection[PodInfo]) -> PodInfo | None:
+    """A pod that comes in place of one that ran beside the members that still do. The lost one may be long gone."""
+    running = [each for each in members if each.active and each.pod.spec.node_name]
+    if not running or not waiting or _is_whole(running, members):  # A whole gang only waits to grow.
+        return None
+    started = min(placed_at(each.pod) for each in running)
+    on_time = (each for each in waiting if not (each.membership and each.membership.late))
+    return next((each for each in on_time if seconds(each.pod.metadata.creation_timestamp) > started), None)
+
+
+def restart_pending(waiting: Sequence[PodInfo], members: Collection[PodInfo]) -> Reason | None:
+    """For a gang that restarts together, why its pending pods must not be placed yet."""
+    if not any(each.annotations.restarts_together for each in members):
+        return None
+    due = any(_holds_up_restart(each.pod) for each in members) or replacement_among(waiting, members)
+    return Restarting() if due else None
+
+
+def _holds_up_restart(pod: Pod) -> bool:
+    if not pod.spec.node_name:
+        return False
+    if pod.finished or disruption_of(pod) == "DeletionByTaintManager":  # On a lost node, it may never be seen to end.
+        return is_lost(pod) and not is_marked(pod)
+    return is_marked(pod) or not pod.active or restarted_in_place(pod)

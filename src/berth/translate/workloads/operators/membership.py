@@ -63,6 +63,8 @@ class Membership(NamedTuple):
     """The first rank of the role."""
     ignored: tuple[str, ...] = ()
     elastic: Elastic | None = None
+    late: bool = False
+    """Its operator creates it only once other members are bound or ready."""
     subgroups: tuple[Subgroup, ...] = ()
 
 
@@ -171,7 +173,8 @@ def _at(membership: Membership, pod_set: PodSetSpec, position: int) -> Membershi
     if elastic and pod_set.optional_in and not pod_set.gang:  # Pods that have a gang of their own join all together.
         elastic = elastic._replace(needed_from=elastic.needed_from + position)
     rank = pod_set.first_rank + position
-    return membership._replace(rank=rank, pod_set=pod_set.name, position=position, elastic=elastic)
+    late = position >= pod_set.late_from
+    return membership._replace(rank=rank, pod_set=pod_set.name, position=position, elastic=elastic, late=late)
 
 
 def _membership_in(workload: Workload, pod_set: PodSetSpec, has_accelerators: bool) -> Membership:
