@@ -29,8 +29,9 @@ class History:
         rng, name = self.rng, f"t{self.serial}"
         workers = rng.randint(1, 3)
         least = rng.choice([workers, 1])
+        restart = rng.choice(["OnFailure", "OnFailure", "Never"])
         self.serial += 1
-        owner = pytorch(name, workers, rng.choice([2, 4, 8]), elasticPolicy={"minReplicas": least})
+        owner = pytorch(name, workers, rng.choice([2, 4, 8]), restart=restart, elasticPolicy={"minReplicas": least})
         owner["metadata"]["namespace"] = rng.choice(["a", "b", "other"])
         owner["metadata"]["annotations"] = rng.choice([{}, {"berth.dev/require-topology": "subblock"}])
         self.jobs[name], self.needed[name] = (owner, workers, rng.choice([0, 0, 0, 5])), least + 1

@@ -7,7 +7,7 @@ import pytest
 from berth.engine.cycle.decisions import Cause
 from berth.translate.objects import names
 from tests.build import cell, job, pod, team
-from tests.operators import INDEX, POOL, jobset, jobset_pod, lws, lws_pod
+from tests.operators import INDEX, POOL, jobset, jobset_pod, kubeflow_pod, lws, lws_pod, pytorch, ray, ray_pod, workload
 from tests.world import World, fleet, on
 
 FAILED, SUCCEEDED = {"status": {"phase": "Failed"}}, {"status": {"phase": "Succeeded"}}
@@ -205,6 +205,74 @@ def test_a_leader_worker_set_keeps_a_groups_room_through_a_restart_but_not_a_sca
     assert world.runs("notebook")
 
 
+def made_by(parent, child):
+    name = parent["metadata"]["name"]
+    reference = {"apiVersion": parent["apiVersion"], "kind": parent["kind"], "name": name, "uid": name}
+    child["metadata"]["ownerReferences"] = [reference]
+    return child
+
+
+def requeued(parent, suspended=True):
+    parent["metadata"]["annotations"] = {names.REQUEUED_FOR: "restart"} if suspended else {}
+    return parent | {"spec": {"suspend": suspended}}
+
+
+def test_a_train_job_keeps_its_room_while_berth_restarts_it():
+    parent = workload("TrainJob", "s", {})
+    owner = made_by(parent, jobset("s", 1, 2))
+    world = World(*fleet(2), parent, owner, jobset_pod(owner, 0, 0), jobset_pod(owner, 0, 1))
+    world.submit("notebook")
+    world.apply(requeued(parent), owner | {"spec": owner["spec"] | {"suspend": True}})
+    world.delete("Pod", "s-w-0-0", "s-w-0-1")
+    world.apply(requeued(parent, False))
+    assert not world.runs("notebook")
+    world.apply(parent | {"spec": {"suspend": True}})
+    assert world.runs("notebook")
+
+
+@pytest.mark.parametrize("teams", [[], [team("default", cell(16))]])
+def test_a_ray_jobs_next_cluster_has_the_room_and_the_age_of_the_last(teams):
+    parent = workload("RayJob", "r", {})
+    first, second = (made_by(parent, ray(name, 2)) for name in ("a", "b"))
+    world = World(*fleet(2), *copy.deepcopy(teams), parent, first, ray_pod(first), ray_pod(first, 0), ray_pod(first, 1))
+    began = world.now
+    world.wait(5000)
+    world.submit("notebook")
+    world.apply(requeued(parent))
+    world.delete("RayCluster", "a")
+    world.delete("Pod", "a-head", "a-g-0-0", "a-g-1-0")
+    world.apply(requeued(parent, False), second, ray_pod(second))
+    assert world.cluster.pods.waiting["raycluster/default/b/b"].created == began
+    world.apply(ray_pod(second, 0), ray_pod(second, 1))
+    assert (standing(world, "b-g-1-0"), world.runs("notebook")) == ("guaranteed" if teams else "borrowing", False)
+
+
+def test_a_gang_whose_replacement_never_comes_is_requeued():
+    world, _ = full_cluster()
+    change(world, "j-2", FAILED)
+    world.wait(599)
+    assert world.evictions == []
+    world.wait(1)
+    assert [(each.cause, len(each.uids)) for each in world.evictions] == [(Cause.BROKEN, 3)]
+
+
+def test_a_gang_whose_member_is_stuck_on_a_dead_node_is_requeued_soon():
+    owner = pytorch("t", 2)
+    world = World(*fleet(3), owner, kubeflow_pod(owner, "Master"), *(kubeflow_pod(owner, "Worker", n) for n in (0, 1)))
+    terminate(world, "t-worker-1")
+    for _ in range(4):
+        world.wait(30)
+    assert [(each.cause, len(each.uids)) for each in world.evictions] == [(Cause.BROKEN, 2)]
+
+
+def test_a_gang_that_outlives_a_member_which_succeeded_is_left_alone():
+    world, owner = full_cluster()
+    change(world, "j-2", SUCCEEDED)
+    world.apply(owner | {"status": {"succeeded": 1, "completedIndexes": "2"}})
+    world.wait(3600)
+    assert world.evictions == []
+
+
 def test_a_sweeps_pods_are_independent():
     owner = job("j", 4, 8, job_spec={"completions": 12})
     world = World(*fleet(4), owner, *pods_of(owner))
@@ -308,3 +376,28 @@ def test_the_first_of_several_jobs_in_one_gang_does_not_start_alone():
     assert str(world.cluster.engine.why("gang/default/g")) == "Only 1 of the gang's 3 pods exist."
     world.apply(*pods_of(second))
     assert world.runs("g")
+
+
+def test_the_jobs_of_a_gang_do_not_go_on_without_one_that_has_failed():
+    first, second = job("a", 1, 8, gang="g"), job("b", 1, 8, gang="g")
+    world = World(*fleet(2), first, second, *pods_of(first), *pods_of(second))
+    world.wait(10)
+    world.wait(10)
+    change(world, "a-0", FAILED)
+    failed = {"type": "Failed", "status": "True", "lastTransitionTime": world.stamp()}
+    world.apply(first | {"status": {"conditions": [failed]}})
+    world.wait(600)
+    assert [each.uids for each in world.evictions] == [("b-0",)]
+    world.let_victims_go()
+    world.apply(*pods_of(second, attempt="b"))
+    assert "Job a of its gang has failed" in str(world.cluster.engine.why("gang/default/g"))
+
+
+def test_a_borrower_that_has_preempted_starts_though_its_team_has_cells():
+    world = World(*fleet(2), team("default", cell(8)))
+    world.submit("own", 1, 8, priority=9)
+    world.submit("low", 1, 8)
+    world.submit("high", 1, 8, priority=5)
+    world.let_victims_go()
+    world.finish("own")
+    assert (world.victims(), world.runs("high")) == (["low"], True)

@@ -15,9 +15,9 @@ def elastic_ray(name, workers, least, hosts=1):
     return [owner, ray_pod(owner), *(ray_pod(owner, n, host) for n in range(workers) for host in range(hosts))]
 
 
-def elastic_torch(name, workers, least):
+def elastic_torch(name, workers, least, restart="OnFailure"):
     """Its master takes a node too."""
-    owner = pytorch(name, workers - 1, elasticPolicy={"minReplicas": least - 1})
+    owner = pytorch(name, workers - 1, elasticPolicy={"minReplicas": least - 1}, restart=restart)
     return [owner, kubeflow_pod(owner, "Master"), *(kubeflow_pod(owner, "Worker", n) for n in range(workers - 1))]
 
 
@@ -96,6 +96,14 @@ def test_growing_by_borrowing_keeps_the_guarantee():
     world = World(*fleet(3), team("default", cell(16)), *elastic_torch("e", 3, 2))
     standings = [world.cluster.capacity_class(world.cluster.pods.assignment(name)) for name in bound(world)]
     assert standings == ["guaranteed", "guaranteed", "borrowing"]
+
+
+def test_workers_whose_loss_would_fail_the_job_join_its_gang_and_do_not_cost_it_its_guarantee():
+    world = World(*fleet(4), team("default", cell(24)), *elastic_torch("e", 4, 2, restart="Never"))
+    assert (len(bound(world)), world.cluster.tenants.status("default").used) == (3, 24)
+    world = World(*fleet(4), *elastic_torch("e", 4, 2, restart="Never"))
+    world.submit("urgent", 1, 8, priority=10)
+    assert [len(each.uids) for each in world.evictions] == [4]
 
 
 def test_an_optional_member_of_a_borrower_is_not_guaranteed():

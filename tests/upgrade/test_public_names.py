@@ -15,10 +15,10 @@ from berth.translate.status.cluster_summary import DeviceType, Share, Summary
 
 REASON_CODES = """
     BindFailed BindRefused CardTooSmall CellsLent ClaimInUse ClaimNotOwned ClaimShared ClaimTerminating ClaimUnbound
-    Gated Gathering HeldForOthers Holding Incomplete Invalid LevelMissing MakingRoom NoCell NoRoom NobodyToFollow
-    NotLent Outgrown OverLimit Overtaken OwnerUnknown Provisioning ProvisioningFailed ProvisioningOverdue Restarting
-    RolesClash
-    StorageMissing TiedToFullNodes TiedToVolume TiesUnmet Unsupported VolumeOutOfReach WaitingForCells WaitingForGang
+    Gated Gathering HeldForOthers Holding Incomplete Invalid JobFailed LevelMissing MakingRoom NoCell NoRoom
+    NobodyToFollow NotLent Outgrown OverLimit Overtaken OwnerUnknown Provisioning ProvisioningFailed
+    ProvisioningOverdue Restarting RolesClash StorageMissing TiedToFullNodes TiedToVolume TiesUnmet Unsupported
+    VolumeOutOfReach WaitingForCells WaitingForGang
 """
 METRIC_LABELS = {
     "berth_binds": ("result",),

@@ -18,9 +18,11 @@ from berth.translate.workloads.operators.base import PodSetSpec, Workload
 from berth.translate.workloads.operators.job import Job, owning_job
 from berth.translate.workloads.operators.jobset import JobSet
 from berth.translate.workloads.operators.membership import Membership, WorkloadPods, match_pods
+from berth.translate.workloads.operators.ray import RayJob
 from berth.translate.workloads.operators.trainer import TrainJob
 
 _PLACEHOLDER = "placeholder/"
+_PARENTS = TrainJob, RayJob
 
 
 def is_placeholder(uid: str) -> bool:
@@ -50,18 +52,22 @@ class OwnerCache:
         self._memberships: dict[WorkloadKey, dict[str, PodWithMembership]] = {}
         self._owners: dict[str, WorkloadKey] = {}
         self._jobs: dict[str, WorkloadKey] = {}
+        self._parents: dict[WorkloadKey, WorkloadKey] = {}
         self._changed: dict[WorkloadKey, None] = {}
 
     def put(self, item: Workload) -> Workload | None:
         """Returns the version that it replaces."""
         key = key_of(item)
         before, self.workloads[key] = self.workloads.get(key), item
+        if parent := _parent_key(item):
+            self._parents[key] = parent
         self._touch_owners_of(key)
         return before
 
     def drop(self, item: Workload) -> None:
         self.workloads.pop(key_of(item), None)
         self._touch_owners_of(key_of(item))
+        self._forget_if_gone(key_of(item))
 
     def add_pod(self, pod: Pod) -> bool:
         """Returns whether an operator's workload owns it. If so, `memberships` will yield it."""
@@ -100,6 +106,14 @@ class OwnerCache:
         """As `workload_of`, for a pod that may have gone."""
         return self.workloads.get(key) if (key := owner_key(pod)) else None
 
+    def parent_of(self, workload: Workload) -> Workload | None:
+        """The TrainJob or RayJob that it stands for."""
+        return self.workloads.get(key) if (key := _parent_key(workload)) else None
+
+    def parent_key(self, pod: Pod) -> WorkloadKey | None:
+        """The same for a pod's workload, which may have been deleted."""
+        return self._parents.get(key) if (key := owner_key(pod)) else None
+
     def job_of(self, pod: Pod) -> Job | None:
         owner = owning_job(pod)
         job = self.job_named(pod.metadata.namespace, owner.name) if owner else None
@@ -115,8 +129,12 @@ class OwnerCache:
         return self._memberships.get(key, {}).get(pod.identity) if key else None
 
     def workload_pods(self, workload: Workload) -> WorkloadPods:
-        if isinstance(maker := self._train_job_of(workload), TrainJob):
-            workload = maker.passed_on(workload)
+        if isinstance(parent := self.parent_of(workload), TrainJob):
+            workload = parent.passed_on(workload)
+        elif parent:  # A RayJob gets a new cluster for each attempt, and must keep its place in the queue.
+            workload = replace(
+                workload, metadata=replace(workload.metadata, creation_timestamp=parent.metadata.creation_timestamp)
+            )
         return match_pods(workload, self.pods(key_of(workload)), partial(self.job_named, workload.metadata.namespace))
 
     def memberships(self) -> Iterator[tuple[list[PodWithMembership], set[str]]]:
@@ -128,19 +146,20 @@ class OwnerCache:
                 self._memberships[key] = now
             else:
                 del self._pods[key], self.missing[key]
+                self._forget_if_gone(key)
             updates = [each for uid, each in now.items() if each != before.get(uid)]
             # Placeholders are removed last, so that the real pods can first take over their assignments.
             updates += [PodWithMembership(each.pod, None) for uid, each in before.items() if uid not in now]
             yield updates, {each.membership.gang for each in now.values() if each.membership and each.membership.gang}
 
-    def _train_job_of(self, workload: Workload) -> Workload | None:
-        name = TrainJob.maker_of(workload)
-        return self.workloads.get((TrainJob, workload.metadata.namespace, name)) if name else None
-
     def _touch_owners_of(self, key: WorkloadKey) -> None:
         """Have the memberships of this workload's pods worked out again. A Job's status affects its JobSet's."""
         key = (JobSet, *key[1:]) if key[0] is TrainJob else key
         self._changed |= {self._owners[uid]: None for uid in self._pods.get(key, ()) if uid in self._owners}
+
+    def _forget_if_gone(self, key: WorkloadKey) -> None:
+        if key not in self.workloads and key not in self._pods:
+            self._parents.pop(key, None)
 
     def _leave_job(self, uid: str) -> None:
         if key := self._jobs.pop(uid, None):
@@ -168,7 +187,7 @@ class OwnerCache:
                 uid: PodWithMembership(pod, Membership(), Invalid(pod.metadata.name, problem))
                 for uid, pod in pods.items()
             }
-        maker = None if self._train_job_of(self.workloads[key]) else TrainJob.maker_of(self.workloads[key])
+        maker = None if self.parent_of(self.workloads[key]) else TrainJob.maker_of(self.workloads[key])
         unknown = self._source.owner_missing(f"{TrainJob.KIND} {maker}") if maker else None
         memberships = {
             uid: PodWithMembership(pod, workload_pods.memberships.get(uid, Membership()), unknown)
@@ -190,6 +209,12 @@ class OwnerCache:
             else:
                 self.missing[key][membership.gang] += 1
         return memberships
+
+
+def _parent_key(workload: Workload) -> WorkloadKey | None:
+    meta = workload.metadata
+    keys = ((kind, meta.namespace, o.name) for o in meta.owner_references for kind in _PARENTS if o.kind == kind.KIND)
+    return next(keys, None)
 
 
 def _placeholder_pod(pod_set: PodSetSpec, position: int, membership: Membership, peer: Pod) -> Pod:

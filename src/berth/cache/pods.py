@@ -24,7 +24,7 @@ from berth.model.node_info import NodeInfo
 from berth.model.reasons import Reason
 from berth.translate.objects.core import Object, Pod
 from berth.translate.workloads.compat.context import ClusterFacts
-from berth.translate.workloads.operators import key_of
+from berth.translate.workloads.operators import WorkloadKey, key_of
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job, is_sweep
 from berth.translate.workloads.operators.membership import Membership
@@ -47,7 +47,7 @@ class PodCache:
         self.pod_groups = PodGroups()
         self.budgets = Budgets(source.is_ready)
         self._facts = ClusterFacts(source.settings, tenants.namespaces, self.pod_groups.items)
-        self._departed: list[PodInfo] = []
+        self._departed: list[tuple[PodInfo, WorkloadKey | None]] = []
         self._refused: dict[str, Reason] = {}
         self.affinity, self.storage = AffinityCache(engine, nodes), VolumeCache(engine, nodes, source)
         self.owners = OwnerCache(source)
@@ -86,7 +86,7 @@ class PodCache:
             for level in info.annotations.levels():
                 self._nodes.want_level(level)
             self.gang_cache.put(info)
-        keeps_room = bool(known and not pod.active and self._departs(replace(known, pod=pod)))
+        keeps_room = bool(known and not pod.active and self._note_departure(replace(known, pod=pod)))
         if info.finished:
             self._release(uid, keeps_room)
         elif pod.spec.node_name:
@@ -106,7 +106,7 @@ class PodCache:
     def drop_pod(self, pod: Pod) -> None:
         self.owners.remove_pod(pod.identity)
         if info := self.by_uid.pop(pod.identity, None):
-            self._release(pod.identity, self._departs(info))
+            self._release(pod.identity, self._note_departure(info))
             self.pod_groups.note(pod.identity, ())
             self.gang_cache.drop(info)
 
@@ -194,26 +194,27 @@ class PodCache:
             self.gang_cache.changed(sorted(self.waiting))
         return self.gang_cache.sync(now)
 
-    def take_departed(self) -> list[PodInfo]:
-        """The members whose room the engine has been told to keep since this was last called."""
+    def take_departed(self) -> list[tuple[PodInfo, WorkloadKey | None]]:
+        """The members whose room the engine has been told to keep since the last call, each with its parent's key."""
         departed, self._departed = self._departed, []
         return departed
 
-    def _departs(self, info: PodInfo) -> bool:
-        """Note a pod that has ended or begun to. Returns whether its gang keeps its room until the next sync."""
+    def _note_departure(self, info: PodInfo) -> bool:
+        """For a pod that has ended or begun to. Returns whether its gang keeps its room until the next sync."""
         engine, pod, gang = self._engine, info.pod, info.gang
         assignment = engine.assignment(pod.identity)
-        if not assignment or not assignment.gang or assignment.state is not State.ASSUMED or not info.gang_name:
+        if not assignment or not assignment.gang or assignment.state is not State.ASSUMED:
             return False
         # When one member fails, the others soon do. Only the first says anything about its node.
-        if not engine.keeps_room(gang) and (info.has_failed or _is_lost(engine.nodes.get(assignment.node))):
+        is_first = info.gang_name and not engine.keeps_room(gang)
+        if is_first and (info.has_failed or _is_lost(engine.nodes.get(assignment.node))):
             engine.failed_on(gang, assignment.node)
         has_others = len(self.gangs.get(gang, ())) > 1 or engine.keeps_room(gang) or engine.optional_members(gang)
         job = self.owners.job_of(pod)
         is_done = pod.status.phase == "Succeeded" and not (job and is_sweep(job))
         if is_done or not has_others or not info.has_controller:
             return False
-        self._departed.append(info)
+        self._departed.append((info, self.owners.parent_key(pod)))
         return True
 
     def _apply_membership(self, entry: PodWithMembership) -> None:

@@ -130,6 +130,13 @@ class Engine:
     def give_up_room(self, gang: str) -> None:
         self._departures.give_up(gang)
 
+    def pass_room(self, gang: str, successor: str) -> None:
+        """Give the room that a gang keeps to the waiting gang that is its next attempt."""
+        self._holds.end(successor)
+        self._departures.pass_on(gang, successor)
+        if not (waiting := self._scheduler.waiting[successor]).blocked:
+            self._queue.put(waiting, alone=True)
+
     def failed_on(self, gang: str, node: str) -> None:
         """For a while, the gang goes to this node only if it has no free place elsewhere."""
         self._scheduler.failures.add(gang, node, self._cluster.now)

@@ -69,6 +69,15 @@ class Gathering(Reason):
 
 
 @dataclass(frozen=True)
+class JobFailed(Reason):
+    code = "JobFailed"
+    job: str
+
+    def __str__(self) -> str:
+        return f"Job {self.job} of its gang has failed. Create that Job again, or delete the others."
+
+
+@dataclass(frozen=True)
 class WaitingForGang(Reason):
     code = "WaitingForGang"
     gang: str

@@ -1,7 +1,9 @@
 """Collects pods into gangs, and tells the engine of those that wait."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from typing import TypeAlias
 
 from berth.cache.gangs.job_gangs import JobGangs
 from berth.cache.gangs.optional_members import OptionalMembers
@@ -9,12 +11,17 @@ from berth.cache.owners import OwnerCache
 from berth.cache.source import Source
 from berth.engine.engine import Engine
 from berth.model.gang import Gang, PodRequirements
-from berth.model.reasons import Gathering, Incomplete, Invalid, Reason, WaitingForGang
+from berth.model.reasons import Gathering, Incomplete, Invalid, JobFailed, Reason, WaitingForGang
 from berth.translate.objects.core import Pod
 from berth.translate.workloads.gang_keys import workload_gang_name
 from berth.translate.workloads.gangs import assemble
+from berth.translate.workloads.operators import key_of
 from berth.translate.workloads.operators.apps import MUST_BE_PARALLEL, StatefulSet
-from berth.translate.workloads.pod_info import PodInfo, unpinned
+from berth.translate.workloads.operators.job import lacks_pods
+from berth.translate.workloads.pod_info import PodInfo, gang_in_workload, unpinned
+
+_Peers: TypeAlias = Callable[[str], Mapping[Hashable, tuple[str, ...]]]
+"""For a gang with optional members, the nodes that they all run on, by topology rule."""
 
 
 class GangCache:
@@ -34,6 +41,8 @@ class GangCache:
         self._optional = OptionalMembers(engine)
         self._changed: dict[str, None] = {}
         self._touched: set[str] = set()
+        self.lacking: set[str] = set()
+        """The gangs whose workload has yet to create a pod, and that have none waiting."""
 
     def put(self, info: PodInfo) -> None:
         uid, key = info.pod.identity, info.gang
@@ -70,16 +79,17 @@ class GangCache:
         self.changed(self.jobs.gathered(now))
         changed, self._changed = self._changed, {}
         mains = {key: self._optional.main_gang(key, self.members.get(key, {}).values()) for key in changed}
+        peers = cache(self._peers_by_rule)
         # Optional members come last, since whether they may start depends on their main gang.
         optional = {key: None for key in changed if mains[key]}
         for key in changed:
             if key not in optional:
-                self._queue(key, now)
+                self._queue(key, now, peers)
         for main in dict.fromkeys(mains[key] or key for key in changed):
             if self._engine.optional_members(main):
                 optional |= dict.fromkeys(self._optional.set_running(main, self._runs_whole(main)))
         for key in optional:
-            self._queue(key, now)
+            self._queue(key, now, peers)
         self._touched.update(changed)
         return bool(changed)
 
@@ -93,16 +103,30 @@ class GangCache:
         members = {uid: unpinned(info) for uid, info in self.members[key].items() if info.active}
         return self._assemble(key, members, lambda _: "")
 
-    def _queue(self, key: str, now: float) -> None:
+    def _queue(self, key: str, now: float, peers: _Peers) -> None:
+        self.lacking.discard(key)
         if gang := self._assemble(key, self.members.get(key, {}), self._node_of):
             if not gang.blocked and (reason := self._why_not_yet(gang)):
                 gang = replace(gang, blocked=reason)
-            gang = self._beside_main_gang(gang)
+            gang = self._beside_main_gang(gang, peers)
             self._engine.put_gang(self._source.to_queue(gang, now))
             self.waiting[key] = gang
         else:
             self._engine.drop_gang(key)
             self.waiting.pop(key, None)
+            if self._lacks_pods(key):
+                self.lacking.add(key)
+
+    def _lacks_pods(self, key: str) -> bool:
+        members, owners = self.members.get(key, {}).values(), self._owners
+        if not (member := next((info for info in members if info.active and info.gang_name), None)):
+            return False
+        if self.jobs.failed(key):
+            return True
+        if member.membership and gang_in_workload(member.membership, member.annotations)[0]:
+            return bool(self._missing(key))
+        jobs = {job.identity: job for info in members if (job := owners.job_of(info.pod))}
+        return any(lacks_pods(job, owners.pods(key_of(job))) for job in jobs.values())
 
     def _assemble(self, key: str, members: Mapping[str, PodInfo], node_of: Callable[[PodInfo], str]) -> Gang | None:
         if all(node_of(info) or not info.active for info in members.values()):
@@ -111,13 +135,15 @@ class GangCache:
         if self.jobs.of(key) and not any(map(node_of, members.values())):
             jobs |= {job.identity: job for job in self.jobs.of(key) if not job.finished}
         gang = assemble(members, list(jobs.values()), self._missing(key), node_of, self._requirements_of)
+        if gang and (failed := self.jobs.failed(key)):
+            return replace(gang, blocked=JobFailed(failed.metadata.name))
         if gang and isinstance(gang.blocked, Incomplete):
             for pod in (info.pod for info in members.values()):
                 if isinstance(owner := self._owners.workload_of(pod), StatefulSet) and owner.starts_in_order:
                     return replace(gang, blocked=Invalid(pod.metadata.name, f"its StatefulSet's {MUST_BE_PARALLEL}"))
         return gang
 
-    def _beside_main_gang(self, gang: Gang) -> Gang:
+    def _beside_main_gang(self, gang: Gang, peers: _Peers) -> Gang:
         """An optional member keeps to the domain of the others with its topology rule.
 
         Multi-host replicas do not draw each other, since such a rule is usually meant for each of them alone.
@@ -126,12 +152,15 @@ class GangCache:
         if not main or group.peers or not (group.require or group.prefer):
             return gang
         rule = _topology_rule(self.members[gang.key][gang.members[0][0]])
-        others = (
-            info for key in (main, *self._engine.optional_members(main)) for info in self.members.get(key, {}).values()
-        )
-        alike = (info for info in others if info.active and _topology_rule(info) == rule)
-        peers = {self._node_of(info) for info in alike if info.gang == main or not info.gang_name} - {""}
-        return replace(gang, group=group._replace(peers=tuple(sorted(peers))), joins_another=True)
+        return replace(gang, group=group._replace(peers=peers(main).get(rule, ())), joins_another=True)
+
+    def _peers_by_rule(self, main: str) -> dict[Hashable, tuple[str, ...]]:
+        nodes: dict[Hashable, set[str]] = {}
+        for key in (main, *self._engine.optional_members(main)):
+            for info in self.members.get(key, {}).values():
+                if info.active and (key == main or not info.gang_name) and (node := self._node_of(info)):
+                    nodes.setdefault(_topology_rule(info), set()).add(node)
+        return {rule: tuple(sorted(some)) for rule, some in nodes.items()}
 
     def _why_not_yet(self, gang: Gang) -> Reason | None:
         if (main := self._engine.main_gang(gang.key)) and not self._optional.runs(main):
@@ -154,5 +183,5 @@ class GangCache:
         return assignment.node if assignment else ""
 
 
-def _topology_rule(info: PodInfo) -> object:
+def _topology_rule(info: PodInfo) -> Hashable:
     return info.annotations.require, info.annotations.prefer, info.annotations.scope

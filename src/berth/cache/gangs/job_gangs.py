@@ -1,6 +1,7 @@
 """The Jobs that name one gang between them. One that has no pods yet counts towards the gang's size all the same."""
 
 from collections.abc import Collection, Iterator
+from math import inf
 
 from berth.cache.source import Source
 from berth.model.reasons import GATHER_SECONDS
@@ -9,6 +10,8 @@ from berth.translate.objects.core import seconds
 from berth.translate.workloads.gang_keys import named_gang
 from berth.translate.workloads.operators import WorkloadKey, key_of
 from berth.translate.workloads.operators.job import Job
+
+_FAILED = "Failed", "True"
 
 
 class JobGangs:
@@ -43,6 +46,15 @@ class JobGangs:
 
     def of(self, gang: str) -> Collection[Job]:
         return self._jobs.get(gang, {}).values()
+
+    def failed(self, gang: str) -> Job | None:
+        """One that has failed in this run of the gang, and not in an earlier one of the same name."""
+        jobs = self.of(gang)
+        began = min((seconds(job.metadata.creation_timestamp) for job in jobs if not job.finished), default=inf)
+        failures = (
+            (job, each) for job in jobs for each in job.status.conditions if (each.type, each.status) == _FAILED
+        )
+        return next((job for job, each in failures if seconds(each.last_transition_time) > began), None)
 
     def is_gathering(self, gang: str) -> bool:
         """`kubectl apply` creates Jobs one by one, so the first can have its pods before the second exists."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from berth.cache.pods import PodCache
 from berth.engine.engine import Engine
 from berth.translate.objects import names
-from berth.translate.workloads.operators import key_of
+from berth.translate.workloads.operators import WorkloadKey, key_of
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.operators.job import Job, owning_job, pods_wanted
+from berth.translate.workloads.operators.job import Job, lacks_pods, owning_job
 from berth.translate.workloads.pod_info import PodInfo, gang_in_workload
 
 UNKNOWN_CONTROLLER_SECONDS = 30
@@ -23,6 +23,8 @@ class _Record:
     """One of the lost members for each of their controllers."""
     judged_by: list[Workload | None] = field(default_factory=list)
     """The versions of their workloads that wanted the room."""
+    parent: WorkloadKey | None = None
+    """Their RayJob or TrainJob, which restarts them by deleting or suspending their workload."""
 
 
 class KeptRoom:
@@ -30,26 +32,42 @@ class KeptRoom:
         self._engine, self._pods, self._owners, self._timeout = engine, pod_cache, pod_cache.owners, timeout
         self._records: dict[str, _Record] = {}
 
-    def note(self, member: PodInfo, now: float) -> None:
+    def note(self, member: PodInfo, now: float, parent: WorkloadKey | None = None) -> None:
         """The engine keeps room for this member's successor."""
         record = self._records.setdefault(member.gang, _Record(now))
         record.since, record.judged_by = now, []
         record.lost[next((owner.uid for owner in member.pod.metadata.owner_references), "")] = member
+        record.parent = parent or record.parent or self._owners.parent_key(member.pod)
 
     def check(self, now: float, touched: Set[str]) -> None:
         """`touched` has the gangs whose pods have changed."""
-        for member in self._pods.take_departed():
-            self.note(member, now)
+        for member, parent in self._pods.take_departed():
+            self.note(member, now, parent)
+        self._follow_parents(touched)
         for gang, record in list(self._records.items()):
             if not self._engine.keeps_room(gang) or not self._is_wanted(gang, record, now, gang in touched):
                 self._engine.give_up_room(gang)
                 del self._records[gang]
 
+    def _follow_parents(self, touched: Set[str]) -> None:
+        """A RayJob's next attempt has a new cluster, and so is a new gang."""
+        by_parent = {record.parent: gang for gang, record in self._records.items() if record.parent}
+        for gang in sorted(touched & self._pods.waiting.keys()) if by_parent else ():
+            member = next(iter(self._pods.gangs[gang].values()))
+            parent = None if member.optional_in or gang in self._records else self._owners.parent_key(member.pod)
+            if parent in by_parent and not any(map(self._workload_of, self._records[by_parent[parent]].lost.values())):
+                old = by_parent.pop(parent)
+                self._engine.pass_room(old, gang)
+                self.note(member, self._records.pop(old).since)
+
     def _is_wanted(self, gang: str, record: _Record, now: float, touched: bool) -> bool:
         workloads = [self._workload_of(member) for member in record.lost.values()]
-        timeout = self._timeout if any(workloads) else min(self._timeout, UNKNOWN_CONTROLLER_SECONDS)
+        parent = self._owners.workloads.get(record.parent) if record.parent else None
+        timeout = self._timeout if parent or any(workloads) else min(self._timeout, UNKNOWN_CONTROLLER_SECONDS)
         if now >= record.since + timeout:
             return False
+        if parent and not any(each and (each.finished or _makes_pods(each)) for each in workloads):
+            return _makes_pods(parent)
         if not touched and list(map(id, workloads)) == list(map(id, record.judged_by)):
             return True
         record.judged_by = workloads
@@ -69,7 +87,7 @@ class KeptRoom:
         if gang in pods.waiting:
             return True
         if isinstance(workload, Job):
-            return pods_wanted(workload) > sum(pod.active for pod in self._owners.pods(key_of(workload)))
+            return lacks_pods(workload, self._owners.pods(key_of(workload)))
         to_come = (each.membership for each in self._owners.workload_pods(workload).placeholders)
         if _in_workloads_gang(member):
             return any(gang_in_workload(each, member.annotations)[0] == gang for each in to_come)

@@ -5,6 +5,7 @@ a new leader can tell a gang that has lost a member from one that works as it is
 """
 
 from collections.abc import Set
+from math import inf
 
 from berth.cache.owners import is_placeholder
 from berth.cache.pods import PodCache
@@ -17,6 +18,9 @@ from berth.translate.workloads.pod_info import PodInfo, needed_size, recorded_si
 UNSTARTED_SECONDS = 30
 """The timeout of a gang that was never fully bound, and so has no work to lose. A new leader waits at least this."""
 
+_STUCK_SECONDS = 90
+"""Beyond a pod's grace period. That leaves time for a Job's pod to be failed and replaced."""
+
 
 class PartialGangs:
     def __init__(self, engine: Engine, pod_cache: PodCache, timeout: float) -> None:
@@ -24,6 +28,8 @@ class PartialGangs:
         self._deadlines: dict[str, float] = {}
         self._growing: set[str] = set()
         """Gangs that were seen to have all the pods that they need while extra pods were pending."""
+        self._unreplaced: dict[str, dict[str, float]] = {}
+        """Gangs whose deadline runs although no pod of theirs waits: when each terminating member counts as stuck."""
         self.sizes: dict[str, int] = {}
         """By gang, the number of pods that its binds write in their annotation."""
 
@@ -40,13 +46,21 @@ class PartialGangs:
             if key not in pod_cache.gangs:
                 self.sizes.pop(key, None)
                 self._growing.discard(key)
-            if key in pod_cache.waiting or key in self._deadlines:
+            if self._is_short(key) or key in self._deadlines:
                 self._review(key, now)
                 self._engine.allow_move(key, self._as_a_whole(key))
+        # Most operators replace a pod only once it has gone, and one on a dead node never goes.
+        for key, stuck_at in self._unreplaced.items():
+            if any(now >= time and self._pods.assignment(uid) for uid, time in stuck_at.items()):
+                self._deadlines[key] = now
+                stuck_at.clear()
         for key in sorted(key for key, deadline in self._deadlines.items() if now >= deadline):
-            if key in pod_cache.waiting:
+            if self._is_short(key):
                 self._engine.give_up_on(key)
                 self._deadlines[key] = now + self._timeout
+
+    def _is_short(self, key: str) -> bool:
+        return key in self._pods.waiting or key in self._pods.gang_cache.lacking
 
     def _size(self, gang: str) -> int:
         return sum(assignment.state is State.ASSUMED for assignment in self._engine.assignments_of(gang))
@@ -71,19 +85,24 @@ class PartialGangs:
                 starts.append((assignment.started, recorded_size(member)))
             elif member.active and not member.pod.spec.node_name:
                 unbound.append(member)
-        if not starts:  # Optional members can do nothing without it, so it is short however many of them run.
-            optional = (
-                each for gang in self._engine.optional_members(key) for each in self._engine.assignments_of(gang)
-            )
-            running = [each.started for each in optional if each.state is State.ASSUMED]
-            starts = [(started, len(running) + 1) for started in running]
         recorded = [each for each in starts if each[1]]
-        if not unbound or not recorded:
+        is_whole = bool(recorded) and len(starts) >= max(recorded)[1]
+        if not starts:  # Its optional members can do nothing without it, however many of them run.
+            optional = map(self._engine.assignments_of, self._engine.optional_members(key))
+            starts = recorded = [(each.started, 0) for some in optional for each in some if each.state is State.ASSUMED]
+        stuck_at = self._unreplaced.pop(key, None)
+        if stuck_at is not None and unbound:  # The replacement has its own time to find room.
+            self._deadlines.pop(key, None)
+        if not recorded or not (unbound or key in self._pods.gang_cache.lacking):
             self._deadlines.pop(key, None)
             self._growing.discard(key)
-        elif len(starts) >= max(recorded)[1]:
+        elif is_whole:
             self._deadlines.pop(key, None)
             self._growing.add(key)
+        elif not unbound:
+            leaving = (each for each in self._engine.assignments_of(key) if each.grace_ends < inf)
+            self._unreplaced[key] = (stuck_at or {}) | {each.uid: each.grace_ends + _STUCK_SECONDS for each in leaving}
+            self._deadlines.setdefault(key, now + self._timeout)
         elif key not in self._deadlines:
             created = (seconds(member.pod.metadata.creation_timestamp) or now for member in unbound)
             # The pods that were waiting already say nothing of when a member was lost.

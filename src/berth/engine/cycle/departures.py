@@ -42,6 +42,15 @@ class Departures:
         self._seat_map.hand_over(assignment, vacant)
         self.keep(vacant)
 
+    def pass_on(self, gang: str, successor: str) -> None:
+        seat_map, kept = self._seat_map, self.kept(gang)
+        for assignment in kept:
+            self.keep(assignment._replace(gang=successor))
+        self.keeping.pop(gang, None)
+        if kept and gang in seat_map.guaranteed:
+            seat_map.set_guaranteed(successor, True)
+            seat_map.set_guaranteed(gang, bool(self._cluster.of_gang(gang)))
+
     def give_up(self, gang: str) -> None:
         """Free all the room that it keeps."""
         self._give_up(gang, self.kept(gang))

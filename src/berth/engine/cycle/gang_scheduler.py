@@ -109,7 +109,7 @@ class GangScheduler:
         return wants_cells and not started_borrowing and gang.policy.tenant in self._seat_map.cells
 
     def turn(self, phase: Phase, key: str) -> None:
-        gang = self.waiting[key]
+        gang, held = self.waiting[key], self._holds.get(key)
         if not self._has_turn(phase, gang):
             return
         # 1. After a failure, get away from the node where it failed, or else go back to the room that it has kept.
@@ -151,7 +151,8 @@ class GangScheduler:
             hold = self._holds.get(key)
             if phase is Phase.OWN and ((hold and hold.plan.guaranteed) or self.guaranteed.has_gpus_for(gang)):
                 self._queue.watch_cluster(key)
-            if isinstance(hold, Nomination) and not hold.plan.as_of(self._cluster.assignments).blockers:
+            is_new = isinstance(hold, Nomination) and hold is not held
+            if hold and is_new and not hold.plan.as_of(self._cluster.assignments).blockers:
                 self._queue.retry(key)  # Only room that another gang kept was in its way.
             if phase is Phase.BORROW and key in self._sent_to_borrow:  # Another gang took that room first.
                 self._sent_to_borrow.remove(key)

@@ -73,9 +73,19 @@ def assemble(
 
     fewest = _min_to_place(active, waiting)
     gang = gang_of(waiting[:fewest])
+    if _only_grows(active, waiting) and gang.policy.capacity is Capacity.ANY:
+        # A gang has one standing, and a worker that it can do without is not worth its guarantee.
+        gang = replace(gang, policy=gang.policy._replace(capacity=Capacity.GUARANTEED))
     if fewest < len(waiting) and not peers and not (whole := gang_of(waiting)).blocked:
         return replace(gang, whole=whole)
     return gang
+
+
+def _only_grows(active: list[PodInfo], waiting: list[PodInfo]) -> bool:
+    """Whether it is an operator's elastic gang that has its minimum."""
+    first = active[0]
+    is_elastic = first.annotations.elastic and first.membership and first.membership.elastic
+    return bool(is_elastic) and len(active) - len(waiting) >= (first.annotations.gang_size or 1)
 
 
 def _min_to_place(active: list[PodInfo], waiting: list[PodInfo]) -> int:

@@ -158,6 +158,9 @@ def lacks_gpu_limit(info: PodInfo) -> bool:
 def _pod_info(context: PodContext, requirements: PodRequirements, blocked: Reason | None) -> PodInfo:
     pod, annotations, membership = context.pod, context.annotations, context.membership
     gang, name = _gang(pod, context.job, annotations, membership)
+    if (elastic := membership and membership.elastic) and elastic.inseparable and gang == elastic.gang:
+        least = min(max(elastic.least, least_size(annotations)), elastic.most)
+        annotations = replace(annotations, elastic=True, gang_size=least)
     is_alone = membership and name is None and not membership.elastic
     if is_alone and annotations.gang_size != 1 and (level := next(annotations.levels(), None)):
         context.ignored.append(f"topology {level}: it is in no gang, so it is not kept with its workload's other pods")
@@ -190,9 +193,9 @@ def recorded_size(info: PodInfo) -> int:
 
 def gang_in_workload(membership: Membership, annotations: Annotations) -> tuple[str | None, str | None]:
     """The key and name of the gang that its workload gives a pod, unless its annotations say otherwise."""
-    if annotations.gang or annotations.gang_size == 1:
+    if annotations.gang or (annotations.gang_size == 1 and not annotations.elastic):
         return None, None
-    if (elastic := membership.elastic) and elastic.needed_from <= least_size(annotations):
+    if (elastic := membership.elastic) and (elastic.inseparable or elastic.needed_from <= least_size(annotations)):
         return elastic.gang, elastic.gang_name
     return membership.gang, membership.gang_name
 

@@ -52,6 +52,8 @@ class PodSetSpec:
     """What the workload asks of another scheduler that has no effect here, and why."""
     optional_in: str | None = None
     """The name of a gang that can do without these pods. They run only while it does."""
+    inseparable: bool = False
+    """Whether the workload fails if it loses one of these optional pods, though it could have started without."""
 
     def pod(self, position: int, namespace: str) -> Pod:
         """As the operator would create it."""

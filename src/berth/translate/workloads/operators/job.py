@@ -137,6 +137,12 @@ def pods_wanted(job: Job) -> int:
     return max(0, min(job.spec.parallelism, job.spec.completions - finished_pods(job)))
 
 
+def lacks_pods(job: Job, pods: Collection[Pod]) -> bool:
+    """Whether its controller is going to make another. Without `completions`, it makes none after a success."""
+    is_draining = job.spec.completions is None and job.status.succeeded
+    return not is_draining and pods_wanted(job) > sum(pod.active for pod in pods)
+
+
 def pods_to_create(job: Job, active: Collection[Pod]) -> Iterator[Pod]:
     """What the Job controller would add to the pods that it has. Names may still need to be made unique."""
     present = set(map(completion_index, active))

@@ -19,6 +19,7 @@ _RANK_ORDER = {"worker": 1, "ps": 2, "evaluator": 3}
 
 
 class _Replicas(Part):
+    restart_policy: str = ""
     replicas: int = 1
     template: Template = field(default_factory=Template)
 
@@ -128,6 +129,9 @@ class _TrainingJob(Workload):
         if not pod_sets or least is None or not 0 < least < pod_sets[-1].size:
             return pod_sets
         *others, workers = pod_sets
+        policies = {
+            each.restart_policy for role, each in self.spec.pytorch_replica_specs.items() if role.lower() == "worker"
+        }
         optional = replace(
             workers,
             size=workers.size - least,
@@ -135,6 +139,7 @@ class _TrainingJob(Workload):
             first_rank=workers.first_rank + least,
             gang=None,
             optional_in=workers.gang,
+            inseparable=self.retries == 0 or not policies.isdisjoint(("Never", "ExitCode")),
         )
         return [*others, replace(workers, size=least), optional]
 

@@ -35,8 +35,11 @@ class Elastic(NamedTuple):
     gang_name: str
     needed_from: int
     """The least size at which the gang needs this pod, or 0 if it always does."""
+    least: int
     most: int
     """The gang's size with all its optional members."""
+    inseparable: bool
+    """Whether the workload fails when it loses even an optional member. If so they all join the gang itself."""
 
 
 class Membership(NamedTuple):
@@ -157,7 +160,8 @@ def _elastic_places(workload: Workload, pod_sets: Collection[PodSetSpec]) -> Ite
         optional = [pod_set for pod_set in pod_sets if pod_set.optional_in == name]
         size = sum(pod_set.size for pod_set in needed)
         most = size + sum(pod_set.size for pod_set in optional)
-        place = Elastic(workload_gang(workload.KIND, meta.namespace, name, meta.uid), name, 0, most)
+        inseparable = any(pod_set.inseparable for pod_set in optional)
+        place = Elastic(workload_gang(workload.KIND, meta.namespace, name, meta.uid), name, 0, size, most, inseparable)
         yield from ((pod_set, place) for pod_set in needed)
         for pod_set in optional:
             yield pod_set, place._replace(needed_from=size + 1)
