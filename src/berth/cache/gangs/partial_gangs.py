@@ -87,6 +87,7 @@ class PartialGangs:
                 unbound.append(member)
         recorded = [each for each in starts if each[1]]
         is_whole = bool(recorded) and len(starts) >= max(recorded)[1]
+        is_whole &= not any(member.leads_elastic_gang for member in unbound)
         if not starts:  # Its optional members can do nothing without it, however many of them run.
             optional = map(self._engine.assignments_of, self._engine.optional_members(key))
             starts = recorded = [(each.started, 0) for some in optional for each in some if each.state is State.ASSUMED]

@@ -85,6 +85,8 @@ def _only_grows(active: list[PodInfo], waiting: list[PodInfo]) -> bool:
     """Whether it is an operator's elastic gang that has its minimum."""
     first = active[0]
     is_elastic = first.annotations.elastic and first.membership and first.membership.elastic
+    if waiting[0].leads_elastic_gang:
+        return False
     return bool(is_elastic) and len(active) - len(waiting) >= (first.annotations.gang_size or 1)
 
 

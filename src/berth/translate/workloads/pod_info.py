@@ -77,6 +77,11 @@ class PodInfo:
         return f"{self.pod.metadata.namespace}/{self.gang_name or self.pod.metadata.name}"
 
     @property
+    def leads_elastic_gang(self) -> bool:
+        """Whether it is a head or a master, for which no number of workers can stand in."""
+        return bool(self.membership and self.membership.elastic and not self.optional_in and self.membership.rank == 0)
+
+    @property
     def has_controller(self) -> bool:
         return bool(self.pod.metadata.owner_references or self.membership)
 
