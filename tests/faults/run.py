@@ -10,7 +10,7 @@ from random import Random
 
 from berth.sandbox.fleet import default_fleet
 from tests.faults.checker import Checker
-from tests.faults.client import connect
+from tests.faults.client import collection, connect
 from tests.faults.faults import HEAVY, LIGHT, Faults
 from tests.faults.flow import Flow
 from tests.faults.replica import Replica
@@ -38,7 +38,9 @@ def schedule(seed, faults):
     return list(islice((name for names in rounds for name in names), faults))
 
 
-async def run(stage, seed, faults, *, patience=120, programs=(("berth",), ("berth",)), calm_until=lambda checker: True):
+async def run(
+    stage, seed, faults, *, patience=120, programs=(("berth",), ("berth",)), calm_until=lambda checker: True, drain=True
+):
     """`patience` is how long a gang may be partial, and how long it waits at the end for the next Job to run."""
     checker, names = Checker(patience), schedule(seed, faults)
     async with AsyncExitStack() as stack:
@@ -58,16 +60,21 @@ async def run(stage, seed, faults, *, patience=120, programs=(("berth",), ("bert
                     await asyncio.sleep(0.2)
             await _inflict(trouble, names, seed)
             submitting.cancel()
-            await client.send("DELETE", "/api/v1/namespaces/default/pods")
-            flow.hurry()
-            await flow.drain(patience)
-            async with asyncio.timeout(60):  # For the checker to hear of the last Job's end
-                while checker.unfinished - flow.open.keys():
-                    await asyncio.sleep(0.1)
-            checker.conclude()
+            if drain:
+                await _drain(client, flow, checker, patience)
             for task in background:
                 task.cancel()
     return Result(Counter(names), trouble.mid_gang, checker.tally, checker.longest_partial, checker.violations)
+
+
+async def _drain(client, flow, checker, patience):
+    await client.send("DELETE", "/api/v1/namespaces/default/pods")
+    flow.hurry()
+    await flow.drain(patience)
+    async with asyncio.timeout(60):  # For the checker to hear of the last Job's end
+        while checker.unfinished - flow.open.keys():
+            await asyncio.sleep(0.1)
+    checker.conclude()
 
 
 async def _inflict(trouble, names, seed):
@@ -89,7 +96,8 @@ async def _inflict(trouble, names, seed):
 
 async def _clear(client):
     for namespace in NAMESPACES:
-        await client.send("DELETE", f"/apis/batch/v1/namespaces/{namespace}/jobs?propagationPolicy=Background")
+        for kind in "Job", "RayCluster":
+            await client.send("DELETE", f"{collection(kind, namespace)}?propagationPolicy=Background")
         await client.send("DELETE", f"/api/v1/namespaces/{namespace}/pods?gracePeriodSeconds=0")
     async with asyncio.timeout(60):
         while (await client.send("GET", "/api/v1/pods"))["items"]:

@@ -15,12 +15,9 @@ from berth.translate.status.cluster_summary import DeviceType, Share, Summary
 
 REASON_CODES = """
     BindFailed BindRefused CardTooSmall CellsLent ClaimInUse ClaimNotOwned ClaimNotReady ClaimShared ClaimTerminating
-    ClaimUnbound ClaimsClash DeviceTaken
-    Gated Gathering HeldForOthers Holding Incomplete Invalid LevelMissing MakingRoom MixedModels
-    NoCell NoRoom NobodyToFollow
-    NotLent Outgrown OverLimit Overtaken OwnerUnknown
-    PreparingDevices PreparingDevicesFailed
-    Provisioning ProvisioningFailed ProvisioningOverdue RolesClash
+    ClaimUnbound ClaimsClash DeviceTaken Gated Gathering HeldForOthers Holding Incomplete Invalid JobFailed
+    LevelMissing MakingRoom MixedModels NoCell NoRoom NobodyToFollow NotLent Outgrown OverLimit Overtaken OwnerUnknown
+    PreparingDevices PreparingDevicesFailed Provisioning ProvisioningFailed ProvisioningOverdue Restarting RolesClash
     StorageMissing TiedToFullNodes TiedToVolume TiesUnmet Unsupported VolumeOutOfReach WaitingForCells WaitingForGang
 """
 METRIC_LABELS = {

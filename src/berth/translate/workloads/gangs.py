@@ -14,6 +14,7 @@ from berth.translate.objects.core import Pod, seconds
 from berth.translate.workloads.operators.job import Job, completion_index, finished_pods, owning_job, pods_wanted
 from berth.translate.workloads.pod_info import PodInfo, least_size
 from berth.translate.workloads.ranks import ranks_of
+from berth.translate.workloads.restarts import restart_pending
 
 
 class _TopologyRule(NamedTuple):
@@ -59,7 +60,8 @@ def assemble(
     waiting = [members[uid] for uid, node in hosts.items() if not node]
     if not waiting:
         return None
-    fault = _disagreement(active) or _shortfall(members.values(), active, jobs, missing, started=bool(peers))
+    fault = _disagreement(active) or restart_pending(waiting, members.values())
+    fault = fault or _shortfall(members.values(), active, jobs, missing, started=bool(peers))
 
     def gang_of(some: list[PodInfo]) -> Gang:
         pod_sets: dict[tuple[_RuleChain, PodRequirements], list[str]] = {}
@@ -83,9 +85,21 @@ def assemble(
 
     fewest = _min_to_place(active, waiting)
     gang = gang_of(waiting[:fewest])
+    if _only_grows(active, waiting) and gang.policy.capacity is Capacity.ANY:
+        # A gang has one standing, and a worker that it can do without is not worth its guarantee.
+        gang = replace(gang, policy=gang.policy._replace(capacity=Capacity.GUARANTEED))
     if fewest < len(waiting) and not peers and not (whole := gang_of(waiting)).blocked:
         return replace(gang, whole=whole)
     return gang
+
+
+def _only_grows(active: list[PodInfo], waiting: list[PodInfo]) -> bool:
+    """Whether it is an operator's elastic gang that has its minimum."""
+    first = active[0]
+    is_elastic = first.annotations.elastic and first.membership and first.membership.elastic
+    if waiting[0].leads_elastic_gang:
+        return False
+    return bool(is_elastic) and len(active) - len(waiting) >= (first.annotations.gang_size or 1)
 
 
 def _min_to_place(active: list[PodInfo], waiting: list[PodInfo]) -> int:

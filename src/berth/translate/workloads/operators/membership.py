@@ -36,8 +36,11 @@ class Elastic(NamedTuple):
     gang_name: str
     needed_from: int
     """The least size at which the gang needs this pod, or 0 if it always does."""
+    least: int
     most: int
     """The gang's size with all its optional members."""
+    inseparable: bool
+    """Whether the workload fails when it loses even an optional member. If so they all join the gang itself."""
 
 
 class Membership(NamedTuple):
@@ -64,6 +67,8 @@ class Membership(NamedTuple):
     """The first rank of the role."""
     ignored: tuple[str, ...] = ()
     elastic: Elastic | None = None
+    late: bool = False
+    """Its operator creates it only once other members are bound or ready."""
     subgroups: tuple[Subgroup, ...] = ()
 
 
@@ -156,7 +161,8 @@ def _elastic_places(workload: Workload, pod_sets: Collection[PodSetSpec]) -> Ite
         optional = [pod_set for pod_set in pod_sets if pod_set.optional_in == name]
         size = sum(pod_set.size for pod_set in needed)
         most = size + sum(pod_set.size for pod_set in optional)
-        place = Elastic(workload_gang(workload.KIND, meta.namespace, name, meta.uid), name, 0, most)
+        inseparable = any(pod_set.inseparable for pod_set in optional)
+        place = Elastic(workload_gang(workload.KIND, meta.namespace, name, meta.uid), name, 0, size, most, inseparable)
         yield from ((pod_set, place) for pod_set in needed)
         for pod_set in optional:
             yield pod_set, place._replace(needed_from=size + 1)
@@ -172,7 +178,8 @@ def _at(membership: Membership, pod_set: PodSetSpec, position: int) -> Membershi
     if elastic and pod_set.optional_in and not pod_set.gang:  # Pods that have a gang of their own join all together.
         elastic = elastic._replace(needed_from=elastic.needed_from + position)
     rank = pod_set.first_rank + position
-    return membership._replace(rank=rank, pod_set=pod_set.name, position=position, elastic=elastic)
+    late = position >= pod_set.late_from
+    return membership._replace(rank=rank, pod_set=pod_set.name, position=position, elastic=elastic, late=late)
 
 
 def _membership_in(workload: Workload, pod_set: PodSetSpec, has_accelerators: bool) -> Membership:
