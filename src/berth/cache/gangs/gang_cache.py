@@ -141,7 +141,6 @@ class GangCache:
         gang = assemble(
             members, list(jobs.values()), self._missing(key), node_of, self._requirements_of, self._together
         )
-        gang = assemble(members, list(jobs.values()), self._missing(key), node_of, self._requirements_of)
         if gang and (failed := self.jobs.failed(key)):
             return replace(gang, blocked=JobFailed(failed.metadata.name))
         if gang and isinstance(gang.blocked, Incomplete):
