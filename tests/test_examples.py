@@ -44,6 +44,12 @@ def test_the_jobs_land_as_their_comments_say(nodes):
     assert "in one subblock" in pods["too-wide-0"].reason
 
 
+def test_the_manual_shows_the_real_plan_for_claims():
+    done = berth("plan", ROOT / "examples" / "claims.yaml")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout in (ROOT / "docs" / "dra.md").read_text()
+
+
 def test_the_readme_shows_the_real_plan():
     done = berth("plan", CLUSTER, JOBS)
     assert (done.returncode, done.stderr) == (1, "")

@@ -13,6 +13,7 @@ from berth.translate.objects.decode import from_document
 from berth.translate.objects.settings import Settings
 from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.spec.gpu_claim import claim_of, claim_status, new_claim
+from tests import claims as dra
 from tests.agents import agent_node, device_names
 from tests.build import cell, container, node, plan, pod, team
 
@@ -300,3 +301,11 @@ def test_the_claim_of_shares_on_one_card_leaves_their_assignment_as_it_was(conta
     live.put(written)
     live.decide()
     assert live.cluster.pods.assignment("p") == before
+
+
+def test_one_pod_has_the_agents_gpus_and_another_drivers_device():
+    live = Live(*agent_node("a"), dra.device_class(), dra.published("a", dra.devices(1)), dra.claim("nic"))
+    assert claim_of(live.create(pod("p", 2, spec=dra.using(claims=["nic"]))))
+    assignment = live.decide()["p"]
+    assert (len(assignment.gpus), [each.device.name for each in assignment.allocation]) == (2, ["d0"])
+    assert live.cluster.pods.assignment("p") == assignment

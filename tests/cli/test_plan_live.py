@@ -12,6 +12,7 @@ from berth.translate.objects.settings import Settings
 from tests.accounts import reader
 from tests.agents import IN_POOL, agent_node
 from tests.build import cell, job, node, pod, team
+from tests.claims import device_class, devices, published, request, taint_rule, template, using
 from tests.command import berth
 from tests.live import bound, reason_of, virtual_cluster
 
@@ -67,6 +68,24 @@ def test_nodes_are_taken_as_they_are(cluster, plan):
         ("vision", "agent-0"),
     ]
     assert "the device plugin chooses" in done.stderr
+
+
+def test_claims_are_planned_on_the_clusters_devices_and_taint_rules(cluster, plan):
+    driver = f"{cluster.namespace}.example.com"
+    rule = taint_rule(driver, driver=driver, device="d0")  # In a version older than the one that Berth asks for first.
+    cluster.apply(
+        published("a100-0", devices(2), driver),
+        device_class(driver),
+        template("t", request(of=driver), namespace=cluster.namespace),
+        rule,
+    )
+    try:
+        planned = pods_of(plan(pod("p", spec=using("t", **ON_A100)), pod("q", spec=using("t", **ON_A100))))
+    finally:
+        cluster.kubectl(
+            "delete", f"devicetaintrule/{driver}", f"deviceclass/{driver}", f"resourceslice/a100-0-{driver}"
+        )
+    assert [[each["device"] for each in planned[name]["devices"]] for name in "pq"] == [["d1"], []]
 
 
 def test_pods_that_wait_keep_their_turn_and_their_names(cluster, plan):

@@ -59,6 +59,9 @@ def test_each_pod_of_a_job_gets_devices_of_its_own():
         f"cel.bind(d, {OWN}, d.size == 2 && d.fast)",
         f"{OWN}.?only.orValue('') == 'here' && !('x' in device.attributes['other.org'])",
         f"sets.contains([2, 3], [{OWN}.size]) && [1, 2].max() == {OWN}.size",
+        f"[1, 2].indexOf({OWN}.size) == 1 && {OWN}.exists(name, value, name == 'only')",
+        f"{OWN}.only.find('(e)[(r]') == 'er' && {OWN}.only.findAll('e') == ['e', 'e']",
+        f"cidr('10.0.2.9/24').containsIP('10.0.' + string({OWN}.size) + '.1') && ip('::1').family() == 6",
         f"{OWN}.only.upperAscii().matches('^H')",
     ],
 )
@@ -76,6 +79,7 @@ def test_selectors(expression):
         ("device.driver ==", "Syntax error"),
         (f"{OWN}.colour == 'red'", 'on device d0 of example.com: Key not found in map : "colour"'),
         ("device.driver", "not true or false"),
+        ("size(lists.range(900000)) > 0", "too costly"),
         ("lists.range(1000).all(a, lists.range(1000).all(b, true))", "too costly"),
         ("cel.bind(a, 'x', " + "cel.bind(a, a + a + a + a, " * 20 + "a == ''" + ")" * 21, "too costly"),
     ],
@@ -251,6 +255,26 @@ def test_other_vendors_devices_are_guaranteed_too(driver, attributes, model):
     owner, every = team("default", cell(4, gpuType=model)), template("t", request(of=driver, count=None))
     planned = plan(*cluster, owner, every, pod("p", spec=using("t")))["p"]
     assert (planned.guaranteed, len(planned.devices)) == (True, 4)
+
+
+@pytest.mark.parametrize(("driver", "resource"), [("gpu.amd.com", "amd.com/gpu"), ("tpu.google.com", "google.com/tpu")])
+def test_a_class_serves_other_vendors_resources_too(driver, resource):
+    cluster = node("a", 0), published("a", devices(4), driver), device_class(driver, extendedResourceName=resource)
+    spec = {"containers": [container(resources={"limits": {resource: "4"}})]}
+    assert [len(each.devices) for each in plan(*cluster, pod("p", spec=spec), pod("q", spec=spec)).values()] == [4, 0]
+
+
+def test_mig_instances_of_the_driver_meet_no_guarantee_of_cards():
+    parts = devices(4, type="mig", profile="1g.10gb", productName="NVIDIA H100 80GB HBM3")
+    cluster = (
+        node("a", 0),
+        published("a", parts, NVIDIA),
+        device_class(NVIDIA),
+        template("t", request(of=NVIDIA, count=2)),
+    )
+    for gpu_type, guaranteed in (("H100", False), ("H100 1g.10gb", True)):
+        planned = plan(*cluster, team("default", cell(4, gpuType=gpu_type)), pod("p", spec=using("t")))["p"]
+        assert (len(planned.devices), planned.guaranteed) == (2, guaranteed)
 
 
 def test_a_tainted_gpu_goes_only_to_a_claim_that_tolerates_it():

@@ -1,9 +1,10 @@
-"""Kubernetes' additions to CEL: quantities, semantic versions, and its list and set functions.
+"""Kubernetes' additions to CEL: quantities, semantic versions, addresses, and its list and regex functions.
 
-CEL has no way to add a type from Python, so a quantity or a version is tagged bytes. They are equal where the values
+CEL has no way to add a type from Python, so each such value is tagged bytes. They are equal where the values
 are, and have no NUL, at which the library would cut them.
 """
 
+import ipaddress
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -11,6 +12,8 @@ from functools import cache
 from typing import Any
 
 from berth.model.quantity import exact_quantity
+
+_EXTENSIONS = ("bindings", "optional", "strings", "lists", "sets", "regex", "two-var-comprehensions")
 
 _NANO = 10**9
 _ZERO = 10**60
@@ -38,19 +41,18 @@ def semver(text: str, normalise: bool = False) -> bytes:
 @cache
 def environment() -> Any:
     from cel_expr_python import cel  # It takes 15 MiB, which only a cluster with claims needs.
-    from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strings
 
     overloads: dict[str, list[Any]] = {}
     for signature, function in _functions():
-        receiver, name, arguments, result = re.findall(r"(?:(bytes|list)\.)?([\w.]+)\((.*)\) (\w+)", signature)[0]
+        receiver, name, arguments, result = re.findall(r"(?:(\w+)\.)?(\w+)\((.*)\) (\w+)", signature)[0]
         types = [getattr(cel.Type, each.upper()) for each in f"{receiver} {arguments}".split()]
         overload = cel.Overload(signature, getattr(cel.Type, result.upper()), types, bool(receiver), function)
         overloads.setdefault(name, []).append(overload)
-    extensions = ext_bindings.ExtBindings(), ext_lists.ExtLists(), ext_optional.ExtOptional(), ext_strings.ExtStrings()
+    extensions = ", ".join(f"{{name: {name}}}" for name in _EXTENSIONS)
     return cel.NewEnv(
+        config=cel.NewEnvConfigFromYaml(f"extensions: [{extensions}]"),
         variables={"device": cel.Type.Map(cel.Type.STRING, cel.Type.DYN)},
-        extensions=list(extensions),
-        functions=[cel.FunctionDecl(name, some) for name, some in overloads.items()],
+        extensions=[cel.CelExtension("kubernetes", [cel.FunctionDecl(name, some) for name, some in overloads.items()])],
     )
 
 
@@ -75,13 +77,64 @@ def _functions() -> Iterator[tuple[str, Callable[..., Any]]]:
     yield "bytes.compareTo(bytes) int", _compare
     yield "bytes.isGreaterThan(bytes) bool", lambda a, b: _compare(a, b) > 0
     yield "bytes.isLessThan(bytes) bool", lambda a, b: _compare(a, b) < 0
-    yield "sets.contains(list list) bool", lambda a, b: all(each in a for each in b)
-    yield "sets.intersects(list list) bool", lambda a, b: any(each in a for each in b)
-    yield "sets.equivalent(list list) bool", lambda a, b: all(each in a and each in b for each in (*a, *b))
     yield "list.isSorted() bool", lambda items: list(items) == sorted(items)
     yield "list.sum() dyn", sum
     yield "list.min() dyn", min
     yield "list.max() dyn", max
+    yield "list.indexOf(dyn) int", lambda items, item: items.index(item) if item in items else -1
+    yield "list.lastIndexOf(dyn) int", lambda items, item: max((-1, *(i for i, x in enumerate(items) if x == item)))
+    yield "string.find(string) string", lambda text, pattern: next(iter(_find_all(text, pattern)), "")
+    yield "string.findAll(string) list", _find_all
+    yield "string.findAll(string int) list", lambda text, pattern, n: _find_all(text, pattern)[: n if n >= 0 else None]
+    yield "ip(string) bytes", _ip
+    yield "isIP(string) bool", lambda text: _succeeds(_ip, text)
+    yield "cidr(string) bytes", _cidr
+    yield "isCIDR(string) bool", lambda text: _succeeds(_cidr, text)
+    yield "bytes.family() int", lambda a: _address(a).version
+    yield "bytes.isLoopback() bool", lambda a: _address(a).ip.is_loopback
+    yield "bytes.ip() bytes", lambda a: _ip(str(_address(a).ip))
+    yield "bytes.prefixLength() int", lambda a: _address(a).network.prefixlen
+    yield "bytes.masked() bytes", lambda a: _cidr(str(_address(a).network))
+    yield "bytes.containsIP(bytes) bool", _contains
+    yield "bytes.containsIP(string) bool", lambda a, text: _contains(a, _ip(text))
+    yield "bytes.containsCIDR(bytes) bool", _contains
+    yield "bytes.containsCIDR(string) bool", lambda a, text: _contains(a, _cidr(text))
+
+
+def _find_all(text: str, pattern: str) -> list[str]:
+    """By CEL's own engine, since Python's can take for ever. That would give a group, so no group may capture."""
+    parts = r"(\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^]\\])*+\])|\((?:\?P?<\w+>|(?!\?))"
+    plain = re.sub(parts, lambda match: match[1] or "(?:", pattern)
+    found = _extract_all().eval(data={"device": {"text": text, "pattern": plain}})
+    if found.type().name() == "ERROR":
+        raise ValueError(f"{pattern[:64]!r} is not a regular expression")
+    return list(found.plain_value())
+
+
+@cache
+def _extract_all() -> Any:
+    return environment().compile("regex.extractAll(device.text, device.pattern)")
+
+
+def _ip(text: str) -> bytes:
+    return f"a{ipaddress.ip_address(text)}".encode()
+
+
+def _cidr(text: str) -> bytes:
+    if not text.partition("/")[2].isdecimal():
+        raise ValueError(f"{text[:64]!r} has no prefix length")
+    return f"a{ipaddress.ip_interface(text)}".encode()
+
+
+def _address(value: bytes) -> ipaddress.IPv4Interface | ipaddress.IPv6Interface:
+    if value[:1] != b"a":
+        raise ValueError("that is not an address")
+    return ipaddress.ip_interface(value[1:].decode())
+
+
+def _contains(outer: bytes, inner: bytes) -> bool:
+    a, b = _address(outer).network, _address(inner).network
+    return b.network_address in a and b.prefixlen >= a.prefixlen
 
 
 def _quantity(text: str) -> bytes:

@@ -97,7 +97,9 @@ def _growth(expression: str) -> int:
     names = set(re.findall(r"(?:bind|map)\(\s*(\w+)\s*,", expression))
     scopes = re.split(r"(?:bind|map)\(\s*\w+\s*,", expression)[1:]
     copies = (sum(word in names for word in re.findall(r"\b(\w+)\b(?!\s*[.\[])", scope)) for scope in scopes)
-    return math.prod(max(1, each) for each in copies) << 2 * len(re.findall(r"\.(?:replace|join)\(", expression)[2:])
+    rewrites = len(re.findall(r"\.(?:replace|join)\(", expression)[2:])
+    longest = max(map(int, re.findall(r"\brange\(\s*([0-9]{1,19})", expression)), default=1)
+    return max(longest, math.prod(max(1, each) for each in copies) << 2 * rewrites)
 
 
 def _short(error: str) -> str:
