@@ -107,9 +107,7 @@ class NodeCache:
         try:
             devices = read_published(resource_slice)
         finally:
-            self._published[spec.node_name] = _Published(
-                name, devices, read_devices(resource_slice), read_clique(resource_slice), tainted
-            )
+            self._published[spec.node_name] = _Published(name, devices, read_devices(spec), read_clique(spec), tainted)
             self._refresh(spec.node_name)
 
     def slices(self) -> list[ResourceSlice]:

@@ -16,7 +16,7 @@ from berth.translate.nodes.plugin_devices import MAX_GPUS, card_memory, describe
 from berth.translate.nodes.vendors import NEURON, NVIDIA, vendor_of
 from berth.translate.nodes.vgpu_annotations import read_register
 from berth.translate.objects import names
-from berth.translate.objects.core import Attribute, Node, ResourceSlice
+from berth.translate.objects.core import Attribute, Node, ResourceSlice, SliceSpec
 from berth.translate.objects.pod_resources import parse_amounts
 
 MODEL_LABELS = NVIDIA.model_labels
@@ -78,17 +78,15 @@ def read_published(resource_slice: ResourceSlice) -> NodeDevices:
     return _devices(tuple(gpus.get(index, failed) for index in range(len(links or ()) or count)), links, True)
 
 
-def read_devices(resource_slice: ResourceSlice) -> dict[int, str]:
+def read_devices(spec: SliceSpec) -> dict[int, str]:
     """The devices' names, by index."""
-    numbers = (
-        (device.attributes.get("index", Attribute()).number, device.name) for device in resource_slice.spec.devices
-    )
+    numbers = ((device.attributes.get("index", Attribute()).number, device.name) for device in spec.devices)
     return {number: name for number, name in numbers if number is not None}
 
 
-def read_clique(resource_slice: ResourceSlice) -> str | None:
+def read_clique(spec: SliceSpec) -> str | None:
     """The NVLink domain that all of the node's cards are in."""
-    cliques = {device.attributes.get("clique", Attribute()).string for device in resource_slice.spec.devices}
+    cliques = {device.attributes.get("clique", Attribute()).string for device in spec.devices}
     return cliques.pop() if len(cliques) == 1 else None
 
 
