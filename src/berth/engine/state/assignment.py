@@ -135,7 +135,8 @@ def charged(room: FreeResources, assignments: Iterable[Assignment]) -> FreeResou
         if requirements.ports:
             ports = ports.union(requirements.ports)
         used_devices_unknown |= assignment.recorded is not None
-    for assignment in unallocated:
+    # What each takes depends on those before it, and undoing a transaction can change the order on a node.
+    for assignment in sorted(unallocated, key=lambda each: each.uid) if unallocated else ():
         claimable = claimable and claimable.less_a_pod(assignment.requirements.claims, assignment.gpus)
     return FreeResources(free, FreeDevices(room.cards.devices, tuple(cards), used_devices_unknown), ports, claimable)
 
