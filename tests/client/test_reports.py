@@ -2,11 +2,13 @@
 
 import pytest
 
+from berth.translate.objects import names
 from berth.translate.objects.core import Pod
 from berth.translate.objects.decode import from_document
 from berth.translate.status.workload_state import reports_of, tightest_domain, weakest_link
 from berth.translate.workloads.operators.job import Job
 from berth.translate.workloads.operators.jobset import JobSet
+from berth.translate.workloads.operators.trainer import TrainJob
 
 SPEC = {"schedulerName": "berth", "containers": [{"name": "main", "resources": {"limits": {"nvidia.com/gpu": "2"}}}]}
 
@@ -72,6 +74,27 @@ def test_a_jobset_that_kueue_suspended_is_resumed_as_a_whole():
 
     assert (report.state, "Kueue" in report.reason) == ("Suspended", True)
     assert report.reason.endswith("""kubectl patch jobset lm -n default --type=merge -p '{"spec":{"suspend":false}}'""")
+
+
+@pytest.mark.parametrize(
+    ("marks", "state", "words"),
+    [
+        ({names.REQUEUED_FOR: "other"}, "Waiting", "going back to the queue"),
+        ({names.WAITS_FOR_QUOTA: "{}"}, "Waiting", "ResourceQuota"),
+        ({names.ENDED: "Its time is up."}, "Suspended", "Its time is up. To run it again: kubectl patch trainjob lm "),
+        ({}, "Suspended", "kubectl patch trainjob lm "),
+    ],
+)
+def test_a_trainjob_says_why_its_jobset_is_suspended(marks, state, words):
+    part = job("lm-node-0", {"jobset.sigs.k8s.io/jobset-name": "lm"})
+    part.spec.suspend, spec = True, {"suspend": True}
+    made_by = [{"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": "TrainJob", "name": "lm"}]
+    child = from_document({"metadata": {"name": "lm", "ownerReferences": made_by}, "spec": spec}, JobSet)
+    parent = from_document({"metadata": {"name": "lm", "annotations": marks}, "spec": spec}, TrainJob)
+    (report,) = reports_of([part], [], {}, workloads=[child, parent])
+
+    assert report.state == state
+    assert words in report.reason
 
 
 def bare(name, phase, minute=0, *, owner=None, labels=None, **said):

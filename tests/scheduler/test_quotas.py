@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from berth.scheduler.quota_demands import Demand, take_turns
+from berth.scheduler.quotas.demands import Demand, take_turns
 from berth.translate.objects.core import Pod
 from berth.translate.objects.decode import from_document
 from berth.translate.objects.resource_quota import ResourceQuota

@@ -14,7 +14,7 @@ from berth.engine.cycle.decisions import Cause, Evict
 from berth.engine.state.assignment import State
 from berth.kube.api import Api, ApiError
 from berth.scheduler import metrics
-from berth.scheduler.requeue import Requeuer
+from berth.scheduler.restarts.requeue import Requeuer
 from berth.scheduler.writes import tell_of
 from berth.translate.objects.core import Pod, pod_path
 

@@ -14,8 +14,8 @@ from berth.scheduler import metrics
 from berth.scheduler.binder import Binder
 from berth.scheduler.evictor import Evictor
 from berth.scheduler.pod_conditions import ConditionWriter
-from berth.scheduler.quotas import QuotaKeeper
-from berth.scheduler.restarter import Restarter
+from berth.scheduler.quotas.keeper import QuotaKeeper
+from berth.scheduler.restarts.restarter import Restarter
 from berth.scheduler.status_writer import StatusWriter
 from berth.scheduler.stranded_pods import StrandedPodDeleter
 from berth.scheduler.summary_writer import SummaryWriter

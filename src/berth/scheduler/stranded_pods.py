@@ -7,7 +7,7 @@ import time
 from berth.cache.cluster import Cluster
 from berth.kube.api import Api, ApiError
 from berth.kube.events import Subject, tell
-from berth.scheduler.requeue import Requeuer
+from berth.scheduler.restarts.requeue import Requeuer
 from berth.translate.objects.core import Pod, pod_path
 
 log = logging.getLogger(__name__)

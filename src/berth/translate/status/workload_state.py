@@ -18,6 +18,7 @@ from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.operators.apps import Deployment, ReplicaSet
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job, first_pod, owning_job, pods_at_once
+from berth.translate.workloads.operators.trainer import TrainJob
 from berth.translate.workloads.pod_info import PodInfo, recorded_size, salvage_pod_info
 from berth.translate.workloads.spec.annotations import recorded_gpus
 from berth.translate.workloads.spec.gke_gate import gate_name, is_gated
@@ -32,7 +33,8 @@ def reports_of(
 ) -> list[Report]:
     """A report for each of Berth's workloads, oldest first.
 
-    `troubles` says why each pod's containers are not running, by its UID. `workloads` give their pods' ranks.
+    `troubles` says why each pod's containers are not running, by its UID. `workloads` give their pods' ranks,
+    and say why they are suspended. For a JobSet that a TrainJob made, that takes the TrainJob.
     """
     owners = {(each.metadata.namespace, each.KIND, each.metadata.name): each for each in workloads}
     settings = Settings(scheduler_names=frozenset({names.SCHEDULER, *scheduler_names}))
@@ -56,8 +58,7 @@ def reports_of(
             if job_of_pod:
                 its_jobs[job_of_pod.identity] = job_of_pod
     reports = (
-        _report(key, owners.get(key), [*each.values()], members, troubles, facts)
-        for key, (each, members) in groups.items()
+        _report(key, owners, [*each.values()], members, troubles, facts) for key, (each, members) in groups.items()
     )
     return sorted(reports, key=lambda report: (report.namespace, report.created, report.name))
 
@@ -89,13 +90,14 @@ def _workload_of(pod: Pod, gang: str | None) -> tuple[str, str, str]:
 
 def _report(
     key: tuple[str, str, str],
-    workload: Workload | None,
+    owners: Mapping[tuple[str, str, str], Workload],
     jobs: list[Job],
     members: list[PodInfo],
     troubles: Mapping[str, str],
     facts: ClusterFacts,
 ) -> Report:
-    namespace, kind, name = key
+    (namespace, kind, name), workload = key, owners.get(key)
+    parent = owners.get((namespace, TrainJob.KIND, TrainJob.maker_of(workload) or "")) if workload else None
     every_try, members = [member.pod.metadata for member in members], latest_tries(members)
     latest = {member.pod.metadata.name for member in members}
     pods = {member.pod.identity: member.pod for member in members}
@@ -111,7 +113,8 @@ def _report(
         asks = [(members[0], asks[0][1])]
     first, largest = asks[0][0], max((member.requirements.gpus for member, _ in asks), key=lambda ask: ask.count)
     notes = next((member.pod.metadata.annotations for member in members if member.pod.spec.node_name), {})
-    state, reason = _state(workload, jobs, members, workers, size)
+    # A TrainJob is suspended and marked in its JobSet's place, and would undo a change to the JobSet.
+    state, reason = _state(parent if parent and parent.suspended else workload, jobs, members, workers, size)
     objects: list[Object] = [*jobs, *(member.pod for member in members)]
     return Report(
         namespace,

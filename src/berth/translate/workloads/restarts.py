@@ -48,16 +48,17 @@ def failed_by_itself(pod: Pod) -> bool:
     return (failed or restarted_in_place(pod)) and not disruption_of(pod)
 
 
-def is_past(lost: Sequence[Pod], members: Collection[PodInfo], together: bool) -> bool:
+def already_replaced(lost: Sequence[Pod], members: Collection[PodInfo], together: bool) -> bool:
     """Whether these losses were made good before Berth saw them. If `together`, by a whole new attempt."""
     running = [each for each in members if each.active and each.pod.spec.node_name]
     if not lost or not running or any(pod.active for pod in lost) or any(is_marked(each.pod) for each in running):
         return False
     created = min(seconds(each.pod.metadata.creation_timestamp) for each in running)
-    return _is_whole(running, members) and (not together or created > max(map(placed_at, lost)))
+    return is_whole(running, members) and (not together or created > max(map(placed_at, lost)))
 
 
-def _is_whole(running: Sequence[PodInfo], members: Collection[PodInfo]) -> bool:
+def is_whole(running: Sequence[PodInfo], members: Collection[PodInfo]) -> bool:
+    """Whether the gang has as many pods as it needed when they were bound."""
     succeeded = sum(each.pod.status.phase == "Succeeded" for each in members)
     return len(running) + succeeded >= max(map(recorded_size, running))
 
@@ -65,7 +66,7 @@ def _is_whole(running: Sequence[PodInfo], members: Collection[PodInfo]) -> bool:
 def replacement_among(waiting: Sequence[PodInfo], members: Collection[PodInfo]) -> PodInfo | None:
     """A pod that comes in place of one that ran beside the members that still do. The lost one may be long gone."""
     running = [each for each in members if each.active and each.pod.spec.node_name]
-    if not running or not waiting or _is_whole(running, members):  # A whole gang only waits to grow.
+    if not running or not waiting or is_whole(running, members):  # A whole gang only waits to grow.
         return None
     started = min(placed_at(each.pod) for each in running)
     on_time = (each for each in waiting if not (each.membership and each.membership.late))

@@ -1,11 +1,13 @@
-"""Which workloads a pod comes from, and which of them to suspend."""
+"""Which workloads a pod comes from, whether they can do without it, and which of them to suspend."""
 
 from berth.cache.owners import OwnerCache
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod
 from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.operators.job import Job
+from berth.translate.workloads.operators.job import Job, owning_job
+from berth.translate.workloads.operators.jobset import JobSet
+from berth.translate.workloads.pod_info import PodInfo
 
 _BY_NAME = {kind.KIND: kind for kind in KINDS if issubclass(kind, Workload)}
 
@@ -13,6 +15,21 @@ _BY_NAME = {kind.KIND: kind for kind in KINDS if issubclass(kind, Workload)}
 def maker_of(owners: OwnerCache, pod: Pod) -> Workload | None:
     """The workload whose spec has the pod's template."""
     return owners.named_by(pod) or owners.job_of(pod)
+
+
+def controller_of(owners: OwnerCache, pod: Pod) -> Workload | None:
+    """The workload that counts such pods and their failures. In a JobSet, that is the pod's Job."""
+    return owners.job_of(pod) or owners.named_by(pod)
+
+
+def is_fatal(owners: OwnerCache, lost: PodInfo) -> bool:
+    """Whether its workload would not go on with a replacement."""
+    maker = maker_of(owners, lost.pod)
+    is_independent = not lost.gang_name and not lost.optional_in
+    # A Job's pod can be kept out of its count. Kubeflow's operators fail their job for a pod whatever Berth does.
+    if not maker or (is_independent and (owning_job(lost.pod) or isinstance(maker, JobSet))):
+        return False
+    return not all(each.survives_loss_of(lost.pod) for each in lineage(owners, maker))
 
 
 def parent_of(owners: OwnerCache, item: Workload) -> Workload | None:

@@ -12,7 +12,7 @@ import msgspec
 
 from berth.cache.cluster import Cluster
 from berth.model.errors import BadInput
-from berth.scheduler.lineage import is_stopping, lineage, to_suspend
+from berth.scheduler.restarts.lineage import is_stopping, lineage, to_suspend
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, seconds
 from berth.translate.objects.resource_quota import ResourceQuota
@@ -27,7 +27,7 @@ Amounts: TypeAlias = Counter[str]
 
 @dataclass
 class Demand:
-    """Of a gang, which may have all its pods."""
+    """What the quotas charge for a gang's pods (`held`), and would for those yet to be created (`missing`)."""
 
     key: str
     created: float

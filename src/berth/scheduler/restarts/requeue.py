@@ -14,7 +14,7 @@ from contextlib import suppress
 from berth.cache.cluster import Cluster
 from berth.kube.api import JSON, STRATEGIC_PATCH, Api
 from berth.kube.events import timestamp
-from berth.scheduler.lineage import lineage, maker_of, to_suspend
+from berth.scheduler.restarts.lineage import is_fatal, maker_of, to_suspend
 from berth.scheduler.writes import amend, attempt
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, pod_path
@@ -36,18 +36,20 @@ class Requeuer:
         self._last_seen: dict[str, float] = {}
         """By UID, when each suspended workload last had a pod that its operator would count as failed."""
 
-    async def requeue(self, victims: Collection[Pod], why: str) -> dict[str, Workload]:
+    async def requeue(self, victims: Collection[Pod], why: str, fatal: Collection[Pod] = ()) -> dict[str, Workload]:
         """Suspend each workload that loses all its placed pods, or one that it cannot do without.
 
+        `fatal` names such victims among those that have ended, whose gang the cache may no longer know.
         Returns the pods that their controllers will now end, with the workload of each.
         """
         stopped: dict[str, Workload] = {}
+        active = (info for pod in victims if (info := self._pods.by_uid.get(pod.identity)) and info.active)
+        needed = {pod.identity for pod in (*fatal, *(info.pod for info in active if is_fatal(self._owners, info)))}
         for item, lost in self._by_workload(victims):
-            family, pods = lineage(self._owners, item), self._active_pods(item)
-            fatal = not all(each.survives_loss_of(pod) for each in family for pod in lost)
+            pods, fails = self._active_pods(item), any(pod.identity in needed for pod in lost)
             # Scaling to nothing is no way to requeue: an autoscaler may own the number, and the pods come back anyway.
             target = to_suspend(self._owners, item) if item.SUSPEND else None
-            if target and not target.suspended and (fatal or self._has_no_others(item, lost)):
+            if target and not target.suspended and (fails or self._has_no_others(item, lost)):
                 await asyncio.gather(*map(self.mark_disrupted, pods))
                 if await self.suspend(target, names.REQUEUED_FOR, why):
                     stopped |= {pod.identity: target for pod in pods}

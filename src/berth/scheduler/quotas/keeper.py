@@ -16,8 +16,8 @@ from berth.kube.api import Api
 from berth.kube.watch import Changed, Deleted, Interrupted, Listed, Relisting, watch
 from berth.model.errors import BadInput
 from berth.model.reasons import Incomplete, Reason
-from berth.scheduler.quota_demands import Amounts, Demand, Turns, demands_of, mark_of, of_all, shortage, take_turns
-from berth.scheduler.requeue import Requeuer
+from berth.scheduler.quotas.demands import Amounts, Demand, Turns, demands_of, mark_of, of_all, shortage, take_turns
+from berth.scheduler.restarts.requeue import Requeuer
 from berth.scheduler.writes import tell_of
 from berth.translate.objects import names
 from berth.translate.objects.core import Object, Pod
