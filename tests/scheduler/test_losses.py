@@ -201,6 +201,16 @@ def test_a_gang_that_has_shrunk_grows_again_without_a_restart():
     assert all(world.nodes(None))
 
 
+def test_the_pod_by_which_a_gang_has_grown_is_needed_like_the_others():
+    manifests, spec, field, _ = indexed_job()
+    scheduler = Scheduler(*manifests)
+    spec[field] = spec["completions"] = 5
+    scheduler.world.apply(*owned(manifests[0], [job_pod(manifests[0], 4)]))
+    scheduler.delete("w-4")
+    scheduler.run()
+    assert scheduler.stopped
+
+
 def no_retries(completions):
     owner = jobset("s", 1, 4)
     spec = owner["spec"]["replicatedJobs"][0]["template"]["spec"]

@@ -30,7 +30,8 @@ def no_longer_needed(cluster: Cluster, gang: str, deleted: Sequence[Member]) -> 
     metadata, pods = (each.pod.metadata for each in deleted), cluster.pods
     since = min(seconds(each.deletion_timestamp) - each.deletion_grace_period_seconds for each in metadata)
     left = [info for info in bound_members(cluster, gang) if _remains(info, since) or not info.active]
-    is_whole = 0 < max(map(recorded_size, left), default=0) <= len(left)
+    # Where a gang has grown, only its newest pods record its size, and those may be the deleted ones.
+    is_whole = 0 < max(map(recorded_size, (*left, *(each.info for each in deleted)))) <= len(left)
     alike: dict[tuple[str, str], list[Member]] = {}
     for each in deleted:
         controller = controller_of(pods.owners, each.pod)
