@@ -6,9 +6,11 @@ from berth.translate.objects import names
 from berth.translate.objects.core import Pod
 from berth.translate.objects.decode import from_document
 from berth.translate.status.workload_state import reports_of, tightest_domain, weakest_link
+from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.operators.job import Job
 from berth.translate.workloads.operators.jobset import JobSet
 from berth.translate.workloads.operators.trainer import TrainJob
+from tests.operators import lws, pytorch, ray, workload
 
 SPEC = {"schedulerName": "berth", "containers": [{"name": "main", "resources": {"limits": {"nvidia.com/gpu": "2"}}}]}
 
@@ -173,3 +175,20 @@ def test_a_job_counts_all_its_pods_and_the_devices_of_those_that_run_at_once(par
 
     for pods in ([], [pod(sweep, 0)]):
         assert [(each.size, each.devices) for each in reports_of([sweep], pods, {})] == [(completions, devices)]
+
+
+@pytest.mark.parametrize(
+    ("manifest", "devices", "advice"),
+    [
+        (pytorch("w", 2, runPolicy={"suspend": True}), 24, '{"spec":{"runPolicy":{"suspend":false}}}'),
+        (workload("RayJob", "w", {"suspend": True, "rayClusterSpec": ray("c", 2)["spec"]}), 16, "patch rayjob w"),
+        (lws("w", 0, 2), 0, "scale it up"),
+    ],
+)
+def test_a_workload_that_berth_has_ended_is_listed_though_it_has_no_pods(manifest, devices, advice):
+    manifest["metadata"]["annotations"] = {names.ENDED: "It has reached its max-runtime."}
+    kind = next(each for each in KINDS if manifest["kind"] == each.KIND)
+    (report,) = reports_of([], [], {}, workloads=[from_document(manifest, kind)])
+    assert (report.name, report.state, report.devices) == ("w", "Suspended", devices)
+    assert report.reason.startswith("It has reached its max-runtime.")
+    assert advice in report.reason

@@ -249,3 +249,34 @@ def test_a_new_leader_matches_a_workload_once_for_all_its_failed_pods(monkeypatc
     (one_gang,) = scheduler.tasks
     one_gang.close()
     assert len(matched) == 1
+
+
+def job_with_pods(name, pods, **options):
+    owner = job(name, pods, 8, **options)
+    reference = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": name}
+    made = [from_template(f"{name}-{n}", owner["spec"]["template"], {INDEX: str(n)}) for n in range(pods)]
+    for each in made:
+        each["metadata"]["ownerReferences"] = [reference]
+    return owner, *made
+
+
+@pytest.mark.parametrize(("completions", "stopped"), [(1, {"j"}), (40, set())])
+def test_max_runtime_ends_a_job_with_its_last_pod_but_not_a_sweep(completions, stopped):
+    scheduler = Scheduler(*job_with_pods("j", 1, indexed=False, job_spec={"completions": completions}))
+    cluster = scheduler.world.cluster
+    asyncio.run(Requeuer(scheduler, cluster).end([cluster.pods.by_uid["j-0"].pod], "Time is up."))
+    assert scheduler.stopped == stopped
+
+
+@pytest.mark.parametrize(("code", "restarts"), [(42, True), (1, False)])
+def test_a_gang_does_not_restart_for_a_failure_that_is_to_fail_its_job(code, restarts):
+    policy = {"rules": [{"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [42]}}]}
+    spec = {"backoffLimit": 2, "podFailurePolicy": policy}
+    scheduler = Scheduler(*job_with_pods("j", 2, restart="gang", job_spec=spec))
+    failed = scheduler.world.objects["Pod", "j-0"]
+    statuses = [{"name": "main", "state": {"terminated": {"exitCode": code}}}]
+    failed["status"] |= {"phase": "Failed", "containerStatuses": statuses}
+    scheduler.world.apply(failed)
+    scheduler.restarter.observe(_typed(failed), False)
+    scheduler.run()
+    assert bool(scheduler.stopped) == restarts

@@ -22,10 +22,13 @@ from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.operators.apps import ReplicaSet
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job, first_pod
+from berth.translate.workloads.operators.lws import LeaderWorkerSet
 
 POLL_SECONDS = 1
 
 _T = TypeVar("_T")
+_SUSPENDABLE: set[type[Workload]] = {kind for kind in KINDS if issubclass(kind, Workload) and kind.SUSPEND}
+_SUSPENDED_WITHOUT_PODS = (_SUSPENDABLE - {Job}).union([LeaderWorkerSet])
 
 
 class NoSuchJob(ApiError):
@@ -115,14 +118,16 @@ async def _read(api: Api, namespace: str, summary: Summary | None, job: str = ""
         parsed,
         {pod.metadata.uid: _container_problem(pod.status) for pod in statuses},
         summary.scheduler_names if summary else (),
-        await _read_workloads(api, namespace, [*parsed, *(first_pod(each) for each in parsed_jobs if each.suspended)]),
+        await _read_workloads(
+            api, namespace, [*parsed, *(first_pod(each) for each in parsed_jobs if each.suspended)], not job
+        ),
     )
 
 
-async def _read_workloads(api: Api, namespace: str, pods: Iterable[Pod]) -> list[Workload]:
+async def _read_workloads(api: Api, namespace: str, pods: Iterable[Pod], suspended_too: bool) -> list[Workload]:
     """The kinds that made these pods, since only a workload's spec gives the order of its roles."""
-    # A ReplicaSet's pods have no order.
-    return await list_workloads(api, namespace, {key[0] for pod in pods if (key := owner_key(pod))} - {ReplicaSet})
+    kinds = {key[0] for pod in pods if (key := owner_key(pod))} - {ReplicaSet}  # A ReplicaSet's pods have no order.
+    return await list_workloads(api, namespace, kinds | _SUSPENDED_WITHOUT_PODS if suspended_too else kinds)
 
 
 async def list_workloads(api: Api, namespace: str, kinds: Iterable[type[Workload]]) -> list[Workload]:

@@ -181,7 +181,7 @@ _WORDING = {
     Cause.HURRY: "It is slow to terminate, and {} is guaranteed its devices.",
     Cause.PRIORITY: "{} has a higher priority and needs its room.",
     Cause.OVERTIME: "It has reached its max-runtime.",
-    Cause.BROKEN: "Its gang has lost a member, and no room was found for a replacement in time.",
+    Cause.BROKEN: "Its gang has lost a member, and cannot be made whole where it is.",
 }
 
 

@@ -29,7 +29,7 @@ class Cause(StrEnum):
     PRIORITY = "priority"
     OVERTIME = "overtime"
     BROKEN = "broken"
-    """The gang has lost members, and no room has been found for their replacements in time."""
+    """The gang has lost members, and cannot be made whole where it is."""
 
 
 @dataclass(frozen=True, slots=True)

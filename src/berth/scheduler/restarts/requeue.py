@@ -20,7 +20,7 @@ from berth.translate.objects import names
 from berth.translate.objects.core import Pod, pod_path
 from berth.translate.workloads.operators import key_of
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.operators.job import Job, owning_job
+from berth.translate.workloads.operators.job import Job, is_sweep, owning_job
 from berth.translate.workloads.restarts import disruption_of
 
 _TRACKING = "batch.kubernetes.io/job-tracking"
@@ -63,7 +63,8 @@ class Requeuer:
             loses_gang = any(each and each.gang_name and not each.optional_in for each in members)
             pods = self._active_pods(item)
             # Where pods are independent, each has a max-runtime of its own.
-            if not loses_gang and not {pod.identity for pod in pods} <= {pod.identity for pod in lost}:
+            has_more_to_run = any((job := self._owners.job_of(pod)) and is_sweep(job) for pod in lost)
+            if not loses_gang and (has_more_to_run or {pod.identity for pod in pods} - {pod.identity for pod in lost}):
                 continue
             if target := await self.end_workload(item, why):
                 stopped |= {pod.identity: target for pod in pods}

@@ -7,7 +7,7 @@ from berth.kube.api import Api
 from berth.scheduler.restarts.lineage import controller_of
 from berth.scheduler.restarts.requeue import Requeuer
 from berth.scheduler.writes import amend, tell_of
-from berth.translate.admission.pod_failure_policy import ignores
+from berth.translate.admission.pod_failure_policy import action_for
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, seconds
 from berth.translate.workloads.operators.base import number
@@ -23,7 +23,10 @@ def first_to_end(pods: Iterable[Pod]) -> Pod | None:
 
 async def take_retry(api: Api, owners: OwnerCache, requeuer: Requeuer, failed: Sequence[Pod]) -> bool:
     """Count one restart for all these failures. Returns whether the gang may restart now."""
-    failed = [each for each in failed if not ((job := owners.job_of(each)) and ignores(job, each))]
+    actions = [action_for(job, each) if (job := owners.job_of(each)) else "" for each in failed]
+    if any(action == "FailJob" and each.finished for each, action in zip(failed, actions, strict=True)):
+        return False
+    failed = [each for each, action in zip(failed, actions, strict=True) if action != "Ignore"]
     if not (pod := first_to_end(failed)):
         return True
     workloads = filter(None, (controller_of(owners, each) for each in failed))

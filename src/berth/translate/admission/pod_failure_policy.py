@@ -26,10 +26,10 @@ def counts_disruptions(job: Job) -> bool:
     return any(rule.get("action") != "Ignore" for rule in rules_on_disruption(job)[:1])
 
 
-def ignores(job: Job, pod: Pod) -> bool:
-    """Whether its author has said that this pod's failure costs nothing. The first rule that matches decides."""
+def action_for(job: Job, pod: Pod) -> str:
+    """What its author has said to do about this pod's failure, if anything. The first rule that matches decides."""
     rule = next((rule for rule in job.failure_rules if rule != _ALL_FAILURES and _matches(rule, pod)), {})
-    return rule.get("action") == "Ignore"
+    return str(rule.get("action", ""))
 
 
 def _matches(rule: dict[str, Any], pod: Pod) -> bool:

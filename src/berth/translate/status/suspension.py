@@ -2,6 +2,7 @@
 
 from berth.model.errors import quoted
 from berth.translate.objects import names
+from berth.translate.status.workload_report import State
 from berth.translate.workloads.compat.kueue import QUEUE_NAME
 from berth.translate.workloads.operators.base import Workload
 
@@ -9,6 +10,22 @@ from berth.translate.workloads.operators.base import Workload
 def kueue_queue(workload: Workload) -> str:
     meta = workload.metadata
     return meta.labels.get(QUEUE_NAME) or meta.annotations.get(QUEUE_NAME, "")
+
+
+def is_marked(workload: Workload) -> bool:
+    """Whether it is Berth that has suspended it."""
+    return not workload.metadata.annotations.keys().isdisjoint((names.REQUEUED_FOR, names.WAITS_FOR_QUOTA, names.ENDED))
+
+
+def suspended_state(workload: Workload) -> tuple[State, str]:
+    marks = workload.metadata.annotations
+    if names.REQUEUED_FOR in marks:
+        return State.WAITING, "It was evicted, and is going back to the queue."
+    if names.WAITS_FOR_QUOTA in marks:
+        return State.WAITING, "It is suspended until its namespace's ResourceQuota has room for all its pods."
+    if not workload.SUSPEND:
+        return State.SUSPENDED, f"{marks.get(names.ENDED, '')} To run it again, scale it up.".strip()
+    return State.SUSPENDED, why_suspended(workload)
 
 
 def why_suspended(workload: Workload) -> str:

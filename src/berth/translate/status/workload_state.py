@@ -3,15 +3,18 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
+from berth.model.errors import BadInput
+from berth.model.gang import DeviceRequest
 from berth.model.links import PCIE_LINKS, nvlink
 from berth.model.node_info import TPU
 from berth.translate.objects import names
-from berth.translate.objects.core import Object, Pod, seconds
+from berth.translate.objects.core import Object, Pod, PodSpec, seconds
 from berth.translate.objects.settings import Settings
 from berth.translate.status.attempts import latest_tries
 from berth.translate.status.report_ranks import report_ranks
-from berth.translate.status.suspension import why_suspended
+from berth.translate.status.suspension import is_marked, suspended_state
 from berth.translate.status.workload_report import GANG, JOB, POD, SUBMITTED, Report, State, Worker
 from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.operators import owner_key
@@ -57,9 +60,14 @@ def reports_of(
             members.append(member)
             if job_of_pod:
                 its_jobs[job_of_pod.identity] = job_of_pod
-    reports = (
+    reports = [
         _report(key, owners, [*each.values()], members, troubles, facts) for key, (each, members) in groups.items()
-    )
+    ]
+    for key, workload in owners.items():
+        if key not in groups and workload.suspended and not isinstance(workload, TrainJob):
+            planned = _planned_pods(workload)
+            if is_marked(workload) or any(is_ours(pod) for pod, _ in planned):
+                reports.append(_report_without_pods(workload, planned, facts))
     return sorted(reports, key=lambda report: (report.namespace, report.created, report.name))
 
 
@@ -128,7 +136,7 @@ def _report(
         created=min(seconds(each.metadata.creation_timestamp) for each in objects),
         size=size,
         devices=sum(member.requirements.gpus.count * count for member, count in asks),
-        device=TPU if largest.types == (TPU,) else "GPU",
+        device=_unit(largest),
         gpu_memory=largest.memory,
         priority=first.pod.spec.priority_class_name or None,
         virtual_cluster=notes.get(names.VIRTUAL_CLUSTER) or first.annotations.virtual_cluster,
@@ -137,6 +145,47 @@ def _report(
         pods=workers,
         replaced={meta.name: meta.uid for meta in every_try if meta.name not in latest},
     )
+
+
+def _planned_pods(workload: Workload) -> list[tuple[Pod, int]]:
+    """A pod of each of its sets, and how many there would be."""
+    with suppress(BadInput):
+        if child := workload.unwrapped():
+            return [(each.pod(0, workload.metadata.namespace), each.size) for each in child.pod_sets()]
+    return []
+
+
+def _report_without_pods(workload: Workload, planned: list[tuple[Pod, int]], facts: ClusterFacts) -> Report:
+    """For a suspended workload that makes its pods itself, and so has nothing else left to show for it."""
+    meta, (state, reason) = workload.metadata, suspended_state(workload)
+    asks = [(salvage_pod_info(pod, None, facts, None).requirements.gpus, count) for pod, count in planned]
+    largest = max((ask for ask, _ in asks), key=lambda ask: ask.count, default=DeviceRequest())
+    spec = planned[0][0].spec if planned else PodSpec(scheduler_name=names.SCHEDULER)
+    return Report(
+        meta.namespace,
+        meta.name,
+        workload.KIND,
+        uid="",
+        gangs=[],
+        state=state,
+        reason=reason,
+        scheduler=spec.scheduler_name,
+        created=seconds(meta.creation_timestamp),
+        size=sum(count for _, count in planned),
+        devices=sum(ask.count * count for ask, count in asks),
+        device=_unit(largest),
+        gpu_memory=largest.memory,
+        priority=spec.priority_class_name or None,
+        virtual_cluster=meta.annotations.get(names.VIRTUAL_CLUSTER),
+        standing=None,
+        ignored=[],
+        pods=[],
+        replaced={},
+    )
+
+
+def _unit(request: DeviceRequest) -> str:
+    return TPU if request.types == (TPU,) else "GPU"
 
 
 def _worker(pod: Pod, rank: int, troubles: Mapping[str, str]) -> Worker:
@@ -185,13 +234,9 @@ def _state(
         return State.FAILED, why(failed)
     if jobs and all(job.spec.suspend for job in jobs):
         suspended = workload if workload and workload.suspended else jobs[0]
-        if names.REQUEUED_FOR in suspended.metadata.annotations:
-            return State.WAITING, "It was evicted, and is going back to the queue."
-        if names.WAITS_FOR_QUOTA in suspended.metadata.annotations:
-            return State.WAITING, "It is suspended until its namespace's ResourceQuota has room for all its pods."
         # An operator would only suspend its Job again.
-        is_operators = suspended is jobs[0] and owner_key(first_pod(jobs[0]))
-        return State.SUSPENDED, "" if is_operators else why_suspended(suspended)
+        is_operators = suspended is jobs[0] and owner_key(first_pod(jobs[0])) and not is_marked(suspended)
+        return (State.SUSPENDED, "") if is_operators else suspended_state(suspended)
     if waiting := [worker for worker in live if not worker.node]:
         if any(worker.phase == "Running" for worker in live) and _can_work(members, size):
             verb = "wait" if waiting[1:] else "waits"
