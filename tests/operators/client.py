@@ -118,7 +118,8 @@ class Client:
             known[uid] = item
 
     def _stream(self, answer):
-        with suppress(OSError, http.client.HTTPException):
+        # Once its socket is shut down, a TLS connection can hand over bytes that it has not decrypted.
+        with suppress(OSError, ValueError, http.client.HTTPException):
             for line in answer:
                 if line.endswith(b"\n"):
                     self._events.put(json.loads(line))

@@ -14,7 +14,7 @@ from berth.engine.cycle.decisions import Cause, Evict
 from berth.engine.state.assignment import State
 from berth.kube.api import Api, ApiError
 from berth.scheduler import metrics
-from berth.scheduler.requeue import Requeuer
+from berth.scheduler.restarts.requeue import Requeuer
 from berth.scheduler.writes import tell_of
 from berth.translate.objects.core import Pod, pod_path
 
@@ -181,7 +181,7 @@ _WORDING = {
     Cause.HURRY: "It is slow to terminate, and {} is guaranteed its devices.",
     Cause.PRIORITY: "{} has a higher priority and needs its room.",
     Cause.OVERTIME: "It has reached its max-runtime.",
-    Cause.BROKEN: "Its gang has lost a member, and no room was found for a replacement in time.",
+    Cause.BROKEN: "Its gang has lost a member, and cannot be made whole where it is.",
 }
 
 

@@ -14,13 +14,13 @@ from contextlib import suppress
 from berth.cache.cluster import Cluster
 from berth.kube.api import JSON, STRATEGIC_PATCH, Api
 from berth.kube.events import timestamp
-from berth.scheduler.lineage import lineage, maker_of, to_suspend
+from berth.scheduler.restarts.lineage import is_fatal, maker_of, to_suspend
 from berth.scheduler.writes import amend, attempt
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, pod_path
 from berth.translate.workloads.operators import key_of
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.operators.job import Job, owning_job
+from berth.translate.workloads.operators.job import Job, is_sweep, owning_job
 from berth.translate.workloads.restarts import disruption_of
 
 _TRACKING = "batch.kubernetes.io/job-tracking"
@@ -36,18 +36,20 @@ class Requeuer:
         self._last_seen: dict[str, float] = {}
         """By UID, when each suspended workload last had a pod that its operator would count as failed."""
 
-    async def requeue(self, victims: Collection[Pod], why: str) -> dict[str, Workload]:
+    async def requeue(self, victims: Collection[Pod], why: str, fatal: Collection[Pod] = ()) -> dict[str, Workload]:
         """Suspend each workload that loses all its placed pods, or one that it cannot do without.
 
+        `fatal` names such victims among those that have ended, whose gang the cache may no longer know.
         Returns the pods that their controllers will now end, with the workload of each.
         """
         stopped: dict[str, Workload] = {}
+        active = (info for pod in victims if (info := self._pods.by_uid.get(pod.identity)) and info.active)
+        needed = {pod.identity for pod in (*fatal, *(info.pod for info in active if is_fatal(self._owners, info)))}
         for item, lost in self._by_workload(victims):
-            family, pods = lineage(self._owners, item), self._active_pods(item)
-            fatal = not all(each.survives_loss_of(pod) for each in family for pod in lost)
+            pods, fails = self._active_pods(item), any(pod.identity in needed for pod in lost)
             # Scaling to nothing is no way to requeue: an autoscaler may own the number, and the pods come back anyway.
             target = to_suspend(self._owners, item) if item.SUSPEND else None
-            if target and not target.suspended and (fatal or self._has_no_others(item, lost)):
+            if target and not target.suspended and (fails or self._has_no_others(item, lost)):
                 await asyncio.gather(*map(self.mark_disrupted, pods))
                 if await self.suspend(target, names.REQUEUED_FOR, why):
                     stopped |= {pod.identity: target for pod in pods}
@@ -61,7 +63,8 @@ class Requeuer:
             loses_gang = any(each and each.gang_name and not each.optional_in for each in members)
             pods = self._active_pods(item)
             # Where pods are independent, each has a max-runtime of its own.
-            if not loses_gang and not {pod.identity for pod in pods} <= {pod.identity for pod in lost}:
+            has_more_to_run = any((job := self._owners.job_of(pod)) and is_sweep(job) for pod in lost)
+            if not loses_gang and (has_more_to_run or {pod.identity for pod in pods} - {pod.identity for pod in lost}):
                 continue
             if target := await self.end_workload(item, why):
                 stopped |= {pod.identity: target for pod in pods}
