@@ -129,8 +129,10 @@ class Inventory:
             ),
         )
 
-    def allocatable_devices(self) -> Iterator[SliceDevice]:
-        return (device for pool in self.pools.values() if pool.usable for device in pool.devices)
+    def allocatable_devices(self, driver: str | None) -> Iterator[SliceDevice]:
+        """Those of one driver, or with None those of all."""
+        pools = (pool for (its_driver, _), pool in self.pools.items() if driver in (None, its_driver))
+        return (device for pool in pools if pool.usable for device in pool.devices)
 
     def _classes_changed(self) -> None:
         before, self.served = self.served, served_resources(self.classes.values())

@@ -66,7 +66,9 @@ class Matches:
         return self._found[request]
 
     def _search(self, request: ClaimRequest) -> _Found:
-        results = [(each, _result(request.selectors, each)) for each in self._inventory.allocatable_devices()]
+        first = next(iter(request.selectors), None)
+        devices = self._inventory.allocatable_devices(first.driver if isinstance(first, CelSelector) else None)
+        results = [(each, _result(request.selectors, each)) for each in devices]
         selected = [device for device, result in results if result is True]
         usable = list(filter(request.tolerates, selected))
         classes = [None if request.admin_access else self._nodes.claimable.class_of(each) for each in usable]

@@ -24,6 +24,8 @@ class CelSelector:
         self.expression = expression
         self.fault = ""
         """Why it is of no use for any device. One that proves too costly is not run again."""
+        self.driver = _only_driver(expression)
+        """If set, it selects no other driver's devices, which need not be looked at."""
         self._results: WeakKeyDictionary[PublishedDevice, bool | str] = WeakKeyDictionary()
         # Kubernetes has an empty map for a domain that a device lacks.
         self._domains = {*re.findall(r"""["']([\w.-]+)["']""", expression)}
@@ -45,6 +47,8 @@ class CelSelector:
         """Whether it selects the device, or the error."""
         if self.fault:
             return self.fault
+        if self.driver and device.id.driver != self.driver:
+            return False
         if (result := self._results.get(device)) is None:
             result = self._results[device] = self._evaluate(device)
         return result
@@ -84,6 +88,21 @@ def selector_of(expression: str) -> CelSelector:
     if (selector := _in_use.get(expression)) is None:
         selector = _in_use[expression] = CelSelector(expression)
     return selector
+
+
+def _only_driver(expression: str) -> str | None:
+    """Classes usually begin with `device.driver == "NAME" &&`, which decides unless a looser operator follows."""
+    if not (found := re.fullmatch(r"""\s*device\.driver\s*==\s*(["'])([\w.-]+)\1\s*(&&.*)?""", expression, re.DOTALL)):
+        return None
+    rest = found[3] or ""
+    if re.search(r"\\|//|'{3}|\"{3}", rest):  # Where its strings end is not plain to see.
+        return None
+    rest, depth = re.sub(r"""'[^']*'|"[^"]*"|\.\?""", "", rest), 0
+    for character in rest:
+        depth += (character in "([{") - (character in ")]}")
+        if character in "|?" and not depth:
+            return None
+    return found[2]
 
 
 def _plain(value: Hashable) -> Any:
