@@ -82,7 +82,7 @@ class Node(Cluster):
     def reset(self):
         """The pods go first, because the kubelet needs the agent to let go of them."""
         try:
-            for namespace in self._namespaces:
+            for namespace in self.namespaces:
                 self.try_kubectl("delete", "pods", "--all", "-n", namespace, "--grace-period=1", "--timeout=20s")
         finally:
             self.machine.cap_memory(MEMORY_CAP)
