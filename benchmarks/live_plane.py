@@ -15,7 +15,13 @@ from berth.sandbox import control_plane
 
 PODS = "/api/v1/namespaces/default/pods"
 
-_COLLECTIONS = {"Node": "/api/v1/nodes", "Pod": PODS, "ResourceSlice": "/apis/resource.k8s.io/v1/resourceslices"}
+_COLLECTIONS = {
+    "Node": "/api/v1/nodes",
+    "Pod": PODS,
+    "DeviceClass": "/apis/resource.k8s.io/v1/deviceclasses",
+    "ResourceSlice": "/apis/resource.k8s.io/v1/resourceslices",
+    "ResourceClaimTemplate": "/apis/resource.k8s.io/v1/namespaces/default/resourceclaimtemplates",
+}
 _PATIENCE_SECONDS = 900
 
 

@@ -15,6 +15,7 @@ import berth
 from benchmarks.harness import GPUS_PER_NODE, NETWORK_LABELS, pod_manifest, print_table
 from benchmarks.live_plane import PODS, Plane, cpu_seconds, empty_plane, mebibytes
 from berth.sandbox.binaries import fetch_binaries
+from berth.sandbox.control_plane import FEATURE_GATES
 from berth.sandbox.fleet import gpu_node
 from berth.sandbox.lifecycle import says_ready
 from berth.translate.objects import names
@@ -77,7 +78,7 @@ def command(plane: Plane, program: str) -> list[object]:
         "profiles": [{"schedulerName": names.SCHEDULER}],
     }
     (path := plane.directory / "kube-scheduler.json").write_text(json.dumps(configuration))
-    return [plane.commands[program][0], f"--config={path}", "--secure-port=0"]
+    return [plane.commands[program][0], f"--config={path}", "--secure-port=0", f"--feature-gates={FEATURE_GATES}"]
 
 
 async def until_bound(plane: Plane, name: str) -> None:
@@ -87,12 +88,12 @@ async def until_bound(plane: Plane, name: str) -> None:
     await plane.until(is_bound, every=0.05)
 
 
-async def drain(plane: Plane, program: str) -> Run:
+async def drain(plane: Plane, program: str, pods: int = BACKLOG) -> Run:
     """From the program's start until no pod is left without a node."""
     began, plane_cpu = time.monotonic(), plane.cpu_seconds
     with plane.running(command(plane, program)) as pid:
         # Listing or watching every pod would take a good part of the API server's time, so follow only the last.
-        left, unbound = [gang_member(BACKLOG - 1)], {"fieldSelector": "spec.nodeName=", "resourceVersion": "0"}
+        left, unbound = [gang_member(pods - 1)], {"fieldSelector": "spec.nodeName=", "resourceVersion": "0"}
         while left:
             await until_bound(plane, left[-1]["metadata"]["name"])
             left = json.loads(await plane.api.request("GET", PODS, params=unbound))["items"]
@@ -128,16 +129,16 @@ async def behind_a_crowd(plane: Plane, nodes: int) -> None:
     )
 
 
-def print_runs(nodes: int, runs: dict[str, Run]) -> None:
+def print_runs(nodes: int, runs: dict[str, Run], pods: int = BACKLOG) -> None:
     def cells(run: Run) -> Iterator[str]:
-        yield f"{BACKLOG / run.seconds:.0f}" + (f" ({peer.seconds / run.seconds:.2f}x)" if peer else "")
-        yield f"{1000 * run.cpu / BACKLOG:.2f} ms" + (f" ({run.cpu / peer.cpu:.2f}x)" if peer else "")
+        yield f"{pods / run.seconds:.0f}" + (f" ({peer.seconds / run.seconds:.2f}x)" if peer else "")
+        yield f"{1000 * run.cpu / pods:.2f} ms" + (f" ({run.cpu / peer.cpu:.2f}x)" if peer else "")
         yield f"{run.peak:.0f} MiB" + (f" ({run.peak / peer.peak:.2f}x)" if peer else "")
-        yield f"{1000 * run.plane_cpu / BACKLOG:.2f} ms"
+        yield f"{1000 * run.plane_cpu / pods:.2f} ms"
 
     peer = runs.get("kube-scheduler")
     print_table(
-        f"{BACKLOG:,} pods on {nodes:,} nodes",
+        f"{pods:,} pods on {nodes:,} nodes",
         ["Program", "Pods a second", "Its CPU a pod", "Its peak memory", "API server and etcd CPU a pod"],
         ([program, *cells(run)] for program, run in runs.items()),
     )
