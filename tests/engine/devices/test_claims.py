@@ -229,3 +229,31 @@ def test_all_means_all_in_a_later_alternative_too():
     alternatives = request("gpu"), request("nic", None)
     assert names_for(two, [alternatives]) == ["a", "b"]
     assert names_for(two, [alternatives], in_use=(AllocatedDevice("", "nic", two.devices[1].id),)) is None
+
+
+def with_alternatives(key, *alternatives, **policy):
+    named = tuple(each._replace(name=f"r/{position}") for position, each in enumerate(alternatives))
+    pod_set = PodSet(PodRequirements((("pods", 1),), DeviceRequest(1), claims=(Claim("c", (named,)),)), 1)
+    return Gang(key, Group((pod_set,)), ((f"{key}-0",),), SchedulingPolicy(**policy))
+
+
+def test_the_first_alternative_wins_over_packing_on_a_node_and_between_nodes():
+    engine = engine_of(host("a"), host("b"))
+    decide(engine, gang("small", 1, request("gpu"), gpus=DeviceRequest(1)))
+    (start,) = decide(engine, with_alternatives("g", request("gpu", 4), request("gpu", 1)))
+    assert start.assignments[0].gpus == (0, 1, 2, 3)
+    (start,) = decide(engine, with_alternatives("h", request("gpu", 4), request("gpu", 1)))
+    assert [each.request for each in start.assignments[0].allocation] == ["r/1"]
+
+
+def test_a_borrowing_limit_counts_what_a_claim_really_takes():
+    engine = engine_of(host("a"))
+    engine.put_tenant(Tenant("team", limits=(("H100", 2),)))
+    assert decide(engine, gang("g", 1, request("gpu", None), gpus=DeviceRequest(1), tenant="team")) == []
+    assert engine.why("g").code == "OverLimit"
+
+
+def test_a_pod_can_have_hundreds_of_requests():
+    claimable = ClaimableDevices((device("0", kind="a", shared=True),))
+    claims = [Claim(f"c{n}", ((request("a"),),) * 32) for n in range(32)]
+    assert len(allocate(claimable, (), claims, set())) == 1024

@@ -1,14 +1,15 @@
 """Places a gang on whatever is idle. With no virtual clusters, every gang is placed here."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from berth.engine.actions.borrowing_limits import rows_within_limits
+from berth.engine.actions.borrowing_limits import passed_by_claims, rows_within_limits
 from berth.engine.actions.context import Context
 from berth.engine.actions.one_model import on_one_model
-from berth.engine.actions.plan import Plan
+from berth.engine.actions.plan import Plan, Planner
 from berth.engine.actions.proposal import Proposal, proposal_of, span_of
 from berth.engine.actions.reprieve import candidates_for, fewest_blockers, with_anti_affinity
 from berth.engine.actions.rows import Candidates, NodeRows, SeatRows
@@ -41,7 +42,11 @@ class BorrowAction:
 
     def place(self, gang: Gang, evicts: bool = True) -> Plan | None:
         """Without `evicts`, only a place that is free."""
-        return on_one_model(self._cluster, gang, lambda each: self._place(each, evicts), self._context.cost)
+        return self._checked(gang, lambda each: self._place(each, evicts), self._context.cost)
+
+    def _checked(self, gang: Gang, planner: Planner, cost: Callable[[Plan], Any]) -> Plan | None:
+        plan = on_one_model(self._cluster, gang, planner, cost)
+        return None if plan and passed_by_claims(self._context, gang, plan.proposal) else plan
 
     def _place(self, gang: Gang, evicts: bool) -> Plan | None:
         allowed = rows_within_limits(self._context, gang)
@@ -76,7 +81,7 @@ class BorrowAction:
 
     def reserve(self, gang: Gang, avoid: Collection[str]) -> Plan | None:
         """The place that frees soonest. Busy seats and pinned cells are left out: their owners can come at any time."""
-        return on_one_model(self._cluster, gang, lambda each: self._reserve(each, avoid), WaitCost(self._cluster).cost)
+        return self._checked(gang, lambda each: self._reserve(each, avoid), WaitCost(self._cluster).cost)
 
     def _reserve(self, gang: Gang, avoid: Collection[str]) -> Plan | None:
         seat_map = self._seat_map

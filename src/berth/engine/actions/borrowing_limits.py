@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from berth.engine.actions.context import Context
+from berth.engine.actions.proposal import Proposal
 from berth.engine.arrays import Floats, Mask
 from berth.engine.devices.free_resources import FreeDevices
 from berth.engine.placement import fit
@@ -38,6 +39,22 @@ def limit_in_the_way(context: Context, gang: Gang) -> OverLimit | None:
         borrowed, needed = usage.borrowed_of_type(tenant, gpu_type), _needed(context, gang, gpu_type)[rows]
         if needed.any() and borrowed + needed.max() > limit * MILLI_GPU:
             return OverLimit(tenant or "", gpu_type, limit, borrowed / MILLI_GPU, needed.max() / MILLI_GPU)
+    return None
+
+
+def passed_by_claims(context: Context, gang: Gang, proposal: Proposal) -> OverLimit | None:
+    """The limit that this place would pass. A claim can take more devices than the fewest that it asks for."""
+    tenant, usage, nodes = gang.policy.tenant, context.usage, context.cluster.nodes
+    if not usage.limits(tenant) or all(len(each.gpus) <= each.pod_set.requirements.gpus.count for each in proposal):
+        return None
+    taken = [
+        (each.pod_set.requirements.gpus, nodes[each.node].devices.gpus[gpu]) for each in proposal for gpu in each.gpus
+    ]
+    for gpu_type, limit in usage.limits(tenant):
+        borrowed = usage.borrowed_of_type(tenant, gpu_type)
+        needed = round(sum(milli_gpus(request, gpu) * gpu.counts_as(gpu_type) for request, gpu in taken))
+        if needed and borrowed + needed > limit * MILLI_GPU:
+            return OverLimit(tenant or "", gpu_type, limit, borrowed / MILLI_GPU, needed / MILLI_GPU)
     return None
 
 

@@ -66,7 +66,9 @@ class Overflow:
     def _find_rows(self) -> Mask:
         view, group = self._seat_map.unreserved_or_idle_view, self._seating.group
         requests = [pod_set.requirements.gpus for pod_set in group.pod_sets()]
-        if not all(request.count for request in requests) or self._unpromised.sum() < group.devices:
+        # A claim can take another number of devices on another node, and would be charged for the wrong one.
+        varies = any(len(each.gpus) != each.pod_set.requirements.gpus.count for each in self._in_seats)
+        if varies or not all(request.count for request in requests) or self._unpromised.sum() < group.devices:
             return np.zeros(len(view), bool)
         rows = rows_with_slack(self._seat_map, group.devices)
         rows[[view.rows_of[placement.node][0] for placement in self._in_seats]] = False

@@ -4,7 +4,7 @@ from dataclasses import replace
 from math import inf
 
 from berth.engine.actions.borrow import WAIT_FOR_CELLS
-from berth.engine.actions.borrowing_limits import limit_in_the_way
+from berth.engine.actions.borrowing_limits import limit_in_the_way, passed_by_claims
 from berth.engine.actions.context import Context
 from berth.engine.actions.one_model import on_one_model
 from berth.engine.actions.plan import Plan
@@ -86,6 +86,8 @@ class Explainer:
                 gpus = (cluster.nodes[each.node].devices.gpus[gpu] for each in anywhere.proposal for gpu in each.gpus)
                 return MixedModels(tuple(sorted({gpu.model for gpu in gpus} - {""})))
             proposal = plan.proposal
+            if limit := passed_by_claims(context, gang, proposal):
+                return limit
             if tenants := scheduler.borrow.lending_limits(gang, proposal):
                 return NotLent(tuple(tenants))
             if scheduler.borrow.is_too_exposed(gang, proposal):

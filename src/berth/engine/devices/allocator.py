@@ -5,7 +5,7 @@ these claims, no different from one that has just failed, which keeps the search
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from berth.model.claims import (
@@ -23,7 +23,7 @@ from berth.model.claims import (
 MOST_RESULTS = 32
 """Kubernetes' limit for one claim."""
 
-_MOST_STEPS = 20_000
+_MOST_STEPS = 5_000
 """Devices tried for one pod on one node. A claim that needs more is taken not to fit there."""
 
 
@@ -75,13 +75,19 @@ class _Search:
                 self._counted.update(device.counters)
 
     def run(self) -> Allocation | None:
-        return self._allocation() if self._meet(0) else None
+        # A stack rather than recursion: a pod can have hundreds of requests.
+        stack: list[Iterator[bool]] = [iter([True])]
+        while stack and self._steps >= 0:
+            if not next(stack[-1], False):
+                stack.pop()
+            elif len(stack) <= len(self._requests):
+                stack.append(self._ways_to_meet(*self._requests[len(stack) - 1]))
+            elif not self._accepts or self._accepts(gpus_in(self._claimable, self._allocation())):
+                return self._allocation()
+        return None
 
-    def _meet(self, position: int) -> bool:
-        """Meet this request and all after it."""
-        if position == len(self._requests):
-            return not self._accepts or self._accepts(gpus_in(self._claimable, self._allocation()))
-        claim, alternatives = self._requests[position]
+    def _ways_to_meet(self, claim: Claim, alternatives: Sequence[ClaimRequest]) -> Iterator[bool]:
+        """Yields once for each, with its devices chosen."""
         for request in alternatives:
             candidates = [
                 each for each in self._claimable.matching(request.selectors) if _is_large_enough(each, request)
@@ -94,30 +100,28 @@ class _Search:
                 number = len(candidates)
             results = sum(choice.claim is claim for choice in self._chosen) + number
             free = [device for device in candidates if self._is_free(claim, device, request)]
-            if number and results <= MOST_RESULTS and self._take(position, request, free, number):
-                return True
-        return False
+            if number and results <= MOST_RESULTS and _differ_enough(claim, request, free, number):
+                yield from self._ways_to_take(claim, request, free, number)
 
-    def _take(self, position: int, request: ClaimRequest, devices: list[PublishedDevice], number: int) -> bool:
-        """Take this many of these devices for the request, and then meet the requests after it."""
+    def _ways_to_take(
+        self, claim: Claim, request: ClaimRequest, devices: list[PublishedDevice], number: int
+    ) -> Iterator[bool]:
         if not number:
-            return self._meet(position + 1)
-        claim, failed = self._requests[position][0], set[Hashable]()
+            yield True
+            return
+        failed = set[Hashable]()
         for index, device in enumerate(devices[: max(0, len(devices) - number + 1)]):
             self._steps -= 1
             if self._steps < 0:
-                return False
+                return
             if not self._is_free(claim, device, request) or not self._keeps_constraints(claim, request, device):
                 continue
             if failed and self._likeness(device) in failed:
                 continue
-            choice = _Choice(claim, request, device, _charge(device, request))
-            self._choose(choice, 1)
-            if self._take(position, request, devices[index + 1 :], number - 1):
-                return True
-            self._choose(choice, -1)
+            self._choose(_Choice(claim, request, device, _charge(device, request)))
+            yield from self._ways_to_take(claim, request, devices[index + 1 :], number - 1)
+            self._undo_choice()
             failed.add(self._likeness(device))
-        return False
 
     def _is_free(self, claim: Claim, device: PublishedDevice, request: ClaimRequest) -> bool:
         if device.taints and not request.tolerates(device):
@@ -165,16 +169,20 @@ class _Search:
             for request in alternatives:
                 yield device in self._claimable.matching(request.selectors) and _is_large_enough(device, request)
 
-    def _choose(self, choice: _Choice, sign: int) -> None:
-        if sign > 0:
-            self._chosen.append(choice)
-        else:
-            self._chosen.pop()
-        device = choice.device
-        # A shared device's counters are charged once, however many use it.
-        if not device.shared or self._users[device.id] == (sign < 0):
-            self._counted.update({key: sign * amount for key, amount in device.counters.items()})
-        self._use(device.id, choice.consumed, sign)
+    def _choose(self, choice: _Choice) -> None:
+        self._chosen.append(choice)
+        self._count(choice.device, self._counted.update)
+        self._use(choice.device.id, choice.consumed, 1)
+
+    def _undo_choice(self) -> None:
+        choice = self._chosen.pop()
+        self._use(choice.device.id, choice.consumed, -1)
+        self._count(choice.device, self._counted.subtract)
+
+    def _count(self, device: PublishedDevice, change: Callable[[Mapping[CounterKey, int]], None]) -> None:
+        """A shared device's counters are charged once, however many use it."""
+        if device.counters and not (device.shared and self._users[device.id]):
+            change(device.counters)
 
     def _use(self, device: DeviceId, consumed: Amounts | None, sign: int) -> None:
         self._users[device] += sign
@@ -188,6 +196,12 @@ class _Search:
             AllocatedDevice(claim.name, request.name, device.id, consumed, request.admin_access)
             for claim, request, device, consumed in self._chosen
         )
+
+
+def _differ_enough(claim: Claim, request: ClaimRequest, devices: list[PublishedDevice], number: int) -> bool:
+    """It spares the search from trying every set of devices that cannot have so many distinct values."""
+    distinct = (each.attribute for each in claim.constraints if each.distinct and each.covers(request))
+    return all(len({device.attributes.get(name) for device in devices}) >= number for name in distinct)
 
 
 def _is_large_enough(device: PublishedDevice, request: ClaimRequest) -> bool:

@@ -17,6 +17,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from berth.engine.arrays import Ints, Mask
+from berth.engine.devices.claim_fit import first_choices
 from berth.engine.devices.free_resources import Gpus
 from berth.engine.placement import fit
 from berth.engine.placement.affinity_filter import AffinityFilter
@@ -76,14 +77,7 @@ class Search:
         if not len(self._view):
             return None
         rows = np.ones(len(self._view), bool) if allowed is None else allowed
-        choices = [rows]
-        if len(self._pod_sets) > 1 and not self._root.devices:
-            # Tightness would otherwise put unlike pods on one large node with devices, and spoil it.
-            choices.insert(0, rows & (fit.card_counts(self._view) == 0))
-        elif self._view.layout.in_nvlink_rack.any() and _takes_any_gpu(self._root):
-            # Such racks are scarce, and some jobs can run nowhere else. Tightness would otherwise fill them first.
-            choices.insert(0, rows & ~self._view.layout.in_nvlink_rack)
-        for choice in choices:
+        for choice in self._best_rows_first(rows):
             with closing(self._group(self._root, choice)) as attempts:
                 if next(attempts, False):
                     return dict(self._placed)
@@ -92,6 +86,20 @@ class Search:
                 filter(self._affinity.affinity_filter.binds, self._root.affinity())
             )
         return None
+
+    def _best_rows_first(self, rows: Mask) -> Iterator[Mask]:
+        """Preferences that come before tightness. The last has all the rows."""
+        view, pod_sets = self._view, self._pod_sets.values()
+        with_claims = (each.requirements for each in pod_sets if each.requirements.claims)
+        if firsts := [first for each in with_claims if (first := first_choices(each)) != each]:
+            yield rows & np.logical_or.reduce([fit.slots(view, each) > 0 for each in firsts])
+        if len(pod_sets) > 1 and not self._root.devices:
+            # Tightness would otherwise put unlike pods on one large node with devices, and spoil it.
+            yield rows & (fit.card_counts(view) == 0)
+        elif view.layout.in_nvlink_rack.any() and _takes_any_gpu(self._root):
+            # Such racks are scarce, and some jobs can run nowhere else. Tightness would otherwise fill them first.
+            yield rows & ~view.layout.in_nvlink_rack
+        yield rows
 
     def _group(self, group: Group, rows: Mask) -> _Attempts:
         parts = _leaders_first(group) if self._has_own_rules else _in_order(group.parts)
