@@ -29,6 +29,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.plan_speed
 	$(BIN)/python -m benchmarks.engine_speed
 	$(BIN)/python -m benchmarks.live_speed
+	$(BIN)/python -m benchmarks.live_claims
 	$(BIN)/python -m benchmarks.live_churn
 	$(BIN)/python -m benchmarks.ray_memory
 

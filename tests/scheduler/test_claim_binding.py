@@ -27,7 +27,7 @@ from tests.claiming import (
     widget_node,
 )
 from tests.live import bound, names_of, reason_of, standings, virtual_cluster
-from tests.scheduler.test_bind_checks import bar_binds
+from tests.scheduler.test_bind_checks import bar_binds, limit_claims
 
 ATTACHED = {"bindingConditions": ["Attached"], "bindingFailureConditions": ["Broken"]}
 ODD = {"z": "<é&>", "a": [1.0, 0.5, None]}
@@ -206,6 +206,24 @@ def test_a_claim_that_cannot_be_written_costs_nobody_a_device(cluster):
     cluster.wait(lambda: cluster.get("resourceclaim", "own")["metadata"].get("finalizers"))
     cluster.wait(lambda: cluster.berth_log().rpartition(" placed ")[2].count("took back") and not allocated(cluster))
     assert not bound(cluster)
+
+
+def test_an_owner_of_gpus_that_a_class_serves_evicts_only_once_its_quota_allows_the_claims(cluster):
+    guest, spec = cluster.new_namespace(), {"tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}]}
+    cluster.apply(*nvl72.device_classes(), *nvl72.tray("rack", "tray"))
+    cluster.apply(virtual_cluster("owner", cluster.namespace, {"gpuType": "GB200", "gpus": 4}))
+    cluster.apply(pod("borrower", 4, namespace=guest, gpu_type="GB200", spec=spec))
+    limit_claims(cluster, 1)
+    cluster.start_berth()
+    all_bound(cluster, 1, guest)
+    cluster.apply(job("pair", 2, 2, gpu_type="GB200", spec=spec))
+    cluster.wait(lambda: any("exceeded quota" in reason_of(each)[1] for each in cluster.pods()))
+    assert "deletionTimestamp" not in cluster.get("pod", "borrower", namespace=guest)["metadata"]
+    cluster.kubectl("delete", "resourcequota", "claims")
+    named = {each["status"]["extendedResourceClaimStatus"]["resourceClaimName"] for each in all_bound(cluster, 2)}
+    claims = cluster.get("resourceclaims")
+    assert set(names_of(claims)) == named
+    assert sorted(each["device"] for claim in claims for each in results(claim)) == [f"gpu-{n}" for n in range(4)]
 
 
 def placed_while_blind(cluster, meanwhile):
