@@ -12,12 +12,14 @@ class DiscoveredGpu:
     """Empty if the card failed before it was ever read. It then has a fault, and cannot be named to Kubernetes."""
     model: str
     memory: int
-    """Bytes, or 0 if it reports none, as a GPU that shares the host's memory does."""
+    """The bytes that programs can have, which CUDA reports as the total. 0 for a GPU that shares the host's memory."""
     numa: int | None = None
     clique: str | None = None
     """The NVLink domain, where that reaches beyond the machine."""
     fault: str | None = None
     """Why it is not offered, as in "is in MIG mode"."""
+    reserved: int = 0
+    """The bytes that the driver keeps for itself. nvidia-smi's total includes them."""
 
     @property
     def device(self) -> str:
