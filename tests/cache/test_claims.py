@@ -258,3 +258,101 @@ def test_a_failed_member_is_replaced_in_its_guarantee():
     world.clear_claims()
     assert (world.devices("owner-2-t"), world.guaranteed("owner")) == (["a/gpu-2", "a/gpu-3"], True)
     assert world.victims() == []
+
+
+@pytest.mark.parametrize("licences", [1, 2])
+def test_nobody_is_evicted_for_a_gang_that_would_still_lack_a_device_which_all_nodes_reach(licences):
+    world = ClaimWorld(node("a"), node("b"), device_class(), published("p", devices(licences), allNodes=True))
+    world.apply(template("t"))
+    world.submit("low", 2, gpus=8)
+    world.submit("high", 2, gpus=8, priority=9, spec=using("t"))
+    world.apply(node("c", 0))
+    world.let_victims_go()
+    assert (world.victims(), world.runs("high")) == ((["low"], True) if licences == 2 else ([], False))
+
+
+@pytest.mark.parametrize("gpus", [1, 4])
+@pytest.mark.parametrize("claims_come_last", [False, True])
+def test_a_pod_whose_gpus_a_class_serves_keeps_its_guarantee_over_a_restart(gpus, claims_come_last):
+    served = device_class(NVIDIA, extendedResourceName="nvidia.com/gpu")
+    world = ClaimWorld(node("a", 0), nvidia("a"), served, team("own", cell(4)))
+    world.submit("owner", gpus=gpus, namespace="own")
+    made = world.objects.pop(("ResourceClaim", "owner-0-extended")) if claims_come_last else None
+    world.restart()
+    world.apply(*filter(None, [made]))
+    assert (world.guaranteed("owner"), world.cluster.tenants.status("own").used) == (True, gpus)
+
+
+def shared_gpus():
+    world = gpu_world("a")
+    world.apply(claim("c", request(of=NVIDIA, count=4)), template("t", request(of=NVIDIA, count=4), namespace="own"))
+    return world
+
+
+@pytest.mark.parametrize("gangs", ["x", "xyz"])
+def test_an_owner_reclaims_gpus_from_all_who_share_their_claim_and_from_whoever_comes_to_share_it(gangs):
+    world = shared_gpus()
+    for name in gangs:
+        world.submit(name, gpus=0, spec=using(claims=["c"]))
+    world.submit("owner", gpus=0, namespace="own", spec=using("t"))
+    assert sorted(world.victims()) == list(gangs)
+    world.submit("again", gpus=0, spec=using(claims=["c"]))
+    assert "which is being reclaimed" in world.why("again")
+    world.let_victims_go()
+    assert not world.runs("again")
+    world.clear_claims()
+    assert (world.guaranteed("owner"), world.runs("again")) == (True, False)
+    world.finish("owner")
+    world.clear_claims()
+    assert world.runs("again")
+
+
+def test_gpus_that_several_gangs_share_are_as_safe_as_the_highest_priority_among_them():
+    world = shared_gpus()
+    world.apply(template("t", request(of=NVIDIA, count=4)))
+    for name, priority in (("low", 0), ("top", 99)):
+        world.submit(name, gpus=0, priority=priority, spec=using(claims=["c"]))
+    world.submit("high", gpus=0, priority=9, spec=using("t"))
+    assert world.victims() == []
+
+
+def test_gpus_stay_guaranteed_when_another_of_the_teams_pods_shares_their_claim():
+    world = gpu_world("a")
+    world.apply(claim("c", request(of=NVIDIA, count=4), namespace="own"))
+    for name in "yx":
+        world.submit(name, gpus=0, namespace="own", spec=using(claims=["c"]))
+    assert world.cluster.tenants.status("own").used == 4
+    world.finish("y")
+    world.clear_claims()
+    assert (world.guaranteed("x"), world.cluster.tenants.status("own").used) == (True, 4)
+
+
+def test_a_drivers_cards_are_not_given_out_where_a_device_plugin_gives_them_out_too():
+    world = gpu_world("a")
+    world.apply(node("both", 4), nvidia("both"), team("own", cell(4), borrowing={"limits": {"H100": 0}}))
+    world.apply(template("t", request(of=NVIDIA, count=4), namespace="own"))
+    world.submit("plain", gpus=4)
+    for name in "xy":
+        world.submit(name, gpus=0, namespace="own", spec=using("t"))
+    assert (world.nodes("plain"), world.nodes("x"), world.nodes("y")) == (["both"], ["a"], [None])
+    assert "node both: the cards of gpu.nvidia.com are passed over" in str(
+        list(world.cluster.nodes.claimable.passed_over())
+    )
+
+
+def test_an_owner_reclaims_a_card_from_an_instance_that_is_cut_on_demand():
+    def uses(slots):
+        return {"consumesCounters": [{"counterSet": "card", "counters": {"slots": {"value": str(slots)}}}]}
+
+    card = device("gpu-0", {"memory": "80Gi"}, uses(7), type="gpu", productName="NVIDIA H100 80GB HBM3")
+    part = device("gpu-0-mig", {"memory": "10Gi"}, uses(1), type="mig", profile="1g.10gb")
+    counters = [{"name": "card", "counters": {"slots": {"value": "7"}}}]
+    world = ClaimWorld(node("a", 0), published("a", [card, part], NVIDIA, sharedCounters=counters))
+    of_type = f"device.attributes['{NVIDIA}'].type == '%s'"
+    world.apply(device_class(NVIDIA), team("own", cell(1)), template("mig", request(of=NVIDIA, where=of_type % "mig")))
+    world.apply(template("t", request(of=NVIDIA, where=of_type % "gpu"), namespace="own"))
+    world.submit("part", gpus=0, spec=using("mig"))
+    world.submit("owner", gpus=0, namespace="own", spec=using("t"))
+    world.let_victims_go()
+    world.clear_claims()
+    assert (world.victims(), world.guaranteed("owner")) == (["part"], True)

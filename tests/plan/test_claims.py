@@ -82,6 +82,8 @@ def test_selectors(expression):
         ("size(lists.range(900000)) > 0", "too costly"),
         ("lists.range(1000).all(a, lists.range(1000).all(b, true))", "too costly"),
         ("cel.bind(a, 'x', " + "cel.bind(a, a + a + a + a, " * 20 + "a == ''" + ")" * 21, "too costly"),
+        ("'x'" + f".replace('', '{'y' * 3000}')" * 2 + " == ''", "too costly"),
+        ("size(lists.range(9999).distinct()) > 0", "too costly"),
     ],
 )
 def test_a_bad_selector_fails_its_own_pod_alone(expression, why):
@@ -91,6 +93,12 @@ def test_a_bad_selector_fails_its_own_pod_alone(expression, why):
     assert "claim bad: request r: the selector" in planned["bad"].reason
     assert why in planned["bad"].reason
     assert planned["good"].node == "a"
+
+
+def test_a_selector_that_one_device_could_bear_is_too_costly_for_many():
+    slow = "lists.range(40).all(a, lists.range(40).all(b, quantity('1Gi').isGreaterThan(quantity('1Mi'))))"
+    assert got(one_pod(devices(2), request(where=slow))) == ["d0"]
+    assert "too costly to evaluate for so many devices" in one_pod(devices(300), request(where=slow)).reason
 
 
 def test_values_of_different_types_do_not_match():

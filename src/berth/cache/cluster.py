@@ -164,7 +164,7 @@ class Cluster:
             yield [self._started(start) for start in starts]
         turns = self.engine.turns(now)
         while turn := next(turns, None):
-            if decisions := list(filter(None, map(self._record, turn))):
+            if decisions := list(filter(None, map(self._record, self._starts.without_vain_evictions(turn)))):
                 yield decisions
             # Pods that have just been placed can change where others may go.
             if self.pods.sync(now):
@@ -185,6 +185,7 @@ class Cluster:
             return self._started(Start(decision.gang, assignments)) if assignments else None
         if decision.uids[0] not in pod_cache.by_uid:  # It is a claim, which cannot be hurried.
             return None
+        self.claims.sharing.evict_along_with(decision)
         if self.engine.keeps_room(decision.gang):  # It is moving.
             self._kept_room.note(pod_cache.by_uid[decision.uids[0]], decision.at)
         uids = tuple(uid for uid in decision.uids if not is_placeholder(uid))

@@ -171,6 +171,10 @@ class Engine:
         if self._config.evicts:
             self._committer.evict(gang, Cause.BROKEN)
 
+    def evict_for(self, winner: str, gang: str, cause: Cause) -> None:
+        """The gang is in the winner's way, though the engine cannot see that."""
+        self._committer.evict(gang, cause, winner)
+
     def cancel_evictions(self, uids: Iterable[str]) -> None:
         """These pods were to be evicted, and will not be."""
         for assignment in filter(None, map(self._cluster.assignments.get, uids)):
@@ -340,6 +344,9 @@ class Engine:
         if assignment and assignment.reserved and isinstance(self._holds.get(assignment.gang or ""), Nomination):
             return assignment
         return None
+
+    def nominations_on(self, node: str) -> list[Assignment]:
+        return [assignment for assignment in self._cluster.on(node) if self.nomination(assignment.uid)]
 
     def assignments_on(self, node: str) -> list[Assignment]:
         return [assignment for assignment in self._cluster.on(node) if assignment.has_pod]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -105,7 +105,7 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
             cluster.put(pod)
     cluster.pods.sync_memberships()
     cluster.nodes.sync_devices()
-    notes += islice(cluster.nodes.inventory.passed_over(), _MOST_NOTES)
+    notes += islice(chain(cluster.nodes.inventory.passed_over(), cluster.nodes.claimable.passed_over()), _MOST_NOTES)
     cluster.pods.order_by([pod.identity for _, pod in pods])
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from berth.cache.claims.matches import Matches
+from berth.cache.claims.sharing import Sharing
 from berth.cache.claims.store import ClaimStore, Entry, Key, entries_of, key_of, unnamed
 from berth.cache.claims.usage import Usage
 from berth.cache.nodes import NodeCache
@@ -39,6 +40,7 @@ class ClaimCache:
         self._engine, self._nodes, self._pods, self.inventory = engine, nodes, pods, nodes.inventory
         self.store = ClaimStore()
         self.usage = Usage(engine, nodes, self.store, pods)
+        self.sharing = Sharing(engine, self.usage)
         self._matches = Matches(nodes)
         self._specs: dict[bytes, ClaimSpec] = {}
         self._waiting: dict[str, list[Key]] = {}
@@ -97,7 +99,7 @@ class ClaimCache:
 
     def sync(self, now: float | None = None) -> None:
         self._nodes.sync_devices()
-        for key in self.usage.sync(now):
+        for key in self.usage.sync(now) | self.sharing.take_reopened():
             self._outdated.update(self._wanted_by.get(key, ()))
         self._sharers = None
         if (seen := (self.inventory.version, self._nodes.claimable.version, self._engine.levels)) != self._seen:
@@ -227,6 +229,8 @@ class ClaimCache:
     ) -> Iterator[Claim | DerivedNodeRule | Reason]:
         if isinstance(document := self._document(pod, entry, from_templates), Reason):
             yield document
+        elif not self.sharing.admits_more(entry.key):
+            yield ClaimNotReady(pod.metadata.name, f"ResourceClaim {entry.key[1]}", "is being reclaimed")
         elif self.is_allocated(entry.key):
             yield from filter(None, [self.nodes_for(entry.key)])
         elif isinstance(spec := self._checked(pod, entry.name, document), Reason):

@@ -68,24 +68,28 @@ class Matches:
     def _search(self, request: ClaimRequest) -> _Found:
         first = next(iter(request.selectors), None)
         devices = self._inventory.allocatable_devices(first.driver if isinstance(first, CelSelector) else None)
-        results = [(each, _result(request.selectors, each)) for each in devices]
-        selected = [device for device, result in results if result is True]
+        selected, error = _select(request.selectors, [d for d in devices if not self._nodes.claimable.withholds(d)])
         usable = list(filter(request.tolerates, selected))
         classes = [None if request.admin_access else self._nodes.claimable.class_of(each) for each in usable]
         fewest = 0
         if usable and all(classes):
             fewest = request.number or min(Counter(device.reach for device in usable).values())
-        error = "" if selected else next((result for _, result in results if isinstance(result, str)), "")
         reaches, binds = frozenset(each.reach for each in usable), any(each.binds_to_node for each in usable)
         return _Found(reaches, binds, fewest, frozenset(filter(None, classes)), error)
 
 
-def _result(selectors: tuple[Selector, ...], device: SliceDevice) -> bool | str:
+def _select(selectors: tuple[Selector, ...], devices: list[SliceDevice]) -> tuple[list[SliceDevice], str]:
+    """The devices that pass every selector. If there are none, also the first error."""
+    error = ""
     for selector in selectors:
         assert isinstance(selector, CelSelector)
-        if (result := selector.result(device)) is not True:
-            return result and _fails(selector, f"on device {device.id.name} of {device.id.driver}: {result}")
-    return True
+        selector.check_cost(devices)
+        results = [(each, selector.result(each)) for each in devices]
+        failures = (f"on device {d.id.name} of {d.id.driver}: {why}" for d, why in results if isinstance(why, str))
+        if not error and (failure := next(failures, None)):
+            error = _fails(selector, failure)
+        devices = [each for each, result in results if result is True]
+    return devices, "" if devices else error
 
 
 def _fails(selector: CelSelector, why: str) -> str:

@@ -1,6 +1,6 @@
 """Gives each node the devices that other DRA drivers publish for it. Their GPUs become the node's own."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from berth.model.node_info import Device, DeviceClass, NodeDevices, NodeInfo
 from berth.model.quantity import parse_quantity
 from berth.translate.dra.accelerators import accelerators_among, link_table, rows_in
 from berth.translate.dra.slices import SliceDevice
-from berth.translate.nodes.vendors import BY_DRIVER, VENDORS
+from berth.translate.nodes.vendors import BY_DRIVER, NVIDIA, VENDORS, vendor_of
 from berth.translate.objects.core import Node
 
 _PLENTY = 1 << 20
@@ -35,6 +35,8 @@ class ClaimableCache:
         self.renumbered: set[str] = set()
         """The nodes whose GPUs have other indices than before. The reader clears it."""
         self.version = 0
+        self._withheld: dict[str, set[str]] = {}
+        """By node, the drivers whose cards a device plugin or the agent gives out too."""
         self._cards: dict[str, _Cards] = {}
         self._claimable: dict[str, ClaimableDevices] = {}
 
@@ -55,7 +57,16 @@ class ClaimableCache:
         claimable = self._claimable.get(device.reach.node)
         return BY_DRIVER[device.id.driver].driver_class if claimable and device.id in claimable.accelerators else None
 
+    def withholds(self, device: SliceDevice) -> bool:
+        return device.id.driver in self._withheld.get(device.reach.node, ())
+
+    def passed_over(self) -> Iterator[str]:
+        for node, drivers in self._withheld.items():
+            names = " and ".join(sorted(drivers))
+            yield f"node {node}: the cards of {names} are passed over, since a device plugin or the agent has them too"
+
     def forget(self, node: str) -> None:
+        self._withhold(node, set())
         self.vanished_at.pop(node, None)
         self._set_cards(node, None)
         self.version += self._claimable.pop(node, None) is not None
@@ -64,9 +75,11 @@ class ClaimableCache:
         name, claimable = info.name, self._inventory.claimable_on(info.name, node.metadata.labels)
         if not claimable and name not in self._claimable and name not in self._cards:
             return info
-        # A device plugin or the agent hands out the same cards, and they must not count twice.
-        has_others = has_agent or bool(info.devices.gpus)
+        # Where a device plugin or the agent gives out a vendor's cards, a claim would get one that is in use.
+        others = {vendor_of(gpu.device_class.name) for gpu in info.devices.gpus} | ({NVIDIA} if has_agent else set())
         published = [each for each in claimable.devices if isinstance(each, SliceDevice)] if claimable else []
+        self._withhold(name, {each.id.driver for each in published} & {each.driver for each in others if each})
+        has_others = bool(others)
         found = {} if has_others else accelerators_among(published)
         if found or has_others:
             self.vanished_at.pop(name, None)
@@ -82,6 +95,7 @@ class ClaimableCache:
         served = {each for each in self._inventory.served if not parse_quantity(each, advertised.get(each, "0"))}
         claimable = replace(
             claimable,
+            devices=tuple(each for each in published if not self.withholds(each)),
             # A tainted one counts as failed. A claim that tolerates the taint can have it like any other device.
             accelerators={each.id: cards.indices[each.id] for each in found if cards and not each.taints},
             resources=frozenset(served - _VENDORS_RESOURCES if has_others else served),
@@ -91,6 +105,11 @@ class ClaimableCache:
             self.version += 1
         allocatable = {**info.allocatable, **dict.fromkeys(served - _VENDORS_RESOURCES, _PLENTY)}
         return replace(info, allocatable=allocatable, claimable=self._claimable[name])
+
+    def _withhold(self, node: str, drivers: set[str]) -> None:
+        self.version += self._withheld.pop(node, set()) != drivers
+        if drivers:
+            self._withheld[node] = drivers
 
     def _numbered(self, node: str, found: Mapping[SliceDevice, Device], links: LinkGraph | None) -> _Cards:
         """One that is no longer published has failed, and the others keep their indices."""

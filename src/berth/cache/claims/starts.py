@@ -1,13 +1,13 @@
-"""Checks a gang's start before the shell hears of it, since the engine chooses devices node by node."""
+"""Checks a gang's start, or the evictions for it, before the shell hears: the engine chooses devices node by node."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from berth.cache.claims.store import pools_of
 from berth.cache.nodes import NodeCache
 from berth.cache.owners import is_placeholder
 from berth.cache.pods import PodCache
-from berth.engine.cycle.decisions import Start
+from berth.engine.cycle.decisions import Decision, Evict, Start
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import Assignment, room_left
 from berth.model.reasons import ClaimsClash
@@ -17,7 +17,7 @@ _CLAIMS_MADE_WITHIN = 60
 
 
 class _Clash(NamedTuple):
-    """A gang's start that was taken back. A new try may evict, so it waits for a change that could help."""
+    """A gang that was taken back. It waits for a change that could help."""
 
     uids: list[str]
     pools: set[PoolId]
@@ -35,15 +35,32 @@ class Starts:
         if not any(each.requirements.claims for each in start.assignments):
             return start
         if settled := self._without_clashes(start.assignments):
+            for assignment in filter(self._spans_nodes, settled):
+                self._engine.put_assignment(assignment)
             return Start(start.gang, tuple(settled))
-        for assignment in start.assignments:
+        self._take_back(start.assignments)
+        return None
+
+    def without_vain_evictions(self, turn: list[Decision]) -> list[Decision]:
+        """Nobody is evicted for a gang whose members would clash even then."""
+        evictions = [each for each in turn if isinstance(each, Evict) and each.in_the_way]
+        for gang in dict.fromkeys(each.for_gang for each in evictions if self._nodes.inventory.spanning):
+            nominated = list(filter(None, map(self._engine.nomination, self._pods.gangs.get(gang or "", ()))))
+            if any(each.requirements.claims for each in nominated) and not self._without_clashes(nominated):
+                vain = [each for each in evictions if each.for_gang == gang]
+                self._engine.cancel_evictions(uid for each in vain for uid in each.uids)
+                self._take_back(nominated)
+                turn = [each for each in turn if each not in vain]
+        return turn
+
+    def _take_back(self, assignments: Sequence[Assignment]) -> None:
+        for assignment in assignments:
             self._engine.release(assignment.uid)
-        uids = [each.uid for each in start.assignments if not is_placeholder(each.uid)]
+        uids = [each.uid for each in assignments if not is_placeholder(each.uid)]
         for uid in uids:
             self._pods.take_back(uid, ClaimsClash())
-        pools = {pool for each in start.assignments for pool in self._scarce_pools(each)}
+        pools = {pool for each in assignments for pool in self._scarce_pools(each)}
         self._clashed.append(_Clash(uids, pools, self._state(pools)))
-        return None
 
     def retry_clashes(self) -> None:
         for clash in [each for each in self._clashed if each.state != self._state(each.pools)]:
@@ -79,17 +96,28 @@ class Starts:
 
     def _without_clashes(self, assignments: Sequence[Assignment]) -> list[Assignment] | None:
         """A pod gets other devices if a member on another node has taken those that were chosen for it."""
-        engine, settled, spanning = self._engine, [], list[Assignment]()
+        settled, spanning = {each.uid: each for each in assignments if not each.reserved}, list[Assignment]()
         for assignment in assignments:
+            if assignment.reserved or self._spans_nodes(assignment):
+                elsewhere = [each._replace(gpus=()) for each in spanning if each.node != assignment.node]
+                others = (*self._neighbours(assignment, settled), *elsewhere)
+                room = room_left(self._engine.nodes[assignment.node], others)
+                assignment = assignment._replace(
+                    allocation=room.allocate(assignment.requirements.claims, assignment.gpus)
+                )
             if assignment.allocation is None:
                 return None
-            if not self._nodes.inventory.spanning.isdisjoint(pools_of(assignment.allocation)):
-                neighbours = (each for each in engine.assignments_on(assignment.node) if each.uid != assignment.uid)
-                elsewhere = (each._replace(gpus=()) for each in spanning if each.node != assignment.node)
-                room = room_left(engine.nodes[assignment.node], (*neighbours, *elsewhere))
-                if (allocation := room.allocate(assignment.requirements.claims, assignment.gpus)) is None:
-                    return None
-                engine.put_assignment(assignment := assignment._replace(allocation=allocation))
-                spanning.append(assignment)
-            settled.append(assignment)
-        return settled
+            settled[assignment.uid] = assignment
+            spanning += [assignment] if self._spans_nodes(assignment) else []
+        return list(settled.values())
+
+    def _neighbours(self, pod: Assignment, members: Mapping[str, Assignment]) -> list[Assignment]:
+        """Those on its node when it starts. A nominated pod starts once its victims have gone."""
+        there = {
+            each.uid: each for each in self._engine.assignments_on(pod.node) if not (pod.reserved and each.leaving)
+        }
+        there |= {uid: each for uid, each in members.items() if each.node == pod.node}
+        return [each for uid, each in there.items() if uid != pod.uid]
+
+    def _spans_nodes(self, assignment: Assignment) -> bool:
+        return not self._nodes.inventory.spanning.isdisjoint(pools_of(assignment.allocation or ()))

@@ -1,7 +1,8 @@
 """Tells the engine which of other drivers' devices are in use.
 
-A claim's devices are part of its pod's assignment if evicting that pod's gang would free them. Otherwise the claim is
-an assignment of its own. An allocation counts from when it is decided until the API server shows that it is cleared.
+A claim's devices are part of the assignment of one of its pods, the holder, if Berth could evict to free them.
+Otherwise the claim is an assignment of its own. An allocation counts from when it is decided until the API server
+shows that it is cleared.
 """
 
 from collections import Counter
@@ -97,6 +98,20 @@ class Usage:
         claims = ((self._allocation(key), name) for key, name in self._keys.get(uid, {}).items())
         return tuple(each._replace(claim=name or each.claim) for some, name in claims for each in some)
 
+    def claims_of(self, uid: str) -> list[Key]:
+        return list(self._keys.get(uid, ()))
+
+    def holder_of(self, key: Key) -> Assignment | None:
+        """The assignment that has the claim's devices."""
+        booking = self._bookings.get(key)
+        return self._engine.assignment(booking.holder or _own_uid(key)) if booking else None
+
+    def gpus_of(self, key: Key) -> tuple[int, ...]:
+        return self._nodes.claimable.indices(self._bookings[key].node, self._bookings[key].allocation)
+
+    def is_one_gangs(self, key: Key) -> bool:
+        return len({each.gang or each.uid for each in self._assignments_using(key)}) <= 1
+
     def sync(self, now: float | None) -> set[Key]:
         """Returns the claims that have changed."""
         self._now = now = self._now if now is None else now
@@ -177,25 +192,40 @@ class Usage:
                 self._booked_in.setdefault(pool, set()).add(key)
         elif before:
             self.freed.update(pools_of(before.allocation))
-        self._put_own_assignment(f"devices/{key[0]}/{key[1]}", booking)
+        self._put_own_assignment(_own_uid(key), booking)
         return booking
 
     def _booking(self, key: Key, allocation: Allocation, before: _Booking | None, now: float) -> _Booking:
-        users = [each for uid in sorted(self.users.get(key, ())) if (each := self._engine.assignment(uid))]
-        claim, uids = self._store.claims.get(key), {each.uid for each in users}
-        # A pod that was written by hand has no UID, and is known by its name.
-        known = uids | {self._pods[uid].pod.metadata.name for uid in uids if not self._pods[uid].pod.metadata.uid}
-        others = (
-            [each for each in claim.status.reserved_for if known.isdisjoint((each.uid, each.name))] if claim else []
-        )
-        if users and not others and len({each.gang or each.uid for each in users}) == 1:
-            return _Booking(allocation, users[0].node, users[0].uid)
+        users, others = self._assignments_using(key), self._other_consumers(key)
+        if users and not others:
+            if self.is_one_gangs(key):
+                return _Booking(allocation, users[0].node, users[0].uid)
+            # A guarantee must get its GPUs back whoever shares them. Other devices are not worth several gangs.
+            if all(each.gang for each in users) and self._nodes.claimable.indices(users[0].node, allocation):
+                holder = max(users, key=lambda each: self._protection(each, before))
+                return _Booking(allocation, holder.node, holder.uid)
         devices = (self._inventory.devices.get(each.device) for each in allocation)
         node = next((device.reach.node for device in devices if device and device.reach.node), "")
-        if users or not before or any(self._engine.assignment(each.uid) for each in others):
+        if users or not before or any(map(self._engine.assignment, others)):
             return _Booking(allocation, node, None)
         # Its pod has gone. A gang that has evicted that pod must wait for these devices, and not look for others.
         return _Booking(allocation, before.node, None, now + _CLEARED_WITHIN if before.holder else before.cleared_by)
+
+    def _assignments_using(self, key: Key) -> list[Assignment]:
+        return list(filter(None, map(self._engine.assignment, sorted(self.users.get(key, ())))))
+
+    def _other_consumers(self, key: Key) -> list[str]:
+        """The UIDs of those that the claim is reserved for, and that are not among its users here."""
+        claim, pods = self._store.claims.get(key), [self._pods[each.uid].pod for each in self._assignments_using(key)]
+        # A pod that was written by hand has no UID, and is known by its name.
+        known = {pod.metadata.uid or pod.metadata.name for pod in pods} | {pod.identity for pod in pods}
+        consumers = claim.status.reserved_for if claim else ()
+        return [each.uid for each in consumers if known.isdisjoint((each.uid, each.name))]
+
+    def _protection(self, user: Assignment, before: _Booking | None) -> tuple[bool, bool, int, bool]:
+        """Shared GPUs are as hard to take as from the best protected of their users."""
+        holds = before is not None and before.holder == user.uid
+        return user.running, holds and self._engine.in_seat(user.uid), user.policy.priority, holds
 
     def _put_own_assignment(self, uid: str, booking: _Booking | None) -> None:
         if not booking or booking.holder or not booking.node:
@@ -231,8 +261,8 @@ class Usage:
         updated = assignment._replace(allocation=allocation)
         if self._nodes.claimable.has_gpus(assignment.node):
             gpus, requirements = self._nodes.claimable.indices(assignment.node, allocation), assignment.requirements
-            if (gpus, len(gpus), None) != (assignment.gpus, requirements.gpus.count, assignment.recorded):
-                request = self._nodes.claimable.request_for(assignment.node, gpus, requirements.gpus)
+            request = self._nodes.claimable.request_for(assignment.node, gpus, requirements.gpus)
+            if (gpus, request, None) != (assignment.gpus, requirements.gpus, assignment.recorded):
                 updated = updated._replace(requirements=replace(requirements, gpus=request), gpus=gpus, recorded=None)
         if updated.gpus != assignment.gpus and assignment.state is State.ASSUMED:
             self._engine.release(uid)  # Its seat, if it had one, was for the other GPUs.
@@ -259,3 +289,7 @@ class Usage:
             covers = self._inventory.pools[pool].covers
             self._reached_by[pool] = {node for node in self._engine.nodes if covers(node, self._nodes.labels_of(node))}
         return self._reached_by[pool]
+
+
+def _own_uid(key: Key) -> str:
+    return f"devices/{key[0]}/{key[1]}"

@@ -1,19 +1,22 @@
 """CEL selectors of devices."""
 
-import math
 import re
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from berth.model.claims import PublishedDevice
 from berth.translate.dra import cel_library
+from berth.translate.dra.selector_cost import steps_for
 from berth.translate.dra.slices import Flag, Version
 
 _LONGEST = 10 * 1024
 """Kubernetes' limit."""
 
-_MOST_GROWTH = 10_000
+_MOST_STEPS = 1_000_000
+"""For one device."""
+_MOST_STEPS_IN_ALL = 50_000_000
+"""For all devices together. That is a few seconds, during which no other pod is scheduled."""
 _TOO_COSTLY = "it is too costly to evaluate"
 
 
@@ -32,7 +35,7 @@ class CelSelector:
         self._domains.update(re.findall(r"(?:attributes|capacity)\s*\.\??\s*(\w+)", expression))
         if len(expression.encode(errors="replace")) > _LONGEST:
             self.fault = f"it is longer than {_LONGEST} bytes"
-        elif _growth(expression) > _MOST_GROWTH:
+        elif steps_for(expression, attributes=0) > _MOST_STEPS:
             self.fault = _TOO_COSTLY
         else:
             try:
@@ -42,6 +45,12 @@ class CelSelector:
 
     def __call__(self, device: PublishedDevice) -> bool:
         return self.result(device) is True
+
+    def check_cost(self, devices: Collection[PublishedDevice]) -> None:
+        """Sets `fault` if it would take too long on all of these."""
+        attributes = max((len(each.attributes) for each in devices), default=0)
+        if not self.fault and steps_for(self.expression, attributes) * len(devices) > _MOST_STEPS_IN_ALL:
+            self.fault = f"{_TOO_COSTLY} for so many devices"
 
     def result(self, device: PublishedDevice) -> bool | str:
         """Whether it selects the device, or the error."""
@@ -109,16 +118,6 @@ def _plain(value: Hashable) -> Any:
     if isinstance(value, Version):
         return cel_library.semver(value.text)
     return value.value if isinstance(value, Flag) else value
-
-
-def _growth(expression: str) -> int:
-    """Roughly how many times it can multiply a string or a list. The library limits loops, but not sizes."""
-    names = set(re.findall(r"(?:bind|map)\(\s*(\w+)\s*,", expression))
-    scopes = re.split(r"(?:bind|map)\(\s*\w+\s*,", expression)[1:]
-    copies = (sum(word in names for word in re.findall(r"\b(\w+)\b(?!\s*[.\[])", scope)) for scope in scopes)
-    rewrites = len(re.findall(r"\.(?:replace|join)\(", expression)[2:])
-    longest = max(map(int, re.findall(r"\brange\(\s*([0-9]{1,19})", expression)), default=1)
-    return max(longest, math.prod(max(1, each) for each in copies) << 2 * rewrites)
 
 
 def _short(error: str) -> str:
