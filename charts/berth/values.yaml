@@ -32,6 +32,11 @@ webhook:
   tpu: true
   # Where the API server finds a webhook that runs outside the cluster, in place of the Service.
   url: ""
+  # For a control plane that cannot reach pods' addresses, as on EKS with an overlay network. Each replica needs its own node.
+  hostNetwork: false
+  # For reviews, and for probes and metrics. With hostNetwork, both must be free on the node.
+  port: 8443
+  httpPort: 9090
   extraArgs: []
   resources:
     requests: {cpu: 100m, memory: 256Mi}

@@ -77,6 +77,8 @@ def test_values_come_from_files_and_flags():
         (["--set=agent.enable=true"], "'enable' not allowed"),
         (["--set=scheduler.replicas=two"], "/scheduler/replicas"),
         (["--set=agent.enabled=true"], "choose its nodes with agent.nodeSelector"),
+        (["--set=webhook.port=443"], "/webhook/port"),
+        (["--set=webhook.port=9090"], "are the same"),
         (["--set=managedNodes=a in b"], "--node-selector"),
         (["--values=missing.yaml"], "there is no such file"),
         (["--namespace=A/b"], "is not a namespace's name"),
@@ -123,9 +125,9 @@ def test_with_cert_manager_the_webhook_only_reads_its_files():
         configuration = chart[kind, "berth"]
         service = configuration["webhooks"][0]["clientConfig"]["service"]
         assert certificate["dnsNames"] == ["{name}.{namespace}.svc".format_map(service)]
-        assert configuration["metadata"]["annotations"] == {
-            "cert-manager.io/inject-ca-from": "berth-system/berth-webhook"
-        }
+        assert (
+            configuration["metadata"]["annotations"]["cert-manager.io/inject-ca-from"] == "berth-system/berth-webhook"
+        )
         assert verbs(chart, "webhook", "admissionregistration.k8s.io", f"{kind.lower()}s") == set()
 
 

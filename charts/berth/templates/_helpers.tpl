@@ -35,11 +35,15 @@ subjects:
   - {{ include "berth.subject" . }}
 {{- end }}
 
+{{- define "berth.httpPort" -}}
+{{ (get (first .).Values (index . 1)).httpPort | default 9090 }}
+{{- end }}
+
 {{- define "berth.podMetadata" -}}
 labels: {{- include "berth.labels" (index . 1) | nindent 2 }}
 annotations:
   prometheus.io/scrape: "true"
-  prometheus.io/port: "9090"
+  prometheus.io/port: {{ include "berth.httpPort" . | quote }}
 {{- end }}
 
 {{- define "berth.pod" -}}
@@ -71,7 +75,7 @@ livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 10, failu
 readinessProbe: {httpGet: {path: /readyz, port: http}, timeoutSeconds: 5, periodSeconds: 5}
 command: [berth, {{ $component }}]
 args:
-  - --http=:9090
+  - --http=:{{ include "berth.httpPort" . }}
   - --log-format={{ $values.logFormat }}
 {{- end }}
 
@@ -105,7 +109,8 @@ seccompProfile: {type: RuntimeDefault}
 
 {{/* What the scheduler's and the webhook's Deployments share, down to the pod's spec. Takes (list $ COMPONENT). */}}
 {{- define "berth.deployment" -}}
-{{- $component := index . 1 -}}
+{{- $component := index . 1 }}
+{{- $own := get (first .).Values $component -}}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {{- include "berth.metadata" . | nindent 2 }}
@@ -119,8 +124,13 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "berth.metadata" . | nindent 2 }}
 spec:
-  replicas: {{ (get (first .).Values $component).replicas }}
-  strategy: {rollingUpdate: {maxUnavailable: 0}}
+  replicas: {{ $own.replicas }}
+  {{- if $own.hostNetwork }}
+  # A new pod cannot start beside an old one that has its ports, and there may be no other node for it.
+  strategy: {rollingUpdate: {maxUnavailable: 1, maxSurge: 0}}
+  {{- else }}
+  strategy: {rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}}
+  {{- end }}
   selector:
     matchLabels: {{- include "berth.labels" $component | nindent 6 }}
   template:
@@ -128,6 +138,10 @@ spec:
     spec:
       {{- include "berth.pod" . | nindent 6 }}
       priorityClassName: system-cluster-critical
+      {{- if $own.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1

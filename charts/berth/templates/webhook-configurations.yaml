@@ -3,10 +3,12 @@
 {{- define "berth.configuration" -}}
 name: berth
 labels: {{- include "berth.labels" "webhook" | nindent 2 }}
-{{- if .Values.certManager.enabled }}
 annotations:
+  # Or AKS would rewrite each namespaceSelector and become its owner, and the next server-side apply would conflict.
+  admissions.enforcer/disabled: "true"
+  {{- if .Values.certManager.enabled }}
   cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/berth-webhook
-{{- end }}
+  {{- end }}
 {{- end }}
 
 {{- /* Takes (list $ PATH). It ends with the namespaces' list of requirements, so that a webhook can add one. */}}
@@ -24,6 +26,7 @@ clientConfig:
 namespaceSelector:
   matchExpressions:
     - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, {{ quote $top.Release.Namespace }}]}
+    - {key: kubernetes.azure.com/managedby, operator: NotIn, values: [aks]}
 {{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration

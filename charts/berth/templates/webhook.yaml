@@ -1,8 +1,12 @@
+{{- if eq (int .Values.webhook.port) (int .Values.webhook.httpPort) }}
+{{- fail "webhook.port and webhook.httpPort are the same; change one of them" }}
+{{- end }}
 {{ include "berth.deployment" (list $ "webhook") }}
       containers:
         - {{ include "berth.container" (list $ "webhook") | indent 10 | trim }}
             # Every address, because a pod may have only IPv6.
             - --host=
+            - --port={{ .Values.webhook.port }}
             {{- if .Values.certManager.enabled }}
             - --cert-file=/tls/tls.crt
             - --key-file=/tls/tls.key
@@ -13,7 +17,9 @@
             {{- range .Values.webhook.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          ports: [{name: https, containerPort: 8443}, {name: http, containerPort: 9090}]
+          ports:
+            - {name: https, containerPort: {{ .Values.webhook.port }}}
+            - {name: http, containerPort: {{ .Values.webhook.httpPort }}}
           # It goes on answering until the Service has let go of it.
           lifecycle: {preStop: {sleep: {seconds: 5}}}
           securityContext: {{- include "berth.unprivileged" . | nindent 12 }}
