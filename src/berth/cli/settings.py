@@ -23,6 +23,12 @@ NodeSelectorOption = Annotated[
     str,
     typer.Option(metavar="SELECTOR", show_default=False, help="Use only the nodes that match, as in kubectl's -l."),
 ]
+AgentNodesOption = Annotated[
+    str,
+    typer.Option(
+        metavar="SELECTOR", show_default=False, help="The nodes that run the agent, or will once they are added."
+    ),
+]
 KubeconfigOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="By default kubectl's, or the pod's service account.")
 ]
@@ -50,6 +56,7 @@ def read_settings(
     offline: bool = False,
     evicts: bool = True,
     hold_after: str = DEFAULT_HOLD_AFTER,
+    agent_nodes: str = "",
 ) -> "Settings":
     from berth.model.quantity import parse_duration
     from berth.translate.nodes.topology_levels import parse_levels
@@ -61,11 +68,12 @@ def read_settings(
         configured = None if levels is None else parse_levels(levels)
     with located("--node-selector"):
         selector = parse_selector(node_selector)
+    with located("--agent-nodes"):
+        agents = parse_selector(agent_nodes)
     with located("--hold-after"):
         seconds = parse_duration(hold_after)
     for name in scheduler_names or ():
         if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", name):
             raise BadInput(f"--scheduler-name: {quoted(name)} is not a scheduler's name; give the flag once for each")
-    return Settings(
-        configured, selector, offline, evicts, seconds, scheduler_names=frozenset({SCHEDULER, *(scheduler_names or ())})
-    )
+    ours = frozenset({SCHEDULER, *(scheduler_names or ())})
+    return Settings(configured, selector, offline, evicts, seconds, scheduler_names=ours, agent_nodes=agents)

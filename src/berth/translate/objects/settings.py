@@ -21,6 +21,8 @@ class Settings:
     scheduler_names: frozenset[str] = frozenset({names.SCHEDULER})
     gke_gate: bool = False
     pin_timeout: float = 120
+    agent_nodes: tuple[Requirement, ...] = ()
+    """Selects the nodes that run the agent, including those that an autoscaler has yet to add."""
 
     @property
     def engine_config(self) -> EngineConfig:
