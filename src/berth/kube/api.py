@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import aiohttp
 import msgspec
@@ -22,6 +22,7 @@ _REQUEST_DEADLINE = aiohttp.ClientTimeout(total=30)
 _CONNECT_SECONDS = 10
 _THROTTLED_RETRIES = 5
 _LONGEST_RETRY_AFTER = 10
+_UNANSWERED = (0, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
 
 _T = TypeVar("_T")
 
@@ -29,10 +30,12 @@ _T = TypeVar("_T")
 class ApiError(Exception):
     """A request that failed. A status of 0 means that no answer came, so it may still have taken effect."""
 
-    def __init__(self, status: int, message: str, retry_after: int = 1) -> None:
+    def __init__(self, status: int, message: str, retry_after: int = 1, *, denied: bool = False) -> None:
         super().__init__(" ".join(message.split()))
         self.status = status
         self.retry_after = retry_after
+        self.overloaded = status == HTTPStatus.TOO_MANY_REQUESTS and not denied
+        """The server turned it away unread. A disruption budget or an admission webhook also denies with 429."""
 
     @property
     def cause(self) -> str:
@@ -44,20 +47,45 @@ class ApiError(Exception):
         """Whether the object was deleted or changed since it was read. That is routine: a watch delivers the change."""
         return self.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
+    @property
+    def transient(self) -> bool:
+        """Whether it says nothing of the request itself, which may well succeed when it is sent again."""
+        return self.overloaded or self.status in _UNANSWERED
+
+
+class _Cause(msgspec.Struct):
+    reason: str = ""
+
+
+class _Details(msgspec.Struct):
+    causes: list[_Cause] = []
+
 
 class Status(msgspec.Struct):
     """The body of the API server's error response."""
 
     code: int = 0
     message: str = ""
+    details: _Details | None = None
+
+    @property
+    def denied(self) -> bool:
+        by_budget = self.details and any(each.reason == "DisruptionBudget" for each in self.details.causes)
+        return by_budget or self.message.startswith("admission webhook ")
+
+
+class Term(NamedTuple):
+    """One replica's time as the leader."""
+
+    number: int
+    seconds_left: Callable[[], float]
+    """For how much longer it may change anything."""
 
 
 class Api:
-    def __init__(
-        self, session: aiohttp.ClientSession, credentials: Credentials, writes_for: Callable[[], float] | None = None
-    ) -> None:
+    def __init__(self, session: aiohttp.ClientSession, credentials: Credentials, term: Term | None = None) -> None:
         self._session = session
-        self._writes_for = writes_for
+        self.term = term
         self._credentials = credentials
 
     async def request(
@@ -72,8 +100,10 @@ class Api:
     ) -> bytes:
         """Send one request and return the answer's body, or raise ApiError. A body of bytes is sent as it is."""
         data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
-        # To an eviction, 429 says that a disruption budget refuses, not that the server is busy.
-        retries = 0 if path.endswith("/eviction") else _THROTTLED_RETRIES
+        if self.term and method in ("POST", "PUT", "PATCH"):
+            # An admission policy can read this option of any write, so the chart's refuses a former leader's.
+            params = {**(params or {}), "fieldManager": f"berth-term-{self.term.number}"}
+        retries = _THROTTLED_RETRIES
         while True:
             try:
                 async with (
@@ -84,7 +114,7 @@ class Api:
             except TimeoutError:
                 raise ApiError(0, f"{method} {path}: no answer while this was the leader") from None
             except ApiError as error:
-                if error.status != HTTPStatus.TOO_MANY_REQUESTS or retries == 0:
+                if not error.overloaded or retries == 0:
                     raise
                 retries -= 1
                 await asyncio.sleep(min(error.retry_after, _LONGEST_RETRY_AFTER))
@@ -100,9 +130,9 @@ class Api:
                     yield line
 
     def _time_for(self, method: str, path: str) -> float | None:
-        if method == "GET" or self._writes_for is None:
+        if method == "GET" or self.term is None:
             return None
-        if (seconds := self._writes_for()) <= 0:
+        if (seconds := self.term.seconds_left()) <= 0:
             raise ApiError(0, f"{method} {path}: not sent, as this is no longer the leader")
         return seconds
 
@@ -146,19 +176,14 @@ class Api:
 
 
 @asynccontextmanager
-async def connect(
-    kubeconfig: Path | None, context: str | None = None, writes_for: Callable[[], float] | None = None
-) -> AsyncIterator[Api]:
-    """A client for one cluster. Raises BadInput for unusable credentials, and contacts nothing yet.
-
-    `writes_for` says how many more seconds a leader may change anything.
-    """
+async def connect(kubeconfig: Path | None, context: str | None = None, term: Term | None = None) -> AsyncIterator[Api]:
+    """A client for one cluster. Raises BadInput for unusable credentials, and contacts nothing yet."""
     credentials = await load_credentials(kubeconfig, context)
     # Callers limit their own concurrency. A limit here would make requests queue behind open watches.
     connector = aiohttp.TCPConnector(limit=0)
     headers = {"User-Agent": "berth"}
     async with aiohttp.ClientSession(connector=connector, headers=headers) as session:
-        yield Api(session, credentials, writes_for)
+        yield Api(session, credentials, term)
 
 
 async def if_allowed(reading: Awaitable[_T]) -> _T | None:
@@ -174,9 +199,10 @@ async def if_allowed(reading: Awaitable[_T]) -> _T | None:
 async def _refusal(request: str, answer: aiohttp.ClientResponse) -> ApiError:
     body = await answer.read()
     try:
-        message = msgspec.json.decode(body, type=Status).message
+        status = msgspec.json.decode(body, type=Status)
     except msgspec.DecodeError:
-        message = body[:200].decode(errors="replace")
+        status = Status(message=body[:200].decode(errors="replace"))
     wait = answer.headers.get("Retry-After", "")
     retry_after = int(wait) if wait.isdecimal() else 1
-    return ApiError(answer.status, f"{request}: {answer.status} {message or answer.reason}", retry_after)
+    message = f"{request}: {answer.status} {status.message or answer.reason}"
+    return ApiError(answer.status, message, retry_after, denied=status.denied)

@@ -15,7 +15,7 @@ from berth.engine.state.assignment import State
 from berth.kube.api import Api, ApiError
 from berth.scheduler import metrics
 from berth.scheduler.restarts.requeue import Requeuer
-from berth.scheduler.writes import tell_of
+from berth.scheduler.writes import delete_pod, tell_of
 from berth.translate.objects.core import Pod, pod_path
 
 log = logging.getLogger(__name__)
@@ -129,7 +129,7 @@ class Evictor:
         """Through the Eviction API. If a budget still refuses when the notice has run out, by deletion."""
         refused = False
         while pod := self._pod(uid):
-            left = deadline - time.monotonic()
+            left = deadline - (asked := time.monotonic())
             grace = pod.metadata.deletion_grace_period_seconds or pod.spec.termination_grace_period_seconds
             if cause is not Cause.PRIORITY:
                 # Never 0, which would free the pod's name while its containers may still hold the GPUs.
@@ -138,19 +138,22 @@ class Evictor:
                 self._cluster.engine.cancel_evictions([uid])
                 self._changed.set()
                 return
-            options = {"gracePeriodSeconds": grace, "preconditions": {"uid": uid}}
             try:
-                await self._remove(pod, options, forced=refused and left <= 0, requeue=cause is not Cause.OVERTIME)
+                await self._remove(pod, grace, forced=refused and left <= 0, requeue=cause is not Cause.OVERTIME)
                 return
             except ApiError as error:
                 if error.status == HTTPStatus.NOT_FOUND:
                     return
                 if not refused:
                     log.warning("%s", error)
-                refused = True
+                if error.transient:  # The pod has not been told, so this time does not come out of its notice.
+                    deadline += time.monotonic() - asked + _RETRY_SECONDS
+                else:
+                    refused = True
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _remove(self, pod: Pod, options: dict[str, object], forced: bool, requeue: bool) -> None:
+    async def _remove(self, pod: Pod, grace: int, forced: bool, requeue: bool) -> None:
+        options = {"gracePeriodSeconds": grace, "preconditions": {"uid": pod.identity}}
         meta = {"name": pod.metadata.name, "namespace": pod.metadata.namespace}
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": meta, "deleteOptions": options}
         of_a_job = not _terminating(pod) and self._cluster.pods.owners.job_of(pod)
@@ -161,7 +164,7 @@ class Evictor:
             await self.requeuer.excuse(pod)
         # A Job may be set to ignore evictions, and would then run a pod that is over its max-runtime again and again.
         if forced or (of_a_job and not requeue):
-            await self._api.request("DELETE", pod_path(pod), options)
+            await delete_pod(self._api, pod, grace)
         else:
             await self._api.request("POST", f"{pod_path(pod)}/eviction", eviction)
 

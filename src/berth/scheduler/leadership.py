@@ -11,7 +11,7 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from berth.kube.api import connect
+from berth.kube.api import Term, connect
 from berth.kube.lease import Lease
 from berth.scheduler import metrics
 from berth.scheduler.loop import Scheduler
@@ -77,7 +77,7 @@ class Replica:
     async def _term(self, lease: Lease) -> None:
         """Nothing is carried over from an earlier term: what another leader did is known only from the cluster."""
         stop = asyncio.Event()
-        async with connect(self.kubeconfig, self.context, writes_for=lambda: lease.seconds_for_writes) as api:
+        async with connect(self.kubeconfig, self.context, Term(lease.term, lambda: lease.seconds_for_writes)) as api:
             self._scheduler = Scheduler(api, self.settings, self.notice, self.volume_timeout, lease.term)
             running = asyncio.create_task(self._scheduler.run(stop))
             while not running.done():

@@ -8,7 +8,8 @@ from berth.cache.cluster import Cluster
 from berth.kube.api import Api, ApiError
 from berth.kube.events import Subject, tell
 from berth.scheduler.restarts.requeue import Requeuer
-from berth.translate.objects.core import Pod, pod_path
+from berth.scheduler.writes import delete_pod
+from berth.translate.objects.core import Pod
 
 log = logging.getLogger(__name__)
 
@@ -22,23 +23,25 @@ class StrandedPodDeleter:
 
     async def clear(self) -> None:
         self._told &= self._cluster.gated_pods.unbound.keys()
-        await asyncio.gather(
-            *(self._delete(*each) for each in self._cluster.gated_pods.stranded(time.time())[:_MOST_WRITES])
-        )
+        stranded = self._cluster.gated_pods.stranded(time.time())
+        if not self._cluster.settings.evicts:
+            stranded = [(pod, why) for pod, why in stranded if pod.identity not in self._told]
+        await asyncio.gather(*(self._delete(*each) for each in stranded[:_MOST_WRITES]))
 
     async def _delete(self, pod: Pod, why: str) -> None:
-        meta, job = pod.metadata, self._cluster.pods.owners.job_of(pod)
+        meta, job, evicts = pod.metadata, self._cluster.pods.owners.job_of(pod), self._cluster.settings.evicts
         if meta.uid not in self._told:
             self._told.add(meta.uid)
-            log.warning("deleting pod %s/%s: %s", meta.namespace, meta.name, why)
+            log.warning("pod %s/%s is stranded: %s", meta.namespace, meta.name, why)
             subject = Subject("Pod", meta.name, meta.uid, meta.namespace)
-            await tell(self._api, subject, "Stranded", f"It is being deleted, as its pin cannot be moved. {why}")
-        if meta.uid not in self._cluster.gated_pods.unbound:  # It was bound after all.
+            remedy = "It is being deleted" if evicts else "Delete it"
+            await tell(self._api, subject, "Stranded", f"{remedy}, as its pin cannot be moved. {why}")
+        if not evicts or meta.uid not in self._cluster.gated_pods.unbound:  # It may have been bound after all.
             return
         try:
             if job:
                 await self._requeuer.excuse(pod)
-            await self._api.request("DELETE", pod_path(pod), {"preconditions": {"uid": meta.uid}})
+            await delete_pod(self._api, pod)
         except ApiError as error:
             if not error.outdated:
                 log.warning("%s", error)

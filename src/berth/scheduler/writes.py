@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 from berth.kube.api import MERGE_PATCH, Api, ApiError
 from berth.kube.events import Subject, tell
-from berth.translate.objects.core import Object
+from berth.translate.objects import names
+from berth.translate.objects.core import Object, Pod, pod_path
 from berth.translate.workloads.kinds import KINDS
 
 log = logging.getLogger(__name__)
@@ -17,14 +18,28 @@ async def tell_of(api: Api, item: Object, reason: str, message: str) -> None:
 
 
 async def attempt(api: Api, method: str, path: str, body: object, content_type: str) -> bool:
-    """For a write that is made again if it is still needed. Returns whether it succeeded."""
-    try:
-        await api.request(method, path, body, content_type=content_type)
-    except ApiError as error:
-        if not error.outdated:
-            log.warning("%s", error)
-        return False
-    return True
+    """For a write that is made again if it is still needed. Returns whether it succeeded.
+
+    It outwaits an overloaded server, since a caller that cannot suspend a workload goes on to evict its pods.
+    """
+    while True:
+        try:
+            await api.request(method, path, body, content_type=content_type)
+            return True
+        except ApiError as error:
+            if not error.outdated:
+                log.warning("%s", error)
+            if not error.overloaded:
+                return False
+
+
+async def delete_pod(api: Api, pod: Pod, grace: int | None = None) -> None:
+    """A deletion cannot carry the leader's term, so that is first put on the pod for the chart's policy to check."""
+    path, only_if = pod_path(pod), {"uid": pod.metadata.uid}
+    if api.term:
+        patch = {"metadata": {**only_if, "annotations": {names.DELETED_IN_TERM: str(api.term.number)}}}
+        await api.request("PATCH", path, patch, content_type=MERGE_PATCH)
+    await api.request("DELETE", path, {"gracePeriodSeconds": grace, "preconditions": only_if})
 
 
 async def amend(

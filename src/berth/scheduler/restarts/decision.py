@@ -66,7 +66,7 @@ class Restart(NamedTuple):
 Decision: TypeAlias = Wait | Excuse | Restart
 
 
-def decide(members: Sequence[Member], unplaced: Sequence[PodInfo], evicting: bool) -> Decision:
+def decide(members: Sequence[Member], unplaced: Sequence[PodInfo], evicting: bool, may_evict: bool) -> Decision:
     if any(each.owner_stopping and each.pod.spec.node_name and not each.pod.finished for each in members):
         return Excuse()  # A controller is at work on the gang, as JobSet's is when it restarts its Jobs.
     infos, together = [each.info for each in members], restarts_together(members)
@@ -77,7 +77,7 @@ def decide(members: Sequence[Member], unplaced: Sequence[PodInfo], evicting: boo
     if together and not causes and (replacement := replacement_among(unplaced, infos)):
         causes = [each for each in members if each.pod.identity == replacement.pod.identity]
     pods = [each.pod for each in members if not each.owner_stopping]
-    if causes or any(pod.active and is_marked(pod) for pod in pods):
+    if may_evict and (causes or any(pod.active and is_marked(pod) for pod in pods)):
         return Restart(causes, [] if already_replaced([each.pod for each in causes], infos, together) else pods)
     # For a Job that has no policy to ignore them. Its controller waits a second before it counts.
     return Excuse([each.pod for each in lost if each.disrupted and owning_job(each.pod) and not each.pod.active])

@@ -7,21 +7,24 @@ restarted knows to resume it.
 
 import asyncio
 import json
+import logging
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 from berth.cache.cluster import Cluster
-from berth.kube.api import JSON, STRATEGIC_PATCH, Api
+from berth.kube.api import STRATEGIC_PATCH, Api, ApiError
 from berth.kube.events import timestamp
 from berth.scheduler.restarts.lineage import is_fatal, maker_of, to_suspend
-from berth.scheduler.writes import amend, attempt
+from berth.scheduler.writes import amend, attempt, delete_pod
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, pod_path
 from berth.translate.workloads.operators import key_of
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job, is_sweep, owning_job
 from berth.translate.workloads.restarts import disruption_of
+
+log = logging.getLogger(__name__)
 
 _TRACKING = "batch.kubernetes.io/job-tracking"
 _MARKS = (names.REQUEUED_FOR, names.WAITS_FOR_QUOTA, names.ENDED, names.RESUME_WITH)
@@ -33,6 +36,7 @@ _SETTLE_SECONDS = 1
 class Requeuer:
     def __init__(self, api: Api, cluster: Cluster) -> None:
         self._api, self._pods, self._owners = api, cluster.pods, cluster.pods.owners
+        self._evicts = cluster.settings.evicts
         self._last_seen: dict[str, float] = {}
         """By UID, when each suspended workload last had a pod that its operator would count as failed."""
 
@@ -72,6 +76,8 @@ class Requeuer:
 
     async def end_workload(self, item: Workload, why: str) -> Workload | None:
         """Returns the one that was marked."""
+        if not self._evicts:
+            return None
         if isinstance(item, Job):
             return item if await amend(self._api, item, {names.ENDED: why}, {"activeDeadlineSeconds": 1}) else None
         if not (target := to_suspend(self._owners, item)):
@@ -83,7 +89,7 @@ class Requeuer:
         return target if marked else None
 
     async def suspend(self, item: Workload, mark: str, text: str) -> bool:
-        if not (suspension := item.suspension()):
+        if not self._evicts or not (suspension := item.suspension()):
             return False
         saved = {names.RESUME_WITH: json.dumps(suspension.saved)} if suspension.saved else {}
         return await amend(self._api, item, {mark: text, **saved}, suspension.spec)
@@ -141,7 +147,13 @@ class Requeuer:
             await attempt(self._api, "PATCH", f"{pod_path(pod)}/status", patch, STRATEGIC_PATCH)
 
     async def delete(self, pod: Pod) -> None:
-        await attempt(self._api, "DELETE", pod_path(pod), {"preconditions": {"uid": pod.metadata.uid}}, JSON)
+        if not self._evicts:
+            return
+        try:
+            await delete_pod(self._api, pod)
+        except ApiError as error:
+            if not error.outdated:
+                log.warning("%s", error)
 
     def _by_workload(self, victims: Collection[Pod]) -> list[tuple[Workload, list[Pod]]]:
         found: dict[str, tuple[Workload, list[Pod]]] = {}

@@ -199,7 +199,7 @@ class Restarter:
     async def _handle_losses(self, gang: str, state: _GangState) -> _Next:
         members = self._members(gang, state)
         evicting = any(each.state is State.EVICTING for each in self._cluster.engine.assignments_of(gang))
-        decision = decide(members, list(self._pods.unplaced(gang)), evicting)
+        decision = decide(members, list(self._pods.unplaced(gang)), evicting, self._cluster.settings.evicts)
         if isinstance(decision, Excuse):
             await self._excuse((pod for pod in decision.pods if pod.identity not in state.excused), {})
             state.excused.update(pod.identity for pod in decision.pods)

@@ -40,6 +40,10 @@ WAITS_FOR_QUOTA = "scheduler.berth.dev/waits-for-quota"
 RESUME_WITH = "scheduler.berth.dev/resume-with"
 RESTARTS = "scheduler.berth.dev/restarts"
 LAST_FAILURE = "scheduler.berth.dev/last-failure"
+STARTED = "scheduler.berth.dev/started"
+
+DELETED_IN_TERM = "scheduler.berth.dev/deleted-in-term"
+"""On a pod that the leader is about to delete."""
 
 PINNED = "berth.dev/pinned"
 """In the node affinity of a pod that came through GKE's gate. No node has this label."""

@@ -162,6 +162,9 @@ def _pod_info(context: PodContext, requirements: PodRequirements, blocked: Reaso
     if (elastic := membership and membership.elastic) and elastic.inseparable and gang == elastic.gang:
         least = min(max(elastic.least, least_size(annotations)), elastic.most)
         annotations = replace(annotations, elastic=True, gang_size=least)
+    if annotations.restarts_together and not context.facts.settings.evicts:
+        annotations = replace(annotations, restarts_together=False)
+        context.ignored.append(f"{names.RESTART}: under --no-evict, only a lost member is replaced")
     is_alone = membership and name is None and not membership.elastic
     if is_alone and annotations.gang_size != 1 and (level := next(annotations.levels(), None)):
         context.ignored.append(f"topology {level}: it is in no gang, so it is not kept with its workload's other pods")
