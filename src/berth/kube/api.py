@@ -158,7 +158,7 @@ class Api:
                 credentials.server + path,
                 params=params,
                 data=data,
-                headers={"Content-Type": content_type, "Accept": accept, **identity},
+                headers=[("Content-Type", content_type), ("Accept", accept), *identity],
                 timeout=deadline,
                 allow_redirects=False,
                 ssl=credentials.tls,
