@@ -35,6 +35,11 @@ def is_integer(text: str) -> bool:
     return re.fullmatch(r"[+-]?[0-9]{1,19}", text) is not None
 
 
+def is_plain_integer(text: str) -> bool:
+    """Tolerations are stricter than node affinity: 64 bits, with no plus sign and no leading zero."""
+    return is_integer(text) and str(int(text)) == text and -(2**63) <= int(text) < 2**63
+
+
 class Taint(NamedTuple):
     key: str
     value: str = ""
@@ -53,9 +58,18 @@ class Toleration(NamedTuple):
     """None for every value."""
     effect: str = ""
     """Empty for every effect."""
+    operator: str = "Equal"
+    """Or `Gt` or `Lt`, for a taint whose number is above or below `value`."""
 
     def tolerates(self, taint: Taint) -> bool:
-        return self.key in ("", taint.key) and self.value in (None, taint.value) and self.effect in ("", taint.effect)
+        return self.key in ("", taint.key) and self.effect in ("", taint.effect) and self._accepts(taint.value)
+
+    def _accepts(self, value: str) -> bool:
+        if self.value is None or self.operator == "Equal":
+            return self.value in (None, value)
+        if not is_plain_integer(value):
+            return False
+        return int(value) > int(self.value) if self.operator == "Gt" else int(value) < int(self.value)
 
 
 class DerivedNodeRule(NamedTuple):

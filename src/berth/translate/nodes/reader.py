@@ -12,6 +12,7 @@ from berth.model.node_info import Device, NodeDevices, NodeInfo
 from berth.model.node_rules import CORDON, Taint, is_integer
 from berth.model.quantity import parse_quantity
 from berth.translate.nodes import neuron, tpu_shapes
+from berth.translate.nodes.declared_features import feature_labels
 from berth.translate.nodes.plugin_devices import MAX_GPUS, card_memory, describe, plugin_devices
 from berth.translate.nodes.vendors import NEURON, NVIDIA, vendor_of
 from berth.translate.nodes.vgpu_annotations import read_register
@@ -48,10 +49,12 @@ def read_node(node: Node, published: NodeDevices | None, assume_agent: bool) -> 
 
 
 def with_derived_labels(node: Node) -> Node:
-    """A TPU node is labelled with the slice that it is part of, and a Neuron node with the sizes that it runs."""
+    """Labels are added for the features that it declares, a TPU node's slice, and the sizes that a Neuron node runs."""
     meta, amounts = node.metadata, node.status.allocatable or node.status.capacity
     counts = {name: int(text) for name, text in amounts.items() if vendor_of(name) and is_integer(text)}
-    added = neuron.size_labels(meta.labels, counts) if counts.keys() & NEURON.resources else {}
+    added = feature_labels(node)
+    if counts.keys() & NEURON.resources:
+        added |= neuron.size_labels(meta.labels, counts)
     if counts.get(names.TPU, 0) > 0:
         added |= tpu_shapes.slice_labels(meta.name, meta.labels, counts[names.TPU])
     return replace(node, metadata=replace(meta, labels={**meta.labels, **added})) if added else node

@@ -108,6 +108,7 @@ class NodeStatus(Part):
     allocatable: dict[str, str] = {}
     capacity: dict[str, str] = {}
     conditions: list[Condition] = []
+    declared_features: list[str] = []
 
     def __post_init__(self) -> None:
         # The kubelet's own conditions would be kept for every node, and never read.
@@ -194,14 +195,26 @@ class EnvVar(Part):
     value_from: dict[str, Any] | None = None
 
 
+class RestartRule(Part):
+    action: str = ""
+
+
+class VolumeMount(Part):
+    bind_mount_options: list[str] = []
+
+
 class Container(Part):
     name: str = ""
     resources: Resources = _empty(Resources)
     ports: list[ContainerPort] = []
     restart_policy: str = ""
     env: list[EnvVar] = []
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.volume_mounts:  # Nearly every container has some, and only these options are read.
+            self.volume_mounts = tuple(each for each in self.volume_mounts if each.bind_mount_options)
         # It can be the larger part of a pod. Except in a TPU container, it is read only for signs of a gang.
         if self.env and names.TPU not in self.resources.limits and names.TPU not in self.resources.requests:
             signs = (each for each in self.env if each.name in names.PEER_VARIABLES)
@@ -300,6 +313,7 @@ class PodSpec(Part):
     affinity: Affinity | None = None
     tolerations: list[Toleration] = []
     host_network: bool = False
+    host_users: bool | None = None
     os: Named | None = None
     topology_spread_constraints: list[Spread] = []
     volumes: list[dict[str, Any]] = []
@@ -338,6 +352,25 @@ class GeneratedClaim(Named):
     resource_claim_name: str | None = None
 
 
+class MappedResource(Named):
+    quantity: str = "0"
+
+
+class ClaimOverhead(Named):
+    per_pod: str = "0"
+    per_container: str = "0"
+
+
+class ClaimedResources(Part):
+    """The CPU, memory and huge pages of its node that a pod holds through one claim."""
+
+    containers: list[str] = []
+    mapping: list[MappedResource] = []
+    overhead: list[ClaimOverhead] = []
+    resources: dict[str, str] = {}
+    """Kubernetes 1.36 has this in place of the two above."""
+
+
 class PodStatus(Part):
     phase: str = ""
     reason: str = ""
@@ -350,6 +383,7 @@ class PodStatus(Part):
     resources: Resources | None = None
     start_time: str | None = None
     resource_claim_statuses: list[GeneratedClaim] = []
+    node_allocatable_resource_claim_statuses: tuple[ClaimedResources, ...] = ()
 
 
 class Pod(Object):

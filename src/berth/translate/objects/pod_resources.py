@@ -1,6 +1,6 @@
 """What a pod asks of a node, counted as the kubelet counts it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 from berth.model.errors import BadInput, located, quoted, suggestion
@@ -48,10 +48,13 @@ def pod_requests(pod: Pod) -> Amounts:
     total = _total(spec, lambda container: _requests(container.resources))
     with located("spec.resources"):
         own = _pod_level(spec.resources, total) if spec.resources else {}
+    with located("status.nodeAllocatableResourceClaimStatuses"):
+        claimed = list(_held_through_claims(status))
+    total = _sum([total, *claimed]) if claimed else total
     if statuses := {s.name: s for s in (*status.container_statuses, *status.init_container_statuses) if s.resources}:
         # While a resize is under way, the node may be holding the old amount, the new or one in between.
         refused = _resize_refused(status)
-        allocated = _total(spec, _from_status(statuses, lambda s: s.allocated_resources))
+        allocated = _sum([_total(spec, _from_status(statuses, lambda s: s.allocated_resources)), *claimed])
         actual = _total(spec, _from_status(statuses, lambda s: s.resources.requests if s.resources else {}))
         total = _greatest([allocated, actual] if refused else [total, allocated, actual])
         if own and status.resources:
@@ -62,7 +65,7 @@ def pod_requests(pod: Pod) -> Amounts:
 
 
 def same_requests(old: Pod, new: Pod) -> bool:
-    """For two versions of a pod with one spec. An in-place resize changes its requests through the status alone."""
+    """For two versions of a pod with one spec. A resize or a claim changes its requests through the status alone."""
     return _resize_status(old.status) == _resize_status(new.status) or pod_requests(old) == pod_requests(new)
 
 
@@ -74,6 +77,14 @@ def pod_limits(spec: PodSpec) -> Amounts:
     return {resource: amount + overhead.get(resource, 0) for resource, amount in total.items()}
 
 
+def _held_through_claims(status: PodStatus) -> Iterator[Amounts]:
+    for claim in status.node_allocatable_resource_claim_statuses:
+        yield parse_amounts(claim.resources)
+        yield parse_amounts({each.name: each.quantity for each in claim.mapping})
+        yield parse_amounts({each.name: each.per_pod for each in claim.overhead})
+        yield from [parse_amounts({each.name: each.per_container for each in claim.overhead})] * len(claim.containers)
+
+
 def _resize_refused(status: PodStatus) -> bool:
     return any(each.type == "PodResizePending" and each.reason == "Infeasible" for each in status.conditions)
 
@@ -81,7 +92,8 @@ def _resize_refused(status: PodStatus) -> bool:
 def _resize_status(status: PodStatus) -> object:
     """Every part of the status that `pod_requests` reads."""
     containers = status.container_statuses, status.init_container_statuses
-    return containers, status.allocated_resources, status.resources, _resize_refused(status)
+    claimed = status.node_allocatable_resource_claim_statuses
+    return containers, claimed, status.allocated_resources, status.resources, _resize_refused(status)
 
 
 def _total(spec: PodSpec, amounts_of: Callable[[Container], Amounts]) -> Amounts:

@@ -278,7 +278,7 @@ def _requirements(context: PodContext, rules: NodeRules) -> PodRequirements:
     requests = {name: n for name, n in context.requests.items() if name not in RESOURCES and not vendor_of(name)}
     gpus, demands = read_device_request(pod, context.requests, annotations)
     if demands:
-        rules = replace(rules, demands=demands)
+        rules = replace(rules, demands=(*rules.demands, *demands))
     amounts = sorted((name, min(amount, LARGEST)) for name, amount in (requests | {"pods": 1}).items() if amount)
     return _shared_requirements(tuple(amounts), gpus, rules, host_ports(pod.spec))
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from berth.model.errors import BadInput, located, quoted
-from berth.model.node_rules import ANY_ADDRESS, NodeRules, Port, Requirement, Toleration
+from berth.model.node_rules import ANY_ADDRESS, NodeRules, Port, Requirement, Toleration, is_plain_integer
+from berth.translate.nodes.declared_features import feature_rules
 from berth.translate.objects import core, names
 from berth.translate.objects.core import REQUIRED, Pod, PodSpec
 from berth.translate.objects.selectors import equal_to, read_node_term
@@ -22,7 +23,9 @@ def node_rules(pod: Pod, labels: Iterable[tuple[str, str]] = ()) -> NodeRules:
     required = spec.affinity and spec.affinity.node_affinity and spec.affinity.node_affinity.required
     with located(f"spec.affinity.nodeAffinity.{REQUIRED}"):
         affinity = tuple(filter(None, map(read_node_term, required.node_selector_terms))) if required else None
-    return NodeRules(selector, affinity, read_tolerations(spec.tolerations, "spec.tolerations"))
+    return NodeRules(
+        selector, affinity, read_tolerations(spec.tolerations, "spec.tolerations"), (*feature_rules(spec),)
+    )
 
 
 def read_tolerations(tolerations: Iterable[core.Toleration], field: str) -> tuple[Toleration, ...]:
@@ -32,8 +35,12 @@ def read_tolerations(tolerations: Iterable[core.Toleration], field: str) -> tupl
         if operator in ("Equal", "Exists"):
             value = toleration.value if operator == "Equal" else None
             result.append(Toleration(toleration.key, value, toleration.effect))
-        elif operator not in ("Lt", "Gt"):  # These need a feature gate, and without it tolerate nothing.
-            raise BadInput(f"{field}[{position}].operator: {quoted(operator)} is unknown; use Equal or Exists")
+        elif operator not in ("Gt", "Lt"):
+            raise BadInput(f"{field}[{position}].operator: {quoted(operator)} is unknown; use Equal, Exists, Gt or Lt")
+        elif is_plain_integer(toleration.value):
+            result.append(Toleration(toleration.key, toleration.value, toleration.effect, operator))
+        else:
+            raise BadInput(f"{field}[{position}].value: {operator} needs a number, not {quoted(toleration.value)}")
     return tuple(result)
 
 

@@ -1,0 +1,37 @@
+"""The features that a kubelet declares in its Node's status, and that a pod cannot run without."""
+
+from collections.abc import Callable, Iterator
+
+from berth.model.node_rules import DerivedNodeRule, Requirement
+from berth.translate.objects.core import Container, Node, PodSpec
+
+
+def _containers(spec: PodSpec) -> tuple[Container, ...]:
+    return *spec.init_containers, *spec.containers
+
+
+_NEEDED_BY: dict[str, Callable[[PodSpec], bool]] = {
+    "RestartAllContainersOnContainerExits": lambda spec: any(
+        rule.action == "RestartAllContainers" for each in _containers(spec) for rule in each.restart_policy_rules
+    ),
+    "UserNamespacesHostNetworkSupport": lambda spec: spec.host_network and spec.host_users is False,
+    "VolumeBindMountOptions": lambda spec: any(
+        mount.bind_mount_options for each in _containers(spec) for mount in each.volume_mounts
+    ),
+}
+"""Those that kube-scheduler infers from a spec. The others that nodes declare concern only a running pod."""
+
+
+def feature_labels(node: Node) -> dict[str, str]:
+    return {_label(feature): "" for feature in node.status.declared_features if feature in _NEEDED_BY}
+
+
+def feature_rules(spec: PodSpec) -> Iterator[DerivedNodeRule]:
+    for feature, is_needed in _NEEDED_BY.items():
+        if is_needed(spec):
+            yield DerivedNodeRule(f"the declared feature {feature}", ((Requirement(_label(feature), "Exists"),),))
+
+
+def _label(feature: str) -> str:
+    """No real label can have this key."""
+    return f"declares {feature}"
