@@ -15,6 +15,7 @@ from berth.cache.pod_groups import PodGroups
 from berth.cache.read_pod import after_status_update, read_pod
 from berth.cache.source import Source
 from berth.cache.tenants import TenantCache
+from berth.cache.unreadable import Unreadable
 from berth.cache.volumes import VolumeCache
 from berth.engine.cycle.decisions import Start
 from berth.engine.engine import Engine
@@ -24,7 +25,7 @@ from berth.model.gang import PodRequirements
 from berth.model.node_info import NodeInfo
 from berth.model.reasons import Reason
 from berth.translate.objects.core import Object, Pod
-from berth.translate.workloads.compat.context import ClusterFacts
+from berth.translate.workloads.compat.context import ClusterFacts, GroupKey
 from berth.translate.workloads.operators import WorkloadKey, key_of
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job, is_sweep
@@ -53,6 +54,9 @@ class PodCache:
         self.affinity, self.storage = AffinityCache(engine, nodes), VolumeCache(engine, nodes, source)
         self.claims = ClaimCache(engine, nodes, self.by_uid)
         self.owners = OwnerCache(source)
+        self.unreadable = Unreadable(self.owners)
+        self._guessed: set[str] = set()
+        """Bound pods that were first seen while their workload was unreadable, so that their terms are a guess."""
         self.gang_cache = gangs = GangCache(
             engine, self.owners, tenants, source, self._requirements_of, self.claims.together
         )
@@ -81,7 +85,15 @@ class PodCache:
         before, known = self.assignment(uid), self.by_uid.get(uid)
         info = after_status_update(known, entry) if known and not reparse else None
         info = info or read_pod(entry, self.owners.job_of(pod), before, self._facts, self._tenants, self._source)
-        info.blocked = info.blocked or self._refused.get(uid)
+        unreadable = self.unreadable.reason(info)
+        info.blocked = unreadable or info.blocked or self._refused.get(uid)
+        if unreadable and not before and pod.spec.node_name:
+            self._guessed.add(uid)
+            info.gang = self._tenants.recorded_gang(info) or info.gang
+        elif not unreadable and uid in self._guessed:
+            self._guessed.remove(uid)
+            info = read_pod(entry, self.owners.job_of(pod), None, self._facts, self._tenants, self._source)
+            before = before._replace(gang=info.gang, policy=info.policy) if before and before.gang else before
         if known and known.gang != info.gang:
             self.gang_cache.drop(known)
         self.pod_groups.note(uid, info.pod_groups)
@@ -98,10 +110,26 @@ class PodCache:
             assignment = assignment_of(
                 info, before, self.is_ours(pod), self.budgets.charged_for(pod), keeps_room and bool(before)
             )
-            self._engine.put_assignment(
-                assignment._replace(requirements=self.affinity.with_affinity(info.pod, assignment.requirements))
-            )
+            requirements = self.affinity.with_affinity(info.pod, assignment.requirements)
+            evictable = not (unreadable and unreadable.whole_kind)
+            self._engine.put_assignment(assignment._replace(requirements=requirements, evictable=evictable))
             self.placed(info.pod, assignment.node)
+
+    def set_unreadable(self, subject: type[Object] | GroupKey, cause: str | None) -> None:
+        """Say why a kind, or one object, cannot be read; or with None that it can be again."""
+        causes = self.unreadable.causes
+        if causes.get(subject) == cause:
+            return
+        self.sync_memberships()  # First, so that no guess is corrected from a workload's former state.
+        if cause:
+            causes[subject] = cause
+        else:
+            del causes[subject]
+        for info in [info for info in self.by_uid.values() if self.unreadable.concerns(info, subject)]:
+            if is_placeholder(info.pod.identity):
+                self._store(PodWithMembership(info.pod, info.membership), reparse=True)
+            else:
+                self.put_pod(info.pod, reparse=True)
 
     def placed(self, pod: Pod, node: str) -> None:
         self.affinity.add(pod)
@@ -110,6 +138,7 @@ class PodCache:
 
     def drop_pod(self, pod: Pod) -> None:
         self.owners.remove_pod(pod.identity)
+        self._guessed.discard(pod.identity)
         if info := self.by_uid.pop(pod.identity, None):
             self._release(pod.identity, self._note_departure(info))
             self.pod_groups.note(pod.identity, ())

@@ -8,9 +8,13 @@ from berth.model.tenant import Tenant, TenantStatus
 from berth.translate.objects import names
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.virtual_cluster import VirtualCluster, VirtualClusterStatus
+from berth.translate.status.packed_cells import packed, unpacked
 from berth.translate.tenants.job_defaults import with_gpu_types
 from berth.translate.tenants.spec import TenantSpec, read_records, read_tenant_spec, write_status
 from berth.translate.tenants.untyped import is_untyped, with_vendors
+from berth.translate.workloads.gang_keys import workload_gang
+from berth.translate.workloads.operators import owner_key
+from berth.translate.workloads.pod_info import PodInfo
 
 
 class TenantCache:
@@ -51,7 +55,7 @@ class TenantCache:
                     self._put_tenant(spec.tenant)
 
     def _put_tenant(self, tenant: Tenant) -> None:
-        records = read_records(self.items[tenant.name])
+        records = read_records(unpacked(self.items[tenant.name]))
         self._engine.put_tenant(with_vendors(tenant, records, self._engine.nodes), records)
 
     def drop(self, item: VirtualCluster) -> frozenset[str]:
@@ -86,10 +90,20 @@ class TenantCache:
         own = self._by_namespace.get(namespace, [])
         return own[0] if len(own) == 1 else None
 
+    def recorded_gang(self, info: PodInfo) -> str | None:
+        """The key under which its tenant's status has a guaranteed pod, when its workload's UID cannot be read."""
+        item, owner = self.items.get(info.tenant or ""), owner_key(info.pod)
+        if not (item and item.status and owner) or info.pod.metadata.annotations.get(names.STANDING) != "guaranteed":
+            return None
+        kind, namespace, name = owner
+        start = workload_gang(kind.KIND, namespace, info.gang_name or name, uid="")
+        recorded = [gang for cell in item.status.cells for gang in cell.gangs]
+        return None if info.gang in recorded else next((gang for gang in recorded if gang.startswith(start)), None)
+
     def status(self, name: str) -> VirtualClusterStatus:
         problems = [self._errors[name]] if name in self._errors else []
         if name in self._tenants:
-            return write_status(self._engine.tenant_status(name), problems)
+            return packed(write_status(self._engine.tenant_status(name), problems))
         # Keep its cells in the status, for when the spec is fixed.
         return write_status(TenantStatus(records=read_records(self.items[name])), problems)
 

@@ -168,7 +168,7 @@ class Engine:
 
     def give_up_on(self, gang: str) -> None:
         """End what is left of a gang that has lost members and cannot get them back."""
-        if self._config.evicts:
+        if self._config.evicts and all(each.evictable for each in self._cluster.of_gang(gang)):
             self._committer.evict(gang, Cause.BROKEN)
 
     def evict_for(self, winner: str, gang: str, cause: Cause) -> None:
@@ -399,13 +399,14 @@ class Engine:
             yield decision
 
     def _watch_deadline(self, assignment: Assignment) -> None:
+        may_end = self._config.evicts and assignment.evictable
         if assignment.state in _ENDING:
             self._deadlines.set(assignment.uid, assignment.grace_ends + _STUCK_AFTER)
-        elif assignment.policy.max_runtime and assignment.gang and assignment.running and self._config.evicts:
+        elif assignment.policy.max_runtime and assignment.gang and assignment.running and may_end:
             self._deadlines.set(assignment.uid, assignment.ends)
         else:
             self._deadlines.cancel(assignment.uid)
 
 
 def _what_others_see(each: Assignment) -> object:
-    return each.requirements, each.allocation, each.leaving, each.policy, each.budgets, each.grace_ends
+    return each.requirements, each.allocation, each.leaving, each.policy, each.budgets, each.grace_ends, each.evictable

@@ -12,7 +12,7 @@ from berth.kube.watch import Interrupted, Listed, watch
 from berth.model.errors import BadInput
 from berth.translate.objects.core import Node, Object, Pod
 from berth.translate.objects.decode import from_json, trimmed
-from berth.translate.workloads.kinds import KINDS
+from berth.translate.workloads.kinds import KINDS, OPTIONAL
 
 _O = TypeVar("_O", bound=Object)
 
@@ -58,9 +58,12 @@ async def take_snapshot(api: Api, notes: list[str]) -> list[Object]:
         try:
             return await list_kind(api, kind, notes)
         except ApiError as error:
-            if error.status != HTTPStatus.FORBIDDEN:
+            if error.status == HTTPStatus.FORBIDDEN:
+                refused.add(KINDS[kind].plural)
+            elif kind in OPTIONAL:
+                notes.append(f"cannot list {KINDS[kind].plural}, so there are taken to be none: {error.cause}")
+            else:
                 raise
-            refused.add(KINDS[kind].plural)
             return []
 
     nodes, pods = await list_kind(api, Node, notes), await list_kind(api, Pod, notes)

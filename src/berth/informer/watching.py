@@ -8,13 +8,13 @@ from functools import partial
 from http import HTTPStatus
 
 from berth.cache.cluster import Cluster
-from berth.kube.api import Api
+from berth.kube.api import Api, ApiError
 from berth.kube.watch import Changed, Deleted, Interrupted, Listed, Relisting, watch
 from berth.model.errors import BadInput
 from berth.translate.objects.core import Node, Object, Pod, PriorityClass, ResourceSlice
 from berth.translate.objects.decode import from_json, trimmed
 from berth.translate.objects.virtual_cluster import VirtualCluster
-from berth.translate.workloads.kinds import KINDS
+from berth.translate.workloads.kinds import KINDS, OPTIONAL
 from berth.translate.workloads.operators import WRAPPERS
 from berth.translate.workloads.operators.ray import RayJob
 
@@ -26,6 +26,9 @@ VIRTUAL_CLUSTERS = KINDS[VirtualCluster].path()
 _UNWATCHED = {PriorityClass, *(kind.type for kind in WRAPPERS)} - {RayJob}
 SOURCES = [kind for kind in KINDS if kind not in _UNWATCHED]
 
+_PATIENCE_SECONDS = 5
+"""How long everything waits for the list of an optional kind. With a dead conversion webhook, a list can hang."""
+
 
 class Informer:
     def __init__(
@@ -33,12 +36,13 @@ class Informer:
     ) -> None:
         self._api, self._cluster, self._changed = api, cluster, changed
         self._stale = set(kinds)
+        self._timers: dict[type[Object], asyncio.TimerHandle] = {}
         self.observer: Callable[[Object, bool], None] = lambda item, gone: None
         """Is told of each object just after it is put, or just before it is dropped."""
 
     @property
     def current(self) -> bool:
-        """Whether every list has been applied and is being followed. Nothing may be decided otherwise."""
+        """Whether every kind is being followed, or is known to be unreadable. Nothing may be decided otherwise."""
         return not self._stale
 
     async def follow(self, kind: type[Object]) -> None:
@@ -46,6 +50,7 @@ class Informer:
         while kind is Pod and self._stale - {Pod, Node, ResourceSlice}:
             await asyncio.sleep(0.02)
         trim = partial(trimmed, kind=kind) if kind in (Node, Pod) else bytes
+        self._await_list(kind)
         async for event in watch(
             self._api, KINDS[kind].path(), strict=True, trim=trim, older=KINDS[kind].older_paths()
         ):
@@ -57,14 +62,37 @@ class Informer:
                 case Listed(items):
                     self._replace(kind, items)
                     items.clear()  # Or this variable would keep the list in memory for as long as the watch lasts.
-                    self._stale.discard(kind)
+                    self._settle(kind, None)
                 case Relisting():
-                    self._stale.add(kind)
+                    self._await_list(kind)
                 case Interrupted(error):
-                    fix = "; grant list and watch on it" if error.status == HTTPStatus.FORBIDDEN else ""
-                    log.warning("paused until this works: %s%s", error, fix)
-                    self._stale.add(kind)
+                    self._interrupted(kind, error)
             self._changed.set()
+
+    def _interrupted(self, kind: type[Object], error: ApiError) -> None:
+        fix = "; grant list and watch on it" if error.status == HTTPStatus.FORBIDDEN else ""
+        if kind in OPTIONAL:
+            log.warning("the pods of each %s wait until this works: %s%s", kind.KIND, error, fix)
+            self._settle(kind, error.cause[:500] + fix)
+        else:
+            log.warning("paused until this works: %s%s", error, fix)
+            self._stale.add(kind)
+
+    def _await_list(self, kind: type[Object]) -> None:
+        if kind in self._cluster.pods.unreadable.causes:
+            return
+        self._stale.add(kind)
+        if kind in OPTIONAL and kind not in self._timers:
+            cause = "the API server is slow to list that kind"
+            self._timers[kind] = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._settle, kind, cause)
+
+    def _settle(self, kind: type[Object], cause: str | None) -> None:
+        """Stop waiting for a kind: it has been listed, or `cause` says why it cannot be."""
+        if timer := self._timers.pop(kind, None):
+            timer.cancel()
+        self._cluster.pods.set_unreadable(kind, cause)
+        self._stale.discard(kind)
+        self._changed.set()
 
     def _replace(self, kind: type[Object], items: list[bytes]) -> None:
         listed = {from_json(item, Object).identity for item in items}
@@ -72,8 +100,13 @@ class Informer:
             if known.identity not in listed:
                 with suppress(BadInput):  # Dropping a ResourceSlice parses its Node again, which may be invalid.
                     self._drop(known)
+        unreadable = self._cluster.pods.unreadable.objects(kind)
         for item in items:
             self._apply(self._put, item, kind)
+        if unreadable:
+            named = {(kind, meta.namespace, meta.name) for meta in (from_json(i, Object).metadata for i in items)}
+            for key in unreadable - named:
+                self._cluster.pods.set_unreadable(key, None)
 
     def _put(self, item: Object) -> None:
         self._cluster.put(item)
@@ -84,9 +117,15 @@ class Informer:
         self._cluster.drop(item)
 
     def _apply(self, change: Callable[[Object], None], item: bytes, kind: type[Object]) -> None:
+        cause = None
         try:
-            change(from_json(item, kind))
+            # To be dropped, one that cannot be decoded needs only its name.
+            is_named = kind in OPTIONAL and change == self._drop
+            change(kind(from_json(item, Object).metadata) if is_named else from_json(item, kind))
         except BadInput as error:
-            log.warning("cannot use %s %s: %s", kind.KIND, from_json(item, Object).metadata.name, error)
+            log.warning("cannot use %s %s: %s", kind.KIND, from_json(item, Object).metadata.name, cause := str(error))
         except Exception:  # A crash would recur at each restart, so one object would stop all scheduling.
             log.exception("cannot use %s %s", kind.KIND, from_json(item, Object).metadata.name)
+        if kind in OPTIONAL and (cause or self._cluster.pods.unreadable.causes):
+            meta = from_json(item, Object).metadata
+            self._cluster.pods.set_unreadable((kind, meta.namespace, meta.name), cause)

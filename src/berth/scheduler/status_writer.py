@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Iterator
 from itertools import chain, islice
 
@@ -16,11 +17,14 @@ from berth.translate.objects.core import pod_path
 log = logging.getLogger(__name__)
 
 _MOST_WRITES = 128
+_BYTES_PER_SECOND = 200_000
+"""For one VirtualCluster's status. etcd keeps every version of it for five minutes or more."""
 
 
 class StatusWriter:
     def __init__(self, api: Api, cluster: Cluster) -> None:
         self._api, self._cluster = api, cluster
+        self._not_before: dict[str, float] = {}
 
     def outdated(self) -> list[tuple[str, object]]:
         """The path and patch of each object that is out of date."""
@@ -30,9 +34,11 @@ class StatusWriter:
         await asyncio.gather(*(self._write(*each) for each in patches))
 
     def _virtual_clusters(self) -> Iterator[tuple[str, object]]:
-        tenants = self._cluster.tenants
+        tenants, now = self._cluster.tenants, time.monotonic()
+        self._not_before = {name: moment for name, moment in self._not_before.items() if now < moment}
         for name, item in tenants.items.items():
-            if (status := tenants.status(name)) != item.status:
+            if name not in self._not_before and (status := tenants.status(name)) != item.status:
+                self._not_before[name] = now + len(msgspec.json.encode(status)) / _BYTES_PER_SECOND
                 patch = {"metadata": {"uid": item.metadata.uid}, "status": msgspec.to_builtins(status)}
                 yield f"{VIRTUAL_CLUSTERS}/{name}/status", patch
 

@@ -41,7 +41,7 @@ class Context:
         gang, tenants = self.cluster.of_gang(assignment.gang), self.seat_map.tenants
         if not gang or not all(policy.outranks(member.policy, tenants) for member in gang):
             return False
-        return assignment.reserved or (policy.preempts and self.config.evicts)
+        return assignment.reserved or (policy.preempts and self.config.evicts and assignment.evictable)
 
     def outranked_by(self, policy: SchedulingPolicy) -> Candidates:
         """The borrowers that priority lets a gang displace, and the pods that are leaving anyway."""
@@ -69,4 +69,6 @@ class Context:
         return any(policy.outranks(SchedulingPolicy(*each), self.seat_map.tenants) for each in self.cluster.priorities)
 
     def _gives_way_to_owners(self, assignment: Assignment) -> bool:
-        return assignment.gang is not None and (assignment.leaving or self.seat_map.borrows(assignment))
+        if assignment.gang is None:
+            return False
+        return assignment.leaving or (assignment.evictable and self.seat_map.borrows(assignment))

@@ -10,6 +10,7 @@ from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.placement import fit
 from berth.engine.state.assignment import Assignment, charged
 from berth.model.gang import DeviceRequest
+from berth.model.gang_digest import gang_digest
 from berth.model.node_info import NodeInfo
 from berth.model.tenant import CellRecord, Guarantee, SeatRecord
 
@@ -28,6 +29,8 @@ class Restorer:
         """Takes pairs of tenant and record. Returns the gangs that could not be put back as they were."""
         seat_map = self._seat_map
         seats: dict[str, list[Seat]] = {}
+        running = {(each.policy.tenant, each.gang) for each in self._cluster.assignments.values()}
+        by_digest = {(tenant, gang_digest(gang)): gang for tenant, gang in running if gang}
         for tenant, record in records:
             cells = (cell for cell in seat_map.cells.get(tenant, ()) if not cell.seats)
             cells = (cell for cell in cells if cell.guarantee.key == record.guarantee_key and not cell.restored)
@@ -37,7 +40,7 @@ class Restorer:
             if cell and sum(seat.size.gpus for seat in record.seats) == cell.guarantee.gpus:
                 self._restore_cell(cell, record)
                 for gang in record.gangs:
-                    seats.setdefault(gang, []).extend(cell.seats)
+                    seats.setdefault(by_digest.get((tenant, gang), gang), []).extend(cell.seats)
         # Pods that overflow come last, since any seat with room will do for them and not for the others.
         outside = [pod for gang in seats for pod in self._restore_gang(gang, seats[gang])]
         outside.sort(key=lambda pod: (pod.requirements.gpus.shares, -len(pod.gpus), -pod.requirements.gpus.memory))

@@ -67,6 +67,8 @@ class Assignment(NamedTuple):
     """Of a terminating pod: its `deletionTimestamp`."""
     allocation: Allocation | None = ()
     """The devices of its claims. None until they are chosen, which is when its gang starts."""
+    evictable: bool = True
+    """False while its workload cannot be read, since it could be neither judged nor requeued."""
 
     @property
     def reserved(self) -> bool:

@@ -15,8 +15,9 @@ from contextlib import suppress
 from berth.cache.cluster import Cluster
 from berth.kube.api import STRATEGIC_PATCH, Api, ApiError
 from berth.kube.events import timestamp
+from berth.scheduler.restarts.deadlines import is_overdue, is_paused_by_user, starts_to_note
 from berth.scheduler.restarts.lineage import is_fatal, maker_of, to_suspend
-from berth.scheduler.writes import amend, attempt, delete_pod
+from berth.scheduler.writes import amend, attempt, delete_pod, tell_of
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, pod_path
 from berth.translate.workloads.operators import key_of
@@ -89,16 +90,23 @@ class Requeuer:
         return target if marked else None
 
     async def suspend(self, item: Workload, mark: str, text: str) -> bool:
-        if not self._evicts or not (suspension := item.suspension()):
+        if not self._evicts or type(item) in self._pods.unreadable.causes or not (suspension := item.suspension()):
             return False
         saved = {names.RESUME_WITH: json.dumps(suspension.saved)} if suspension.saved else {}
-        return await amend(self._api, item, {mark: text, **saved}, suspension.spec)
+        # Read first, since a controller may forget when a workload started as soon as it is suspended.
+        starts = [] if mark == names.ENDED else list(starts_to_note(self._owners, item))
+        own = next(({names.STARTED: note} for each, note in starts if each.identity == item.identity), {})
+        if not await amend(self._api, item, {mark: text, **saved, **own}, suspension.spec):
+            return False
+        parts = ((each, note) for each, note in starts if each.identity != item.identity)
+        await asyncio.gather(*(amend(self._api, each, {names.STARTED: note}) for each, note in parts))
+        return True
 
     async def resume(self, item: Workload) -> bool:
         return await amend(self._api, item, dict.fromkeys(_MARKS), item.resumption(_saved(item)), if_unchanged=True)
 
     async def resume_due(self) -> None:
-        """Resume what was requeued, and clear the marks of what someone else has resumed."""
+        """Resume what was requeued, clear the marks of what someone else has resumed, and end what is overdue."""
         marked = [
             item
             for item in self._owners.workloads.values()
@@ -113,6 +121,20 @@ class Requeuer:
                 due = not (isinstance(item, Job) and names.ENDED in marks)
             if due:
                 await self.resume(item)
+        noted = [item for item in self._owners.workloads.values() if names.STARTED in item.metadata.annotations]
+        await asyncio.gather(*map(self._keep_deadline, noted))
+
+    async def _keep_deadline(self, item: Workload) -> None:
+        if is_paused_by_user(self._owners, item):
+            await amend(self._api, item, {names.STARTED: None}, if_unchanged=True)
+        elif self._evicts and (deadline := item.deadline) and is_overdue(item, time.time()):
+            why = f"Its activeDeadlineSeconds of {deadline.seconds} have passed since it first started."
+            if await (
+                amend(self._api, item, {names.STARTED: None}, deadline.expiry, if_unchanged=True)
+                if deadline.expiry
+                else self.suspend(item, names.ENDED, why)
+            ):
+                await tell_of(self._api, item, "DeadlineExceeded", why)
 
     async def has_stopped(self, item: Workload) -> bool:
         """Whether a suspended workload can be resumed without harm."""
@@ -158,7 +180,7 @@ class Requeuer:
     def _by_workload(self, victims: Collection[Pod]) -> list[tuple[Workload, list[Pod]]]:
         found: dict[str, tuple[Workload, list[Pod]]] = {}
         for pod in victims:
-            if item := maker_of(self._owners, pod):
+            if self._pods.is_ours(pod) and (item := maker_of(self._owners, pod)):
                 found.setdefault(item.identity, (item, []))[1].append(pod)
         return list(found.values())
 

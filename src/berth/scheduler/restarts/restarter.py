@@ -198,6 +198,8 @@ class Restarter:
 
     async def _handle_losses(self, gang: str, state: _GangState) -> _Next:
         members = self._members(gang, state)
+        if any(self._pods.unreadable.reason(each.info) for each in members):
+            return _Next.LOOK_AGAIN
         evicting = any(each.state is State.EVICTING for each in self._cluster.engine.assignments_of(gang))
         decision = decide(members, list(self._pods.unplaced(gang)), evicting, self._cluster.settings.evicts)
         if isinstance(decision, Excuse):

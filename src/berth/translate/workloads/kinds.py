@@ -28,3 +28,8 @@ KINDS = {
         *storage.KINDS,
     )
 }
+
+OPTIONAL = frozenset(
+    kind.type for kind in (*operators.KINDS, *operators.WRAPPERS, *compat.KINDS) if kind.group != "apps"
+)
+"""Other projects' workloads, and PodGroups. Only their own pods depend on them."""

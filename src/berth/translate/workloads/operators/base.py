@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from msgspec.structs import replace
 
 from berth.model.errors import BadInput
-from berth.translate.objects.core import Metadata, Object, Owner, Pod, Template
+from berth.translate.objects.core import Metadata, Object, Owner, Pod, Template, seconds
 from berth.translate.workloads.spec.annotations import MAX_PODS, Subgroup
 
 
@@ -81,6 +82,27 @@ class Suspension(NamedTuple):
     """What that overwrites, and `Workload.resumption` cannot know."""
 
 
+class Deadline(NamedTuple):
+    """An `activeDeadlineSeconds`, as its controller counts it now."""
+
+    seconds: int
+    since: float
+    expiry: Mapping[str, object] | None
+    """The merge patch to its spec that has the controller fail it at once. None if the field is immutable."""
+    attempt: int = 0
+    """For a kind whose own retries each get the whole time."""
+
+
+def deadline_of(limit: int | None, start: str | None, *path: str, attempt: int = 0) -> Deadline | None:
+    """`path` leads from the spec to the part that has the field."""
+    expiry: Mapping[str, object] = {"activeDeadlineSeconds": 1}
+    for key in reversed(path):
+        expiry = {key: expiry}
+    with suppress(BadInput):  # Not every CRD checks its times.
+        return Deadline(limit, seconds(start), expiry, attempt) if limit and start else None
+    return None
+
+
 class Workload(Object):
     POD_SET_LABELS: ClassVar[tuple[str, ...]] = ()
     """The labels that say which pod set a pod is in."""
@@ -137,6 +159,11 @@ class Workload(Object):
     @property
     def retries(self) -> int | None:
         """How many failures it allows, if it has a limit."""
+        return None
+
+    @property
+    def deadline(self) -> Deadline | None:
+        """None until it has started."""
         return None
 
     @property

@@ -15,7 +15,7 @@ from berth.model.errors import BadInput, quoted
 from berth.translate.objects import names
 from berth.translate.objects.core import Condition, Metadata, Owner, Part, Pod, Template
 from berth.translate.objects.scheduling import Scheduling
-from berth.translate.workloads.operators.base import PodSetSpec, Workload
+from berth.translate.workloads.operators.base import Deadline, PodSetSpec, Workload, deadline_of
 from berth.translate.workloads.spec.annotations import MAX_PODS
 
 _MODES = ("Indexed", "NonIndexed")
@@ -31,6 +31,7 @@ class _Spec(Part):
     completions: int | None = None
     completion_mode: str = "NonIndexed"
     suspend: bool = False
+    active_deadline_seconds: int | None = None
     backoff_limit: int = 6
     backoff_limit_per_index: int | None = None
     pod_failure_policy: _PodFailurePolicy | None = None
@@ -38,6 +39,7 @@ class _Spec(Part):
 
 
 class _Status(Part):
+    start_time: str | None = None
     succeeded: int = 0
     completed_indexes: str = ""
     failed_indexes: str = ""
@@ -74,6 +76,10 @@ class Job(Workload):
     @property
     def retries(self) -> int | None:
         return self.spec.backoff_limit if self.spec.backoff_limit_per_index is None else None
+
+    @property
+    def deadline(self) -> Deadline | None:
+        return deadline_of(self.spec.active_deadline_seconds, self.status.start_time)
 
     @property
     def failure_rules(self) -> list[dict[str, Any]]:

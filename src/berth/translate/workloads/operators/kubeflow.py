@@ -8,7 +8,7 @@ from msgspec import field
 
 from berth.translate.objects import names
 from berth.translate.objects.core import Condition, Part, Pod, Template
-from berth.translate.workloads.operators.base import PodSetSpec, Workload, counted, number
+from berth.translate.workloads.operators.base import Deadline, PodSetSpec, Workload, counted, deadline_of, number
 from berth.translate.workloads.operators.interchangeable import bound_pods_first
 
 _PREFIX = "training.kubeflow.org/"
@@ -47,6 +47,7 @@ class _SchedulingPolicy(Part):
 
 class _RunPolicy(Part):
     suspend: bool = False
+    active_deadline_seconds: int | None = None
     backoff_limit: int | None = None
     scheduling_policy: _SchedulingPolicy = field(default_factory=_SchedulingPolicy)
 
@@ -69,6 +70,7 @@ class _Spec(Part):
 
 
 class _Status(Part):
+    start_time: str | None = None
     conditions: list[Condition] = []
 
 
@@ -100,6 +102,10 @@ class _TrainingJob(Workload):
     @property
     def retries(self) -> int | None:
         return self.spec.run_policy.backoff_limit
+
+    @property
+    def deadline(self) -> Deadline | None:
+        return deadline_of(self.spec.run_policy.active_deadline_seconds, self.status.start_time, "runPolicy")
 
     def survives_loss_of(self, pod: Pod) -> bool:
         """Its operator takes an evicted pod for a failed one."""
@@ -205,6 +211,10 @@ class MPIJob(_TrainingJob):
     KIND: ClassVar = "MPIJob"
     API_VERSION: ClassVar = "kubeflow.org/v2beta1"
     OPERATOR: ClassVar = "mpi-operator"
+
+    @property
+    def deadline(self) -> None:
+        """Its operator copies the field to the launcher's Job, and leaves it to that."""
 
     def survives_loss_of(self, pod: Pod) -> bool:
         """mpirun ends when any of its hosts does, and that costs the launcher a retry."""

@@ -8,7 +8,15 @@ from typing import ClassVar
 from msgspec import field, structs
 
 from berth.translate.objects.core import Part, Pod, Template, seconds
-from berth.translate.workloads.operators.base import PodSetSpec, Suspension, Workload, counted, number
+from berth.translate.workloads.operators.base import (
+    Deadline,
+    PodSetSpec,
+    Suspension,
+    Workload,
+    counted,
+    deadline_of,
+    number,
+)
 
 CLUSTER, GROUP, NODE_TYPE = "ray.io/cluster", "ray.io/group", "ray.io/node-type"
 REPLICA_INDEX, HOST_INDEX = "ray.io/worker-group-replica-index", "ray.io/replica-host-index"
@@ -189,6 +197,8 @@ def _bound_then_oldest(pod: Pod) -> tuple[bool, int, float, str]:
 class _Progress(Part):
     ray_cluster_name: str = ""
     job_deployment_status: str = ""
+    start_time: str | None = None
+    failed: int = 0
     active_service_status: "_Progress | None" = None
 
 
@@ -196,6 +206,7 @@ class _WrapperSpec(Part):
     ray_cluster_spec: _Spec | None = None
     ray_cluster_config: _Spec | None = None
     suspend: bool = False
+    active_deadline_seconds: int | None = None
     shutdown_after_job_finishes: bool = False
     deletion_strategy: dict[str, object] | None = None
 
@@ -227,6 +238,10 @@ class RayJob(_Wrapper):
     @property
     def finished(self) -> bool:
         return self.status.job_deployment_status in ("Complete", "Failed", "ValidationFailed")
+
+    @property
+    def deadline(self) -> Deadline | None:
+        return deadline_of(self.spec.active_deadline_seconds, self.status.start_time, attempt=self.status.failed)
 
     def suspension(self) -> Suspension | None:
         """KubeRay fails a suspended RayJob for good unless it shuts down when it finishes, so that is set meanwhile."""

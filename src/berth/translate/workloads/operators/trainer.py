@@ -6,13 +6,14 @@ from msgspec import field
 from msgspec.structs import replace
 
 from berth.translate.objects.core import Condition, Part
-from berth.translate.workloads.operators.base import Workload
+from berth.translate.workloads.operators.base import Deadline, Workload, deadline_of
 
 GROUP = "trainer.kubeflow.org"
 
 
 class _Spec(Part):
     suspend: bool = False
+    active_deadline_seconds: int | None = None
 
 
 class _Status(Part):
@@ -39,6 +40,13 @@ class TrainJob(Workload):
     @property
     def finished(self) -> bool:
         return any(each.type in ("Complete", "Failed") and each.status == "True" for each in self.status.conditions)
+
+    @property
+    def deadline(self) -> Deadline | None:
+        resumed = (each for each in self.status.conditions if (each.type, each.status) == ("Suspended", "False"))
+        start = next((each.last_transition_time for each in resumed), self.metadata.creation_timestamp)
+        deadline = deadline_of(self.spec.active_deadline_seconds, start)
+        return deadline._replace(expiry=None) if deadline else None
 
     def passed_on(self, jobset: Workload) -> Workload:
         """Its JobSet, with its labels and annotations. Trainer passes on only the runtime's, which many jobs share."""
