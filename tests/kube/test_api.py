@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from berth.kube import credentials
 from berth.kube.api import MERGE_PATCH, ApiError, connect
 from berth.model.errors import BadInput
 
@@ -81,7 +80,7 @@ def test_a_disruption_budgets_refusal_is_not_retried(cluster):
 
     with pytest.raises(ApiError, match="disruption budget") as caught:
         asyncio.run(evict())
-    assert caught.value.status == 429
+    assert (caught.value.status, caught.value.overloaded) == (429, False)
 
 
 def test_the_environment_names_the_kubeconfig(sandbox, monkeypatch):
@@ -89,7 +88,7 @@ def test_the_environment_names_the_kubeconfig(sandbox, monkeypatch):
     assert request(None, "POST", WHO_AM_I, {})["status"]["userInfo"]["username"] == "admin"
 
 
-def test_a_plugins_token_is_renewed(cluster, tmp_path, monkeypatch):
+def test_a_plugins_token_is_renewed(cluster, tmp_path):
     answer, kubeconfig = tmp_path / "answer.json", tmp_path / "config"
     version = "client.authentication.k8s.io/v1"
     plugin = {
@@ -99,11 +98,10 @@ def test_a_plugins_token_is_renewed(cluster, tmp_path, monkeypatch):
     }
     server = json.loads(cluster.kubeconfig.read_text())["clusters"][0]["cluster"]
     kubeconfig.write_text(kubeconfig_text(server, {"exec": plugin}))
-    monkeypatch.setattr(credentials, "_REFRESH_SECONDS", 0)
 
     def log_in(account):
         cluster.kubectl("create", "serviceaccount", account)
-        status = {"token": cluster.kubectl("create", "token", account)}
+        status = {"token": cluster.kubectl("create", "token", account), "expirationTimestamp": "2000-01-01T00:00:00Z"}
         answer.write_text(json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": status}))
 
     async def scenario():

@@ -9,13 +9,16 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
+from berth.informer import watching as informer
 from berth.kube import watch as watching
 from berth.kube.api import connect
 from berth.scheduler.loop import Scheduler
 from berth.translate.objects.settings import Settings
 from tests.build import node, pod
+from tests.operators import kubeflow_pod, pytorch
 
 PODS, NODES, SLICES = "/api/v1/pods", "/api/v1/nodes", "/apis/resource.k8s.io/v1/resourceslices"
+TORCH = "/apis/kubeflow.org/v1/pytorchjobs"
 
 
 def stored(manifest):
@@ -28,6 +31,7 @@ class Server:
 
     def __init__(self):
         self.items = {NODES: [stored(node("n"))], PODS: [stored(pod("old", 8, on="n")), stored(pod("new", 8))]}
+        self.said = []
         self.events = defaultdict(asyncio.Queue)
         self.withheld, self.throttled, self.missing, self.lists, self.binds = set(), set(), set(), [], []
 
@@ -39,6 +43,7 @@ class Server:
             self.throttled.remove(request.path)
             return web.Response(status=429, headers={"Retry-After": "2"})
         if request.method != "GET":
+            self.said += [(await request.text())] * request.path.endswith("/status")
             self.binds += [request.path] * request.path.endswith("/binding")
             return web.json_response({})
         if request.path in self.missing or not (request.path in self.items or request.path.startswith("/api/v1/")):
@@ -127,6 +132,58 @@ def test_a_pod_that_fits_waits_for_the_last_list(scheduling):
             assert server.binds == []
             server.withheld.clear()
             await until(lambda: server.binds)
+
+    asyncio.run(scenario())
+
+
+def with_a_pytorchjob():
+    """With room for `new`, and for the PyTorchJob's one pod."""
+    server, owner = Server(), stored(pytorch("torch", 0, gpus=0))
+    server.items |= {TORCH: [owner], PODS: [stored(pod("new", 8)), stored(kubeflow_pod(owner, "Master"))]}
+    return server, owner
+
+
+def test_a_list_that_hangs_holds_up_only_the_pods_of_its_kind(scheduling, monkeypatch):
+    monkeypatch.setattr(informer, "_PATIENCE_SECONDS", 0.5)
+
+    async def scenario():
+        server, _ = with_a_pytorchjob()
+        server.withheld.add(TORCH)
+        async with scheduling(server):
+            await until(lambda: server.binds and any("PyTorchJob torch, which Berth cannot" in s for s in server.said))
+            assert [path.split("/")[-2] for path in server.binds] == ["new"]
+            server.withheld.clear()
+            await until(lambda: any("torch-master" in path for path in server.binds))
+
+    asyncio.run(scenario())
+
+
+def test_a_brief_failure_of_an_optional_kind_is_waited_out(scheduling, monkeypatch):
+    monkeypatch.setattr(informer, "_PATIENCE_SECONDS", 60)
+
+    async def scenario():
+        server, _ = with_a_pytorchjob()
+        async with scheduling(server) as scheduler:
+            await until(lambda: scheduler.current)
+            server.withheld.add(TORCH)
+            server.say(TORCH, "ERROR", {"code": 503, "message": "restarting"})
+            await until(lambda: server.lists.count(TORCH) == 2)
+            assert not scheduler.current
+            server.withheld.clear()
+            await until(lambda: scheduler.current)
+
+    asyncio.run(scenario())
+
+
+def test_the_pods_of_an_object_that_cannot_be_decoded_are_told_which_field(scheduling):
+    async def scenario():
+        server, owner = with_a_pytorchjob()
+        server.items[TORCH] = [owner | {"spec": {"runPolicy": {"backoffLimit": "many"}}}]
+        async with scheduling(server):
+            await until(lambda: server.binds and any("cannot read: spec.runPolicy.backoff" in s for s in server.said))
+            assert [path.split("/")[-2] for path in server.binds] == ["new"]
+            server.say(TORCH, "MODIFIED", owner)
+            await until(lambda: any("torch-master" in path for path in server.binds))
 
     asyncio.run(scenario())
 

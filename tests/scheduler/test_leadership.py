@@ -1,5 +1,6 @@
 """Two replicas on the real API server, and what they show their operators."""
 
+import asyncio
 import json
 import re
 import signal
@@ -8,7 +9,12 @@ import urllib.request
 
 import pytest
 
+from berth.kube.api import ApiError, Term, connect
 from berth.sandbox.control_plane import free_ports
+from berth.scheduler.writes import delete_pod
+from berth.translate.objects import names
+from berth.translate.objects.core import Pod
+from berth.translate.objects.decode import from_json
 from tests.build import cell, job, pod
 from tests.command import berth, start
 from tests.live import bound, virtual_cluster
@@ -85,6 +91,30 @@ def test_a_leader_that_wakes_after_its_lease_binds_nothing_and_stands_by(cluster
     assert 'berth_binds_total{result="bound"}' not in first.get("/metrics")
     assert [each.metric("berth_leader") for each in replicas] == [0, 1]
     assert first.get("/healthz") == first.get("/readyz") == "ok\n"
+
+
+def test_a_deletion_shows_its_term_to_the_server_and_is_not_sent_after_it(cluster):
+    manifest = pod("doomed")
+    manifest["metadata"]["finalizers"] = ["example.com/keep"]
+    cluster.apply(manifest)
+
+    def stored():
+        return cluster.kubectl("get", "pod", "doomed", "-o=json", "--show-managed-fields")
+
+    async def delete(seconds_left):
+        async with connect(cluster.kubeconfig, term=Term(7, lambda: seconds_left)) as api:
+            await delete_pod(api, from_json(stored().encode(), Pod))
+
+    try:
+        with pytest.raises(ApiError, match="no longer the leader"):
+            asyncio.run(delete(0))
+        assert "deletionTimestamp" not in stored()
+        asyncio.run(delete(30))
+        meta = json.loads(stored())["metadata"]
+        assert (meta["annotations"][names.DELETED_IN_TERM], "deletionTimestamp" in meta) == ("7", True)
+        assert "berth-term-7" in [each["manager"] for each in meta["managedFields"]]
+    finally:
+        cluster.kubectl("patch", "pod", "doomed", "-p", '{"metadata": {"finalizers": null}}')
 
 
 def test_status_shows_what_is_free_each_team_and_the_queue(cluster, monkeypatch):

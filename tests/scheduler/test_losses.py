@@ -20,8 +20,10 @@ ELASTIC = {"elasticPolicy": {"minReplicas": 2, "maxReplicas": 4}}
 class Scheduler:
     """A restarter, and the API server that it talks to."""
 
-    def __init__(self, *manifests):
-        self.world, self.writes, self.tasks = World(*fleet(8), *manifests), [], []
+    term = None
+
+    def __init__(self, *manifests, **settings):
+        self.world, self.writes, self.tasks = World(*fleet(8), *manifests, **settings), [], []
         assert all(self.world.nodes(None))
         self.restarter = Restarter(self, self.world.cluster, lambda: True, self.tasks.append)
 

@@ -39,9 +39,7 @@ SchedulerNamesOption = Annotated[
         "--scheduler-name", metavar="NAME", help="Answer to this schedulerName as well as berth. Can be repeated."
     ),
 ]
-NoEvictOption = Annotated[
-    bool, typer.Option("--no-evict", help="Evict nothing: not for an owner, a priority or max-runtime.")
-]
+NoEvictOption = Annotated[bool, typer.Option("--no-evict", help="Evict, delete and suspend nothing, for any cause.")]
 HoldAfterOption = Annotated[
     str, typer.Option(metavar="DURATION", help="How long a gang waits before room is held for it.")
 ]

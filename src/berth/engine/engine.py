@@ -168,12 +168,13 @@ class Engine:
 
     def give_up_on(self, gang: str) -> None:
         """End what is left of a gang that has lost members and cannot get them back."""
-        if self._config.evicts and all(each.evictable for each in self._cluster.of_gang(gang)):
+        if self._may_evict(gang):
             self._committer.evict(gang, Cause.BROKEN)
 
     def evict_for(self, winner: str, gang: str, cause: Cause) -> None:
         """The gang is in the winner's way, though the engine cannot see that."""
-        self._committer.evict(gang, cause, winner)
+        if self._may_evict(gang):
+            self._committer.evict(gang, cause, winner)
 
     def cancel_evictions(self, uids: Iterable[str]) -> None:
         """These pods were to be evicted, and will not be."""
@@ -397,6 +398,9 @@ class Engine:
                 for assignment in decision.assignments:
                     self._watch_deadline(assignment)
             yield decision
+
+    def _may_evict(self, gang: str) -> bool:
+        return self._config.evicts and all(each.evictable for each in self._cluster.of_gang(gang))
 
     def _watch_deadline(self, assignment: Assignment) -> None:
         may_end = self._config.evicts and assignment.evictable

@@ -27,7 +27,7 @@ _UNWATCHED = {PriorityClass, *(kind.type for kind in WRAPPERS)} - {RayJob}
 SOURCES = [kind for kind in KINDS if kind not in _UNWATCHED]
 
 _PATIENCE_SECONDS = 5
-"""How long everything waits for the list of an optional kind. With a dead conversion webhook, a list can hang."""
+"""How long everything waits for the list of an optional kind, so that a brief failure costs its gangs no holds."""
 
 
 class Informer:
@@ -71,19 +71,21 @@ class Informer:
 
     def _interrupted(self, kind: type[Object], error: ApiError) -> None:
         fix = "; grant list and watch on it" if error.status == HTTPStatus.FORBIDDEN else ""
-        if kind in OPTIONAL:
-            log.warning("the pods of each %s wait until this works: %s%s", kind.KIND, error, fix)
-            self._settle(kind, error.cause[:500] + fix)
-        else:
+        if kind not in OPTIONAL:
             log.warning("paused until this works: %s%s", error, fix)
             self._stale.add(kind)
+            return
+        log.warning("the pods of each %s wait until this works: %s%s", kind.KIND, error, fix)
+        if error.transient:
+            self._await_list(kind, error.cause[:500])
+        else:
+            self._settle(kind, error.cause[:500] + fix)
 
-    def _await_list(self, kind: type[Object]) -> None:
+    def _await_list(self, kind: type[Object], cause: str = "the API server is slow to list that kind") -> None:
         if kind in self._cluster.pods.unreadable.causes:
             return
         self._stale.add(kind)
         if kind in OPTIONAL and kind not in self._timers:
-            cause = "the API server is slow to list that kind"
             self._timers[kind] = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._settle, kind, cause)
 
     def _settle(self, kind: type[Object], cause: str | None) -> None:

@@ -70,8 +70,10 @@ class Status(msgspec.Struct):
 
     @property
     def denied(self) -> bool:
-        by_budget = self.details and any(each.reason == "DisruptionBudget" for each in self.details.causes)
-        return by_budget or self.message.startswith("admission webhook ")
+        causes = self.details.causes if self.details else []
+        return any(each.reason == "DisruptionBudget" for each in causes) or self.message.startswith(
+            "admission webhook "
+        )
 
 
 class Term(NamedTuple):

@@ -1,5 +1,6 @@
 import pytest
 
+from berth.model.errors import BadInput
 from berth.translate.objects.core import REQUIRED
 from berth.translate.objects.selectors import parse_selector
 from tests.build import container, node, nodes_of, plan, pod
@@ -108,12 +109,73 @@ def test_node_affinity(terms, fits):
         ("NoExecute", {"key": "k", "value": "1", "effect": "NoSchedule"}, False),
         ("NoSchedule", {"key": "k", "value": "1"}, True),
         ("NoSchedule", {"key": "k"}, False),
-        ("NoSchedule", {"key": "k", "operator": "Lt", "value": "5"}, False),
+        ("NoSchedule", {"key": "k", "operator": "Lt", "value": "5"}, True),
+        ("NoSchedule", {"key": "k", "operator": "Lt", "value": "1"}, False),
+        ("NoExecute", {"key": "k", "operator": "Gt", "value": "-10"}, True),
+        ("NoSchedule", {"key": "k", "operator": "Gt", "value": "1"}, False),
+        ("NoSchedule", {"key": "other", "operator": "Gt", "value": "0"}, False),
     ],
 )
 def test_taints(effect, toleration, fits):
     tainted = node("n", taints=[{"key": "k", "value": "1", "effect": effect}])
     assert bool(plan(tainted, pod("p", spec={"tolerations": [toleration]}))["p"].node) == fits
+
+
+@pytest.mark.parametrize("value", ["", "high", "07", "+7", "7.5", str(2**63)])
+def test_a_comparison_takes_only_plain_integers(value):
+    def planned(taint, toleration):
+        spec = {"tolerations": [{"key": "k", "operator": "Gt", "value": toleration}]}
+        return plan(node("n", taints=[{"key": "k", "value": taint, "effect": "NoSchedule"}]), pod("p", spec=spec))["p"]
+
+    assert "the taint k" in planned(value, "0").reason
+    with pytest.raises(BadInput, match=r"tolerations\[0\]\.value: Gt needs a number"):
+        planned("7", value)
+
+
+RESTARTS_ALL = {"restartPolicyRules": [{"action": "RestartAllContainers"}]}
+MOUNTS = [{"name": "a", "mountPath": "/a"}, {"name": "b", "mountPath": "/b", "bindMountOptions": ["noexec"]}]
+
+
+@pytest.mark.parametrize(
+    ("feature", "spec"),
+    [
+        ("RestartAllContainersOnContainerExits", {"containers": [container(gpus=1, **RESTARTS_ALL)]}),
+        ("RestartAllContainersOnContainerExits", {"initContainers": [container("first", **RESTARTS_ALL)]}),
+        ("UserNamespacesHostNetworkSupport", {"hostNetwork": True, "hostUsers": False}),
+        ("VolumeBindMountOptions", {"containers": [container(gpus=1, volumeMounts=MOUNTS)]}),
+    ],
+)
+def test_a_pod_goes_only_where_the_feature_that_it_needs_is_declared(feature, spec):
+    old, new = node("a", 2), node("b")
+    old["status"]["declaredFeatures"], new["status"]["declaredFeatures"] = ["Another"], ["Another", feature]
+    assert plan(old, new, pod("p", 1, spec=spec))["p"].node == "b"
+    assert f"the declared feature {feature}" in plan(old, pod("p", 1, spec=spec))["p"].reason
+
+
+def test_the_harmless_neighbours_of_those_fields_need_no_feature():
+    main = container(restartPolicyRules=[{"action": "Restart"}], volumeMounts=MOUNTS[:1])
+    pods = pod("p", spec={"containers": [main], "hostUsers": False}), pod("q", spec={"hostNetwork": True})
+    assert nodes_of(plan(node("n"), *pods)) == ["n", "n"]
+
+
+MAPPED = {"mapping": [{"name": "cpu", "quantity": "4"}]}
+
+
+@pytest.mark.parametrize(
+    ("claim", "spec", "status", "cpu"),
+    [
+        (MAPPED, {}, {}, 5),
+        ({"resources": {"cpu": "4"}}, {}, {}, 5),
+        ({"containers": ["a", "b"], "overhead": [{"name": "cpu", "perPod": "1", "perContainer": "2"}]}, {}, {}, 6),
+        (MAPPED, {"resources": {"requests": {"cpu": "6"}}}, {}, 6),
+        (MAPPED, {}, RESIZED, 7),
+    ],
+    ids=["mapped", "as-in-1.36", "overhead", "within-pod-level", "resized"],
+)
+def test_cpu_that_a_running_pod_holds_through_claims_is_not_free(claim, spec, status, cpu):
+    holder = pod("holder", cpu=1, on="n", spec=spec)
+    holder["status"] = {"nodeAllocatableResourceClaimStatuses": [claim], **status}
+    assert [plan(node("n", cpu=10), holder, pod("p", cpu=n))["p"].node for n in (10 - cpu, 11 - cpu)] == ["n", None]
 
 
 def test_a_cordon_stops_all_but_those_who_tolerate_it():

@@ -14,6 +14,7 @@ from berth.model.gang_digest import DIGEST_BYTES, gang_digest
 from berth.translate.objects.virtual_cluster import CellStatus, SeatStatus, VirtualCluster, VirtualClusterStatus
 
 PLAIN_BYTES = 256 * 1024
+_MOST_UNPACKED_BYTES = 64 * 2**20
 _PACKED = "packed"
 """In place of a guarantee's key, all of which have a number."""
 
@@ -59,7 +60,7 @@ def unpacked(item: VirtualCluster) -> VirtualCluster:
 def _unpack(text: str) -> list[CellStatus]:
     """What is damaged counts as no record, and the cells are then seated afresh under the work that runs."""
     try:
-        data = zlib.decompressobj().decompress(base64.b64decode(text), 256 * PLAIN_BYTES)
+        data = zlib.decompressobj().decompress(base64.b64decode(text), _MOST_UNPACKED_BYTES)
         columns = msgspec.msgpack.decode(data, type=_Columns)
         nodes, digests = iter(columns.nodes), iter(columns.digests.hex(" ", DIGEST_BYTES).split())
         return [
