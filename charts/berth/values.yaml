@@ -56,7 +56,7 @@ agent:
   # Only guard host memory. That works beside the device plugin, and needs no root and no nodeSelector.
   guardOnly: false
   memoryThreshold: 5%
-  # The agent needs libnvidia-ml.so.1. Name NVIDIA's RuntimeClass, or the host's directory that holds the library.
+  # Only if the agent cannot find libnvidia-ml.so.1: NVIDIA's RuntimeClass, or the host's directory that holds it.
   runtimeClassName: ""
   driverLibraries: ""
   kubeletDir: /var/lib/kubelet

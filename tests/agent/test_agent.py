@@ -25,6 +25,9 @@ from berth.translate.nodes.reader import read_published
 from berth.translate.objects.core import ResourceSlice
 from berth.translate.objects.decode import from_json
 from berth.translate.objects.names import AGENT_CONDITION
+from tests import build
+from tests.agent.cgroup_trees import Tree
+from tests.agent.hosts import install_driver, install_gke_driver, write
 from tests.command import berth
 from tests.fake_nvml.machines import FakeNvml, dgx1
 
@@ -45,8 +48,9 @@ class Host:
     def __init__(self, cluster, root, nvml):
         self.cluster, self.root, self.nvml = cluster, root, nvml
         self.socket = root / "plugins_registry/gpu.berth.dev.sock"
-        for directory in ("plugins_registry", "device-plugins", "toolkit"):
+        for directory in ("plugins_registry", "device-plugins", "toolkit", "host"):
             (root / directory).mkdir()
+        self.cgroups = Tree(root / "cgroup")
         spec = {"kind": "nvidia.com/gpu", "devices": [{"name": uuid} for uuid in nvml.uuids]}
         (root / "toolkit/nvidia.yaml").write_text(yaml.safe_dump(spec))
         cluster.apply(cpu_node(NODE))
@@ -57,6 +61,7 @@ class Host:
 
     def start(self, *flags, name="agent"):
         paths = {"kubelet-dir": "", "cdi-dir": "cdi", "toolkit-dir": "toolkit", "containerd-config": "config.toml"}
+        paths |= {"host-root": "host", "cgroup-root": "cgroup"}
         flags = [*flags, *(f"--{flag}={self.root / path}" for flag, path in paths.items())]
         common = f"--node={NODE}", f"--kubeconfig={self.cluster.kubeconfig}", "--memory-threshold=off"
         self.cluster._start("agent", *common, *flags, name=name)
@@ -71,13 +76,15 @@ class Host:
         conditions = self.cluster.get("node", NODE)["status"]["conditions"]
         return next(each for each in conditions if each["type"] == AGENT_CONDITION)
 
-    def claim(self, name, *gpus):
+    def claim(self, name, *gpus, share=None):
         request = {"name": "gpus", "exactly": {"deviceClassName": "any"}}
         kind = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim"}
         self.cluster.apply({**kind, "metadata": {"name": name}, "spec": {"devices": {"requests": [request]}}})
         devices = [self.nvml.uuids[gpu].lower() for gpu in gpus]
         results = [{"request": "gpus", "driver": "gpu.berth.dev", "pool": NODE, "device": each} for each in devices]
-        patch = json.dumps({"status": {"allocation": {"devices": {"results": results}}}})
+        config = {"source": "FromClaim", "opaque": {"driver": "gpu.berth.dev", "parameters": {"memory": share}}}
+        allocation = {"devices": {"results": results, "config": [config] if share else []}}
+        patch = json.dumps({"status": {"allocation": allocation}})
         options = ["--subresource=status", "--type=merge", "-o=jsonpath={.metadata.uid}"]
         return self.cluster.kubectl("patch", "resourceclaim", name, "-p", patch, *options)
 
@@ -114,7 +121,8 @@ def test_the_inventory_follows_the_cards_and_is_written_only_on_change(host, clu
     assert [(gpu.healthy, gpu.memory) for gpu in devices.gpus] == [(True, 32 * 2**30)] * 8
     assert devices.links.names()[0][:4] == ["X", "NV1", "NV1", "NV2"]
     assert first["metadata"]["ownerReferences"][0]["uid"] == cluster.get("node", NODE)["metadata"]["uid"]
-    assert (host.condition()["status"], host.condition()["message"]) == ("True", "8 of 8 GPUs are offered")
+    assert host.condition()["status"] == "True"
+    assert host.condition()["message"] == "8 of 8 GPUs are offered; shares are watched"
 
     cluster.kubectl("delete", "resourceslice", f"{NODE}-gpus")
     assert cluster.wait(host.inventory)["spec"] == first["spec"]
@@ -177,6 +185,81 @@ def test_the_offer_is_withdrawn_while_the_stock_plugin_is_there(host, cluster):
     host.stop()
     host.start("--no-devices")
     assert (host.condition()["reason"], host.inventory(), host.socket.exists()) == ("SwitchedOff", None, False)
+
+
+def test_it_makes_its_own_spec_and_lets_the_driver_be_upgraded_and_a_card_be_reset(host, cluster):
+    def label(*labels):
+        cluster.kubectl("label", "node", NODE, "--overwrite", *labels)
+
+    def offers(count):
+        return host.condition()["message"].startswith(f"{count} of 8")
+
+    (host.root / "toolkit/nvidia.yaml").unlink()
+    install_gke_driver(host.root / "host", "580.82.07")
+    host.start()
+    uid = host.claim("share", 0, share="4Gi")
+    assert f"gpu.berth.dev/card={host.nvml.uuids[0]}".encode() in host.ask("NodePrepareResources", share=uid)[uid]
+    cluster.kubectl("create", "configmap", "owner")
+    owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner"}
+    owner["uid"] = cluster.get("configmap", "owner")["metadata"]["uid"]
+    claims = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "share"}]}
+    asks = {"budgeted": 0, "unseen": 0, "seen": 1, "bare": 0}
+    pods = [build.pod(name, gpus, on=NODE, spec=claims) for name, gpus in asks.items()]
+    for pod in pods[:3]:
+        pod["metadata"] |= {"ownerReferences": [owner], "labels": {"app": pod["metadata"]["name"]}}
+    cluster.apply(*pods)
+    cluster.kubectl("create", "pdb", "keep", "--selector=app=budgeted", "--min-available=1")
+    cluster.kubectl("patch", "pod", "budgeted", "--subresource=status", "-p", '{"status": {"phase": "Running"}}')
+
+    # The operator's steps, as its upgrade controller and its driver manager take them.
+    label("nvidia.com/gpu-driver-upgrade-state=pod-deletion-required")
+    label("nvidia.com/gpu-driver-upgrade-state=pod-restart-required")
+    evicted = cluster.wait(lambda: [each for each in cluster.get("events") if each["reason"] == "Evicted"])
+    label("nvidia.com/gpu.deploy.container-toolkit=paused-for-driver-upgrade")
+    cluster.wait(lambda: host.condition()["reason"] == "Maintenance" and not host.nvml.in_use)
+    assert [each["involvedObject"]["name"] for each in evicted] == ["unseen"]
+    assert not any("deletionTimestamp" in cluster.get("pod", name)["metadata"] for name in asks.keys() - {"unseen"})
+    assert host.ask("NodeUnprepareResources", share=uid) == {uid: b""}
+    install_driver(host.root / "host", "/home/kubernetes/bin/nvidia", "595.45.04", "lib64")
+    host.nvml.change_machine(driver="595.45.04")
+    label("nvidia.com/gpu.deploy.container-toolkit=true", "nvidia.com/gpu-driver-upgrade-state=upgrade-done")
+    cluster.wait(lambda: offers(8))
+    loaded = Path(f"/proc/{cluster._programs['agent'].pid}/maps").read_text()
+    assert ("libnvidia-ml.so.595.45.04" in loaded, "libnvidia-ml.so.580.82.07" in loaded) == (True, False)
+
+    host.nvml.xid(3, 119)
+    cluster.wait(lambda: offers(7))
+    label("berth.dev/gpu-maintenance=reset")
+    cluster.wait(lambda: not host.nvml.in_use)
+    label("berth.dev/gpu-maintenance-")
+    cluster.wait(lambda: offers(8))
+
+
+def test_the_drivers_limit_is_asked_for_only_where_it_would_be_kept(host, cluster):
+    def prepare(name):
+        uid = host.claim(name, 0, share="4Gi")
+        host.ask("NodePrepareResources", **{name: uid})
+        return uid
+
+    def has_limit(uid):
+        (device,) = host.files()[f"gpu.berth.dev-{uid}.yaml"]["devices"]
+        return "NVIDIA_GPU_MEMORY_LIMIT=4096" in device["containerEdits"]["env"]
+
+    write(host.root / "host", "/usr/bin/nvidia-cdi-hook")
+    hook = {"path": "/usr/bin/nvidia-cdi-hook", "args": ["nvidia-cdi-hook", "apply-cuda-memory-limits"]}
+    devices = [{"name": uuid, "containerEdits": {"hooks": [hook]}} for uuid in host.nvml.uuids]
+    (host.root / "toolkit/nvidia.yaml").write_text(yaml.safe_dump({"kind": "nvidia.com/gpu", "devices": devices}))
+    host.nvml.change_machine(driver="615.71.09")
+    host.start()
+    assert host.condition()["message"].endswith("shares are limited")
+    assert host.inventory()["metadata"]["annotations"]["berth.dev/share-enforcement"] == "limited"
+    first = prepare("first")
+
+    (host.cgroups.root / "cgroup.controllers").unlink()
+    cluster.wait(lambda: "shares are counted: " in host.condition()["message"])
+    assert host.inventory()["spec"]["pool"]["generation"] == 1
+    host.ask("NodePrepareResources", first=first)
+    assert (has_limit(first), has_limit(prepare("second"))) == (True, False)
 
 
 def test_nothing_is_offered_while_no_claim_could_be_written(host, cluster):
@@ -249,6 +332,7 @@ def test_without_its_extra_it_says_what_to_install():
     [
         ("--memory-threshold=120%", "--memory-threshold: '120%' is not a percentage"),
         ("--topology=absent.txt", "absent.txt: there is no such file"),
+        ("--ignore-xids=94,x", "--ignore-xids: '94,x' is not a list of Xids"),
         ("--node=a", "check --kubelet-dir"),
     ],
 )

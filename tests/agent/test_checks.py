@@ -3,9 +3,7 @@
 import json
 
 import pytest
-import yaml
 
-from berth.agent.cdi import toolkit_devices
 from berth.agent.offer import describe, offer_of
 from berth.agent.runtime import check_runtime
 from berth.agent.stock_plugin import check_stock_plugin
@@ -73,21 +71,6 @@ def test_other_device_plugins_are_no_obstacle(tmp_path):
     assert check_stock_plugin({"nvidia.com/hostdev": "8"}, tmp_path) is None
 
 
-def test_the_toolkits_devices_are_read_from_yaml_and_json(tmp_path):
-    def spec(name, kind="nvidia.com/gpu"):
-        return {"cdiVersion": "0.5.0", "kind": kind, "devices": [{"name": name}]}
-
-    (tmp_path / "a.yaml").write_text(yaml.safe_dump(spec("GPU-a")))
-    (tmp_path / "b.json").write_text(json.dumps(spec("GPU-b"), indent="\t"))
-    (tmp_path / "c.yaml.old").write_text(yaml.safe_dump(spec("GPU-c")))
-    (tmp_path / "d.yaml").write_text(yaml.safe_dump(spec("GPU-d", "management.nvidia.com/gpu")))
-    (tmp_path / "cut.yaml").write_text("devices: [")
-    (tmp_path / "binary.yaml").write_bytes(b"\xff\x00")
-    (tmp_path / "latin.json").write_bytes(b'{"kind": "caf\xe9", "devices": []}')
-    (tmp_path / "date.yaml").write_text("made: 2025-31-12")
-    assert toolkit_devices([tmp_path, tmp_path / "absent"]) == {"GPU-a", "GPU-b"}
-
-
 def test_a_card_that_the_toolkit_lacks_is_out_and_a_spec_that_lacks_all_is_refused():
     machine = Machine(
         (
@@ -96,8 +79,8 @@ def test_a_card_that_the_toolkit_lacks_is_out_and_a_spec_that_lacks_all_is_refus
             DiscoveredGpu(2, "GPU-c", "", 1, fault="is lost"),
         )
     )
-    message = describe(offer_of(machine, {"GPU-a"}))
-    assert message.startswith("1 of 3 GPUs are offered; GPU 1 (GPU-b) is not in the toolkit's CDI spec")
-    assert message.endswith("GPU 2 (GPU-c) is lost")
-    assert offer_of(machine, {"0", "1", "all"}).reason == "NoToolkitSpec"
-    assert offer_of(Machine(), set()).reason == "NoGPUs"
+    assert describe(offer_of(machine, {"GPU-a": "id"}, "why")) == (
+        "1 of 3 GPUs are offered; GPU 1 (GPU-b) has no CDI device: why; GPU 2 (GPU-c) is lost; shares are watched"
+    )
+    assert offer_of(machine, {}, "why").reason == "NoToolkitSpec"
+    assert offer_of(Machine(), {}, "").reason == "NoGPUs"

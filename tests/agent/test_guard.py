@@ -11,6 +11,7 @@ from contextlib import suppress
 import pytest
 
 from berth.agent import cgroups, guard
+from berth.agent.pods import NodePods
 from berth.agent.pressure import parse_threshold
 from berth.kube.api import Api, ApiError, connect
 from berth.sandbox.kubelet import STOP_SECONDS
@@ -72,7 +73,8 @@ class Node:
 
     async def _guard(self):
         async with connect(self._cluster.kubeconfig) as api:
-            task = asyncio.create_task(guard.guard_memory(api, self.name, parse_threshold("10%"), self.tree.root))
+            pods = NodePods(api, self.name)
+            task = asyncio.gather(pods.follow(), guard.guard_memory(pods, parse_threshold("10%"), self.tree.root))
             while not task.done() and not self._stopping.is_set():
                 await asyncio.sleep(POLL)
             task.cancel()
@@ -85,7 +87,7 @@ def node(cluster, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO, guard.log.name)
     monkeypatch.setattr(cgroups, "MEMINFO", tmp_path / "meminfo")
     monkeypatch.setattr(guard, "_POLL_SECONDS", POLL)
-    monkeypatch.setattr(guard, "_GRACE_SECONDS", 1)
+    monkeypatch.setattr(guard, "URGENT_GRACE_SECONDS", 1)
     node, lines = Node(cluster, tmp_path), Api.lines
     monkeypatch.setattr(Api, "lines", lambda *args: node.watching.set() or lines(*args))
     yield node
@@ -119,14 +121,13 @@ def test_offenders_go_only_under_pressure_and_one_at_a_time(cluster, node):
     assert node.untouched() == ["least", "within"]
 
 
-def test_a_disruption_budget_does_not_stop_it(cluster, node, caplog):
+def test_a_disruption_budget_does_not_stop_it(cluster, node):
     node.run(guarded=(10, 200))
     cluster.kubectl("create", "poddisruptionbudget", "keep", "--selector=app=guarded", "--min-available=1")
     cluster.wait(lambda: cluster.get("poddisruptionbudget", "keep")["status"].get("currentHealthy"))
     node.tree.write(node.tree.kubepods, 290, cap=300)
     node.start_guard()
     assert "the cgroup /kubepods.slice has 10Mi of 300Mi" in cluster.wait(node.evictions)["guarded"]
-    assert "would violate the pod's disruption budget" in caplog.text
     assert node.untouched() == []
 
 
@@ -189,7 +190,7 @@ def test_a_shortage_with_nobody_to_evict_is_reported_once(cluster, node, caplog)
 
 
 def test_a_pod_that_may_not_be_deleted_does_not_shield_the_others(cluster, node):
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["pods", "pods/eviction"]}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["pods"]}
     header = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "pin"}}
     policy = {
         "matchConstraints": {"resourceRules": [{**rule, "resourceNames": ["pinned"]}]},

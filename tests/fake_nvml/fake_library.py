@@ -3,16 +3,20 @@
 import ctypes
 import json
 import os
+import threading
 import time
 from functools import lru_cache
 from itertools import takewhile
 from operator import eq
 from uuid import UUID
 
-UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, TIMEOUT, GPU_IS_LOST = 1, 2, 3, 10, 15
+UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, NOT_FOUND, INSUFFICIENT_SIZE = 1, 2, 3, 6, 7
+TIMEOUT, GPU_IS_LOST, VERSION_MISMATCH = 10, 15, 25
+MEMORY_V2, RECOVERY_ACTION_FIELD, UNSIGNED_INT, NOT_AVAILABLE = 0x02000028, 230, 1, 2**64 - 1
 XID_EVENT = 8
 FAR_ENDS = {"cpu": 1, "switch": 2}
 
+_USERS_LOCK = threading.Lock()
 _parse = lru_cache(maxsize=1)(json.loads)
 
 
@@ -40,7 +44,7 @@ class Library:
 
     def __getattr__(self, symbol):
         name = symbol.removeprefix("nvml").removeprefix("DeviceGet").split("_v")[0]
-        if name in described().get("missing", ()):
+        if {name, symbol} & {*described().get("missing", ())}:
             raise AttributeError(symbol)
         function = getattr(self.driver, name)
 
@@ -75,18 +79,42 @@ def _supported(value):
     return value
 
 
+def _processes(gpu):
+    """As the kernel module does, this leaves out a process that has ended or is in another PID namespace."""
+    return [each for each in gpu.get("processes", ()) if _exists(each["pid"])]
+
+
+def _exists(pid):
+    return os.path.exists(f"/proc/{pid}")
+
+
+def _fill(array, count, entries):
+    """NVML's way with a list: the caller gives an array and its length, and is told the length that it needs."""
+    room, count.value = count.value if array is not None else 0, len(entries)
+    if room < len(entries):
+        raise Refusal(INSUFFICIENT_SIZE)
+    for position, entry in enumerate(entries):
+        for name, value in entry.items():
+            setattr(array[position], name, value)
+
+
 class Driver:
     """NVML's functions, less their prefix. A handle's address is its card's index plus one."""
 
     def __init__(self):
         self.users = 0
+        self._call = threading.local()
         self.event_sets = []
         """For each card that is registered in a set, how many of its Xids are past."""
+
+    @property
+    def machine(self):
+        return self._call.machine
 
     def enter(self, name):
         while name in described().get("hanging", ()):
             time.sleep(0.02)
-        self.name, self.machine = name, described()
+        self._call.name, self._call.machine = name, described()
         if code := self.machine.get("errors", {}).get(name):
             raise Refusal(code)
         if not self.users and name != "InitWithFlags":
@@ -96,7 +124,7 @@ class Driver:
         if index >= len(self.machine["gpus"]):
             raise Refusal(INVALID_ARGUMENT)
         gpu = self.machine["gpus"][index]
-        if code := GPU_IS_LOST if gpu.get("lost") else gpu.get("errors", {}).get(self.name):
+        if code := GPU_IS_LOST if gpu.get("lost") else gpu.get("errors", {}).get(self._call.name):
             raise Refusal(code)
         return gpu
 
@@ -110,10 +138,18 @@ class Driver:
         return ports[port]
 
     def InitWithFlags(self, _flags):
-        self.users += 1
+        self._count_users(1)
 
     def Shutdown(self):
-        self.users -= 1
+        self._count_users(-1)
+
+    def _count_users(self, change):
+        with _USERS_LOCK, open(f"{os.environ['FAKE_NVML']}.users", "w") as file:
+            self.users += change
+            file.write(str(self.users))
+
+    def SystemGetDriverVersion(self, text, _size):
+        text.value = self.machine.get("driver", "580.82.07").encode()
 
     def Count(self, count):
         count.value = len(self.machine["gpus"])
@@ -128,8 +164,46 @@ class Driver:
     def Name(self, handle, text, _size):
         text.value = self.behind(handle)["name"].encode(errors="surrogateescape")
 
+    def MinorNumber(self, handle, minor):
+        minor.value = self.behind(handle).get("minor", _address(handle) - 1)
+
     def MemoryInfo(self, handle, memory):
-        memory.total = _supported(self.behind(handle).get("memory"))
+        gpu = self.behind(handle)
+        memory.total, reserved = _supported(gpu.get("memory")), gpu.get("reserved", 0)
+        used = gpu.get("unlisted", 0) + sum(each.get("memory") or 0 for each in _processes(gpu))
+        memory.free = max(0, memory.total - reserved - used)
+        if not hasattr(memory, "version"):
+            memory.used = used + reserved
+        elif memory.version == MEMORY_V2:
+            memory.used, memory.reserved = used, reserved
+        else:
+            raise Refusal(VERSION_MISMATCH)
+
+    def ComputeRunningProcesses(self, handle, count, infos, kind="C"):
+        listed = [each for each in _processes(self.behind(handle)) if kind in each.get("type", "C")]
+        sizes = ((each["pid"], each.get("memory", 0)) for each in listed)
+        _fill(infos, count, [{"pid": pid, "usedGpuMemory": NOT_AVAILABLE if n is None else n} for pid, n in sizes])
+
+    def GraphicsRunningProcesses(self, handle, count, infos):
+        self.ComputeRunningProcesses(handle, count, infos, "G")
+
+    def UtilizationRates(self, handle, rates):
+        rates.gpu = min(100, sum(each.get("sm", 0) for each in _processes(self.behind(handle))))
+
+    def ProcessUtilization(self, handle, samples, count, last_seen):
+        now = time.time_ns() // 1000
+        working = [each for each in _processes(self.behind(handle)) if each.get("sm") and now > last_seen.value]
+        if not working:
+            raise Refusal(NOT_FOUND)
+        _fill(samples, count, [{"pid": each["pid"], "timeStamp": now, "smUtil": each["sm"]} for each in working])
+
+    def FieldValues(self, handle, count, values):
+        action = self.behind(handle).get("recovery")
+        for value in values[: count.value]:
+            if value.fieldId == RECOVERY_ACTION_FIELD and action is not None:
+                value.valueType, value.value.uiVal = UNSIGNED_INT, action
+            else:
+                value.nvmlReturn = NOT_SUPPORTED
 
     def MigMode(self, handle, current, pending):
         current.value, pending.value = _supported(self.behind(handle).get("mig"))

@@ -8,6 +8,11 @@
 A GPU is a dictionary. What it leaves out, or has as None, is "not supported":
 
     uuid, name, memory   as NVML gives them
+    reserved   the part of the memory that the driver keeps; 0 by default
+    minor      the N of /dev/nvidiaN; its index by default
+    recovery   the driver's recovery action: 0 for none, 1 for a reset, 2 for a reboot
+    processes  each has a `pid`, which must exist, its `memory`, its `sm` percentage, and a `type` of C, G or C+G
+    unlisted   the bytes held by processes of other PID namespaces
     numa       the nodes that it is close to
     pcie       its path from the root: NUMA node, host bridge, outer switch, inner switch, board
     nvlinks    each port's far end: a GPU's index, "switch", "cpu", or None while it is down
@@ -16,7 +21,7 @@ A GPU is a dictionary. What it leaves out, or has as None, is "not supported":
     mig        [current, pending]
     errors     NVML's return code by function, as in {"MemoryInfo": 999}
 
-The machine's own keywords are `errors`, `missing` (functions that an old driver lacks), `hanging` (functions that do
+The machine's own keywords are `driver`, `errors`, `missing` (what an old driver lacks), `hanging` (functions that do
 not return while they are listed) and `installed`. Functions are named as in fake_library.Driver.
 """
 
@@ -44,6 +49,11 @@ class FakeNvml:
     def env(self):
         paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
         return {"FAKE_NVML": str(self.path), "PYTHONPATH": os.pathsep.join(paths)}
+
+    @property
+    def in_use(self):
+        """Whether the last process to open the driver still has it open, which would stop it from unloading."""
+        return Path(f"{self.path}.users").read_text() != "0"
 
     def install(self, monkeypatch):
         """For this process, and those that inherit its environment."""

@@ -5,13 +5,12 @@ It is the installed module, with only the C library beneath it replaced.
 
 import sys
 from importlib.machinery import PathFinder
-from importlib.util import module_from_spec
 from pathlib import Path
 
 from fake_library import load
 
 _elsewhere = [entry for entry in sys.path if Path(entry).resolve() != Path(__file__).resolve().parent]
 _spec = PathFinder.find_spec("pynvml", _elsewhere)
-_installed = sys.modules["pynvml"] = module_from_spec(_spec)
-_spec.loader.exec_module(_installed)
-_installed.CDLL = load
+# Run in this module rather than put in its place, since another thread may already be waiting for this one.
+exec(_spec.loader.get_code("pynvml"))
+CDLL = load

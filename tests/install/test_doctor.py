@@ -67,8 +67,15 @@ def doctor(cluster, tmp_path):
 def test_a_cluster_without_berth(cluster, doctor):
     refusing, _ = agent_node("refusing")
     refusing["status"]["conditions"].append({"type": names.AGENT_CONDITION, "status": "False", "message": "no CDI"})
+    agent, inventory = agent_node("agent-0", failed=[3])
+    agent["metadata"]["labels"] |= {
+        "cloud.google.com/gke-accelerator": "a",
+        "nvidia.com/gpu.deploy.device-plugin": "false",
+    }
+    inventory["metadata"]["annotations"][names.SHARE_ENFORCEMENT] = "counted"
     cluster.apply(
-        *agent_node("agent-0", failed=[3]),
+        agent,
+        inventory,
         refusing,
         node("sliced", at="a/a1", labels={"nvidia.com/gpu.replicas": "4"}),
         node("cut", 0, "a/a1", more={"nvidia.com/mig-1g.10gb": "7"}),
@@ -93,7 +100,8 @@ def test_a_cluster_without_berth(cluster, doctor):
     assert "No block or subblock is known for a100-0, agent-0," in report.says("topology", "warning")
     assert "on agent-0." in report.says("gpus", "ok")
     for words in ("no GPUs on refusing", "out of use on agent-0", "MIG mode on cut.", "time-sliced on sliced.",
-                  "chooses the GPUs on sliced,", "cannot use Node garbled"):  # fmt: skip
+                  "chooses the GPUs on sliced,", "cannot use Node garbled", "only counted on agent-0,",
+                  "takes agent-0 as unready", "a device plugin on agent-0, which stalls"):  # fmt: skip
         assert words in report.says("gpus", "warning")
     assert f"manages Job {cluster.namespace}/both." in report.says("kueue", "warning")
     assert RIVAL["metadata"]["name"] in report.says("tpu-webhooks", "warning")

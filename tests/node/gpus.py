@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from berth.translate.objects.names import AGENT_CONDITION, GPUS
 from tests.fake_nvml.machines import FakeNvml, hgx_h100
 
+RESERVED = 512 * 2**20
 SHOW = "ls /dev; env"
 """Prints what a container was given."""
 
@@ -14,7 +15,7 @@ SHOW = "ls /dev; env"
 class Gpus:
     def __init__(self, node, scratch):
         self._node = node
-        self.nvml = FakeNvml(scratch / "nvml.json", hgx_h100())
+        self.nvml = FakeNvml(scratch / "nvml.json", hgx_h100(reserved=RESERVED))
         devices = [
             {"name": uuid, "containerEdits": {"deviceNodes": [{"path": f"/dev/nvidia{n}", "hostPath": "/dev/null"}]}}
             for n, uuid in enumerate(self.nvml.uuids)
@@ -22,9 +23,9 @@ class Gpus:
         spec = {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": devices}
         node.machine.path("/run/cdi/nvidia.json").write_text(json.dumps(spec))
 
-    def start_agent(self):
+    def start_agent(self, *flags):
         with self.registering():
-            self._node.start_agent(env=self.nvml.env)
+            self._node.start_agent(*flags, env=self.nvml.env)
 
     @contextmanager
     def registering(self):

@@ -42,7 +42,7 @@ def test_two_shares_see_the_same_card_and_are_told_their_size(node, gpus):
 
     held = gpus.held_by("small", "large", "whole")
     assert held["small"] == held["large"] != held["whole"]
-    for name, gibibytes, fraction in (("small", 20, "0.25"), ("large", 40, "0.5")):
+    for name, gibibytes, fraction in (("small", 20, "0.238993"), ("large", 40, "0.490566")):
         told = {
             "BERTH_GPU_MEMORY": str(gibibytes * 2**30),
             "BERTH_GPU_FRACTION": fraction,

@@ -49,4 +49,3 @@ def test_a_pod_may_exceed_its_request_until_another_needs_the_room(node):
     assert list(evictions(node)) == ["largest"]
     assert names_of(each for each in node.pods() if each["status"]["phase"] == "Running") == ["lesser", "within"]
     assert anonymous_mib(cgroup / "kubepods") >= 240
-    assert "would violate the pod's disruption budget" in node.berth_log()

@@ -29,7 +29,7 @@ def test_cards_behind_nvswitch(nvml):
     uuids = nvml(hgx_h100()).uuids
     machine = discover()
     assert machine.cards == tuple(
-        DiscoveredGpu(n, uuids[n], "NVIDIA-H100-80GB-HBM3", 80 * GIB, n // 4) for n in range(8)
+        DiscoveredGpu(n, uuids[n], "NVIDIA-H100-80GB-HBM3", 80 * GIB, n // 4, minor=n) for n in range(8)
     )
     assert set(pairs_by_link(machine)) == {"NV18"}
 
@@ -71,7 +71,7 @@ def test_pcie_ancestors(nvml, shared, name):
 def test_cards_that_support_almost_nothing(nvml):
     uuids = nvml([gpu(n, "NVIDIA GB10 (rev. A)", None) for n in range(2)]).uuids
     machine = discover()
-    assert machine.cards[1] == DiscoveredGpu(1, uuids[1], "NVIDIA-GB10-rev.-A", 0)
+    assert machine.cards[1] == DiscoveredGpu(1, uuids[1], "NVIDIA-GB10-rev.-A", 0, minor=1)
     assert pairs_by_link(machine) == {"SYS": "01"}
 
 
@@ -124,7 +124,7 @@ def test_only_up_to_sixteen_gpus_have_a_graph(nvml):
     fake.change_machine(gpus=hgx_h100(16))
     assert len(discover().links) == 16
     fake.change_machine(gpus=[])
-    assert discover() == Machine()
+    assert discover() == Machine(driver="580.82.07")
 
 
 def test_given_links_replace_those_of_the_driver(nvml):

@@ -9,6 +9,7 @@ import pytest
 from berth.model.links import PIX, LinkGraph
 from berth.nvml import health
 from berth.nvml.discovery import NoNvml, discover
+from berth.nvml.xid_catalog import XidRules
 from berth.nvml.xids import Xids
 from tests.fake_nvml.machines import consumer_pair, dgx1, hgx_h100, wait_until_unwatched
 
@@ -72,6 +73,60 @@ def test_a_fatal_xid_takes_one_card_out_and_an_applications_does_not(nvml):
         assert faults(next_machine()) == {2: "reported Xid 48", 3: "reported Xid 119"}
 
 
+@pytest.mark.parametrize(
+    ("xid", "recovery", "rules", "fatal"),
+    [
+        *((xid, None, XidRules(), False) for xid in (8, 32, 63, 69, 92, 94, 121, 137)),
+        *((xid, 0, XidRules(), True) for xid in (48, 62, 64, 74, 79, 95, 119, 140, 999)),
+        *((xid, recovery, XidRules(), recovery is None) for xid in (145, 154) for recovery in (0, None)),
+        (94, 0, XidRules(fatal=frozenset({94})), True),
+        (119, 0, XidRules(ignored=frozenset({119})), False),
+    ],
+)
+def test_xids_are_classed_by_the_catalogue_and_its_exceptions(nvml, xid, recovery, rules, fatal):
+    fake = nvml(hgx_h100(1, recovery=recovery))
+    with following(rules=rules) as next_machine:
+        next_machine()
+        fake.change(0, xids=[xid, 120])
+        assert faults(next_machine()) == {0: f"reported Xid {xid if fatal else 120}"}
+
+
+@pytest.mark.parametrize(("down", "said"), [({"recovery": 1}, "needs a reset"), ({"lost": True}, "is lost")])
+def test_a_card_comes_back_after_a_reset_even_if_nobody_watched_that(nvml, tmp_path, down, said):
+    fake = nvml(hgx_h100(2, recovery=0))
+    with following(state=tmp_path / "state") as next_machine:
+        next_machine()
+        for index in (0, 1):
+            fake.xid(index, 95)
+            next_machine()
+        fake.change(1, **down)
+        assert faults(next_machine())[1] == f"reported Xid 95 and {said}"
+    fake.change(1, recovery=0, lost=False)
+    assert faults(first(state=tmp_path / "state")) == {0: "reported Xid 95"}
+
+    fake.change_machine(driver="595.45.04")
+    assert faults(first(state=tmp_path / "state")) == {}
+
+
+def test_a_card_that_only_failed_to_answer_has_not_been_reset(nvml):
+    fake = nvml(hgx_h100(1))
+    with following() as next_machine:
+        next_machine()
+        fake.xid(0, 119)
+        next_machine()
+        fake.change(0, errors={"MemoryInfo": 10})
+        next_machine()
+        fake.change(0, errors={})
+        assert faults(next_machine()) == {0: "reported Xid 119"}
+
+
+def test_the_drivers_recovery_action_takes_a_card_out_without_any_xid(nvml):
+    fake = nvml(hgx_h100(3, recovery=0))
+    fake.change(1, recovery=2)
+    fake.change(2, recovery=5)
+    assert faults(first()) == {1: "needs the node to reboot"}
+
+
 def test_mig_mode_is_noticed_both_ways(nvml):
     fake = nvml(hgx_h100(2))
     with following() as next_machine:
@@ -117,7 +172,7 @@ def test_a_broken_wait_rests_instead_of_spinning(nvml, monkeypatch):
     rests = []
     monkeypatch.setattr("time.sleep", rests.append)
     with health.open_nvml() as library:
-        xids = Xids(library)
+        xids = Xids(library, XidRules())
         assert xids.listen() == {0, 1}
         assert list(xids.fatal(1000)) == []
     assert sum(rests) > 900

@@ -14,9 +14,10 @@ rules:
   {{- if not .Values.agent.guardOnly }}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [create, update]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   {{- end }}
-  {{- if ne .Values.agent.memoryThreshold "off" }}
+  {{- if or (not .Values.agent.guardOnly) (ne .Values.agent.memoryThreshold "off") }}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
-  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   {{- end }}
 {{- end }}

@@ -15,6 +15,10 @@ spec:
     spec:
       {{- include "berth.pod" (list $ "agent") | nindent 6 }}
       priorityClassName: system-node-critical
+      {{- if not .guardOnly }}
+      # The driver names only the processes in the caller's PID namespace.
+      hostPID: true
+      {{- end }}
       {{- if and .runtimeClassName (not .guardOnly) }}
       runtimeClassName: {{ quote .runtimeClassName }}
       {{- end }}
@@ -28,6 +32,8 @@ spec:
             - {{ print "--kubelet-dir=" .kubeletDir | quote }}
             - --cdi-dir=/run/cdi
             - --toolkit-dir=/etc/cdi
+            - --host-root=/host/root
+            - --dcgm-mapping-dir=/var/lib/dcgm-exporter/job-mapping
             - {{ print "--containerd-config=" .containerdDir "/config.toml" | quote }}
             {{- end }}
             {{- range .extraArgs }}
@@ -42,7 +48,7 @@ spec:
             {{- if .driverLibraries }}
             # The image's own come first, because the host's directory may hold another C library.
             - {name: LD_LIBRARY_PATH, value: "/usr/local/lib:/usr/lib/x86_64-linux-gnu:/usr/lib/aarch64-linux-gnu:/host/driver"}
-            {{- else }}
+            {{- else if .runtimeClassName }}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
             {{- end }}
@@ -57,6 +63,8 @@ spec:
         (dict "name" "cdi" "host" "/run/cdi" "writes" true)
         (dict "name" "toolkit" "host" "/etc/cdi")
         (dict "name" "containerd" "host" .containerdDir)
+        (dict "name" "dcgm" "host" "/var/lib/dcgm-exporter/job-mapping" "writes" true)
+        (dict "name" "root" "host" "/" "at" "/host/root" "follows" true)
       ) }}
       {{- with .driverLibraries }}
       {{- $mounts = append $mounts (dict "name" "driver" "host" . "at" "/host/driver") }}
@@ -64,7 +72,13 @@ spec:
       {{- end }}
           volumeMounts:
             {{- range $mounts }}
-            - {name: {{ .name }}, mountPath: {{ .at | default .host | quote }}, readOnly: {{ not .writes }}}
+            - name: {{ .name }}
+              mountPath: {{ .at | default .host | quote }}
+              readOnly: {{ not .writes }}
+              {{- if .follows }}
+              # The GPU Operator mounts its driver later, and again at each upgrade.
+              mountPropagation: HostToContainer
+              {{- end }}
             {{- end }}
       volumes:
         {{- range $mounts }}

@@ -1,7 +1,7 @@
-"""CDI files: the toolkit's, which bring a card and its driver, and the agent's, which only set variables."""
+"""The CDI file of each prepared claim, which sets its containers' variables."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -11,12 +11,13 @@ import msgspec
 import yaml
 
 from berth.agent.offer import Refusal
+from berth.agent.paths import replace_file
 from berth.translate.objects import names
 
-TOOLKIT_KIND = "nvidia.com/gpu"
 CLAIM_KIND = f"{names.DRIVER}/claim"
+CLAIM_PREFIX = f"{names.DRIVER}-"
 
-_PREFIX = f"{names.DRIVER}-"
+Variables = Mapping[str, str]
 
 
 class ClaimName(NamedTuple):
@@ -25,33 +26,16 @@ class ClaimName(NamedTuple):
     uid: str
 
 
-class _Device(msgspec.Struct):
-    name: str | int
+class _Edits(msgspec.Struct):
+    env: list[str]
+
+
+class _Device(msgspec.Struct, rename="camel"):
+    container_edits: _Edits
 
 
 class _Spec(msgspec.Struct):
-    kind: str
     devices: list[_Device]
-
-
-def toolkit_devices(directories: Iterable[Path]) -> set[str]:
-    """The device names in the toolkit's CDI specs. An unusable file is skipped, as the container runtime skips it."""
-    found: set[str] = set()
-    for path in (path for directory in directories for path in directory.glob("*")):
-        if path.suffix in (".yaml", ".json") and not path.name.startswith(_PREFIX):
-            with suppress(OSError):
-                found |= _toolkit_names(path.read_bytes())
-    return found
-
-
-@lru_cache(maxsize=16)  # Cached, because the same long files are read every few seconds.
-def _toolkit_names(text: bytes) -> frozenset[str]:
-    decode = msgspec.json.decode if text.lstrip().startswith(b"{") else msgspec.yaml.decode
-    try:
-        spec = decode(text, type=_Spec)
-    except (msgspec.DecodeError, ValueError):
-        return frozenset()
-    return frozenset(str(device.name) for device in spec.devices if spec.kind == TOOLKIT_KIND)
 
 
 def check_writable(directory: Path) -> Refusal | None:
@@ -69,7 +53,7 @@ class ClaimFiles:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
 
-    def write(self, claim: ClaimName, devices: Mapping[str, Mapping[str, str]]) -> None:
+    def write(self, claim: ClaimName, devices: Mapping[str, Variables]) -> None:
         """`devices` gives the variables of each device, by its name."""
         spec = {
             "cdiVersion": "0.5.0",
@@ -79,21 +63,29 @@ class ClaimFiles:
                 for name, variables in devices.items()
             ],
         }
-        path = self._path(claim.uid)
-        draft = path.with_suffix(".tmp")
-        self._directory.mkdir(parents=True, exist_ok=True)
         # Early releases of containerd 1.7 read no CDI version that has annotations, hence the comment.
-        draft.write_text(f"# {claim.namespace}/{claim.name}\n{yaml.safe_dump(spec, sort_keys=False)}")
-        draft.replace(path)
+        text = f"# {claim.namespace}/{claim.name}\n{yaml.safe_dump(spec, sort_keys=False)}"
+        replace_file(self._path(claim.uid), text.encode())
 
     def remove(self, uid: str) -> None:
         self._path(uid).unlink(missing_ok=True)
 
-    def claims(self) -> Iterator[ClaimName]:
-        for path in sorted(self._directory.glob(f"{_PREFIX}*.yaml")):
-            with suppress(FileNotFoundError, ValueError):
-                namespace, name = path.read_text().partition("\n")[0].removeprefix("# ").split("/")
-                yield ClaimName(namespace, name, path.stem.removeprefix(_PREFIX))
+    def read(self) -> dict[ClaimName, list[Variables]]:
+        """The variables of each claim's devices. A damaged file is left out."""
+        return dict(self._read())
+
+    def _read(self) -> Iterator[tuple[ClaimName, list[Variables]]]:
+        for path in sorted(self._directory.glob(f"{CLAIM_PREFIX}*.yaml")):
+            with suppress(OSError, ValueError, msgspec.DecodeError):
+                text = path.read_text()
+                namespace, name = text.partition("\n")[0].removeprefix("# ").split("/")
+                yield ClaimName(namespace, name, path.stem.removeprefix(CLAIM_PREFIX)), _variables(text)
 
     def _path(self, uid: str) -> Path:
-        return self._directory / f"{_PREFIX}{uid}.yaml"
+        return self._directory / f"{CLAIM_PREFIX}{uid}.yaml"
+
+
+@lru_cache(maxsize=512)  # Cached, because every file is read once a second.
+def _variables(text: str) -> list[Variables]:
+    devices = msgspec.yaml.decode(text, type=_Spec).devices
+    return [dict(each.split("=", 1) for each in device.container_edits.env) for device in devices]

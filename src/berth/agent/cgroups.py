@@ -1,10 +1,12 @@
-"""Memory figures from the kernel's files: the host's, and those of the pods' cgroups, v1 or v2.
+"""From the kernel's files: the host's memory, and the memory and processes of the pods' cgroups, v1 or v2.
 
 Cgroups come and go with their pods, so a file that cannot be read is taken for one that has gone.
 """
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +34,10 @@ _V1 = _Files("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_inactive_
 _V2 = _Files("memory.max", "memory.current", ("inactive_file", "active_file", "slab_reclaimable"))
 
 
+def is_v2(root: Path) -> bool:
+    return (root / "cgroup.controllers").exists()
+
+
 def host_limit() -> MemoryLimit:
     kib = _table(MEMINFO)
     return MemoryLimit("the host", kib["MemTotal:"] * 1024, kib["MemAvailable:"] * 1024)
@@ -48,7 +54,7 @@ class PodCgroups:
     @classmethod
     def find(cls, root: Path) -> "PodCgroups | None":
         """`root` is the host's /sys/fs/cgroup, wherever that is mounted."""
-        top, files = (root, _V2) if (root / "cgroup.controllers").exists() else (root / "memory", _V1)
+        top, files = (root, _V2) if is_v2(root) else (root / "memory", _V1)
         try:
             found = [each for pattern in _KUBEPODS for each in top.glob(pattern)]
         except OSError:
@@ -71,6 +77,10 @@ class PodCgroups:
 
     def usage_of(self, uid: str) -> int:
         return sum(self._working_set(cgroup) or 0 for found, cgroup in _pods(self._kubepods) if found == uid)
+
+    def processes(self, uids: Container[str]) -> dict[str, set[int]]:
+        """The PIDs in each of those pods, by its UID. Those of other PID namespaces are left out."""
+        return {uid: set(_processes(cgroup)) for uid, cgroup in _pods(self._kubepods) if uid in uids}
 
     def _cap(self, cgroup: Path) -> int | None:
         """For no cap, v1 writes a huge number and v2 writes `max`."""
@@ -101,6 +111,13 @@ def _pods(parent: Path) -> Iterator[tuple[str, Path]]:
             yield pod[1].replace("_", "-"), child
         elif _QOS_CLASS.fullmatch(child.name):
             yield from _pods(child)
+
+
+def _processes(cgroup: Path) -> Iterator[int]:
+    for directory, _, _ in os.walk(cgroup):
+        with suppress(OSError):
+            # cgroup v2 shows a process of another namespace as 0.
+            yield from filter(None, map(int, Path(directory, "cgroup.procs").read_bytes().split()))
 
 
 def _table(file: Path) -> dict[str, int]:

@@ -1,12 +1,18 @@
 """From a claim's allocation to the cards and variables that each of its requests gets."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from berth.model import shares
 from berth.model.errors import BadInput
 from berth.model.machine import DiscoveredGpu, Machine
 from berth.model.quantity import MIB, format_size
 from berth.translate.objects import names
 from berth.translate.objects.resource_claims import ResourceClaim, Result
+
+_CARDS = "BERTH_GPU_UUIDS"
+_LIMIT = "BERTH_GPU_MEMORY_LIMIT"
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,24 +22,52 @@ class Grant:
     share: int
     """Bytes on each card, or 0 for whole cards."""
 
-    def variables(self) -> dict[str, str]:
+    def variables(self, driver_limits: bool = False) -> dict[str, str]:
         variables = {
             # CDI already adds the cards. With any other value NVIDIA's runtime would add devices of its own.
             "NVIDIA_VISIBLE_DEVICES": "void",
-            "BERTH_GPU_UUIDS": ",".join(card.uuid for card in self.cards),
+            _CARDS: ",".join(card.uuid for card in self.cards),
         }
         if not self.share:
             return variables
-        millionths = self.share * 10**6 // max(card.memory for card in self.cards)
-        fraction = f"{millionths / 10**6:.6f}".rstrip("0").rstrip(".")
-        limits = (f"{ordinal}={self.share // MIB}M" for ordinal in range(len(self.cards)))
-        return variables | {
-            "BERTH_GPU_MEMORY": str(self.share),
-            "BERTH_GPU_FRACTION": fraction,
-            # Every release of JAX reads this name. It fails if the newer XLA_CLIENT_MEM_FRACTION is set as well.
-            "XLA_PYTHON_CLIENT_MEM_FRACTION": fraction,
-            "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": ",".join(limits),
-        }
+        totals, limit = [card.memory for card in self.cards], shares.limit(self.share, len(self.cards))
+        if driver_limits:
+            # CUDA then reports the limit as each card's size.
+            totals = [min(limit, *totals) // MIB * MIB] * len(totals)
+            # The toolkit's hook needs both. A soft limit would stay booked after the container has gone.
+            variables |= {"NVIDIA_GPU_MEMORY_REQUEST": "0", "NVIDIA_GPU_MEMORY_LIMIT": str(totals[0] // MIB)}
+            # A program may now fill its limit to the byte, and the driver need not count its context against that.
+            limit += shares.allowance()
+        return variables | shares.share_variables(self.share, totals) | {_LIMIT: str(limit)}
+
+
+class Booking(NamedTuple):
+    """What a claim's containers were told of one card."""
+
+    share: int
+    """Bytes, or 0 for the whole card."""
+    limit: int
+    """The most that they may hold together."""
+    enforced: bool
+    """Whether they were told that limit. If not, the fraction that they were given left no room for a context."""
+
+    def beside(self, other: "Booking") -> "Booking":
+        """That of a pod which has both."""
+        share = self.share + other.share if self.share and other.share else 0
+        return Booking(share, self.limit + other.limit, self.enforced and other.enforced)
+
+
+def bookings_of(requests: Iterable[Mapping[str, str]]) -> dict[str, Booking]:
+    """By the card's UUID, from the variables of each request. Requests name one card twice only to take turns on it."""
+    bookings: dict[str, Booking] = {}
+    for variables in requests:
+        share, limit = (
+            int(text) if (text := variables.get(name, "")).isdecimal() else 0 for name in (shares.SIZE, _LIMIT)
+        )
+        booking = Booking(share, limit or share + shares.allowance(), enforced=bool(limit))
+        for card in filter(None, variables.get(_CARDS, "").split(",")):
+            bookings[card] = max(bookings.get(card, booking), booking, key=lambda each: (not each.share, each))
+    return bookings
 
 
 def grants_of(claim: ResourceClaim, node: str, machine: Machine) -> list[Grant]:
@@ -59,7 +93,8 @@ def _card(result: Result, node: str, machine: Machine) -> DiscoveredGpu:
 
 
 def _grant(request: str, cards: set[DiscoveredGpu], share: int) -> Grant:
-    if share > (most := min(card.memory for card in cards)):
+    # Another allocator may go by nvidia-smi's total. What the driver reserves is less than the context's allowance.
+    if share > (most := min(card.memory + card.reserved for card in cards)):
         raise BadInput(
             f"parameters.memory: {format_size(share)} will not do; give up to the card's {format_size(most)}"
         )

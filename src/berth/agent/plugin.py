@@ -9,15 +9,15 @@ from pathlib import Path
 import grpc
 import msgspec
 
-from berth.agent.cdi import CLAIM_KIND, TOOLKIT_KIND, ClaimFiles, ClaimName
+from berth.agent.cdi import CLAIM_KIND, ClaimFiles, ClaimName
 from berth.agent.grants import Grant, grants_of
 from berth.agent.kubelet import dra_pb2_grpc, registration_pb2_grpc
 from berth.agent.kubelet.dra_pb2 import Claims, Device, Prepared, PreparedClaims, Unprepared, UnpreparedClaims
 from berth.agent.kubelet.registration_pb2 import Empty, PluginInfo, RegistrationStatus
-from berth.agent.offer import Refusal
+from berth.agent.offer import Offer, Refusal
 from berth.kube.api import Api, ApiError
 from berth.model.errors import BadInput
-from berth.model.machine import Machine
+from berth.model.shares import Enforcement
 from berth.translate.objects import names
 from berth.translate.objects.resource_claims import ResourceClaim
 
@@ -43,7 +43,7 @@ class _Registration(registration_pb2_grpc.RegistrationServicer):
 class Plugin(dra_pb2_grpc.DRAPluginServicer):
     """It serves even while the agent offers no GPUs, so that pods can end, and a pod that cannot start is told why."""
 
-    def __init__(self, api: Api, node: str, files: ClaimFiles, offer: Callable[[], Machine | Refusal]) -> None:
+    def __init__(self, api: Api, node: str, files: ClaimFiles, offer: Callable[[], Offer | Refusal]) -> None:
         self._api, self._node, self._files, self._offer = api, node, files, offer
 
     async def serve(self, socket: Path) -> None:
@@ -61,7 +61,7 @@ class Plugin(dra_pb2_grpc.DRAPluginServicer):
         """Remove the files of claims that were deleted without a call from the kubelet."""
         while True:
             try:
-                for name in self._files.claims():
+                for name in self._files.read():
                     if await self._fetch(name) is None:
                         self._files.remove(name.uid)
             except (ApiError, BadInput, OSError) as error:
@@ -87,16 +87,21 @@ class Plugin(dra_pb2_grpc.DRAPluginServicer):
 
     async def _prepare(self, name: ClaimName) -> Prepared:
         try:
-            grants = {f"{name.uid}-{number}": grant for number, grant in enumerate(await self._grants(name))}
-            if grants:
-                self._files.write(name, {device: grant.variables() for device, grant in grants.items()})
+            claim, offer = await self._claim(name), self._current_offer()
+            grants = {f"{name.uid}-{n}": grant for n, grant in enumerate(grants_of(claim, self._node, offer.machine))}
+            # The kubelet may ask again for a claim that is in use. Its pods keep the terms that they started on.
+            if grants and name not in self._files.read():
+                limited = offer.enforcement is Enforcement.LIMITED
+                self._files.write(name, {device: grant.variables(limited) for device, grant in grants.items()})
         except (ApiError, BadInput, OSError) as error:
             message = f"claim {name.namespace}/{name.name}: {error}"
             log.warning("%s", message)
             return Prepared(error=message)
         cards = sorted({card.index for grant in grants.values() for card in grant.cards})
         log.info("claim %s/%s gets GPUs %s", name.namespace, name.name, cards)
-        return Prepared(devices=[each for device, grant in grants.items() for each in self._devices(grant, device)])
+        return Prepared(
+            devices=[each for device, grant in grants.items() for each in self._devices(grant, device, offer)]
+        )
 
     def _unprepare(self, uid: str) -> Unprepared:
         try:
@@ -105,16 +110,18 @@ class Plugin(dra_pb2_grpc.DRAPluginServicer):
             return Unprepared(error=str(error))
         return Unprepared()
 
-    async def _grants(self, name: ClaimName) -> list[Grant]:
-        claim, offer = await self._fetch(name), self._offer()
-        if claim is None:
+    async def _claim(self, name: ClaimName) -> ResourceClaim:
+        if (claim := await self._fetch(name)) is None:
             raise BadInput(f"there is no longer such a claim with the UID {name.uid}")
-        if isinstance(offer, Refusal):
-            raise BadInput(f"{self._node} offers no GPUs: {offer.message}")
-        return grants_of(claim, self._node, offer)
+        return claim
 
-    def _devices(self, grant: Grant, own_device: str) -> list[Device]:
-        ids = [[f"{TOOLKIT_KIND}={card.uuid}"] for card in grant.cards]
+    def _current_offer(self) -> Offer:
+        if isinstance(offer := self._offer(), Refusal):
+            raise BadInput(f"{self._node} offers no GPUs: {offer.message}")
+        return offer
+
+    def _devices(self, grant: Grant, own_device: str, offer: Offer) -> list[Device]:
+        ids = [[offer.devices[card.uuid]] for card in grant.cards]
         ids[-1].append(f"{CLAIM_KIND}={own_device}")  # Last, because the last device to set a variable wins.
         return [
             Device(request_names=[grant.request], pool_name=self._node, device_name=card.device, cdi_device_ids=i)

@@ -65,7 +65,7 @@ class Source:
         return gang
 
     def is_ready(self, pod: Pod) -> bool:
-        return any((each.type, each.status) == ("Ready", "True") for each in pod.status.conditions)
+        return pod.ready
 
     def owner_missing(self, owner: str) -> Reason | None:
         """Why a pod waits while its workload is not in the cache. The watch of that kind may only be behind."""

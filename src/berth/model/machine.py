@@ -20,6 +20,8 @@ class DiscoveredGpu:
     """Why it is not offered, as in "is in MIG mode"."""
     reserved: int = 0
     """The bytes that the driver keeps for itself. nvidia-smi's total includes them."""
+    minor: int | None = None
+    """The N of /dev/nvidiaN, which need not be the index."""
 
     @property
     def device(self) -> str:
@@ -32,3 +34,5 @@ class Machine:
     cards: tuple[DiscoveredGpu, ...] = ()
     links: LinkGraph | None = None
     """By the cards' indices, faulty ones included. A machine with none, or too many for a graph, has none."""
+    driver: str = ""
+    """Its version, as in 580.82.07."""

@@ -126,9 +126,9 @@ def _is_type(model: str, memory: int, wanted: str) -> bool:
     names_size = any(_gigabytes(word) for word in words)
 
     def matches(word: str) -> bool:
-        # Cards report a few percent less than they are sold with, and some names leave the size out.
+        # Cards have up to a tenth less to give than they are sold with, and some names leave the size out.
         sold = _gigabytes(word)
-        return word in runs or bool(sold and not names_size and 0.92 <= memory / (sold * GIB) <= 1.02)
+        return word in runs or bool(sold and not names_size and 0.9 <= memory / (sold * GIB) <= 1.02)
 
     return all(map(matches, _words(wanted)))
 

@@ -5,6 +5,7 @@ framework's fraction covers only the allocations, so the context's allowance com
 """
 
 from collections.abc import Sequence
+from enum import StrEnum
 
 from berth.model.quantity import GIB, MIB
 
@@ -16,6 +17,25 @@ _CONTEXT = GIB
 
 _COLLECTIVES = GIB
 """NCCL keeps its buffers outside the framework's pool too."""
+
+
+class Enforcement(StrEnum):
+    """What keeps a pod to its share on a node."""
+
+    LIMITED = "limited"
+    """The driver refuses an allocation past it."""
+    WATCHED = "watched"
+    """The agent evicts a pod that stays over it."""
+    COUNTED = "counted"
+    """Nothing does, though the scheduler promises no more than a card has."""
+
+
+class OverShare(StrEnum):
+    """What the agent is told to do about a pod that stays over its share."""
+
+    EVICT = "evict"
+    WARN = "warn"
+    IGNORE = "ignore"
 
 
 def allowance(cards: int = 1) -> int:

@@ -8,6 +8,15 @@ from berth.nvml.library import Handle, Nvml
 
 IN_MIG_MODE = "is in MIG mode"
 LOST = "is lost"
+NEEDS_RESET = "needs a reset"
+NEEDS_REBOOT = "needs the node to reboot"
+
+# By NVML's recovery action. 5 is left out: it is about the IMEX domain, and the card itself is sound.
+_RECOVERY = {
+    **dict.fromkeys((1, 4, 6), NEEDS_RESET),
+    **dict.fromkeys((2, 7), NEEDS_REBOOT),
+    3: "needs its peer-to-peer traffic to end",
+}
 
 _NUMA_MASK_WORDS = 16  # Linux has at most 1,024 NUMA nodes
 
@@ -16,12 +25,14 @@ def read_card(nvml: Nvml, index: int) -> DiscoveredGpu:
     handle = nvml.ask("HandleByIndex", index)
     if handle is None:
         return DiscoveredGpu(index, uuid="", model="", memory=0, fault=read_fault(nvml, index) or LOST)
-    uuid, name, memory = (nvml.ask(question, handle) for question in ("UUID", "Name", "MemoryInfo"))
+    uuid, name, memory = nvml.ask("UUID", handle), nvml.ask("Name", handle), nvml.memory(handle)
     return DiscoveredGpu(
         index,
         uuid=uuid or "",
         model=_as_label(name or ""),
-        memory=memory.total if memory else 0,
+        memory=memory.total - memory.reserved if memory else 0,
+        reserved=memory.reserved if memory else 0,
+        minor=nvml.ask("MinorNumber", handle),
         numa=_numa(nvml, handle),
         clique=_clique(nvml, handle),
         # Read the fault last, or a card that fails halfway through would look healthy with no memory.
@@ -35,6 +46,8 @@ def read_fault(nvml: Nvml, index: int) -> str | None:
     try:
         handle = api.nvmlDeviceGetHandleByIndex(index)
         api.nvmlDeviceGetUUID(handle)
+        if action := _RECOVERY.get(nvml.recovery_action(handle) or 0):
+            return action
         mig_now, _after_reset = nvml.ask("MigMode", handle) or (0, 0)
         if mig_now:  # before memory, which such a card shows only to root
             return IN_MIG_MODE

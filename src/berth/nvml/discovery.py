@@ -25,4 +25,4 @@ def read_machine(nvml: Nvml, links: LinkGraph | None) -> Machine:
             "give the output of `nvidia-smi topo -m` from this machine, or no table"
         )
     # Read the cards after the links, so that a card that fails in between is reported as faulty.
-    return Machine(tuple(read_card(nvml, index) for index in range(nvml.count)), links)
+    return Machine(tuple(read_card(nvml, index) for index in range(nvml.count)), links, nvml.driver_version())

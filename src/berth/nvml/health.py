@@ -1,13 +1,10 @@
 """This machine's GPUs, followed as they fail and change."""
 
-import asyncio
 import logging
-import threading
 import time
 from collections.abc import AsyncGenerator, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import aclosing, closing
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
 
 from berth.model.links import LinkGraph
@@ -16,6 +13,8 @@ from berth.nvml.cards import read_fault
 from berth.nvml.discovery import read_machine
 from berth.nvml.history import History, load, save
 from berth.nvml.library import Nvml, open_nvml
+from berth.nvml.threads import in_a_thread
+from berth.nvml.xid_catalog import XidRules
 from berth.nvml.xids import Xids
 
 log = logging.getLogger(__name__)
@@ -32,30 +31,22 @@ HANG_SECONDS = 30.0
 
 DRIVER_HANGS = "cannot be checked, as the driver hangs"
 
-_Message = History | Exception | None
-"""What the NVML thread sends to the event loop. None means that it has finished."""
 
-
-async def follow(links: LinkGraph | None = None, state: Path | None = None) -> AsyncGenerator[Machine, None]:
+async def follow(
+    links: LinkGraph | None = None, state: Path | None = None, rules: XidRules | None = None
+) -> AsyncGenerator[Machine, None]:
     """The machine at once, and whenever it changes. Raises what `discover` does, and ends if there is no card.
 
     A fatal Xid is kept in the file `state`. Put that on a tmpfs, so that it outlasts a restart but not a reboot.
     """
     known = load(state) if state else History()
     reported = None
-    with _in_a_thread(_readings(links, known)) as messages:
-        while True:
-            try:
-                async with asyncio.timeout(HANG_SECONDS):
-                    item = await messages.get()
-            except TimeoutError:
+    async with aclosing(in_a_thread(_readings(links, known, rules or XidRules()), lambda: HANG_SECONDS)) as readings:
+        async for item in readings:
+            if item is None:
                 log.warning("a call to the NVIDIA driver has not returned; check that `nvidia-smi` works here")
                 machine = _all_faulty(known.present())
             else:
-                if item is None:
-                    return
-                if isinstance(item, Exception):
-                    raise item
                 # Save here, not in the thread: it can outlive this generator and overwrite a newer file.
                 if state and item != known:
                     save(item, state)
@@ -69,35 +60,8 @@ def _all_faulty(machine: Machine) -> Machine:
     return replace(machine, cards=tuple(replace(card, fault=card.fault or DRIVER_HANGS) for card in machine.cards))
 
 
-@contextmanager
-def _in_a_thread(readings: Generator[History, None, None]) -> Iterator[asyncio.Queue[_Message]]:
-    loop = asyncio.get_running_loop()
-    messages: asyncio.Queue[_Message] = asyncio.Queue()
-    stop = threading.Event()
-
-    def send(item: _Message) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(messages.put_nowait, item)
-
-    def work() -> None:
-        try:
-            with closing(readings):
-                for history in takewhile(lambda _: not stop.is_set(), readings):
-                    send(history)
-            send(None)
-        except Exception as error:
-            send(error)
-
-    # A call to a failing GPU can hang for good, and Python would wait for an executor's thread before it exits.
-    threading.Thread(target=work, name="nvml", daemon=True).start()
-    try:
-        yield messages
-    finally:
-        stop.set()
-
-
-def _readings(links: LinkGraph | None, known: History) -> Generator[History, None, None]:
-    with open_nvml() as nvml, closing(Xids(nvml)) as xids:
+def _readings(links: LinkGraph | None, known: History, rules: XidRules) -> Generator[History, None, None]:
+    with open_nvml() as nvml, closing(Xids(nvml, rules)) as xids:
         _start_listening(nvml, xids)
         for history in _histories(nvml, xids, links, known):
             yield history

@@ -8,6 +8,7 @@ import msgspec
 
 from berth.model.links import LinkGraph
 from berth.model.machine import DiscoveredGpu, Machine
+from berth.nvml.cards import LOST, NEEDS_REBOOT, NEEDS_RESET
 
 log = logging.getLogger(__name__)
 
@@ -18,28 +19,36 @@ class History:
     """The last reading, without the faults that come from Xids."""
     xids: dict[str, int] = field(default_factory=dict)
     """By UUID. Only the first is kept, since those after it are mostly its effects."""
+    awaiting_reset: frozenset[str] = frozenset()
+    """The cards with an Xid that were then seen in a state which only a reset ends."""
 
     def after_reading(self, machine: Machine, keep_links: bool) -> "History":
         """With `keep_links`, the links of a faulty card, which cannot be read, stay as they were."""
         before = self.machine
-        if not _same_slots(before, machine):
-            return replace(self, machine=machine)
-        cards = tuple(map(_keep_identity, before.cards, machine.cards))
-        links = _keep_links(before, machine) if keep_links else machine.links
-        return replace(self, machine=Machine(cards, links))
+        if _same_slots(before, machine):
+            cards = tuple(map(_keep_identity, before.cards, machine.cards))
+            machine = replace(machine, cards=cards, links=_keep_links(before, machine) if keep_links else machine.links)
+        if before.driver and machine.driver not in ("", before.driver):  # Loading a driver resets every card.
+            return History(machine)
+        were_reset = {card.uuid for card in machine.cards if not card.fault} & self.awaiting_reset
+        xids = {uuid: xid for uuid, xid in self.xids.items() if uuid not in were_reset}
+        down = {card.uuid for card in machine.cards if card.fault in (LOST, NEEDS_RESET, NEEDS_REBOOT)}
+        return History(machine, xids, (self.awaiting_reset | down).intersection(xids))
 
     def after_xid(self, index: int, xid: int) -> "History":
         uuid = self.machine.cards[index].uuid
-        return replace(self, xids={uuid: xid} | self.xids) if uuid else self
+        if not uuid:
+            return self
+        # The driver may already have asked for a reset.
+        return replace(self, xids={uuid: xid} | self.xids).after_reading(self.machine, keep_links=False)
 
     def present(self) -> Machine:
-        cards = (
-            replace(card, fault=card.fault or f"reported Xid {self.xids[card.uuid]}")
-            if card.uuid in self.xids
-            else card
-            for card in self.machine.cards
-        )
-        return replace(self.machine, cards=tuple(cards))
+        return replace(self.machine, cards=tuple(map(self._with_xid, self.machine.cards)))
+
+    def _with_xid(self, card: DiscoveredGpu) -> DiscoveredGpu:
+        if card.uuid not in self.xids:
+            return card
+        return replace(card, fault=" and ".join(filter(None, (f"reported Xid {self.xids[card.uuid]}", card.fault))))
 
 
 def _same_slots(before: Machine, now: Machine) -> bool:
@@ -69,6 +78,10 @@ def load(file: Path) -> History:
     except (OSError, ValueError, msgspec.DecodeError) as error:
         log.warning("%s cannot be read (%s), so earlier GPU faults are forgotten", file, error)
         return History()
+
+
+def forget_xids(file: Path) -> None:
+    save(History(load(file).machine), file)
 
 
 def save(history: History, file: Path) -> None:

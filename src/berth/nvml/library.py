@@ -3,16 +3,26 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ctypes import byref
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from berth.model.errors import BadInput
 
 Handle: TypeAlias = Any
 """NVML's pointer to one GPU."""
 
+_RECOVERY_ACTION = 230
+"""NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, which older bindings do not name."""
+
 
 class NoNvml(BadInput):
     """This machine's GPUs cannot be read at all."""
+
+
+class Memory(NamedTuple):
+    total: int
+    reserved: int
+    """The part of the total that the driver keeps for itself."""
+    used: int
 
 
 class Nvml:
@@ -30,6 +40,23 @@ class Nvml:
 
     def handles(self) -> list[Handle | None]:
         return [self.ask("HandleByIndex", index) for index in range(self.count)]
+
+    def driver_version(self) -> str:
+        with suppress(self.api.NVMLError):
+            return str(self.api.nvmlSystemGetDriverVersion())
+        return ""
+
+    def memory(self, handle: Handle) -> Memory | None:
+        if memory := self.ask("MemoryInfo", handle, self.api.nvmlMemory_v2):
+            return Memory(memory.total, memory.reserved, memory.used)
+        # Drivers before 510 have only this form. Their total already leaves out what they reserve.
+        memory = self.ask("MemoryInfo", handle)
+        return Memory(memory.total, 0, memory.used) if memory else None
+
+    def recovery_action(self, handle: Handle) -> int | None:
+        """What the driver says must be done to the card, 0 for nothing. Older drivers do not say."""
+        values = self.ask("FieldValues", handle, [_RECOVERY_ACTION])
+        return values[0].value.uiVal if values and not values[0].nvmlReturn else None
 
     def fabric(self, handle: Handle) -> Any:
         if not hasattr(self.api, "c_nvmlGpuFabricInfoV_t"):  # older bindings

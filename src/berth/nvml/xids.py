@@ -6,14 +6,12 @@ from contextlib import suppress
 from ctypes import c_void_p, cast
 
 from berth.nvml.library import Handle, Nvml
-
-# Xids for an application's own fault, or the clean-up after one. NVIDIA's device plugin ignores the same ones.
-APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})
+from berth.nvml.xid_catalog import XidRules
 
 
 class Xids:
-    def __init__(self, nvml: Nvml) -> None:
-        self._nvml = nvml
+    def __init__(self, nvml: Nvml, rules: XidRules) -> None:
+        self._nvml, self._rules = nvml, rules
         self._events: object = None
         # Keyed by the handle's address, because a card that has just failed may no longer report its index.
         self._indices: dict[int | None, int] = {}
@@ -37,9 +35,12 @@ class Xids:
             while self._indices and (left := end - time.monotonic()) > 0:
                 event = api.nvmlEventSetWait_v2(self._events, int(left * 1000))
                 index = self._indices.get(_address(event.device))
-                if index is not None and event.eventData not in APPLICATION_XIDS:
+                if index is not None and self._is_fatal(event.device, event.eventData):
                     yield index, event.eventData
         time.sleep(max(0, end - time.monotonic()))
+
+    def _is_fatal(self, handle: Handle, xid: int) -> bool:
+        return self._rules.is_fatal(xid, driver_gives_action=self._nvml.recovery_action(handle) is not None)
 
     def close(self) -> None:
         if self._events:

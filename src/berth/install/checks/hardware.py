@@ -1,5 +1,6 @@
 """The nodes, read as the scheduler reads them."""
 
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from berth.cache.nodes import NodeCache
@@ -7,13 +8,24 @@ from berth.cache.source import Source
 from berth.engine.engine import Engine
 from berth.install.checks.survey import Findings, Survey, ok, some, warning
 from berth.model.errors import BadInput
+from berth.model.finding import Finding
 from berth.model.node_info import NodeInfo
+from berth.model.shares import Enforcement
 from berth.translate.nodes.plugin_devices import SHARED
 from berth.translate.nodes.vendors import NVIDIA, TPU, VENDORS, vendor_of
+from berth.translate.objects import names
 from berth.translate.objects.core import Node, ResourceSlice
 
 _NETWORK = ("block", "subblock")
 _NOT_THE_NETWORK = ("zone", "topology.kubernetes.io/region")
+
+_ENFORCED = {
+    Enforcement.LIMITED: "the driver refuses memory past a share",
+    Enforcement.WATCHED: "the agent evicts a pod that stays over its share",
+}
+_GKE_GPUS, _GKE_DRA = "cloud.google.com/gke-accelerator", "cloud.google.com/gke-gpu-dra-driver"
+_OTHER_CLOUDS_GPUS = ("k8s.amazonaws.com/accelerator", "kubernetes.azure.com/accelerator", "accelerator")
+_OPERATORS_PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
 
 
 class _Fleet(NamedTuple):
@@ -67,6 +79,11 @@ async def gpus(survey: Survey) -> Findings:
         yield warning(f"Some GPUs are out of use on {some(failed)}.", "`kubectl describe node` says which, and why.")
     if agents:
         yield ok(f"The agent hands over the GPUs on {some(agents)}.")
+    for finding in (
+        *_shares(await survey.all(ResourceSlice), nodes),
+        *_labels([nodes[name] for name in agents if name in nodes]),
+    ):
+        yield finding
     if stock := [
         host.name for host in fleet.accelerated if not host.devices.scheduler_picks_devices and _agent_could_serve(host)
     ]:
@@ -89,6 +106,39 @@ async def gpus(survey: Survey) -> Findings:
         classes = ((host.name, each) for host in fleet.accelerated for each in host.devices.pools)
         if vendor is not NVIDIA and (where := [name for name, each in classes if vendor_of(each.name) is vendor]):
             yield ok(f"{vendor.name} devices are on {some(set(where))}.")
+
+
+def _shares(slices: list[ResourceSlice], nodes: Mapping[str, Node]) -> Iterator[Finding]:
+    where: dict[str, list[str]] = {}
+    for each in slices:
+        node = each.whole_spec.get("nodeName", "")
+        if each.driver == names.DRIVER and node in nodes:
+            where.setdefault(each.metadata.annotations.get(names.SHARE_ENFORCEMENT, ""), []).append(node)
+    for enforcement, meaning in _ENFORCED.items():
+        if enforcement in where:
+            yield ok(f"Shares are {enforcement} on {some(where[enforcement])}: {meaning}.")
+    if counted := where.get(Enforcement.COUNTED):
+        yield warning(
+            f"Shares are only counted on {some(counted)}, so a pod there can take its neighbour's GPU memory.",
+            f"`kubectl describe node` says why, under {names.AGENT_CONDITION}.",
+        )
+
+
+def _labels(agents: list[Node]) -> Iterator[Finding]:
+    """Labels that make other programs wait for a device plugin, which the agent's nodes do not have."""
+    labels = {node.metadata.name: node.metadata.labels for node in agents}
+    unready = "cluster-autoscaler takes {} as unready, and enough such nodes stop all its scaling."
+    if where := [name for name, has in labels.items() if _GKE_GPUS in has and has.get(_GKE_DRA) != "true"]:
+        yield warning(unready.format(some(where)), f"Add the label {_GKE_DRA}=true to the node pool.")
+    for label in _OTHER_CLOUDS_GPUS:
+        if where := [name for name, has in labels.items() if label in has]:
+            fix = f"If you run it, leave the label {label} off that node group, or raise its ok-total-unready-count."
+            yield warning(unready.format(some(where)), fix)
+    if where := [name for name, has in labels.items() if has.get(_OPERATORS_PLUGIN) == "false"]:
+        yield warning(
+            f"The GPU Operator's validator waits for a device plugin on {some(where)}, which stalls driver upgrades.",
+            f"Set the operator's devicePlugin.enabled=false, then remove the label {_OPERATORS_PLUGIN}.",
+        )
 
 
 async def _read_fleet(survey: Survey) -> _Fleet:

@@ -402,6 +402,10 @@ class Pod(Object):
         return not self.finished and not self.metadata.deletion_timestamp
 
     @property
+    def ready(self) -> bool:
+        return any((each.type, each.status) == ("Ready", "True") for each in self.status.conditions)
+
+    @property
     def comes_with_node(self) -> bool:
         """Whether it is a DaemonSet's pod or a static one."""
         meta = self.metadata

@@ -49,6 +49,7 @@ PINNED = "berth.dev/pinned"
 """In the node affinity of a pod that came through GKE's gate. No node has this label."""
 
 GPU_TOPOLOGY = "berth.dev/gpu-topology"
+SHARE_ENFORCEMENT = "berth.dev/share-enforcement"
 
 CLAIM = "berth-gpus"
 """The name, in a pod's spec.resourceClaims, of the claim for its GPUs."""
