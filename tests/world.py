@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from berth.cache.autoscaling.demand import demand_of
 from berth.cache.bind_annotations import bind_annotations
 from berth.cache.cluster import Cluster
 from berth.engine.cycle.decisions import Cause, Start
@@ -95,6 +96,7 @@ class World:
         while decisions := list(self.cluster.decide(self.now)):
             for decision in decisions:
                 self._bind(decision) if isinstance(decision, Start) else self._evict(decision)
+        demand_of(self.cluster)  # The scheduler surveys whatever waits, so no scenario may make that fail.
         self.cluster.engine.validate()
 
     def pods(self, gang=None):

@@ -57,6 +57,14 @@ def test_it_renders_the_same_every_time_and_says_that_there_is_no_image(monkeypa
     assert (kinds[:2], "DaemonSet" in kinds) == (["Namespace", "CustomResourceDefinition"], False)
 
 
+@pytest.mark.parametrize(("guard_only", "expected"), [(False, ["--agent-nodes=a/b=c,pool=berth"]), (True, [])])
+def test_the_scheduler_and_the_webhook_are_told_which_nodes_will_run_the_agent(guard_only, expected):
+    chart = rendered(agent={"enabled": True, "nodeSelector": {"pool": "berth", "a/b": "c"}, "guardOnly": guard_only})
+    for component in ("scheduler", "webhook"):
+        args = pod_spec(chart, component)["containers"][0]["args"]
+        assert [each for each in args if each.startswith("--agent-nodes")] == expected
+
+
 def test_values_come_from_files_and_flags():
     values = json.dumps({"levels": "block=a/b,c", "managedNodes": "pool in (a,b)", "gkeGate": False, "image": "old"})
     done = berth(

@@ -12,6 +12,7 @@ from berth.kube.api import ApiError
 from berth.model.reasons import BindRefused
 from berth.scheduler import binder
 from berth.scheduler.pod_conditions import ConditionWriter
+from berth.scheduler.pod_events import PodEvents
 from berth.translate.objects.core import Pod
 from berth.translate.objects.decode import from_document
 from tests.build import cell, node, pod, team
@@ -222,15 +223,19 @@ class Script:
         return json.dumps(answer).encode()
 
 
+def condition_writer(api, world):
+    return ConditionWriter(api, world.cluster, PodEvents(api, world.cluster), {}, lambda _, reason: reason)
+
+
 def test_a_waiting_pod_is_told_the_rule_and_the_amounts_once():
     world, api = World(*fleet(1), pod("running", 6), pod("waiting", 4)), Script()
-    writer = ConditionWriter(api, world.cluster, {})
+    writer = condition_writer(api, world)
     asyncio.run(writer.write(writer.outdated()))
     ((_, path, patch),) = api.requests
     assert path.endswith("/waiting/status")
     assert "needs 4, at most 2 free" in patch["status"]["conditions"][0]["message"]
     world.apply(world.objects["Pod", "waiting"] | {"status": patch["status"]})
-    assert ConditionWriter(api, world.cluster, {}).outdated() == []
+    assert condition_writer(api, world).outdated() == []
 
 
 def test_a_pod_that_is_stuck_on_a_lost_node_is_named_and_its_gang_restarts_elsewhere():
@@ -243,7 +248,7 @@ def test_a_pod_that_is_stuck_on_a_lost_node_is_named_and_its_gang_restarts_elsew
     world.apply(member(2, 2), member(3, 2))
     assert set(world.nodes("g")[1:]) == {"a0-0", "a0-1", "a0-2"} - {lost}
 
-    asyncio.run(ConditionWriter(api, world.cluster, {}).announce())
+    asyncio.run(condition_writer(api, world).announce())
     ((method, _, event),) = api.requests
     assert (method, event["reason"], event["involvedObject"]["name"]) == ("POST", "StuckTerminating", "g-1")
     assert lost in event["message"]

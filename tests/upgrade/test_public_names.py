@@ -14,9 +14,10 @@ from berth.scheduler import metrics
 from berth.translate.status.cluster_summary import DeviceType, Share, Summary
 
 REASON_CODES = """
-    BindFailed BindRefused CardTooSmall CellsLent ClaimInUse ClaimNotOwned ClaimNotReady ClaimShared ClaimTerminating
-    ClaimUnbound ClaimsClash DeviceTaken Gated Gathering HeldForOthers Holding Incomplete Invalid JobFailed
-    LevelMissing MakingRoom MixedModels NoCell NoRoom NobodyToFollow NotLent Outgrown OverLimit Overtaken OwnerUnknown
+    BindFailed BindRefused CardTooSmall CellsLackNodes CellsLent ClaimInUse ClaimNotOwned ClaimNotReady ClaimShared
+    ClaimTerminating ClaimUnbound ClaimsClash DeviceTaken Gated Gathering HeldForOthers Holding Incomplete Invalid
+    JobFailed LevelMissing MakingRoom MixedModels NoCell NoRoom NobodyToFollow NotLent Outgrown OverLimit Overtaken
+    OwnerUnknown
     PreparingDevices PreparingDevicesFailed Provisioning ProvisioningFailed ProvisioningOverdue Restarting RolesClash
     StorageMissing TiedToFullNodes TiedToVolume TiesUnmet Unsupported VolumeOutOfReach WaitingForCells WaitingForGang
 """

@@ -13,6 +13,7 @@ from tests.build import H100, cell, container, job, pod
 from tests.command import berth
 from tests.live import standings, virtual_cluster
 
+VISIBLE = "NVIDIA_VISIBLE_DEVICES"
 SKUS = [
     {"name": "small", "gpus": 1, "cpu": 4, "memory": "40Gi"},
     {"name": "notebook", "gpuMemory": "10Gi", "cpu": 0.5, "memory": "8Gi", "memoryLimit": "host"},
@@ -29,7 +30,7 @@ def test_a_pod_is_changed_only_where_the_rules_say(cluster):
     }
     patient = {"key": "flaky", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 7}
     spec = {
-        "containers": [container("proxy"), main],
+        "containers": [container("proxy", env=[{"name": VISIBLE, "value": "all"}, {"name": "A", "value": "b"}]), main],
         "resourceClaims": [{"name": "nic", "resourceClaimName": "nic"}],
         "affinity": {"nodeAffinity": preferred},
         "tolerations": [patient],
@@ -49,6 +50,8 @@ def test_a_pod_is_changed_only_where_the_rules_say(cluster):
             "limits": {"memory": "80Gi", GPU: "2"},
         },
     ]
+    hidden = [{"name": "A", "value": "b"}, {"name": VISIBLE, "value": "void"}]
+    assert [each.get("env") for each in rich["containers"]] == [hidden, None]
     assert rich["tolerations"][0] == patient
     assert rich["tolerations"][-1] == {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
     of_type = {"key": "nvidia.com/gpu.product", "operator": "In", "values": [H100]}

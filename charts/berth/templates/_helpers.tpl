@@ -102,6 +102,13 @@ seccompProfile: {type: RuntimeDefault}
 {{- with .Values.managedNodes }}
 - {{ print "--node-selector=" . | quote }}
 {{- end }}
+{{- if and .Values.agent.enabled (not .Values.agent.guardOnly) }}
+{{- $labels := list }}
+{{- range $key, $value := .Values.agent.nodeSelector }}
+{{- $labels = append $labels (print $key "=" $value) }}
+{{- end }}
+- {{ print "--agent-nodes=" (join "," $labels) | quote }}
+{{- end }}
 {{- if .Values.gkeGate }}
 - --gke-gate
 {{- end }}

@@ -24,6 +24,8 @@ rules:
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [berth.dev], resources: [virtualclusters/status], verbs: [patch]}
+  # To keep autoscalers from removing a node, by annotations.
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   # To give a pod its devices, and a volume its node. It adds a claim's finalizer, and deletes only claims for extended resources.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, update, patch, delete]}
   # Since Kubernetes 1.36, an allocation needs both.

@@ -1,5 +1,6 @@
 """What Berth writes on a pod as it binds it."""
 
+from berth.cache.autoscaling.protected import protection_of
 from berth.cache.cluster import Cluster
 from berth.engine.state.assignment import Assignment
 from berth.model.links import link_name
@@ -25,6 +26,7 @@ def bind_annotations(cluster: Cluster, assignment: Assignment) -> dict[str, str]
         names.PLACED: cluster.partial_gangs.sizes.get(assignment.gang or ""),
         names.DOMAINS: ",".join(domains),
     }
+    annotations |= protection_of(cluster, cluster.pods.by_uid[assignment.uid])
     if assignment.gpus and request.unit != TPU.unit:
         annotations |= _devices(node.devices, assignment.gpus)
     return {key: str(value) for key, value in annotations.items() if value}

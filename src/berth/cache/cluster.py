@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from berth.cache.affinity import AffinityCache
+from berth.cache.autoscaling.agent_nodes import AgentNodes
 from berth.cache.claims.agent_claims import AgentClaims
 from berth.cache.claims.claim_cache import ClaimCache
 from berth.cache.claims.starts import Starts
@@ -39,6 +40,7 @@ class Cluster:
         self.settings = settings = source.settings
         self.engine = Engine(settings.engine_config)
         self.nodes = NodeCache(self.engine, source)
+        self.agent_nodes = AgentNodes(self.engine, self.nodes, settings.agent_nodes)
         self.tenants = TenantCache(self.engine, settings)
         self.pods = PodCache(self.engine, self.nodes, self.tenants, source, self._admit)
         self.claims = self.pods.claims
@@ -200,7 +202,7 @@ class Cluster:
         """`tenants` takes the place of the cluster's own."""
         tenants = tenants or self.tenants
         cluster = ClusterFacts(self.settings, tenants.namespaces, self.pods.pod_groups.items)
-        return AdmissionFacts(cluster, self.nodes, tenants.of)
+        return AdmissionFacts(cluster, self.nodes, tenants.of, self.agent_nodes.could_run)
 
     def _admit(self, pod: Pod, membership: Membership) -> Pod:
         return self.source.admit(pod, None, self.admission_facts(), membership).pod

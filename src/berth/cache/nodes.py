@@ -152,10 +152,6 @@ class NodeCache:
         """The names of the agent's devices, by index."""
         return self._published[node].devices if node in self._published else {}
 
-    @property
-    def has_agents(self) -> bool:
-        return bool(self.agents)
-
     def largest_node_memory(self, requirements: PodRequirements) -> int:
         return self._engine.largest_node_memory(requirements)
 

@@ -7,6 +7,7 @@ import typer
 from berth.cli.serving import HttpOption, LogFormat, LogFormatOption, start_serving
 from berth.cli.settings import (
     DEFAULT_HOLD_AFTER,
+    AgentNodesOption,
     ContextOption,
     HoldAfterOption,
     KubeconfigOption,
@@ -24,6 +25,7 @@ def scheduler(
     context: ContextOption = None,
     levels: LevelsOption = None,
     node_selector: NodeSelectorOption = "",
+    agent_nodes: AgentNodesOption = "",
     no_evict: NoEvictOption = False,
     scheduler_names: SchedulerNamesOption = None,
     gke_gate: Annotated[
@@ -53,7 +55,9 @@ def scheduler(
     from berth.model.quantity import parse_duration
     from berth.scheduler.leadership import Replica
 
-    settings = read_settings(levels, node_selector, scheduler_names, evicts=not no_evict, hold_after=hold_after)
+    settings = read_settings(
+        levels, node_selector, scheduler_names, evicts=not no_evict, hold_after=hold_after, agent_nodes=agent_nodes
+    )
     with located("--repair-within"):
         settings = replace(settings, repair_within=parse_duration(repair_within))
     with located("--pin-timeout"):

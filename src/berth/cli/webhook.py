@@ -8,6 +8,7 @@ import typer
 
 from berth.cli.serving import HttpOption, LogFormat, LogFormatOption, start_serving
 from berth.cli.settings import (
+    AgentNodesOption,
     ContextOption,
     KubeconfigOption,
     LevelsOption,
@@ -38,6 +39,7 @@ def webhook(
     context: ContextOption = None,
     levels: LevelsOption = None,
     node_selector: NodeSelectorOption = "",
+    agent_nodes: AgentNodesOption = "",
     scheduler_names: SchedulerNamesOption = None,
     gke_gate: Annotated[bool, typer.Option("--gke-gate", help="The scheduler has this flag.")] = False,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen. Empty is everywhere.")] = "127.0.0.1",
@@ -54,7 +56,9 @@ def webhook(
 
     from berth.webhook.server import serve
 
-    settings = replace(read_settings(levels, node_selector, scheduler_names), gke_gate=gke_gate)
+    settings = replace(
+        read_settings(levels, node_selector, scheduler_names, agent_nodes=agent_nodes), gke_gate=gke_gate
+    )
     tls = _certificate(cert_file, key_file, cert_secret)
     address = start_serving(http, log_format)
     asyncio.run(serve(kubeconfig, context, settings, host, port, tls, reserve_for, address))

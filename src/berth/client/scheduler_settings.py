@@ -75,4 +75,5 @@ def _from_flags(args: Sequence[str]) -> Settings:
         hold_after=parse_duration(flags["--hold-after"]) if flags.get("--hold-after") else Settings.hold_after,
         scheduler_names=frozenset({names.SCHEDULER, *(value for flag, value in pairs if flag == "--scheduler-name")}),
         gke_gate="--gke-gate" in flags,
+        agent_nodes=parse_selector(flags.get("--agent-nodes", "")),
     )

@@ -28,7 +28,7 @@ from berth.model.config import EngineConfig
 from berth.model.gang import Gang, PodRequirements, SchedulingPolicy
 from berth.model.node_info import Device, NodeInfo
 from berth.model.reasons import Reason
-from berth.model.tenant import CellRecord, Guarantee, Tenant, TenantStatus
+from berth.model.tenant import CellRecord, Guarantee, SeatSize, Tenant, TenantStatus
 from berth.model.topology import Level
 
 _STUCK_AFTER = 30
@@ -289,6 +289,19 @@ class Engine:
             held.setdefault(assignment.node, set()).update(set(assignment.gpus) - used)
         return {node: gpus for node, gpus in held.items() if gpus}
 
+    def kept_nodes(self) -> set[str]:
+        """Those that seat a cell, run a guaranteed gang, or have room that is kept for a gang."""
+        cluster, seat_map = self._cluster, self._seat_map
+        gangs = {*seat_map.guaranteed, *self._holds, *self._departures.keeping}
+        seats = (seat for cell in seat_map.all_cells() for seat in cell.seats)
+        return {seat.node for seat in seats if seat.node} | {a.node for key in gangs for a in cluster.of_gang(key)}
+
+    def unseated_cells(self, tenant: str) -> list[tuple[Guarantee, list[SeatSize]]]:
+        """Each with the seats that have no node. A cell that has not been divided into seats has none."""
+        cells = self._seat_map.cells[tenant]
+        short = (cell for cell in cells if not cell.retiring and cell.seated_gpus < cell.guarantee.gpus)
+        return [(cell.guarantee, [seat.size for seat in cell.seats if not seat.node]) for cell in short]
+
     def is_waiting(self, key: str) -> bool:
         return key in self._scheduler.waiting
 
@@ -372,13 +385,22 @@ class Engine:
 
     def largest_node_memory(self, requirements: PodRequirements) -> int:
         """Among the nodes that could run such a pod if they were empty; 0 if there are none."""
-        empty = self._cluster.view_of("empty", lambda node: room_left(node, ()))
+        empty = self._empty_view
         return int(empty.free("memory")[fit.slots(empty, requirements) > 0].max(initial=0))
+
+    def slots(self, requirements: PodRequirements, empty: bool = False) -> dict[str, int]:
+        """By node, how many such pods fit now, or would if it were empty. Rules about other pods are left out."""
+        counts, nodes = fit.slots(self._empty_view if empty else self.free_view, requirements), self.layout.nodes
+        return {nodes[row].name: int(counts[row]) for row in (counts > 0).nonzero()[0].tolist()}
 
     def validate(self) -> None:
         """Recompute every index from the facts, and fail if one has drifted."""
         for part in (self._cluster, self._seat_map, self._usage, self._context.views, self._holds, self._departures):
             part.validate()
+
+    @property
+    def _empty_view(self) -> View:
+        return self._cluster.view_of("empty", lambda node: room_left(node, ()))
 
     def _rank(self, policy: SchedulingPolicy) -> tuple[Any, ...]:
         """Between tenants, priority counts up to each one's cap. Then the tenant that borrows least is first."""

@@ -2,6 +2,7 @@
 
 import logging
 from datetime import UTC, datetime
+from http import HTTPStatus
 from typing import NamedTuple
 
 from berth.kube.api import Api, ApiError
@@ -33,10 +34,12 @@ async def tell(api: Api, subject: Subject, reason: str, message: str, *, warning
         "reason": reason,
         "message": message,
         "source": {"component": "berth"},
+        "count": 1,
         "firstTimestamp": now,
         "lastTimestamp": now,
     }
     try:
         await api.request("POST", f"/api/v1/namespaces/{namespace or 'default'}/events", event)
     except ApiError as error:
-        log.warning("%s", error)
+        if error.status != HTTPStatus.NOT_FOUND and "is being terminated" not in str(error):  # Its namespace is going.
+            log.warning("%s", error)

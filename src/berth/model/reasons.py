@@ -338,6 +338,16 @@ class NoCell(Reason):
         return f"It asks for guaranteed capacity, and does not fit the free cells of {self.tenant}. {self.cause}"
 
 
+@dataclass(frozen=True)
+class CellsLackNodes(Reason):
+    code = "CellsLackNodes"
+    more_nodes_would_help = True
+    cause: Reason
+
+    def __str__(self) -> str:
+        return f"{self.cause} More nodes of its type would seat its cells."
+
+
 def _time(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
 

@@ -31,6 +31,7 @@ from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.operators.ray import RayCluster
 from berth.translate.workloads.pod_info import placed_at
 from berth.translate.workloads.spec.annotations import MAX_PODS, check_labels, read_annotations
+from berth.translate.workloads.stand_in import is_stand_in
 
 _MOST_NOTES = 10
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
@@ -69,7 +70,8 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
     """`existing` is what the cluster holds already, and `created` the time at which the new pods join it."""
     cluster, notes = loaded.cluster, loaded.notes
     loaded.unplanned += (f"{where}: {item.why}" for where, item in entries if isinstance(item, Unplanned))
-    entries = _unwrapped(_without_volcano_jobs([each for each in entries if not isinstance(each.item, Unplanned)]))
+    entries = [each for each in entries if not (isinstance(each.item, Unplanned) or is_stand_in(each.item))]
+    entries = _unwrapped(_without_volcano_jobs(entries))
     for where, item in entries:
         if not isinstance(item, Pod):
             with located(where):

@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 
 import platformdirs
-import rattler
 
 from berth.sandbox.errors import SandboxUnavailable
 from berth.sandbox.locking import locked
@@ -55,6 +54,8 @@ def fetch_programs(
 
 
 async def _install(prefix: Path, packages: list[str]) -> None:
+    import rattler  # The image leaves it out.
+
     prefix.mkdir()
     # Inside the prefix, so that the next attempt clears whatever an interrupted one leaves.
     with tempfile.TemporaryDirectory(dir=prefix, ignore_cleanup_errors=True) as downloads:

@@ -21,6 +21,7 @@ from berth.scheduler.backoff import Backoff
 from berth.scheduler.claims.claim_binder import BINDING_SECONDS, ClaimBinder, Placement
 from berth.scheduler.claims.gpu_claim import allocate, create_claim
 from berth.scheduler.claims.reasons import PreparingDevices, PreparingDevicesFailed
+from berth.scheduler.pod_events import PodEvents
 from berth.scheduler.volume_binder import REFUSALS, VolumeBinder
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, pod_path, seconds
@@ -67,6 +68,7 @@ class BindFailed(Reason):
 
 class Binder:
     def __init__(self, api: Api, cluster: Cluster, changed: asyncio.Event, volume_timeout: float, term: int) -> None:
+        self.events = PodEvents(api, cluster)
         self._api, self._cluster, self._changed, self._volume_timeout = api, cluster, changed, volume_timeout
         self._pods, self._term = cluster.pods, str(term)
         self._slots = asyncio.Semaphore(IN_FLIGHT)
@@ -84,9 +86,8 @@ class Binder:
 
     def start(self, start: Start) -> None:
         members, assignments = self._pods.by_uid, start.assignments
-        nodes = sorted({assignment.node for assignment in assignments})
         title = self._pods.title(start.gang)
-        log.info("placed %s on %s%s", title, ", ".join(nodes[:8]), ", ..." * bool(nodes[8:]), extra={"gang": title})
+        log.info("placed %s on %s", title, _some_nodes(assignments), extra={"gang": title})
         metrics.WAIT.observe(max(0, time.time() - seconds(members[assignments[0].uid].pod.metadata.creation_timestamp)))
         pods = [members[assignment.uid].pod for assignment in assignments]
         needs_more = any(mounts_of(pod) or claim_of(pod) or self.claims.has_claims(pod) for pod in pods)
@@ -104,6 +105,9 @@ class Binder:
         if gang not in self._checks:
             self._checks[gang] = asyncio.create_task(self._check(gang))
         return await asyncio.shield(self._checks[gang])
+
+    def is_busy(self) -> bool:
+        return len(self._binds) >= IN_FLIGHT or self._claim_slots.locked()
 
     async def finish(self, timeout: float) -> None:
         """Wait for the binds in flight, so that no gang is left partly bound."""
@@ -171,7 +175,7 @@ class Binder:
             await self.claims.withdraw(claims)
             self._take_back([each.uid for each in assignments], obstacle)
         else:
-            self._bind_all(filter(None, (self._pods.assignment(assignment.uid) for assignment in assignments)))
+            self._bind_all([now for each in assignments if (now := self._pods.assignment(each.uid))])
 
     def _claims_of(self, assignments: Iterable[Assignment]) -> Placement:
         pods = ((self._unbound(each.uid), each.node) for each in assignments)
@@ -260,9 +264,17 @@ class Binder:
             await asyncio.sleep(_RETRY_SECONDS)
         return None
 
-    def _bind_all(self, assignments: Iterable[Assignment]) -> None:
+    def _bind_all(self, assignments: Sequence[Assignment]) -> None:
+        pods, left = [self._pods.by_uid[each.uid].pod for each in assignments], {each.uid for each in assignments}
+
+        async def bind(assignment: Assignment, annotations: dict[str, str]) -> None:
+            if await self._bind(assignment, annotations):
+                left.remove(assignment.uid)
+                if not left and not is_gated(pods[0].spec):  # kube-scheduler binds a pinned pod, and says so itself.
+                    self.events.bound(pods, _some_nodes(assignments))
+
         for assignment in assignments:
-            self._spawn(self._binds, [assignment], self._bind(assignment, bind_annotations(self._cluster, assignment)))
+            self._spawn(self._binds, [assignment], bind(assignment, bind_annotations(self._cluster, assignment)))
 
     async def _write(
         self, pod: Pod, node: str, annotations: dict[str, str], params: dict[str, str] | None = None
@@ -280,7 +292,7 @@ class Binder:
             binding = {"apiVersion": "v1", "kind": "Binding", "target": {"kind": "Node", "name": node}}
             await self._api.request("POST", f"{path}/binding", {**binding, "metadata": meta}, params=params)
 
-    async def _bind(self, assignment: Assignment, annotations: dict[str, str]) -> None:
+    async def _bind(self, assignment: Assignment, annotations: dict[str, str]) -> bool:
         try:
             obstacle = await self._bind_with_retries(assignment, annotations)
         finally:
@@ -289,6 +301,7 @@ class Binder:
             self._dry_runs_first |= isinstance(obstacle, BindRefused)
             await self.claims.withdraw(self._claims_of([assignment]))
             self._take_back([assignment.uid], obstacle)
+        return not obstacle
 
     async def _bind_with_retries(self, assignment: Assignment, annotations: dict[str, str]) -> Reason | None:
         """Retry until the pod is bound or gone. Returns a reason only when no request has succeeded or still can."""
@@ -378,6 +391,11 @@ class Binder:
 
 def _nodes(assignments: Iterable[Assignment]) -> dict[str, str]:
     return {assignment.uid: assignment.node for assignment in assignments}
+
+
+def _some_nodes(assignments: Iterable[Assignment]) -> str:
+    nodes = sorted({assignment.node for assignment in assignments})
+    return ", ".join(nodes[:8]) + ", ..." * bool(nodes[8:])
 
 
 def _may_have_succeeded(error: ApiError) -> bool:

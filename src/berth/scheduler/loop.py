@@ -10,7 +10,10 @@ from berth.cache.cluster import Cluster
 from berth.engine.cycle.decisions import Start
 from berth.informer.watching import SOURCES, Informer
 from berth.kube.api import Api
+from berth.model.reasons import Reason
 from berth.scheduler import metrics
+from berth.scheduler.autoscaling.protector import Protector
+from berth.scheduler.autoscaling.stand_ins import StandInKeeper
 from berth.scheduler.binder import Binder
 from berth.scheduler.evictor import Evictor
 from berth.scheduler.pod_conditions import ConditionWriter
@@ -20,6 +23,7 @@ from berth.scheduler.status_writer import StatusWriter
 from berth.scheduler.stranded_pods import StrandedPodDeleter
 from berth.scheduler.summary_writer import SummaryWriter
 from berth.scheduler.volcano_podgroups import VOLCANO, Enqueuer
+from berth.translate.objects.core import Pod
 from berth.translate.objects.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -55,7 +59,11 @@ class Scheduler:
         self._restarter = Restarter(api, self._cluster, lambda: self.current, self._spawn)
         self._informer.observer = self._restarter.observe
         self._quotas = QuotaKeeper(api, self._cluster, self._evictor.requeuer)
-        self._condition_writer = ConditionWriter(api, self._cluster, self._binder.delayed, self._quotas.qualify)
+        self._stand_ins = StandInKeeper(api, self._cluster)
+        self._protector = Protector(api, self._cluster, self._binder.delayed)
+        self._condition_writer = ConditionWriter(
+            api, self._cluster, self._binder.events, self._binder.delayed, self._qualify
+        )
         self._status_writer = StatusWriter(api, self._cluster)
         self._stranded_pods = StrandedPodDeleter(api, self._cluster)
         self._enqueuer = Enqueuer(api)
@@ -71,7 +79,9 @@ class Scheduler:
         async with self._group:
             for work in (self._begin(), _collect_garbage(), *map(self._informer.follow, SOURCES)):
                 self._spawn(work)
-            self._spawn(self._quotas.follow())
+            for work in (self._quotas.follow(), self._stand_ins.keep()):
+                self._spawn(work)
+            self._spawn(self._binder.events.keep_sending(self._binder.is_busy))
             if VOLCANO in self._cluster.settings.scheduler_names:
                 self._spawn(self._enqueuer.follow())
             await stop.wait()
@@ -83,6 +93,9 @@ class Scheduler:
         task = self._group.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+
+    def _qualify(self, pod: Pod, reason: Reason) -> Reason:
+        return self._quotas.qualify(pod, self._stand_ins.qualify(pod, reason))
 
     async def _begin(self) -> None:
         """Undo a former leader's half-written claims first, or their devices would seem to be somebody else's."""
@@ -116,10 +129,13 @@ class Scheduler:
                 began = time.monotonic()
                 self._restarter.review()
                 turns = self._quotas.review()
+                self._stand_ins.review()
+                protections = self._protector.outdated()
                 reasons, statuses = self._condition_writer.outdated(), self._status_writer.outdated()
                 summary = self._summary_writer.outdated()
                 busy = time.monotonic() - began
                 await asyncio.gather(
+                    self._protector.write(protections),
                     self._condition_writer.write(reasons),
                     self._condition_writer.announce(),
                     self._status_writer.write(statuses),

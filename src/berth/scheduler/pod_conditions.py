@@ -1,16 +1,17 @@
-"""Tells each waiting pod why, in its PodScheduled condition or an Event, and names quarantined nodes and stuck pods."""
+"""Tells each waiting pod why, and where room is being made for it. Also names quarantined nodes and stuck pods."""
 
 import asyncio
 import logging
-import re
 import time
 from collections.abc import Callable, Mapping
 
+from berth.cache.autoscaling.nominations import Nominations
 from berth.cache.cluster import Cluster
 from berth.cache.owners import is_placeholder
 from berth.kube.api import STRATEGIC_PATCH, Api, ApiError
 from berth.kube.events import Subject, tell, timestamp
 from berth.model.reasons import Reason
+from berth.scheduler.pod_events import PodEvents, without_numbers
 from berth.translate.objects.core import Pod, pod_path, seconds
 from berth.translate.workloads.spec.gke_gate import is_gated
 
@@ -24,47 +25,64 @@ _REFRESH_SECONDS = 15
 _STUCK_SECONDS = 60
 """A pod that outlasts its grace period by this long gets an Event."""
 
+_Status = dict[str, object]
+
 
 class ConditionWriter:
     def __init__(
-        self, api: Api, cluster: Cluster, delayed: Mapping[str, Reason], qualify: Callable[[Pod, Reason], Reason]
+        self,
+        api: Api,
+        cluster: Cluster,
+        events: PodEvents,
+        delayed: Mapping[str, Reason],
+        qualify: Callable[[Pod, Reason], Reason],
     ) -> None:
-        self._api, self._cluster, self._delayed, self._qualify = api, cluster, delayed, qualify
+        self._api, self._cluster, self._events, self._delayed, self._qualify = api, cluster, events, delayed, qualify
         self._round: list[str] = []
         self._recent: set[str] = set()
         self._recent_until = 0.0
-        self._last_events: dict[str, str] = {}
-        """For each pod behind GKE's gate, its last Event's message without the numbers."""
+        self._nominations = Nominations(cluster)
         self._stuck: set[str] = set()
         self._next_search = 0.0
 
-    def outdated(self) -> list[tuple[Pod, Reason]]:
-        """The next pods whose condition is not what it should be. Gangs take turns from call to call."""
+    def outdated(self) -> list[tuple[Pod, _Status]]:
+        """The next pods whose status is not what it should be, with the change. Gangs take turns from call to call."""
         pod_cache = self._cluster.pods
         if time.monotonic() > self._recent_until:
             self._recent, self._recent_until = set(), time.monotonic() + _REFRESH_SECONDS
-            self._last_events = {uid: text for uid, text in self._last_events.items() if uid in pod_cache.by_uid}
+            self._events.forget_placed()
         self._round = self._round or sorted(pod_cache.waiting)
         delayed = ((member.pod, why) for uid, why in self._delayed.items() if (member := pod_cache.by_uid.get(uid)))
-        pods = [entry for entry in delayed if self._is_due(*entry)][:_MOST_WRITES]
+        pods = [(pod, change) for pod, why in delayed if (change := self._change(pod, why))][:_MOST_WRITES]
         while self._round and len(pods) < _MOST_WRITES:
             key = self._round.pop()
             if reason := self._cluster.engine.why(key):
                 existing = (member.pod for member in pod_cache.unplaced(key) if not is_placeholder(member.pod.identity))
-                pods += [(pod, reason) for pod in existing if self._is_due(pod, reason)]
-        return pods
+                pods += [(pod, change) for pod in existing if (change := self._change(pod, reason))]
+        listed = {pod.identity for pod, _ in pods}
+        ended = [pod for pod in self._nominations.ended() if pod.identity not in listed][:_MOST_WRITES]
+        return pods + [(pod, {"nominatedNodeName": None}) for pod in ended]
 
-    def _is_due(self, pod: Pod, reason: Reason) -> bool:
-        shown, wanted = _shown(pod), self._wording(pod, reason)
+    def _change(self, pod: Pod, reason: Reason) -> _Status:
+        code, message = self._wording(pod, reason)
+        if is_gated(pod.spec) or not pod.spec.scheduling_gates:
+            self._events.waits(pod, message)
         if pod.spec.scheduling_gates:  # The API server owns the condition of a gated pod.
-            return is_gated(pod.spec) and self._last_events.get(pod.identity) != _without_numbers(wanted[1])
-        if shown == wanted:
-            return False
+            return {}
+        node, shown = self._nominations.node_for(pod), _shown(pod)
+        status: _Status = {} if node == pod.status.nominated_node_name else {"nominatedNodeName": node or None}
+        if shown == (code, message):
+            return status
         # The numbers in a message change with every bind, so rate-limit an update that changes only those.
-        same_wording = shown and (shown[0], _without_numbers(shown[1])) == (wanted[0], _without_numbers(wanted[1]))
-        return not same_wording or pod.identity not in self._recent
+        same_wording = shown and (shown[0], without_numbers(shown[1])) == (code, without_numbers(message))
+        if same_wording and pod.identity in self._recent:
+            return status
+        condition = {"type": "PodScheduled", "status": "False", "reason": code, "message": message}
+        if shown is None:
+            condition["lastTransitionTime"] = timestamp()
+        return {**status, "conditions": [condition]}
 
-    async def write(self, pods: list[tuple[Pod, Reason]]) -> None:
+    async def write(self, pods: list[tuple[Pod, _Status]]) -> None:
         for start in range(0, len(pods), _MOST_WRITES):
             await asyncio.gather(*(self._write(*entry) for entry in pods[start : start + _MOST_WRITES]))
 
@@ -105,20 +123,9 @@ class ConditionWriter:
             if node := self._cluster.nodes.items.get(name):
                 await tell(self._api, Subject("Node", name, node.metadata.uid), "Quarantined", message)
 
-    async def _write(self, pod: Pod, reason: Reason) -> None:
-        code, message = self._wording(pod, reason)
-        if pod.spec.scheduling_gates:
-            self._last_events[pod.identity], meta = _without_numbers(message), pod.metadata
-            await tell(self._api, Subject("Pod", meta.name, meta.uid, meta.namespace), "FailedScheduling", message)
-            return
-        condition = {"type": "PodScheduled", "status": "False", "reason": code, "message": message}
-        if _shown(pod) is None:
-            condition["lastTransitionTime"] = timestamp()
-        # The version keeps this from overwriting the condition of a pod that has been bound meanwhile.
-        patch = {
-            "metadata": {"resourceVersion": pod.metadata.resource_version},
-            "status": {"conditions": [condition]},
-        }
+    async def _write(self, pod: Pod, status: _Status) -> None:
+        # The version keeps this from overwriting the status of a pod that has been bound meanwhile.
+        patch = {"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": status}
         try:
             await self._api.request("PATCH", f"{pod_path(pod)}/status", patch, content_type=STRATEGIC_PATCH)
             self._recent.add(pod.identity)
@@ -129,10 +136,6 @@ class ConditionWriter:
     def _wording(self, pod: Pod, reason: Reason) -> tuple[str, str]:
         reason = self._qualify(pod, self._cluster.pods.storage.qualify(pod, reason))
         return "Unschedulable" if reason.more_nodes_would_help else reason.code, str(reason)
-
-
-def _without_numbers(message: str) -> str:
-    return re.sub(r"\(.*?\)|[^ ]*[0-9][^ ]*|nodes?", "", message)
 
 
 def _shown(pod: Pod) -> tuple[str, str] | None:

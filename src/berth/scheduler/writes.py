@@ -12,9 +12,13 @@ from berth.translate.workloads.kinds import KINDS
 log = logging.getLogger(__name__)
 
 
-async def tell_of(api: Api, item: Object, reason: str, message: str) -> None:
+def subject_of(item: Object) -> Subject:
     meta, kind = item.metadata, type(item)
-    await tell(api, Subject(kind.KIND, meta.name, meta.uid, meta.namespace, KINDS[kind].api_version), reason, message)
+    return Subject(kind.KIND, meta.name, meta.uid, meta.namespace, KINDS[kind].api_version)
+
+
+async def tell_of(api: Api, item: Object, reason: str, message: str) -> None:
+    await tell(api, subject_of(item), reason, message)
 
 
 async def attempt(api: Api, method: str, path: str, body: object, content_type: str) -> bool:

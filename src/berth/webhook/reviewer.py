@@ -33,6 +33,7 @@ from berth.translate.workloads.operators.membership import membership_of
 from berth.translate.workloads.operators.ray import HEADLESS_SERVICE, RayCluster
 from berth.translate.workloads.operators.trainer import TrainJob
 from berth.translate.workloads.pod_info import salvage_pod_info
+from berth.webhook.hidden_gpus import hide_gpus
 from berth.webhook.lookup import Listing, Lookup
 from berth.webhook.patch import Operation, json_patch
 from berth.webhook.tpu_worker_ids import Reservations
@@ -79,7 +80,10 @@ class Reviewer:
             choose = self._reservations.preview if request.dry_run else self._reservations.reserve
             worker = await choose(group, workers_per_slice(pod))
             admitted = await self._admit(pod, facts._replace(worker=worker), ours, request.uid)
-        return {"warnings": admitted.warnings, **_patched(json_patch(request.object, pod, admitted.pod))}
+        patch = json_patch(request.object, pod, admitted.pod)
+        if self._cluster.pods.is_ours(pod):
+            patch += hide_gpus(request.object, admitted.pod)
+        return {"warnings": admitted.warnings, **_patched(patch)}
 
     async def mutate_job(self, request: Request) -> dict[str, object]:
         """It never refuses. A Job that is at fault is left for `validate`."""

@@ -9,10 +9,6 @@ from berth.translate.workloads.compat.context import ClusterFacts
 
 
 class NodeFacts(Protocol):
-    @property
-    def has_agents(self) -> bool:
-        """Whether any node runs Berth's agent."""
-
     def largest_node_memory(self, requirements: PodRequirements) -> int:
         """Among the nodes that could run such a pod if they were empty; 0 if there are none."""
 
@@ -25,3 +21,5 @@ class AdmissionFacts(NamedTuple):
     nodes: NodeFacts
     tenant_of: Callable[[str, str | None], TenantSpec | None]
     """Takes a pod's namespace and the virtual cluster that it names. Raises BadInput if that is not open to it."""
+    agent_could_run: Callable[[PodRequirements], bool]
+    """Whether such a pod might go to a node that runs Berth's agent."""

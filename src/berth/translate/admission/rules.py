@@ -1,6 +1,6 @@
 """What happens to a pod as it is created. The webhook serves this, and `berth plan` applies it."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -14,6 +14,7 @@ from berth.translate.admission.facts import AdmissionFacts
 from berth.translate.admission.tpu.mutate import TpuFacts, identify
 from berth.translate.admission.tpu.validate import check_tpu_workload
 from berth.translate.admission.tpu.worker_ids import with_slice_affinity
+from berth.translate.nodes.node_pools import Term, type_terms
 from berth.translate.nodes.tpu_shapes import chips_of, hosts_per_slice
 from berth.translate.nodes.vendors import NVIDIA, vendor_of
 from berth.translate.objects import names
@@ -64,18 +65,20 @@ def admit(
 ) -> Admitted:
     """Raises BadInput for a pod that is to be refused. `unique` names its claim, as it has no UID or name yet."""
     info = read_pod_info(pod, job, facts.cluster, membership)
-    annotations, gpus = info.annotations, info.requirements.gpus
+    annotations, requirements = info.annotations, info.requirements
     admitted = admit_devices(info, facts, tpu)
     if annotations.sku:
         apply_sku(admitted, info, job, facts)
-        gpus = read_pod_info(admitted.pod, job, facts.cluster, membership).requirements.gpus
     else:
         admitted.pod = _without_sku_record(admitted.pod)
-    has_gpus = NVIDIA.plugin_class in gpus.classes
-    if has_gpus and annotations.gpu_types:
-        admitted.pod = _with_type_affinity(admitted.pod, facts.nodes.model_labels(annotations.gpu_types))
+    has_gpus = NVIDIA.plugin_class in requirements.gpus.classes
+    if annotations.sku or has_gpus:  # A SKU has changed its resources, and either has given it a toleration.
+        requirements = read_pod_info(admitted.pod, job, facts.cluster, membership).requirements
+        has_gpus = NVIDIA.plugin_class in requirements.gpus.classes
+    if has_gpus and (types := annotations.gpu_types):
+        admitted.pod = _with_type_affinity(admitted.pod, type_terms(types, facts.nodes.model_labels(types)))
     # A pod that names its own node is never scheduled, so nobody would write its claim.
-    if (has_gpus and facts.nodes.has_agents and not pod.spec.node_name) or claim_of(pod):
+    if claim_of(pod) or (has_gpus and not pod.spec.node_name and facts.agent_could_run(requirements)):
         admitted.pod = with_claim(admitted.pod, unique)
     return admitted
 
@@ -235,16 +238,18 @@ def _without_sku_record(pod: Pod) -> Pod:
     return replace(pod, metadata=replace(pod.metadata, annotations=written))
 
 
-def _with_type_affinity(pod: Pod, values: Mapping[str, Collection[str]]) -> Pod:
-    """Repeats the pod's GPU types as node affinity on these labels, which is what autoscalers read."""
-    if not values:
+def _with_type_affinity(pod: Pod, choices: Sequence[Term]) -> Pod:
+    """Repeats the pod's GPU types as node affinity, which is what autoscalers read."""
+    if not choices:
         return pod
     affinity = pod.spec.affinity or Affinity()
     required = affinity.node_affinity and affinity.node_affinity.required
-    wanted = [Expression(key, "In", sorted(some)) for key, some in sorted(values.items())]
+    wanted = [[Expression(each.key, each.operator, list(each.values)) for each in term] for term in choices]
     own = required.node_selector_terms if required else [NodeTerm()]
-    if required and any(term == NodeTerm() or any(each in term.match_expressions for each in wanted) for term in own):
+    if required and any(
+        term == NodeTerm() or any(more[0] in term.match_expressions for more in wanted) for term in own
+    ):
         return pod
-    terms = [replace(term, match_expressions=[*term.match_expressions, each]) for term in own for each in wanted]
+    terms = [replace(term, match_expressions=[*term.match_expressions, *more]) for term in own for more in wanted]
     affinity = replace(affinity, node_affinity=NodeAffinity(NodeTerms(terms)))
     return replace(pod, spec=replace(pod.spec, affinity=affinity))

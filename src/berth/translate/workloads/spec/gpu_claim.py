@@ -19,6 +19,9 @@ NO_AGENT = DerivedNodeRule(
     ((Requirement(AGENT, "DoesNotExist"),),),
 )
 
+CLAIMS_GPUS = "scheduler.berth.dev/claims-gpus"
+"""The label of a pod that has a claim. Only by this can an autoscaler tell that an agent's node is in use."""
+
 FINALIZER = "resource.kubernetes.io/delete-protection"
 """Without it, Kubernetes leaves a claim allocated after its pod has gone."""
 
@@ -63,7 +66,7 @@ def with_claim(pod: Pod, unique: str) -> Pod:
         containers=list(map(using, spec.containers)),
         resource_claims=[*others, PodClaim(names.CLAIM, f"berth-{unique}")],
     )
-    return replace(pod, spec=spec)
+    return replace(pod, metadata=replace(pod.metadata, labels={**pod.metadata.labels, CLAIMS_GPUS: "true"}), spec=spec)
 
 
 def new_claim(pod: Pod) -> dict[str, Any]:

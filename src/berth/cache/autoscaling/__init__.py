@@ -1,0 +1,1 @@
+"""What autoscalers must be told: which nodes to add, and which to keep."""

@@ -1,0 +1,1 @@
+"""The writes that cluster-autoscaler and Karpenter read."""
