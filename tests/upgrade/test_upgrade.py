@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from berth.translate.nodes.protection import ON_PODS
 from tests.build import pod
 from tests.operators import definition
 from tests.tpus import env_of, group, worker
@@ -83,9 +84,13 @@ def recording(request, cluster):
 
 
 def placements(pods):
-    """The UID, node and annotations of each pod that is not being deleted."""
+    """The UID, node and annotations of each pod that is not being deleted, less its protection from autoscalers."""
+
+    def annotations(meta):
+        return {key: value for key, value in meta.get("annotations", {}).items() if key not in ON_PODS}
+
     return {
-        meta["name"]: (meta["uid"], each["spec"].get("nodeName"), meta.get("annotations"))
+        meta["name"]: (meta["uid"], each["spec"].get("nodeName"), annotations(meta))
         for each in pods
         if "deletionTimestamp" not in (meta := each["metadata"])
     }
@@ -128,6 +133,11 @@ def test_an_upgrade_evicts_nothing_and_keeps_every_standing(cluster, recording):
     before = placements(recording.objects("Pod"))
     assert placements(current("pods")).items() >= before.items()
     assert allocations(current("resourceclaims")) == allocations(recording.objects("ResourceClaim"))
+
+    # The gangs that were already running are protected from scale-down too.
+    cluster.wait(
+        lambda: any(each["metadata"].get("annotations", {}).keys() >= ON_PODS.keys() for each in current("pods"))
+    )
 
     # The guarantee still holds: to use its idle cell, a tenant evicts one borrower and nobody else.
     assert start("owner", 4)[STANDING] == "guaranteed"
