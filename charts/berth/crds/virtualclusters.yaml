@@ -177,6 +177,12 @@ spec:
                       type: array
                       maxItems: 64
                       items: {type: string, minLength: 1, maxLength: 253}
+                    idleAfter:
+                      description: >-
+                        A duration, such as 2h. A gang whose GPUs have been idle this long is warned, and is ended
+                        when another job waits for them. Only the agent's nodes report idleness.
+                      type: string
+                      maxLength: 32
             status:
               type: object
               properties:

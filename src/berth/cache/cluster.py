@@ -8,6 +8,7 @@ from berth.cache.autoscaling.agent_nodes import AgentNodes
 from berth.cache.claims.agent_claims import AgentClaims
 from berth.cache.claims.claim_cache import ClaimCache
 from berth.cache.claims.starts import Starts
+from berth.cache.gangs.idle_gangs import IdleGangs
 from berth.cache.gangs.kept_room import KeptRoom
 from berth.cache.gangs.partial_gangs import PartialGangs
 from berth.cache.gated_pods import GatedPods
@@ -50,6 +51,7 @@ class Cluster:
         self.quarantine = Quarantine(self.nodes)
         self.partial_gangs = PartialGangs(self.engine, self.pods, settings.repair_within)
         self._kept_room = KeptRoom(self.engine, self.pods, settings.repair_within)
+        self.idle_gangs = IdleGangs(self.engine, self.pods, self.tenants)
         self.budgets = self.pods.budgets
         self._caches: dict[type[Object], AffinityCache | VolumeCache | ClaimCache] = {
             **dict.fromkeys((ResourceClaim, ResourceClaimTemplate, DeviceClass, DeviceTaintRule), self.claims),
@@ -65,9 +67,11 @@ class Cluster:
                 self.pods.put_workload(item)
             case Node():
                 self.nodes.put_node(item)
+            case ResourceSlice() if item.driver == names.DRIVER:
+                self._agent_claims.renumbered(item.spec.node_name)
+                self.nodes.put_slice(item)
+                self.idle_gangs.put(item)
             case ResourceSlice():
-                if item.driver == names.DRIVER:
-                    self._agent_claims.renumbered(item.spec.node_name)
                 self.nodes.put_slice(item)
             case ResourceClaim():
                 self._agent_claims.put(item)
@@ -100,6 +104,8 @@ class Cluster:
                 self.nodes.drop_node(item)
             case ResourceSlice():
                 self.nodes.drop_slice(item)
+                if item.driver == names.DRIVER:
+                    self.idle_gangs.drop(item)
             case ResourceClaim():
                 self._agent_claims.drop(item)
                 self.claims.drop(item)
@@ -162,6 +168,7 @@ class Cluster:
         touched = self.pods.gang_cache.take_touched()
         self._kept_room.check(now, touched)
         self.partial_gangs.check(now, touched)
+        self.idle_gangs.check(now)
         if starts := self._starts.of_former_placeholders(now):
             yield [self._started(start) for start in starts]
         turns = self.engine.turns(now)

@@ -86,6 +86,9 @@ class TenantCache:
         types = self._tenants[tenant].gpu_types if tenant in self._tenants else ()
         return with_gpu_types(requirements, types, self._engine.devices) if types else requirements
 
+    def idle_after(self, tenant: str | None) -> int | None:
+        return self._tenants[tenant].idle_after if tenant in self._tenants else None
+
     def only_one_of(self, namespace: str) -> TenantSpec | None:
         own = self._by_namespace.get(namespace, [])
         return own[0] if len(own) == 1 else None

@@ -1,6 +1,6 @@
 """The engine's one door: facts go in, decisions come out."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from heapq import merge
 from math import inf
 from typing import Any
@@ -190,6 +190,12 @@ class Engine:
         if allowed_disruptions != self._cluster.allowed_disruptions:
             self._cluster.allowed_disruptions = dict(allowed_disruptions)
             self._queue.retry_all()
+
+    def set_idle(self, gangs: Set[str]) -> None:
+        """These running gangs may be ended for one that waits, whatever their standing."""
+        if not gangs <= self._scheduler.idle:
+            self._queue.retry_all()
+        self._scheduler.idle = gangs
 
     def set_other_nodes(self, nodes: Sequence[NodeInfo]) -> None:
         """Nodes that Berth does not use. The pods on them still count for affinity and spread."""

@@ -34,6 +34,13 @@ class Cause(StrEnum):
     OVERTIME = "overtime"
     BROKEN = "broken"
     """The gang has lost members, and cannot be made whole where it is."""
+    IDLE = "idle"
+    """It has left its GPUs unused for longer than its tenant allows, and another gang waits for them."""
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the workload ends. Otherwise it is requeued."""
+        return self in (Cause.OVERTIME, Cause.IDLE)
 
 
 @dataclass(frozen=True, slots=True)

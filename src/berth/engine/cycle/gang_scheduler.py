@@ -10,8 +10,10 @@ from berth.engine.actions.borrow import WAIT_FOR_CELLS, BorrowAction
 from berth.engine.actions.borrowing_limits import beyond_limits
 from berth.engine.actions.context import Context
 from berth.engine.actions.guaranteed import GuaranteedAction
+from berth.engine.actions.idle_gangs import idle_gangs_in_the_way
 from berth.engine.actions.plan import Plan
 from berth.engine.cycle.commit import Committer
+from berth.engine.cycle.decisions import Cause
 from berth.engine.cycle.departures import Departures
 from berth.engine.cycle.failures import Failures
 from berth.engine.cycle.holds import Holds, Nomination, Reservation
@@ -52,6 +54,8 @@ class GangScheduler:
         self.seat_holds = SeatHolds(context.seat_map, self.guaranteed, reconciler, queue)
         self.departures, self.failures = departures, Failures()
         self.waiting: dict[str, Gang] = {}
+        self.idle: Set[str] = frozenset()
+        """Running gangs that are ended for any gang that has no other place."""
         self._as_a_whole: dict[str, Gang] = {}
         """For each gang that has lost members and may move: the same gang, with all its members waiting."""
         self._sent_to_borrow: set[str] = set()
@@ -138,7 +142,12 @@ class GangScheduler:
         # 5. If the members that it has lost fit nowhere beside the others, start again as a whole.
         elif plan := self._place_to_move_to(phase, gang):
             self._committer.move(self._as_a_whole.pop(key), plan)
-        # 6. Once it has waited long, hold the place that frees soonest.
+        # 6. End the gangs that leave their GPUs idle, if it would then fit.
+        elif idle := self._idle_gangs_in_the_way(phase, gang):
+            for other in idle:
+                self._committer.evict(other, Cause.IDLE, key, in_the_way=False)
+            self._queue.retry(key)
+        # 7. Once it has waited long, hold the place that frees soonest.
         elif self._needs_a_hold(phase, gang):
             if phase is Phase.OWN:
                 self.seat_holds.hold(gang)
@@ -206,6 +215,21 @@ class GangScheduler:
         if not self._config.evicts or self._cluster.overspent_budgets([gang.key]):
             return None
         return repair.as_a_whole(whole, self._context, self.guaranteed, self.borrow)
+
+    def _idle_gangs_in_the_way(self, phase: Phase, gang: Gang) -> list[str]:
+        if not self.idle or not self._config.evicts or isinstance(self._holds.get(gang.key), Nomination):
+            return []
+        if phase is Phase.OWN and self.may(Phase.BORROW, gang) and self._could_ever_borrow(gang):
+            return []  # It has yet to look for free devices to borrow.
+        phases = [each for each in Phase if self.may(each, gang)]
+
+        def place() -> Plan | None:
+            self._holds.hide(gang.key)
+            return next(filter(None, (self._action(each).place(gang, gang.policy.preempts) for each in phases)), None)
+
+        return idle_gangs_in_the_way(
+            self._seat_map, self.idle - {gang.key, self._cluster.main_gang.get(gang.key)}, place
+        )
 
     def _plan(self, phase: Phase, gang: Gang, evicts: bool) -> Plan | None:
         if phase is Phase.OWN:

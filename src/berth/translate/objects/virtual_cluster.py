@@ -42,6 +42,7 @@ class LendingSpec(Strict):
 
 class JobsSpec(Strict):
     gpu_types: list[str] = []
+    idle_after: str = ""
 
 
 class VirtualClusterSpec(Strict):

@@ -9,7 +9,7 @@ from berth.model.errors import BadInput, located, quoted, suggestion
 from berth.model.gang import MILLI_GPU
 from berth.model.links import LINK_FLOORS
 from berth.model.node_rules import DerivedNodeRule, NodeRules, Requirement, Toleration
-from berth.model.quantity import parse_quantity, parse_size
+from berth.model.quantity import parse_duration, parse_quantity, parse_size
 from berth.model.tenant import CellRecord, Guarantee, SeatRecord, SeatSize, Tenant, TenantStatus
 from berth.model.topology import Level
 from berth.translate.nodes import tpu_shapes
@@ -64,6 +64,8 @@ class TenantSpec:
     skus: dict[str, Sku]
     gpu_types: tuple[str, ...]
     """For its pods that name none."""
+    idle_after: int | None
+    """Seconds."""
 
 
 def read_tenant_spec(item: VirtualCluster, levels: tuple[Level, ...] | None) -> TenantSpec:
@@ -97,9 +99,11 @@ def read_tenant_spec(item: VirtualCluster, levels: tuple[Level, ...] | None) -> 
         created = seconds(item.metadata.creation_timestamp)
     with located("spec.jobs.gpuTypes"):
         gpu_types = tuple(name for text in spec.jobs.gpu_types for name in parse_types(text))
+    with located("spec.jobs.idleAfter"):
+        idle_after = parse_duration(spec.jobs.idle_after) if spec.jobs.idle_after else None
     weight = Fraction(str(spec.borrowing.weight))
     tenant = Tenant(item.metadata.name, tuple(cells), borrowing_limits, weight, created, max_priority, lending_limits)
-    return TenantSpec(tenant, frozenset(spec.namespaces), skus, gpu_types)
+    return TenantSpec(tenant, frozenset(spec.namespaces), skus, gpu_types, idle_after)
 
 
 def _limits(limits: dict[str, int]) -> tuple[tuple[str, int], ...]:
