@@ -61,7 +61,15 @@ def test_metrics_have_their_released_names_and_labels(definitions):
 
 
 def test_evictions_are_counted_under_the_released_causes():
-    assert {cause.value for cause in Cause} == {"reclaim", "hurry", "priority", "overtime", "broken"}
+    assert {cause.value for cause in Cause} == {
+        "reclaim",
+        "hurry",
+        "priority",
+        "overtime",
+        "broken",
+        "idle",
+        "department",
+    }
 
 
 def test_devices_are_counted_under_the_released_states():

@@ -4,11 +4,12 @@ import http.client
 import json
 import socket
 import ssl
+from functools import partial
 from urllib.parse import urlsplit
 
 from berth.serving.certificates import Authority
 from berth.translate.objects.core import REQUIRED
-from berth.translate.objects.names import GPU, GPU_MEMORY, REQUEUED_FOR, SKU_APPLIED
+from berth.translate.objects.names import GPU, GPU_MEMORY, REQUEUED_FOR, SKU_APPLIED, USER
 from tests.build import H100, cell, container, job, pod
 from tests.command import berth
 from tests.live import standings, virtual_cluster
@@ -200,3 +201,28 @@ def test_kubectl_warns_of_a_guarantee_that_is_too_large_or_demotes_work(cluster)
     cluster.wait(lambda: list(standings(cluster).values()) == ["borrowing"] * 2)
     cluster.stop_webhook()
     assert apply(cell(4096)) == ""
+
+
+def test_a_workloads_pods_carry_its_creator_whatever_it_says_itself(cluster):
+    cluster.start_webhook()
+    cluster.kubectl("create", "rolebinding", "ada", "--clusterrole=cluster-admin", "--user=ada")
+    forged = job("train", 1, 1)
+    forged["spec"]["template"].setdefault("metadata", {})["annotations"] = {USER: "bob"}
+    items = "\n".join(map(json.dumps, [forged, pod("bare", 1, user="bob")]))
+    cluster.wait(lambda: not cluster.try_kubectl("--as=ada", "create", "-f", "-", stdin=items).returncode)
+    cluster.kubectl("annotate", "job", "train", f"{USER}=bob", "--overwrite")
+    cluster.wait(lambda: len(cluster.get("pod")) == 2)
+    stored = [cluster.get("job", "train"), *cluster.get("pod")]
+    assert [each["metadata"]["annotations"][USER] for each in stored] == ["ada"] * 3
+
+
+def test_a_cycle_of_parents_and_a_job_past_its_teams_runtime_are_refused(cluster):
+    cluster.start_webhook()
+    cluster.apply(virtual_cluster("a", cluster.namespace, parent="b", jobs={"maxRuntime": "1d"}))
+    refused = {
+        "b -> a -> b is a cycle": virtual_cluster("b", "other", parent="a"),
+        "allows 1d at most": job("long", 1, 1, max_runtime="2d"),
+    }
+    for why, item in refused.items():
+        create = partial(cluster.try_kubectl, "create", "--dry-run=server", "-f", "-", stdin=json.dumps(item))
+        cluster.wait(lambda why=why, create=create: why in create().stderr)

@@ -17,6 +17,7 @@ spec:
       subresources:
         status: {}
       additionalPrinterColumns:
+        - {name: Parent, type: string, jsonPath: .spec.parent, priority: 1}
         - {name: Guaranteed, type: integer, jsonPath: .status.guaranteed}
         - {name: Used, type: number, jsonPath: .status.used}
         - {name: Borrowed, type: number, jsonPath: .status.borrowed}
@@ -28,10 +29,24 @@ spec:
           description: A team's guaranteed devices, the sizes that its pods come in, and how much it borrows and lends.
           type: object
           required: [spec]
+          x-kubernetes-validations:
+            - rule: "!has(self.spec.parent) || self.spec.parent != self.metadata.name"
+              message: a virtual cluster cannot be its own parent
           properties:
-            spec:
+            metadata:
               type: object
               properties:
+                name: {type: string, maxLength: 253}
+            spec:
+              description: What the team is promised, and its rules.
+              type: object
+              properties:
+                parent:
+                  description: >-
+                    The virtual cluster that is its department. A department's teams come before all others on the
+                    idle devices of any of them.
+                  type: string
+                  maxLength: 253
                 namespaces:
                   description: Only pods in these namespaces may use it.
                   type: array
@@ -84,10 +99,13 @@ spec:
                         items:
                           type: object
                           properties:
-                            key: {type: string}
-                            operator: {type: string, enum: [Equal, Exists]}
-                            value: {type: string}
-                            effect: {type: string, enum: ['', NoSchedule, PreferNoSchedule, NoExecute]}
+                            key: {type: string, description: 'The taint''s key. With none and Exists, every taint.'}
+                            operator: {type: string, enum: [Equal, Exists], description: 'By default, Equal.'}
+                            value: {type: string, description: 'The taint''s value, for Equal.'}
+                            effect:
+                              description: By default, any.
+                              type: string
+                              enum: ['', NoSchedule, PreferNoSchedule, NoExecute]
                 skus:
                   description: Sizes that a pod can ask for with the annotation berth.dev/sku.
                   type: array
@@ -108,6 +126,7 @@ spec:
                         message: memoryLimit is below memory; raise it, or write host
                     properties:
                       name:
+                        description: What a pod gives as its berth.dev/sku.
                         type: string
                         minLength: 1
                         maxLength: 253
@@ -177,6 +196,14 @@ spec:
                       type: array
                       maxItems: 64
                       items: {type: string, minLength: 1, maxLength: 253}
+                    defaultRuntime:
+                      description: The berth.dev/max-runtime of jobs that state none, such as 24h. By default, maxRuntime.
+                      type: string
+                      maxLength: 32
+                    maxRuntime:
+                      description: The longest berth.dev/max-runtime that a job may state, such as 7d.
+                      type: string
+                      maxLength: 32
                     idleAfter:
                       description: >-
                         A duration, such as 2h. A gang whose GPUs have been idle this long is warned, and is ended
@@ -184,6 +211,7 @@ spec:
                       type: string
                       maxLength: 32
             status:
+              description: How it stands, as the scheduler last wrote.
               type: object
               properties:
                 guaranteed:
@@ -202,8 +230,21 @@ spec:
                   description: The first of its problems.
                   type: string
                 problems:
+                  description: Each guarantee that is short, and why, and anything wrong with the spec.
                   type: array
                   items: {type: string}
+                fairShare:
+                  description: What it has borrowed lately, which decides its turn among those who want to borrow.
+                  type: object
+                  required: [borrowedDeviceHours, at]
+                  properties:
+                    borrowedDeviceHours:
+                      description: Halved each week. For a department, only what is beyond the sum of its guarantees.
+                      type: number
+                    at:
+                      description: When that was so.
+                      type: string
+                      format: date-time
                 cells:
                   description: Where its occupied cells are, and what runs in them. A restarted scheduler reads this.
                   type: array
@@ -211,20 +252,23 @@ spec:
                     type: object
                     required: [guarantee]
                     properties:
-                      guarantee: {type: string}
-                      idle: {type: integer}
+                      guarantee: {type: string, description: The guarantee that it is a cell of.}
+                      idle: {type: integer, description: How many cells of that guarantee have no work in them.}
                       gangs:
+                        description: The gangs that run in it.
                         type: array
                         items: {type: string}
                       seats:
+                        description: Its parts, each on one node.
                         type: array
                         items:
                           type: object
                           required: [size]
                           properties:
-                            size: {type: integer}
-                            whole: {type: boolean}
-                            node: {type: string}
+                            size: {type: integer, description: Its number of devices.}
+                            whole: {type: boolean, description: Whether it takes a whole node.}
+                            node: {type: string, description: 'Its node, if it has one.'}
                             gpus:
+                              description: The indices of its devices on that node.
                               type: array
                               items: {type: integer}

@@ -15,8 +15,8 @@ annotations:
 {{- define "berth.call" -}}
 {{- $top := first . -}}
 admissionReviewVersions: [v1]
-{{- /* A webhook that never refuses must not block anything while it is down. */}}
-failurePolicy: {{ has (index . 1) (list "/warn" "/mutate-job") | ternary "Ignore" "Fail" }}
+{{- /* Berth can do without these, so they must not block anything while it is down. */}}
+failurePolicy: {{ has (index . 1) (list "/warn" "/mutate-job" "/record-user") | ternary "Ignore" "Fail" }}
 clientConfig:
   {{- with $top.Values.webhook.url }}
   url: {{ print (trimSuffix "/" .) (index $ 1) | quote }}
@@ -75,6 +75,29 @@ webhooks:
         expression: >-
           oldObject == null || object.spec.?podFailurePolicy != oldObject.spec.?podFailurePolicy
           || object.spec.template.spec.?restartPolicy != oldObject.spec.template.spec.?restartPolicy
+  - name: user.berth.dev
+    {{- include "berth.call" (list $ "/record-user") | nindent 4 }}
+    rules:
+      {{- range $group, $resources := dict
+        "apps" "deployments, replicasets, statefulsets"
+        "batch" "cronjobs, jobs"
+        "jobset.x-k8s.io" "jobsets"
+        "kubeflow.org" "pytorchjobs, mpijobs, tfjobs, jaxjobs, xgboostjobs, paddlejobs"
+        "leaderworkerset.x-k8s.io" "leaderworkersets"
+        "ray.io" "rayclusters, rayjobs, rayservices"
+        "trainer.kubeflow.org" "trainjobs"
+      }}
+      - {apiGroups: [{{ $group }}], apiVersions: ["*"], resources: [{{ $resources }}], operations: [CREATE, UPDATE]}
+      {{- end }}
+    sideEffects: None
+    timeoutSeconds: 2
+    matchConditions:
+      - name: not-by-a-controller
+        expression: "!has(object.metadata.ownerReferences) || !request.userInfo.username.startsWith('system:')"
+      - name: new-or-with-another-user
+        expression: >-
+          oldObject == null
+          || object.metadata.?annotations[?'berth.dev/user'] != oldObject.metadata.?annotations[?'berth.dev/user']
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -133,7 +156,8 @@ webhooks:
       # Its runtime names the scheduler, so only its annotations show that it is for Berth.
       - name: annotated-or-reannotated
         expression: >-
-          oldObject == null ? object.metadata.?annotations.orValue({}).exists(key, key.startsWith('berth.dev/'))
+          oldObject == null
+          ? object.metadata.?annotations.orValue({}).exists(key, key.startsWith('berth.dev/') && key != 'berth.dev/user')
           : {{ include "berth.wishesChange" "metadata" }}
   - name: statefulsets.berth.dev
     {{- include "berth.call" (list $ "/validate") | nindent 4 }}

@@ -21,7 +21,7 @@ from berth.engine.cycle.decisions import Start
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import Assignment, State
 from berth.model.errors import BadInput
-from berth.model.gang import PodRequirements
+from berth.model.gang import PodRequirements, title_for
 from berth.model.node_info import NodeInfo
 from berth.model.reasons import Reason
 from berth.translate.objects.core import Object, Pod
@@ -195,6 +195,11 @@ class PodCache:
 
     def title(self, gang: str) -> str:
         return next((info.title for info in self.gangs.get(gang, {}).values()), gang)
+
+    def title_for(self, reader: str, gang: str) -> str:
+        """What the gang `reader` may be told of another."""
+        tenant = next((info.tenant for info in self.gangs.get(gang, {}).values()), None)
+        return title_for(self.title(reader), self.title(gang), tenant)
 
     def take_back(self, uid: str, reason: Reason) -> None:
         """Undo a decision that could not be carried out. The pod waits until `lift_refusal`."""

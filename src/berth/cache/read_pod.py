@@ -14,6 +14,7 @@ from berth.model.reasons import Invalid
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod
 from berth.translate.objects.pod_resources import same_requests
+from berth.translate.tenants.job_defaults import runtime_limit
 from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.operators.job import Job, owning_job
 from berth.translate.workloads.operators.membership import with_exclusion
@@ -47,6 +48,13 @@ def read_pod(
         info.blocked = info.blocked or Invalid(meta.name, str(error))
         spec = tenants.only_one_of(meta.namespace) if pod.spec.node_name else None
     info.tenant = spec.tenant.name if spec else None
+    # A pod that runs has had its limit written on it, and a later edit of the defaults must not end it.
+    if spec and spec.tenant.default_runtime and not pod.spec.node_name:
+        try:
+            limit = runtime_limit(spec.tenant, info.annotations.max_runtime)
+            info.annotations = replace(info.annotations, max_runtime=limit)
+        except BadInput as error:
+            info.blocked = info.blocked or Invalid(meta.name, str(error))
     if not job and (owner := owning_job(pod)):
         info.blocked = source.owner_missing(f"Job {owner.name}") or info.blocked
     if assignment and assignment.gang:

@@ -12,11 +12,11 @@ from berth.engine.arrays import Ints
 from berth.engine.devices.free_resources import FreeDevices
 from berth.engine.placement import fit
 from berth.engine.state.view import View
-from berth.model.gang import DeviceRequest, PodRequirements
+from berth.model.gang import MILLI_GPU, DeviceRequest, PodRequirements
 from berth.model.node_info import DeviceClass
 from berth.model.node_rules import NodeRules, Toleration
 from berth.translate.nodes.vendors import BY_DRIVER, VENDORS
-from berth.translate.status.cluster_summary import DeviceType, Fit, Place, Share, Summary, Waiting
+from berth.translate.status.cluster_summary import DeviceType, Fit, Place, Share, Summary, TypeShare, Waiting
 
 MOST_WAITING = 200
 """A ConfigMap holds 1 MiB."""
@@ -28,8 +28,11 @@ _Held: TypeAlias = Mapping[str, Set[int]]
 
 
 def summarise(cluster: Cluster) -> Summary:
-    view, held, tenants = cluster.engine.free_view, cluster.engine.held_devices(), cluster.tenants
-    statuses = ((name, tenants.status(name)) for name in sorted(tenants.items))
+    view, held = cluster.engine.free_view, cluster.engine.held_devices()
+    shares, types = list(_shares(cluster)), _types(view, held)
+    for kind in types:
+        roots = (each for share in shares if not share.parent for each in share.types if each.model == kind.model)
+        kind.unpromised = max(0, kind.gpus - round(sum(each.guaranteed for each in roots)))
     return Summary(
         nodes=len(view),
         agent_nodes=len(cluster.nodes.agents),
@@ -37,14 +40,35 @@ def summarise(cluster: Cluster) -> Summary:
         scheduler_names=sorted(cluster.settings.scheduler_names),
         serves_gke_gate=cluster.settings.gke_gate,
         places=list(_nodes(view, held) if len(view) <= MOST_NODES else _domains(view, held)),
-        types=_types(view, held),
-        virtual_clusters=[
-            Share(name, each.guaranteed, each.used, each.borrowed, each.unseated, each.problems[:5])
-            for name, each in statuses
-        ],
+        types=types,
+        virtual_clusters=shares,
         waiting=len(cluster.pods.waiting),
         queue=list(_queue(cluster)),
     )
+
+
+def _shares(cluster: Cluster) -> Iterator[Share]:
+    """Each department comes just before its subtree."""
+    tenants, tree, engine = cluster.tenants, cluster.tenants.tree, cluster.engine
+    own = {name: engine.use_by_model(name) for name in engine.tenants}
+    for name in sorted(tenants.items, key=lambda name: tree.path(name) or (name,)):
+        status, totals = tenants.status(name), dict[str, Ints]()
+        for model, use in (
+            each for tenant in tree.departments.get(name, [name]) for each in own.get(tenant, {}).items()
+        ):
+            totals[model] = totals.get(model, 0) + np.array(use)
+        yield Share(
+            name,
+            status.guaranteed,
+            status.used,
+            status.borrowed,
+            status.unseated,
+            status.problems[:5],
+            parent=next(iter(tree.path(name)[-2:-1]), None),
+            weight=float(engine.tenants[name].weight) if name in engine.tenants else 1,
+            borrowed_device_hours=round(status.fair_share.borrowed_device_hours, 1) if status.fair_share else 0,
+            types=[TypeShare(model, *(totals[model] / MILLI_GPU).tolist()) for model in sorted(totals)],
+        )
 
 
 def _nodes(view: View, held: _Held) -> Iterator[Place]:

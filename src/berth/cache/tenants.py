@@ -1,20 +1,26 @@
 """Keeps the engine's tenants in step with VirtualClusters, and says which one a pod belongs to."""
 
+from msgspec import structs
+
 from berth.engine.engine import Engine
 from berth.engine.state.view import Layout
 from berth.model.errors import BadInput, quoted
 from berth.model.gang import PodRequirements
-from berth.model.tenant import Tenant, TenantStatus
+from berth.model.tenant import PastUse, Tenant, TenantStatus
+from berth.model.tenant_tree import TenantTree
 from berth.translate.objects import names
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.virtual_cluster import VirtualCluster, VirtualClusterStatus
 from berth.translate.status.packed_cells import packed, unpacked
+from berth.translate.tenants.fair_share import read_past_use, write_past_use
 from berth.translate.tenants.job_defaults import with_gpu_types
 from berth.translate.tenants.spec import TenantSpec, read_records, read_tenant_spec, write_status
 from berth.translate.tenants.untyped import is_untyped, with_vendors
 from berth.translate.workloads.gang_keys import workload_gang
 from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.pod_info import PodInfo
+
+_RECORD_SECONDS = 60
 
 
 class TenantCache:
@@ -26,6 +32,8 @@ class TenantCache:
         self._tenants: dict[str, TenantSpec] = {}
         self._errors: dict[str, str] = {}
         self._by_namespace: dict[str, list[TenantSpec]] = {}
+        self._tree: TenantTree | None = None
+        self._past_uses: dict[str, PastUse] = {}
         self._layout: Layout | None = None
         """The nodes, as they were when untyped guarantees were last given their vendors."""
 
@@ -55,14 +63,16 @@ class TenantCache:
                     self._put_tenant(spec.tenant)
 
     def _put_tenant(self, tenant: Tenant) -> None:
-        records = read_records(unpacked(self.items[tenant.name]))
-        self._engine.put_tenant(with_vendors(tenant, records, self._engine.nodes), records)
+        item = self.items[tenant.name]
+        records = read_records(unpacked(item))
+        self._engine.put_tenant(with_vendors(tenant, records, self._engine.nodes), records, read_past_use(item))
 
     def drop(self, item: VirtualCluster) -> frozenset[str]:
         name = item.metadata.name
         self.items.pop(name, None)
         self.namespaces.pop(name, None)
         self._errors.pop(name, None)
+        self._past_uses.pop(name, None)
         self._engine.drop_tenant(name)
         return self._replace(name, None)
 
@@ -103,17 +113,43 @@ class TenantCache:
         recorded = [gang for cell in item.status.cells for gang in cell.gangs]
         return None if info.gang in recorded else next((gang for gang in recorded if gang.startswith(start)), None)
 
+    @property
+    def tree(self) -> TenantTree:
+        if self._tree is None:
+            self._tree = TenantTree({name: spec.tenant.parent for name, spec in self._tenants.items()})
+        return self._tree
+
+    def cycle_through(self, name: str) -> str | None:
+        """The error, if following its parents leads back to it."""
+        chain = self.tree.cycles.get(name)
+        return f"spec.parent: {' -> '.join((name, *chain))} is a cycle; remove one of these parents" if chain else None
+
     def status(self, name: str) -> VirtualClusterStatus:
-        problems = [self._errors[name]] if name in self._errors else []
+        problems, item = [self._errors[name]] if name in self._errors else [], self.items[name]
+        past: PastUse | None
         if name in self._tenants:
-            return packed(write_status(self._engine.tenant_status(name), problems))
-        # Keep its cells in the status, for when the spec is fixed.
-        return write_status(TenantStatus(records=read_records(self.items[name])), problems)
+            problems += filter(None, [self.cycle_through(name), self._missing_parent(name)])
+            status, past = self._engine.tenant_status(name), self._past_use(name)
+        else:  # Keep its cells and its past in the status, for when the spec is fixed.
+            status, past = TenantStatus(records=read_records(unpacked(item))), read_past_use(item)
+        return structs.replace(packed(write_status(status, problems)), fair_share=past and write_past_use(past))
+
+    def _missing_parent(self, name: str) -> str | None:
+        parent = self._tenants[name].tenant.parent
+        return f"spec.parent: {quoted(parent)} does not exist" if parent and parent not in self._tenants else None
+
+    def _past_use(self, name: str) -> PastUse:
+        """It changes all the time, so the status is given a new figure only now and then."""
+        past = self._engine.past_use(name)
+        if name not in self._past_uses or past.at >= self._past_uses[name].at + _RECORD_SECONDS:
+            self._past_uses[name] = past
+        return self._past_uses[name]
 
     def _replace(self, name: str, spec: TenantSpec | None) -> frozenset[str]:
         before = self._tenants.pop(name, None)
         if spec:
             self._tenants[name], self.namespaces[name] = spec, spec.namespaces
+        self._tree = None
         self._by_namespace.clear()
         for _, each in sorted(self._tenants.items()):
             for namespace in each.namespaces:

@@ -1,9 +1,8 @@
 """The engine's one door: facts go in, decisions come out."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
-from heapq import merge
+from contextlib import contextmanager
 from math import inf
-from typing import Any
 
 from berth.engine.actions.context import Context
 from berth.engine.cycle.commit import Committer
@@ -15,6 +14,7 @@ from berth.engine.cycle.pending_reasons import Explainer
 from berth.engine.cycle.queue import Phase, Queue
 from berth.engine.cycle.timers import Timers
 from berth.engine.devices.free_resources import FreeResources
+from berth.engine.fairness.departments import by_model
 from berth.engine.guarantees.checkpoint import record_of
 from berth.engine.guarantees.reconciler import Reconciler
 from berth.engine.guarantees.seat_map import SeatMap
@@ -25,10 +25,10 @@ from berth.engine.state.cluster_state import ClusterState
 from berth.engine.state.view import Layout, View
 from berth.model.affinity import PodAffinityRules
 from berth.model.config import EngineConfig
-from berth.model.gang import Gang, PodRequirements, SchedulingPolicy
+from berth.model.gang import Gang, PodRequirements
 from berth.model.node_info import Device, NodeInfo
 from berth.model.reasons import Reason
-from berth.model.tenant import CellRecord, Guarantee, SeatSize, Tenant, TenantStatus
+from berth.model.tenant import CellRecord, Guarantee, ModelUse, PastUse, SeatSize, Tenant, TenantStatus
 from berth.model.topology import Level
 
 _STUCK_AFTER = 30
@@ -43,10 +43,9 @@ class Engine:
         self._cluster = ClusterState()
         self._seat_map = seat_map = SeatMap(self._cluster)
         self._context = context = Context(seat_map, config)
-        self._usage = context.usage
-        self._reconciler = Reconciler(seat_map, context.allocator, context.promoter, self._usage)
-        self._queue = queue = Queue()
-        self._holds = holds = Holds(seat_map, self._reconciler, queue)
+        self._reconciler = Reconciler(seat_map, context.allocator, context.promoter, context.borrowed)
+        self._queue = queue = Queue(context.order)
+        self._holds = holds = Holds(seat_map, self._reconciler, queue, context.departments)
         self._departures = departures = Departures(seat_map, self._reconciler, queue)
         self._committer = Committer(context, self._reconciler, queue, holds, departures)
         self._scheduler = GangScheduler(context, self._reconciler, queue, holds, self._committer, departures)
@@ -74,15 +73,19 @@ class Engine:
             self._cluster.drop_node(name)
             self._reshaped = True
 
-    def put_tenant(self, tenant: Tenant, records: Sequence[CellRecord] = ()) -> None:
+    def put_tenant(self, tenant: Tenant, records: Sequence[CellRecord] = (), past: PastUse | None = None) -> None:
+        """`records` and `past` are what an earlier scheduler stored. They are read only for a new tenant."""
+        if past and tenant.name not in self._seat_map.tenants:
+            self._context.fair_share.restore(tenant.name, past)
         if tenant != self._seat_map.tenants.get(tenant.name):
-            self._tenant_changes(tenant.name)
-            self._reconciler.put_tenant(tenant, records)
+            with self._changing_tenant(tenant.name):
+                self._reconciler.put_tenant(tenant, records)
 
     def drop_tenant(self, name: str) -> None:
         if name in self._seat_map.tenants:
-            self._tenant_changes(name)
-            self._reconciler.drop_tenant(name)
+            with self._changing_tenant(name):
+                self._reconciler.drop_tenant(name)
+            self._context.fair_share.forget(name)
 
     def put_assignment(self, assignment: Assignment) -> None:
         """A pod is on a node, whoever put it there."""
@@ -102,6 +105,7 @@ class Engine:
             before = None
         if assignment.gang in self._seat_map.guaranteed and (not before or before.gang != assignment.gang):
             self._committer.demote(assignment.gang)  # It has a member that no seat was found for. Adoption tries again.
+        self._context.fair_share.has_users |= bool(assignment.policy.user)
         self._cluster.observe(assignment)
         if assignment.kept:
             self._departures.keep(assignment)
@@ -246,7 +250,7 @@ class Engine:
             phase = next((phase for phase in Phase if queue.due(phase)), None)
             if phase is None:
                 break
-            for key in queue.turns(phase, self._rank if phase is Phase.BORROW else lambda _: ()):
+            for key in queue.turns(phase):
                 self._scheduler.turn(phase, key)
                 if decisions := list(self._drain()):
                     yield decisions
@@ -258,9 +262,11 @@ class Engine:
         self._cluster.check_devices()
         self._departures.give_up_unusable(everywhere=self._reshaped)
         if self._reconciler.settle() or self._reshaped:
+            self._context.fair_share.measure_again(everyone=self._reshaped)
             self._reshaped = False
             self._queue.retry_all()
         self._holds.end_unseated()
+        self._context.fair_share.catch_up()
         self._scheduler.reservations.count_idle_devices()
         self._scheduler.seat_holds.count_idle_devices()
 
@@ -276,13 +282,7 @@ class Engine:
 
     def in_turn(self) -> list[Gang]:
         """The gangs that wait, as they would borrow. Last come those that no room would let start."""
-        by_tenant: dict[str | None, list[Gang]] = {}
-        for gang in self._scheduler.waiting.values():
-            if not gang.blocked:
-                by_tenant.setdefault(gang.policy.tenant, []).append(gang)
-        turn = self._queue.turn
-        queues = (sorted(gangs, key=lambda gang: turn(gang.key)) for gangs in by_tenant.values())
-        ready = merge(*queues, key=lambda gang: (turn(gang.key).fresh, self._rank(gang.policy), turn(gang.key)[2:]))
+        ready = (self._scheduler.waiting[key] for key in self._queue.in_turn())
         blocked = (gang for gang in self._scheduler.waiting.values() if gang.blocked)
         return [*ready, *sorted(blocked, key=lambda gang: (gang.created, gang.key))]
 
@@ -321,7 +321,18 @@ class Engine:
         return self._cluster.optional_members.get(gang, ())
 
     def tenant_status(self, tenant: str) -> TenantStatus:
-        return status_of(tenant, self._seat_map, self._reconciler, self._usage)
+        return status_of(tenant, self._seat_map, self._reconciler, self._context.borrowed.in_use(tenant))
+
+    def past_use(self, tenant: str) -> PastUse:
+        return self._context.fair_share.past_use(tenant)
+
+    def use_by_model(self, tenant: str) -> dict[str, ModelUse]:
+        """Of its own gangs, with the room that is held for them."""
+        departments = self._context.departments
+        amounts = departments.seated(tenant), departments.used(tenant), self._context.borrowed.devices(tenant)
+        seated, used, borrowed = map(by_model, amounts)
+        models = sorted({*seated, *used, *borrowed})
+        return {each: ModelUse(seated[each], max(0, used[each] - borrowed[each]), borrowed[each]) for each in models}
 
     @property
     def levels(self) -> tuple[Level, ...]:
@@ -401,23 +412,22 @@ class Engine:
 
     def validate(self) -> None:
         """Recompute every index from the facts, and fail if one has drifted."""
-        for part in (self._cluster, self._seat_map, self._usage, self._context.views, self._holds, self._departures):
+        context = self._context
+        for part in (self._cluster, self._seat_map, context.borrowed, context.views, self._holds, self._departures):
             part.validate()
 
     @property
     def _empty_view(self) -> View:
         return self._cluster.view_of("empty", lambda node: room_left(node, ()))
 
-    def _rank(self, policy: SchedulingPolicy) -> tuple[Any, ...]:
-        """Between tenants, priority counts up to each one's cap. Then the tenant that borrows least is first."""
-        return -policy.capped_priority(self._seat_map.tenants), self._usage.share(policy.tenant)
-
-    def _tenant_changes(self, name: str) -> None:
+    @contextmanager
+    def _changing_tenant(self, name: str) -> Iterator[None]:
         self._holds.end_for_tenant(name)
         self._scheduler.seat_holds.end_for_tenant(name)
         self._cluster.forget_derived()  # They depend on each tenant's cap on priority.
-        self._usage.weights_changed()
         self._reshaped = True
+        yield
+        self._context.departments.tenants_changed()
 
     def _drain(self) -> Iterator[Decision]:
         while self._committer.decisions:

@@ -212,6 +212,7 @@ class SchedulingPolicy(NamedTuple):
     """Seconds, or 0 for no limit."""
     mixes_models: bool = False
     """Whether like pods may be on different models of device."""
+    user: str = ""
 
     def capped_priority(self, tenants: Mapping[str, Tenant]) -> int:
         """What its priority counts for against other tenants. Gangs without a tenant are one team."""
@@ -242,10 +243,17 @@ class Gang:
     whole: "Gang | None" = None
     """The same gang, with the members that it could start without."""
     title: str = ""
-    """What other gangs' reasons call it."""
+    """Its namespace and name, as in vision/train."""
     joins_another: bool = False
     """It is an optional member of another gang, and its peers are that gang's."""
 
     @property
     def has_started(self) -> bool:
         return bool(self.group.peers) and not self.joins_another
+
+
+def title_for(reader: str, title: str, tenant: str | None) -> str:
+    """What a message for the gang titled `reader` may call another. A job's name stays in its namespace."""
+    if reader.rpartition("/")[0] == title.rpartition("/")[0]:
+        return title
+    return f"a job of {tenant}" if tenant else "a job in another namespace"

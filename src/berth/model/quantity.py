@@ -84,6 +84,12 @@ def parse_duration(text: str) -> int:
     return seconds
 
 
+def format_duration(seconds: int) -> str:
+    """In the largest unit that gives a whole number."""
+    unit = max((unit for unit, size in _SECONDS.items() if seconds % size == 0), key=_SECONDS.__getitem__)
+    return f"{seconds // _SECONDS[unit]}{unit}"
+
+
 def format_quantity(resource: str, amount: int) -> str:
     """The exact amount, as Kubernetes would write it."""
     if resource == "cpu":

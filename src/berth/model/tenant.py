@@ -42,6 +42,18 @@ class Tenant:
     """Against other tenants, its gangs' priorities count only up to this."""
     lending_limits: tuple[tuple[str, int], ...] = ()
     """The most of its idle devices, of each type, that other tenants may be on."""
+    parent: str | None = None
+    default_runtime: int = 0
+    """Seconds, for its gangs that state no limit. 0 is none."""
+    max_runtime: int = 0
+    """The most that they may state."""
+
+
+class PastUse(NamedTuple):
+    """What a tenant has borrowed, as it counted towards its fair share at one time."""
+
+    device_seconds: float
+    at: float
 
 
 class SeatSize(NamedTuple):
@@ -64,6 +76,14 @@ class CellRecord(NamedTuple):
     gangs: tuple[str, ...]
     idle: int = 0
     """In a record without seats: how many such cells were seated and idle."""
+
+
+class ModelUse(NamedTuple):
+    """In thousandths of a device."""
+
+    guaranteed: int
+    used: int
+    borrowed: int
 
 
 @dataclass

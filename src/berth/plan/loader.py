@@ -22,6 +22,7 @@ from berth.translate.objects import names
 from berth.translate.objects.core import Node, Object, Pod, PriorityClass
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.storage import PersistentVolumeClaim
+from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.operators import key_of, owner_key
 from berth.translate.workloads.operators.apps import Deployment, ReplicaSet, StatefulSet
 from berth.translate.workloads.operators.base import Workload
@@ -76,6 +77,9 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
         if not isinstance(item, Pod):
             with located(where):
                 cluster.put(item)
+    for where, item in entries:
+        if isinstance(item, VirtualCluster) and (cycle := cluster.tenants.cycle_through(item.metadata.name)):
+            raise BadInput(f"{where}: {cycle}")
     everything = [*existing, *(item for _, item in entries)]
     classes = {item.metadata.name: item for item in everything if isinstance(item, PriorityClass)}
     pods = _PodCreator(cluster, entries, existing, notes).all_pods()

@@ -49,7 +49,7 @@ class Evictor:
 
     async def evict(self, eviction: Evict) -> None:
         pod_cache, cause = self._cluster.pods, eviction.cause
-        winner = pod_cache.title(eviction.for_gang) if eviction.for_gang else ""
+        winner = pod_cache.title_for(eviction.gang, eviction.for_gang) if eviction.for_gang else ""
         why = _WORDING[cause].format(winner)
         if not eviction.in_the_way:  # Then it goes whatever becomes of the other gang.
             eviction = replace(eviction, for_gang=None)
@@ -68,7 +68,7 @@ class Evictor:
             if not await self._give_notice(eviction, why, deadline):
                 self._spare(eviction)
                 return
-            if cause is Cause.OVERTIME:
+            if cause.is_final:
                 stopped = await self.requeuer.end(self._present(eviction), why)
             else:
                 stopped = await self.requeuer.requeue(self._present(eviction), winner or "repair")
@@ -103,7 +103,7 @@ class Evictor:
 
     async def _give_notice(self, eviction: Evict, why: str, deadline: float) -> bool:
         """Emit the Events and wait for the disruption budgets. Returns False if the eviction is called off."""
-        budgets, overrides, told = self._cluster.budgets, eviction.cause is not Cause.PRIORITY, False
+        budgets, overrides, told = self._cluster.budgets, eviction.cause.is_urgent, False
         while not eviction.for_gang or self._cluster.engine.is_waiting(eviction.for_gang):
             pods = self._running(eviction)
             if not overrides and not budgets.allow(pods):
@@ -131,7 +131,7 @@ class Evictor:
         while pod := self._pod(uid):
             left = deadline - (asked := time.monotonic())
             grace = pod.metadata.deletion_grace_period_seconds or pod.spec.termination_grace_period_seconds
-            if cause is not Cause.PRIORITY:
+            if cause.is_urgent:
                 # Never 0, which would free the pod's name while its containers may still hold the GPUs.
                 grace = min(grace, max(1, math.ceil(left)))
             elif refused and left <= 0:
@@ -139,7 +139,7 @@ class Evictor:
                 self._changed.set()
                 return
             try:
-                await self._remove(pod, grace, forced=refused and left <= 0, requeue=cause is not Cause.OVERTIME)
+                await self._remove(pod, grace, forced=refused and left <= 0, requeue=not cause.is_final)
                 return
             except ApiError as error:
                 if error.status == HTTPStatus.NOT_FOUND:
@@ -182,7 +182,9 @@ class Evictor:
 _WORDING = {
     Cause.RECLAIM: "It was borrowing, and {} is guaranteed its devices.",
     Cause.HURRY: "It is slow to terminate, and {} is guaranteed its devices.",
-    Cause.PRIORITY: "{} has a higher priority and needs its room.",
+    Cause.PRIORITY: "Its room is needed by {}, which has a higher priority.",
+    Cause.DEPARTMENT: "It was borrowing devices that the department of {} is entitled to.",
+    Cause.IDLE: "Its GPUs have been idle for longer than its virtual cluster allows, and {} waits for them.",
     Cause.OVERTIME: "It has reached its max-runtime.",
     Cause.BROKEN: "Its gang has lost a member, and cannot be made whole where it is.",
 }

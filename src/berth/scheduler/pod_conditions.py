@@ -88,6 +88,11 @@ class ConditionWriter:
 
     async def announce(self) -> None:
         await self._announce_quarantines()
+        warnings = self._cluster.idle_gangs.warnings
+        while warnings:
+            pod, message = warnings.pop()
+            meta = pod.metadata
+            await tell(self._api, Subject("Pod", meta.name, meta.uid, meta.namespace), "Idle", message)
         if time.monotonic() > self._next_search:
             self._next_search = time.monotonic() + _REFRESH_SECONDS
             await self._announce_stuck_pods()

@@ -20,7 +20,7 @@ class EngineDriver:
         # Keys break some of the engine's ties, so they sort as the trace does, whichever part of it is replayed.
         key = f"{index:09}"
         members = tuple(f"{key}/{rank}" for rank in range(pods.number))
-        terms = SchedulingPolicy(job.tenant if job.tenant in self._fleet.tenants else None, job.priority)
+        terms = SchedulingPolicy(job.tenant if job.tenant in self._fleet.tenants else None, job.priority, user=job.user)
         self._gangs[index] = gang = Gang(
             key, Group((PodSet(pods.requirements, pods.number),)), (members,), terms, job.submit
         )

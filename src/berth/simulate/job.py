@@ -19,6 +19,7 @@ class TraceJob(NamedTuple):
     cpu: int = 0
     """Millicores, for the whole job, as is `memory` in bytes."""
     memory: int = 0
+    user: str = ""
 
     def requirements(self, gpus: int) -> PodRequirements:
         """A pod with so many of the job's GPUs, and its part of the rest."""

@@ -44,6 +44,7 @@ _FIELDS = {
     "gpu_memory": _spellings("gpumemory gpumem", None, _SIZES),
     "cpu": _spellings("cpu cpus numcpus cores", 1000, {"cores": 1000, "milli": 1}),
     "memory": _spellings("memory mem ram", None, _SIZES),
+    "user": _spellings("user username"),
 }
 _REQUIRED = ("id", "tenant", "submit", "duration", "gpus")
 _FIELD_OF = {spelling: field for field, spellings in _FIELDS.items() for spelling in spellings}
@@ -83,6 +84,7 @@ def read_trace(text: str, card: int = CARD) -> list[TraceJob]:
         _amounts(found.get("gpu_memory"), "memory"),
         _amounts(found.get("cpu"), "cpu"),
         _amounts(found.get("memory"), "memory"),
+        found["user"].read(name, "") if "user" in found else repeat(""),
     )
 
 
@@ -107,6 +109,7 @@ def _openb(table: Table, card: int) -> list[TraceJob]:
         [card * milli // 1000 if milli < 1000 else 0 for milli in columns["gpu_milli"].counts(1000)],
         _amounts(columns["cpu_milli"], "cpu"),
         _amounts(columns["memory_mib"], "memory"),
+        repeat(""),
     )
 
 

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from berth.model.quantity import GIB
-from berth.translate.status.cluster_summary import DeviceType, Place, Summary, Waiting
+from berth.translate.status.cluster_summary import DeviceType, Place, Share, Summary, TypeShare, Waiting
 from berth.views.tables import age, table
 
 _MOST_QUEUED = 20
@@ -27,8 +27,7 @@ def draw_status(summary: Summary, leader: str | None, now: float) -> Iterator[Re
         yield _types(summary.types)
     if tenants := summary.virtual_clusters:
         yield Text()
-        rows = ([t.name, *(f"{n:g}" for n in (t.guaranteed, t.used, t.borrowed, t.unseated))] for t in tenants)
-        yield table(["VIRTUAL CLUSTER", "GUARANTEED", "USED", "BORROWED", "UNSEATED"], rows)
+        yield _tenants(tenants, summary.types)
         yield from (Text(f"{team.name}: {problem}", "yellow") for team in tenants for problem in team.problems)
     yield Text()
     if summary.queue:
@@ -78,6 +77,19 @@ def _types(types: list[DeviceType]) -> Table:
         ]
 
     return table(["TYPE", "IDLE", "MEMORY FREE", "LARGEST SHARE", "LARGEST GANG NOW (PODS x GPUS)"], map(row, types))
+
+
+def _tenants(tenants: list[Share], types: list[DeviceType]) -> Table:
+    rows, depths = [], dict[str | None, int]()
+    for team in tenants:
+        depths[team.name] = depth = depths.get(team.parent, -1) + 1
+        for position, kind in enumerate(team.types or [TypeShare("-", 0, 0, 0)]):
+            amounts = [kind.model or "unknown", *(f"{n:g}" for n in (kind.guaranteed, kind.used, kind.borrowed))]
+            own = (f"{n:g}" for n in (team.unseated, team.weight, round(team.borrowed_device_hours)))
+            rows.append(["", *amounts] if position else ["  " * depth + team.name, *amounts, *own])
+    rows += (["(unpromised)", kind.model or "unknown", str(kind.unpromised)] for kind in types if kind.unpromised)
+    header = ["VIRTUAL CLUSTER", "TYPE", "GUARANTEED", "USED", "BORROWED", "UNSEATED", "WEIGHT", "HOURS BORROWED"]
+    return table(header, (row + [""] * (len(header) - len(row)) for row in rows))
 
 
 def _queue(queue: list[Waiting], now: float) -> Table:

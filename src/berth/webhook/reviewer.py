@@ -7,6 +7,7 @@ from http import HTTPStatus
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from berth.cache.cluster import Cluster
 from berth.cache.tenants import TenantCache
@@ -33,6 +34,7 @@ from berth.translate.workloads.operators.membership import membership_of
 from berth.translate.workloads.operators.ray import HEADLESS_SERVICE, RayCluster
 from berth.translate.workloads.operators.trainer import TrainJob
 from berth.translate.workloads.pod_info import salvage_pod_info
+from berth.webhook.creator import names_a_scheduler, stamp, user_of
 from berth.webhook.hidden_gpus import hide_gpus
 from berth.webhook.lookup import Listing, Lookup
 from berth.webhook.patch import Operation, json_patch
@@ -44,9 +46,15 @@ _O = TypeVar("_O", bound=Object)
 _VALIDATED: dict[str, type[Workload]] = {kind.KIND: kind for kind in (Job, JobSet, RayCluster, StatefulSet, TrainJob)}
 
 
+class _UserInfo(Part):
+    username: str = ""
+
+
 class Request(Part):
     uid: str
     object: dict[str, Any]
+    old_object: dict[str, Any] | None = None
+    user_info: _UserInfo = msgspec.field(default_factory=_UserInfo)
     namespace: str = "default"
     dry_run: bool = False
 
@@ -74,12 +82,12 @@ class Reviewer:
         pod = request.read(Pod)
         ours = self._cluster.pods.is_ours(pod) or not tpu_group_of(pod)
         facts = TpuFacts(await self._workload_of(pod) if ours else None, service=await self._service_of(pod))
-        admitted = await self._admit(pod, facts, ours, request.uid)
+        admitted = await self._admit(pod, facts, ours, request)
         # Only now, so that a pod that is refused above holds no ID.
         if (group := tpu_group_of(pod)) and not stated_id(pod):
             choose = self._reservations.preview if request.dry_run else self._reservations.reserve
             worker = await choose(group, workers_per_slice(pod))
-            admitted = await self._admit(pod, facts._replace(worker=worker), ours, request.uid)
+            admitted = await self._admit(pod, facts._replace(worker=worker), ours, request)
         patch = json_patch(request.object, pod, admitted.pod)
         if self._cluster.pods.is_ours(pod):
             patch += hide_gpus(request.object, admitted.pod)
@@ -98,6 +106,20 @@ class Reviewer:
                 return _patched([{"op": "add", "path": f"/spec/{path}", "value": new} for path, new in changes.items()])
         return {}
 
+    async def record_user(self, request: Request) -> dict[str, object]:
+        """For a workload of any kind. An edit can neither change its user nor give it one."""
+        document, before = request.object, request.old_object
+        item = from_document(before or document, Object)
+        if before:
+            return _patched(list(stamp(document, item.metadata.annotations.get(names.USER, ""))))
+        is_ours = (
+            names_a_scheduler(document.get("spec"), self._cluster.settings.scheduler_names)
+            or any(key.startswith(names.PREFIX) for key in item.metadata.annotations)
+            or any(request.namespace in each for each in self._cluster.tenants.namespaces.values())
+        )
+        user = user_of(item, request.user_info.username)
+        return _patched(list(stamp(document, user))) if is_ours and user else {}
+
     async def validate(self, request: Request) -> dict[str, object]:
         workload = await self._with_train_job(request.read(_VALIDATED.get(str(request.object.get("kind")), Job)))
         parent = await self._workload_of(first_pod(workload)) if isinstance(workload, Job) else None
@@ -108,14 +130,22 @@ class Reviewer:
             edited = request.read(VirtualCluster)
         except BadInput as error:
             return {"warnings": [f"Berth cannot read this: {error}"]}
+        if edited.spec.parent:
+            others = (each for each in await self._virtual_clusters() if each.metadata.name != edited.metadata.name)
+            if cycle := self._tenants([*others, edited]).cycle_through(edited.metadata.name):
+                raise BadInput(cycle)
         return {"warnings": await self._checker.warnings(edited)}
 
-    async def _admit(self, pod: Pod, facts: TpuFacts, ours: bool, unique: str) -> Admitted:
+    async def _admit(self, pod: Pod, facts: TpuFacts, ours: bool, request: Request) -> Admitted:
         if not ours:
             return admit_for_another_scheduler(pod, facts)
         job, workload = await self._job_of(pod), facts.workload
         membership = membership_of(pod, workload) if workload else None
-        return await self._run_rule(lambda cluster: admit(pod, job, cluster, membership, facts, unique))
+        if user := user_of(pod, request.user_info.username, (workload, job)):
+            pod = replace(
+                pod, metadata=replace(pod.metadata, annotations=pod.metadata.annotations | {names.USER: user})
+            )
+        return await self._run_rule(lambda cluster: admit(pod, job, cluster, membership, facts, request.uid))
 
     async def _job_of(self, pod: Pod) -> Job | None:
         """Read from the API server, because a Job's first pods can arrive before a watch would deliver the Job."""

@@ -1,4 +1,4 @@
-"""Warns of what a new or edited VirtualCluster will do. It never refuses one: the hardware may be on its way."""
+"""Warns of what a new or edited VirtualCluster will do. It only warns, as the hardware may be on its way."""
 
 import asyncio
 import logging

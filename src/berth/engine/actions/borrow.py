@@ -1,6 +1,6 @@
 """Places a gang on whatever is idle. With no virtual clusters, every gang is placed here."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Set
 from functools import partial
 from typing import Any
 
@@ -61,12 +61,29 @@ class BorrowAction:
             allowed &= safety(self._seat_map, gang.group.devices) == np.inf
             if proposal := self._search(gang, self._cluster.view, allowed):
                 return Plan(proposal)
-        if not evicts or not self._context.outranks_anyone(gang.policy):
+        if not evicts:
             return None
+        plan = self._for_its_department(gang, allowed)
+        if plan is None and self._context.outranks_anyone(gang.policy):
+            return self._evicting(gang, self._context.outranked_by(gang.policy), allowed)
+        return plan
+
+    def _for_its_department(self, gang: Gang, allowed: Mask) -> Plan | None:
+        context = self._context
+        may_evict = gang.policy.preempts and context.config.evicts
+        for department, models in context.departments.entitlements(gang.policy.tenant, gang.group) if may_evict else ():
+            rows = self._cluster.column_of(("of models", models), partial(_has_no_other_model, models)) > 0
+            if plan := self._evicting(gang, context.outside(department, gang.policy), allowed & rows):
+                return plan
+        return None
+
+    def _evicting(self, gang: Gang, candidates: Candidates, allowed: Mask) -> Plan | None:
         rows = self._lendable(NodeRows(self._cluster), gang)
         search = VictimSearch(self._seat_map, rows, gang.group, self._scorer, allowed)
-        plans = search.cheapest(self._context.outranked_by(gang.policy), self._context.eviction)
-        return plans[0] if plans and not self._cluster.overspent_budgets(plans[0].victims) else None
+        plans = search.cheapest(candidates, self._context.eviction)
+        would_take_back = partial(self._context.departments.would_take_back, tenant=gang.policy.tenant)
+        plan = next((each for each in plans if not would_take_back(each.victims)), None)
+        return plan if plan and not self._cluster.overspent_budgets(plan.victims) else None
 
     def renew(self, gang: Gang, proposal: Proposal) -> Plan | None:
         """The plan for a place that was held, as things now stand."""
@@ -170,3 +187,7 @@ class BorrowAction:
 
         withheld = lending.withheld(self._seat_map, gang.policy.tenant)
         return rows.except_on({node: partial(usable, node, gpus) for node, gpus in withheld.items()})
+
+
+def _has_no_other_model(models: Set[str], node: NodeInfo) -> float:
+    return all(gpu.model in models for gpu in node.devices.gpus if gpu.healthy)

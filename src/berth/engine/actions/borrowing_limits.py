@@ -1,5 +1,6 @@
 """Where a tenant's borrowing limits let a gang go."""
 
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ from berth.engine.actions.context import Context
 from berth.engine.actions.proposal import Proposal
 from berth.engine.arrays import Floats, Mask
 from berth.engine.devices.free_resources import FreeDevices
+from berth.engine.fairness.limits import Limit
 from berth.engine.placement import fit
 from berth.engine.placement.search import Search
 from berth.model.gang import MILLI_GPU, DeviceRequest, Gang, milli_gpus
@@ -16,45 +18,46 @@ from berth.model.reasons import OverLimit
 
 def rows_within_limits(context: Context, gang: Gang) -> Mask:
     """The nodes of whose type the tenant could borrow as much as the whole gang takes."""
-    tenant, allowed = gang.policy.tenant, np.ones(len(context.cluster.layout.nodes), bool)
-    for gpu_type, limit in context.usage.limits(tenant):
-        left = max(0, limit * MILLI_GPU - context.usage.borrowed_of_type(tenant, gpu_type))
-        allowed &= _needed(context, gang, gpu_type) <= left
+    allowed = np.ones(len(context.cluster.layout.nodes), bool)
+    for limit in context.limits.on(gang.policy.tenant):
+        allowed &= _needed(context, gang, limit.gpu_type) <= max(0, limit.left)
     return allowed
 
 
 def beyond_limits(context: Context, gang: Gang) -> bool:
-    """Whether a limit would stop it even if its tenant borrowed nothing else."""
-    limits = context.usage.limits(gang.policy.tenant)
-    fits = [_needed(context, gang, gpu_type) <= limit * MILLI_GPU for gpu_type, limit in limits]
+    """Whether a limit would stop it even if nothing else were borrowed."""
+    limits = context.limits.on(gang.policy.tenant)
+    fits = [_needed(context, gang, limit.gpu_type) <= limit.most_left for limit in limits]
     return bool(fits) and not np.logical_and.reduce(fits).any()
 
 
 def limit_in_the_way(context: Context, gang: Gang) -> OverLimit | None:
     """The limit that keeps it from room which is free."""
-    tenant, usage = gang.policy.tenant, context.usage
-    result = Search(context.cluster.view, context.scorer(None), gang.group).run() if usage.limits(tenant) else None
+    limits = context.limits.on(gang.policy.tenant)
+    result = Search(context.cluster.view, context.scorer(None), gang.group).run() if limits else None
     rows = [placement.row for placements in (result or {}).values() for placement in placements]
-    for gpu_type, limit in usage.limits(tenant):
-        borrowed, needed = usage.borrowed_of_type(tenant, gpu_type), _needed(context, gang, gpu_type)[rows]
-        if needed.any() and borrowed + needed.max() > limit * MILLI_GPU:
-            return OverLimit(tenant or "", gpu_type, limit, borrowed / MILLI_GPU, needed.max() / MILLI_GPU)
-    return None
+    return _first_passed((each, _needed(context, gang, each.gpu_type)[rows].max(initial=0)) for each in limits)
 
 
 def passed_by_claims(context: Context, gang: Gang, proposal: Proposal) -> OverLimit | None:
     """The limit that this place would pass. A claim can take more devices than the fewest that it asks for."""
-    tenant, usage, nodes = gang.policy.tenant, context.usage, context.cluster.nodes
-    if not usage.limits(tenant) or all(len(each.gpus) <= each.pod_set.requirements.gpus.count for each in proposal):
+    if all(len(each.gpus) <= each.pod_set.requirements.gpus.count for each in proposal):
         return None
+    nodes = context.cluster.nodes
     taken = [
         (each.pod_set.requirements.gpus, nodes[each.node].devices.gpus[gpu]) for each in proposal for gpu in each.gpus
     ]
-    for gpu_type, limit in usage.limits(tenant):
-        borrowed = usage.borrowed_of_type(tenant, gpu_type)
-        needed = round(sum(milli_gpus(request, gpu) * gpu.counts_as(gpu_type) for request, gpu in taken))
-        if needed and borrowed + needed > limit * MILLI_GPU:
-            return OverLimit(tenant or "", gpu_type, limit, borrowed / MILLI_GPU, needed / MILLI_GPU)
+    return _first_passed(
+        (limit, round(sum(milli_gpus(request, gpu) * gpu.counts_as(limit.gpu_type) for request, gpu in taken)))
+        for limit in context.limits.on(gang.policy.tenant)
+    )
+
+
+def _first_passed(needs: Iterable[tuple[Limit, float]]) -> OverLimit | None:
+    for limit, needed in needs:
+        if needed > max(0, limit.left):
+            borrowed, beyond = max(0, limit.borrowed), needed + min(0, limit.borrowed)
+            return OverLimit(limit.owner, limit.gpu_type, limit.devices, borrowed / MILLI_GPU, beyond / MILLI_GPU)
     return None
 
 

@@ -4,11 +4,15 @@ from berth.engine.actions.eviction_cost import EvictionCost
 from berth.engine.actions.plan import Plan
 from berth.engine.actions.proposal import span_of
 from berth.engine.actions.rows import Candidates
+from berth.engine.fairness.departments import Departments
+from berth.engine.fairness.fair_share import FairShare
+from berth.engine.fairness.limits import Limits
+from berth.engine.fairness.order import Order
 from berth.engine.guarantees.promotion import Promoter
 from berth.engine.guarantees.seat_allocator import SeatAllocator
 from berth.engine.guarantees.seat_map import SeatMap
+from berth.engine.guarantees.tally import Tally
 from berth.engine.guarantees.tenant_views import TenantViews
-from berth.engine.guarantees.usage import Usage
 from berth.engine.scoring.node_scorer import NodeScorer
 from berth.engine.state.assignment import Assignment
 from berth.model.config import EngineConfig
@@ -18,11 +22,15 @@ from berth.model.gang import Capacity, SchedulingPolicy
 class Context:
     def __init__(self, seat_map: SeatMap, config: EngineConfig) -> None:
         self.seat_map, self.cluster, self.config = seat_map, seat_map.cluster, config
-        self.usage = Usage(seat_map)
+        self.borrowed = Tally(self.cluster, seat_map.borrows, lambda assignment: assignment.policy.tenant)
+        self.departments = Departments(seat_map)
+        self.limits = Limits(seat_map, self.borrowed, self.departments)
+        self.fair_share = FairShare(seat_map, self.borrowed, self.departments)
+        self.order = Order(seat_map, self.departments, self.fair_share)
         self.allocator = SeatAllocator(seat_map)
         self.promoter = Promoter(seat_map, self.allocator)
         self.views = TenantViews(seat_map)
-        self.eviction = EvictionCost(seat_map, self.usage)
+        self.eviction = EvictionCost(seat_map, self.fair_share)
         self.borrowers = Candidates("borrowers", self._gives_way_to_owners)
         self._scorers: dict[str | None, NodeScorer] = {}
 
@@ -45,9 +53,20 @@ class Context:
 
     def outranked_by(self, policy: SchedulingPolicy) -> Candidates:
         """The borrowers that priority lets a gang displace, and the pods that are leaving anyway."""
+        shield = self.departments.shield_against(policy.tenant)
         return Candidates(
-            ("below", policy.tenant, policy.priority, policy.preempts),
-            lambda a: a.leaving or (self.seat_map.borrows(a) and self.outranks(policy, a)),
+            ("below", policy.tenant, policy.priority, policy.preempts, shield.key),
+            lambda a: a.leaving or (self.seat_map.borrows(a) and self.outranks(policy, a) and not shield.covers(a)),
+        )
+
+    def outside(self, department: str, policy: SchedulingPolicy) -> Candidates:
+        """The borrowers from whom a gang may take back what its department is entitled to."""
+        shield, inside = self.departments.shield_against(policy.tenant), self.departments.tree.departments[department]
+        return Candidates(
+            ("outside", *inside, shield.key),
+            lambda a: (
+                a.leaving or (self._gives_way_to_owners(a) and a.policy.tenant not in inside and not shield.covers(a))
+            ),
         )
 
     def reclaimable_by(self, policy: SchedulingPolicy) -> Candidates:

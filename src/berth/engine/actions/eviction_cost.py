@@ -8,8 +8,8 @@ import numpy as np
 
 from berth.engine.actions.plan import Plan
 from berth.engine.arrays import Floats
+from berth.engine.fairness.fair_share import FairShare
 from berth.engine.guarantees.seat_map import SeatMap
-from berth.engine.guarantees.usage import Usage
 from berth.engine.state.assignment import Assignment
 from berth.model.gang import MILLI_GPU, milli_gpus
 
@@ -49,8 +49,8 @@ class EvictionCost:
     shortlist = 12
     """How many places for a one-node gang are costed exactly."""
 
-    def __init__(self, seat_map: SeatMap, usage: Usage) -> None:
-        self._seat_map, self._cluster, self._usage = seat_map, seat_map.cluster, usage
+    def __init__(self, seat_map: SeatMap, fair_share: FairShare) -> None:
+        self._seat_map, self._cluster, self._fair_share = seat_map, seat_map.cluster, fair_share
         self._numbers: dict[str | None, int] = {}
 
     def cost(self, plan: Plan) -> Cost:
@@ -97,7 +97,7 @@ class EvictionCost:
         cluster, now = self._cluster, self._cluster.now
         pods = [pod for each in cluster.with_optional_members(gang) for pod in cluster.of_gang(each) if pod.running]
         seconds = sum(self._devices(pod) * (max(0, now - pod.started) + RESTART_SECONDS) for pod in pods)
-        return seconds * self._usage.discount(pods[0].policy.tenant) if pods else 0
+        return seconds * self._fair_share.discount(pods[0].policy.tenant) if pods else 0
 
     def sparing_orders(self, gangs: Sequence[list[Assignment]]) -> list[list[list[Assignment]]]:
         """Orders in which to try sparing these occupants: most work first, and most work for each device."""
@@ -151,7 +151,7 @@ class EvictionCost:
         """By row and gang: its devices there, its priority, its number of nodes, and all of its work."""
         columns = summaries.reshape(len(summaries), _GANGS_PER_ROW, len(_Summary._fields)).transpose(2, 0, 1)
         here, devices, started, tenant, priority, spans = columns
-        discounts = np.array([*map(self._usage.discount, self._numbers), 1.0])[tenant.astype(np.int64)]
+        discounts = np.array([*map(self._fair_share.discount, self._numbers), 1.0])[tenant.astype(np.int64)]
         return (
             here,
             priority,

@@ -108,7 +108,7 @@ class GuaranteedAction:
                     self._seat_map.demote(key)
                 attempt = _Attempt(seating, inside.proposal)
                 plan = attempt.free_place() or attempt.preempt()
-                may_borrow = not context.usage.past_limits(policy.tenant)
+                may_borrow = not context.limits.are_passed(policy.tenant)
                 if plan and not self._cluster.overspent_budgets(
                     k for k in demoted if k in plan.victims or not may_borrow
                 ):

@@ -24,7 +24,7 @@ def idle_gangs_in_the_way(seat_map: SeatMap, idle: Collection[str], place: Calla
                 cluster.release(uid)
             return place()
 
-    going = sorted(gang for gang in idle if any(pod.running for pod in cluster.of_gang(gang)))
+    going = sorted(gang for gang in idle if any(pod.running and pod.evictable for pod in cluster.of_gang(gang)))
     if not going or not (plan := without(going)) or (leaving and without(())):
         return []
     there = [gang for gang in going if any(pod.node in plan.nodes for pod in cluster.of_gang(gang))]

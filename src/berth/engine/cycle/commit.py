@@ -19,7 +19,7 @@ class Committer:
     def __init__(
         self, context: Context, reconciler: Reconciler, queue: Queue, holds: Holds, departures: Departures
     ) -> None:
-        self._seat_map, self._cluster, self._usage = context.seat_map, context.cluster, context.usage
+        self._seat_map, self._cluster, self._limits = context.seat_map, context.cluster, context.limits
         self._reconciler, self._queue, self._holds, self._departures = reconciler, queue, holds, departures
         self._config = context.config
         self.decisions: deque[Decision] = deque()
@@ -38,7 +38,7 @@ class Committer:
         self._seat_map.apply(plan.seat_moves)
         assignments = self._assign(gang, plan)
         for other in plan.demoted:
-            if other not in plan.victims and self._usage.past_limits(gang.policy.tenant):
+            if other not in plan.victims and self._limits.are_passed(gang.policy.tenant):
                 self.evict(other, Cause.PRIORITY, gang.key, in_the_way=False)
         # 3. Start, or hold.
         if plan.clear:
@@ -127,6 +127,12 @@ class Committer:
         with_pods = {assignment.gang for assignment in plan.blockers if assignment.state is State.ASSUMED}
         # Main gangs first, since each takes its optional members along in one eviction.
         for victim in sorted(plan.victims, key=self._cluster.main_gang.__contains__):
-            cause = Cause.RECLAIM if plan.guaranteed and victim not in plan.demoted else Cause.PRIORITY
-            self.evict(victim, cause, key, in_the_way=victim in with_pods)
+            self.evict(victim, self._cause(nomination, victim), key, in_the_way=victim in with_pods)
         nomination.hurried.update(assignment.uid for assignment in plan.blockers)
+
+    def _cause(self, nomination: Nomination, victim: str) -> Cause:
+        if nomination.plan.guaranteed:
+            return Cause.PRIORITY if victim in nomination.plan.demoted else Cause.RECLAIM
+        outranks, tenants = nomination.gang.policy.outranks, self._seat_map.tenants
+        by_priority = all(outranks(each.policy, tenants) for each in self._cluster.of_gang(victim))
+        return Cause.PRIORITY if by_priority else Cause.DEPARTMENT

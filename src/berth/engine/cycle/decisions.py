@@ -27,15 +27,22 @@ class Cause(StrEnum):
     """The values are public: they label the metric of evictions."""
 
     RECLAIM = "reclaim"
-    """The owner needs the devices. A disruption budget or a grace period can delay this only by the notice."""
+    """The owner needs the devices."""
     HURRY = "hurry"
     """As for a reclaim, but the pods are terminating already."""
     PRIORITY = "priority"
+    DEPARTMENT = "department"
+    """A department uses less than the sum of its guarantees, and one of its teams needs the devices."""
     OVERTIME = "overtime"
     BROKEN = "broken"
     """The gang has lost members, and cannot be made whole where it is."""
     IDLE = "idle"
     """It has left its GPUs unused for longer than its tenant allows, and another gang waits for them."""
+
+    @property
+    def is_urgent(self) -> bool:
+        """Whether a disruption budget or a grace period can delay it only by the notice."""
+        return self not in (Cause.PRIORITY, Cause.DEPARTMENT)
 
     @property
     def is_final(self) -> bool:

@@ -50,8 +50,8 @@ class GangScheduler:
         self._context, self._seat_map, self._cluster = context, context.seat_map, context.cluster
         self._queue, self._holds, self._committer, self._config = queue, holds, committer, context.config
         self.guaranteed, self.borrow = GuaranteedAction(context), BorrowAction(context)
-        self.reservations = Reservations(context.seat_map, self.borrow, queue, holds, committer)
-        self.seat_holds = SeatHolds(context.seat_map, self.guaranteed, reconciler, queue)
+        self.reservations = Reservations(context.seat_map, self.borrow, queue, holds, committer, context.order)
+        self.seat_holds = SeatHolds(context.seat_map, self.guaranteed, reconciler, queue, context.order)
         self.departures, self.failures = departures, Failures()
         self.waiting: dict[str, Gang] = {}
         self.idle: Set[str] = frozenset()
@@ -69,6 +69,7 @@ class GangScheduler:
             return
         if not gang.blocked and (before is None or before.blocked):
             self._learn_from(gang)
+        self._context.fair_share.has_users |= bool(gang.policy.user)
         self._holds.end(gang.key)
         self.seat_holds.end(gang.key)
         self.waiting[gang.key] = gang
@@ -136,7 +137,8 @@ class GangScheduler:
                 self._commit(gang, plan, waits=True)
             elif isinstance(self._holds.get(key), Nomination):
                 self._holds.end(key)
-        # 4. Start in room that is reserved for another, if it will be gone before that room is ready.
+        # 4. Start in room that is reserved for another, if it will be gone before that room is ready, or if its
+        #    team or its user has had less than that gang's.
         elif plan := self._backfill(phase, gang):
             self._commit(gang, plan)
         # 5. If the members that it has lost fit nowhere beside the others, start again as a whole.
@@ -266,12 +268,16 @@ class GangScheduler:
         return plan if stronger else None
 
     def _backfill(self, phase: Phase, gang: Gang) -> Plan | None:
-        if not gang.policy.max_runtime or gang.key in self._holds or not self._config.evicts:
-            return None
-        ends = self._cluster.now + gang.policy.max_runtime
-        later = [
-            k for k, hold in self._holds.items() if isinstance(hold, Reservation) and ends <= hold.plan.ready < inf
-        ]
+        may_fill = gang.policy.max_runtime and gang.key not in self._holds and self._config.evicts
+        ends = self._cluster.now + gang.policy.max_runtime if may_fill else inf
+
+        def may_take(hold: Reservation) -> bool:
+            borrows = phase is Phase.BORROW and not hold.plan.guaranteed
+            return (ends < inf and ends <= hold.plan.ready < inf) or (
+                borrows and self._context.order.overtakes(gang, hold.gang, self.reservations.first_held(hold.gang.key))
+            )
+
+        later = [key for key, hold in self._holds.items() if isinstance(hold, Reservation) and may_take(hold)]
         if not later:
             return None
         with self._without_reservations(phase, later):

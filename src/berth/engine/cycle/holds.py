@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from berth.engine.actions.plan import Plan
 from berth.engine.cycle.queue import Queue
+from berth.engine.fairness.departments import Departments
 from berth.engine.guarantees.reconciler import Reconciler
 from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.state.assignment import Assignment
@@ -36,8 +37,9 @@ Hold: TypeAlias = Nomination | Reservation
 class Holds(Mapping[str, Hold]):
     """By gang. In the cluster's state, a hold is a RESERVED assignment for each pod."""
 
-    def __init__(self, seat_map: SeatMap, reconciler: Reconciler, queue: Queue) -> None:
+    def __init__(self, seat_map: SeatMap, reconciler: Reconciler, queue: Queue, departments: Departments) -> None:
         self._seat_map, self._cluster, self._reconciler, self._queue = seat_map, seat_map.cluster, reconciler, queue
+        self._departments = departments
         self._holds: dict[str, Hold] = {}
 
     def __getitem__(self, key: str) -> Hold:
@@ -51,11 +53,14 @@ class Holds(Mapping[str, Hold]):
 
     def add(self, hold: Hold) -> None:
         self._holds[hold.gang.key] = hold
+        if isinstance(hold, Nomination):
+            self._departments.nominated.add(hold.gang.key)
         self._queue.put(hold.gang, alone=True)
 
     def end(self, key: str, frees_room: bool = True) -> Hold | None:
         """`frees_room` is false where the gang is about to take the same room again."""
         hold = self._holds.pop(key, None)
+        self._departments.nominated.discard(key)
         if hold:
             for assignment in self._cluster.of_gang(key) if frees_room else ():
                 self._reconciler.changed(assignment)

@@ -16,7 +16,8 @@ class IdleBudget:
 
     size: int
     created: float
-    counted: float
+    first_held: float
+    counted: float = 0
     """The time up to which `spent` is counted."""
     spent: float = 0
     idle: int = 0

@@ -15,7 +15,7 @@ from berth.engine.cycle.holds import Holds, Nomination
 from berth.engine.cycle.queue import Phase
 from berth.engine.placement.fit_errors import explain
 from berth.engine.placement.search import Search
-from berth.model.gang import Gang, Group, SchedulingPolicy
+from berth.model.gang import Gang, Group, SchedulingPolicy, title_for
 from berth.model.reasons import (
     CellsLent,
     HeldForOthers,
@@ -37,7 +37,7 @@ class Explainer:
         self._context, self._cluster, self._scheduler, self._holds = context, context.cluster, scheduler, holds
         self._touched = self._cluster.changes.watch()
         self._layout = self._cluster.layout
-        self._known: dict[tuple[Group, SchedulingPolicy], Reason] = {}
+        self._known: dict[tuple[Group, SchedulingPolicy, str], Reason] = {}
 
     def why(self, key: str) -> Reason | None:
         gang, hold = self._scheduler.waiting.get(key), self._holds.get(key)
@@ -58,12 +58,13 @@ class Explainer:
         if changed or len(self._known) > len(self._scheduler.waiting):
             self._layout = self._cluster.layout
             self._known.clear()
-        if (gang.group, gang.policy) not in self._known:
+        form = gang.group, gang.policy, gang.title.rpartition("/")[0]
+        if form not in self._known:
             cause = self._find_cause(gang)
             if isinstance(cause, WaitingForCells):  # It depends on the gang's age.
                 return cause
-            self._known[gang.group, gang.policy] = cause
-        return self._known[gang.group, gang.policy]
+            self._known[form] = cause
+        return self._known[form]
 
     def _find_cause(self, gang: Gang) -> Reason:
         context, cluster, scheduler = self._context, self._cluster, self._scheduler
@@ -95,7 +96,7 @@ class Explainer:
             others = [hold for key, hold in self._holds.items() if key != gang.key]
             nodes = {placement.node for placement in proposal}
             if hold := min(others, key=lambda hold: nodes.isdisjoint(hold.plan.nodes), default=None):
-                return self._held_for(hold.gang, hold.plan, scheduler.reservations.lapses(hold.gang.key))
+                return self._held_for(gang, hold.gang, hold.plan, scheduler.reservations.lapses(hold.gang.key))
         cause = explain(view, scorer, gang.group)
         return replace(cause, priority=self._why_not_by_priority(gang)) if isinstance(cause, NoRoom) else cause
 
@@ -115,7 +116,7 @@ class Explainer:
         if not holds or not self._fits_its_seats(gang):
             return None
         lapses = holds[0].budget.runs_out
-        return self._held_for(holds[0].gang, holds[0].plan, lapses if lapses < inf else None)
+        return self._held_for(gang, holds[0].gang, holds[0].plan, lapses if lapses < inf else None)
 
     def _fits_its_seats(self, gang: Gang) -> bool:
         own = self._context.views.promised(gang.policy.tenant or "")
@@ -123,7 +124,8 @@ class Explainer:
             Search(own.view, self._context.scorer(None), gang.group).run()
         )
 
-    def _held_for(self, holder: Gang, plan: Plan, lapses: float | None) -> HeldForOthers:
+    def _held_for(self, gang: Gang, holder: Gang, plan: Plan, lapses: float | None) -> HeldForOthers:
         blockers = plan.as_of(self._cluster.assignments).blockers
         nodes = tuple(sorted({assignment.node for assignment in blockers})) or plan.nodes
-        return HeldForOthers(holder.title or holder.key, len(blockers), nodes, lapses)
+        title = title_for(gang.title, holder.title or holder.key, holder.policy.tenant)
+        return HeldForOthers(title, len(blockers), nodes, lapses)

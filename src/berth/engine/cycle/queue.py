@@ -1,16 +1,14 @@
 """The gangs that wait, in the order in which they get their turn."""
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from heapq import heappop, heappush
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias
 
+from berth.engine.fairness.order import Order
 from berth.model.gang import Gang, Group, SchedulingPolicy
-
-Rank: TypeAlias = Callable[[SchedulingPolicy], tuple[Any, ...]]
-"""Orders tenants, given the first gang of each. Inside a tenant, `QueueKey` gives the order."""
 
 
 class Phase(Enum):
@@ -37,8 +35,14 @@ class EquivalenceClass:
         self.turns: list[QueueKey] = []
 
 
+_Entry: TypeAlias = tuple[QueueKey, int, EquivalenceClass]
+_Lines: TypeAlias = dict[str | None, dict[str, list[_Entry]]]
+"""A heap for each user of each tenant."""
+
+
 class Queue:
-    def __init__(self) -> None:
+    def __init__(self, order: Order) -> None:
+        self._order = order
         self._classes: dict[tuple[Group, SchedulingPolicy, str | None], EquivalenceClass] = {}
         self._entries: dict[str, tuple[EquivalenceClass, QueueKey]] = {}
         self._by_tenant: dict[str | None, set[EquivalenceClass]] = {}
@@ -119,25 +123,50 @@ class Queue:
     def due(self, phase: Phase) -> bool:
         return bool(self._worth_trying[phase])
 
-    def turns(self, phase: Phase, rank: Rank) -> Iterator[str]:
+    def turns(self, phase: Phase) -> Iterator[str]:
         """The key of each gang to try. Its class is passed over from then on, until something may have helped it."""
         worth_trying = self._worth_trying[phase]
-        heads: dict[str | None, list[tuple[QueueKey, int, EquivalenceClass]]] = {}
-        for like in worth_trying:
-            heappush(heads.setdefault(like.tenant, []), (like.turns[0], like.serial, like))
-
-        def place(tenant: str | None) -> tuple[Any, ...]:
-            turn, serial, like = heads[tenant][0]
-            return turn.fresh, rank(like.form[1]) if len(heads) > 1 else (), turn[2:], serial, tenant
-
-        tenants = sorted(map(place, heads))
-        while tenants:
-            tenant = heappop(tenants)[-1]
-            turn, _, like = heappop(heads[tenant])
+        lines = self._lines((like.turns[0], like) for like in worth_trying)
+        for turn, like in self._merged(lines, by_share=phase is Phase.BORROW):
             if like in worth_trying and like.turns[0] == turn:
                 worth_trying.discard(like)
                 yield turn.key
             if like in worth_trying:  # It has a new first.
-                heappush(heads[tenant], (like.turns[0], like.serial, like))
-            if heads[tenant]:
+                heappush(lines[like.tenant][like.form[1].user], (like.turns[0], like.serial, like))
+
+    def in_turn(self) -> list[str]:
+        """Every gang, as they would borrow."""
+        lines = self._lines((turn, like) for like, turn in self._entries.values())
+        return [turn.key for turn, _ in self._merged(lines, by_share=True)]
+
+    def _lines(self, entries: Iterable[tuple[QueueKey, EquivalenceClass]]) -> _Lines:
+        lines: _Lines = {}
+        for turn, like in entries:
+            heappush(lines.setdefault(like.tenant, {}).setdefault(like.form[1].user, []), (turn, like.serial, like))
+        return lines
+
+    def _merged(self, lines: _Lines, by_share: bool) -> Iterator[tuple[QueueKey, EquivalenceClass]]:
+        """Empties the lines. Between two items, the caller may start a gang and add to the line that it came from."""
+
+        def first_line(tenant: str | None) -> list[_Entry]:
+            some = [line for line in lines[tenant].values() if line]
+            return min(some, key=self._among_users) if some[1:] else next(iter(some), [])
+
+        def place(tenant: str | None) -> tuple[Any, ...]:
+            turn, serial, like = first_line(tenant)[0]
+            rank = self._order.among_tenants(*like.form[:2]) if by_share and len(lines) > 1 else ()
+            return turn.fresh, rank, turn[2:], serial, tenant
+
+        tenants = sorted(map(place, lines))
+        while tenants:
+            tenant = (known := heappop(tenants))[-1]
+            # What another of its department's teams has started since counts against it too.
+            if not self._order.has_departments or place(tenant) == known:
+                turn, _, like = heappop(first_line(tenant))
+                yield turn, like
+            if any(lines[tenant].values()):
                 heappush(tenants, place(tenant))
+
+    def _among_users(self, line: list[_Entry]) -> tuple[Any, ...]:
+        turn, _, like = line[0]
+        return turn[:2], self._order.among_users(like.form[1]), turn[2:]

@@ -11,6 +11,7 @@ from berth.engine.cycle.holds import Holds, Reservation
 from berth.engine.cycle.idle_budget import IdleBudget
 from berth.engine.cycle.queue import Queue
 from berth.engine.cycle.timers import Timers
+from berth.engine.fairness.order import Order
 from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.placement import fit
 from berth.engine.state.assignment import room_left
@@ -30,10 +31,10 @@ class _Outlasted(NamedTuple):
 
 class Reservations:
     def __init__(
-        self, seat_map: SeatMap, borrow: BorrowAction, queue: Queue, holds: Holds, committer: Committer
+        self, seat_map: SeatMap, borrow: BorrowAction, queue: Queue, holds: Holds, committer: Committer, order: Order
     ) -> None:
         self._seat_map, self._cluster, self._borrow = seat_map, seat_map.cluster, borrow
-        self._queue, self._holds, self._committer = queue, holds, committer
+        self._queue, self._holds, self._committer, self._order = queue, holds, committer, order
         self._budgets: dict[str, IdleBudget] = {}
         self._outlasted: list[_Outlasted] = []
         self._searched: dict[str, float] = {}
@@ -83,6 +84,9 @@ class Reservations:
 
     def has_lapsed(self, key: str) -> bool:
         return key in self._budgets and self._cluster.now < self._budgets[key].resumes
+
+    def first_held(self, key: str) -> float:
+        return self._budgets[key].first_held if key in self._budgets else self._cluster.now
 
     def lapses(self, key: str) -> float | None:
         budget = self._budgets.get(key)
@@ -139,7 +143,7 @@ class Reservations:
         return [hold for hold in self._holds.values() if isinstance(hold, Reservation)]
 
     def _goes_before(self, gang: Gang, other: Gang) -> bool:
-        if other.policy.outranks(gang.policy, self._seat_map.tenants):
+        if other.policy.outranks(gang.policy, self._seat_map.tenants) or self._order.is_shielded(other, gang):
             return False
         return gang.created < other.created and gang.group.devices > other.group.devices
 

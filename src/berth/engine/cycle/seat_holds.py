@@ -13,6 +13,7 @@ from berth.engine.actions.wait_cost import WaitCost
 from berth.engine.cycle.idle_budget import IdleBudget
 from berth.engine.cycle.queue import Queue
 from berth.engine.cycle.timers import Timers
+from berth.engine.fairness.order import Order
 from berth.engine.guarantees.cells import Cell, Seat, seats_at
 from berth.engine.guarantees.reconciler import Reconciler
 from berth.engine.guarantees.seat_map import SeatMap
@@ -33,9 +34,11 @@ class SeatHold:
 
 
 class SeatHolds:
-    def __init__(self, seat_map: SeatMap, action: GuaranteedAction, reconciler: Reconciler, queue: Queue) -> None:
+    def __init__(
+        self, seat_map: SeatMap, action: GuaranteedAction, reconciler: Reconciler, queue: Queue, order: Order
+    ) -> None:
         self._seat_map, self._cluster, self._action = seat_map, seat_map.cluster, action
-        self._reconciler, self._queue = reconciler, queue
+        self._reconciler, self._queue, self._order = reconciler, queue, order
         self._holds: dict[str | None, dict[str, SeatHold]] = {}
         self._budgets: dict[str, IdleBudget] = {}
         self._tenants: dict[str, str | None] = {}
@@ -54,6 +57,7 @@ class SeatHolds:
             for key, hold in self._holds.get(gang.policy.tenant, {}).items()
             if turn(key) < turn(gang.key) and gang.group.devices <= hold.gang.group.devices
             if not ends <= hold.plan.as_of(self._cluster.assignments).ready < inf
+            if not self._order.overtakes(gang, hold.gang, hold.budget.first_held)
         ]
 
     def has_lapsed(self, hold: SeatHold) -> bool:

@@ -10,7 +10,7 @@ from berth.engine.guarantees.promotion import Promoter
 from berth.engine.guarantees.replacement import Replacer
 from berth.engine.guarantees.seat_allocator import SeatAllocator
 from berth.engine.guarantees.seat_map import SeatMap
-from berth.engine.guarantees.usage import Usage
+from berth.engine.guarantees.tally import Tally
 from berth.engine.state.assignment import Assignment
 from berth.engine.state.view import Layout
 from berth.model.gang import Capacity
@@ -18,8 +18,10 @@ from berth.model.tenant import CellRecord, Guarantee, Tenant
 
 
 class Reconciler:
-    def __init__(self, seat_map: SeatMap, allocator: SeatAllocator, promoter: Promoter, usage: Usage) -> None:
-        self._seat_map, self._allocator, self._promoter, self._usage = seat_map, allocator, promoter, usage
+    def __init__(
+        self, seat_map: SeatMap, allocator: SeatAllocator, promoter: Promoter, borrowed: Tally[str | None]
+    ) -> None:
+        self._seat_map, self._allocator, self._promoter, self._borrowed = seat_map, allocator, promoter, borrowed
         self._cluster = seat_map.cluster
         self._replacer = Replacer(seat_map, allocator, self._promote)
         self._layout: Layout | None = None
@@ -47,7 +49,7 @@ class Reconciler:
         for cell in retiring:
             cell.retiring = True
         seat_map.tenants[tenant.name], seat_map.cells[tenant.name] = tenant, cells + retiring
-        seat_map.moved.add(tenant.name)
+        seat_map.versions[tenant.name] += 1
         self._layout = None
 
     def drop_tenant(self, name: str) -> None:
@@ -219,7 +221,7 @@ class Reconciler:
             if a.gang and a.policy.tenant in seat_map.cells
         }
         for tenant in self._changed_tenants:
-            gangs |= self._usage.borrowers(tenant)
+            gangs |= self._borrowed.gangs(tenant)
         self._changed_nodes.clear()
         self._changed_tenants.clear()
         self._promote(gangs, heed_holds=True)

@@ -72,7 +72,7 @@ class Replacer:
             transaction.commit()
         for tenant in tenants:
             seat_map.cells[tenant] = [cell for cell in seat_map.cells[tenant] if not cell.retiring]
-            seat_map.moved.add(tenant)
+            seat_map.versions[tenant] += 1
         return []
 
     def _unseat(self, cells: Sequence[Cell]) -> set[str]:

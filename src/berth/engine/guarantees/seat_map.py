@@ -52,8 +52,8 @@ class SeatMap:
         self.seat_of: dict[str, Seat] = {}
         self.guaranteed: set[str] = set()
         """Gangs. Their members on nodes without GPUs need no seat."""
-        self.moved: set[str] = set()
-        """Gains each tenant that has a seat moved, for `TenantViews` to drain."""
+        self.versions: Counter[str] = Counter()
+        """For each tenant, counts the changes to its cells and the moves of its seats."""
         self.pinned: set[Cell] = set()
         self.held: dict[str, set[tuple[Cell, int]]] = {}
         """By tenant, the seats that are kept for a gang of its own. An idle cell gets new seats as it moves, so each
@@ -327,7 +327,7 @@ class SeatMap:
         if node:
             self._on.setdefault(node, []).append(seat)
             self.cluster.changes.touch(node)
-        self.moved.add(seat.cell.tenant)
+        self.versions[seat.cell.tenant] += 1
 
     def _occupy(self, uid: str, seat: Seat | None, overflow: Gpus | None) -> None:
         if (uid in self._overflowing or overflow is not None) and uid in self.cluster.assignments:

@@ -7,15 +7,14 @@ from berth.engine.guarantees.cells import Cell, Seat
 from berth.engine.guarantees.checkpoint import record_of
 from berth.engine.guarantees.reconciler import Reconciler
 from berth.engine.guarantees.seat_map import SeatMap
-from berth.engine.guarantees.usage import Usage
 from berth.engine.placement import fit
 from berth.model.gang import DeviceRequest, milli_gpus
 from berth.model.tenant import CellRecord, TenantStatus
 
 
-def status_of(tenant: str, seat_map: SeatMap, reconciler: Reconciler, usage: Usage) -> TenantStatus:
+def status_of(tenant: str, seat_map: SeatMap, reconciler: Reconciler, borrowed: int) -> TenantStatus:
     cells = seat_map.cells[tenant]
-    status = TenantStatus(borrowed=usage.borrowed_in_use(tenant), records=_records(cells, seat_map))
+    status = TenantStatus(borrowed=borrowed, records=_records(cells, seat_map))
     problems: Counter[str] = Counter()
     for cell in cells:
         guarantee = cell.guarantee

@@ -27,6 +27,7 @@ class TenantViews:
         self._touched = self._cluster.changes.watch()
         self._layout: Layout | None = None
         self._views: dict[str, TenantView] = {}
+        self._versions: dict[str, int] = {}
         self._paths: dict[str, dict[tuple[int, Seat, str], Path]] = {}
         """By tenant, then by the cell's number, the seat and its node."""
         self._rooms: dict[Seat, FreeResources] = {}
@@ -34,8 +35,8 @@ class TenantViews:
 
     def promised(self, tenant: str) -> TenantView:
         self.catch_up()
-        if tenant in self._seat_map.moved or tenant not in self._views:
-            self._seat_map.moved.discard(tenant)
+        if self._versions.get(tenant) != (version := self._seat_map.versions[tenant]) or tenant not in self._views:
+            self._versions[tenant] = version
             self._follow_seats(tenant)
         own = self._views[tenant]
         for seat in self._stale.pop(tenant, ()):

@@ -28,6 +28,7 @@ from berth.translate.objects.core import (
     Pod,
     Toleration,
 )
+from berth.translate.tenants.job_defaults import check_runtime
 from berth.translate.tenants.spec import Sku, TenantSpec
 from berth.translate.workloads.operators.apps import MUST_BE_PARALLEL, StatefulSet
 from berth.translate.workloads.operators.base import Workload
@@ -88,7 +89,9 @@ def admit_devices(info: PodInfo, facts: AdmissionFacts, tpu: TpuFacts | None) ->
     pod, annotations = info.pod, info.annotations
     # A PodGroup that has not been seen may be what names the virtual cluster.
     if annotations.sku or not isinstance(info.blocked, OwnerUnknown):
-        facts.tenant_of(pod.metadata.namespace, annotations.virtual_cluster)
+        spec = facts.tenant_of(pod.metadata.namespace, annotations.virtual_cluster)
+        if spec:
+            check_runtime(spec.tenant, annotations.max_runtime)
     admitted = _with_tpus(pod, tpu or TpuFacts())
     admitted.warnings += (f"ignored {note}" for note in info.ignored)
     if lacks_gpu_limit(info):

@@ -22,6 +22,7 @@ CAPACITY = "berth.dev/capacity"
 MAX_RUNTIME = "berth.dev/max-runtime"
 RESTART = "berth.dev/restart"
 MIXED_GPU_TYPES = "berth.dev/mixed-gpu-types"
+USER = "berth.dev/user"
 
 GPUS = "berth.dev/gpus"
 GPUS_CHOSEN_BY = "berth.dev/gpus-chosen-by"

@@ -42,10 +42,13 @@ class LendingSpec(Strict):
 
 class JobsSpec(Strict):
     gpu_types: list[str] = []
+    default_runtime: str = ""
+    max_runtime: str = ""
     idle_after: str = ""
 
 
 class VirtualClusterSpec(Strict):
+    parent: str = ""
     namespaces: list[str] = []
     guarantees: list[GuaranteeSpec] = []
     skus: list[SkuSpec] = []
@@ -68,6 +71,11 @@ class CellStatus(Part):
     idle: int = 0
 
 
+class FairShareStatus(Part):
+    borrowed_device_hours: float
+    at: str
+
+
 class VirtualClusterStatus(Part):
     guaranteed: int = 0
     used: float = 0
@@ -76,6 +84,7 @@ class VirtualClusterStatus(Part):
     message: str = ""
     problems: list[str] = []
     cells: list[CellStatus] = []
+    fair_share: FairShareStatus | None = None
 
 
 class VirtualCluster(Object):

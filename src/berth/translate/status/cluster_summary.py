@@ -48,6 +48,17 @@ class DeviceType(Part):
     resource: str = ""
     """The extended resource by which a pod asks for one."""
     division: str = ""
+    unpromised: int = 0
+    """Healthy ones that no guarantee needs."""
+
+
+class TypeShare(Part):
+    """For a department, these are the sums over its subtree."""
+
+    model: str
+    guaranteed: float
+    used: float
+    borrowed: float
 
 
 class Share(Part):
@@ -57,6 +68,11 @@ class Share(Part):
     borrowed: float
     unseated: int
     problems: list[str]
+    parent: str | None = None
+    weight: float = 1
+    borrowed_device_hours: float = 0
+    """Halved each week. Over its weight, that is its fair share."""
+    types: list[TypeShare] = msgspec.field(default_factory=list)
 
 
 class Waiting(Part):

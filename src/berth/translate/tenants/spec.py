@@ -99,11 +99,31 @@ def read_tenant_spec(item: VirtualCluster, levels: tuple[Level, ...] | None) -> 
         created = seconds(item.metadata.creation_timestamp)
     with located("spec.jobs.gpuTypes"):
         gpu_types = tuple(name for text in spec.jobs.gpu_types for name in parse_types(text))
-    with located("spec.jobs.idleAfter"):
-        idle_after = parse_duration(spec.jobs.idle_after) if spec.jobs.idle_after else None
-    weight = Fraction(str(spec.borrowing.weight))
-    tenant = Tenant(item.metadata.name, tuple(cells), borrowing_limits, weight, created, max_priority, lending_limits)
-    return TenantSpec(tenant, frozenset(spec.namespaces), skus, gpu_types, idle_after)
+    idle_after = _duration("idleAfter", spec.jobs.idle_after)
+    default, longest = (
+        _duration("defaultRuntime", spec.jobs.default_runtime),
+        _duration("maxRuntime", spec.jobs.max_runtime),
+    )
+    if default > longest > 0:
+        raise BadInput(f"spec.jobs.defaultRuntime: {spec.jobs.default_runtime} is above maxRuntime; lower it")
+    tenant = Tenant(
+        item.metadata.name,
+        tuple(cells),
+        borrowing_limits,
+        Fraction(str(spec.borrowing.weight)),
+        created,
+        max_priority,
+        lending_limits,
+        spec.parent or None,
+        default or longest,
+        longest,
+    )
+    return TenantSpec(tenant, frozenset(spec.namespaces), skus, gpu_types, idle_after or None)
+
+
+def _duration(field: str, text: str) -> int:
+    with located(f"spec.jobs.{field}"):
+        return parse_duration(text) if text else 0
 
 
 def _limits(limits: dict[str, int]) -> tuple[tuple[str, int], ...]:

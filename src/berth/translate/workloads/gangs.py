@@ -228,6 +228,7 @@ def _policy(active: list[PodInfo]) -> SchedulingPolicy:
         all(policy.preempts for policy in each),
         max(policy.max_runtime for policy in each),
         any(policy.mixes_models for policy in each),
+        max(policy.user for policy in each),
     )
 
 

@@ -60,6 +60,7 @@ class PodInfo:
             preempts,
             annotations.max_runtime,
             annotations.mixes_models,
+            annotations.user,
         )
 
     @property

@@ -46,6 +46,7 @@ class Annotations:
     max_runtime: int = 0
     restarts_together: bool = False
     mixes_models: bool = False
+    user: str = ""
 
     # Only other schedulers' labels, annotations and PodGroups can set these.
     elastic: bool = False
@@ -166,6 +167,7 @@ _READERS: dict[str, tuple[str, Callable[[str], object] | None]] = {
     names.MAX_RUNTIME: ("max_runtime", parse_duration),
     names.RESTART: ("restarts_together", _restarts_together),
     names.MIXED_GPU_TYPES: ("mixes_models", _flag),
+    names.USER: ("user", str),
 }
 """Each key's field in Annotations, and its reader. Levels have none, as they depend on the configuration."""
 

@@ -1,0 +1,1 @@
+"""Who goes first among those who borrow: departments, their limits, and fair share over time."""
