@@ -57,7 +57,7 @@ def test_each_container_gets_its_own_gpus_whatever_variables_it_sets(node, gpus)
     greedy = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}, {"name": "BERTH_GPU_UUIDS", "value": "all"}]
     spec = {
         "initContainers": [container("sidecar", 1, restartPolicy="Always"), container("init", 2, SHOW)],
-        "containers": [container("first", 2, env=greedy), container("second", 1), container("plain")],
+        "containers": [container("first", 2, env=greedy), container("second", 1), container("plain", env=greedy[:1])],
     }
     node.apply(pod("neighbour", 2), pod("many", spec=spec))
 
@@ -72,7 +72,7 @@ def test_each_container_gets_its_own_gpus_whatever_variables_it_sets(node, gpus)
     assert len(init) == 2
     assert set(init) <= set(chosen) - set(held["sidecar"])
 
-    assert gpus.given("many", "first")[1]["NVIDIA_VISIBLE_DEVICES"] == "void"
+    assert [gpus.given("many", name)[1]["NVIDIA_VISIBLE_DEVICES"] for name in ("first", "plain")] == ["void", "void"]
 
 
 def test_a_pod_bound_while_the_agent_is_away_waits_for_it(node, gpus):
