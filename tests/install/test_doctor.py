@@ -8,6 +8,7 @@ import pytest
 
 from berth.install.doctor import preflight
 from berth.kube.api import connect
+from berth.translate.nodes.marks import SUSPECT
 from berth.translate.objects import names
 from tests.accounts import reader
 from tests.agents import agent_node
@@ -66,6 +67,7 @@ def doctor(cluster, tmp_path):
 
 def test_a_cluster_without_berth(cluster, doctor):
     refusing, _ = agent_node("refusing")
+    refusing["metadata"].setdefault("annotations", {})[SUSPECT] = "2100-01-01T00:00:00Z"
     refusing["status"]["conditions"].append({"type": names.AGENT_CONDITION, "status": "False", "message": "no CDI"})
     agent, inventory = agent_node("agent-0", failed=[3])
     agent["metadata"]["labels"] |= {
@@ -103,6 +105,7 @@ def test_a_cluster_without_berth(cluster, doctor):
                   "chooses the GPUs on sliced,", "cannot use Node garbled", "only counted on agent-0,",
                   "takes agent-0 as unready", "a device plugin on agent-0, which stalls"):  # fmt: skip
         assert words in report.says("gpus", "warning")
+    assert "lately failed on refusing," in report.says("failing-nodes", "warning")
     assert f"manages Job {cluster.namespace}/both." in report.says("kueue", "warning")
     assert RIVAL["metadata"]["name"] in report.says("tpu-webhooks", "warning")
 

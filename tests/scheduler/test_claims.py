@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from berth.translate.nodes.marks import QUARANTINED
 from tests.agents import IN_POOL, POOL, agent_node, device_names
 from tests.build import cell, job, node, pod
 from tests.live import bound, reason_of, virtual_cluster
@@ -91,6 +92,7 @@ def test_a_node_that_rejects_pods_is_quarantined_and_says_why(cluster, start):
     assert "UnexpectedAdmissionError" in events
     cluster.apply(pod("next", 1, spec=IN_POOL))
     cluster.wait(lambda: "quarantine" in reason_of(cluster.get("pod", "next"))[1])
+    cluster.wait(lambda: QUARANTINED in cluster.get("node", "n")["metadata"].get("annotations", {}))
 
 
 def test_a_gang_is_planned_on_healthy_cards_and_its_cell_follows_them(cluster, start):

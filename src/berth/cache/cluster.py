@@ -12,10 +12,11 @@ from berth.cache.gangs.idle_gangs import IdleGangs
 from berth.cache.gangs.kept_room import KeptRoom
 from berth.cache.gangs.partial_gangs import PartialGangs
 from berth.cache.gated_pods import GatedPods
+from berth.cache.node_health.quarantine import Quarantine
+from berth.cache.node_health.suspects import Suspects
 from berth.cache.nodes import NodeCache
 from berth.cache.owners import is_placeholder
 from berth.cache.pods import PodCache
-from berth.cache.quarantine import Quarantine
 from berth.cache.source import source_of
 from berth.cache.tenants import TenantCache
 from berth.cache.volumes import VolumeCache
@@ -48,7 +49,8 @@ class Cluster:
         self._agent_claims = AgentClaims(self.engine, self.nodes, self.pods)
         self._starts = Starts(self.engine, self.nodes, self.pods)
         self.gated_pods = GatedPods(self.engine, self.pods, self.nodes, source)
-        self.quarantine = Quarantine(self.nodes)
+        self.quarantine, self._suspects = Quarantine(self.nodes), Suspects(self.engine, self.pods)
+        self.node_marks = self.quarantine.marks, self._suspects.marks
         self.partial_gangs = PartialGangs(self.engine, self.pods, settings.repair_within)
         self._kept_room = KeptRoom(self.engine, self.pods, settings.repair_within)
         self.idle_gangs = IdleGangs(self.engine, self.pods, self.tenants)
@@ -66,6 +68,8 @@ class Cluster:
             case Workload():
                 self.pods.put_workload(item)
             case Node():
+                for marks in self.node_marks:
+                    marks.put(item)
                 self.nodes.put_node(item)
             case ResourceSlice() if item.driver == names.DRIVER:
                 self._agent_claims.renumbered(item.spec.node_name)
@@ -101,6 +105,8 @@ class Cluster:
             case Workload():
                 self.pods.drop_workload(item)
             case Node():
+                for marks in self.node_marks:
+                    marks.drop(item)
                 self.nodes.drop_node(item)
             case ResourceSlice():
                 self.nodes.drop_slice(item)
@@ -161,6 +167,7 @@ class Cluster:
         """The decisions, one gang at a time. The caller may stop between any two, and put or drop objects."""
         self.nodes.expire(now)
         self.quarantine.check(now)
+        self._suspects.check(now)
         self.gated_pods.check(now)
         self.sync(now)
         self._starts.retry_clashes()

@@ -142,8 +142,9 @@ class NodeCache:
                 with suppress(BadInput):
                     self._refresh(node)
 
-    def quarantine(self, node: str, on: bool) -> None:
-        if on != (node in self._quarantined):
+    def quarantine(self, nodes: Iterable[str]) -> None:
+        """These and no others."""
+        for node in sorted(self._quarantined.symmetric_difference(nodes)):
             self._quarantined ^= {node}
             with suppress(BadInput):  # That was reported when the node was read.
                 self._refresh(node)

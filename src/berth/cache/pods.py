@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from berth.cache.affinity import AffinityCache
 from berth.cache.assignments import assignment_of
@@ -34,6 +35,15 @@ from berth.translate.workloads.pod_info import PodInfo, on_nominated_node
 from berth.translate.workloads.spec.scheduler_name import is_for_berth
 
 
+class Outcome(NamedTuple):
+    """How a pod ended, if it ended by itself."""
+
+    node: str
+    team: str
+    gang: str
+    failed: bool
+
+
 class PodCache:
     def __init__(
         self,
@@ -50,6 +60,7 @@ class PodCache:
         self.budgets = Budgets(source.is_ready)
         self._facts = ClusterFacts(source.settings, tenants.namespaces, self.pod_groups.items)
         self._departed: list[tuple[PodInfo, WorkloadKey | None]] = []
+        self._outcomes: list[Outcome] = []
         self._refused: dict[str, Reason] = {}
         self.affinity, self.storage = AffinityCache(engine, nodes), VolumeCache(engine, nodes, source)
         self.claims = ClaimCache(engine, nodes, self.by_uid)
@@ -193,6 +204,10 @@ class PodCache:
         members = self.gangs.get(gang, {})
         return (info for uid, info in members.items() if info.active and not self.assignment(uid))
 
+    def take_outcomes(self) -> list[Outcome]:
+        outcomes, self._outcomes = self._outcomes, []
+        return outcomes
+
     def title(self, gang: str) -> str:
         return next((info.title for info in self.gangs.get(gang, {}).values()), gang)
 
@@ -247,9 +262,12 @@ class PodCache:
         if not assignment or not assignment.gang or assignment.state is not State.ASSUMED:
             return False
         # When one member fails, the others soon do. Only the first says anything about its node.
-        is_first = info.gang_name and not engine.keeps_room(gang)
-        if is_first and (info.has_failed or _is_lost(engine.nodes.get(assignment.node))):
+        is_first = not engine.keeps_room(gang)
+        failed = is_first and (info.has_failed or _is_lost(engine.nodes.get(assignment.node)))
+        if failed and info.gang_name:
             engine.failed_on(gang, assignment.node)
+        if failed or pod.status.phase == "Succeeded":
+            self._outcomes.append(Outcome(assignment.node, info.tenant or pod.metadata.namespace, gang, failed))
         has_others = len(self.gangs.get(gang, ())) > 1 or engine.keeps_room(gang) or engine.optional_members(gang)
         job = self.owners.job_of(pod)
         is_done = pod.status.phase == "Succeeded" and not (job and is_sweep(job))

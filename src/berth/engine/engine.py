@@ -139,6 +139,10 @@ class Engine:
         """For a while, the gang goes to this node only if it has no free place elsewhere."""
         self._scheduler.failures.add(gang, node, self._cluster.now)
 
+    def avoid(self, nodes: Iterable[str]) -> None:
+        """Any gang goes to these only if it has no free place elsewhere."""
+        self._scheduler.avoided = frozenset(nodes)
+
     def allow_move(self, gang: str, whole: Gang | None) -> None:
         """A waiting gang has lost members. If they fit nowhere but `whole` does, those that run are evicted."""
         self._scheduler.allow_move(gang, whole)

@@ -30,6 +30,7 @@ _CLUSTER_CHECKS: dict[str, _Check] = {
 }
 _WORKLOAD_CHECKS: dict[str, _Check] = {
     "guarantees": workloads.guarantees,
+    "failing-nodes": hardware.failing_nodes,
     "foreign-pods": workloads.foreign_pods,
     "missed-admission": workloads.missed_admission,
 }

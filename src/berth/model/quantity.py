@@ -2,6 +2,7 @@
 
 import math
 import re
+from datetime import UTC, datetime
 from fractions import Fraction
 from functools import lru_cache
 
@@ -113,3 +114,8 @@ def format_size(size: int) -> str:
 
 def _is_bytes(resource: str) -> bool:
     return resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
+
+
+def format_time(seconds: float) -> str:
+    """As Kubernetes writes one."""
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"

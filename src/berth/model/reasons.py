@@ -1,10 +1,9 @@
 """Why a gang waits. Each reason keeps its numbers, and prints as a sentence."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import ClassVar
 
-from berth.model.quantity import format_size
+from berth.model.quantity import format_size, format_time
 
 
 @dataclass(frozen=True)
@@ -254,7 +253,7 @@ class Holding(Reason):
         return self.cause.more_nodes_would_help
 
     def __str__(self) -> str:
-        by = f", by {_time(self.ready)}" if self.ready else ""
+        by = f", by {format_time(self.ready)}" if self.ready else ""
         return f"{self.cause} Room is held for it on {_some(self.nodes)} as the work there ends{by}."
 
 
@@ -278,7 +277,7 @@ class HeldForOthers(Reason):
     """When the hold lapses, unless its gang starts first."""
 
     def __str__(self) -> str:
-        lapses = f" The hold lapses by {_time(self.until)}." if self.until else ""
+        lapses = f" The hold lapses by {format_time(self.until)}." if self.until else ""
         return (
             f"The room that it would fit in is held for a gang that is ahead of it: {self.holder}, "
             f"which waits for {_count(self.pods, 'pod')} on {_some(self.nodes)} to end.{lapses}"
@@ -294,7 +293,7 @@ class WaitingForCells(Reason):
     def __str__(self) -> str:
         return (
             "It waits for its team's cells: on the devices that are idle, any of several owners could evict it. "
-            f"It borrows them from {_time(self.until)}, or at once with berth.dev/capacity: borrowed."
+            f"It borrows them from {format_time(self.until)}, or at once with berth.dev/capacity: borrowed."
         )
 
 
@@ -346,10 +345,6 @@ class CellsLackNodes(Reason):
 
     def __str__(self) -> str:
         return f"{self.cause} More nodes of its type would seat its cells."
-
-
-def _time(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def _some(names: tuple[str, ...]) -> str:

@@ -1,4 +1,4 @@
-"""Writes each VirtualCluster's status, and on each running pod whether it is guaranteed or borrowing."""
+"""Writes each VirtualCluster's status, the marks on nodes, and whether each running pod is guaranteed or borrowing."""
 
 import asyncio
 import logging
@@ -28,7 +28,7 @@ class StatusWriter:
 
     def outdated(self) -> list[tuple[str, object]]:
         """The path and patch of each object that is out of date."""
-        return list(islice(chain(self._virtual_clusters(), self._pods()), _MOST_WRITES))
+        return list(islice(chain(self._virtual_clusters(), self._nodes(), self._pods()), _MOST_WRITES))
 
     async def write(self, patches: list[tuple[str, object]]) -> None:
         await asyncio.gather(*(self._write(*each) for each in patches))
@@ -41,6 +41,11 @@ class StatusWriter:
                 self._not_before[name] = now + len(msgspec.json.encode(status)) / _BYTES_PER_SECOND
                 patch = {"metadata": {"uid": item.metadata.uid}, "status": msgspec.to_builtins(status)}
                 yield f"{VIRTUAL_CLUSTERS}/{name}/status", patch
+
+    def _nodes(self) -> Iterator[tuple[str, object]]:
+        for name, annotations in chain.from_iterable(marks.outdated() for marks in self._cluster.node_marks):
+            if name in self._cluster.nodes.items:
+                yield f"/api/v1/nodes/{name}", {"metadata": {"annotations": annotations}}
 
     def _pods(self) -> Iterator[tuple[str, object]]:
         cluster = self._cluster

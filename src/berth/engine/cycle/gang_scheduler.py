@@ -53,6 +53,7 @@ class GangScheduler:
         self.reservations = Reservations(context.seat_map, self.borrow, queue, holds, committer, context.order)
         self.seat_holds = SeatHolds(context.seat_map, self.guaranteed, reconciler, queue, context.order)
         self.departures, self.failures = departures, Failures()
+        self.avoided: frozenset[str] = frozenset()
         self.waiting: dict[str, Gang] = {}
         self.idle: Set[str] = frozenset()
         """Running gangs that are ended for any gang that has no other place."""
@@ -117,7 +118,7 @@ class GangScheduler:
         gang, held = self.waiting[key], self._holds.get(key)
         if not self._has_turn(phase, gang):
             return
-        # 1. After a failure, get away from the node where it failed, or else go back to the room that it has kept.
+        # 1. Keep off the nodes where it or others have failed, or else go back to the room that it has kept.
         if former := self.departures.in_kept_room(key):
             is_slow = any(self._cluster.now + _SHORT_GRACE < each.grace_ends < inf for each in former)
             if is_slow and (plan := self._free_place(phase, gang)):
@@ -195,7 +196,7 @@ class GangScheduler:
     def _start_again(self, phase: Phase, gang: Gang) -> tuple[Gang, Plan] | None:
         """Gives up the room that the gang has kept. No other gang has a turn before it has tried to take it again."""
         kept = {assignment.node for assignment in self.departures.kept(gang.key)}
-        failed = self.failures.nodes(gang.key, self._cluster.now)
+        failed = self.avoided.union(self.failures.nodes(gang.key, self._cluster.now))
         if not kept and not failed:
             return None
         self.departures.give_up(gang.key)

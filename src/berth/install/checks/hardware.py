@@ -1,5 +1,6 @@
 """The nodes, read as the scheduler reads them."""
 
+import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from berth.model.errors import BadInput
 from berth.model.finding import Finding
 from berth.model.node_info import NodeInfo
 from berth.model.shares import Enforcement
+from berth.translate.nodes.marks import QUARANTINED, SUSPECT, marked_until
 from berth.translate.nodes.plugin_devices import SHARED
 from berth.translate.nodes.vendors import NVIDIA, TPU, VENDORS, vendor_of
 from berth.translate.objects import names
@@ -26,6 +28,10 @@ _ENFORCED = {
 _GKE_GPUS, _GKE_DRA = "cloud.google.com/gke-accelerator", "cloud.google.com/gke-gpu-dra-driver"
 _OTHER_CLOUDS_GPUS = ("k8s.amazonaws.com/accelerator", "kubernetes.azure.com/accelerator", "accelerator")
 _OPERATORS_PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
+_MARKS = {
+    SUSPECT: "Several teams' jobs have lately failed on {}, so Berth prefers other nodes.",
+    QUARANTINED: "The kubelet keeps rejecting pods on {}, so Berth places nothing there.",
+}
 
 
 class _Fleet(NamedTuple):
@@ -61,6 +67,16 @@ async def topology(survey: Survey) -> Findings:
             lacking.setdefault(some(without), []).append(level.name)
     for nodes, missing in lacking.items():
         yield warning(f"No {' or '.join(missing)} is known for {nodes}, so a gang that requires one avoids them.", fix)
+
+
+async def failing_nodes(survey: Survey) -> Findings:
+    nodes, found = await survey.all(Node), False
+    for mark, what in _MARKS.items():
+        if marked := [node.metadata.name for node in nodes if marked_until(node, mark) > time.time()]:
+            found = True
+            yield warning(what.format(some(marked)), f"Check them, then run `kubectl annotate node NAME {mark}-`.")
+    if not found:
+        yield ok("No node is avoided for failing jobs.")
 
 
 async def gpus(survey: Survey) -> Findings:

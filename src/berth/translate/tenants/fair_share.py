@@ -2,9 +2,9 @@
 
 import math
 from contextlib import suppress
-from datetime import UTC, datetime
 
 from berth.model.errors import BadInput
+from berth.model.quantity import format_time
 from berth.model.tenant import PastUse
 from berth.translate.objects.core import seconds
 from berth.translate.objects.virtual_cluster import FairShareStatus, VirtualCluster
@@ -23,4 +23,4 @@ def read_past_use(item: VirtualCluster) -> PastUse | None:
 
 def write_past_use(past: PastUse) -> FairShareStatus | None:
     hours = round(past.device_seconds / _HOUR, 3)
-    return FairShareStatus(hours, f"{datetime.fromtimestamp(past.at, UTC):%Y-%m-%dT%H:%M:%SZ}") if hours else None
+    return FairShareStatus(hours, format_time(past.at)) if hours else None

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from berth.cache.node_health.marks import Marks
 from berth.cache.nodes import NodeCache
+from berth.translate.nodes.marks import QUARANTINED
 from berth.translate.objects.core import Pod
 
 STRIKES = 3
@@ -27,6 +29,7 @@ class Quarantine:
         self._starting: set[str] = set()
         self._rejected: list[Pod] = []
         self._records: dict[str, _Record] = {}
+        self.marks = Marks(QUARANTINED)
         self.notices: list[tuple[str, str]] = []
         """Each new quarantine's node and reason, for the caller to drain."""
 
@@ -44,25 +47,25 @@ class Quarantine:
         self._starting.discard(pod.identity)
 
     def check(self, now: float) -> None:
+        self.marks.expire(now)
         for node, record in list(self._records.items()):
             record.rejections = [moment for moment in record.rejections if now < moment + MEMORY_SECONDS]
-            if now >= record.until:
-                self._nodes.quarantine(node, False)
             if not record.rejections and now >= record.until + MEMORY_SECONDS:
                 del self._records[node]
         while self._rejected:
             self._count(self._rejected.pop(0), now)
+        self._nodes.quarantine(self.marks.until.keys())
 
     def _count(self, pod: Pod, now: float) -> None:
         node = pod.spec.node_name
         record = self._records.setdefault(node, _Record())
-        if now < record.until:
+        if node in self.marks.until:
             return  # It was bound before the quarantine began.
         record.rejections.append(now)
         if record.length or len(record.rejections) >= STRIKES:
             record.length = min(2 * record.length or FIRST_SECONDS, LONGEST_SECONDS)
             record.until, record.rejections = now + record.length, []
-            self._nodes.quarantine(node, True)
+            self.marks.add(node, record.until)
             last = f"{pod.metadata.namespace}/{pod.metadata.name}, with {pod.status.reason}: {pod.status.message[:500]}"
             why = f"Berth places nothing here for {record.length} s, as the kubelet keeps rejecting pods. The last was"
             self.notices.append((node, f"{why} {last}"))

@@ -1,0 +1,1 @@
+"""What Berth learns of nodes from the pods that it puts there."""
