@@ -4,6 +4,7 @@ import pytest
 
 from berth.model.quantity import GIB
 from berth.simulate import policies
+from berth.simulate.job import TraceJob
 from berth.simulate.policies import PRIVATE, Policy, run, run_all
 from berth.simulate.summary import Excess, Gangs, Waits, summarise
 from tests.build import cell, node, racks, team
@@ -72,8 +73,55 @@ def test_a_large_job_is_whole_nodes_of_the_size_that_its_tenant_has(policy):
     small = [node(f"t{n}", 4, model="T4") for n in range(2)]
     cluster = fleet(*racks(2), *small, team("a", cell(16)), team("b", cell(8, gpuType="T4")))
     first, second = run(trace(("a", 0, 10, 12), ("b", 0, 10, 8, 0, ("T4",))), cluster, policy)
-    assert (sorted(first.run.nodes), first.run.gpus) == (["a0-0", "a0-1"], 16)
+    assert (sorted(first.run.nodes), first.run.gpus) == (["a0-0", "a0-1"], 12)
     assert sorted(second.run.nodes) == ["t0", "t1"]
+
+
+@pytest.mark.parametrize("policy", ALL, ids=str)
+def test_an_uneven_job_holds_only_the_gpus_that_it_asks_for(policy):
+    cluster = fleet(*racks(2), team("a", cell(12)), team("b", cell(4)))
+    jobs = trace(("a", 0, 3600, 12, 0, (), 0, 96_000), ("b", 1, 3600, 4))
+    outcomes = run(jobs, cluster, policy)
+    assert [(each.run.start, each.lost) for each in outcomes] == [(0, ()), (1, ())]
+    assert summarise(jobs, cluster, policy, outcomes, outcomes).overall.gpu_hours == 16
+
+
+@pytest.mark.parametrize("policy", [BERTH, QUOTA], ids=str)
+def test_an_uneven_job_evicts_only_for_the_gpus_that_it_needs(policy):
+    jobs = trace(*[("", 0, 9000, 4)] * 4, ("a", 10, 100, 12))
+    outcomes = run(jobs, fleet(*racks(2), team("a", cell(12))), policy)
+    assert (outcomes[-1].run.start, sum(len(each.lost) for each in outcomes)) == (10, 3)
+
+
+@pytest.mark.parametrize("policy", ALL, ids=str)
+def test_a_job_keeps_the_division_that_its_trace_gives(policy):
+    wide, cpus = trace(("a", 0, 10, 8), ("a", 20, 10, 0, 0, (), 0, 128_000))
+    outcomes = run([wide._replace(pods=2), cpus._replace(pods=2)], fleet(*racks(2), team("a", cell(16))), policy)
+    assert [list(map(len, each.run.cards)) for each in outcomes] == [[4, 4], [0, 0]]
+
+
+@pytest.mark.parametrize("policy", ALL, ids=str)
+def test_time_limits_end_jobs_and_the_tenants_apply(policy):
+    cluster = fleet(*racks(1), team("a", cell(8), jobs={"defaultRuntime": "100s", "maxRuntime": "200s"}))
+    asked = [(500, 0), (500, 150), (100, 0), (10, 201)]
+    jobs = [TraceJob(str(n), "a", 0, duration, 1, max_runtime=limit) for n, (duration, limit) in enumerate(asked)]
+    outcomes = run(jobs, cluster, policy)
+    assert [each.run and each.run.end for each in outcomes] == [100, 150, 100, None]
+    overall = summarise(jobs, cluster, policy, outcomes, outcomes).overall
+    assert (overall.timed_out, overall.never_ran, overall.evictions) == (2, 1, 0)
+
+
+def test_no_evict_turns_time_limits_off():
+    (outcome,) = run([TraceJob("j", "", 0, 500, 1, max_runtime=10)], fleet(*racks(1), evicts=False), BERTH)
+    assert (outcome.run.end, outcome.timed_out) == (500, False)
+
+
+def test_a_job_whose_limit_is_short_backfills_a_hold():
+    def short_start(limit):
+        running, large = TraceJob("r", "", 0, 3000, 4, max_runtime=3000), TraceJob("l", "", 1, 10, 8)
+        return starts([running, large, TraceJob("s", "", 700, 50, 4, max_runtime=limit)], fleet(*racks(1)), BERTH)[1:]
+
+    assert (short_start(100), short_start(0)) == ([3000, 700], [3000, 3010])
 
 
 @pytest.mark.parametrize("policy", ALL, ids=str)

@@ -64,6 +64,8 @@ def test_a_trace_reads_the_same_however_it_was_saved(text):
         (dated("2025-02-30", "2025-03-01"), "row 2: submit: '2025-02-30' is not a date"),
         (dated("2025-03-01", "60"), "row 3: submit: '60' is not a date"),
         (dated("2025-03-01 10:00Z", "2025-03-01 10:00"), "has a time zone"),
+        (dated("45747.0138889", "45747"), "row 2: submit: '45747.0138889' may be seconds, or a spreadsheet's number"),
+        ("id,submit_days,duration,gpus\na,45747,0.25,1", "row 2: duration: '0.25' may be seconds, or a spreadsheet's"),
         (HEADER.strip() + ",gpu_memory\na,t,0,1,1,20", "row 2: gpu_memory: '20' is under 1 MiB"),
     ],
 )
@@ -78,6 +80,26 @@ def test_optional_columns():
         TraceJob("#1", "", 0, 1, 1, -5, ("H100", "A100"), 1536 * MIB, 500, 16 * GIB),
         TraceJob("b", "t", 0, 1, 2, cpu=1500, memory=512 * MIB),
     ]
+
+
+def test_the_tenant_is_optional_and_a_time_limit_is_read():
+    jobs = read_trace("id,submit,duration,gpus,max_runtime\na,0,1,1,2h\nb,0,1,1,\n")
+    assert jobs == [TraceJob("a", "", 0, 1, 1, max_runtime=7200), TraceJob("b", "", 0, 1, 1)]
+
+
+@pytest.mark.parametrize(("column", "apart"), [("submit (days)", 21_600), ("submit_s", 0.25)])
+def test_a_unit_in_the_header_settles_a_spreadsheets_date(column, apart):
+    first, second = read_trace(f"id,{column},duration,gpus\na,45747,60,1\nb,45747.25,60,1\n")
+    assert second.submit - first.submit == apart
+
+
+def test_a_column_that_looks_like_a_resource_is_read_or_noted():
+    notes = []
+    header = "id,submit,duration,nvidia.com/gpu,Requested CPUs,mem_request_gib,cores,VRAM,gpus_per_node,score,program\n"
+    assert read_trace(header + "a,0,1,2,4,8,9,9,9,9,9", notes=notes) == [
+        TraceJob("a", "", 0, 1, 2, cpu=4000, memory=8 * GIB)
+    ]
+    assert notes == ["these columns are not read, though they look like resources: 'cores', 'gpus_per_node', 'vram'"]
 
 
 def test_openb_shares_are_parts_of_a_card():

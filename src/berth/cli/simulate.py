@@ -1,7 +1,6 @@
 """`berth simulate`."""
 
 import os
-import sys
 from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from berth.cli.output import Output, OutputOption, console, print_json
+from berth.cli.output import Output, OutputOption, console, note, print_json
 from berth.cli.settings import (
     DEFAULT_HOLD_AFTER,
     HoldAfterOption,
@@ -33,7 +32,11 @@ class PolicyName(StrEnum):
 
 def simulate(
     trace: Annotated[
-        str, typer.Argument(metavar="TRACE", help="A CSV with id,tenant,submit,duration,gpus; - is standard input.")
+        str,
+        typer.Argument(
+            metavar="TRACE",
+            help="A CSV with id,submit,duration,gpus, or from `sacct -P` or `berth history`; - is standard input.",
+        ),
     ],
     cluster: Annotated[
         list[str], typer.Option(metavar="FILE...", help="Nodes and VirtualClusters, or openb's node list.")
@@ -67,6 +70,7 @@ def simulate(
     from berth.cli.files import display_name, read_text
     from berth.model.quantity import parse_duration
     from berth.simulate.fleet import load_fleet
+    from berth.simulate.matching import with_local_names
     from berth.simulate.policies import PRIVATE, Policy, run_all
     from berth.simulate.summary import job_results, summarise
     from berth.simulate.traces import read_trace
@@ -87,8 +91,10 @@ def simulate(
     fleet = load_fleet([(display_name(name), read_text(name)) for name in files], settings, notes)
     text = read_text(trace)
     with located(display_name(trace)):
-        jobs = read_trace(text, fleet.card)
+        jobs = with_local_names(read_trace(text, fleet.card, notes), fleet, notes)
     if fill:
+        for each in notes:
+            note(each)
         _show_fill(list(fleet.nodes.values()), jobs, output)
         return
     policies = {
@@ -96,13 +102,13 @@ def simulate(
     }
     chosen = policies[policy]
     notes += doubts(jobs, fleet, chosen)
-    for note in notes:
-        print(f"berth: note: {note}", file=sys.stderr)
+    for each in notes:
+        note(each)
 
     wanted = list(policies.values()) if report else [chosen, PRIVATE]
     with progress(len(jobs)) as advance:
         outcomes = run_all(jobs, fleet, [chosen, *wanted], advance, interval)
-    summaries = {each: summarise(jobs, fleet, each, outcomes[each], outcomes[PRIVATE]) for each in wanted}
+    summaries = {one: summarise(jobs, fleet, one, outcomes[one], outcomes[PRIVATE]) for one in wanted}
 
     if output is Output.JSON:
         print_json({"jobs": job_results(jobs, outcomes[chosen]), "summary": summaries[chosen]})

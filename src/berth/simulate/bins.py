@@ -9,6 +9,7 @@ from berth.engine.arrays import Floats, Ints, Mask
 from berth.model.gang import PodRequirements
 from berth.model.topology import path_of
 from berth.simulate.fleet import Fleet
+from berth.simulate.sizing import Pods
 
 _RESOURCES = ("cpu", "memory", "pods")
 
@@ -64,8 +65,21 @@ class Bins:
         """For each card of each node, from 0 if it is full to 1 if it is idle."""
         return self._cards / np.maximum(self._sizes, 1)
 
-    def choose(self, requirements: PodRequirements, pods: int, cost: Floats) -> list[int] | None:
-        """A row for each pod: the cheapest, within the tightest domain that holds them all."""
+    def choose(self, pods: Pods, cost: Floats) -> list[int] | None:
+        """A row for each pod. The smaller pod of an uneven job goes as near to the others as it can."""
+        like, *smaller = pods.sets
+        rows = self._choose_for_like(like.requirements, like.pods, cost)
+        if not rows or not smaller:
+            return rows
+        spots = [self.take(like.requirements, row) for row in rows]
+        fits = self.slots(smaller[0].requirements) > 0
+        for spot in spots:
+            self.charge(like.requirements, spot, -1)
+        distances = (~np.isin(domains, domains[rows]) for domains in self._domains)
+        return [*rows, int(np.lexsort([cost, *distances, ~fits])[0])] if fits.any() else None
+
+    def _choose_for_like(self, requirements: PodRequirements, pods: int, cost: Floats) -> list[int] | None:
+        """The cheapest rows, within the tightest domain that holds them all."""
         slots = self.slots(requirements)
         if slots.sum() < pods:
             return None

@@ -14,9 +14,13 @@ from berth.simulate.table import Table
 T = TypeVar("T")
 _Number = TypeVar("_Number", int, float)
 
+DAY = 86400
 MAX_NAME = 253
 MAX_SECONDS = 10**10
 """Over three centuries: room for Unix time, but not for milliseconds taken as seconds."""
+
+_SERIALS = 40179, 49310
+"""A spreadsheet's numbers for the first days of 2010 and of 2035."""
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\ufffe\uffff]")
 _PLAIN = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?")
@@ -70,6 +74,9 @@ class Column:
 
         return self.read(count, default)
 
+    def numbers(self, most: int) -> list[float]:
+        return self.read(lambda text: self._number(text, most))
+
     def amounts(self, resource: str, unit: int | None, most: int) -> list[int]:
         """Millicores or bytes. `unit` is the header's, and is for cells that have none of their own."""
 
@@ -97,25 +104,62 @@ class Column:
 
         return self.read(length, default)
 
-    def moments(self, unit: float = 1) -> list[float]:
-        """Numbers stay as they are, and dates are read as by `dates`."""
-        is_date = self._cells and (_DATE.fullmatch(self._cells[0]) or _MONTH_NAME.search(self._cells[0]))
-        return self.dates() if is_date else self.seconds(unit)
+    def moments(self, unit: float | None = None) -> list[float]:
+        """Dates are read as by `dates`. Numbers stay as they are, and are seconds unless the header has a unit."""
+        if self._has_dates:
+            return self.dates()
+        if not unit and self._are_serials(self.seconds()):
+            raise self._days_or_seconds("a spreadsheet's number for a date")
+        return self.seconds(unit or 1)
+
+    def timestamps(self, default: float | None = None) -> list[float]:
+        """For a column that is sure to hold dates, which may be in Unix time. Two such columns can be compared."""
+        if self._has_dates:
+            return self.read(self._unix_time(), default)
+        values = self.seconds(default=default)
+        return [round(value * DAY, 3) for value in values] if self._are_serials(values) else values
+
+    def _are_serials(self, values: list[float]) -> bool:
+        given = (value for value, text in zip(values, self._cells, strict=True) if text)
+        return self._has_numbers and all(_SERIALS[0] <= value < _SERIALS[1] for value in given)
+
+    def refuse_days(self) -> None:
+        """A spreadsheet that wrote the dates as numbers of days may have done so to lengths of time too."""
+        if self._has_numbers and max(values := self.seconds()) < 366 and any(value % 1 for value in values):
+            raise self._days_or_seconds("a spreadsheet's part of a day")
+
+    def _days_or_seconds(self, days: str) -> BadInput:
+        row = next(row for row in self._table.rows if row.cells[self._index])
+        return BadInput(
+            f"row {row.number}: {self.name}: {quoted(row.cells[self._index])} may be seconds, or {days}; "
+            f"format the column as dates or times, or call it {self.name}_days or {self.name}_s"
+        )
 
     def dates(self) -> list[float]:
         """As seconds since the earliest."""
+        return since_earliest(self.read(self._unix_time()))
+
+    def _unix_time(self) -> Callable[[str], float]:
         zones = set()
 
-        def moment(text: str) -> datetime:
+        def moment(text: str) -> float:
             date = self._date(text)
             zones.add(bool(date.tzinfo))
             if len(zones) > 1:
                 raise BadInput(f"only one of {quoted(text)} and the first date has a time zone; give all or none")
-            return date if date.tzinfo else date.replace(tzinfo=UTC)
+            return (date if date.tzinfo else date.replace(tzinfo=UTC)).timestamp()
 
-        dates = self.read(moment)
-        earliest = min(dates)
-        return [(date - earliest).total_seconds() for date in dates]
+        return moment
+
+    @cached_property
+    def _has_dates(self) -> bool:
+        first = next(filter(None, self._cells), "")
+        return bool(_DATE.fullmatch(first) or _MONTH_NAME.search(first))
+
+    @cached_property
+    def _has_numbers(self) -> bool:
+        """Whether no cell has a unit, or is written as a clock is."""
+        return not any(":" in text or text[-1:].isalpha() for text in self._cells)
 
     @cached_property
     def _cells(self) -> list[str]:
@@ -185,6 +229,11 @@ class Column:
     def _places_of_days(self) -> set[int]:
         dates = filter(None, map(_DATE.fullmatch, self._cells))
         return {place for date in dates if len(date[1]) < 4 for place in (1, 3) if int(date[place]) > 12}
+
+
+def since_earliest(times: list[float]) -> list[float]:
+    earliest = min(times)
+    return [round(time - earliest, 6) for time in times]
 
 
 def name(text: str) -> str:

@@ -1,9 +1,10 @@
 """The real engine, as a replay's scheduler. Binds and evictions take no time."""
 
 from collections.abc import Iterator
+from itertools import chain, count
 
 from berth.engine.cycle.decisions import Start
-from berth.model.gang import MILLI_GPU, Gang, Group, PodSet, SchedulingPolicy, milli_gpus
+from berth.model.gang import MILLI_GPU, Gang, Group, SchedulingPolicy, milli_gpus
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob
 from berth.simulate.replay import Evicted, Started
@@ -19,11 +20,11 @@ class EngineDriver:
     def submit(self, index: int, job: TraceJob, pods: Pods) -> None:
         # Keys break some of the engine's ties, so they sort as the trace does, whichever part of it is replayed.
         key = f"{index:09}"
-        members = tuple(f"{key}/{rank}" for rank in range(pods.number))
-        terms = SchedulingPolicy(job.tenant if job.tenant in self._fleet.tenants else None, job.priority, user=job.user)
-        self._gangs[index] = gang = Gang(
-            key, Group((PodSet(pods.requirements, pods.number),)), (members,), terms, job.submit
-        )
+        ranks = count()
+        members = tuple(tuple(f"{key}/{next(ranks)}" for _ in range(each.pods)) for each in pods.sets)
+        tenant = job.tenant if job.tenant in self._fleet.tenants else None
+        terms = SchedulingPolicy(tenant, job.priority, max_runtime=job.max_runtime, user=job.user)
+        self._gangs[index] = gang = Gang(key, Group(pods.sets), members, terms, job.submit)
         self.engine.put_gang(gang)
 
     def finish(self, index: int) -> None:
@@ -48,7 +49,7 @@ class EngineDriver:
         return self.engine.next_wake()
 
     def _release(self, gang: Gang) -> None:
-        for uid in gang.members[0]:
+        for uid in chain.from_iterable(gang.members):
             self.engine.release(uid)
 
     def _started(self, start: Start) -> Started:
@@ -57,5 +58,6 @@ class EngineDriver:
             for assignment in start.assignments
             for gpu in assignment.gpus
         )
-        nodes, cards = zip(*((assignment.node, assignment.gpus) for assignment in start.assignments), strict=True)
+        largest_first = sorted(start.assignments, key=lambda assignment: -len(assignment.gpus))
+        nodes, cards = zip(*((assignment.node, assignment.gpus) for assignment in largest_first), strict=True)
         return Started(int(start.gang), nodes, held / MILLI_GPU, cards)

@@ -31,9 +31,9 @@ def idle_while_waiting(jobs: Sequence[TraceJob], fleet: Fleet, outcomes: Sequenc
     total = 0.0
     for change, following in pairwise(sorted(_changes(jobs, fleet, outcomes), key=lambda change: change.time)):
         if change.run:
-            for node, cards in zip(change.run.nodes, change.run.cards, strict=True):
-                bins.charge(change.pods.requirements, Spot(rows[node], list(cards)), change.sign)
-        elif change.pods.requirements.gpus.count:
+            for requirements, node, cards in zip(change.pods.each(), change.run.nodes, change.run.cards, strict=False):
+                bins.charge(requirements, Spot(rows[node], list(cards)), change.sign)
+        elif change.pods.gpus:
             waiting[change.pods] += change.sign
             if not waiting[change.pods]:
                 del waiting[change.pods]
@@ -59,9 +59,8 @@ def _usable_gpus(bins: Bins, waiting: Iterable[Pods]) -> float:
     free = bins.free_parts()
     idle = int((free == 1).sum())
     usable = np.zeros(free.shape, bool)
-    for requirements, number, _ in waiting:
-        if requirements.gpus.shares or requirements.gpus.count * number <= idle:
-            slots = bins.slots(requirements)
-            if slots.sum() >= number:
-                usable |= bins.cards_with_room(requirements) & (slots > 0)[:, None]
+    for pods in waiting:
+        if (pods.sets[0].requirements.gpus.shares or pods.gpus <= idle) and bins.choose(pods, bins.free_gpus):
+            smallest = pods.sets[-1].requirements
+            usable |= bins.cards_with_room(smallest) & (bins.slots(smallest) > 0)[:, None]
     return float(free[usable].sum())

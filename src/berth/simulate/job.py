@@ -4,6 +4,11 @@ from typing import NamedTuple
 
 from berth.model.gang import DeviceRequest, PodRequirements
 
+MAX_GPUS = 1_000_000
+MAX_PRIORITY = 2**31 - 1
+MAX_MILLICORES = 10**11
+MAX_BYTES = 2**60
+
 
 class TraceJob(NamedTuple):
     id: str
@@ -20,10 +25,16 @@ class TraceJob(NamedTuple):
     """Millicores, for the whole job, as is `memory` in bytes."""
     memory: int = 0
     user: str = ""
+    max_runtime: int = 0
+    """The seconds that it asks for, or 0."""
+    pods: int = 0
+    """How many it was divided into, where the trace says."""
+    recorded: bool = False
+    """Whether it is from a scheduler's own records, whose names may not be this cluster's."""
 
     def requirements(self, gpus: int) -> PodRequirements:
         """A pod with so many of the job's GPUs, and its part of the rest."""
-        part, whole = (gpus, self.gpus) if self.gpus else (1, 1)
+        part, whole = (gpus, self.gpus) if self.gpus else (1, self.pods or 1)
         requests = {"cpu": -(-self.cpu * part // whole), "memory": -(-self.memory * part // whole), "pods": 1}
         ask = DeviceRequest()
         if gpus:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from berth.simulate.driver import EngineDriver
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob
+from berth.simulate.matching import time_limit
 from berth.simulate.quota import QuotaScheduler
 from berth.simulate.replay import Outcome, replay
 from berth.simulate.sizing import Pods, Sizer
@@ -37,14 +38,19 @@ def run(
 ) -> list[Outcome]:
     """An outcome for each job, in order."""
     sizer = Sizer(fleet)
-    pods = [sizer.pods(job) for job in jobs]
+    limits = [time_limit(job, fleet) for job in jobs]
+    pods = [None if limit is None else sizer.pods(job) for job, limit in zip(jobs, limits, strict=True)]
+    enforced = fleet.config.evicts or policy.name == "quota"
+    jobs = [
+        job._replace(max_runtime=limit if limit and enforced else 0) for job, limit in zip(jobs, limits, strict=True)
+    ]
     if not policy.borrows:
         fleet = fleet.without_borrowing()
         pods = [None if job.gpus and job.tenant not in fleet.tenants else p for job, p in zip(jobs, pods, strict=True)]
     if policy.name == "quota":
         return replay(jobs, pods, QuotaScheduler(fleet), on_finish, checkpoint_every)
     if not policy.borrows:
-        pods = [each if each and (each.fit_cells or not each.requirements.gpus.count) else None for each in pods]
+        pods = [each if each and (each.fit_cells or not each.gpus) else None for each in pods]
     if policy.name == "private":
         return _each_alone(jobs, pods, fleet, on_finish, checkpoint_every)
     return replay(jobs, pods, EngineDriver(fleet), on_finish, checkpoint_every)

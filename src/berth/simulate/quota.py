@@ -54,8 +54,7 @@ class QuotaScheduler:
         self._events: list[Started | Evicted] = []
 
     def submit(self, index: int, job: TraceJob, pods: Pods) -> None:
-        each = milli_gpus(pods.requirements.gpus, self._card)
-        charge = each * pods.requirements.gpus.count * pods.number
+        charge = milli_gpus(pods.sets[0].requirements.gpus, self._card) * pods.gpus
         self._jobs[index] = _Job(_Turn(-job.priority, job.submit, index), job.tenant, pods, charge)
         self._enqueue(self._jobs[index])
 
@@ -118,19 +117,22 @@ class QuotaScheduler:
         return sum(limit for _, limit in tenant.limits) * MILLI_GPU if tenant and tenant.limits else inf
 
     def _best_fit(self, job: _Job) -> list[int] | None:
-        return self._bins.choose(job.pods.requirements, job.pods.number, cost=self._bins.free_gpus)
+        return self._bins.choose(job.pods, cost=self._bins.free_gpus)
 
     def _reclaim(self, job: _Job) -> list[int] | None:
         """Take the nodes that are nearest to having room, and evict the borrowers there, newest first."""
-        requirements = job.pods.requirements
-        rows = self._firm.choose(requirements, job.pods.number, cost=-self._bins.free_gpus) if self._borrowers else None
-        for row, pods in Counter(rows).items():
+        if not self._borrowers or not (rows := self._firm.choose(job.pods, cost=-self._bins.free_gpus)):
+            return None
+        taken = []
+        for requirements, row in zip(job.pods.each(), rows, strict=True):
             there = [each for each in self._borrowers if any(spot.row == row for spot in each.spots)]
-            while self._bins.slots(requirements)[row] < pods:
+            while not self._bins.slots(requirements)[row]:
                 victim = there.pop()
                 self._stop(victim)
                 self._victims.append(victim)
                 self._events.append(Evicted(victim.turn.job))
+            taken.append(self._bins.take(requirements, row))
+        _charge(self._bins, job.pods, taken, -1)
         return rows
 
     def _enqueue(self, job: _Job) -> None:
@@ -138,22 +140,20 @@ class QuotaScheduler:
         self._worth_trying.add((job.tenant, job.pods))
 
     def _start(self, job: _Job, rows: list[int]) -> None:
-        requirements, hosts = job.pods.requirements, self._bins.nodes
-        job.spots = [self._bins.take(requirements, row) for row in rows]
-        held = sum(milli_gpus(requirements.gpus, hosts[row].devices.gpus[g]) for row, gpus in job.spots for g in gpus)
+        request, hosts = job.pods.sets[0].requirements.gpus, self._bins.nodes
+        job.spots = list(map(self._bins.take, job.pods.each(), rows))
+        held = sum(milli_gpus(request, hosts[row].devices.gpus[g]) for row, gpus in job.spots for g in gpus)
         nodes, cards = zip(*((hosts[row].name, tuple(gpus)) for row, gpus in job.spots), strict=True)
         self._events.append(Started(job.turn.job, nodes, held / MILLI_GPU, cards))
 
     def _stop(self, job: _Job) -> None:
         (self._count_borrower if job in self._borrowers else self._count_owner)(job, -1)
-        for spot in job.spots:
-            self._bins.charge(job.pods.requirements, spot, -1)
+        _charge(self._bins, job.pods, job.spots, -1)
         self._worth_trying.update(self._lines)
 
     def _count_owner(self, job: _Job, sign: int) -> None:
         self._unused[job.tenant] -= sign * job.charge
-        for spot in job.spots:
-            self._firm.charge(job.pods.requirements, spot, sign)
+        _charge(self._firm, job.pods, job.spots, sign)
 
     def _count_borrower(self, job: _Job, sign: int) -> None:
         self._borrowed[job.tenant] += sign * job.charge
@@ -162,3 +162,8 @@ class QuotaScheduler:
                 borrowers[job] = None
             else:
                 del borrowers[job]
+
+
+def _charge(bins: Bins, pods: Pods, spots: list[Spot], sign: int) -> None:
+    for requirements, spot in zip(pods.each(), spots, strict=True):
+        bins.charge(requirements, spot, sign)

@@ -13,7 +13,7 @@ from berth.simulate.sizing import Pods
 class Started(NamedTuple):
     job: int
     nodes: tuple[str, ...]
-    """One for each pod."""
+    """One for each pod, in the order of `Pods.each`."""
     gpus: float
     """A share counts as its part of the card."""
     cards: tuple[tuple[int, ...], ...]
@@ -54,6 +54,8 @@ class Outcome:
     """The one that finished. None if the job can never run."""
     lost: tuple[Run, ...] = ()
     """Those that an eviction cut short."""
+    timed_out: bool = False
+    """Whether its time limit ended the last run."""
 
     @property
     def saved(self) -> float:
@@ -96,7 +98,9 @@ def replay(
             outcome = outcomes[event.job]
             if isinstance(event, Started):
                 remaining = max(0, jobs[event.job].duration - outcome.saved)
-                outcome.run = Run(now, now + remaining, event.nodes, event.gpus, event.cards)
+                limit = jobs[event.job].max_runtime or inf
+                outcome.timed_out = remaining > limit
+                outcome.run = Run(now, now + min(remaining, limit), event.nodes, event.gpus, event.cards)
                 heappush(ends, (outcome.run.end, event.job, len(outcome.lost)))
             elif outcome.run:
                 saved = (now - outcome.run.start) // checkpoint_every * checkpoint_every if checkpoint_every else 0

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from berth.engine.devices.free_resources import FreeDevices, FreeResources
 from berth.engine.placement.fit import room_slots
-from berth.model.gang import PodRequirements
+from berth.model.gang import PodRequirements, PodSet
 from berth.model.node_rules import NodeRules, Taint, Toleration
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob
@@ -15,10 +15,17 @@ from berth.translate.nodes.vendors import GPU_VENDORS
 
 
 class Pods(NamedTuple):
-    requirements: PodRequirements
-    number: int
+    sets: tuple[PodSet, ...]
+    """Like pods, and then one smaller pod if they leave a remainder."""
     fit_cells: bool
     """Whether the tenant's own cells could hold them, if they were empty."""
+
+    @property
+    def gpus(self) -> int:
+        return sum(each.requirements.gpus.count * each.pods for each in self.sets)
+
+    def each(self) -> list[PodRequirements]:
+        return [each.requirements for each in self.sets for _ in range(each.pods)]
 
 
 class _Place(NamedTuple):
@@ -52,21 +59,32 @@ class Sizer:
 
     def pods(self, job: TraceJob) -> Pods | None:
         """None if no division of it fits even an empty cluster."""
-        ask = job._replace(id="", submit=0, duration=0, priority=0)
+        ask = job._replace(id="", submit=0, duration=0, priority=0, user="", max_runtime=0)
         if ask not in self._known:
             own = self._seats.get(job.tenant, Counter())
             self._known[ask] = self._divide(ask, own, fit_cells=True) or self._divide(ask, self._nodes, fit_cells=False)
         return self._known[ask]
 
     def _divide(self, job: TraceJob, places: Counter[_Place], fit_cells: bool) -> Pods | None:
-        """Into the fewest pods that these places hold: one, or several of a whole node each."""
+        """As the trace says, if these places hold that. Otherwise into the fewest pods: whole nodes, and the rest."""
         rules = NodeRules(tolerations=tuple(dict.fromkeys(self._tolerations(job))))
+
+        def pod(gpus: int) -> PodRequirements:
+            return replace(job.requirements(gpus), rules=rules)
+
         node_sizes = {len(pool) for place in places for pool in place.cards.devices.pools.values()}
-        for size in sorted({min(job.gpus, size) for size in node_sizes} if job.gpus else {0}, reverse=True):
-            number = -(-job.gpus // size) if size else 1
-            requirements = replace(job._replace(gpus=number * size).requirements(size), rules=rules)
-            if sum(place.slots(requirements) * count for place, count in places.items()) >= number:
-                return Pods(requirements, number, fit_cells)
+        sizes = sorted({min(job.gpus, size) for size in node_sizes} if job.gpus else {0}, reverse=True)
+        if job.pods and not job.gpus % job.pods:
+            sizes.insert(0, job.gpus // job.pods)
+        for size in sizes:
+            number, rest = divmod(job.gpus, size) if size else (job.pods or 1, 0)
+            like = PodSet(pod(size), number)
+            slots = {place: place.slots(like.requirements) for place in places}
+            spare = sum(slots[place] * count for place, count in places.items()) - number
+            if spare >= 0 and not rest:
+                return Pods((like,), fit_cells)
+            if spare > 0 or (spare == 0 and any(place.slots(pod(slots[place] * size + rest)) for place in places)):
+                return Pods((like, PodSet(pod(rest), 1, order=1)), fit_cells)
         return None
 
     def _tolerations(self, job: TraceJob) -> Iterable[Toleration]:

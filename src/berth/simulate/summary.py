@@ -50,6 +50,8 @@ class Gangs(Struct):
 class Figures(Struct):
     jobs: int
     never_ran: int
+    timed_out: int
+    """Those that their time limit ended."""
     gpus: int
     """Those guaranteed to a tenant; overall, the cluster's."""
     wait: Waits | None
@@ -149,6 +151,7 @@ def _figures(records: Sequence[_Record], gpus: int, capacity: float, network: _N
     return Figures(
         jobs=len(records),
         never_ran=len(records) - len(runs),
+        timed_out=sum(outcome.timed_out for _, outcome, _ in records),
         gpus=gpus,
         wait=Waits(fmean(waits), waits[ceil(0.95 * len(waits)) - 1], waits[-1]) if waits else None,
         excess_wait=_excess(records),

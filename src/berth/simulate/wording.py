@@ -7,6 +7,7 @@ from berth.model.config import EngineConfig
 from berth.model.errors import quoted
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob
+from berth.simulate.matching import time_limit
 from berth.simulate.policies import Policy
 from berth.simulate.summary import Figures, Summary
 
@@ -59,7 +60,9 @@ def headline(policy: Policy, summary: Summary) -> str:
     never = Counter({name: each.never_ran for name, each in summary.tenants.items() if each.never_ran})
     unable = f" Those that can never run: {_listed(never)}." if never else ""
     idle = f" {summary.idle_while_waiting_gpu_hours:,.1f} GPU-hours stood idle while a job that would fit waited."
-    return ran + unable + idle
+    late = Counter({name: each.timed_out for name, each in summary.tenants.items() if each.timed_out})
+    ended = f" Those that their time limit ended: {_listed(late)}." if late else ""
+    return ran + unable + ended + idle
 
 
 def doubts(jobs: Sequence[TraceJob], fleet: Fleet, policy: Policy) -> Iterator[str]:
@@ -69,6 +72,8 @@ def doubts(jobs: Sequence[TraceJob], fleet: Fleet, policy: Policy) -> Iterator[s
         yield f"the cluster has no VirtualCluster, so jobs can {fate}"
     elif strangers := Counter(job.tenant for job in jobs if job.tenant not in fleet.tenants):
         yield f"jobs whose tenant names no virtual cluster can {fate}: {_listed(strangers)}"
+    if refused := Counter(job.tenant for job in jobs if time_limit(job, fleet) is None):
+        yield f"jobs that ask for more than their tenant's jobs.maxRuntime never start: {_listed(refused)}"
     if policy.name == "quota" and fleet.config != EngineConfig():
         yield "--hold-after and --no-evict tune Berth's engine, and change nothing under quota"
     if not any(job.duration for job in jobs):
