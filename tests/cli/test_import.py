@@ -54,6 +54,11 @@ def promised(manifests):
     return totals
 
 
+def test_openpais_wrapper_is_opened():
+    services = {"cluster": {"common": {"cluster-id": "pai"}}, "hivedscheduler": {"config": CONFIG}}
+    assert import_hived(yaml.safe_dump(services)) == import_hived(CONFIG)
+
+
 def test_cells_keep_their_shapes_and_the_rest_is_named():
     done = berth("import", "hived", "-", stdin=CONFIG)
     first, second, empty = (each["spec"] for each in yaml.safe_load_all(done.stdout))

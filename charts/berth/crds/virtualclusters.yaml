@@ -54,6 +54,12 @@ spec:
                     type: string
                     maxLength: 63
                     pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'
+                queues:
+                  description: >-
+                    Kueue's, KAI's or Volcano's queues that lead to it, as NAME, or NAMESPACE/NAME for one of its
+                    namespaces. With any, a pod of that namespace that names an unknown queue is refused.
+                  type: array
+                  items: {type: string, minLength: 1, maxLength: 320}
                 guarantees:
                   description: The cells that it owns.
                   type: array
@@ -167,7 +173,7 @@ spec:
                   type: object
                   properties:
                     limits:
-                      description: The most devices that it may borrow, by type. By default, there is no limit.
+                      description: The most devices that it may borrow, by type, or "*" for all. By default, there is no limit.
                       type: object
                       additionalProperties: {type: integer, minimum: 0}
                     weight:

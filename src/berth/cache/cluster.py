@@ -215,7 +215,7 @@ class Cluster:
     def admission_facts(self, tenants: TenantCache | None = None) -> AdmissionFacts:
         """`tenants` takes the place of the cluster's own."""
         tenants = tenants or self.tenants
-        cluster = ClusterFacts(self.settings, tenants.namespaces, self.pods.pod_groups.items)
+        cluster = ClusterFacts(self.settings, tenants.queues, self.pods.pod_groups.items)
         return AdmissionFacts(cluster, self.nodes, tenants.of, self.agent_nodes.could_run)
 
     def _admit(self, pod: Pod, membership: Membership) -> Pod:

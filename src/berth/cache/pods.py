@@ -58,7 +58,7 @@ class PodCache:
         """Every pod that uses a node or is Berth's to place, by UID."""
         self.pod_groups = PodGroups()
         self.budgets = Budgets(source.is_ready)
-        self._facts = ClusterFacts(source.settings, tenants.namespaces, self.pod_groups.items)
+        self._facts = ClusterFacts(source.settings, tenants.queues, self.pod_groups.items)
         self._departed: list[tuple[PodInfo, WorkloadKey | None]] = []
         self._outcomes: list[Outcome] = []
         self._refused: dict[str, Reason] = {}

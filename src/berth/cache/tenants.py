@@ -16,6 +16,7 @@ from berth.translate.tenants.fair_share import read_past_use, write_past_use
 from berth.translate.tenants.job_defaults import with_gpu_types
 from berth.translate.tenants.spec import TenantSpec, read_records, read_tenant_spec, write_status
 from berth.translate.tenants.untyped import is_untyped, with_vendors
+from berth.translate.workloads.compat.queues import IMPLIED, Queues
 from berth.translate.workloads.gang_keys import workload_gang
 from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.pod_info import PodInfo
@@ -29,6 +30,8 @@ class TenantCache:
         self.items: dict[str, VirtualCluster] = {}
         self.namespaces: dict[str, frozenset[str]] = {}
         """Each virtual cluster's namespaces, from its last valid spec."""
+        self._queue_names: dict[str, frozenset[str]] = {}
+        self.queues = Queues(self.namespaces, self._queue_names)
         self._tenants: dict[str, TenantSpec] = {}
         self._errors: dict[str, str] = {}
         self._by_namespace: dict[str, list[TenantSpec]] = {}
@@ -87,6 +90,8 @@ class TenantCache:
             fix = f"use {choices}" if own else "remove the annotation, or have the namespace added to one"
             raise BadInput(f"metadata.annotations[{names.VIRTUAL_CLUSTER}]: {quoted(wanted)} {problem}; {fix}")
         if len(own) > 1:
+            if default := next(filter(None, (self.queues.listing(namespace, queue) for queue in IMPLIED)), None):
+                return self._tenants[default]
             raise BadInput(
                 f"namespace {namespace} is in several virtual clusters; set {names.VIRTUAL_CLUSTER} to one of {choices}"
             )
@@ -147,8 +152,9 @@ class TenantCache:
 
     def _replace(self, name: str, spec: TenantSpec | None) -> frozenset[str]:
         before = self._tenants.pop(name, None)
+        self._queue_names.pop(name, None)
         if spec:
-            self._tenants[name], self.namespaces[name] = spec, spec.namespaces
+            self._tenants[name], self.namespaces[name], self._queue_names[name] = spec, spec.namespaces, spec.queues
         self._tree = None
         self._by_namespace.clear()
         for _, each in sorted(self._tenants.items()):

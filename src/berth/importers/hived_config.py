@@ -90,7 +90,7 @@ class Cell(NamedTuple):
 
 def read_config(text: str) -> tuple[Config, list[str]]:
     """The configuration, and the names of its fields that Berth does not read."""
-    found = [each for _, document in read_yaml(without_paste_marks(text)) for each in _configs(document)]
+    found = list(_configs_in(without_paste_marks(text)))
     if len(found) > 1:
         raise BadInput(f"this holds {len(found)} HiveD configurations; import one at a time")
     if not found:
@@ -102,10 +102,17 @@ def read_config(text: str) -> tuple[Config, list[str]]:
     return from_document(document, Config), unread
 
 
+def _configs_in(text: str) -> Iterator[dict[str, Any]]:
+    return (each for _, document in read_yaml(text) for each in _configs(document))
+
+
 def _configs(document: Any) -> Iterator[dict[str, Any]]:
     match document:
         case {"physicalCluster": _} | {"virtualClusters": _}:
             yield document
+        case {"hivedscheduler": {"config": inner}}:  # OpenPAI's services-configuration.yaml.
+            with located("hivedscheduler.config"):
+                yield from _configs_in(inner) if isinstance(inner, str) else _configs(inner)
         case {"items": list(items)}:
             for item in items:
                 yield from _configs(item)
@@ -113,7 +120,7 @@ def _configs(document: Any) -> Iterator[dict[str, Any]]:
             for name, text in files.items():
                 if isinstance(text, str) and "physicalCluster" in text:
                     with located(f"data[{quoted(name)}]"):
-                        yield from (each for _, inner in read_yaml(text) for each in _configs(inner))
+                        yield from _configs_in(text)
 
 
 class Hardware:

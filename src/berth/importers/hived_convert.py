@@ -6,12 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from berth.importers.hived_config import Cell, CellType, Hardware, Quota, read_config
+from berth.importers.output import Imported, listed, virtual_cluster
 from berth.model.errors import BadInput, located, quoted, suggestion
 from berth.translate.nodes.gpu_memory_sizes import card_size
 from berth.translate.objects import names
-from berth.translate.objects.decode import from_document
-from berth.translate.objects.virtual_cluster import VirtualCluster
-from berth.translate.tenants.spec import read_tenant_spec
 from berth.translate.workloads.compat.hived import dns_name, gpu_type_of
 
 _LEVELS = ("subblock", "block", "zone")
@@ -19,11 +17,6 @@ _PINNED = names.PREFIX + "pinned-cell"
 _HOSTNAME = "kubernetes.io/hostname"
 _MAX_GUARANTEES, _MAX_SKUS = 1000, 256
 """The limits that the VirtualCluster CRD enforces."""
-
-
-class Imported(NamedTuple):
-    manifests: list[dict[str, Any]]
-    notes: list[str]
 
 
 class _Share(NamedTuple):
@@ -57,7 +50,7 @@ def import_hived(text: str, namespaces: Sequence[str] = ()) -> Imported:
         )
     notes += writer.notes()
     if unread:
-        notes.append(f"not carried over: {_listed(unread)}")
+        notes.append(f"not carried over: {listed(unread)}")
     return Imported(manifests, list(dict.fromkeys(notes)))
 
 
@@ -110,15 +103,7 @@ class _Writer:
         if len(guarantees) > _MAX_GUARANTEES or len(skus) > _MAX_SKUS:
             raise BadInput(f"the limits are {_MAX_GUARANTEES} kinds of cell and {_MAX_SKUS} SKUs; divide the team")
         spec = {"namespaces": list(namespaces or [name]), "guarantees": list(guarantees.values())}
-        manifest = {
-            "apiVersion": "berth.dev/v1alpha1",
-            "kind": "VirtualCluster",
-            "metadata": {"name": name},
-            "spec": spec | {"skus": skus} if skus else spec,
-        }
-        with located("as a VirtualCluster"):
-            read_tenant_spec(from_document(manifest, VirtualCluster), None)
-        return manifest
+        return virtual_cluster(name, spec | {"skus": skus} if skus else spec)
 
     def notes(self) -> Iterator[str]:
         for share in self._all:
@@ -126,7 +111,7 @@ class _Writer:
         yield from self._type_notes()
         yield from self._level_notes()
         if used := sorted({share.type.leaf for share in self._all} & self._hardware.skus.keys()):
-            yield f"skuTypes are now skus ({_listed(used)}), which size only the pods that ask with {names.SKU}"
+            yield f"skuTypes are now skus ({listed(used)}), which size only the pods that ask with {names.SKU}"
 
     def _has_gpus(self, share: _Share) -> bool:
         sku = self._hardware.skus.get(share.type.leaf)
@@ -185,7 +170,7 @@ class _Writer:
             elif gpu_type != leaf:
                 yield f"{quoted(leaf)} is now the gpuType {gpu_type}, for pods too"
             if len(some := pools.get(gpu_type, ())) > 1:
-                yield f"a cell of {quoted(gpu_type)} can now be on any of {_listed(some)}; a nodeSelector can part them"
+                yield f"a cell of {quoted(gpu_type)} can now be on any of {listed(some)}; a nodeSelector can part them"
             if count > present[leaf]:
                 yield f"{count} of {quoted(leaf)} are promised, and physicalCells has {present[leaf]}"
 
@@ -211,8 +196,3 @@ def _labelling(cell: Cell, key: str, name: str) -> str:
     if odd := next((node for node in cell.nodes if node.startswith("-") or not node.isprintable()), None):
         raise BadInput(f"physicalCluster.physicalCells: {quoted(odd)} is not a node's name; correct that cellAddress")
     return "\n  " + shlex.join(["kubectl", "label", "nodes", *cell.nodes, f"{key}={dns_name(name)}"])
-
-
-def _listed(words: Iterable[str]) -> str:
-    first, *others = map(quoted, words)
-    return ", ".join([first, *others[:9]]) + (f" and {len(others) - 9} more" if others[9:] else "")

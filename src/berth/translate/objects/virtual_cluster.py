@@ -50,6 +50,7 @@ class JobsSpec(Strict):
 class VirtualClusterSpec(Strict):
     parent: str = ""
     namespaces: list[str] = []
+    queues: list[str] = []
     guarantees: list[GuaranteeSpec] = []
     skus: list[SkuSpec] = []
     borrowing: BorrowingSpec = field(default_factory=BorrowingSpec)

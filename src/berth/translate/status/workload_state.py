@@ -17,6 +17,7 @@ from berth.translate.status.report_ranks import report_ranks
 from berth.translate.status.suspension import is_marked, suspended_state
 from berth.translate.status.workload_report import GANG, JOB, POD, SUBMITTED, Report, State, Worker
 from berth.translate.workloads.compat.context import ClusterFacts
+from berth.translate.workloads.compat.queues import Queues
 from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.operators.apps import Deployment, ReplicaSet
 from berth.translate.workloads.operators.base import Workload
@@ -41,7 +42,7 @@ def reports_of(
     """
     owners = {(each.metadata.namespace, each.KIND, each.metadata.name): each for each in workloads}
     settings = Settings(scheduler_names=frozenset({names.SCHEDULER, *scheduler_names}))
-    facts, by_uid = ClusterFacts(settings, {}, {}), {job.identity: job for job in jobs}
+    facts, by_uid = ClusterFacts(settings, Queues({}, {}), {}), {job.identity: job for job in jobs}
     groups: dict[tuple[str, str, str], tuple[dict[str, Job], list[PodInfo]]] = defaultdict(lambda: ({}, []))
 
     def is_ours(pod: Pod) -> bool:

@@ -30,6 +30,8 @@ from berth.translate.workloads.spec.node_constraints import read_tolerations
 
 MAX_CELLS = 20_000
 MAX_CELL_GPUS = 1_000_000
+EVERY_TYPE = "*"
+"""As the key of a limit."""
 _PRIORITIES = range(-(2**31), 2**31)
 
 # A guarantee cannot be kept on a node that the cloud provider may preempt.
@@ -61,6 +63,7 @@ class TenantSpec:
 
     tenant: Tenant
     namespaces: frozenset[str]
+    queues: frozenset[str]
     skus: dict[str, Sku]
     gpu_types: tuple[str, ...]
     """For its pods that name none."""
@@ -118,7 +121,7 @@ def read_tenant_spec(item: VirtualCluster, levels: tuple[Level, ...] | None) -> 
         default or longest,
         longest,
     )
-    return TenantSpec(tenant, frozenset(spec.namespaces), skus, gpu_types, idle_after or None)
+    return TenantSpec(tenant, frozenset(spec.namespaces), frozenset(spec.queues), skus, gpu_types, idle_after or None)
 
 
 def _duration(field: str, text: str) -> int:
@@ -128,9 +131,9 @@ def _duration(field: str, text: str) -> int:
 
 def _limits(limits: dict[str, int]) -> tuple[tuple[str, int], ...]:
     for gpu_type, limit in limits.items():
-        if len(parse_types(gpu_type)) > 1 or not 0 <= limit <= MAX_CELL_GPUS:
+        if (gpu_type != EVERY_TYPE and len(parse_types(gpu_type)) > 1) or not 0 <= limit <= MAX_CELL_GPUS:
             raise BadInput(f"{quoted(gpu_type)}: give one type and 0 to {MAX_CELL_GPUS} devices, as in H100: 16")
-    return tuple(sorted(limits.items()))
+    return tuple(sorted(("" if gpu_type == EVERY_TYPE else gpu_type, limit) for gpu_type, limit in limits.items()))
 
 
 def _guarantee(spec: GuaranteeSpec, levels: tuple[Level, ...] | None) -> Guarantee:

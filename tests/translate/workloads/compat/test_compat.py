@@ -244,6 +244,27 @@ def test_a_queue_selects_its_namesake_and_is_otherwise_ignored(queued):
     assert "no virtual cluster is named 'other'" in notes(node("n"), queued(pod("p", 8), "other"))
 
 
+@pytest.mark.parametrize("queued", QUEUES.values(), ids=QUEUES)
+def test_a_misspelt_queue_does_not_fall_back_to_another_team(queued):
+    teams = team("vision", cell(8), namespaces=["default"]), team("speech")
+    with pytest.raises(BadInput, match="'speach' names no virtual cluster; did you mean 'speech'"):
+        plan(node("n"), *teams, queued(pod("p", 8), "speach"))
+    assert plan(node("n"), *teams, queued(pod("p", 8), "visoin"))["p"].guaranteed
+
+
+@pytest.mark.parametrize("queued", QUEUES.values(), ids=QUEUES)
+def test_once_a_namespaces_queues_are_listed_any_other_is_refused(queued):
+    teams = node("n"), team("vision", cell(8), namespaces=["default"], queues=["batch", "elsewhere/other"])
+    for name in ("batch", "vision", "default"):
+        assert plan(*teams, queued(pod("p", 8), name))["p"].guaranteed
+    with pytest.raises(BadInput, match="'other' is not a queue of namespace default; use one of batch"):
+        plan(*teams, queued(pod("p", 8), "other"))
+    assert plan(*teams, queued(pod("p", 8, virtual_cluster="vision"), "other"))["p"].guaranteed
+    assert not plan(*teams, queued(pod("running", 8, on="n"), "other"), pod("p", 8))["p"].node
+    with pytest.raises(BadInput, match="twin and vision both have 'batch'"):
+        plan(*teams, team("twin", namespaces=["default"], queues=["batch"]), queued(pod("p", 8), "batch"))
+
+
 def test_a_queue_on_the_workload_counts_for_its_pods():
     for workload in (job("j", 1, 8), jobset((1, job("j", 1, 8)))):
         workload["metadata"]["labels"] = {KUEUE + "queue-name": "owns"}

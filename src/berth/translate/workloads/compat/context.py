@@ -1,6 +1,6 @@
 """One pod as the readers of other schedulers' keys see it, and what they have translated so far."""
 
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -14,6 +14,7 @@ from berth.translate.objects.core import Object, Owner, Pod
 from berth.translate.objects.pod_resources import Amounts
 from berth.translate.objects.settings import Settings
 from berth.translate.workloads.compat.fields import Field
+from berth.translate.workloads.compat.queues import Queues
 from berth.translate.workloads.operators.job import Job, is_indexed, is_sweep, owning_job, pods_at_once
 from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.spec.annotations import Annotations, stated
@@ -23,8 +24,6 @@ GroupKey: TypeAlias = tuple[type[Object], str, str]
 """A PodGroup's kind, namespace and name."""
 
 _G = TypeVar("_G", bound=Object)
-_IMPLIED_QUEUES = ("default", "default-queue")
-"""Volcano's and KAI's controllers write these where the author named none."""
 
 _CONFLICTS_WITH = {"gpu_fraction": "gpu_memory"}
 
@@ -33,8 +32,7 @@ class ClusterFacts(NamedTuple):
     """What reading a pod needs to know of its cluster."""
 
     settings: Settings
-    tenant_namespaces: Mapping[str, Container[str]]
-    """Each virtual cluster's namespaces."""
+    queues: Queues
     pod_groups: Mapping[GroupKey, Object]
 
 
@@ -195,23 +193,29 @@ class PodContext:
         namespace, said = self.pod.metadata.namespace, self.annotations
         if not protected:
             self.ignore(source, f"use {names.CAPACITY}")
-        elif not any(namespace in listed for listed in self.facts.tenant_namespaces.values()):
+        elif not any(namespace in listed for listed in self.facts.queues.namespaces.values()):
             self.ignore(source, "only a virtual cluster's guarantee protects a pod")
         elif said.gpus or said.gpu_memory or said.gpu_fraction or device_resources(self.requests):
             self.annotate(source, capacity=Capacity.GUARANTEED)
 
     def queue(self, name: Field) -> bool:
         """Whether it names a virtual cluster of the pod's."""
-        listed, namespace = self.facts.tenant_namespaces.get(name.text), self.pod.metadata.namespace
-        if listed is None:
-            self.ignore(name, f"no virtual cluster is named {quoted(name.text)}")
-        elif namespace in listed:
-            self.annotate(name, virtual_cluster=name.text)
+        if not name:
+            return False
+        queues, namespace = self.facts.queues, self.pod.metadata.namespace
+        with located(name.where):
+            tenant = queues.find(namespace, name.text)
+        if tenant:
+            self.annotate(name, virtual_cluster=tenant)
             return True
-        elif name.text in _IMPLIED_QUEUES or self.pod.spec.node_name:
+        exists = name.text in queues.namespaces
+        settled = self.pod.spec.node_name or (self.annotations.virtual_cluster and not exists)
+        if not settled and (mistake := queues.mistake(namespace, name.text)):
+            raise name.error(mistake)
+        if exists:
             self.ignore(name, f"virtual cluster {quoted(name.text)} does not list namespace {namespace}")
         else:
-            raise name.error(f"does not list namespace {namespace}; name another, or have the namespace added to it")
+            self.ignore(name, f"no virtual cluster is named {quoted(name.text)}")
         return False
 
     def ignore(self, source: Field, why: str) -> None:

@@ -73,7 +73,7 @@ def read(pod: PodContext) -> None:
         pod.annotate(leaf, gpu_types=leaf._replace(text=gpu_type_of(leaf.text)).types())
     priority = field("priority", spec.priority)
     tenant = spec.virtual_cluster
-    if tenant and tenant not in pod.facts.tenant_namespaces and dns_name(tenant) in pod.facts.tenant_namespaces:
+    if tenant and tenant not in pod.facts.queues.namespaces and dns_name(tenant) in pod.facts.queues.namespaces:
         tenant = dns_name(tenant)
     has_team = pod.queue(field("virtualCluster", tenant))
     if priority.number(_OPPORTUNISTIC, 1000) == _OPPORTUNISTIC:

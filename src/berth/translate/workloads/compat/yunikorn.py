@@ -47,7 +47,8 @@ def _either(pod: PodContext, key: str) -> Field:
 def _virtual_cluster_of(pod: PodContext, queue: str) -> str:
     """A queue's name is a path, such as root.research.vision."""
     choices = queue, queue.removeprefix("root."), queue.rpartition(".")[2]
-    return next((name for name in choices if name in pod.facts.tenant_namespaces), queue)
+    queues, namespace = pod.facts.queues, pod.pod.metadata.namespace
+    return next((name for name in choices if name in queues.namespaces or queues.find(namespace, name)), queue)
 
 
 def _read_task_groups(pod: PodContext, application: Field, own: Field, listed: Field) -> None:
