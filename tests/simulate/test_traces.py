@@ -77,7 +77,7 @@ def test_what_cannot_be_read_is_refused_with_its_row(text, message):
 def test_optional_columns():
     text = "id;tenant;submit;duration;gpus;priority;GPU type;gpu_memory;cpu;memory (GiB);user\n"
     assert read_trace(text + "#1;;0;1;0;-5;H100|A100;1,5 GiB;500m;16;ann\nb;t;0;1;2;;;;1,5;512Mi;") == [
-        TraceJob("#1", "", 0, 1, 1, -5, ("H100", "A100"), 1536 * MIB, 500, 16 * GIB),
+        TraceJob("#1", "", 0, 1, 1, -5, ("H100", "A100"), 1536 * MIB, 500, 16 * GIB, "ann"),
         TraceJob("b", "t", 0, 1, 2, cpu=1500, memory=512 * MIB),
     ]
 
@@ -119,7 +119,7 @@ def test_philly(data):
 
 def test_helios(data):
     jobs = read_trace((data / "helios/helios_venus_2vc_sept.csv").read_text())
-    assert (len(jobs), jobs[0]) == (1867, TraceJob("765563", "vcvGl", 5835, 24, 128))
+    assert (len(jobs), jobs[0]) == (1867, TraceJob("765563", "vcvGl", 5835, 24, 128, user="uH3om"))
 
 
 def test_openb(data):
