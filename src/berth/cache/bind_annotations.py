@@ -8,6 +8,7 @@ from berth.model.node_info import NodeDevices, NodeInfo
 from berth.model.quantity import format_quantity
 from berth.translate.nodes.vendors import TPU
 from berth.translate.objects import names
+from berth.translate.workloads.terms import write_terms
 
 
 def bind_annotations(cluster: Cluster, assignment: Assignment) -> dict[str, str]:
@@ -24,6 +25,7 @@ def bind_annotations(cluster: Cluster, assignment: Assignment) -> dict[str, str]
         names.MAX_RUNTIME: policy.max_runtime and f"{policy.max_runtime}s",
         names.GPU_MEMORY: request.memory and format_quantity("memory", request.memory),
         names.PLACED: cluster.partial_gangs.sizes.get(assignment.gang or ""),
+        names.TERMS: write_terms(cluster.pods.by_uid[assignment.uid]),
         names.DOMAINS: ",".join(domains),
     }
     annotations |= protection_of(cluster, cluster.pods.by_uid[assignment.uid])

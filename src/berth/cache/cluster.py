@@ -8,6 +8,7 @@ from berth.cache.autoscaling.agent_nodes import AgentNodes
 from berth.cache.claims.agent_claims import AgentClaims
 from berth.cache.claims.claim_cache import ClaimCache
 from berth.cache.claims.starts import Starts
+from berth.cache.foreign_borrowers import ForeignBorrowers
 from berth.cache.gangs.idle_gangs import IdleGangs
 from berth.cache.gangs.kept_room import KeptRoom
 from berth.cache.gangs.partial_gangs import PartialGangs
@@ -49,6 +50,7 @@ class Cluster:
         self._agent_claims = AgentClaims(self.engine, self.nodes, self.pods)
         self._starts = Starts(self.engine, self.nodes, self.pods)
         self.gated_pods = GatedPods(self.engine, self.pods, self.nodes, source)
+        self._foreign_borrowers = ForeignBorrowers(self.engine, self.pods, self.tenants)
         self.quarantine, self._suspects = Quarantine(self.nodes), Suspects(self.engine, self.pods)
         self.node_marks = self.quarantine.marks, self._suspects.marks
         self.partial_gangs = PartialGangs(self.engine, self.pods, settings.repair_within)
@@ -91,6 +93,7 @@ class Cluster:
 
     def _put_pod(self, pod: Pod) -> None:
         self.quarantine.put(pod)
+        self._foreign_borrowers.put(pod)
         if self.settings.gke_gate and (is_gated(pod.spec) or pinned_to(pod.spec)):
             self.gated_pods.put(pod)
         else:
@@ -100,6 +103,7 @@ class Cluster:
         match item:
             case Pod():
                 self.quarantine.drop(item)
+                self._foreign_borrowers.drop(item)
                 self.gated_pods.forget(item)
                 self.pods.drop_pod(item)
             case Workload():
@@ -152,6 +156,7 @@ class Cluster:
         self._agent_claims.sync()
         self.claims.sync(now)
         self.tenants.sync()
+        self._foreign_borrowers.sync()
         self.engine.set_budgets(self.budgets.allowed_disruptions())
 
     def settle(self) -> None:

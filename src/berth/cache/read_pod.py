@@ -19,6 +19,7 @@ from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.operators.job import Job, owning_job
 from berth.translate.workloads.operators.membership import with_exclusion
 from berth.translate.workloads.pod_info import PodInfo, lacks_gpu_limit, read_pod_info, salvage_pod_info
+from berth.translate.workloads.terms import on_recorded_terms
 
 
 def read_pod(
@@ -42,6 +43,7 @@ def read_pod(
     except BadInput as error:
         info = salvage_pod_info(pod, job, facts, membership)
         info.blocked = Invalid(meta.name, str(error))
+    info = on_recorded_terms(info)
     try:
         spec = tenants.of(meta.namespace, (assignment and assignment.policy.tenant) or info.annotations.virtual_cluster)
     except BadInput as error:

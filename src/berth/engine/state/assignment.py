@@ -53,7 +53,7 @@ class Assignment(NamedTuple):
     requirements: PodRequirements
     gpus: Gpus = ()
     gang: str | None = None
-    """None for another scheduler's pod, which is never evicted."""
+    """None for a pod that is never evicted, as most of other schedulers' are not."""
     policy: SchedulingPolicy = SchedulingPolicy()
     started: float = 0
     system: bool = False

@@ -34,6 +34,7 @@ DOMAINS = "berth.dev/domains"
 WEAKEST_LINK = "berth.dev/weakest-link"
 TERM = "berth.dev/term"
 PLACED = "berth.dev/placed"
+TERMS = "scheduler.berth.dev/placed-as"
 
 # On workloads. Their pods inherit `berth.dev/` annotations, and an earlier release would refuse those it does not know.
 ENDED = "scheduler.berth.dev/ended"
