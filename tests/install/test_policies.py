@@ -2,167 +2,47 @@
 
 import asyncio
 import json
-from collections import namedtuple
+import re
 
 import pytest
 
-from berth.kube.api import JSON, MERGE_PATCH, ApiError, connect
+from berth.kube.api import JSON, MERGE_PATCH, ApiError, Term, connect
 from berth.sandbox.chart import NAMESPACE, manifests, render
 from berth.sandbox.lifecycle import Sandbox
+from berth.scheduler.writes import delete_pod
+from berth.translate.nodes.idle_pods import IDLE_PODS
+from berth.translate.nodes.protection import ON_NODES
 from berth.translate.objects import names
-from berth.translate.workloads.spec.annotations import WRITTEN_BY_BERTH
+from berth.translate.objects.core import Pod
+from berth.translate.objects.decode import from_document
 from tests.accounts import account
 from tests.agents import IN_POOL, agent_node
-from tests.build import cell, job, pod
+from tests.build import cell, job, node, pod
 from tests.claiming import resource, using, wanting, widget_class, widget_slice
+from tests.install.requests import (
+    ALLOWED,
+    GATED,
+    HELD,
+    JOBS,
+    NEIGHBOUR,
+    NODE,
+    OTHER,
+    OUTSIDE,
+    REFUSED,
+    SLICES,
+    TEAM,
+    UNUSED_CLAIM,
+    Request,
+    allocation,
+    annotate,
+    claim,
+    evict,
+)
 from tests.live import Cluster, bound, virtual_cluster
+from tests.operators.manifests import definition
 
-TEAM, NODE, NEIGHBOUR = "vision", "agent-0", "agent-1"
-PODS = f"/api/v1/namespaces/{TEAM}/pods"
-CLAIMS = f"/apis/resource.k8s.io/v1/namespaces/{TEAM}/resourceclaims"
-CONFIG_MAPS = f"/api/v1/namespaces/{TEAM}/configmaps"
-JOBS = f"/apis/batch/v1/namespaces/{TEAM}/jobs"
-SLICES = "/apis/resource.k8s.io/v1/resourceslices"
-UNUSED_CLAIM = "berth-00000000-0000-0000-0000-000000000000"
-OTHER = {"schedulerName": "elsewhere"}
-GATED = {"schedulerName": "default-scheduler", "schedulingGates": [{"name": "gke.io/topology-aware-auto-g"}]}
-HELD = {"schedulerName": "elsewhere", "schedulingGates": [{"name": "example.com/held"}]}
-TERM = {
-    "matchExpressions": [{"key": names.PINNED, "operator": "NotIn", "values": ["gate-g"]}],
-    "matchFields": [{"key": "metadata.name", "operator": "In", "values": [NODE]}],
-}
-PIN = {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [TERM]}}}}
-
-Request = namedtuple("Request", "who method path body", defaults=[None])
-"""`<claim>`, anywhere in it, stands for the running pod's claim."""
-
-
-def annotate(path, key, value="1", who="tenant", field="annotations"):
-    return Request(who, "PATCH", path, {"metadata": {field: {key: value}}})
-
-
-def create(*args, annotations=(), **options):
-    manifest = pod("new", *args, **options)
-    manifest["metadata"]["annotations"].update(annotations)
-    return Request("tenant", "POST", PODS, manifest)
-
-
-def bind(who, annotations, path=f"{PODS}/waiting/binding"):
-    metadata = {"name": "waiting", "annotations": annotations}
-    return Request(who, "POST", path, {"kind": "Binding", "metadata": metadata, "target": {"name": NODE}})
-
-
-def pin(term):
-    patch = {"metadata": {"annotations": {names.TERM: term}}, "spec": {**PIN, "schedulingGates": []}}
-    return Request("scheduler", "PATCH", f"{PODS}/held", patch)
-
-
-def join(entry, **spec):
-    return create(spec={"resourceClaims": [{"name": entry, "resourceClaimName": "<claim>"}], **spec})
-
-
-def claim_status(name, **status):
-    return Request("controller", "PATCH", f"{CLAIMS}/{name}/status", {"status": status})
-
-
-def claim(name):
-    requests = [{"name": "gpu", "exactly": {"deviceClassName": "anything"}}]
-    kind = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim"}
-    return {**kind, "metadata": {"name": name, "namespace": TEAM}, "spec": {"devices": {"requests": requests}}}
-
-
-def unprotect(name):
-    return Request("tenant", "PATCH", f"{CLAIMS}/{name}", {"metadata": {"finalizers": None}})
-
-
-def allocation(driver):
-    return {"devices": {"results": [{"request": "gpu", "driver": driver, "pool": NODE, "device": "gpu-0"}]}}
-
-
-def condition(node, who="agent"):
-    status = {"conditions": [{"type": names.AGENT_CONDITION, "status": "False"}]}
-    return Request(who, "PATCH", f"/api/v1/nodes/{node}/status", {"status": status})
-
-
-def config_map(name, method="POST"):
-    path = CONFIG_MAPS if method == "POST" else f"{CONFIG_MAPS}/{name}"
-    return Request("webhook", method, path, {"metadata": {"name": name}, "data": {"0-0": "1"}})
-
-
-RUNNING = f"{PODS}/running"
-FORGED, FIXED, ONE_POD, OWN_NODE = "only Berth writes", "cannot change once", "is for one pod", "its own node"
-REFUSED = {
-    **{f"create with {key}": (create(spec=OTHER, annotations={key: "1"}), FORGED) for key in WRITTEN_BY_BERTH},
-    **{f"set {key}": (annotate(RUNNING, key, "7"), FORGED) for key in WRITTEN_BY_BERTH},
-    "create for Berth with its GPUs": (create(1, devices="0"), FORGED),
-    "remove its GPUs": (annotate(RUNNING, names.GPUS, None), FORGED),
-    "forge through status": (annotate(f"{RUNNING}/status", names.GPUS, "7", "controller"), FORGED),
-    "forge through pods/binding": (bind("controller", {names.GPUS: "7"}), FORGED),
-    "forge through bindings": (bind("controller", {names.GPUS: "7"}, f"/api/v1/namespaces/{TEAM}/bindings"), FORGED),
-    "mark a Job as requeued": (annotate(f"{JOBS}/paused", names.REQUEUED_FOR), FORGED),
-    **{
-        f"change {key}": (annotate(RUNNING, key), FIXED)
-        for key in (names.VIRTUAL_CLUSTER, names.GPU_MEMORY, names.MAX_RUNTIME, names.CAPACITY, names.GANG)
-    },
-    "drop its max-runtime": (annotate(RUNNING, names.MAX_RUNTIME, None), FIXED),
-    "change Kueue's queue": (annotate(RUNNING, "kueue.x-k8s.io/queue-name", field="labels"), FIXED),
-    "change Volcano's queue": (annotate(RUNNING, "scheduling.volcano.sh/queue-name"), FIXED),
-    "create pinned": (create(spec={**OTHER, **PIN}), "only Berth pins"),
-    "pin while gated": (Request("tenant", "PATCH", f"{PODS}/held", {"spec": PIN}), "only Berth pins"),
-    "name its own node": (create(1, on=NODE), OWN_NODE),
-    "join under another scheduler": (join(names.CLAIM, **OTHER), ONE_POD),
-    "join with a node": (join("mine", nodeName=NODE, **OTHER), ONE_POD),
-    "join under another entry": (join("mine"), ONE_POD),
-    "join by reservation": (
-        claim_status("<claim>", reservedFor=[{"resource": "pods", "name": "a", "uid": "a"}]),
-        ONE_POD,
-    ),
-    "delete a claim": (Request("tenant", "DELETE", f"{CLAIMS}/<claim>"), FORGED),
-    "delete every claim": (Request("tenant", "DELETE", CLAIMS), FORGED),
-    "remove a finalizer": (Request("tenant", "PATCH", f"{CLAIMS}/<claim>", {"metadata": {"finalizers": []}}), FORGED),
-    "unprotect a claim in use": (unprotect("in-use"), "its finalizer must stay"),
-    "take a claim's name": (Request("tenant", "POST", CLAIMS, claim(UNUSED_CLAIM)), FORGED),
-    "allocate Berth's devices": (
-        claim_status("berth-own", allocation=allocation(names.DRIVER)),
-        "only Berth allocates",
-    ),
-    "write a neighbour's status": (condition(NEIGHBOUR), OWN_NODE),
-    "label its node": (annotate(f"/api/v1/nodes/{NODE}/status", "pool", who="agent", field="labels"), OWN_NODE),
-    "delete a neighbour's slice": (Request("agent", "DELETE", f"{SLICES}/{NEIGHBOUR}-gpus"), OWN_NODE),
-    "publish for a neighbour": (Request("agent", "POST", SLICES, agent_node("agent-2")[1]), OWN_NODE),
-    "delete a pod elsewhere": (Request("agent", "DELETE", f"{PODS}/waiting"), OWN_NODE),
-    "act with no node": (condition(NODE, "nodeless agent"), "names no node"),
-    "create another's ConfigMap": (config_map("settings"), "berth-tpu-ids-*"),
-    "overwrite another's ConfigMap": (config_map("kube-root-ca.crt", "PUT"), "berth-tpu-ids-*"),
-    "bind late": (bind("scheduler", {names.TERM: "0"}), "term is over"),
-    "bind with no term": (bind("scheduler", {}), "term is over"),
-    "pin late": (pin("0"), "term is over"),
-}
-ALLOWED = {
-    "annotate a running pod": annotate(RUNNING, "example.com/note"),
-    "label a running pod": annotate(RUNNING, "note", field="labels"),
-    "reword a pod that waits": annotate(f"{PODS}/waiting", names.CAPACITY, "borrowed"),
-    "reword another scheduler's pod": annotate(f"{PODS}/foreign", "kueue.x-k8s.io/queue-name", field="labels"),
-    "name a node without Berth": create(on=NODE, spec=OTHER),
-    "use a claim of one's own": create(
-        spec={"resourceClaims": [{"name": "a", "resourceClaimName": "berth-own"}], **OTHER}
-    ),
-    "delete a claim of one's own": Request("tenant", "DELETE", f"{CLAIMS}/berth-own"),
-    "unprotect a claim that no pod uses": unprotect("berth-own"),
-    "label a claim in use": annotate(f"{CLAIMS}/in-use", "note", field="labels"),
-    "allocate other devices": claim_status("berth-own", allocation=allocation("example.com")),
-    "report a status": Request("controller", "PATCH", f"{RUNNING}/status", {"status": {"message": "well"}}),
-    "bind for another scheduler": bind("controller", {}),
-    "release a claim": claim_status("<claim>", reservedFor=None, allocation=None),
-    "collect a claim": Request("collector", "DELETE", f"{CLAIMS}/<claim>"),
-    "write its own status": condition(NODE),
-    "delete its own slice": Request("agent", "DELETE", f"{SLICES}/{NODE}-gpus"),
-    "delete a pod on its node": Request("agent", "DELETE", RUNNING),
-    "reserve TPU worker IDs": config_map("berth-tpu-ids-0"),
-    "read a pod after a failed bind": Request("scheduler", "GET", RUNNING),
-    "bind in this term": bind("scheduler", {names.TERM: "1"}),
-    "pin in this term": pin("1"),
-}
+DEFAULT = {"schedulerName": "default-scheduler"}
+RBAC = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole"}
 
 
 class Stage:
@@ -170,14 +50,15 @@ class Stage:
 
     def __init__(self, cluster, directory):
         self.cluster, self._directory = cluster, directory
-        values = {"image": "example", "agent": {"enabled": True, **IN_POOL}}
+        values = {"image": "example", "gkeGate": True, "agent": {"enabled": True, **IN_POOL}}
         chart = manifests(render(values))
         self.policies = [each for each in chart if each["kind"].startswith("ValidatingAdmissionPolicy")]
-        for name in (NAMESPACE, TEAM):
+        for name in (NAMESPACE, TEAM, OUTSIDE):
             cluster.kubectl("create", "namespace", name)
         cluster.namespace = TEAM
         cluster.apply(*(each for each in chart if "Role" in each["kind"] or each["kind"] == "ServiceAccount"))
-        cluster.apply(*agent_node(NODE), *agent_node(NEIGHBOUR))
+        cluster.apply(*agent_node(NODE), *agent_node(NEIGHBOUR), node("plugin", model="L4"))
+        self._make_other_kinds()
         cluster.apply(
             virtual_cluster(
                 TEAM, TEAM, cell(8, nodeSelector=IN_POOL["nodeSelector"]), skus=[{"name": "one", "gpus": 1}]
@@ -191,16 +72,25 @@ class Stage:
         cluster.apply(
             pod("running", 1, spec=on_node, max_runtime="1h"),
             pod("waiting", 16),
-            pod("held", spec=HELD),
-            pod("foreign", on="cpu-0", spec=OTHER),
+            pod("held", cpu=1, spec=HELD),
+            pod("at-the-gate", 16, spec=GATED, gang_size=1),
+            pod("foreign", 1, on="plugin", spec=OTHER),
+            pod("doomed", on="cpu-0", spec=OTHER, annotations={"scheduler.berth.dev/deleted-in-term": "0"}),
+            job("at-work", 1),
+            claim("allocated"),
             job("paused", 1, job_spec={"suspend": True}),
             claim("berth-own"),
+            *(claim(name, OUTSIDE) for name in ("berth-own", UNUSED_CLAIM)),
             widget_class(),
             widget_slice(NEIGHBOUR, 2),
             resource("ResourceClaim", "in-use", wanting()),
             pod("widgets", spec=using(claims=["in-use"], widgets=1)),
         )
+        cluster.kubectl("create", "cronjob", "nightly", "--image=example", "--schedule=0 0 29 2 *")
         cluster.wait(lambda: bound(cluster, "widgets"))
+        cluster.wait(lambda: cluster.get("job", "at-work")["status"].get("ready"))
+        self._set_status("resourceclaim/allocated", allocation=allocation("gpu.nvidia.com"))
+        self._set_status(f"resourceclaim/{UNUSED_CLAIM}", f"--namespace={OUTSIDE}", allocation=allocation(names.DRIVER))
         (self.running,) = cluster.wait(lambda: bound(cluster, "running"))
         self.claim = self.running["spec"]["resourceClaims"][0]["resourceClaimName"]
 
@@ -223,17 +113,42 @@ class Stage:
         listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests})
         return self.cluster.try_kubectl("create", f"--kubeconfig={self.users['tenant']}", "-f", "-", stdin=listing)
 
+    def _make_other_kinds(self):
+        """A JobSet and PodGroups that say what their controllers would."""
+        jobsets = definition("JobSet")
+        text = json.dumps(jobsets).replace("jobset.x-k8s.io", "scheduling.volcano.sh").replace("v1alpha2", "v1beta1")
+        self.cluster.apply(jobsets, json.loads(text.replace("JobSet", "PodGroup").replace("jobsets", "podgroups")))
+        self.cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        group = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup", "spec": {"minMember": 2}}
+        self.cluster.apply(
+            {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": {"name": "at-work"}, "spec": {}},
+            *(group | {"metadata": {"name": name}} for name in ("at-work", "waiting")),
+        )
+        self._set_status("jobset/at-work", replicatedJobsStatus=[{"name": "w", "ready": 1}])
+        self._set_status("podgroup/at-work", phase="Running")
+
+    def _set_status(self, name, *flags, **status):
+        self.cluster.kubectl(
+            "patch", name, *flags, "--subresource=status", "--type=merge", "-p", json.dumps({"status": status})
+        )
+
     def _make_users(self):
         def user(name, *roles, **options):
             return account(self.cluster, self._directory, name, *roles, **options)
 
         subresources = ["pods/status", "pods/binding", "bindings", "resourceclaims/status"]
-        rule = {"apiGroups": ["*"], "resources": subresources, "verbs": ["*"]}
-        kind = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole"}
-        self.cluster.apply({**kind, "metadata": {"name": "subresources"}, "rules": [rule]})
+        roles = {"subresources": subresources, "operated": ["jobsets", "podgroups"], "evicts": ["pods/eviction"]}
+        for name, resources in roles.items():
+            rule = {"apiGroups": ["*"], "resources": resources, "verbs": ["*"]}
+            self.cluster.apply({**RBAC, "metadata": {"name": name}, "rules": [rule]})
+        # Even an agent that was given the right is refused.
+        self.cluster.kubectl(
+            "create", "rolebinding", "evicts", "--clusterrole=evicts", f"--serviceaccount={NAMESPACE}:berth-agent"
+        )
         on_node = "--bound-object-kind=Node", f"--bound-object-name={NODE}"
         return {
-            "tenant": user("tenant", "edit"),
+            "tenant": user("tenant", "edit", "operated"),
+            "operator": self.cluster.kubeconfig,
             "controller": user("controller", "subresources"),
             # The sandbox's own controllers are administrators. Elsewhere they have accounts like this.
             "collector": user("namespace-controller", namespace="kube-system"),
@@ -256,7 +171,9 @@ def stage(binaries, tmp_path_factory):
             stage = Stage(cluster, directory)
             stage.unguarded = {name: stage.refusal(request) for name, (request, _) in REFUSED.items()}
             cluster.apply(*stage.policies)
-            cluster.wait(lambda: stage.refusal(REFUSED["bind late"][0]))
+            # The API server looks for new kinds of parameter only twice a minute.
+            for name in ("bind late", "edit a running PodGroup", "take a GPU by naming a node"):
+                cluster.wait(lambda name=name: stage.refusal(REFUSED[name][0]), timeout=60)
             yield stage
         finally:
             cluster._stop(*cluster._programs)
@@ -322,10 +239,61 @@ def test_work_runs_from_start_to_end_under_the_policies(stage):
     claims = [each["spec"]["resourceClaims"][0]["resourceClaimName"] for each in workers]
     cluster.kubectl("delete", f"--kubeconfig={stage.users['tenant']}", "job", "train")
     cluster.wait(lambda: not bound(cluster, "train") and not any(cluster.get("resourceclaim", name) for name in claims))
-    assert "denied request" not in cluster.berth_log()
+    cluster.wait(lambda: set(ON_NODES) <= cluster.get("node", NODE)["metadata"].get("annotations", {}).keys())
+    assert not re.search("denied request|is forbidden", cluster.berth_log())
 
 
-def test_a_new_leader_binds_and_its_predecessor_cannot(stage):
+def test_an_agent_reports_idle_pods_for_its_own_node_alone(stage):
+    def report(node):
+        found = stage.cluster.get("resourceslice", f"{node}-gpus")
+        found["metadata"].setdefault("annotations", {})[IDLE_PODS] = "{}"
+        return stage.refusal(Request("agent", "PUT", f"{SLICES}/{node}-gpus", found))
+
+    assert report(NODE) is None
+    assert "its own node" in report(NEIGHBOUR)
+
+
+def test_what_a_team_runs_through_kube_scheduler_does_not_keep_another_from_its_seat(stage):
+    cluster, here = stage.cluster, {"nodeSelector": {"kubernetes.io/hostname": "seat"}}
+    urgent = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 9}
+    owner = cluster.new_namespace()
+    cluster.apply(urgent, node("seat"), virtual_cluster("audio", owner, cell(8, **here)))
+
+    def events(name):
+        return cluster.kubectl("get", "events", f"--field-selector=involvedObject.name={name}")
+
+    template = pod("daemon", 1, labels={"app": "daemon"}, spec={**DEFAULT, **here, "restartPolicy": "Always"})
+    spec = {
+        "selector": {"matchLabels": {"app": "daemon"}},
+        "template": {key: template[key] for key in ("metadata", "spec")},
+    }
+    daemons = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "daemon"}, "spec": spec}
+    assert stage.as_tenant(daemons, job("hog", 1, cpu=60, spec=DEFAULT | here)).stderr == ""
+    cluster.wait(lambda: "only Berth gives out" in events("daemon") and bound(cluster, "hog"))
+
+    cluster.apply(pod("owner", 8, cpu=60, namespace=owner))
+    (placed,) = cluster.wait(lambda: bound(cluster, namespace=owner))
+    assert (placed["spec"]["nodeName"], placed["metadata"]["annotations"][names.STANDING]) == ("seat", "guaranteed")
+    assert not bound(cluster, "hog")
+    cluster.wait(lambda: "Insufficient cpu" in cluster.kubectl("describe", "pods", "-l", "job-name=hog"))
+
+    assert stage.as_tenant(pod("bully", cpu=60, spec={**DEFAULT, **here, "priorityClassName": "urgent"})).stderr == ""
+    log = cluster.kubeconfig.parent / "logs" / "kube-scheduler.log"
+    cluster.wait(lambda: "no other scheduler may preempt" in log.read_text())
+    assert "deletionTimestamp" not in cluster.get("pod", "owner", namespace=owner)["metadata"]
+    cluster.kubectl("delete", "pod/bully", "daemonset/daemon", "job/hog")
+
+
+def test_a_tenant_cannot_grow_a_running_pod(stage):
+    assert (
+        stage.cluster.try_kubectl(
+            "auth", "can-i", "patch", "pods", "--subresource=resize", f"--kubeconfig={stage.users['tenant']}"
+        ).stdout
+        == "no\n"
+    )
+
+
+def test_a_new_leader_binds_and_evicts_and_its_predecessor_cannot(stage):
     cluster = stage.cluster
     cluster.stop_berth()
     cluster.start_berth(f"--kubeconfig={stage.users['scheduler']}")
@@ -334,8 +302,39 @@ def test_a_new_leader_binds_and_its_predecessor_cannot(stage):
     assert later["metadata"]["annotations"][names.TERM] == "2"
     assert "term is over" in stage.refusal(ALLOWED["bind in this term"])
 
+    async def eviction(api):
+        await api.request(*evict("scheduler", "later")[1:])
 
-def test_the_policy_with_a_parameter_outlasts_the_release(stage):
+    async def deletion(api):
+        await delete_pod(api, from_document(later, Pod))
+
+    async def in_term(number, write):
+        """As a leader whose clock says that it has time left."""
+        async with connect(stage.users["scheduler"], term=Term(number, lambda: 30)) as api:
+            await write(api)
+
+    for write in (eviction, deletion):
+        with pytest.raises(ApiError, match="term is over"):
+            asyncio.run(in_term(1, write))
+    assert "deletionTimestamp" not in cluster.get("pod", "later")["metadata"]
+    asyncio.run(in_term(2, deletion))
+    assert stage.as_tenant(pod("brief", 1, max_runtime="1s")).returncode == 0
+    cluster.wait(lambda: not cluster.get("pod", "later") and not cluster.get("pod", "brief"))
+
+
+def test_a_workloads_user_stays_whether_or_not_the_webhook_answers(stage):
+    cluster, path = stage.cluster, f"{JOBS}/paused"
+    user = cluster.get("job", "paused")["metadata"]["annotations"][names.USER]
+    cluster.kubectl("annotate", f"--kubeconfig={stage.users['tenant']}", "--overwrite", "job/paused", f"{names.USER}=1")
+    assert cluster.get("job", "paused")["metadata"]["annotations"][names.USER] == user
+    cluster.stop_webhook()
+    for value in ("1", None):
+        cluster.wait(
+            lambda value=value: "says who created this" in (stage.refusal(annotate(path, names.USER, value)) or "")
+        )
+
+
+def test_the_policy_that_reads_the_lease_outlasts_the_release(stage):
     kept = [each for each in stage.policies if "helm.sh/resource-policy" in each["metadata"].get("annotations", {})]
-    assert kept == [each for each in stage.policies if {"paramKind", "paramRef"} & each["spec"].keys()]
+    assert kept == [each for each in stage.policies if each["metadata"]["name"].startswith("berth-term")]
     assert len(kept) == 2

@@ -2,7 +2,7 @@
 {{- $ours := prepend .Values.schedulerNames "berth" | uniq | toJson }}
 
 {{- /* The annotations that only the scheduler writes. The webhook adds one more, sku-applied. */}}
-{{- $written := list }}
+{{- $written := list "scheduler.berth.dev/placed-as" "scheduler.berth.dev/deleted-in-term" }}
 {{- range list "gpus" "gpus-chosen-by" "standing" "domains" "weakest-link" "term" "placed" "ignored" "requeued-for" }}
   {{- $written = append $written (print "berth.dev/" .) }}
 {{- end }}
@@ -10,46 +10,16 @@
 {{- /* The marks for which the scheduler resumes a workload. */}}
 {{- $marks := list "berth.dev/requeued-for" "scheduler.berth.dev/waits-for-quota" "scheduler.berth.dev/resume-with" }}
 
-{{- /* The annotations and labels from which a scheduler that has restarted reads a running pod's terms. */}}
-{{- $terms := list "kueue.x-k8s.io/queue-name" "kueue.x-k8s.io/max-exec-time-seconds" "kai.scheduler/queue" }}
-{{- $terms = concat $terms (list "scheduling.volcano.sh/queue-name" "volcano.sh/queue-name" "gpu-fraction" "gpu-memory") }}
-{{- $terms = append $terms "hivedscheduler.microsoft.com/pod-scheduling-spec" }}
-{{- range list "virtual-cluster" "gpu-memory" "max-runtime" "capacity" "gang" "gang-size" "sku" "sku-count" }}
-  {{- $terms = append $terms (print "berth.dev/" .) }}
-{{- end }}
-
 {{- /* The webhook names a pod's claim after a UUID. */}}
 {{- $claimName := "'^berth-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$'" }}
 {{- $finalizer := "'resource.kubernetes.io/delete-protection'" }}
 
-{{- define "berth.policyMetadata" -}}
-name: berth-{{ . }}
-labels: {{- include "berth.labels" "policies" | nindent 2 }}
-{{- if hasPrefix "term-" . }}
-annotations: {helm.sh/resource-policy: keep, argocd.argoproj.io/sync-options: Delete=false}
-{{- end }}
+{{- define "berth.changesUser" -}}
+dyn(object).{{ . }}.?annotations[?'berth.dev/user'].orValue('') != dyn(oldObject).{{ . }}.?annotations[?'berth.dev/user'].orValue('')
 {{- end }}
 
-{{- /* A binding, and the head of its policy. */}}
-{{- define "berth.policy" -}}
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {{- include "berth.policyMetadata" . | nindent 2 }}
-spec:
-  policyName: berth-{{ . }}
-  validationActions: [Deny]
-  {{- if hasPrefix "term-" . }}
-  paramRef: {namespace: kube-system, name: berth, parameterNotFoundAction: Allow}
-  {{- end }}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {{- include "berth.policyMetadata" . | nindent 2 }}
-{{- end }}
-
-{{- define "berth.isPinned" -}}
-{{ . }}.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])
-.exists(term, term.?matchExpressions.orValue([]).exists(each, each.key == 'berth.dev/pinned'))
+{{- define "berth.isPreempted" -}}
+{{ . }}.?status.?conditions.orValue([]).exists(each, each.?reason.orValue('') == 'PreemptionByScheduler' && each.status == 'True')
 {{- end }}
 ---
 {{ include "berth.policy" "pods" }}
@@ -66,6 +36,7 @@ spec:
         oldObject == null || has(oldObject.spec.schedulingGates)
         || object.metadata.?annotations != oldObject.metadata.?annotations
         || object.metadata.?labels != oldObject.metadata.?labels
+        || {{ include "berth.isPreempted" "object" }}
   variables:
     - name: now
       expression: object.metadata.?annotations.orValue({})
@@ -82,18 +53,28 @@ spec:
       expression: oldObject != null && (variables.ours && has(oldObject.spec.nodeName) || 'berth.dev/term' in variables.before)
     - name: reworded
       expression: >-
-        {{ toJson $terms }}.filter(key, variables.now[?key] != variables.before[?key]
-        || object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
+        {{ include "berth.reworded" . }}
   validations:
     - expression: size(variables.forged) == 0
       reason: Forbidden
       messageExpression: >-
         'only Berth writes ' + variables.forged.join(', ') + (oldObject == null
         ? '; if this is a copy of a pod, remove those annotations and spec.nodeName' : '; leave that as it is')
-    - expression: "!variables.placed || size(variables.reworded) == 0"
+    # Volcano's and KAI's controllers name a pod's group after it is created, which may be after it is placed.
+    - expression: >-
+        !variables.placed || size(variables.reworded) == 0
+        || variables.reworded.all(key, key in ['scheduling.k8s.io/group-name', 'pod-group-name'] && !(key in variables.before))
+        && {{ include "berth.mayEverywhere" "patch" }}
       reason: Forbidden
       messageExpression: >-
         variables.reworded.join(', ') + ' cannot change once Berth has placed the pod; create the pod again'
+    # kube-scheduler marks a victim before it deletes it, and gives up if it cannot.
+    - expression: >-
+        variables.before[?'berth.dev/standing'].orValue('') != 'guaranteed'
+        || !{{ include "berth.isPreempted" "object" }}
+        || {{ include "berth.isPreempted" "oldObject" }}
+      reason: Forbidden
+      message: this pod is guaranteed by its virtual cluster, so no other scheduler may preempt it
     # A kubelet reports its static pods with their node.
     - expression: >-
         oldObject != null || !variables.ours || !has(object.spec.nodeName) || 'system:nodes' in request.userInfo.groups
@@ -122,7 +103,8 @@ spec:
     - name: not-the-scheduler
       expression: request.userInfo.username != '{{ $account }}-scheduler'
   validations:
-    - expression: "!object.metadata.?annotations.orValue({}).exists(key, key.startsWith('berth.dev/'))"
+    - expression: >-
+        !object.metadata.?annotations.orValue({}).exists(key, key.startsWith('berth.dev/') || key.startsWith('scheduler.berth.dev/'))
       reason: Forbidden
       message: only Berth writes berth.dev/ annotations as it binds a pod; remove them from the Binding
 ---
@@ -151,6 +133,29 @@ spec:
     - expression: size(variables.forged) == 0
       reason: Forbidden
       messageExpression: "'only Berth writes ' + variables.forged[0] + '; remove that annotation'"
+---
+# The webhook undoes most such edits of a workload before they come here. It sees no edit of a pod, and it may be down.
+{{ include "berth.policy" "users" }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+      - apiGroups: [apps, batch, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, ray.io, leaderworkerset.x-k8s.io]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources:
+          [deployments, replicasets, statefulsets, cronjobs, jobs, jobsets, pytorchjobs, mpijobs, tfjobs, jaxjobs, xgboostjobs,
+          paddlejobs, trainjobs, rayclusters, rayjobs, rayservices, leaderworkersets]
+  matchConditions:
+    - name: with-another-user
+      expression: >-
+        {{ include "berth.changesUser" "metadata" }}
+        || request.resource.resource == 'cronjobs' && {{ include "berth.changesUser" "spec.jobTemplate.?metadata" }}
+  validations:
+    # A controller copies its workload's annotations to what it has made.
+    - expression: {{ include "berth.mayEverywhere" "update" }}
+      reason: Forbidden
+      message: berth.dev/user says who created this, and cannot change once it exists; leave that annotation as it is
 ---
 {{ include "berth.policy" "claims" }}
 spec:
@@ -204,6 +209,8 @@ spec:
       - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [resourceslices]}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status]}
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction]}
   matchConditions:
     - name: the-agent
       expression: request.userInfo.username == '{{ $account }}-agent'
@@ -228,9 +235,33 @@ spec:
         && object.metadata.?annotations == oldObject.metadata.?annotations
       reason: Forbidden
       message: an agent may write only its own node's status
-    - expression: request.resource.resource != 'pods' || dyn(oldObject).spec.?nodeName.orValue('') == variables.node
+    # An Eviction does not say where its pod is, so the agent marks a pod and deletes it instead.
+    - expression: >-
+        request.resource.resource != 'pods' || oldObject != null && dyn(oldObject).spec.?nodeName.orValue('') == variables.node
       reason: Forbidden
-      message: an agent may delete only the pods on its own node
+      message: an agent may end only the pods on its own node, and only by deleting them
+---
+# RBAC cannot limit a right to some annotations.
+{{ include "berth.policy" "nodes" }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}
+  matchConditions:
+    - name: the-scheduler
+      expression: request.userInfo.username == '{{ $account }}-scheduler'
+  validations:
+    - expression: >-
+        object.spec == oldObject.spec
+        {{- range list "labels" "finalizers" "ownerReferences" }}
+        && object.metadata.?{{ . }} == oldObject.metadata.?{{ . }}
+        {{- end }}
+        && [object, oldObject].all(side, side.metadata.?annotations.orValue({}).all(key,
+        object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key] || key in
+        ['cluster-autoscaler.kubernetes.io/scale-down-disabled', 'karpenter.sh/do-not-disrupt', 'scheduler.berth.dev/protected-by',
+        'scheduler.berth.dev/quarantined-until', 'scheduler.berth.dev/suspect-until']))
+      reason: Forbidden
+      message: the scheduler may change only a node's protection from scale-down, and its own marks
 ---
 # RBAC cannot limit a right to the names that start alike.
 {{ include "berth.policy" "webhook" }}
@@ -253,17 +284,38 @@ spec:
   paramKind: {apiVersion: coordination.k8s.io/v1, kind: Lease}
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings]}
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings, pods/eviction]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE, DELETE], resources: [pods, pods/status]}
+      - {apiGroups: [berth.dev], apiVersions: ["*"], operations: [UPDATE], resources: [virtualclusters/status]}
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [resourceclaims, resourceclaims/status]}
+      - apiGroups: [batch, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, ray.io, leaderworkerset.x-k8s.io]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: ["*"]
   matchConditions:
     - name: the-scheduler
       expression: request.userInfo.username == '{{ $account }}-scheduler'
-    - name: binds-or-pins
+  variables:
+    - name: term
+      expression: params.spec.?leaseTransitions.orValue(0)
+    - name: manager
+      expression: dyn(request).?options.?fieldManager.orValue('')
+    - name: binds
       expression: >-
-        oldObject == null
-        || size(dyn(object).spec.?schedulingGates.orValue([])) < size(dyn(oldObject).spec.?schedulingGates.orValue([]))
+        request.kind.kind == 'Binding' || request.kind.kind == 'Pod' && request.operation == 'UPDATE'
+        && size(dyn(object).spec.?schedulingGates.orValue([])) < size(dyn(oldObject).spec.?schedulingGates.orValue([]))
   validations:
     - expression: >-
-        int(object.metadata.?annotations[?'berth.dev/term'].orValue('-1')) >= params.spec.?leaseTransitions.orValue(0)
+        !variables.binds || int(object.metadata.?annotations[?'berth.dev/term'].orValue('-1')) >= variables.term
+      reason: Forbidden
+      message: this scheduler's term is over, and another leads
+    # Any other write has the term in its field manager's name.
+    - expression: "!variables.manager.startsWith('berth-term-') || int(variables.manager.substring(11)) >= variables.term"
+      reason: Forbidden
+      message: this scheduler's term is over, and another leads
+    # A deletion has no field manager, so the scheduler writes its term on the pod first.
+    - expression: >-
+        request.operation != 'DELETE' || int(oldObject.metadata.?annotations[?'scheduler.berth.dev/deleted-in-term']
+        .orValue(string(variables.term))) >= variables.term
       reason: Forbidden
       message: this scheduler's term is over, and another leads
