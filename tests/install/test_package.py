@@ -61,3 +61,14 @@ def test_plan_the_sandbox_and_a_dry_run_work(package, binaries, tmp_path):
         assert "export KUBECONFIG=" in run(berth, "sandbox", "up", "--dir=sandbox", **outside)
     finally:
         run(berth, "sandbox", "down", "--dir=sandbox", **outside)
+
+
+def test_nothing_needs_the_downloader_that_the_image_leaves_out():
+    code = """
+import importlib, pkgutil, sys
+sys.modules["rattler"] = None
+for name in ("agent", "cli", "install", "scheduler", "webhook"):
+    for each in pkgutil.walk_packages(importlib.import_module(f"berth.{name}").__path__, f"berth.{name}."):
+        print(importlib.import_module(each.name).__name__)
+"""
+    assert "berth.install.release" in run(sys.executable, "-c", code).split()
