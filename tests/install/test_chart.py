@@ -85,6 +85,7 @@ def test_values_come_from_files_and_flags():
         (["--set=agent.enable=true"], "'enable' not allowed"),
         (["--set=scheduler.replicas=two"], "/scheduler/replicas"),
         (["--set=agent.enabled=true"], "choose its nodes with agent.nodeSelector"),
+        (["--set=agent.enabled=true,agent.nodeSelector.pool=null"], "choose its nodes with agent.nodeSelector"),
         (["--set=webhook.port=443"], "/webhook/port"),
         (["--set=webhook.port=9090"], "are the same"),
         (["--set=managedNodes=a in b"], "--node-selector"),
@@ -96,6 +97,16 @@ def test_bad_input_is_one_line_before_any_cluster_is_asked(flags, message):
     done = berth("install", "--kubeconfig=/nowhere", *flags)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
     assert message in done.stderr
+
+
+def test_null_takes_back_a_value():
+    scheduler = {"nodeSelector": {"old": None, "role": ""}, "resources": {"limits": {"memory": None, "cpu": 2}}}
+    agent = {"enabled": True, "nodeSelector": {"old": None, "pool": "berth"}}
+    chart = rendered(scheduler=scheduler, webhook={"nodeSelector": None}, agent=agent)
+    assert "--agent-nodes=pool=berth" in pod_spec(chart, "webhook")["containers"][0]["args"]
+    spec, linux = pod_spec(chart, "scheduler"), {"kubernetes.io/os": "linux"}
+    assert (spec["nodeSelector"], spec["containers"][0]["resources"]["limits"]) == (linux | {"role": ""}, {"cpu": 2})
+    assert pod_spec(chart, "webhook")["nodeSelector"] == linux
 
 
 def test_the_rights_follow_the_kinds_that_berth_reads():

@@ -11,12 +11,16 @@ import grpc
 import pytest
 import yaml
 
+from berth.sandbox.chart import CHART, helm
 from berth.sandbox.control_plane import LOOPBACK, free_ports
 from berth.sandbox.fleet import cpu_node
 from berth.sandbox.lifecycle import Sandbox
 from berth.serving.certificates import Authority, expiry
+from berth.translate.nodes.marks import SUSPECT
+from berth.translate.nodes.protection import ON_NODES, node_changes
 from berth.translate.objects.names import AGENT_CONDITION, GPUS, SKU_APPLIED
 from berth.webhook.renewal import EXPIRES
+from tests.accounts import account, reader
 from tests.agent.cgroup_trees import Tree
 from tests.agent.test_agent import DRA, encode
 from tests.build import job, pod
@@ -46,6 +50,9 @@ class Installation:
 
     def install(self, *flags):
         return self.run("install", "--image=example.com/berth:1", "--values", self.values, *flags)
+
+    def helm(self, *arguments):
+        return helm(*arguments, f"--namespace={NAMESPACE}", f"--kubeconfig={self.cluster.kubeconfig}")
 
     def start_webhooks(self):
         for number, (each, port) in enumerate(zip(self.pods.of("webhook"), self.ports, strict=True)):
@@ -157,6 +164,17 @@ def test_every_user_may_read_the_status_and_no_more(site):
     assert site.cluster.get("configmap", "berth-status", namespace="kube-public")
 
 
+def test_the_lease_is_renewed_at_the_priority_of_leader_election(site, tmp_path):
+    kubeconfig = account(site.cluster, tmp_path, "berth-scheduler", namespace=NAMESPACE)
+    level = site.cluster.get("prioritylevelconfiguration", "leader-election")["metadata"]["uid"]
+
+    def headers(path):
+        return site.cluster.try_kubectl("get", "--raw", path, "-v=8", f"--kubeconfig={kubeconfig}").stderr
+
+    assert level in headers("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/berth")
+    assert level not in headers("/api/v1/nodes")
+
+
 def test_a_labelled_namespace_sends_its_pods_to_berth(site):
     cluster, labelled = site.cluster, site.cluster.new_namespace()
     cluster.kubectl("label", "namespace", labelled, "kube-system", NAMESPACE, "berth.dev/enabled=true")
@@ -207,10 +225,12 @@ def test_a_certificate_near_its_end_is_renewed_and_no_call_fails(site):
 
 def test_an_upgrade_changes_the_pods_and_the_definition_and_keeps_the_certificate(site):
     cluster, secret = site.cluster, site.secret()
+    cluster.apply(pod("holder", 1, spec=ON_THE_NODE))
+    cluster.wait(lambda: bound(cluster, "holder"))
+    site.pods.stop("scheduler")  # Under the older definition, its next write of a status would prune the SKUs.
     older = [{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/skus"}]
     cluster.kubectl("patch", "crd", DEFINITION, "--type=json", "-p", json.dumps(older))
-    site.pods.stop("scheduler", "agent", "webhook-0", "webhook-1")
-    done = site.install("--no-wait", "--set=schedulerNames={volcano},agent.guardOnly=true,gkeGate=true")
+    done = site.install("--no-wait", "--set=schedulerNames={volcano},gkeGate=true")
     assert done.returncode == 0, done.stderr
     assert '"skus"' in json.dumps(cluster.get("crd", DEFINITION)["spec"])
     assert site.secret() == secret
@@ -220,22 +240,52 @@ def test_an_upgrade_changes_the_pods_and_the_definition_and_keeps_the_certificat
     assert cluster.get("mutatingwebhookconfiguration", "berth")["webhooks"][0]["clientConfig"]["caBundle"]
 
 
+def test_neither_an_upgrade_nor_uninstalling_takes_the_agent_from_a_pod_that_needs_it(site):
+    cluster = site.cluster
+    for values in ("agent.guardOnly=true", "agent.nodeSelector.pool=another"):
+        refused = site.install("--no-wait", f"--set={values}")
+        assert (refused.returncode, f"without it: {cluster.namespace}/holder;" in refused.stderr) == (1, True)
+
+    site.pods.stop("webhook-0", "webhook-1")
+    protected = [f"{key}={value}" for key, value in node_changes({}, protect=True).items()]
+    cluster.kubectl("annotate", "--overwrite", "node", NODE, *protected, f"{SUSPECT}=2100-01-01T00:00:00Z")
+    kept = site.run("uninstall", "--force")
+    assert (kept.returncode, "its agent stays" in kept.stderr) == (0, True), kept.stderr
+    assert [each["metadata"]["name"] for each in cluster.get("deployments,daemonsets", namespace=NAMESPACE)] == [
+        "berth-agent"
+    ]
+    assert site.agents_condition()["status"] == "True"
+    assert not cluster.get("node", NODE)["metadata"].get("annotations", {}).keys() & {*ON_NODES, SUSPECT}
+    cluster.wait(lambda: not gpu_refusal(cluster))
+
+    cluster.kubectl("delete", "pod", "holder")
+    site.pods.stop("agent")
+    assert "Berth is removed" in site.run("uninstall", "--force").stderr
+    assert (cluster.get("daemonset", "berth-agent", namespace=NAMESPACE), site.agents_condition()) == (None, None)
+
+
 def test_with_the_webhook_down_berth_and_the_system_can_still_start_pods(site):
     cluster = site.cluster
+    assert site.install("--no-wait", "--set=schedulerNames={volcano},agent.guardOnly=true").returncode == 0
     assert "failed calling webhook" in cluster.refusal(pod("ours", spec={"schedulerName": "volcano"}))
     cluster.apply(pod("theirs", sleep=1, spec=UNNAMED))
-    for namespace in ("kube-system", NAMESPACE):
+    add_on = cluster.new_namespace()
+    cluster.kubectl("label", "namespace", add_on, "kubernetes.azure.com/managedby=aks")
+    for namespace in ("kube-system", NAMESPACE, add_on):
         cluster.kubectl("create", "--dry-run=server", "-n", namespace, "-f", "-", stdin=json.dumps(pod("any")))
+    for kind in ("mutating", "validating"):
+        notes = cluster.get(f"{kind}webhookconfiguration", "berth")["metadata"]["annotations"]
+        assert notes["admissions.enforcer/disabled"] == "true"
     assert [each["status"]["phase"] for each in site.pods.of("webhook")] == ["Running"] * 2
 
 
-def test_the_upgraded_parts_run_and_the_guard_evicts_with_its_own_token(site):
-    cluster, secret = site.cluster, site.secret()
+def test_the_guard_evicts_with_its_own_token(site):
+    cluster = site.cluster
     site.start_webhooks()
     site.start_scheduler()
     site.start_agent()
-    assert site.served() == {secret["tls.crt"]}
-    assert (site.agents_condition()["reason"], cluster.get("resourceslice", f"{NODE}-gpus")) == ("SwitchedOff", None)
+    assert site.served() == {site.secret()["tls.crt"]}
+    cluster.wait(lambda: not cluster.get("resourceslice", f"{NODE}-gpus"))
 
     cluster.apply(pod("greedy", memory="10Mi", spec={**ON_THE_NODE, "schedulerName": "volcano"}))
     cluster.wait(lambda: cluster.get("pod", "greedy")["status"]["phase"] == "Running")
@@ -268,12 +318,58 @@ def test_uninstall_lists_what_names_berth_and_leaves_it_running(site):
     assert (again.returncode, "nothing to remove" in again.stderr) == (0, True)
 
 
-def test_it_can_be_installed_again_and_says_which_values_it_drops(site):
+def given(site):
+    return json.loads(site.helm("get", "values", "berth", "--output=json"))
+
+
+def test_it_can_be_installed_again_and_an_upgrade_keeps_the_earlier_values(site):
     cluster = site.cluster
     site.pods.stop("scheduler", "agent", "webhook-0", "webhook-1")
-    for flags in (["--set=agent.guardOnly=true"], []):
-        done = site.install("--no-wait", *flags)
-        assert done.returncode == 0, done.stderr
-    assert "back at their defaults: agent.guardOnly=true\n" in done.stderr
+    assert site.install("--no-wait", "--set=agent.guardOnly=true,scheduler.nodeSelector.pool=gone").returncode == 0
+    done = site.run("install", "--no-wait", "--set=logFormat=text,scheduler.nodeSelector.pool=null")
+    assert done.returncode == 0, done.stderr
+    (agent,) = cluster.get("daemonset", "berth-agent", namespace=NAMESPACE)["spec"]["template"]["spec"]["containers"]
+    assert (agent["image"], {"--no-devices", "--log-format=text"} < set(agent["args"])) == ("example.com/berth:1", True)
     site.start_scheduler()
     cluster.wait(lambda: bound(cluster, "afterwards"))
+    assert "only Berth gives out" in cluster.wait(lambda: gpu_refusal(cluster), timeout=60)
+
+
+def gpu_refusal(cluster):
+    taker = json.dumps(pod("taker", 1, namespace=cluster.namespace, spec=UNNAMED))
+    return cluster.try_kubectl("create", "--dry-run=server", "-f", "-", stdin=taker).stderr
+
+
+def test_another_versions_image_is_not_kept_and_values_are_dropped_on_request(site, tmp_path):
+    site.helm("package", CHART, "--version=0.0.1", f"--destination={tmp_path}")
+    site.helm("upgrade", "berth", tmp_path / "berth-0.0.1.tgz", "--reuse-values", "--force-conflicts")
+    refused = site.run("install", "--no-wait")
+    assert (refused.returncode, "name it with --image" in refused.stderr) == (2, True), refused.stderr
+
+    done = site.run(
+        "install", "--no-wait", "--reset-values", "--image=example.com/berth:2", "--set=webhook.hostNetwork=true"
+    )
+    assert done.returncode == 0, done.stderr
+    assert given(site) == {"image": "example.com/berth:2", "webhook": {"hostNetwork": True}}
+    assert not site.cluster.get("daemonset", "berth-agent", namespace=NAMESPACE)
+
+
+def test_webhooks_on_the_hosts_network_each_have_a_node_and_roll_without_a_spare_one(site):
+    hosts = {each["spec"]["nodeName"] for each in site.pods.of("webhook") if each["spec"]["hostNetwork"]}
+    assert len(hosts) == 2
+    site.cluster.kubectl("label", "node", *hosts, "pool=webhooks")
+    done = site.run("install", "--no-wait", "--set=webhook.nodeSelector.pool=webhooks")
+    assert done.returncode == 0, done.stderr
+    assert {
+        each["spec"]["nodeName"] for each in site.pods.of("webhook") if "pool" in each["spec"]["nodeSelector"]
+    } == hosts
+
+
+def test_values_that_cannot_be_read_are_not_taken_for_none(site, tmp_path):
+    without_secrets = reader(
+        site.cluster,
+        tmp_path,
+        ["clusterroles", *(f"{each}webhookconfigurations" for each in ("mutating", "validating"))],
+    )
+    refused = berth("install", "--image=example.com/berth:3", "--kubeconfig", without_secrets)
+    assert (refused.returncode, "cannot read the earlier values" in refused.stderr) == (1, True), refused.stderr

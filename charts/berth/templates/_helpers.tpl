@@ -46,13 +46,23 @@ annotations:
   prometheus.io/port: {{ include "berth.httpPort" . | quote }}
 {{- end }}
 
+{{/* A null takes back a value that an earlier run gave. Helm itself drops only those that have a default. */}}
+{{- define "berth.dropNulls" -}}
+{{- range $key, $value := . }}
+  {{- if kindIs "invalid" $value }}{{ $_ := unset $ $key }}
+  {{- else if kindIs "map" $value }}{{ include "berth.dropNulls" $value }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
 {{- define "berth.pod" -}}
 {{- $values := (first .).Values }}
+{{- include "berth.dropNulls" $values }}
 {{- $component := index . 1 }}
 {{- $own := get $values $component -}}
 serviceAccountName: berth-{{ $component }}
 enableServiceLinks: false
-nodeSelector: {{ merge (dict) $own.nodeSelector (dict "kubernetes.io/os" "linux") | toJson }}
+nodeSelector: {{ merge (dict) ($own.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toJson }}
 tolerations: {{ toJson $own.tolerations }}
 {{- with $values.imagePullSecrets }}
 imagePullSecrets:

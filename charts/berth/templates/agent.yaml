@@ -1,5 +1,6 @@
 {{- with .Values.agent }}
 {{- if .enabled }}
+{{- include "berth.dropNulls" . }}
 {{- if not (or .guardOnly .nodeSelector) }}
 {{- fail "the agent takes the place of NVIDIA's device plugin; choose its nodes with agent.nodeSelector, or set agent.guardOnly" }}
 {{- end }}

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from berth.cli.cluster import check_namespace, on_cluster
-from berth.cli.output import console, note
+from berth.cli.output import console
 from berth.cli.settings import ContextOption, KubeconfigOption, read_settings
 from berth.model.errors import BadInput, located
 
 if TYPE_CHECKING:
     from berth.kube.api import Api
+    from berth.translate.objects.core import Pod
     from berth.translate.objects.settings import Settings
 
 _NO_IMAGE = "no image of Berth is published; build one from its Dockerfile, push it, and name it with --image"
@@ -34,6 +35,9 @@ def install(
     assignments: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One value, as for Helm. Can be repeated.")
     ] = None,
+    reset_values: Annotated[
+        bool, typer.Option("--reset-values", help="Drop the values that earlier runs gave. By default they are kept.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the manifests. It needs no cluster.")] = False,
     wait: Annotated[bool, typer.Option(help="Wait until a scheduler leads and the webhook answers.")] = True,
     timeout: Annotated[str, typer.Option(metavar="DURATION", help="How long to wait.")] = "5m",
@@ -42,7 +46,7 @@ def install(
 ) -> None:
     """Check the cluster, then install or upgrade Berth on it."""
     from berth.install.readiness import wait_until_ready
-    from berth.install.release import NO_IMAGE, Release, dropped, installed_in, installed_without_helm, preview
+    from berth.install.release import NO_IMAGE, Release, earlier_values, installed_in, installed_without_helm, preview
     from berth.model.quantity import parse_duration
 
     with located("--timeout"):
@@ -56,18 +60,19 @@ def install(
             _fail("this cluster has a Berth that Helm did not install, as a sandbox does; use it, or remove it first")
         if (current := await installed_in(api)) not in (None, namespace):
             _fail(f"Berth is installed in {current}; give --namespace {current}, or run berth uninstall first")
+        if earlier is None:
+            _fail(f"cannot read the earlier values, so nothing was changed; see helm get values berth -n {namespace}")
         await _check_cluster(api, settings)
-        release = Release(api, kubeconfig, context, namespace)
-        before = await release.given()
-        await release.apply(flags)
-        if before and (lost := ", ".join(dropped(before, await release.given()))):
-            note(f"these values were not given this time, and are back at their defaults: {lost}")
+        if current:
+            await _check_agents_stay(api, manifests)
+        await Release(api, kubeconfig, context, namespace).apply(earlier, flags)
         _say(f"Berth is installed in {namespace}." + (f" Waiting up to {timeout} for it to start." if wait else ""))
         if wait and (obstacle := await wait_until_ready(api, namespace, patience)):
             _fail(f"not ready after {timeout}: {obstacle}; see kubectl -n {namespace} describe pods")
 
     with _value_flags(values or [], assignments or [], image) as flags, _helms_failure_reported():
-        manifests = preview(namespace, flags)
+        earlier = {} if dry_run or reset_values else earlier_values(kubeconfig, context, namespace)
+        manifests = preview(namespace, earlier or {}, flags)
         settings = _settings_in(manifests)
         if dry_run:
             if NO_IMAGE in manifests:
@@ -102,7 +107,11 @@ def uninstall(
             console().out("\n".join(left))
             if not force:
                 _fail("nothing was removed; end those or give them another scheduler, or add --force")
-        await remove(release)
+        if needy := await remove(release, values["agent"]["enabled"] and not values["agent"]["guardOnly"]):
+            return _say(
+                f"Berth has stopped scheduling, but its agent stays, or these pods could never end: {_named(needy)}. "
+                "Run berth uninstall again once they have gone."
+            )
         return _say(
             f"Berth is removed. Its VirtualClusters, their definition and the namespace {namespace} stay. "
             f"So does the policy berth-term-{namespace}; keep it if you may install Berth again."
@@ -135,6 +144,23 @@ async def _check_cluster(api: "Api", settings: "Settings") -> None:
         screen.print(line, soft_wrap=True)
     if any(each.severity is Severity.ERROR for each in findings):
         _fail("nothing was installed; fix the errors above, and run this again")
+
+
+async def _check_agents_stay(api: "Api", manifests: str) -> None:
+    from berth.install.dependents import stranded_by
+    from berth.install.release import agents_nodes
+
+    if pods := await stranded_by(api, agents_nodes(manifests)):
+        _fail(
+            f"these values take the agent from pods that cannot end without it: {_named(pods)}; "
+            "nothing was changed, so end those first"
+        )
+
+
+def _named(pods: "list[Pod]") -> str:
+    from berth.install.checks.survey import some, title
+
+    return some(map(title, pods))
 
 
 @contextmanager

@@ -1,11 +1,15 @@
-"""The workloads whose pods nobody would schedule if Berth were gone."""
+"""The workloads whose pods nobody would schedule if Berth were gone, and the pods that could not end."""
 
 import json
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Mapping
 from http import HTTPStatus
 from typing import Any
 
+from berth.informer.snapshot import list_kind
 from berth.kube.api import Api, ApiError
+from berth.translate.objects.core import Node, Pod
+from berth.translate.objects.names import DRIVER
+from berth.translate.objects.resource_claims import ResourceClaim
 from berth.translate.workloads import operators
 from berth.translate.workloads.spec.gke_gate import GATE
 
@@ -34,6 +38,27 @@ async def dependents(api: Api, scheduler_names: Collection[str], gke_gate: bool)
         for kind, meta in found.values()
         if not any(owner["uid"] in found for owner in meta.get("ownerReferences", []))
     )
+
+
+async def agents_pods(api: Api) -> list[Pod]:
+    """Those that have the agent's GPUs. A kubelet keeps each `Terminating` until the agent has unprepared its claim."""
+    claims = await list_kind(api, ResourceClaim, [])
+    held = (claim for claim in claims if any(result.driver == DRIVER for result in claim.results))
+    users = {user.uid for claim in held for user in claim.status.reserved_for}
+    pods = await list_kind(api, Pod, []) if users else []
+    return [pod for pod in pods if pod.metadata.uid in users and pod.spec.node_name and not pod.finished]
+
+
+async def stranded_by(api: Api, selector: Mapping[str, str] | None) -> list[Pod]:
+    """Those of `agents_pods` that would lose the agent if it ran only on the nodes with these labels, or on none."""
+    if not (pods := await agents_pods(api)) or selector is None:
+        return pods
+    left = {
+        node.metadata.name
+        for node in await list_kind(api, Node, [])
+        if not selector.items() <= node.metadata.labels.items()
+    }
+    return [pod for pod in pods if pod.spec.node_name in left]
 
 
 async def _items(api: Api, path: str) -> AsyncIterator[tuple[str, dict[str, Any]]]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
@@ -25,16 +25,38 @@ _HELMS_MARK = "meta.helm.sh/release-namespace"
 _SCHEDULERS_ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/berth-scheduler"
 
 
-def preview(namespace: str, value_flags: Sequence[str]) -> str:
+def preview(namespace: str, earlier: Mapping[str, Any], value_flags: Sequence[str]) -> str:
     """Everything that an installation makes, as YAML. Raises BadInput for values that the chart refuses."""
     first = yaml.safe_dump({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
-    return first + render({"image": NO_IMAGE}, "--include-crds", *value_flags, namespace=namespace)
+    return first + render({"image": NO_IMAGE, **earlier}, "--include-crds", *value_flags, namespace=namespace)
 
 
 def scheduler_flags(previewed: str) -> list[tuple[str, str]]:
     deployments = {each["metadata"]["name"]: each for each in manifests(previewed) if each["kind"] == "Deployment"}
     (container,) = deployments["berth-scheduler"]["spec"]["template"]["spec"]["containers"]
     return [(flag, value) for flag, _, value in (each.partition("=") for each in container["args"])]
+
+
+def agents_nodes(previewed: str) -> dict[str, str] | None:
+    """The labels of the nodes on which the agent hands over GPUs, if it does anywhere."""
+    specs = (each["spec"]["template"]["spec"] for each in manifests(previewed) if each["kind"] == "DaemonSet")
+    return next((spec["nodeSelector"] for spec in specs if "--no-devices" not in spec["containers"][0]["args"]), None)
+
+
+def earlier_values(kubeconfig: Path | None, context: str | None, namespace: str) -> dict[str, Any] | None:
+    """Those that the release was given, without the chart's defaults. None if they cannot be read."""
+
+    def get(what: str) -> Any:
+        return json.loads(helm("get", what, RELEASE, "--output=json", *_where(kubeconfig, context, namespace)))
+
+    try:
+        values, version = get("values") or {}, get("metadata")["version"]
+    except HelmError as error:
+        return {} if "release: not found" in str(error) else None
+    if version != yaml.safe_load((CHART / "Chart.yaml").read_text(encoding="utf-8"))["version"]:
+        # Another version's programs may not know this chart's flags, nor keep to its policies.
+        values.pop("image", None)
+    return values
 
 
 async def installed_in(api: Api) -> str | None:
@@ -57,15 +79,6 @@ async def _annotations(api: Api, path: str) -> dict[str, str] | None:
         raise
 
 
-def dropped(before: Mapping[str, Any], after: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    """The values that were given before and are not now, each as `agent.enabled=true`."""
-    for key, value in before.items():
-        if isinstance(value, dict):
-            yield from dropped(value, after.get(key) or {}, f"{prefix}{key}.")
-        elif key not in after:
-            yield f"{prefix}{key}={json.dumps(value)}"
-
-
 @dataclass(frozen=True)
 class Release:
     api: Api
@@ -73,8 +86,8 @@ class Release:
     context: str | None
     namespace: str
 
-    async def apply(self, value_flags: Sequence[str]) -> None:
-        """Install or upgrade. No value is kept from an earlier run, so a command always has the same result."""
+    async def apply(self, earlier: Mapping[str, Any], value_flags: Sequence[str]) -> None:
+        """Install or upgrade, with exactly the values that `preview` was given."""
         # Helm would create the definition, but never upgrade it.
         definition = virtual_cluster_definition()
         await self.api.request(
@@ -84,23 +97,22 @@ class Release:
             content_type="application/apply-patch+yaml",
             params={"fieldManager": "berth", "force": "true"},
         )
-        flags = "--install", "--create-namespace", "--skip-crds", "--reset-values", "--server-side=true"
-        await self._helm("upgrade", RELEASE, CHART, *flags, "--force-conflicts", *value_flags)
+        flags = "--install", "--create-namespace", "--skip-crds", "--server-side=true", "--force-conflicts"
+        values = "--reset-values", "--values=-", *value_flags
+        await self._helm("upgrade", RELEASE, CHART, *flags, *values, stdin=json.dumps(earlier))
 
-    async def values(self, *, defaults: bool = True) -> dict[str, Any]:
-        return json.loads(await self._helm("get", "values", RELEASE, f"--all={defaults}", "--output=json")) or {}
-
-    async def given(self) -> dict[str, Any]:
-        """The values that the last installation was given, if there was one."""
-        try:
-            return await self.values(defaults=False)
-        except HelmError:
-            return {}
+    async def values(self) -> dict[str, Any]:
+        """With the chart's defaults."""
+        return json.loads(await self._helm("get", "values", RELEASE, "--all", "--output=json")) or {}
 
     async def remove(self) -> None:
         await self._helm("uninstall", RELEASE)
 
-    async def _helm(self, *arguments: object) -> str:
-        where = {"namespace": self.namespace, "kubeconfig": self.kubeconfig, "kube-context": self.context}
-        flags = [f"--{flag}={value}" for flag, value in where.items() if value]
-        return await asyncio.to_thread(helm, *arguments, *flags)
+    async def _helm(self, *arguments: object, stdin: str = "") -> str:
+        where = _where(self.kubeconfig, self.context, self.namespace)
+        return await asyncio.to_thread(helm, *arguments, *where, stdin=stdin)
+
+
+def _where(kubeconfig: Path | None, context: str | None, namespace: str) -> list[str]:
+    where = {"namespace": namespace, "kubeconfig": kubeconfig, "kube-context": context}
+    return [f"--{flag}={value}" for flag, value in where.items() if value]

@@ -1,31 +1,77 @@
 """Takes Berth off a cluster. Jobs, VirtualClusters and their definition stay."""
 
+import asyncio
 import json
+import time
 from http import HTTPStatus
 
+from berth.install.dependents import agents_pods
 from berth.install.release import Release
 from berth.kube import lease
 from berth.kube.api import STRATEGIC_PATCH, Api, ApiError
+from berth.translate.nodes.marks import QUARANTINED, SUSPECT
+from berth.translate.nodes.protection import node_changes
 from berth.translate.objects import names
+from berth.translate.objects.core import Pod
 from berth.translate.status import cluster_summary
 from berth.webhook.renewal import CONFIGURATIONS
 
 _NODES = "/api/v1/nodes"
+_RBAC = "/apis/rbac.authorization.k8s.io/v1"
+_POLICY_BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
+
+_TERMINATING_SECONDS = 60
+_POLL_SECONDS = 1
 
 
-async def remove(release: Release) -> None:
+async def remove(release: Release, has_agent: bool) -> list[Pod]:
+    """Returns the pods that still need the agent. If there are any, it stays, and so does the release."""
     api = release.api
-    # Webhook configurations go first: while they point to a deleted webhook, no matching pod can be created.
-    for path in CONFIGURATIONS:
+    await _stop_scheduling(api, release.namespace)
+    needy = await _after_terminating(api) if has_agent else []
+    await _clear_up(api, agent_too=False)
+    if not needy:
+        await release.remove()
+        await _clear_up(api, agent_too=True)
+    return needy
+
+
+async def _stop_scheduling(api: Api, namespace: str) -> None:
+    for path in (
+        # These go first: while they point to a deleted webhook, no matching pod can be created.
+        *CONFIGURATIONS,
+        # Other schedulers may have the teams' accelerators now.
+        *(f"{_POLICY_BINDINGS}/berth-team-{each}" for each in ("pods", "claims", "workloads")),
+        # Its pods take a while to stop, but without its rights the scheduler binds and protects nothing more.
+        f"{_RBAC}/clusterrolebindings/berth-scheduler",
+        *(f"{_RBAC}/namespaces/{each}/rolebindings/berth-leader" for each in (lease.NAMESPACE, "kube-public")),
+        f"/api/v1/namespaces/{namespace}/serviceaccounts/berth-scheduler",
+        *(f"/apis/apps/v1/namespaces/{namespace}/deployments/berth-{each}" for each in ("scheduler", "webhook")),
+    ):
         await _unless_gone(api, "DELETE", path)
-    await release.remove()
-    # These go last, once Berth's service account is deleted and nothing can write them again.
+
+
+async def _after_terminating(api: Api) -> list[Pod]:
+    """The pods that need the agent. If all of them are on their way out, they are given time to go."""
+    deadline = time.monotonic() + _TERMINATING_SECONDS
+    while (pods := await agents_pods(api)) and not any(pod.active for pod in pods) and time.monotonic() < deadline:
+        await asyncio.sleep(_POLL_SECONDS)
+    return pods
+
+
+async def _clear_up(api: Api, *, agent_too: bool) -> None:
+    """Remove what Berth's programs have written outside the release."""
     for path in (f"{lease.LEASES}/{lease.NAME}", f"{cluster_summary.CONFIG_MAPS}/{cluster_summary.NAME}"):
         await _unless_gone(api, "DELETE", path)
     withdrawal = {"status": {"conditions": [{"type": names.AGENT_CONDITION, "$patch": "delete"}]}}
     for node in json.loads(await api.request("GET", _NODES))["items"]:
-        if any(each["type"] == names.AGENT_CONDITION for each in node["status"].get("conditions", [])):
-            await _unless_gone(api, "PATCH", f"{_NODES}/{node['metadata']['name']}/status", withdrawal)
+        path = f"{_NODES}/{node['metadata']['name']}"
+        annotations = node["metadata"].get("annotations", {})
+        marks = dict.fromkeys(annotations.keys() & {QUARANTINED, SUSPECT})
+        if changes := node_changes(annotations, protect=False) | marks:
+            await _unless_gone(api, "PATCH", path, {"metadata": {"annotations": changes}})
+        if agent_too and any(each["type"] == names.AGENT_CONDITION for each in node["status"].get("conditions", [])):
+            await _unless_gone(api, "PATCH", f"{path}/status", withdrawal)
 
 
 async def _unless_gone(api: Api, method: str, path: str, patch: object = None) -> None:
