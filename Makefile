@@ -31,6 +31,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.live_speed
 	$(BIN)/python -m benchmarks.live_claims
 	$(BIN)/python -m benchmarks.live_churn
+	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.ray_memory
 
 lint: $(READY)

@@ -71,13 +71,13 @@ class Plane:
         await self.until(self._is_ready)
 
     @contextmanager
-    def running(self, command: Sequence[object]) -> Iterator[int]:
-        """Yields the scheduler's process ID."""
-        self._start("scheduler", command)
+    def running(self, command: Sequence[object], name: str = "scheduler") -> Iterator[int]:
+        """Yields the program's process ID."""
+        self._start(name, command)
         try:
-            yield self._programs["scheduler"].pid
+            yield self._programs[name].pid
         finally:
-            self.stop("scheduler")
+            self.stop(name)
 
     async def until(self, done: Callable[[], Awaitable[bool]], every: float = 0.1) -> None:
         async with asyncio.timeout(_PATIENCE_SECONDS):

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from berth.kube.events import timestamp
-from berth.sandbox.extensions import configure_webhook
+from berth.sandbox.extensions import configure_recorder, configure_webhook
 from berth.sandbox.fleet import default_fleet
 from berth.sandbox.lifecycle import says_ready
 from berth.translate.objects.names import STANDING
@@ -111,21 +111,30 @@ class Cluster:
     def stop_berth(self):
         self._stop("scheduler")
 
-    def start_webhook(self, *flags, name="webhook", only=None, scheduler_names=()):
+    def start_webhook(self, *flags, name="webhook", only=None, scheduler_names=(), with_history=False):
         """Register it and run it, and return its URL. Several can run, each for `only` the objects with some labels."""
         (directory := self._scratch / name if only else self._scratch).mkdir(exist_ok=True)
-        webhook = configure_webhook(directory, self.kubeconfig, scheduler_names)
+        webhook = configure_webhook(directory, self.kubeconfig, scheduler_names, with_history=with_history)
         for configuration in webhook.configurations if only else ():
             configuration["metadata"]["name"] = name
             for each in configuration["webhooks"]:
                 each["objectSelector"] = {"matchLabels": only}
-        self.apply(*webhook.configurations)
+        self.apply(*webhook.configurations, *webhook.history)
         self._start(*webhook.arguments, *flags, name=name)
+        self.apply(*webhook.api_service)
         return webhook.configurations[0]["webhooks"][0]["clientConfig"]["url"].rpartition("/")[0]
 
     def stop_webhook(self, name="webhook"):
         """It stays registered, as in an outage."""
         self._stop(name)
+
+    def start_recorder(self):
+        """It needs `start_webhook(with_history=True)`, on a sandbox that no other module uses."""
+        self._start(*configure_recorder(self._scratch, self.kubeconfig))
+        self.wait(lambda: self.try_kubectl("get", "gangruns.reports.berth.dev").returncode == 0)
+
+    def stop_recorder(self):
+        self._stop("recorder")
 
     def berth_log(self):
         """Everything that Berth has logged in this test."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.faults.checker import EVICTED, LOST, OVERBOOKED, PARTIAL, STARVED, STRAY
+from tests.faults.checker import EVICTED, LOST, MISCOUNTED, OVERBOOKED, PARTIAL, STARVED, STRAY, Checker
 from tests.faults.faults import HEAVY, LIGHT
 from tests.faults.run import run, schedule
 from tests.faults.stage import staged
@@ -26,6 +26,8 @@ def test_no_rule_is_broken_through_a_kill_a_pause_a_restart_and_every_lesser_fau
     result = asyncio.run(run(stage, seed=1, faults=21))
     assert result.violations == {}
     assert result.mid_gang
+    assert result.faults["kill_recorder"]
+    assert result.tally["GPU-seconds recorded"]
     assert result.tally["jobs that ran"] >= 20
     assert all(result.tally[f"finished: {kind}"] for kind in ("gang", "sweep", "elastic"))
     assert any(name.startswith("members failed") for name in result.tally)
@@ -51,6 +53,12 @@ def test_the_checker_fails_a_broken_scheduler(stage, flaws, rules):
     options = {"programs": programs, "patience": 3, "calm_until": has_shown, "drain": STARVED in rules}
     result = asyncio.run(run(stage, seed=1, faults=0, **options))
     assert rules <= {broken for broken, _ in result.violations}
+
+
+def test_the_checker_fails_a_history_of_what_never_ran():
+    checker = Checker(1)
+    checker.judge_history(0.01, [{"name": "ghost", "ended": "2027-01-01T00:00:00Z"}])
+    assert checker.violations.keys() == {(MISCOUNTED, "usage"), (MISCOUNTED, "ghost")}
 
 
 def test_the_checker_shares_no_code_with_berth():

@@ -34,9 +34,25 @@ webhook:
   url: ""
   # For a control plane that cannot reach pods' addresses, as on EKS with an overlay network. Each replica needs its own node.
   hostNetwork: false
-  # For reviews, and for probes and metrics. With hostNetwork, both must be free on the node.
+  # For reviews, for the aggregated API, and for probes and metrics. With hostNetwork, all must be free on the node.
+  # The control plane must be able to reach the first two. An apiPort of 0 is 10250, or 9443 with hostNetwork or url.
   port: 8443
+  apiPort: 0
   httpPort: 9090
+  extraArgs: []
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  nodeSelector: {}
+  tolerations: []
+
+recorder:
+  # Keep every run, for `berth history` and `berth usage`.
+  enabled: true
+  retention: 400d
+  # For SQLite. The claim outlasts the release. If className is empty, it is the cluster's default.
+  storage: {size: 10Gi, className: ""}
+  # In place of that volume: the name of a Secret whose key `uri` is like postgresql://user:password@host/database.
+  databaseSecret: ""
   extraArgs: []
   resources:
     requests: {cpu: 100m, memory: 256Mi}

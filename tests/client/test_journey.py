@@ -127,7 +127,7 @@ def test_an_evicted_job_waits_and_runs_again_without_failing(cluster, ada):
     ada("submit urgent --image x --gpus 4 --gpu-type A100 --priority high -- sleep 1")
     ada("wait urgent --timeout 60")
 
-    assert "urgent has a higher priority" in ada.explanation("low", is_running)["notes"][0]
+    assert "urgent, which has a higher priority" in ada.explanation("low", is_running)["notes"][0]
 
 
 def test_without_berth(cluster, ada):

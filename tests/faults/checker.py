@@ -5,6 +5,7 @@ import logging
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from tests.faults.client import collection
 
@@ -16,6 +17,7 @@ DISMISSED = "faults.test/dismissed"
 
 OVERBOOKED, PARTIAL, EVICTED, STARVED = "overbooked", "partial gang", "guaranteed pod evicted", "never ran"
 STRAY, LOST = "optional member without its gang", "job failed"
+MISCOUNTED = "history differs"
 
 NEWS_SECONDS = 30
 """Two schedulers can bind to one node at once, so another's pod counts against Berth only when it is this old."""
@@ -45,6 +47,13 @@ class Pod:
         self.share_mib = int(notes.get("berth.dev/gpu-memory", "0Gi").removesuffix("Gi")) * 1024
         self.wants = 1 if self.share_mib else int(resources.get("limits", {}).get("nvidia.com/gpu", 0))
         self.gpus = {int(index) for index in notes.get("berth.dev/gpus", "").split(",") if index}
+        conditions, containers = (item["status"].get(key, ()) for key in ("conditions", "containerStatuses"))
+        self.bound_at = _latest(each["lastTransitionTime"] for each in conditions if each["type"] == "PodScheduled")
+        self.exited_at = _latest(each["state"].get("terminated", {}).get("finishedAt") for each in containers)
+
+
+def _latest(times):
+    return max((datetime.fromisoformat(each).timestamp() for each in times if each), default=None)
 
 
 @dataclass
@@ -79,6 +88,9 @@ class Checker:
         """The first evidence for each rule and subject."""
         self.tally = Counter()
         self.longest_partial = 0
+        self._gpu_seconds = self._heard_gpu_seconds = 0
+        """By the times in each pod's status, and by when the checker heard, which on a busy machine is seconds late."""
+        self._placed, self._bound_at = set(), {}
 
     async def follow(self, client):
         slices = (await client.send("GET", "/apis/resource.k8s.io/v1/resourceslices"))["items"]
@@ -94,6 +106,20 @@ class Checker:
             self._violate(STARVED, name, "it fits the cluster, and is still there")
             if self.jobs[name].partial_since:
                 self._violate(PARTIAL, name, "at the end")
+
+    @property
+    def is_empty(self):
+        return not any(pod.job for pods in self._on.values() for pod in pods.values())
+
+    def judge_history(self, device_hours, runs):
+        """Call it once the cluster is empty."""
+        recorded, counted = device_hours * 3600, self._gpu_seconds
+        self.tally.update({"GPU-seconds counted": round(counted), "GPU-seconds recorded": round(recorded)})
+        self.tally["GPU-seconds by the checker's clock"] = round(self._heard_gpu_seconds)
+        if abs(recorded - counted) > counted / 100:
+            self._violate(MISCOUNTED, "usage", f"{recorded:.0f} GPU-seconds, and not {counted:.0f}")
+        for name in self._placed ^ {run["name"] for run in runs if run["ended"]}:
+            self._violate(MISCOUNTED, name, "it ran and has no run, or the reverse")
 
     async def _follow_pods(self, client):
         async for gone, item in client.changes("/api/v1/pods"):
@@ -141,11 +167,15 @@ class Checker:
     def _account(self, pod, gone, now):
         """A pod holds its room until it has finished or gone. It need not be running, nor its Node exist."""
         if gone or pod.finished:
-            self._on[pod.node].pop(pod.uid, None)
+            if self._on[pod.node].pop(pod.uid, None) and pod.job:
+                gpus = pod.share_mib / self._nodes[pod.node][2] if pod.share_mib else pod.wants
+                self._gpu_seconds += gpus * ((pod.exited_at or int(time.time())) - self._bound_at.pop(pod.uid))
+                self._heard_gpu_seconds += gpus * (now - self._arrived[pod.uid])
+                self._placed.add(pod.job)
             return
         self._on[pod.node][pod.uid] = pod
         if pod.uid not in self._arrived:
-            self._arrived[pod.uid] = now
+            self._arrived[pod.uid], self._bound_at[pod.uid] = now, pod.bound_at
             self.tally["pods bound by Berth" if pod.job else "pods bound by kube-scheduler"] += 1
             if pod.job:
                 self._check_room(pod, now)

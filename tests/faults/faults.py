@@ -13,9 +13,9 @@ _RECOVERY_SECONDS = 180
 
 
 class Faults:
-    def __init__(self, stage, client, checker, replicas, nodes):
+    def __init__(self, stage, client, checker, replicas, nodes, recorder):
         self._stage, self._client, self._checker, self._replicas = stage, client, checker, replicas
-        self._nodes = nodes
+        self._nodes, self._recorder = nodes, recorder
         self._troubled = set()
         self.mid_gang = Counter()
         """The faults that were seen to leave a gang bound in part."""
@@ -80,6 +80,10 @@ class Faults:
     async def throttle(self, leader, random):
         leader.proxy.throttle(random.uniform(0.5, 2))
 
+    async def kill_recorder(self, _, random):
+        """For long enough to overlap a change of leader, and for whole jobs to come and go."""
+        await self._recorder.kill_for(random.uniform(5, 25))
+
     async def compact(self, *_):
         revision = (await self._client.send("GET", "/api/v1/pods?limit=1"))["metadata"]["resourceVersion"]
         await asyncio.to_thread(self._stage.compact, revision)
@@ -131,4 +135,4 @@ class Faults:
 
 
 HEAVY = "kill", "pause", "restart_api_server", "kill", "partition", "silence_watch", "terminate"
-LIGHT = "cut", "stall", "lose_answers", "throttle", "compact", "delete_node", "flap_node", "crowd"
+LIGHT = "cut", "stall", "lose_answers", "throttle", "compact", "delete_node", "flap_node", "crowd", "kill_recorder"

@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import count, cycle, islice
 from random import Random
 
@@ -13,6 +14,7 @@ from tests.faults.checker import Checker
 from tests.faults.client import collection, connect
 from tests.faults.faults import HEAVY, LIGHT, Faults
 from tests.faults.flow import Flow
+from tests.faults.recorder import Recorder
 from tests.faults.replica import Replica
 from tests.faults.stage import NAMESPACES
 
@@ -42,7 +44,7 @@ async def run(
     stage, seed, faults, *, patience=120, programs=(("berth",), ("berth",)), calm_until=lambda checker: True, drain=True
 ):
     """`patience` is how long a gang may be partial, and how long it waits at the end for the next Job to run."""
-    checker, names = Checker(patience), schedule(seed, faults)
+    checker, names, began = Checker(patience), schedule(seed, faults), datetime.now(UTC).isoformat()
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(connect(stage.witness_port, stage.keys))
         stack.push_async_callback(_clear, client)
@@ -50,7 +52,8 @@ async def run(
         for replica in replicas:
             await stack.enter_async_context(replica)
         nodes = [each for each in default_fleet() if each["kind"] == "Node" and "h100" in each["metadata"]["name"]]
-        trouble, flow = Faults(stage, client, checker, replicas, nodes), Flow(client, checker, Random(seed))
+        recorder = stack.enter_context(Recorder(stage)) if faults else None
+        trouble, flow = Faults(stage, client, checker, replicas, nodes, recorder), Flow(client, checker, Random(seed))
         await trouble.leader()
         async with asyncio.TaskGroup() as tasks:
             background = [tasks.create_task(work) for work in (checker.follow(client), flow.finish())]
@@ -62,6 +65,11 @@ async def run(
             submitting.cancel()
             if drain:
                 await _drain(client, flow, checker, patience)
+            if recorder:
+                await _clear(client)
+                while not checker.is_empty:
+                    await asyncio.sleep(0.1)
+                checker.judge_history(*await recorder.report(began))
             for task in background:
                 task.cancel()
     return Result(Counter(names), trouble.mid_gang, checker.tally, checker.longest_partial, checker.violations)

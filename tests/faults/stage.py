@@ -39,7 +39,7 @@ class Stage:
         self._furnish()
         self._await_api_server(self.witness_port)
         self.cluster.namespaces += NAMESPACES
-        witness = self.kubeconfig(self.witness_port, as_scheduler=False)
+        witness = self.kubeconfig(self.witness_port, account=None)
         cleanup.enter_context(playing(self.cluster, directory, "RayCluster", kubeconfig=witness))
 
     def restart_api_server(self):
@@ -56,18 +56,20 @@ class Stage:
         done = subprocess.run([*command, "compact", revision], capture_output=True, text=True, env={})
         assert done.returncode == 0 or "has been compacted" in done.stderr, done.stderr
 
-    def kubeconfig(self, port, as_scheduler=True):
-        """For the scheduler's account or else the administrator's, by way of that port."""
+    def kubeconfig(self, port, account="scheduler"):
+        """For one of the chart's accounts or else the administrator's, by way of that port."""
         config = json.loads(self.cluster.kubeconfig.read_text())
         config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{port}"
-        if as_scheduler:
-            config["users"][0]["user"] = {"token": self._token}
+        if account:
+            config["users"][0]["user"] = {"token": self._tokens[account]}
         (path := self.keys / f"kubeconfig-{port}").write_text(json.dumps(config))
         return path
 
     def _furnish(self):
         cluster = self.cluster
-        templates = (f"--show-only=templates/{name}.yaml" for name in ("scheduler-rights", "policies"))
+        templates = (
+            f"--show-only=templates/{name}.yaml" for name in ("scheduler-rights", "recorder-rights", "policies")
+        )
         chart = [
             each
             for each in manifests(render({"image": "unused"}, *templates))
@@ -76,9 +78,12 @@ class Stage:
         assert any("Policy" in each["kind"] for each in chart), "the chart has no policy for terms"
         spaces = [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": n}} for n in (NAMESPACE, *NAMESPACES)]
         cluster.apply(*spaces, *chart, *TEAMS, *agent_node("agent-0"), *agent_node("agent-1"))
-        self._token = cluster.kubectl("create", "token", "berth-scheduler", "-n", NAMESPACE, "--duration=24h").strip()
+        self._tokens = {
+            name: cluster.kubectl("create", "token", f"berth-{name}", "-n", NAMESPACE, "--duration=24h").strip()
+            for name in ("scheduler", "recorder")
+        }
         self._cleanup.callback(cluster.stop_webhook)
-        cluster.start_webhook()
+        cluster.start_webhook(with_history=True)
 
     def _start_api_server(self, port):
         with (self.directory / f"kube-apiserver-{port}.log").open("ab") as log:

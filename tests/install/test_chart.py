@@ -125,7 +125,7 @@ def test_the_rights_follow_the_kinds_that_berth_reads():
 
 def test_only_an_agent_that_offers_gpus_runs_as_root():
     def as_root(chart):
-        specs = {each: pod_spec(chart, each) for each in ("scheduler", "webhook", "agent")}
+        specs = {each: pod_spec(chart, each) for each in ("scheduler", "webhook", "recorder", "agent")}
         return [
             name for name, spec in specs.items() if not spec["containers"][0]["securityContext"].get("runAsNonRoot")
         ]
@@ -156,6 +156,29 @@ def test_beside_another_tpu_webhook_only_berths_own_pods_are_seen():
 
     assert "google.com/tpu" in conditions()
     assert "google.com/tpu" not in conditions(tpu=False)
+
+
+@pytest.mark.parametrize(
+    ("webhook", "port"), [({}, 10250), ({"hostNetwork": True}, 9443), ({"hostNetwork": True, "apiPort": 7443}, 7443)]
+)
+def test_the_replicated_pods_serve_the_aggregated_api_on_a_port_that_is_open_and_free(webhook, port):
+    chart = rendered(webhook=webhook, recorder={"enabled": False})
+    service = chart["APIService", "v1alpha1.reports.berth.dev"]["spec"]["service"]
+    assert (service["name"], service["port"]) == ("berth-webhook", port)
+    assert {"name": "api", "port": port, "targetPort": "api"} in chart["Service", "berth-webhook"]["spec"]["ports"]
+    assert f"--api-port={port}" in pod_spec(chart, "webhook")["containers"][0]["args"]
+    assert [name for _, name in chart if "recorder" in name] == []
+
+
+def test_with_postgresql_the_recorder_has_no_volume_and_its_password_stays_in_the_secret():
+    assert ("PersistentVolumeClaim", "berth-recorder") in rendered()
+    chart = rendered(recorder={"databaseSecret": "history"})
+    (container,) = pod_spec(chart, "recorder")["containers"]
+    assert ("PersistentVolumeClaim", "berth-recorder") not in chart
+    assert container["env"] == [
+        {"name": "BERTH_DATABASE", "valueFrom": {"secretKeyRef": {"name": "history", "key": "uri"}}}
+    ]
+    assert not any(each.startswith("--database") for each in container["args"])
 
 
 def test_the_api_server_accepts_each_form(cluster):

@@ -38,12 +38,13 @@ ON_THE_NODE = {"nodeSelector": {"kubernetes.io/hostname": NODE}}
 class Installation:
     def __init__(self, cluster, directory):
         self.cluster, self.pods = cluster, LocalPods(cluster, directory)
-        self.ports = free_ports(2)
+        *self.ports, self.api_port = free_ports(3)
         self.tree = Tree(self.pods.host("/host/cgroup"))
         self.tree.write(self.tree.kubepods, 0, cap=1000)
         self.values = directory / "values.yaml"
         agent = {"enabled": True, **ON_THE_NODE}
-        self.values.write_text(json.dumps({"agent": agent, "webhook": {"url": f"https://{LOOPBACK}:{self.ports[0]}"}}))
+        webhook = {"url": f"https://{LOOPBACK}:{self.ports[0]}", "apiPort": self.api_port}
+        self.values.write_text(json.dumps({"agent": agent, "webhook": webhook}))
 
     def run(self, *arguments):
         return berth(*arguments, "--kubeconfig", self.cluster.kubeconfig)
@@ -56,7 +57,12 @@ class Installation:
 
     def start_webhooks(self):
         for number, (each, port) in enumerate(zip(self.pods.of("webhook"), self.ports, strict=True)):
-            self.pods.start(f"webhook-{number}", each, f"--host={LOOPBACK}", f"--port={port}")
+            own = [f"--api-port={free_ports(1)[0]}"] * number  # The API server calls the first.
+            self.pods.start(f"webhook-{number}", each, f"--host={LOOPBACK}", f"--port={port}", *own)
+
+    def finding(self, check):
+        findings = json.loads(self.run("doctor", "-ojson").stdout)["findings"]
+        return next((each["text"] for each in findings if each["check"] == check), "")
 
     def start_scheduler(self):
         self.pods.start("scheduler", self.pods.of("scheduler")[0])
@@ -150,6 +156,26 @@ def test_with_only_their_own_tokens_the_parts_run_a_job_through_an_eviction(site
     assert first["metadata"]["name"] not in names_of(resumed)
     cluster.kubectl("delete", "job", "train")
     assert "status" in cluster.get("virtualcluster", "vision")
+    assert [line for line in cluster.berth_log().splitlines() if "forbidden" in line or "denied" in line] == []
+
+
+def test_with_no_storage_class_doctor_says_so_and_the_runs_are_there_once_the_recorder_is(site, tmp_path):
+    cluster, address = site.cluster, f"{LOOPBACK}:{free_ports(1)[0]}"
+    assert "the cluster has no default StorageClass" in site.finding("recorder")
+
+    volume = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "10Gi"}, "hostPath": {"path": "/unused"}}
+    volume["claimRef"] = {"namespace": NAMESPACE, "name": "berth-recorder"}
+    cluster.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "history"}, "spec": volume})
+    site.pods.start("recorder", *site.pods.of("recorder"), f"--listen={address}", f"--url=https://{address}")
+    tenant = account(cluster, tmp_path, "ada", "view")
+
+    def outcomes():
+        runs = json.loads(berth("history", "-ojson", "--kubeconfig", tenant).stdout or "{}").get("runs", ())
+        return [(each["name"], each["outcome"]) for each in runs]
+
+    cluster.wait(lambda: outcomes() == [("train", "evicted"), ("urgent", "succeeded"), ("train", "deleted")])
+    assert site.finding("recorder") == "History is being recorded."
+    site.pods.stop("recorder")
     assert [line for line in cluster.berth_log().splitlines() if "forbidden" in line or "denied" in line] == []
 
 
@@ -252,8 +278,10 @@ def test_neither_an_upgrade_nor_uninstalling_takes_the_agent_from_a_pod_that_nee
     kept = site.run("uninstall", "--force")
     assert (kept.returncode, "its agent stays" in kept.stderr) == (0, True), kept.stderr
     assert [each["metadata"]["name"] for each in cluster.get("deployments,daemonsets", namespace=NAMESPACE)] == [
-        "berth-agent"
+        "berth-recorder",
+        "berth-agent",
     ]
+    assert not cluster.get("apiservice", "v1alpha1.reports.berth.dev")
     assert site.agents_condition()["status"] == "True"
     assert not cluster.get("node", NODE)["metadata"].get("annotations", {}).keys() & {*ON_NODES, SUSPECT}
     cluster.wait(lambda: not gpu_refusal(cluster))
@@ -268,6 +296,7 @@ def test_with_the_webhook_down_berth_and_the_system_can_still_start_pods(site):
     cluster = site.cluster
     assert site.install("--no-wait", "--set=schedulerNames={volcano},agent.guardOnly=true").returncode == 0
     assert "failed calling webhook" in cluster.refusal(pod("ours", spec={"schedulerName": "volcano"}))
+    cluster.wait(lambda: "no namespace can finish deleting" in site.finding("aggregated-api"))
     cluster.apply(pod("theirs", sleep=1, spec=UNNAMED))
     add_on = cluster.new_namespace()
     cluster.kubectl("label", "namespace", add_on, "kubernetes.azure.com/managedby=aks")
@@ -313,6 +342,7 @@ def test_uninstall_lists_what_names_berth_and_leaves_it_running(site):
     assert (cluster.get("lease", "berth", namespace="kube-system"), site.agents_condition()) == (None, None)
     assert {cluster.get("pod", name)["status"]["phase"] for name in running} == {"Running"}
     assert cluster.get("virtualcluster", "vision")["spec"]["skus"]
+    assert "deletionTimestamp" not in cluster.get("pvc", "berth-recorder", namespace=NAMESPACE)["metadata"]
     cluster.apply(pod("afterwards"))
     again = site.run("uninstall")
     assert (again.returncode, "nothing to remove" in again.stderr) == (0, True)

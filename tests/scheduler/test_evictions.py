@@ -70,7 +70,7 @@ def test_a_reclaimed_job_with_no_retries_completes_later(cluster, owner):
     assert REQUEUED_FOR not in sweep["metadata"]["annotations"]
     assert not set(names_of(first)) & set(names_of(cluster.pods()))
     assert events(cluster, "Job", "Suspended")
-    told = f"It was borrowing, and {owner}/claim is guaranteed its devices."
+    told = "It was borrowing, and a job of owner is guaranteed its devices."
     assert (events(cluster, "Job", "Evicted"), events(cluster, "Pod", "Evicted")) == ([told], [told] * 2)
 
 
@@ -129,7 +129,7 @@ def test_a_higher_priority_waits_for_a_budget(cluster):
     cluster.wait(lambda: bound(cluster, "urgent"))
     cluster.wait(lambda: len(bound(cluster, "replica")) == 2)
     assert events(cluster, "Pod", "Evicted") == [
-        f"{cluster.namespace}/urgent has a higher priority and needs its room."
+        f"Its room is needed by {cluster.namespace}/urgent, which has a higher priority."
     ]
 
 

@@ -24,6 +24,7 @@ REASON_CODES = """
 METRIC_LABELS = {
     "berth_binds": ("result",),
     "berth_deciding_seconds": (),
+    "berth_device_seconds": ("virtual_cluster", "model"),
     "berth_evicted_gangs": ("cause",),
     "berth_gang_wait_seconds": (),
     "berth_gpu_memory_free_bytes": ("model",),

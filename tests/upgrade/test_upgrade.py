@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from berth.translate.nodes.protection import ON_PODS
+from berth.translate.objects.names import RUN
 from tests.build import pod
 from tests.operators import definition
 from tests.tpus import env_of, group, worker
@@ -84,10 +85,10 @@ def recording(request, cluster):
 
 
 def placements(pods):
-    """The UID, node and annotations of each pod that is not being deleted, less its protection from autoscalers."""
+    """The UID, node and annotations of each pod that is not being deleted, less its protection and history's note."""
 
     def annotations(meta):
-        return {key: value for key, value in meta.get("annotations", {}).items() if key not in ON_PODS}
+        return {key: value for key, value in meta.get("annotations", {}).items() if key not in (*ON_PODS, RUN)}
 
     return {
         meta["name"]: (meta["uid"], each["spec"].get("nodeName"), annotations(meta))

@@ -91,6 +91,11 @@ args:
 
 {{/* These take $. */}}
 
+{{/* Firewalls let every control plane reach 10250, the kubelet's port. On a host's network it is taken. */}}
+{{- define "berth.apiPort" -}}
+{{ .Values.webhook.apiPort | default (ternary 9443 10250 (or .Values.webhook.hostNetwork (ne .Values.webhook.url ""))) }}
+{{- end }}
+
 {{- define "berth.unprivileged" -}}
 runAsNonRoot: true
 runAsUser: 65532

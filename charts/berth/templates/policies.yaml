@@ -2,7 +2,10 @@
 {{- $ours := prepend .Values.schedulerNames "berth" | uniq | toJson }}
 
 {{- /* The annotations that only the scheduler writes. The webhook adds one more, sku-applied. */}}
-{{- $written := list "scheduler.berth.dev/placed-as" "scheduler.berth.dev/deleted-in-term" }}
+{{- $written := list }}
+{{- range list "placed-as" "deleted-in-term" "run" "standing-since" "evicted" }}
+  {{- $written = append $written (print "scheduler.berth.dev/" .) }}
+{{- end }}
 {{- range list "gpus" "gpus-chosen-by" "standing" "domains" "weakest-link" "term" "placed" "ignored" "requeued-for" }}
   {{- $written = append $written (print "berth.dev/" .) }}
 {{- end }}
@@ -273,9 +276,11 @@ spec:
     - name: the-webhook
       expression: request.userInfo.username == '{{ $account }}-webhook'
   validations:
-    - expression: object.metadata.name.startsWith('berth-tpu-ids-')
+    - expression: >-
+        object.metadata.name.startsWith('berth-tpu-ids-')
+        || object.metadata.name.startsWith('berth-journal-') && request.namespace == '{{ .Release.Namespace }}'
       reason: Forbidden
-      message: the webhook may write only the ConfigMaps named berth-tpu-ids-*
+      message: the webhook may write only the ConfigMaps named berth-tpu-ids-*, and history's journal
 ---
 # This one outlasts the release. Once it is deleted, the API server stops watching Leases until it restarts, and would hold
 # a later installation to the last term that it saw. The name lets that installation be in another namespace.

@@ -22,12 +22,17 @@ rules:
   # To number KubeRay's TPU workers. The policy berth-webhook keeps its writes to its own ConfigMaps.
   - {apiGroups: [""], resources: [pods, services], verbs: [list]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, create, update]}
+{{- if .Values.recorder.enabled }}
+  # To write down the pods that end, for history.
+  - {apiGroups: [""], resources: [pods], verbs: [watch]}
+{{- end }}
 {{- if not .Values.certManager.enabled }}
   # To have the API server trust its certificate.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [berth]
     verbs: [get, patch]
+  - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], resourceNames: [v1alpha1.reports.berth.dev], verbs: [get, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -1,5 +1,5 @@
-{{- if eq (int .Values.webhook.port) (int .Values.webhook.httpPort) }}
-{{- fail "webhook.port and webhook.httpPort are the same; change one of them" }}
+{{- if lt (list (int .Values.webhook.port) (include "berth.apiPort" . | int) (int .Values.webhook.httpPort) | uniq | len) 3 }}
+{{- fail "two of webhook.port, webhook.apiPort and webhook.httpPort are the same; change one of them" }}
 {{- end }}
 {{ include "berth.deployment" (list $ "webhook") }}
       containers:
@@ -7,6 +7,10 @@
             # Every address, because a pod may have only IPv6.
             - --host=
             - --port={{ .Values.webhook.port }}
+            - --api-port={{ include "berth.apiPort" . }}
+            {{- if .Values.recorder.enabled }}
+            - --recorder-namespace={{ .Release.Namespace }}
+            {{- end }}
             {{- if .Values.certManager.enabled }}
             - --cert-file=/tls/tls.crt
             - --key-file=/tls/tls.key
@@ -19,6 +23,7 @@
             {{- end }}
           ports:
             - {name: https, containerPort: {{ .Values.webhook.port }}}
+            - {name: api, containerPort: {{ include "berth.apiPort" . }}}
             - {name: http, containerPort: {{ .Values.webhook.httpPort }}}
           # It goes on answering until the Service has let go of it.
           lifecycle: {preStop: {sleep: {seconds: 5}}}
@@ -30,10 +35,3 @@
           volumeMounts: [{name: tls, mountPath: /tmp}]
       volumes: [{name: tls, emptyDir: {medium: Memory, sizeLimit: 1Mi}}]
       {{- end }}
----
-apiVersion: v1
-kind: Service
-metadata: {{- include "berth.metadata" (list $ "webhook") | nindent 2 }}
-spec:
-  selector: {{- include "berth.labels" "webhook" | nindent 4 }}
-  ports: [{name: https, port: 443, targetPort: https}]

@@ -18,8 +18,10 @@ def bind_annotations(cluster: Cluster, assignment: Assignment) -> dict[str, str]
         assignment.node, {}
     )  # If it has gone, the bind will not be sent.
     domains = (f"{level.name}={name}" for level in engine.levels if (name := level.domain(node.labels)))
+    standing = cluster.capacity_class(assignment) if cluster.tenants.items else ""
     annotations = {
-        names.STANDING: cluster.tenants.items and cluster.capacity_class(assignment),
+        names.STANDING: standing,
+        names.RUN: cluster.run_notes.run_note(assignment, standing),
         names.IGNORED: "\n".join(cluster.pods.by_uid[assignment.uid].ignored),
         names.VIRTUAL_CLUSTER: policy.tenant,
         names.MAX_RUNTIME: policy.max_runtime and f"{policy.max_runtime}s",

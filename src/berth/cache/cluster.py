@@ -18,6 +18,7 @@ from berth.cache.node_health.suspects import Suspects
 from berth.cache.nodes import NodeCache
 from berth.cache.owners import is_placeholder
 from berth.cache.pods import PodCache
+from berth.cache.run_notes import RunNotes
 from berth.cache.source import source_of
 from berth.cache.tenants import TenantCache
 from berth.cache.volumes import VolumeCache
@@ -57,6 +58,7 @@ class Cluster:
         self._kept_room = KeptRoom(self.engine, self.pods, settings.repair_within)
         self.idle_gangs = IdleGangs(self.engine, self.pods, self.tenants)
         self.budgets = self.pods.budgets
+        self.run_notes = RunNotes(self.engine, self.pods)
         self._caches: dict[type[Object], AffinityCache | VolumeCache | ClaimCache] = {
             **dict.fromkeys((ResourceClaim, ResourceClaimTemplate, DeviceClass, DeviceTaintRule), self.claims),
             Namespace: self.pods.affinity,

@@ -10,11 +10,13 @@ import typer
 from berth.cli import (
     agent,
     doctor,
+    history,
     importing,
     install,
     jobs,
     plan,
     ray,
+    recorder,
     sandbox,
     scheduler,
     simulate,
@@ -35,12 +37,15 @@ app.command()(jobs.explain)
 app.command()(jobs.logs)
 app.command()(jobs.wait)
 app.command()(jobs.delete)
+app.command()(history.history)
+app.command()(history.usage)
 app.command()(status.status)
 app.command()(doctor.doctor)
 app.command()(install.install)
 app.command()(install.uninstall)
 app.command()(scheduler.scheduler)
 app.command()(webhook.webhook)
+app.command()(recorder.recorder)
 app.command()(agent.agent)
 app.add_typer(ray.app, name="ray")
 app.add_typer(importing.app, name="import")

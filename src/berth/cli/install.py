@@ -113,7 +113,7 @@ def uninstall(
                 "Run berth uninstall again once they have gone."
             )
         return _say(
-            f"Berth is removed. Its VirtualClusters, their definition and the namespace {namespace} stay. "
+            f"Berth is removed. Its VirtualClusters, their definition, its history and the namespace {namespace} stay. "
             f"So does the policy berth-term-{namespace}; keep it if you may install Berth again."
         )
 

@@ -130,8 +130,8 @@ def wait(
     """
     import asyncio
 
-    from berth.client.jobs import check_own_kind, find_job
-    from berth.client.lifetime import follow
+    from berth.client.jobs import check_own_kind
+    from berth.client.lifetime import find_job_or_its_end, until_ended
     from berth.kube.api import ApiError
     from berth.model.quantity import parse_duration
     from berth.translate.status.workload_report import State
@@ -149,19 +149,18 @@ def wait(
         deadline = None if limit is None else asyncio.get_running_loop().time() + limit
         try:
             async with asyncio.timeout(None if limit is None else max(limit, _FIRST_LOOK_SECONDS)):
-                last = await find_job(api, where, name)
+                last = await find_job_or_its_end(api, where, name)
         except TimeoutError:
             raise ApiError(0, "the cluster did not answer within --timeout") from None
         check_own_kind(last, "wait")
         try:
             async with asyncio.timeout_at(deadline):
-                async for now in follow(api, last):
-                    if (last := now).ended:
-                        return last, 0 if last.state is State.SUCCEEDED else UNSUCCESSFUL
+                async for now in until_ended(api, last):
+                    last = now
         except TimeoutError:
-            return last, TIMED_OUT
-        last.state, last.reason = State.DELETING, ""
-        return last, UNSUCCESSFUL
+            if last.state is not State.DELETING and not last.ended:
+                return last, TIMED_OUT
+        return last, 0 if last.state is State.SUCCEEDED else UNSUCCESSFUL
 
     report, status = in_namespace(kubeconfig, context, namespace, watch)
     if output is Output.JSON:

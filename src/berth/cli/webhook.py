@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from berth.cli.cluster import check_namespace
 from berth.cli.serving import HttpOption, LogFormat, LogFormatOption, start_serving
 from berth.cli.settings import (
     AgentNodesOption,
@@ -19,8 +20,7 @@ from berth.cli.settings import (
 from berth.model.errors import BadInput, located
 
 if TYPE_CHECKING:
-    from ssl import SSLContext
-
+    from berth.webhook.certificate import CertificateFiles
     from berth.webhook.renewal import SecretName
 
 
@@ -44,6 +44,12 @@ def webhook(
     gke_gate: Annotated[bool, typer.Option("--gke-gate", help="The scheduler has this flag.")] = False,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen. Empty is everywhere.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(metavar="NUMBER", min=1, max=65535, help="The port to listen on.")] = 8443,
+    api_port: Annotated[
+        int | None, typer.Option(metavar="NUMBER", min=1, max=65535, help="Serve the aggregated API on this port.")
+    ] = None,
+    recorder_namespace: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Write history's journal there, and call its recorder.")
+    ] = None,
     # The API server gives up on a create after 34 seconds. The rest is for clocks that differ.
     reserve_for: Annotated[
         int, typer.Option(metavar="SECONDS", min=1, help="How long a TPU worker ID waits for its pod to appear.")
@@ -54,22 +60,25 @@ def webhook(
     """Give pods their SKUs and TPU identities as they are created, and refuse mistakes, until stopped."""
     import asyncio
 
-    from berth.webhook.server import serve
+    from berth.serving.telemetry import Address
+    from berth.webhook.server import Options, serve
 
     settings = replace(
         read_settings(levels, node_selector, scheduler_names, agent_nodes=agent_nodes), gke_gate=gke_gate
     )
     tls = _certificate(cert_file, key_file, cert_secret)
-    address = start_serving(http, log_format)
-    asyncio.run(serve(kubeconfig, context, settings, host, port, tls, reserve_for, address))
+    namespace = recorder_namespace and check_namespace(recorder_namespace)
+    options = Options(Address(host, port), api_port, tls, reserve_for, namespace, start_serving(http, log_format))
+    asyncio.run(serve(kubeconfig, context, settings, options))
 
 
-def _certificate(cert_file: Path | None, key_file: Path | None, secret: str | None) -> "SSLContext | SecretName":
-    from berth.webhook.certificate import reloading_context
+def _certificate(cert_file: Path | None, key_file: Path | None, secret: str | None) -> "CertificateFiles | SecretName":
+    from berth.webhook.certificate import CertificateFiles, reloading_context
     from berth.webhook.renewal import parse_secret_name
 
     if cert_file and key_file and not secret:
-        return reloading_context(cert_file, key_file)
+        reloading_context(files := CertificateFiles(cert_file, key_file))  # To report a bad one before connecting.
+        return files
     if secret and not (cert_file or key_file):
         with located("--cert-secret"):
             return parse_secret_name(secret)

@@ -2,11 +2,13 @@
 
 import msgspec
 
+from berth.client.history import past_job, runs_if_kept
 from berth.client.jobs import Listing, NoSuchJob, find_job, list_workloads, split_name
 from berth.client.overview import find_berth
 from berth.client.schedulers import Presence
 from berth.kube.api import Api
 from berth.model.errors import quoted
+from berth.translate.history.reports import RunQuery
 from berth.translate.objects import names
 from berth.translate.objects.core import Part
 from berth.translate.status.suspension import kueue_queue, why_suspended
@@ -15,6 +17,8 @@ from berth.translate.status.workload_state import reports_of, tightest_domain, w
 from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job
+
+_MOST_ATTEMPTS = 20
 
 
 class _Event(Part):
@@ -29,8 +33,12 @@ async def explain_job(api: Api, namespace: str, name: str) -> Explanation:
     except NoSuchJob:
         if left := await _left_by_kueue(api, namespace, name):
             return left
+        kind, bare = split_name(name)
+        if past := await past_job(api, namespace, RunQuery(name=bare, kind=kind or None)):
+            return Explanation(**msgspec.structs.asdict(past[0]), notes=[], attempts=past[1][-_MOST_ATTEMPTS:])
         raise
-    result = Explanation(**msgspec.structs.asdict(report), notes=[])
+    own = RunQuery(name=report.name, kind=report.kind, uid=report.own_uid, limit=_MOST_ATTEMPTS)
+    result = Explanation(**msgspec.structs.asdict(report), notes=[], attempts=await runs_if_kept(api, namespace, own))
     if placed := [worker for worker in report.pods if worker.node]:
         result.within, result.weakest_link = tightest_domain(placed), weakest_link(placed)
     events = await _events(api, namespace, report.uid)

@@ -3,10 +3,14 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
 from http import HTTPStatus
 
-from berth.client.jobs import POLL_SECONDS, NoSuchJob, find_job
+from berth.client.history import past_job
+from berth.client.jobs import POLL_SECONDS, NoSuchJob, find_job, split_name
 from berth.kube.api import Api, ApiError
+from berth.kube.watch import Changed, Deleted, Listed, watch
+from berth.translate.history.reports import RunQuery, moment
 from berth.translate.objects.core import Object, Pod
 from berth.translate.objects.decode import from_json
 from berth.translate.status.workload_report import JOB, Report, State
@@ -15,6 +19,65 @@ from berth.translate.workloads.operators.job import Job
 
 _OUTAGE_SECONDS = 300
 """A wait of days must outlast an upgrade of the control plane."""
+
+_RECENT_SECONDS = 3600
+"""A job that ended longer ago than this is taken for an earlier one of the name, and not the one to wait for."""
+
+_LAST_WORD_SECONDS = 3
+
+
+async def find_job_or_its_end(api: Api, namespace: str, name: str) -> Report:
+    """A job can finish, and be deleted for that, before anyone begins to wait for it."""
+    try:
+        return await find_job(api, namespace, name)
+    except NoSuchJob:
+        kind, bare = split_name(name)
+        recent = RunQuery(moment(time.time() - _RECENT_SECONDS), name=bare, kind=kind or None)
+        if (past := await past_job(api, namespace, recent)) and past[0].ended:
+            return past[0]
+        raise
+
+
+async def until_ended(api: Api, report: Report) -> AsyncIterator[Report]:
+    """As `follow`, but the last report is always of its end, even if it was deleted between two polls."""
+    watching = asyncio.create_task(_end_of_job(api, report))
+    try:
+        async for latest in follow(api, report):
+            yield (report := latest)
+            if report.ended:
+                return
+        report.state, report.reason = State.DELETING, ""
+        with suppress(TimeoutError):
+            if state := await asyncio.wait_for(watching, _LAST_WORD_SECONDS):
+                report.state = state
+    finally:
+        watching.cancel()
+    own = RunQuery(moment(report.created), name=report.name, kind=report.kind, uid=report.own_uid)
+    if not report.ended and (past := await past_job(api, report.namespace, own)) and past[0].ended:
+        report.state, report.reason = past[0].state, past[0].reason
+    yield report
+
+
+async def _end_of_job(api: Api, report: Report) -> State | None:
+    """A watch is told a Job's last status, however soon it is deleted."""
+    if report.kind != JOB:
+        return None
+    only = {"fieldSelector": f"metadata.name={report.name}"}
+    async with aclosing(watch(api, KINDS[Job].path(report.namespace), only)) as events:
+        async for event in events:
+            items = (
+                [event.item]
+                if isinstance(event, Changed | Deleted)
+                else event.items
+                if isinstance(event, Listed)
+                else []
+            )
+            for job in (job for item in items if (job := from_json(item, Job)).metadata.uid == report.uid):
+                if job.finished:
+                    return State.SUCCEEDED if job.has_condition("Complete") else State.FAILED
+                if job.metadata.deletion_timestamp or isinstance(event, Deleted):
+                    return None
+    return None
 
 
 async def follow(api: Api, report: Report) -> AsyncIterator[Report]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from http import HTTPStatus
 from typing import TypeAlias
 
-from berth.install.checks import hardware, installation, workloads
+from berth.install.checks import hardware, history, installation, workloads
 from berth.install.checks.survey import Findings, Survey, warning
 from berth.kube.api import Api, ApiError
 from berth.model.errors import BadInput
@@ -20,6 +20,8 @@ _BERTH_CHECKS: dict[str, _Check] = {
     "scheduler": installation.scheduler,
     "webhook": installation.webhook,
     "policies": installation.policies,
+    "aggregated-api": history.aggregated_api,
+    "recorder": history.recorder,
 }
 _CLUSTER_CHECKS: dict[str, _Check] = {
     "kubernetes": installation.kubernetes,

@@ -5,9 +5,11 @@ import json
 import time
 from typing import Any
 
+from berth.install.checks.history import unavailable
 from berth.kube.api import Api, ApiError
 from berth.kube.lease import current_leader
 from berth.translate.objects import names
+from berth.translate.objects.reports_api import API_SERVICE
 
 _POLL_SECONDS = 1
 _TRIAL = {
@@ -17,7 +19,10 @@ _TRIAL = {
 
 
 async def wait_until_ready(api: Api, namespace: str, timeout: float) -> str | None:
-    """Returns what is still wrong when the time is up. Agents are not awaited, or one bad node would fail it all."""
+    """Returns what is still wrong when the time is up.
+
+    Agents are not awaited, or one bad node would fail it all. Nor is the recorder, which may have no volume.
+    """
     deadline = time.monotonic() + timeout
     while (obstacle := await _obstacle(api, namespace)) and time.monotonic() < deadline:
         await asyncio.sleep(_POLL_SECONDS)
@@ -36,6 +41,10 @@ async def _obstacle(api: Api, namespace: str) -> str | None:
         # Any other refusal is from the cluster's own rules for that namespace.
         if 'failed calling webhook "pods.berth.dev"' in error.cause or not error.status:
             return error.cause
+    if cause := unavailable(json.loads(await api.request("GET", API_SERVICE))):
+        return (
+            f"the API server cannot reach webhook.apiPort, and no namespace can finish deleting until it can: {cause}"
+        )
     return None
 
 

@@ -13,6 +13,7 @@ from berth.translate.nodes.marks import QUARANTINED, SUSPECT
 from berth.translate.nodes.protection import node_changes
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod
+from berth.translate.objects.reports_api import API_SERVICE
 from berth.translate.status import cluster_summary
 from berth.webhook.renewal import CONFIGURATIONS
 
@@ -38,7 +39,9 @@ async def remove(release: Release, has_agent: bool) -> list[Pod]:
 
 async def _stop_scheduling(api: Api, namespace: str) -> None:
     for path in (
-        # These go first: while they point to a deleted webhook, no matching pod can be created.
+        # While this points to a deleted webhook, no namespace can finish deleting.
+        API_SERVICE,
+        # While these point to a deleted webhook, no matching pod can be created.
         *CONFIGURATIONS,
         # Other schedulers may have the teams' accelerators now.
         *(f"{_POLICY_BINDINGS}/berth-team-{each}" for each in ("pods", "claims", "workloads")),

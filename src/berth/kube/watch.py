@@ -70,6 +70,7 @@ async def watch(
     strict: bool = False,
     trim: Callable[[bytes], bytes] = bytes,
     older: Sequence[str] = (),
+    longest_backoff: float = _LONGEST_BACKOFF,
 ) -> AsyncGenerator[Listed | Changed | Deleted | Interrupted | Relisting, None]:
     """What happens at `path`. A resource that the cluster does not serve is empty until it appears.
 
@@ -109,7 +110,7 @@ async def watch(
                 backoff = _FIRST_BACKOFF
             asked = error.retry_after if error.status == HTTPStatus.TOO_MANY_REQUESTS else 0
             await asyncio.sleep(max(min(asked, _LONGEST_BACKOFF), backoff * random.uniform(0.5, 1)))
-            backoff = min(2 * backoff, _LONGEST_BACKOFF)
+            backoff = min(2 * backoff, longest_backoff)
 
 
 class _Metadata(msgspec.Struct, rename={"version": "resourceVersion", "next_page": "continue"}):

@@ -33,6 +33,9 @@ def configure(binaries: Path, data: Path, kubeconfig: Path) -> dict[str, list[st
     ca = write("ca.crt", authority.certificate)
     server_cert, server_key = write("server.crt", server.certificate), write("server.key", server.key)
     admin_cert, admin_key = write("admin.crt", admin.certificate), write("admin.key", admin.key)
+    # An authority of its own, or any client could pass for the API server to an aggregated API.
+    proxy_authority = Authority("berth-sandbox-proxy")
+    proxy = proxy_authority.client("front-proxy", "berth")
     token_key = write("tokens.key", signing_key())
 
     cluster = {"server": f"https://{LOOPBACK}:{api_port}", "certificate-authority": str(ca)}
@@ -75,6 +78,13 @@ def configure(binaries: Path, data: Path, kubeconfig: Path) -> dict[str, list[st
             "tls-cert-file": server_cert,
             "tls-private-key-file": server_key,
             "client-ca-file": ca,
+            "requestheader-client-ca-file": write("proxy-ca.crt", proxy_authority.certificate),
+            "requestheader-allowed-names": "front-proxy",
+            "requestheader-username-headers": "X-Remote-User",
+            "requestheader-group-headers": "X-Remote-Group",
+            "requestheader-extra-headers-prefix": "X-Remote-Extra-",
+            "proxy-client-cert-file": write("proxy.crt", proxy.certificate),
+            "proxy-client-key-file": write("proxy.key", proxy.key),
             "authorization-mode": "RBAC",
             "service-account-issuer": "https://kubernetes.default.svc",
             "service-account-key-file": token_key,

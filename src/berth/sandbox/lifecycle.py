@@ -17,11 +17,13 @@ from berth.kube.api import Api, ApiError, connect
 from berth.sandbox import control_plane, nvl72
 from berth.sandbox.binaries import fetch_binaries, fetch_helm
 from berth.sandbox.errors import SandboxError
-from berth.sandbox.extensions import configure_webhook, readers_rights, virtual_cluster_definition
+from berth.sandbox.extensions import configure_recorder, configure_webhook, readers_rights, virtual_cluster_definition
 from berth.sandbox.fleet import Manifest, default_fleet, other_accelerators
 from berth.sandbox.locking import locked
 from berth.sandbox.processes import spawn
 from berth.sandbox.state import Record, StateDirectory
+from berth.translate.history.reports import RUNS
+from berth.translate.objects import reports_api
 
 _START_SECONDS = 120
 _COLLECTIONS = {
@@ -31,6 +33,11 @@ _COLLECTIONS = {
     "CustomResourceDefinition": "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
     "MutatingWebhookConfiguration": "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
     "ValidatingWebhookConfiguration": "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
+    "Namespace": "/api/v1/namespaces",
+    "Secret": "/api/v1/namespaces/{namespace}/secrets",
+    "Service": "/api/v1/namespaces/{namespace}/services",
+    "APIService": "/apis/apiregistration.k8s.io/v1/apiservices",
+    "ClusterRole": "/apis/rbac.authorization.k8s.io/v1/clusterroles",
     "Role": "/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}/roles",
     "RoleBinding": "/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}/rolebindings",
 }
@@ -96,6 +103,11 @@ def says_ready(log: Path) -> bool:
     return re.search(rb"\bready\b", log.read_bytes()) is not None
 
 
+async def create(api: Api, manifests: Iterable[Manifest]) -> None:
+    for manifest in manifests:
+        await api.request("POST", _COLLECTIONS[manifest["kind"]].format_map(manifest["metadata"]), manifest)
+
+
 class _Start:
     """One attempt to start the programs, each after those that it depends on."""
 
@@ -122,10 +134,11 @@ class _Start:
             if with_berth:
                 await self._create(api, [*nvl72.device_classes(), *nvl72.rack(), *other_accelerators()])
                 ours["berth"] = ["berth", "scheduler", "--kubeconfig", str(state.kubeconfig)]
-                webhook = configure_webhook(state.data, state.kubeconfig)
+                webhook = configure_webhook(state.data, state.kubeconfig, with_history=True)
                 ours["webhook"] = ["berth", *webhook.arguments]
+                ours["recorder"] = ["berth", *configure_recorder(state.data, state.kubeconfig)]
                 # Create these first, so that the API server has loaded them by the time the webhook has started.
-                await self._create(api, webhook.configurations)
+                await self._create(api, [*webhook.configurations, *webhook.history])
             for name, arguments in ours.items():
                 self._spawn(name, [sys.executable, "-m", *arguments])
             for name in ours:
@@ -135,7 +148,8 @@ class _Start:
             account = "/api/v1/namespaces/default/serviceaccounts/default"
             await self._wait("kube-controller-manager", lambda: _answers(api, account))
             if with_berth:
-                await self._create(api, readers_rights())
+                await self._create(api, [*readers_rights(), *webhook.api_service])
+                await self._wait("webhook", lambda: _answers(api, reports_api.path(RUNS)))
         self._record.ready = True
         state.write(self._record)
 
@@ -145,8 +159,7 @@ class _Start:
 
     async def _create(self, api: Api, manifests: Iterable[Manifest]) -> None:
         try:
-            for manifest in manifests:
-                await api.request("POST", _COLLECTIONS[manifest["kind"]].format_map(manifest["metadata"]), manifest)
+            await create(api, manifests)
         except ApiError as error:
             log = self._state.log("kube-apiserver")
             raise SandboxError(f"cannot fill the cluster: {error}; see {log}") from None

@@ -4,10 +4,12 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from http import HTTPStatus
+
+from msgspec import structs
 
 from berth.cache.cluster import Cluster
 from berth.engine.cycle.decisions import Cause, Evict
@@ -15,7 +17,9 @@ from berth.engine.state.assignment import State
 from berth.kube.api import Api, ApiError
 from berth.scheduler import metrics
 from berth.scheduler.restarts.requeue import Requeuer
-from berth.scheduler.writes import delete_pod, tell_of
+from berth.scheduler.writes import amend, delete_pod, tell_of
+from berth.translate.history.notes import EvictionNote, write_note
+from berth.translate.objects import names
 from berth.translate.objects.core import Pod, pod_path
 
 log = logging.getLogger(__name__)
@@ -51,6 +55,7 @@ class Evictor:
         pod_cache, cause = self._cluster.pods, eviction.cause
         winner = pod_cache.title_for(eviction.gang, eviction.for_gang) if eviction.for_gang else ""
         why = _WORDING[cause].format(winner)
+        note = self._cluster.run_notes.eviction_note(cause.value, eviction.for_gang, time.time())
         if not eviction.in_the_way:  # Then it goes whatever becomes of the other gang.
             eviction = replace(eviction, for_gang=None)
         if cause is Cause.HURRY:
@@ -68,6 +73,7 @@ class Evictor:
             if not await self._give_notice(eviction, why, deadline):
                 self._spare(eviction)
                 return
+            await self._note(self._running(eviction), note)
             if cause.is_final:
                 stopped = await self.requeuer.end(self._present(eviction), why)
             else:
@@ -78,11 +84,17 @@ class Evictor:
                     for item in {i.identity: i for i in stopped.values()}.values()
                 )
             )
+            await self._note(filter(None, map(self._pod, stopped.keys() - eviction.uids)), note)
             await self._until_terminating(set(stopped))
         await asyncio.gather(*(self._end(uid, cause, deadline) for uid in eviction.uids))
         await asyncio.sleep(_BUDGET_SECONDS)
         for uid in eviction.uids:
             self._uncounted.pop(uid, None)
+
+    async def _note(self, pods: Iterable[Pod], note: EvictionNote) -> None:
+        """For history. To whoever else watches, an eviction looks like any deletion."""
+        text = write_note(structs.replace(note, at=int(time.time())))
+        await asyncio.gather(*(amend(self._api, pod, {names.EVICTED: text}) for pod in pods))
 
     def _spare(self, eviction: Evict) -> None:
         log.info("sparing %s after all", self._cluster.pods.title(eviction.gang))

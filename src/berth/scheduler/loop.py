@@ -15,6 +15,7 @@ from berth.scheduler import metrics
 from berth.scheduler.autoscaling.protector import Protector
 from berth.scheduler.autoscaling.stand_ins import StandInKeeper
 from berth.scheduler.binder import Binder
+from berth.scheduler.device_seconds import DeviceSeconds
 from berth.scheduler.evictor import Evictor
 from berth.scheduler.pod_conditions import ConditionWriter
 from berth.scheduler.quotas.keeper import QuotaKeeper
@@ -68,6 +69,7 @@ class Scheduler:
         self._stranded_pods = StrandedPodDeleter(api, self._cluster)
         self._enqueuer = Enqueuer(api)
         self._summary_writer = SummaryWriter(api, self._cluster)
+        self._device_seconds = DeviceSeconds(self._cluster)
         self._group = asyncio.TaskGroup()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -128,6 +130,7 @@ class Scheduler:
             if self._informer.current and self._decide_for_a_while():
                 began = time.monotonic()
                 self._restarter.review()
+                self._device_seconds.count()
                 turns = self._quotas.review()
                 self._stand_ins.review()
                 protections = self._protector.outdated()

@@ -8,6 +8,7 @@ LEADER = Gauge("berth_leader", "Whether this replica holds the Lease.")
 CURRENT = Gauge("berth_view_current", "Whether every watch is working. Nothing is decided otherwise.")
 BINDS = Counter("berth_binds", "Requests to bind a pod.", ["result"])
 EVICTIONS = Counter("berth_evicted_gangs", "Gangs that were chosen for eviction.", ["cause"])
+DEVICE_SECONDS = Counter("berth_device_seconds", "Time for which pods held devices.", ["virtual_cluster", "model"])
 DECIDING = Histogram("berth_deciding_seconds", "Each spell of work in the engine.", buckets=(0.001, 0.01, 0.1, 1, 10))
 WAIT = Histogram(
     "berth_gang_wait_seconds",

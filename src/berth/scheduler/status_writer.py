@@ -51,15 +51,16 @@ class StatusWriter:
         cluster = self._cluster
         for uid, member in cluster.pods.by_uid.items():
             pod, assignment = member.pod, cluster.pods.assignment(uid)
-            shown = pod.metadata.annotations.get(names.STANDING)
-            running = assignment and assignment.gang and pod.spec.node_name and member.active
-            if (
-                assignment
-                and running
-                and (shown or cluster.tenants.items)
-                and shown != (capacity_class := cluster.capacity_class(assignment))
-            ):
-                yield pod_path(pod), {"metadata": {"uid": uid, "annotations": {names.STANDING: capacity_class}}}
+            if not (assignment and assignment.gang and pod.spec.node_name and member.active):
+                continue
+            shown, changes = pod.metadata.annotations.get(names.STANDING, ""), dict[str, str]()
+            standing = cluster.capacity_class(assignment) if shown or cluster.tenants.items else ""
+            if standing != shown:
+                changes |= {names.STANDING: standing, names.STANDING_SINCE: str(round(time.time()))}
+            if names.RUN not in pod.metadata.annotations:  # It was bound by a release that kept no history.
+                changes[names.RUN] = cluster.run_notes.run_note(assignment, shown or standing)
+            if changes:
+                yield pod_path(pod), {"metadata": {"uid": uid, "annotations": changes}}
 
     async def _write(self, path: str, patch: object) -> None:
         try:

@@ -43,12 +43,12 @@ class Authority:
             self._name, self._key, x509.BasicConstraints(ca=True, path_length=0), signs_certificates
         )
 
-    def server(self, name: str, host: str) -> Identity:
-        """For a server at an IP address or a DNS name."""
+    def server(self, name: str, *hosts: str) -> Identity:
+        """For a server at these IP addresses or DNS names."""
         return self._issue(
             _subject(name),
             x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
-            x509.SubjectAlternativeName([_alternative_name(host)]),
+            x509.SubjectAlternativeName(map(_alternative_name, hosts)),
         )
 
     def client(self, user: str, group: str) -> Identity:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
@@ -49,13 +50,18 @@ async def probes(
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
-        try:
-            await web.TCPSite(runner, address.host or None, address.port).start()
-        except OSError as error:
-            raise BadInput(f"cannot listen on {address.host}:{address.port}: {error.strerror}; check --http") from None
+        await listen(runner, address, None, "--http")
         yield
     finally:
         await runner.cleanup()
+
+
+async def listen(runner: web.AppRunner, address: Address, tls: ssl.SSLContext | None, flags: str) -> None:
+    """`flags` are those that gave the address."""
+    try:
+        await web.TCPSite(runner, address.host or None, address.port, ssl_context=tls).start()
+    except OSError as error:
+        raise BadInput(f"cannot listen on {address.host}:{address.port}: {error.strerror}; check {flags}") from None
 
 
 def start_logging(as_json: bool) -> None:

@@ -6,6 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from berth.translate.status.workload_report import Explanation, State, Worker
+from berth.views.history import draw_runs
 from berth.views.jobs import devices_of
 from berth.views.tables import age, table
 
@@ -32,6 +33,9 @@ def draw_explanation(job: Explanation, now: float) -> Iterator[Text | Table]:
         if len(placed) > _MOST_PODS:
             yield Text(f"and {len(placed) - _MOST_PODS} more, which -o json lists")
     yield from (Text(f"Ignored: {note}", "yellow") for note in job.ignored)
+    if any(run.ended for run in job.attempts):
+        yield Text()
+        yield draw_runs(job.attempts, now, namespaces=False)
 
 
 def _placement(job: Explanation, placed: list[Worker]) -> Iterator[str]:

@@ -8,7 +8,6 @@ last one, and a replica serves the new certificate only a round after it has fou
 import asyncio
 import logging
 import re
-import ssl
 import tempfile
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
@@ -21,7 +20,8 @@ import msgspec
 from berth.kube.api import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
 from berth.model.errors import BadInput, quoted
 from berth.serving.certificates import LIFETIME, Authority, Identity, expiry, serves
-from berth.webhook.certificate import reloading_context
+from berth.translate.objects.reports_api import API_SERVICE
+from berth.webhook.certificate import CertificateFiles
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +55,10 @@ class _Keys(msgspec.Struct, frozen=True):
     def identity(self) -> Identity:
         return Identity(self.certificate, self.key)
 
+    @property
+    def bundle(self) -> bytes:
+        return self.authority + self.last_authority
+
 
 class _Metadata(msgspec.Struct, rename="camel"):
     resource_version: str
@@ -86,17 +90,22 @@ class _Configuration(msgspec.Struct):
     webhooks: list[_Webhook] = []
 
 
+class _ApiService(msgspec.Struct):
+    metadata: _Metadata
+    spec: _Client
+
+
 class Renewer:
     def __init__(self, api: Api, secret: SecretName) -> None:
         self._api, self._secret = api, f"/api/v1/namespaces/{secret.namespace}/secrets/{secret.name}"
 
-    async def run(self, listen: Callable[[ssl.SSLContext], Awaitable[None]]) -> None:
-        """Calls `listen` once there is a certificate, and keeps its context current for good."""
+    async def run(self, listen: Callable[[CertificateFiles], Awaitable[None]]) -> None:
+        """Calls `listen` once there is a certificate, and keeps its files current for good."""
         with tempfile.TemporaryDirectory() as directory:  # The ssl module loads keys only from files.
-            files = Path(directory, "tls.crt"), Path(directory, "tls.key")
+            files = CertificateFiles(Path(directory, "tls.crt"), Path(directory, "tls.key"))
             trusted = served = await self._trusted()
             _write(served, *files)
-            await listen(reloading_context(*files))
+            await listen(files)
             while True:
                 await asyncio.sleep(_ROUND_SECONDS)
                 if trusted != served:
@@ -123,26 +132,43 @@ class Renewer:
         hosts = [webhook.client_config.host for each in configurations for webhook in each.webhooks]
         if not hosts:
             raise ApiError(0, "the configurations named berth have no webhooks")
-        keys = await self._keys_for(hosts[0])
+        services = await self._api_services()
+        keys = await self._keys_for(sorted({hosts[0], *(each.spec.host for each in services)}))
         for path, configuration in zip(CONFIGURATIONS, configurations, strict=True):
             await self._publish(keys, path, configuration)
+        for service in services:
+            if service.spec.ca_bundle != keys.bundle:
+                patch = {"metadata": {"resourceVersion": service.metadata.resource_version}}
+                await self._api.request(
+                    "PATCH", API_SERVICE, {**patch, "spec": {"caBundle": keys.bundle}}, content_type=MERGE_PATCH
+                )
         return keys.identity
 
-    async def _keys_for(self, host: str) -> _Keys:
+    async def _api_services(self) -> list[_ApiService]:
+        """None if an operator has deleted it, which must not stop admission."""
+        try:
+            return [msgspec.json.decode(await self._api.request("GET", API_SERVICE), type=_ApiService)]
+        except ApiError as error:
+            if not error.outdated:
+                raise
+            return []
+
+    async def _keys_for(self, hosts: list[str]) -> _Keys:
         secret = msgspec.json.decode(await self._api.request("GET", self._secret), type=_Secret)
         old = secret.data
-        if old.authority and serves(old.identity, host) and expiry(old.certificate) > datetime.now(UTC) + _RENEW_WITH:
+        fits = old.authority and all(serves(old.identity, host) for host in hosts)
+        if fits and expiry(old.certificate) > datetime.now(UTC) + _RENEW_WITH:
             return old
         authority = Authority("berth-webhook")
-        identity = authority.server("webhook", host)
+        identity = authority.server("webhook", *hosts)
         keys = _Keys(identity.certificate, identity.key, authority.certificate, old.authority)
         patch = {"metadata": {"resourceVersion": secret.metadata.resource_version}, "data": keys}
         await self._api.request("PATCH", self._secret, patch, content_type=MERGE_PATCH)
-        log.info("made a certificate for %s", host)
+        log.info("made a certificate for %s", " and ".join(hosts))
         return keys
 
     async def _publish(self, keys: _Keys, path: str, configuration: _Configuration) -> None:
-        bundle, ends = keys.authority + keys.last_authority, f"{expiry(keys.certificate):%Y-%m-%dT%H:%M:%SZ}"
+        bundle, ends = keys.bundle, f"{expiry(keys.certificate):%Y-%m-%dT%H:%M:%SZ}"
         metadata, webhooks = configuration.metadata, configuration.webhooks
         if metadata.annotations.get(EXPIRES) != ends or any(
             each.client_config.ca_bundle != bundle for each in webhooks

@@ -3,25 +3,30 @@
 import asyncio
 import logging
 import signal
-import ssl
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 
+import aiohttp
 import msgspec
 from aiohttp import web
 from prometheus_client import Counter
 
 from berth.cache.cluster import Cluster
+from berth.informer.journal import Journal
+from berth.informer.pod_runs import PodRunWatcher
 from berth.informer.watching import Informer
 from berth.kube.api import ApiError, connect
 from berth.model.errors import BadInput
-from berth.serving.telemetry import Address, probes
+from berth.serving.telemetry import Address, listen, probes
 from berth.translate.objects.core import Node, Object, Part, ResourceSlice
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.virtual_cluster import VirtualCluster
+from berth.webhook.aggregated_api import AggregatedApi
+from berth.webhook.certificate import CertificateFiles, reloading_context
+from berth.webhook.history import History
 from berth.webhook.renewal import Renewer, SecretName
 from berth.webhook.reviewer import Request, Reviewer
 from berth.webhook.tpu_worker_ids import NoFreeId, Reservations
@@ -42,43 +47,55 @@ class _Review(Part):
     request: Request
 
 
-async def serve(
-    kubeconfig: Path | None,
-    context: str | None,
-    settings: Settings,
-    host: str,
-    port: int,
-    tls: ssl.SSLContext | SecretName,
-    reserve_for: float,
-    http: Address | None,
-) -> None:
+@dataclass(frozen=True)
+class Options:
+    address: Address
+    api_port: int | None
+    """The aggregated API has its own, since it asks for a client certificate, which admission may not have."""
+    tls: CertificateFiles | SecretName
+    reserve_for: float
+    recorder_namespace: str | None
+    http: Address | None
+
+
+async def serve(kubeconfig: Path | None, context: str | None, settings: Settings, options: Options) -> None:
     stop, changed = asyncio.Event(), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with connect(kubeconfig, context) as api:
+    async with connect(kubeconfig, context) as api, aiohttp.ClientSession() as session:
         # These two settings say what the scheduler manages. They matter to guarantees, but not to admitting pods.
         cluster = Cluster(replace(settings, node_selector=(), gke_gate=False))
         informer = Informer(api, cluster, changed, _KINDS)
-        reservations = Reservations(api, reserve_for)
+        reservations = Reservations(api, options.reserve_for)
         reviewer = Reviewer(api, cluster, reservations, VirtualClusterChecker(api, cluster, settings))
         runner = web.AppRunner(_application(reviewer), access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS)
+        reports = AggregatedApi(api, History(api, session, options.recorder_namespace).resources())
+        api_runner = web.AppRunner(reports.application(), access_log=None, shutdown_timeout=1)
 
-        async def listen(certified: ssl.SSLContext) -> None:
+        async def open_ports(files: CertificateFiles) -> None:
             # Readiness follows the port, so open it only once the cache has synced.
             while not informer.current:
                 await changed.wait()
                 changed.clear()
-            try:
-                await web.TCPSite(runner, host, port, ssl_context=certified).start()
-            except OSError as error:
-                raise BadInput(f"cannot listen on {host}:{port}: {error.strerror}; check --host and --port") from None
-            log.info("ready, on %s:%d", host, port)
+            if options.api_port:
+                tls = reloading_context(files, lambda: reports.proxy_authority)
+                await listen(api_runner, options.address._replace(port=options.api_port), tls, "--host and --api-port")
+            await listen(runner, options.address, reloading_context(files), "--host and --port")
+            log.info("ready, on %s:%d", *options.address)
 
         await runner.setup()
+        await api_runner.setup()
         try:
-            async with probes(http, lambda: bool(runner.addresses)), asyncio.TaskGroup() as group:
-                listening = Renewer(api, tls).run(listen) if isinstance(tls, SecretName) else listen(tls)
-                tasks = [group.create_task(work) for work in (listening, *map(informer.follow, _KINDS))]
+            async with probes(options.http, lambda: bool(runner.addresses)), asyncio.TaskGroup() as group:
+                tls = options.tls
+                work = [Renewer(api, tls).run(open_ports) if isinstance(tls, SecretName) else open_ports(tls)]
+                work += map(informer.follow, _KINDS)
+                if options.api_port:
+                    work.append(reports.follow_proxy())
+                if options.recorder_namespace:
+                    watcher = PodRunWatcher(api)
+                    work += watcher.follow(), Journal(api, options.recorder_namespace).keep(watcher)
+                tasks = list(map(group.create_task, work))
                 await stop.wait()
                 for task in tasks:
                     task.cancel()
@@ -86,6 +103,7 @@ async def serve(
             raise errors.exceptions[0] from None
         finally:
             await runner.cleanup()
+            await api_runner.cleanup()
             await reservations.close()
 
 

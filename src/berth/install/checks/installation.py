@@ -41,9 +41,9 @@ async def scheduler(survey: Survey) -> Findings:
     if leader:
         yield ok(f"Berth is scheduling, led by {leader}.")
         if deployed and deployed.status.ready_replicas < deployed.spec.replicas:
-            yield warning(_readiness(deployed), _look_at(deployed))
+            yield warning(readiness(deployed), look_at(deployed))
     elif deployed:
-        yield error(f"Berth is installed, but no scheduler leads. {_readiness(deployed)}", _look_at(deployed))
+        yield error(f"Berth is installed, but no scheduler leads. {readiness(deployed)}", look_at(deployed))
     else:
         yield error("Berth is not running, so pods that name it will wait.", "Run `berth install`.")
 
@@ -58,7 +58,7 @@ async def webhook(survey: Survey) -> Findings:
     deployed = await if_allowed(read_component(survey.api, "webhook"))
     in_cluster = any("service" in each["clientConfig"] for each in configuration.get("webhooks", ()))
     if in_cluster and deployed and not deployed.status.ready_replicas:
-        yield error(f"Berth's pods cannot be created. {_readiness(deployed)}", _look_at(deployed))
+        yield error(f"Berth's pods cannot be created. {readiness(deployed)}", look_at(deployed))
     yield _certificate(await _expiry(survey, configuration), _ISSUED_BY in _annotations(configuration))
 
 
@@ -109,11 +109,11 @@ def _annotations(configuration: Any) -> dict[str, str]:
     return dict(configuration["metadata"].get("annotations", {}))
 
 
-def _readiness(deployed: Component) -> str:
+def readiness(deployed: Component) -> str:
     return f"Deployment {title(deployed)} has {deployed.status.ready_replicas} of {deployed.spec.replicas} pods ready."
 
 
-def _look_at(deployed: Component) -> str:
+def look_at(deployed: Component) -> str:
     meta = deployed.metadata
     pods = f"-n {meta.namespace} -l app.kubernetes.io/component={meta.labels['app.kubernetes.io/component']}"
     return f"See why with `kubectl describe pods {pods}` and `kubectl logs {pods}`."

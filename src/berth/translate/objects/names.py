@@ -44,6 +44,11 @@ RESTARTS = "scheduler.berth.dev/restarts"
 LAST_FAILURE = "scheduler.berth.dev/last-failure"
 STARTED = "scheduler.berth.dev/started"
 
+# On pods, for history.
+RUN = "scheduler.berth.dev/run"
+STANDING_SINCE = "scheduler.berth.dev/standing-since"
+EVICTED = "scheduler.berth.dev/evicted"
+
 DELETED_IN_TERM = "scheduler.berth.dev/deleted-in-term"
 """On a pod that the leader is about to delete."""
 

@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from berth.translate.history.reports import Run
 from berth.translate.status.cluster_summary import Part
 
 SUBMITTED = {"app.kubernetes.io/managed-by": "berth"}
@@ -19,6 +20,8 @@ class State(StrEnum):
     DELETING = "Deleting"
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"
+    DELETED = "Deleted"
+    """Only history still knows of it."""
 
 
 class Worker(Part):
@@ -66,6 +69,11 @@ class Report(Part):
     """In the queue, from 1."""
 
     @property
+    def own_uid(self) -> str | None:
+        """What tells a Job or a lone pod from an earlier one of its name."""
+        return self.pods[0].uid if self.kind == POD and self.pods else self.uid or None
+
+    @property
     def ended(self) -> bool:
         return self.state in (State.SUCCEEDED, State.FAILED)
 
@@ -77,3 +85,5 @@ class Explanation(Report, kw_only=True):
     weakest_link: str | None = None
     """Between two GPUs of one pod."""
     notes: list[str]
+    attempts: list[Run] = []
+    """Its latest runs, oldest first."""

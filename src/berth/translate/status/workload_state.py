@@ -51,13 +51,13 @@ def reports_of(
 
     for job in by_uid.values():
         if is_ours(pod := first_pod(job)):
-            groups[_workload_of(pod, None)][0][job.identity] = job
+            groups[workload_of(pod, None)][0][job.identity] = job
     for pod in filter(is_ours, pods):
         owner = owning_job(pod)
         job_of_pod = by_uid.get(owner.uid) if owner else None
         if job_of_pod or not owner:  # The pods of a deleted Job are on their way out.
             member = salvage_pod_info(pod, job_of_pod, facts, None)
-            its_jobs, members = groups[_workload_of(pod, member.gang_name)]
+            its_jobs, members = groups[workload_of(pod, member.gang_name)]
             members.append(member)
             if job_of_pod:
                 its_jobs[job_of_pod.identity] = job_of_pod
@@ -84,7 +84,8 @@ def weakest_link(workers: list[Worker]) -> str | None:
     return min(links, key=lambda name: PCIE_LINKS.get(name) or nvlink(int(name[2:])), default=None)
 
 
-def _workload_of(pod: Pod, gang: str | None) -> tuple[str, str, str]:
+def workload_of(pod: Pod, gang: str | None) -> tuple[str, str, str]:
+    """The namespace, kind and name under which `berth list` shows the pod."""
     namespace = pod.metadata.namespace
     if operated := owner_key(pod):
         kind, _, name = operated

@@ -1,0 +1,1 @@
+"""Alembic's scripts, which bring any earlier release's database up to date."""

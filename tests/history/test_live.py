@@ -1,0 +1,245 @@
+"""History on a real control plane, from a tenant's side. The tests are steps, in order."""
+
+import asyncio
+import csv
+import dataclasses
+import json
+import ssl
+import urllib.error
+import urllib.request
+from base64 import b64decode
+from datetime import datetime
+
+import pytest
+import yaml
+
+from berth.informer import journal
+from berth.informer.pod_runs import PodRunWatcher
+from berth.kube.api import connect
+from berth.sandbox.chart import NAMESPACE
+from berth.sandbox.control_plane import free_ports
+from berth.sandbox.fleet import default_fleet
+from berth.sandbox.lifecycle import Sandbox
+from berth.serving.certificates import Authority
+from berth.translate.objects import names, reports_api
+from tests.accounts import account
+from tests.build import H100, cell, job, pod, team
+from tests.command import berth
+from tests.history.pods import seen
+from tests.live import Cluster, bound, names_of
+
+ON_H100 = {"gpu_type": "H100"}
+
+
+class Site:
+    def __init__(self, cluster, directory):
+        self.cluster, self.directory = cluster, directory
+        self.owner = cluster.new_namespace()
+        cluster.start_webhook(with_history=True)
+        cluster.start_recorder()
+        cluster.start_berth(f"--http=127.0.0.1:{(port := free_ports(1)[0])}")
+        self.metrics = f"http://127.0.0.1:{port}/metrics"
+        self.tenant = account(cluster, directory, "ada", "view")
+
+    def run(self, line, *, admin=False):
+        return berth(*line.split(), "--kubeconfig", self.cluster.kubeconfig if admin else self.tenant)
+
+    def json(self, line, **options):
+        done = self.run(f"{line} -o json", **options)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def runs(self, name, *outcomes):
+        """Once they have these outcomes."""
+
+        def found():
+            runs = self.json(f"history {name}")["runs"]
+            return tuple(run["outcome"] for run in runs) == outcomes and runs
+
+        return self.cluster.wait(found, timeout=60)
+
+    def finding(self, check):
+        findings = json.loads(self.run("doctor -o json", admin=True).stdout)["findings"]
+        return next(each for each in findings if each["check"] == check)
+
+
+@pytest.fixture(scope="module")
+def site(binaries, tmp_path_factory):
+    sandbox, directory = Sandbox(tmp_path_factory.mktemp("sandbox")), tmp_path_factory.mktemp("logs")
+    sandbox.up(with_berth=False)
+    try:
+        cluster = Cluster(sandbox.kubeconfig, binaries, directory)
+        try:
+            yield Site(cluster, directory)
+        finally:
+            cluster._stop(*cluster._programs)
+    finally:
+        sandbox.down()
+
+
+def h100_nodes(cluster):
+    return [name for name in names_of(cluster.get("nodes")) if "h100" in name]
+
+
+def fetch(url, context=None):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))
+    with opener.open(urllib.request.Request(url, headers={"X-Remote-User": "admin"}), timeout=10) as answer:
+        return answer.read().decode()
+
+
+def test_an_eviction_is_told_with_its_cause_and_only_the_team_that_took_its_place(site):
+    cluster = site.cluster
+    nodes = len(h100_nodes(cluster))
+    cluster.apply(team("speech", cell(8), namespaces=[site.owner]), job("train", nodes, 8, **ON_H100))
+    site.runs("train", "running")
+    cluster.apply(job("secret", 1, 8, namespace=site.owner, sleep=1, **ON_H100))
+    first, second = site.runs("train", "evicted", "running")
+
+    assert (first["attempt"], first["cause"], first["standing"], second["attempt"]) == (1, "reclaim", "borrowing", 2)
+    assert (first["type"], first["devices"], len(first["nodes"])) == (H100, 8 * nodes, nodes)
+    assert first["user"] == "admin"
+    assert first["submitted"] <= first["started"] <= first["ended"] <= second["started"]
+    assert first["displacedBy"] == {"team": "speech", "namespace": None, "name": None}
+    assert site.json("history train -A", admin=True)["runs"][0]["displacedBy"]["name"] == "secret"
+
+    def device_seconds():
+        series = f'berth_device_seconds_total{{model="{H100}",virtual_cluster=""}} '
+        return float(fetch(site.metrics).partition(series)[2].partition("\n")[0] or 0)
+
+    before = cluster.wait(device_seconds)
+    assert cluster.wait(lambda: device_seconds() - before) >= 2 * 8 * nodes
+
+
+def test_a_change_of_standing_is_kept_and_a_deleted_job_is_still_explained(site):
+    cluster = site.cluster
+    cluster.kubectl("delete", "job", "train")
+    site.runs("train", "evicted", "deleted")
+    explained = site.run("explain train").stdout
+    assert f"Job {cluster.namespace}/train: deleted" in explained
+    assert "evicted: reclaim, for team speech" in explained
+
+    cluster.apply(pod("notebook", 1, **ON_H100))
+    site.runs("notebook", "running")
+    cluster.apply(team("vision", cell(8), namespaces=[cluster.namespace]))
+    (run,) = cluster.wait(lambda: (runs := site.runs("notebook", "running"))[0]["standing"] == "guaranteed" and runs)
+    assert [each["standing"] for each in run["standings"]] == ["borrowing", "guaranteed"]
+
+
+def test_a_tenant_can_read_no_other_namespace(site):
+    cluster, own = site.cluster, site.cluster.namespace
+    for line in ("history", "usage --by=namespace,team,user", "history secret", f"history --team=speech -n {own}"):
+        for output in ("text", "json", "csv"):
+            done = site.run(f"{line} -o {output}")
+            assert (done.returncode, "secret" in done.stdout, site.owner in done.stdout) == (0, False, False)
+    for line in ("history -A", "usage -A", f"history -n {site.owner}", f"usage -n {site.owner}"):
+        done = site.run(line)
+        assert (done.returncode, done.stdout, "forbidden" in done.stderr) == (1, "", True)
+    path = f"{reports_api.path('gangruns', own)}?namespace={site.owner}"
+    assert "secret" not in cluster.kubectl("get", "--raw", path, f"--kubeconfig={site.tenant}")
+    assert cluster.try_kubectl("get", "--raw", path, "--as=stranger").returncode == 1
+    rows = list(csv.DictReader(site.run("usage -A --by=namespace --step=1d -o csv", admin=True).stdout.splitlines()))
+    assert {row["namespace"] for row in rows} == {own, site.owner}
+
+
+def test_last_months_runs_can_be_replayed_against_new_guarantees(site, tmp_path):
+    exported = site.run("history -A --since=30d -o csv", admin=True).stdout
+    ended = [row for row in csv.DictReader(exported.splitlines()) if row["ended"]]
+    assert [row["name"] for row in ended] == ["train", "secret", "train"]
+    (files := tmp_path / "cluster.yaml").write_text(yaml.safe_dump_all([*default_fleet(), team("speech", cell(16))]))
+    done = berth("simulate", "-", "--cluster", files, "-o", "json", stdin=exported)
+    assert done.returncode == 0, done.stderr
+    replay = json.loads(done.stdout)
+    own, other = site.cluster.namespace, f"{site.owner}/secret"
+    jobs = {each["id"]: each for each in replay["jobs"]}
+    assert {name: each["tenant"] for name, each in jobs.items()} == {
+        f"{own}/train": "",
+        f"{own}/notebook": "",
+        other: "speech",
+    }
+    ran = datetime.fromisoformat(ended[1]["ended"]) - datetime.fromisoformat(ended[1]["started"])
+    assert replay["summary"]["tenants"]["speech"]["gpu_hours"] * 3600 == pytest.approx(8 * ran.total_seconds())
+    assert "column" not in done.stderr
+
+
+def test_the_servers_answer_only_those_whom_they_should(site, tmp_path):
+    keys, authority = site.cluster.kubeconfig.parent / "data", Authority("other")
+    (tmp_path / "other.pem").write_bytes(b"".join(dataclasses.astuple(authority.client("front-proxy", "berth"))))
+
+    def client(*files):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        if files:
+            context.load_cert_chain(*files)
+        return context
+
+    port = site.cluster.get("apiservice", "v1alpha1.reports.berth.dev")["spec"]["service"]["port"]
+    front = f"https://127.0.0.1:{port}{reports_api.path('gangruns')}"
+    proxy = client(keys / "proxy.crt", keys / "proxy.key")
+    assert "secret" in fetch(front, proxy)
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        fetch(front, client())
+    with pytest.raises(urllib.error.HTTPError, match="400"):
+        fetch(f"{front}?since=soon", proxy)
+    recorder = b64decode(site.cluster.get("secret", "berth-recorder", namespace=NAMESPACE)["data"]["url"]).decode()
+    strangers = [(front, client(keys / "admin.crt", keys / "admin.key")), (front, client(tmp_path / "other.pem"))]
+    for url, context in (*strangers, *((recorder + reports_api.path("gangruns"), each) for each in (client(), proxy))):
+        with pytest.raises(OSError):  # noqa: PT011  The handshake fails, in words that depend on the timing.
+            fetch(url, context)
+
+
+def test_without_the_recorder_jobs_run_and_namespaces_go_and_nothing_is_lost(site):
+    cluster = site.cluster
+    cluster.stop_recorder()
+    doomed = cluster.new_namespace()
+    cluster.kubectl("delete", "namespace", doomed, "--wait=false")
+    cluster.apply(job("quick", 2, 4, sleep=3, job_spec={"ttlSecondsAfterFinished": 0}, **ON_H100))
+    waited = site.run("wait quick")
+    assert (waited.returncode, waited.stdout) == (0, f"{cluster.namespace}/quick succeeded.\n")
+    cluster.kubectl("delete", "pod", "notebook")
+    refused = site.run("history")
+    assert (refused.returncode, "the recorder does not answer" in refused.stderr) == (1, True), refused.stderr
+    assert site.finding("recorder")["severity"] == "warning"
+    cluster.wait(lambda: not cluster.get("namespace", doomed) and not cluster.pods(), timeout=60)
+
+    cluster.start_recorder()
+    (quick,) = site.runs("quick", "succeeded")
+    assert (quick["pods"], quick["devices"]) == (2, 8)
+    assert 2 < quick["deviceHours"] * 3600 / 8 < 15
+    cluster.wait(lambda: site.runs("notebook", "deleted")[0]["cause"] is None)
+    cluster.wait(
+        lambda: not cluster.kubectl("get", "cm", "-n", NAMESPACE, "-l", "scheduler.berth.dev/journal", "-oname")
+    )
+    assert site.run("wait quick").returncode == 0
+    assert site.run("wait train").returncode == 1
+    assert site.finding("recorder")["severity"] == "ok"
+
+
+def test_a_pod_from_an_earlier_release_is_recorded_and_none_has_a_finalizer(site):
+    site.cluster.apply(pod("old", 1, on=h100_nodes(site.cluster)[0]))
+    site.runs("old", "running")
+    (old,) = bound(site.cluster, "old")
+    assert (names.RUN in old["metadata"]["annotations"], old["metadata"].get("finalizers")) == (True, None)
+
+
+def test_the_journal_is_bounded_and_keeps_an_entry_that_grew_while_it_was_read(site, monkeypatch):
+    monkeypatch.setattr(journal, "MOST_ENTRIES", 3)
+
+    async def check():
+        async with connect(site.cluster.kubeconfig) as api:
+            writer, watcher = journal.Journal(api, site.owner), PodRunWatcher(api)
+
+            async def write(name):
+                watcher.put_back([seen(name, 0, 1), seen("still-running", 0)])
+                await writer.flush(watcher)
+                return [each async for each in writer.entries()]
+
+            (read,) = await write("a")
+            await write("b")
+            await writer.remove(read.metadata)
+            assert [pod.uid for pod in (await write("c"))[0].pods] == ["a", "b", "c"]
+            await writer.remove((await writer.backlog())[0])
+            assert [[pod.uid for pod in each.pods] for each in await write("d")] == [["d"]]
+            monkeypatch.setattr(journal, "_FULL_BYTES", 0)
+            assert [len(await write(name)) for name in "efg"] == [2, 3, 3]
+
+    asyncio.run(check())
