@@ -26,12 +26,14 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.subblocks
 	$(BIN)/python -m benchmarks.links
 	$(BIN)/python -m benchmarks.weeks
+	$(BIN)/python -m benchmarks.dates
 	$(BIN)/python -m benchmarks.plan_speed
 	$(BIN)/python -m benchmarks.engine_speed
 	$(BIN)/python -m benchmarks.live_speed
 	$(BIN)/python -m benchmarks.live_claims
 	$(BIN)/python -m benchmarks.live_churn
 	$(BIN)/python -m benchmarks.history
+	$(BIN)/python -m benchmarks.live_estimates
 	$(BIN)/python -m benchmarks.ray_memory
 
 lint: $(READY)

@@ -71,6 +71,11 @@ class StandIn:
             self._tell("MODIFIED", pod)
         return list(map(msgspec.json.encode, pods))
 
+    def queue(self, pods: Iterable[dict]) -> None:
+        """For pods that will not be bound."""
+        for pod in map(_stored, pods):
+            self._tell("ADDED", pod)
+
     def end(self, pods: list[bytes]) -> None:
         for pod in map(json.loads, pods):
             pod["status"] = {"phase": "Succeeded"}

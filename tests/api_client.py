@@ -30,6 +30,7 @@ _VERSIONS = {
     "ResourceClaimTemplate": "resource.k8s.io/v1",
     "ResourceSlice": "resource.k8s.io/v1",
     "StorageClass": "storage.k8s.io/v1",
+    "MaintenanceWindow": "berth.dev/v1alpha1",
     "VirtualCluster": "berth.dev/v1alpha1",
 }
 _NAMESPACED = {"ConfigMap", "Event", "PersistentVolumeClaim", "Pod", "ServiceAccount", "Job"}

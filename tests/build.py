@@ -149,6 +149,11 @@ def cell(gpus, within=None, count=1, **fields):
     return {"gpuType": "H100", "gpus": gpus, "count": count, **({"within": within} if within else {}), **fields}
 
 
+def window(name, start, duration="4h", every=None, **selector):
+    spec = {"nodeSelector": selector, "start": start, "duration": duration, **({"every": every} if every else {})}
+    return {"apiVersion": "berth.dev/v1alpha1", "kind": "MaintenanceWindow", "metadata": {"name": name}, "spec": spec}
+
+
 def racks(*sizes, block="a", **options):
     """A sub-block of each size, with nodes named like `a0-1`."""
     return [

@@ -19,7 +19,7 @@ from tests.command import start
 _CLUSTER_SCOPED = (
     "nodes,resourceslices,deviceclasses,priorityclasses,virtualclusters,persistentvolumes,storageclasses,"
     "mutatingwebhookconfigurations,validatingwebhookconfigurations,"
-    "validatingadmissionpolicies,validatingadmissionpolicybindings"
+    "maintenancewindows,validatingadmissionpolicies,validatingadmissionpolicybindings"
 )
 _serial = itertools.count()
 

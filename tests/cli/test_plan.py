@@ -26,6 +26,7 @@ def test_json_has_the_documented_shape():
         "requests": {"cpu": "4", "nvidia.com/gpu": "2"},
         "limits": {"nvidia.com/gpu": "2"},
         "devices": [],
+        "start": None,
     }
     assert (done.returncode, done.stderr) == (0, "")
     assert json.loads(done.stdout) == {"pods": [planned], "evictions": [], "problems": []}

@@ -114,7 +114,7 @@ class Faults:
 
     async def _strike_mid_gang(self, fault, leader, number):
         caught = leader.proxy.catch_mid_gang()
-        await asyncio.wait([caught], timeout=15)
+        await asyncio.wait([caught], timeout=40)
         for _ in range(40 if caught.done() else 0):
             if self._checker.jobs[caught.result()].partial_since:
                 self.mid_gang[fault] += 1

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from berth.sandbox import control_plane
-from berth.sandbox.extensions import virtual_cluster_definition
+from berth.sandbox.extensions import definitions
 from tests.node import cgroups
 from tests.node.image import IMAGE, image_archive
 
@@ -71,7 +71,7 @@ class Machine:
         self._boot_node()
         self.wait_for_api_server()
         self.start("kube-controller-manager", "kube-scheduler", "kubelet")
-        definition = json.dumps(virtual_cluster_definition())
+        definition = json.dumps({"apiVersion": "v1", "kind": "List", "items": definitions()})
         self._wait(lambda: self._kubectl("apply", "-f", "-", stdin=definition))
         self._wait(lambda: self._kubectl("wait", "--for=condition=Ready", "--timeout=5s", f"node/{NAME}"))
 

@@ -1,9 +1,11 @@
-"""The VirtualCluster resource, as the API server enforces it."""
+"""Berth's resources, as the API server enforces them."""
 
 import msgspec.inspect
+import pytest
 import yaml
 
-from berth.sandbox.extensions import virtual_cluster_definition
+from berth.sandbox.extensions import definitions
+from berth.translate.objects.maintenance_window import MaintenanceWindow
 from berth.translate.objects.virtual_cluster import VirtualCluster
 from tests.live import virtual_cluster
 
@@ -45,10 +47,12 @@ def read(kind):
     return None
 
 
-def test_it_declares_exactly_the_fields_that_berth_reads_and_writes():
-    fields = read(msgspec.inspect.type_info(VirtualCluster))
+@pytest.mark.parametrize("kind", [VirtualCluster, MaintenanceWindow])
+def test_it_declares_exactly_the_fields_that_berth_reads_and_writes(kind):
+    (definition,) = (each for each in definitions() if each["spec"]["names"]["kind"] == kind.KIND)
+    fields = read(msgspec.inspect.type_info(kind))
     del fields["metadata"]
-    assert declared(virtual_cluster_definition()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]) == fields
+    assert declared(definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]) == fields
 
 
 def test_a_full_spec_is_stored_as_written(cluster):

@@ -2,7 +2,7 @@
 
 import time
 
-from berth.sandbox.extensions import virtual_cluster_definition
+from berth.sandbox.extensions import definitions
 from berth.sandbox.fleet import other_accelerators
 from berth.translate.objects.names import STANDING
 from tests.build import SUBBLOCK, container, job, pod
@@ -146,7 +146,7 @@ def test_the_scheduler_needs_no_definition_and_notices_one(cluster):
         cluster.apply(pod("early", 1, gpu_type="H100"))
         cluster.wait(lambda: standings(cluster) == {"early": None})
     finally:
-        cluster.apply(virtual_cluster_definition())
+        cluster.apply(*definitions())
         cluster.wait(lambda: cluster.try_kubectl("get", "vc").returncode == 0)
     cluster.apply(virtual_cluster("vision", cluster.namespace, WHOLE_NODE))
     cluster.wait(lambda: standings(cluster) == {"early": "guaranteed"})

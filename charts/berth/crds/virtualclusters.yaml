@@ -95,6 +95,20 @@ spec:
                         type: integer
                         minimum: 0
                         maximum: 20000
+                      from:
+                        description: When it starts, as in 2027-01-05T08:00:00Z. By default, at once.
+                        type: string
+                        maxLength: 64
+                        x-kubernetes-validations:
+                          - rule: self.matches('(?i)[:0-9]{5}([.][0-9]+)?(Z|[+-][0-9]{2}:?[0-9]{2})$')
+                            message: it needs a time and a time zone; write it like 2027-01-05T08:00:00Z, or end it with +01:00
+                      until:
+                        description: When it ends. Its work then borrows. By default, never.
+                        type: string
+                        maxLength: 64
+                        x-kubernetes-validations:
+                          - rule: self.matches('(?i)[:0-9]{5}([.][0-9]+)?(Z|[+-][0-9]{2}:?[0-9]{2})$')
+                            message: it needs a time and a time zone; write it like 2027-01-05T08:00:00Z, or end it with +01:00
                       nodeSelector:
                         description: Labels that the cell's nodes must have.
                         type: object

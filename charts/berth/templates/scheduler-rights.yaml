@@ -9,7 +9,7 @@ rules:
   # It must be allowed to list a kind even to learn that the cluster does not serve it.
   - {apiGroups: [""], resources: [nodes, namespaces, persistentvolumes, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list, watch]}
-  - {apiGroups: [berth.dev], resources: [virtualclusters], verbs: [list, watch]}
+  - {apiGroups: [berth.dev], resources: [virtualclusters, maintenancewindows], verbs: [list, watch]}
   - {apiGroups: [grove.io], resources: [podcliquesets, podcliques, podcliquescalinggroups], verbs: [list, watch]}
   - {apiGroups: [scheduler.grove.io], resources: [podgangs], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}

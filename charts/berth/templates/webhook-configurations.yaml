@@ -177,7 +177,8 @@ webhooks:
           || object.spec.template.metadata.?annotations != oldObject.spec.template.metadata.?annotations
   - name: virtualclusters.berth.dev
     {{- include "berth.call" (list $ "/warn") | nindent 4 }}
-    rules: [{apiGroups: [berth.dev], apiVersions: [v1alpha1], resources: [virtualclusters], operations: [CREATE, UPDATE]}]
+    rules:
+      - {apiGroups: [berth.dev], apiVersions: [v1alpha1], resources: [virtualclusters, maintenancewindows], operations: [CREATE, UPDATE]}
     sideEffects: None
     matchConditions:
       - name: new-or-changed

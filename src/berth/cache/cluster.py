@@ -1,10 +1,12 @@
 """Routes Kubernetes objects to their caches, which feed the engine. `berth plan` and the scheduler both use this."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 
 from berth.cache.affinity import AffinityCache
 from berth.cache.autoscaling.agent_nodes import AgentNodes
+from berth.cache.calendar.estimates import Estimates
+from berth.cache.calendar.windows import WindowCache
 from berth.cache.claims.agent_claims import AgentClaims
 from berth.cache.claims.claim_cache import ClaimCache
 from berth.cache.claims.starts import Starts
@@ -24,10 +26,12 @@ from berth.cache.tenants import TenantCache
 from berth.cache.volumes import VolumeCache
 from berth.engine.cycle.decisions import Decision, Start
 from berth.engine.engine import Engine
+from berth.engine.forecast.shortfalls import find_shortfalls
 from berth.engine.state.assignment import Assignment
 from berth.translate.admission.facts import AdmissionFacts
 from berth.translate.objects import names, storage
 from berth.translate.objects.core import Namespace, Node, Object, Pod, PodDisruptionBudget, ResourceSlice
+from berth.translate.objects.maintenance_window import MaintenanceWindow
 from berth.translate.objects.resource_claims import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.virtual_cluster import VirtualCluster
@@ -59,7 +63,10 @@ class Cluster:
         self.idle_gangs = IdleGangs(self.engine, self.pods, self.tenants)
         self.budgets = self.pods.budgets
         self.run_notes = RunNotes(self.engine, self.pods)
-        self._caches: dict[type[Object], AffinityCache | VolumeCache | ClaimCache] = {
+        self.windows = WindowCache(self.engine)
+        self.estimates = Estimates(self.engine, self.pods.run_lengths.lengths)
+        self._caches: dict[type[Object], AffinityCache | VolumeCache | ClaimCache | WindowCache] = {
+            MaintenanceWindow: self.windows,
             **dict.fromkeys((ResourceClaim, ResourceClaimTemplate, DeviceClass, DeviceTaintRule), self.claims),
             Namespace: self.pods.affinity,
             **{kind.type: self.pods.storage for kind in storage.KINDS},
@@ -161,10 +168,18 @@ class Cluster:
         self._foreign_borrowers.sync()
         self.engine.set_budgets(self.budgets.allowed_disruptions())
 
-    def settle(self) -> None:
+    def settle(self, now: float | None = None) -> None:
         """Seat the guarantees and work out which running pods are guaranteed. Nothing is started or evicted."""
         self.sync()
-        self.engine.settle()
+        self.engine.settle(now)
+
+    def forecast(self, notice: float = 0) -> Generator[None, None, None]:
+        """Renew the estimates and the bookings' shortfalls. The caller may put, drop and decide at each pause."""
+        yield from self.check_bookings()
+        yield from self.estimates.refresh(notice)
+
+    def check_bookings(self) -> Generator[None, None, None]:
+        self.tenants.shortfalls = yield from find_shortfalls(self.engine)
 
     def decide(self, now: float = 0) -> list[Decision]:
         """Everything that is to be done now."""

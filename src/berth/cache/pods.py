@@ -1,5 +1,6 @@
 """Keeps the engine's assignments and gangs in step with Pods and their workloads."""
 
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from berth.cache.affinity import AffinityCache
 from berth.cache.assignments import assignment_of
+from berth.cache.calendar.run_lengths import RunLengths
 from berth.cache.claims.claim_cache import ClaimCache
 from berth.cache.disruption_budgets import Budgets
 from berth.cache.gangs.gang_cache import GangCache
@@ -33,6 +35,8 @@ from berth.translate.workloads.operators.job import Job, is_sweep
 from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.pod_info import PodInfo, on_nominated_node
 from berth.translate.workloads.spec.scheduler_name import is_for_berth
+
+_MOST_NAMED = 4
 
 
 class Outcome(NamedTuple):
@@ -65,6 +69,7 @@ class PodCache:
         self.affinity, self.storage = AffinityCache(engine, nodes), VolumeCache(engine, nodes, source)
         self.claims = ClaimCache(engine, nodes, self.by_uid)
         self.owners = OwnerCache(source)
+        self.run_lengths = RunLengths(engine)
         self.unreadable = Unreadable(self.owners)
         self._guessed: set[str] = set()
         """Bound pods that were first seen while their workload was unreadable, so that their terms are a guess."""
@@ -113,6 +118,8 @@ class PodCache:
             for level in info.annotations.levels():
                 self._nodes.want_level(level)
             self.gang_cache.put(info)
+        if not pod.active and (not known or known.pod.active) and self.is_ours(pod):
+            self.run_lengths.ended(info)
         keeps_room = bool(known and not pod.active and self._note_departure(replace(known, pod=pod)))
         if info.finished:
             self._release(uid, keeps_room)
@@ -151,6 +158,8 @@ class PodCache:
         self.owners.remove_pod(pod.identity)
         self._guessed.discard(pod.identity)
         if info := self.by_uid.pop(pod.identity, None):
+            if info.pod.active and self.is_ours(info.pod):
+                self.run_lengths.ended(info)
             self._release(pod.identity, self._note_departure(info))
             self.pod_groups.note(pod.identity, ())
             self.gang_cache.drop(info)
@@ -215,6 +224,18 @@ class PodCache:
         """What the gang `reader` may be told of another."""
         tenant = next((info.tenant for info in self.gangs.get(gang, {}).values()), None)
         return title_for(self.title(reader), self.title(gang), tenant)
+
+    def in_the_way(self, gang: str) -> str:
+        """A sentence on whose work the gang waits for, as its owner may know it. Empty if there is none."""
+        pods, reader = self._engine.in_the_way(gang), self.title(gang)
+        others = {pod.gang: pod.policy.tenant for pod in pods if pod.gang != gang}
+        titles = Counter(
+            title_for(reader, self.title(key), tenant) if key else "another scheduler's pods"
+            for key, tenant in others.items()
+        )
+        named = [title if n == 1 else title.replace("a job", f"{n} jobs", 1) for title, n in sorted(titles.items())]
+        more = f" and {len(named) - _MOST_NAMED} more" if named[_MOST_NAMED:] else ""
+        return f"In its way: {', '.join(named[:_MOST_NAMED])}{more}." if named else ""
 
     def take_back(self, uid: str, reason: Reason) -> None:
         """Undo a decision that could not be carried out. The pod waits until `lift_refusal`."""

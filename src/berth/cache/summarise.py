@@ -12,11 +12,12 @@ from berth.engine.arrays import Ints
 from berth.engine.devices.free_resources import FreeDevices
 from berth.engine.placement import fit
 from berth.engine.state.view import View
+from berth.model.calendar import StartEstimate
 from berth.model.gang import MILLI_GPU, DeviceRequest, PodRequirements
 from berth.model.node_info import DeviceClass
 from berth.model.node_rules import NodeRules, Toleration
 from berth.translate.nodes.vendors import BY_DRIVER, VENDORS
-from berth.translate.status.cluster_summary import DeviceType, Fit, Place, Share, Summary, TypeShare, Waiting
+from berth.translate.status.cluster_summary import DeviceType, Fit, Place, Share, Summary, TypeShare, Waiting, start_of
 
 MOST_WAITING = 200
 """A ConfigMap holds 1 MiB."""
@@ -44,6 +45,7 @@ def summarise(cluster: Cluster) -> Summary:
         virtual_clusters=shares,
         waiting=len(cluster.pods.waiting),
         queue=list(_queue(cluster)),
+        estimates_starts=cluster.estimates.are_possible,
     )
 
 
@@ -170,4 +172,5 @@ def _queue(cluster: Cluster) -> Iterator[Waiting]:
             # Every tenant can read this, and the whole sentence can quote a manifest.
             reason=why.code if (why := engine.why(gang.key)) else "",
             pod=pod_cache.by_uid[gang.members[0][0]].pod.metadata.name,
+            start=start_of(cluster.estimates.starts.get(gang.key, StartEstimate())),
         )

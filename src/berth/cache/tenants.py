@@ -37,6 +37,8 @@ class TenantCache:
         self._by_namespace: dict[str, list[TenantSpec]] = {}
         self._tree: TenantTree | None = None
         self._past_uses: dict[str, PastUse] = {}
+        self.shortfalls: dict[str, list[str]] = {}
+        """By tenant, what it will lack at later dates, as last worked out."""
         self._layout: Layout | None = None
         """The nodes, as they were when untyped guarantees were last given their vendors."""
 
@@ -135,6 +137,7 @@ class TenantCache:
         if name in self._tenants:
             problems += filter(None, [self.cycle_through(name), self._missing_parent(name)])
             status, past = self._engine.tenant_status(name), self._past_use(name)
+            status.problems += self.shortfalls.get(name, ())
         else:  # Keep its cells and its past in the status, for when the spec is fixed.
             status, past = TenantStatus(records=read_records(unpacked(item))), read_past_use(item)
         return structs.replace(packed(write_status(status, problems)), fair_share=past and write_past_use(past))

@@ -29,7 +29,10 @@ _YEAR_9000 = 221_845_392_000
 
 
 def plan(
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="YAML or JSON; - is standard input.")],
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="FILE...", help="YAML or JSON; - is standard input. --live needs none."),
+    ] = None,
     output: OutputOption = Output.TEXT,
     levels: LevelsOption = None,
     node_selector: NodeSelectorOption = "",
@@ -58,12 +61,18 @@ def plan(
     settings = read_settings(levels, node_selector, scheduler_names, offline=not live, evicts=not no_evict)
     if not live and (kubeconfig or context):
         raise BadInput("--kubeconfig and --context name a cluster; add --live to plan on it")
+    if not files and not live:
+        raise BadInput("there is nothing to plan; name a FILE, or add --live")
     moment = time.time() if now is None else _read_time(now)
-    texts = [(display_name(name), read_text(name)) for name in files]
+    texts = [(display_name(name), read_text(name)) for name in files or ()]
     if live:
         loaded = _load_live(texts, settings, kubeconfig, context, namespace, moment)
     else:
         loaded = load(texts, settings, check_namespace(namespace or "default"), moment)
+    # With --now, a date is in the past only because the plan looks beyond it.
+    if now is None and (over := next((each for each in loaded.past_dates if each.is_over), None)):
+        raise BadInput(over.message)
+    loaded.notes += (each.message for each in loaded.past_dates if now is None or each.is_over)
     if without_node:
         with located("--without-node"):
             drain(loaded, without_node)

@@ -54,6 +54,9 @@ def simulate(
             metavar="DURATION", help="How often jobs save their work. By default an evicted job loses it all."
         ),
     ] = None,
+    estimates: Annotated[
+        bool, typer.Option("--estimates", help="Give each job an expected start on arrival, and measure the error.")
+    ] = False,
     hold_after: HoldAfterOption = DEFAULT_HOLD_AFTER,
     no_evict: NoEvictOption = False,
     report: Annotated[
@@ -82,6 +85,8 @@ def simulate(
         raise BadInput("--fill has no tenants and no queue; leave out --policy, --no-borrow and --report")
     if fill and (checkpoint_every is not None or no_evict or hold_after != DEFAULT_HOLD_AFTER):
         raise BadInput("--fill neither holds nor evicts; leave out --checkpoint-every, --hold-after and --no-evict")
+    if estimates and (fill or policy is not PolicyName.BERTH):
+        raise BadInput("only Berth's own replay has estimates; leave out --fill and --policy, or --estimates")
     with located("--checkpoint-every"):
         interval = None if checkpoint_every is None else parse_duration(checkpoint_every)
     if report:
@@ -97,10 +102,11 @@ def simulate(
             note(each)
         _show_fill(list(fleet.nodes.values()), jobs, output)
         return
+    fleet = fleet.since(jobs[0].epoch)
     policies = {
         name: PRIVATE if name is PolicyName.PRIVATE else Policy(name.value, not no_borrow) for name in PolicyName
     }
-    chosen = policies[policy]
+    chosen = policies[policy] = policies[policy]._replace(estimates=estimates)
     notes += doubts(jobs, fleet, chosen)
     for each in notes:
         note(each)
@@ -111,7 +117,7 @@ def simulate(
     summaries = {one: summarise(jobs, fleet, one, outcomes[one], outcomes[PRIVATE]) for one in wanted}
 
     if output is Output.JSON:
-        print_json({"jobs": job_results(jobs, outcomes[chosen]), "summary": summaries[chosen]})
+        print_json({"jobs": job_results(jobs, outcomes[chosen], estimates), "summary": summaries[chosen]})
     else:
         screen = console()
         for line in draw_table(headline(chosen, summaries[chosen]), tenant_table(summaries[chosen])):

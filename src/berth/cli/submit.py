@@ -1,6 +1,7 @@
 """`berth submit`."""
 
 import os
+import time
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -135,15 +136,19 @@ def submit(
 
     async def send(api: "Api", where: str) -> None:
         from berth.client.overview import find_berth
-        from berth.client.submission import create
+        from berth.client.submission import create, first_estimate
+        from berth.views.jobs import timing_sentences
 
-        job, service = _manifests(order, scheduler, await find_berth(api), namespace if dry_run else where)
+        berth = await find_berth(api)
+        job, service = _manifests(order, scheduler, berth, namespace if dry_run else where)
         for each in [] if dry_run else await create(api, where, job, service):
             note(each)
         if dry_run or output is Output.JSON:
             _print([job, service], output)
         else:
-            print(f"Submitted {where}/{order.name}.")
+            print(f"Submitted {where}/{order.name}.", flush=True)
+            if report := await first_estimate(api, where, order, berth.summary):
+                print(*timing_sentences(report, time.time()), sep="\n")
 
     if dry_run and scheduler != AUTO:
         _print(_manifests(order, scheduler, None, namespace and check_namespace(namespace)), output)

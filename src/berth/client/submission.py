@@ -1,15 +1,23 @@
-"""Creates a job and its Service, both or neither."""
+"""Creates a job and its Service, both or neither, and learns when it will start."""
 
+import asyncio
 from contextlib import suppress
 from http import HTTPStatus
 
 from berth.client.job_manifest import Manifest
+from berth.client.job_request import Order
+from berth.client.jobs import find_job
 from berth.kube.api import Api, ApiError
 from berth.model.errors import BadInput
+from berth.translate.objects import names
 from berth.translate.objects.core import Object
 from berth.translate.objects.decode import from_json
+from berth.translate.status.cluster_summary import Summary
+from berth.translate.status.workload_report import Report, State
 
 _DRY_RUN = {"dryRun": "All"}
+_ESTIMATE_SECONDS = 4
+_POLL_SECONDS = 0.25
 
 
 async def create(api: Api, namespace: str, job: Manifest, service: Manifest) -> list[str]:
@@ -31,6 +39,26 @@ async def create(api: Api, namespace: str, job: Manifest, service: Manifest) -> 
             await api.request("DELETE", f"{jobs}/{name}", options)
         raise
     return notes
+
+
+async def first_estimate(api: Api, namespace: str, order: Order, summary: Summary | None) -> Report | None:
+    """For a job that is likely to wait, on a cluster that can tell for how long. Any other costs the user no time."""
+    if not summary or not summary.estimates_starts or not _is_likely_to_wait(order, summary):
+        return None
+    with suppress(TimeoutError, ApiError):
+        async with asyncio.timeout(_ESTIMATE_SECONDS):
+            while (report := await find_job(api, namespace, order.name)).state is State.WAITING:
+                if report.start and report.start.expected:
+                    return report
+                await asyncio.sleep(_POLL_SECONDS)
+    return None
+
+
+def _is_likely_to_wait(order: Order, summary: Summary) -> bool:
+    devices = order.devices
+    each, resource = (devices.chips, names.TPU) if devices.tpu else (devices.gpus, devices.resource)
+    gangs = (fit for kind in summary.types if kind.resource == resource for fit in kind.largest_gangs)
+    return each > 0 and not any(fit.pods * (fit.gpus_each // each) >= devices.pods for fit in gangs)
 
 
 async def _dry_run(api: Api, path: str, manifest: Manifest, to_free_the_name: str) -> None:

@@ -4,12 +4,17 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, S
 from contextlib import contextmanager
 from math import inf
 
+import numpy as np
+
 from berth.engine.actions.context import Context
+from berth.engine.actions.plan import Plan
+from berth.engine.arrays import Mask
 from berth.engine.cycle.commit import Committer
 from berth.engine.cycle.decisions import Cause, Decision, Start
 from berth.engine.cycle.departures import Departures
 from berth.engine.cycle.gang_scheduler import GangScheduler
 from berth.engine.cycle.holds import Holds, Nomination
+from berth.engine.cycle.maintenance import Maintenance
 from berth.engine.cycle.pending_reasons import Explainer
 from berth.engine.cycle.queue import Phase, Queue
 from berth.engine.cycle.timers import Timers
@@ -18,14 +23,16 @@ from berth.engine.fairness.departments import by_model
 from berth.engine.guarantees.checkpoint import record_of
 from berth.engine.guarantees.reconciler import Reconciler
 from berth.engine.guarantees.seat_map import SeatMap
-from berth.engine.guarantees.tenant_status import status_of
+from berth.engine.guarantees.tenant_status import shortfalls_of, status_of
 from berth.engine.placement import fit
-from berth.engine.state.assignment import Assignment, State, in_bytes, room_left
+from berth.engine.placement.fit_errors import rows_that_could_serve
+from berth.engine.state.assignment import Assignment, State, in_bytes
 from berth.engine.state.cluster_state import ClusterState
 from berth.engine.state.view import Layout, View
 from berth.model.affinity import PodAffinityRules
+from berth.model.calendar import Window
 from berth.model.config import EngineConfig
-from berth.model.gang import Gang, PodRequirements
+from berth.model.gang import Gang, Group, PodRequirements, SchedulingPolicy
 from berth.model.node_info import Device, NodeInfo
 from berth.model.reasons import Reason
 from berth.model.tenant import CellRecord, Guarantee, ModelUse, PastUse, SeatSize, Tenant, TenantStatus
@@ -39,7 +46,7 @@ _ENDING = State.VACATING, State.TERMINATING
 
 class Engine:
     def __init__(self, config: EngineConfig | None = None) -> None:
-        self._config = config = config or EngineConfig()
+        self.config = config = config or EngineConfig()
         self._cluster = ClusterState()
         self._seat_map = seat_map = SeatMap(self._cluster)
         self._context = context = Context(seat_map, config)
@@ -48,7 +55,10 @@ class Engine:
         self._holds = holds = Holds(seat_map, self._reconciler, queue, context.departments)
         self._departures = departures = Departures(seat_map, self._reconciler, queue)
         self._committer = Committer(context, self._reconciler, queue, holds, departures)
-        self._scheduler = GangScheduler(context, self._reconciler, queue, holds, self._committer, departures)
+        self._maintenance, self._bookings = Maintenance(self._cluster), self._reconciler.bookings
+        self._scheduler = GangScheduler(
+            context, self._reconciler, queue, holds, self._committer, departures, self._maintenance
+        )
         self._explainer = Explainer(context, self._scheduler, holds)
         self._deadlines = Timers()
         """When each running pod's max-runtime is up, and when each terminating one counts as stuck."""
@@ -62,6 +72,7 @@ class Engine:
             self._reshaped = True
 
     def put_node(self, node: NodeInfo) -> None:
+        node = self._maintenance.tainted_if_closed(node)
         if node != self._cluster.nodes.get(node.name):
             self._holds.end_among(self._cluster.on(node.name))
             self._cluster.put_node(node)
@@ -77,7 +88,7 @@ class Engine:
         """`records` and `past` are what an earlier scheduler stored. They are read only for a new tenant."""
         if past and tenant.name not in self._seat_map.tenants:
             self._context.fair_share.restore(tenant.name, past)
-        if tenant != self._seat_map.tenants.get(tenant.name):
+        if tenant != self._bookings.tenants.get(tenant.name):
             with self._changing_tenant(tenant.name):
                 self._reconciler.put_tenant(tenant, records)
 
@@ -86,6 +97,9 @@ class Engine:
             with self._changing_tenant(name):
                 self._reconciler.drop_tenant(name)
             self._context.fair_share.forget(name)
+
+    def put_window(self, name: str, window: Window | None) -> None:
+        self._maintenance.put(name, window)
 
     def put_assignment(self, assignment: Assignment) -> None:
         """A pod is on a node, whoever put it there."""
@@ -137,11 +151,11 @@ class Engine:
 
     def failed_on(self, gang: str, node: str) -> None:
         """For a while, the gang goes to this node only if it has no free place elsewhere."""
-        self._scheduler.failures.add(gang, node, self._cluster.now)
+        self._scheduler.avoided.failures.add(gang, node, self._cluster.now)
 
     def avoid(self, nodes: Iterable[str]) -> None:
         """Any gang goes to these only if it has no free place elsewhere."""
-        self._scheduler.avoided = frozenset(nodes)
+        self._scheduler.avoided.suspects = frozenset(nodes)
 
     def allow_move(self, gang: str, whole: Gang | None) -> None:
         """A waiting gang has lost members. If they fit nowhere but `whole` does, those that run are evicted."""
@@ -235,15 +249,21 @@ class Engine:
 
     def turns(self, now: float = 0) -> Iterator[list[Decision]]:
         """The same, a gang's turn at a time. The caller may stop after any, and ask again once facts have changed."""
+        return filter(None, self.every_turn(now))
+
+    def every_turn(self, now: float) -> Iterator[list[Decision]]:
+        """With the turns that lead to nothing."""
         queue = self._queue
         # 1. Act on the time that has passed.
-        self._cluster.now = now
+        self._advance(now)
         for uid in self._deadlines.pop_due(now):
             assignment = self._cluster.assignments[uid]
             if assignment.state in _ENDING:
                 self._departures.stop_waiting_for(assignment)
             else:
                 self._committer.evict(assignment.gang or "", Cause.OVERTIME)
+        for gang in filter(self._may_evict, self._maintenance.gangs_on_closed_nodes()):
+            self._committer.evict(gang, Cause.MAINTENANCE)
         self._scheduler.expire()
         while True:
             # 2. Repair the cells, and promote borrowers for whom their tenant now has room.
@@ -256,13 +276,14 @@ class Engine:
                 break
             for key in queue.turns(phase):
                 self._scheduler.turn(phase, key)
-                if decisions := list(self._drain()):
-                    yield decisions
+                yield list(self._drain())
                 if self._reconciler.due or (phase is Phase.BORROW and queue.due(Phase.OWN)):
                     break
 
-    def settle(self) -> None:
+    def settle(self, now: float | None = None) -> None:
         """Bring the seating, and the standing of what runs, up to date with the facts. Nothing is started."""
+        if now is not None:
+            self._advance(now)
         self._cluster.check_devices()
         self._departures.give_up_unusable(everywhere=self._reshaped)
         if self._reconciler.settle() or self._reshaped:
@@ -276,13 +297,17 @@ class Engine:
 
     def next_wake(self) -> float | None:
         """When `decide` will have something to do even if no fact changes."""
-        wake = min(self._scheduler.next_wake(), self._deadlines.next())
+        wake = min(self._scheduler.next_wake(), self._deadlines.next(), self.next_date)
         return wake if wake < inf else None
 
     # Questions. Ask them once `decide` has nothing more to do.
 
     def why(self, key: str) -> Reason | None:
         return self._explainer.why(key)
+
+    def in_the_way(self, key: str) -> list[Assignment]:
+        """Pods whose end would bring the gang nearest to starting."""
+        return self._explainer.in_the_way(key)
 
     def in_turn(self) -> list[Gang]:
         """The gangs that wait, as they would borrow. Last come those that no room would let start."""
@@ -303,14 +328,44 @@ class Engine:
         """Those that seat a cell, run a guaranteed gang, or have room that is kept for a gang."""
         cluster, seat_map = self._cluster, self._seat_map
         gangs = {*seat_map.guaranteed, *self._holds, *self._departures.keeping}
-        seats = (seat for cell in seat_map.all_cells() for seat in cell.seats)
-        return {seat.node for seat in seats if seat.node} | {a.node for key in gangs for a in cluster.of_gang(key)}
+        return seat_map.nodes_with_seats() | {a.node for key in gangs for a in cluster.of_gang(key)}
 
     def unseated_cells(self, tenant: str) -> list[tuple[Guarantee, list[SeatSize]]]:
         """Each with the seats that have no node. A cell that has not been divided into seats has none."""
         cells = self._seat_map.cells[tenant]
         short = (cell for cell in cells if not cell.retiring and cell.seated_gpus < cell.guarantee.gpus)
         return [(cell.guarantee, [seat.size for seat in cell.seats if not seat.node]) for cell in short]
+
+    def shortfalls_of_guarantees_from(self, start: float) -> dict[str, list[str]]:
+        """By tenant."""
+        cells = self._seat_map.cells
+        short = {t: shortfalls_of((c for c in cells[t] if c.guarantee.start == start), self._seat_map) for t in cells}
+        return {tenant: problems for tenant, problems in short.items() if problems}
+
+    def firm_holds(self) -> dict[str, Plan]:
+        """The gangs whose held room is sure to be ready soon, each with who is still in its way."""
+        nominated = {key: hold.plan for key, hold in self._holds.items() if isinstance(hold, Nomination)}
+        plans = self._scheduler.reservations.firm() | self._scheduler.seat_holds.firm() | nominated
+        return {key: plan.as_of(self._cluster.assignments) for key, plan in plans.items()}
+
+    def rows_that_could_serve(self, group: Group) -> Mask:
+        """The nodes that such a gang could use once they were empty. None, if it could never start."""
+        rows = [rows_that_could_serve(self._cluster.empty_view, group, each) for each in group.pod_sets()]
+        usable: Mask = np.logical_or.reduce(rows) & all(each.any() for each in rows)
+        return usable
+
+    def waiting_gangs(self) -> Collection[Gang]:
+        return self._scheduler.as_asked.values()
+
+    def running_gangs(self) -> Iterator[tuple[str, list[Assignment]]]:
+        """Those that have a pod on a node."""
+        return ((key, pods) for key in self._cluster.gangs() if (pods := self.assignments_of(key)))
+
+    def gangs_with_room(self) -> Collection[str]:
+        return self._cluster.gangs()
+
+    def running_policies(self) -> set[SchedulingPolicy]:
+        return {each.policy for each in self._cluster.assignments.values() if each.gang}
 
     def is_waiting(self, key: str) -> bool:
         return key in self._scheduler.waiting
@@ -339,6 +394,24 @@ class Engine:
         return {each: ModelUse(seated[each], max(0, used[each] - borrowed[each]), borrowed[each]) for each in models}
 
     @property
+    def now(self) -> float:
+        return self._cluster.now
+
+    @property
+    def next_date(self) -> float:
+        """When a guarantee or a maintenance window next begins or ends."""
+        return min(self._bookings.next_date, self._maintenance.next_change)
+
+    @property
+    def has_dates(self) -> bool:
+        """Whether any room is sure to be freed, by a date, a max-runtime or an eviction."""
+        return self.next_date < inf or bool(self._cluster.with_runtime_limit or self.firm_holds())
+
+    @property
+    def windows(self) -> Mapping[str, Window]:
+        return self._maintenance.windows
+
+    @property
     def levels(self) -> tuple[Level, ...]:
         return self._cluster.levels
 
@@ -353,7 +426,13 @@ class Engine:
 
     @property
     def tenants(self) -> Mapping[str, Tenant]:
+        """With the guarantees that are in force."""
         return self._seat_map.tenants
+
+    @property
+    def dated_tenants(self) -> Mapping[str, Tenant]:
+        """With their guarantees of every date."""
+        return self._bookings.tenants
 
     @property
     def layout(self) -> Layout:
@@ -406,12 +485,15 @@ class Engine:
 
     def largest_node_memory(self, requirements: PodRequirements) -> int:
         """Among the nodes that could run such a pod if they were empty; 0 if there are none."""
-        empty = self._empty_view
+        empty = self._cluster.empty_view
         return int(empty.free("memory")[fit.slots(empty, requirements) > 0].max(initial=0))
 
     def slots(self, requirements: PodRequirements, empty: bool = False) -> dict[str, int]:
         """By node, how many such pods fit now, or would if it were empty. Rules about other pods are left out."""
-        counts, nodes = fit.slots(self._empty_view if empty else self.free_view, requirements), self.layout.nodes
+        counts, nodes = (
+            fit.slots(self._cluster.empty_view if empty else self.free_view, requirements),
+            self.layout.nodes,
+        )
         return {nodes[row].name: int(counts[row]) for row in (counts > 0).nonzero()[0].tolist()}
 
     def validate(self) -> None:
@@ -420,9 +502,16 @@ class Engine:
         for part in (self._cluster, self._seat_map, context.borrowed, context.views, self._holds, self._departures):
             part.validate()
 
-    @property
-    def _empty_view(self) -> View:
-        return self._cluster.view_of("empty", lambda node: room_left(node, ()))
+    def _advance(self, now: float) -> None:
+        self._cluster.now = now
+        for tenant in self._bookings.due():
+            with self._changing_tenant(tenant.name):
+                self._reconciler.put_tenant(tenant, ())
+        if self._maintenance.advance():
+            for node in list(self._cluster.nodes.values()):
+                self.put_node(node)
+            for gang in list(self.waiting_gangs()):
+                self._scheduler.put(gang)
 
     @contextmanager
     def _changing_tenant(self, name: str) -> Iterator[None]:
@@ -442,10 +531,10 @@ class Engine:
             yield decision
 
     def _may_evict(self, gang: str) -> bool:
-        return self._config.evicts and all(each.evictable for each in self._cluster.of_gang(gang))
+        return self.config.evicts and all(each.evictable for each in self._cluster.of_gang(gang))
 
     def _watch_deadline(self, assignment: Assignment) -> None:
-        may_end = self._config.evicts and assignment.evictable
+        may_end = self.config.evicts and assignment.evictable
         if assignment.state in _ENDING:
             self._deadlines.set(assignment.uid, assignment.grace_ends + _STUCK_AFTER)
         elif assignment.policy.max_runtime and assignment.gang and assignment.running and may_end:

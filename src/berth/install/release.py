@@ -12,7 +12,7 @@ import yaml
 
 from berth.kube.api import Api, ApiError
 from berth.sandbox.chart import CHART, RELEASE, HelmError, helm, manifests, render
-from berth.sandbox.extensions import virtual_cluster_definition
+from berth.sandbox.extensions import definitions
 from berth.translate.objects.core import Object
 from berth.translate.objects.decode import from_json
 from berth.webhook.renewal import CONFIGURATIONS
@@ -88,15 +88,15 @@ class Release:
 
     async def apply(self, earlier: Mapping[str, Any], value_flags: Sequence[str]) -> None:
         """Install or upgrade, with exactly the values that `preview` was given."""
-        # Helm would create the definition, but never upgrade it.
-        definition = virtual_cluster_definition()
-        await self.api.request(
-            "PATCH",
-            f"{_DEFINITIONS}/{definition['metadata']['name']}",
-            definition,
-            content_type="application/apply-patch+yaml",
-            params={"fieldManager": "berth", "force": "true"},
-        )
+        # Helm would create the definitions, but never upgrade them.
+        for definition in definitions():
+            await self.api.request(
+                "PATCH",
+                f"{_DEFINITIONS}/{definition['metadata']['name']}",
+                definition,
+                content_type="application/apply-patch+yaml",
+                params={"fieldManager": "berth", "force": "true"},
+            )
         flags = "--install", "--create-namespace", "--skip-crds", "--server-side=true", "--force-conflicts"
         values = "--reset-values", "--values=-", *value_flags
         await self._helm("upgrade", RELEASE, CHART, *flags, *values, stdin=json.dumps(earlier))

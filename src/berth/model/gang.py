@@ -132,8 +132,8 @@ class PodRequirements:
     def _hash(self) -> int:
         return hash((self.requests, self.gpus, self.rules, self.ports, self.affinity, self.claims))
 
-    def also(self, demand: DerivedNodeRule) -> "PodRequirements":
-        return replace(self, rules=replace(self.rules, demands=(*self.rules.demands, demand)))
+    def also(self, *demands: DerivedNodeRule) -> "PodRequirements":
+        return replace(self, rules=replace(self.rules, demands=(*self.rules.demands, *demands)))
 
     def amount(self, resource: str) -> int:
         return next((amount for name, amount in self.requests if name == resource), 0)
@@ -250,6 +250,11 @@ class Gang:
     @property
     def has_started(self) -> bool:
         return bool(self.group.peers) and not self.joins_another
+
+    def also(self, *rules: DerivedNodeRule) -> "Gang":
+        """With more rules for the nodes of all its pods."""
+        group = self.group.changed(lambda each: each.also(*rules))
+        return replace(self, group=group, whole=self.whole and self.whole.also(*rules))
 
 
 def title_for(reader: str, title: str, tenant: str | None) -> str:

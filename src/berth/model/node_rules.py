@@ -48,7 +48,8 @@ class Taint(NamedTuple):
 
 CORDON = Taint("node.kubernetes.io/unschedulable")
 QUARANTINE = Taint("berth.dev/quarantine", effect="")
-"""No real taint lacks an effect. Nothing tolerates this one."""
+MAINTENANCE = Taint("berth.dev/maintenance", effect="")
+"""No real taint lacks an effect. Nothing tolerates these two."""
 
 
 class Toleration(NamedTuple):
@@ -88,7 +89,7 @@ class NodeRules:
     demands: tuple[DerivedNodeRule, ...] = ()
 
     def tolerates(self, taint: Taint) -> bool:
-        return taint != QUARANTINE and any(toleration.tolerates(taint) for toleration in self.tolerations)
+        return bool(taint.effect) and any(toleration.tolerates(taint) for toleration in self.tolerations)
 
 
 ANY_ADDRESS = "0.0.0.0"

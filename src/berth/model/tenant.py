@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from fractions import Fraction
+from math import inf
 from typing import NamedTuple
 
 from berth.model.links import Link
@@ -22,6 +23,8 @@ class Guarantee:
     rules: NodeRules = field(default_factory=NodeRules)
     classes: tuple[DeviceClass, ...] = ()
     """Those that it can be seated on, or none for any."""
+    start: float = -inf
+    end: float = inf
 
     @property
     def title(self) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from berth.cache.cluster import Cluster
+from berth.engine.forecast.starts import finish
 from berth.model.errors import BadInput
 from berth.translate.objects.core import Object
 from berth.translate.objects.settings import Settings
@@ -14,19 +15,19 @@ _MAX_GANGS = 5
 """The API server drops warnings once they come to 4,096 characters."""
 
 
-def warnings_for(edited: VirtualCluster, stored: Iterable[Object], settings: Settings) -> list[str]:
+def warnings_for(edited: VirtualCluster, stored: Iterable[Object], settings: Settings, now: float) -> list[str]:
     """`stored` must have its pods last, since a running pod's gang is fixed when the pod is first parsed."""
     cluster, name = Cluster(settings), edited.metadata.name
     for item in stored:
         with suppress(BadInput):  # The scheduler skips these too.
             cluster.put(item)
-    cluster.settle()
+    _settle(cluster, now)
     known, guaranteed = set(_problems(cluster)), _guaranteed_gangs(cluster)
     try:
         cluster.put(edited)
     except BadInput as error:
         return [f"VirtualCluster {name}: this spec will not be in force: {error}"]
-    cluster.settle()
+    _settle(cluster, now)
     problems = [each for each in _problems(cluster) if each[0] == name or each not in known]
     warnings = [f"VirtualCluster {tenant}: {problem}" for tenant, problem in problems[:_MAX_PROBLEMS]]
     if more := len(problems[_MAX_PROBLEMS:]):
@@ -36,6 +37,11 @@ def warnings_for(edited: VirtualCluster, stored: Iterable[Object], settings: Set
         names = ", ".join(demoted[:_MAX_GANGS]) + others
         warnings.insert(0, f"running work loses its guarantee, and can then be evicted: {names}")
     return warnings
+
+
+def _settle(cluster: Cluster, now: float) -> None:
+    cluster.settle(now)
+    finish(cluster.check_bookings())
 
 
 def _problems(cluster: Cluster) -> list[tuple[str, str]]:

@@ -27,7 +27,8 @@ def overlay(entries: list[Entry], stored: Sequence[Object], settings: Settings, 
     loaded = Loaded(Cluster(settings), now=now)
     by_name = {_key(item): item for item in stored}
     for entry in entries:
-        _as_applied(entry, by_name.pop(_key(entry.item), None), created, loaded.notes)
+        _as_applied(entry, before := by_name.pop(_key(entry.item), None), created, loaded.notes)
+        loaded.check_dates(entry, before)
     existing = list(by_name.values())
     # The scheduler has seated these as they are stored, and an edit starts from there.
     edited = [item for item in stored if isinstance(item, VirtualCluster) and _key(item) not in by_name]
@@ -37,7 +38,7 @@ def overlay(entries: list[Entry], stored: Sequence[Object], settings: Settings, 
         except BadInput as error:
             loaded.notes.append(f"cannot use {item.KIND} {item.metadata.name}: {error}")
     if edited:
-        loaded.cluster.settle()
+        loaded.cluster.settle(now)
     else:
         loaded.cluster.sync()
     add_entries(loaded, entries, existing, created)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import chain, islice
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -20,9 +21,11 @@ from berth.translate.admission.tpu.worker_ids import RayGroup, WorkerId, held_id
 from berth.translate.nodes.tpu_shapes import hosts_per_slice
 from berth.translate.objects import names
 from berth.translate.objects.core import Node, Object, Pod, PriorityClass
+from berth.translate.objects.maintenance_window import MaintenanceWindow
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.storage import PersistentVolumeClaim
 from berth.translate.objects.virtual_cluster import VirtualCluster
+from berth.translate.tenants.dates import PastDate, past_dates
 from berth.translate.workloads.operators import key_of, owner_key
 from berth.translate.workloads.operators.apps import Deployment, ReplicaSet, StatefulSet
 from berth.translate.workloads.operators.base import Workload
@@ -49,6 +52,16 @@ class Loaded:
     now: float = 0
     unplanned: list[str] = field(default_factory=list)
     """Each workload whose pods could not be worked out, with why."""
+    past_dates: list[PastDate] = field(default_factory=list)
+    interrupted: list[dict[str, Any]] | None = None
+    """The gangs that a drain has taken a pod from."""
+
+    def check_dates(self, entry: Entry, stored: Object | None) -> None:
+        where, item = entry
+        if isinstance(item, VirtualCluster | MaintenanceWindow):
+            with located(where):
+                dates = past_dates(item, stored, self.now)
+                self.past_dates += (each._replace(message=f"{where}: {each.message}") for each in dates)
 
     def take_over(self, pod: Pod) -> None:
         """Make an unbound pod name Berth as its scheduler, if the cluster would otherwise leave it out of the plan."""
@@ -63,6 +76,8 @@ def load(files: Iterable[tuple[str, str]], settings: Settings, namespace: str = 
     entries = read_entries(files, loaded.notes, namespace)
     if not any(isinstance(item, Node) for _, item in entries):
         loaded.notes.append("the input has no nodes; add the output of `kubectl get nodes -o yaml`")
+    for entry in entries:
+        loaded.check_dates(entry, entry.item if entry.item.metadata.uid else None)  # With a UID, it is from a cluster.
     add_entries(loaded, entries)
     return loaded
 

@@ -1,11 +1,18 @@
 """What the scheduler would do with a set of manifests."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+from typing import Any
 
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
+from berth.cache.cluster import Cluster
 from berth.engine.cycle.decisions import Cause, Evict
+from berth.engine.forecast.starts import finish
+from berth.model.calendar import StartEstimate
 from berth.model.claims import AllocatedDevice
 from berth.model.errors import BadInput, quoted, suggestion
 from berth.model.quantity import format_quantity
@@ -15,7 +22,11 @@ from berth.plan.loader import Loaded
 from berth.translate.nodes.vendors import TPU
 from berth.translate.objects.core import Pod
 from berth.translate.objects.pod_resources import Amounts, pod_limits, pod_requests
+from berth.translate.status.cluster_summary import Start, start_of
+from berth.translate.tenants.dates import selection_notes
 from berth.translate.workloads.ranks import ranks_of
+
+_MOST_NOTES = 10
 
 
 @dataclass(slots=True)
@@ -33,6 +44,7 @@ class PlannedPod:
     limits: dict[str, str]
     devices: list[dict[str, str]]
     """Those of its own claims."""
+    start: Start | None
 
 
 @dataclass
@@ -42,6 +54,8 @@ class Plan:
     pods: list[PlannedPod] = field(default_factory=list)
     evictions: list[dict[str, str]] = field(default_factory=list)
     problems: list[dict[str, str]] = field(default_factory=list)
+    interrupted: list[dict[str, Any]] | UnsetType = UNSET
+    """The gangs that `--without-node` would take a pod from."""
 
     @property
     def succeeds(self) -> bool:
@@ -51,16 +65,21 @@ class Plan:
 
 def make_plan(loaded: Loaded) -> Plan:
     cluster, pod_cache = loaded.cluster, loaded.cluster.pods
-    plan = Plan()
+    plan = Plan(interrupted=UNSET if loaded.interrupted is None else loaded.interrupted)
     planned = {pod_cache.by_uid[pod.identity].gang for pod in loaded.unbound}
     # Victims are taken to leave at once. Pods that were terminating already stay, as they may for a long time.
     while evictions := _evictions(loaded):
         for eviction in evictions:
             winner = pod_cache.title(eviction.for_gang or eviction.gang).partition("/")[2]
+            winner = eviction.cause.value if eviction.cause is Cause.MAINTENANCE else winner
             for pod in sorted((pod_cache.by_uid[uid].pod for uid in eviction.uids), key=lambda p: p.metadata.name):
                 if pod.spec.node_name:
                     # A running scheduler's evictions for other gangs are no part of this plan.
-                    if cluster.source.is_complete or eviction.for_gang in planned:
+                    if (
+                        cluster.source.is_complete
+                        or eviction.for_gang in planned
+                        or eviction.cause is Cause.MAINTENANCE
+                    ):
                         plan.evictions.append(
                             {"namespace": pod.metadata.namespace, "name": pod.metadata.name, "for": winner}
                         )
@@ -70,6 +89,12 @@ def make_plan(loaded: Loaded) -> Plan:
                     cluster.engine.release(pod.identity)
                     cluster.claims.remove(pod.identity)
                     cluster.put(pod)
+    finish(cluster.forecast())
+
+    @cache
+    def reason(gang: str) -> str:
+        return f"{cluster.engine.why(gang)} {pod_cache.in_the_way(gang)}".rstrip()
+
     ranks: dict[str, int] = {}
     for pod in loaded.unbound:
         member, assignment = pod_cache.by_uid[pod.identity], pod_cache.assignment(pod.identity)
@@ -84,22 +109,33 @@ def make_plan(loaded: Loaded) -> Plan:
                 node=assignment.node if assignment else None,
                 gpus=assignment.gpus if assignment and assignment.requirements.gpus.unit != TPU.unit else (),
                 guaranteed=bool(assignment and not cluster.engine.borrows(assignment)),
-                reason=None if assignment else str(cluster.engine.why(member.gang)),
+                reason=None if assignment else reason(member.gang),
                 env=loaded.env.get(pod.identity, {}),
                 requests=_as_text(pod_requests(pod)),
                 devices=list(map(_as_json, cluster.claims.usage.allocation_of(pod.identity))),
                 limits=_as_text(pod_limits(pod.spec)),
+                start=None if assignment else start_of(cluster.estimates.starts.get(member.gang, StartEstimate())),
             )
         )
     nodes = cluster.engine.nodes
     if any(pod.node and pod.gpus and not nodes[pod.node].devices.scheduler_picks_devices for pod in plan.pods):
         loaded.notes.append("on nodes without the agent the device plugin chooses the GPUs, so theirs may differ")
     loaded.notes += agent_notes(cluster, loaded.unbound)
+    loaded.notes += _maintenance_notes(cluster, planned)
     for name in cluster.tenants.items:
         for problem in cluster.tenants.status(name).problems:
             plan.problems.append({"virtualCluster": name, "message": problem})
             loaded.notes.append(f"VirtualCluster {name}: {problem}")
     return plan
+
+
+def _maintenance_notes(cluster: Cluster, planned: Container[str]) -> Iterator[str]:
+    for name, window in cluster.engine.windows.items():
+        yield from (
+            f"MaintenanceWindow {name}: {each}" for each in selection_notes(window, cluster.engine.nodes.values())
+        )
+    interrupted = ((gang, each) for gang, each in cluster.windows.interruptions().items() if gang in planned)
+    yield from (f"{cluster.pods.title(gang)}: {each}" for gang, each in islice(interrupted, _MOST_NOTES))
 
 
 def _evictions(loaded: Loaded) -> list[Evict]:
@@ -110,10 +146,14 @@ def _evictions(loaded: Loaded) -> list[Evict]:
 def drain(loaded: Loaded, names: Iterable[str]) -> None:
     """Remove nodes once the cells are assigned. Their pods become pending, as their replacements would be."""
     cluster, nodes = loaded.cluster, loaded.cluster.nodes.items
-    cluster.settle()
-    for name in dict.fromkeys(names):
-        if name not in nodes:
-            raise BadInput(f"{quoted(name)} is not a node of the input; {suggestion(name, sorted(nodes)[:2000])[:200]}")
+    cluster.settle(loaded.now)
+    drained = dict.fromkeys(names)
+    if unknown := next((name for name in drained if name not in nodes), None):
+        raise BadInput(
+            f"{quoted(unknown)} is not a node of the input; {suggestion(unknown, sorted(nodes)[:2000])[:200]}"
+        )
+    loaded.interrupted = list(_interrupted(cluster, drained))
+    for name in drained:
         for assignment in [each for each in cluster.engine.assignments_on(name) if each.uid in cluster.pods.by_uid]:
             pod = cluster.pods.by_uid[assignment.uid].pod
             remove_pod(cluster, pod)
@@ -122,6 +162,20 @@ def drain(loaded: Loaded, names: Iterable[str]) -> None:
                 loaded.take_over(loaded.unbound[-1])
                 cluster.put(loaded.unbound[-1])
         cluster.drop(nodes[name])
+
+
+def _interrupted(cluster: Cluster, nodes: Collection[str]) -> Iterator[dict[str, Any]]:
+    engine, pods = cluster.engine, cluster.pods
+    on_nodes = (each for node in nodes for each in engine.assignments_on(node) if each.gang and each.running)
+    for gang in sorted({each.gang or "" for each in on_nodes if each.uid in pods.by_uid}, key=pods.title):
+        members, (namespace, _, name) = engine.assignments_of(gang), pods.title(gang).partition("/")
+        yield {
+            "namespace": namespace,
+            "name": name,
+            "pods": len(members),
+            "devices": sum(len(each.gpus) for each in members),
+            "nodes": sorted({each.node for each in members if each.node in nodes}),
+        }
 
 
 def _as_json(each: AllocatedDevice) -> dict[str, str]:

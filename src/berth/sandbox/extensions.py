@@ -1,4 +1,4 @@
-"""What Berth adds to a cluster, from the chart: VirtualClusters, the webhook, history, and tenants' right to look."""
+"""What Berth adds to a cluster, from the chart: its resources, the webhook, history, and tenants' right to look."""
 
 from base64 import b64encode
 from collections.abc import Sequence
@@ -16,9 +16,10 @@ from berth.translate.objects.reports_api import GROUP, VERSION
 _ANY_PORT = f"https://{LOOPBACK}"
 
 
-def virtual_cluster_definition() -> Manifest:
-    (definition,) = manifests((CHART / "crds" / "virtualclusters.yaml").read_text(encoding="utf-8"))
-    return definition
+def definitions() -> list[Manifest]:
+    """Of Berth's custom resources."""
+    files = sorted((CHART / "crds").glob("*.yaml"))
+    return [each for file in files for each in manifests(file.read_text(encoding="utf-8"))]
 
 
 def readers_rights() -> list[Manifest]:

@@ -17,7 +17,7 @@ from berth.kube.api import Api, ApiError, connect
 from berth.sandbox import control_plane, nvl72
 from berth.sandbox.binaries import fetch_binaries, fetch_helm
 from berth.sandbox.errors import SandboxError
-from berth.sandbox.extensions import configure_recorder, configure_webhook, readers_rights, virtual_cluster_definition
+from berth.sandbox.extensions import configure_recorder, configure_webhook, definitions, readers_rights
 from berth.sandbox.fleet import Manifest, default_fleet, other_accelerators
 from berth.sandbox.locking import locked
 from berth.sandbox.processes import spawn
@@ -127,7 +127,7 @@ class _Start:
 
             for name in ("kube-controller-manager", "kube-scheduler"):
                 self._spawn(name, commands[name])
-            await self._create(api, [virtual_cluster_definition(), *default_fleet()])
+            await self._create(api, [*definitions(), *default_fleet()])
             await self._wait("kube-apiserver", lambda: _answers(api, VIRTUAL_CLUSTERS))
 
             ours = {"kubelet": ["berth.sandbox.kubelet", str(state.kubeconfig)]}

@@ -77,7 +77,8 @@ class Evictor:
             if cause.is_final:
                 stopped = await self.requeuer.end(self._present(eviction), why)
             else:
-                stopped = await self.requeuer.requeue(self._present(eviction), winner or "repair")
+                purpose = "repair" if cause is Cause.BROKEN else cause.value
+                stopped = await self.requeuer.requeue(self._present(eviction), winner or purpose)
             await asyncio.gather(
                 *(
                     tell_of(self._api, item, "Evicted", why)
@@ -199,6 +200,7 @@ _WORDING = {
     Cause.IDLE: "Its GPUs have been idle for longer than its virtual cluster allows, and {} waits for them.",
     Cause.OVERTIME: "It has reached its max-runtime.",
     Cause.BROKEN: "Its gang has lost a member, and cannot be made whole where it is.",
+    Cause.MAINTENANCE: "A maintenance window has opened on its node.",
 }
 
 

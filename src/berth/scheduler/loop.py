@@ -17,6 +17,7 @@ from berth.scheduler.autoscaling.stand_ins import StandInKeeper
 from berth.scheduler.binder import Binder
 from berth.scheduler.device_seconds import DeviceSeconds
 from berth.scheduler.evictor import Evictor
+from berth.scheduler.forecaster import Forecaster
 from berth.scheduler.pod_conditions import ConditionWriter
 from berth.scheduler.quotas.keeper import QuotaKeeper
 from berth.scheduler.restarts.restarter import Restarter
@@ -70,6 +71,7 @@ class Scheduler:
         self._enqueuer = Enqueuer(api)
         self._summary_writer = SummaryWriter(api, self._cluster)
         self._device_seconds = DeviceSeconds(self._cluster)
+        self._forecaster = Forecaster(self._cluster, notice, self._is_settled, self._is_busy)
         self._group = asyncio.TaskGroup()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -96,6 +98,13 @@ class Scheduler:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
+    def _is_settled(self) -> bool:
+        """Whether the engine has been told the time, and has all the facts."""
+        return self.current and self._cluster.engine.now > 0
+
+    def _is_busy(self) -> bool:
+        return self._changed.is_set() or self._binder.is_busy()
+
     def _qualify(self, pod: Pod, reason: Reason) -> Reason:
         return self._quotas.qualify(pod, self._stand_ins.qualify(pod, reason))
 
@@ -108,6 +117,7 @@ class Scheduler:
         self._changed.set()
         for work in (self._decide(), self._report(), self._binder.claims.keep_sweeping(lambda: self.current)):
             self._spawn(work)
+        self._spawn(self._forecaster.run())
 
     async def _decide(self) -> None:
         ready = False

@@ -10,6 +10,9 @@ BINDS = Counter("berth_binds", "Requests to bind a pod.", ["result"])
 EVICTIONS = Counter("berth_evicted_gangs", "Gangs that were chosen for eviction.", ["cause"])
 DEVICE_SECONDS = Counter("berth_device_seconds", "Time for which pods held devices.", ["virtual_cluster", "model"])
 DECIDING = Histogram("berth_deciding_seconds", "Each spell of work in the engine.", buckets=(0.001, 0.01, 0.1, 1, 10))
+FORECAST_TIME = Gauge(
+    "berth_estimates_timestamp_seconds", "The state that the start estimates rest on is of this time."
+)
 WAIT = Histogram(
     "berth_gang_wait_seconds",
     "From the creation of a gang's first waiting pod to its placement.",
@@ -40,4 +43,5 @@ def forget_term() -> None:
     """Zero the gauges, or a sum over replicas would add a standby's stale figures to the leader's."""
     LEADER.set(0)
     CURRENT.set(0)
+    FORECAST_TIME.set(0)
     show(Summary())

@@ -13,6 +13,7 @@ from berth.kube.events import Subject, tell, timestamp
 from berth.model.reasons import Reason
 from berth.scheduler.pod_events import PodEvents, without_numbers
 from berth.translate.objects.core import Pod, pod_path, seconds
+from berth.translate.status.start_estimate import split_estimate
 from berth.translate.workloads.spec.gke_gate import is_gated
 
 log = logging.getLogger(__name__)
@@ -57,25 +58,27 @@ class ConditionWriter:
         while self._round and len(pods) < _MOST_WRITES:
             key = self._round.pop()
             if reason := self._cluster.engine.why(key):
+                outlook = f"{pod_cache.in_the_way(key)} {self._cluster.estimates.sentences(key)}".strip()
                 existing = (member.pod for member in pod_cache.unplaced(key) if not is_placeholder(member.pod.identity))
-                pods += [(pod, change) for pod in existing if (change := self._change(pod, reason))]
+                pods += [(pod, change) for pod in existing if (change := self._change(pod, reason, outlook))]
         listed = {pod.identity for pod, _ in pods}
         ended = [pod for pod in self._nominations.ended() if pod.identity not in listed][:_MOST_WRITES]
         return pods + [(pod, {"nominatedNodeName": None}) for pod in ended]
 
-    def _change(self, pod: Pod, reason: Reason) -> _Status:
+    def _change(self, pod: Pod, reason: Reason, outlook: str = "") -> _Status:
         code, message = self._wording(pod, reason)
         if is_gated(pod.spec) or not pod.spec.scheduling_gates:
             self._events.waits(pod, message)
         if pod.spec.scheduling_gates:  # The API server owns the condition of a gated pod.
             return {}
+        cause, message = without_numbers(message), f"{message} {outlook}".rstrip()
         node, shown = self._nominations.node_for(pod), _shown(pod)
         status: _Status = {} if node == pod.status.nominated_node_name else {"nominatedNodeName": node or None}
         if shown == (code, message):
             return status
-        # The numbers in a message change with every bind, so rate-limit an update that changes only those.
-        same_wording = shown and (shown[0], without_numbers(shown[1])) == (code, without_numbers(message))
-        if same_wording and pod.identity in self._recent:
+        # A message's numbers, and who is in the way, change with every bind. An update of only those is rate-limited.
+        same_cause = shown and shown[0] == code and without_numbers(shown[1]).startswith(cause)
+        if shown and same_cause and _has_estimate(shown[1]) == _has_estimate(message) and pod.identity in self._recent:
             return status
         condition = {"type": "PodScheduled", "status": "False", "reason": code, "message": message}
         if shown is None:
@@ -141,6 +144,10 @@ class ConditionWriter:
     def _wording(self, pod: Pod, reason: Reason) -> tuple[str, str]:
         reason = self._qualify(pod, self._cluster.pods.storage.qualify(pod, reason))
         return "Unschedulable" if reason.more_nodes_would_help else reason.code, str(reason)
+
+
+def _has_estimate(message: str) -> bool:
+    return split_estimate(message)[1].expected is not None
 
 
 def _shown(pod: Pod) -> tuple[str, str] | None:

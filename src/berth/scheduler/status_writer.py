@@ -1,4 +1,4 @@
-"""Writes each VirtualCluster's status, the marks on nodes, and whether each running pod is guaranteed or borrowing."""
+"""Writes each VirtualCluster's status, the marks on nodes, and each running pod's standing and coming maintenance."""
 
 import asyncio
 import logging
@@ -11,12 +11,15 @@ import msgspec
 from berth.cache.cluster import Cluster
 from berth.informer.watching import VIRTUAL_CLUSTERS
 from berth.kube.api import MERGE_PATCH, Api, ApiError
+from berth.model.quantity import format_time
+from berth.scheduler.writes import tell_of
 from berth.translate.objects import names
-from berth.translate.objects.core import pod_path
+from berth.translate.objects.core import Object, pod_path
 
 log = logging.getLogger(__name__)
 
 _MOST_WRITES = 128
+_SURVEY_SECONDS = 2
 _BYTES_PER_SECOND = 200_000
 """For one VirtualCluster's status. etcd keeps every version of it for five minutes or more."""
 
@@ -25,13 +28,19 @@ class StatusWriter:
     def __init__(self, api: Api, cluster: Cluster) -> None:
         self._api, self._cluster = api, cluster
         self._not_before: dict[str, float] = {}
+        self._next_survey = 0.0
+        self._notices: list[tuple[Object, str]] = []
 
     def outdated(self) -> list[tuple[str, object]]:
         """The path and patch of each object that is out of date."""
-        return list(islice(chain(self._virtual_clusters(), self._nodes(), self._pods()), _MOST_WRITES))
+        return list(
+            islice(chain(self._virtual_clusters(), self._nodes(), self._pods(), self._maintenance()), _MOST_WRITES)
+        )
 
     async def write(self, patches: list[tuple[str, object]]) -> None:
         await asyncio.gather(*(self._write(*each) for each in patches))
+        notices, self._notices = self._notices, []
+        await asyncio.gather(*(tell_of(self._api, item, "Maintenance", message) for item, message in notices))
 
     def _virtual_clusters(self) -> Iterator[tuple[str, object]]:
         tenants, now = self._cluster.tenants, time.monotonic()
@@ -61,6 +70,20 @@ class StatusWriter:
                 changes[names.RUN] = cluster.run_notes.run_note(assignment, shown or standing)
             if changes:
                 yield pod_path(pod), {"metadata": {"uid": uid, "annotations": changes}}
+
+    def _maintenance(self) -> Iterator[tuple[str, object]]:
+        """An Event lasts an hour, so the date is on the pod too. Its program can read it there, and save its work."""
+        if time.monotonic() < self._next_survey:
+            return
+        pod_cache, interruptions = self._cluster.pods, self._cluster.windows.interruptions()
+        for uid, member in pod_cache.by_uid.items():
+            pod, coming = member.pod, interruptions.get(member.gang)
+            wanted = format_time(coming.start) if coming else None
+            if wanted != pod.metadata.annotations.get(names.MAINTENANCE_AT) and pod.spec.node_name and member.active:
+                if coming and uid == next(iter(pod_cache.gangs[member.gang])):
+                    self._notices += [(each, str(coming)) for each in (pod, pod_cache.owners.job_of(pod)) if each]
+                yield pod_path(pod), {"metadata": {"uid": uid, "annotations": {names.MAINTENANCE_AT: wanted}}}
+        self._next_survey = time.monotonic() + _SURVEY_SECONDS
 
     async def _write(self, path: str, patch: object) -> None:
         try:

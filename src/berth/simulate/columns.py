@@ -106,7 +106,7 @@ class Column:
 
     def moments(self, unit: float | None = None) -> list[float]:
         """Dates are read as by `dates`. Numbers stay as they are, and are seconds unless the header has a unit."""
-        if self._has_dates:
+        if self.has_dates:
             return self.dates()
         if not unit and self._are_serials(self.seconds()):
             raise self._days_or_seconds("a spreadsheet's number for a date")
@@ -114,7 +114,7 @@ class Column:
 
     def timestamps(self, default: float | None = None) -> list[float]:
         """For a column that is sure to hold dates, which may be in Unix time. Two such columns can be compared."""
-        if self._has_dates:
+        if self.has_dates:
             return self.read(self._unix_time(), default)
         values = self.seconds(default=default)
         return [round(value * DAY, 3) for value in values] if self._are_serials(values) else values
@@ -136,8 +136,7 @@ class Column:
         )
 
     def dates(self) -> list[float]:
-        """As seconds since the earliest."""
-        return since_earliest(self.read(self._unix_time()))
+        return self.read(self._unix_time())
 
     def _unix_time(self) -> Callable[[str], float]:
         zones = set()
@@ -152,7 +151,7 @@ class Column:
         return moment
 
     @cached_property
-    def _has_dates(self) -> bool:
+    def has_dates(self) -> bool:
         first = next(filter(None, self._cells), "")
         return bool(_DATE.fullmatch(first) or _MONTH_NAME.search(first))
 
@@ -229,11 +228,6 @@ class Column:
     def _places_of_days(self) -> set[int]:
         dates = filter(None, map(_DATE.fullmatch, self._cells))
         return {place for date in dates if len(date[1]) < 4 for place in (1, 3) if int(date[place]) > 12}
-
-
-def since_earliest(times: list[float]) -> list[float]:
-    earliest = min(times)
-    return [round(time - earliest, 6) for time in times]
 
 
 def name(text: str) -> str:

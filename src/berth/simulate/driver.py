@@ -4,49 +4,66 @@ from collections.abc import Iterator
 from itertools import chain, count
 
 from berth.engine.cycle.decisions import Start
+from berth.engine.forecast.lengths import Lengths
+from berth.engine.forecast.starts import estimate_starts, finish
+from berth.model.calendar import StartEstimate
 from berth.model.gang import MILLI_GPU, Gang, Group, SchedulingPolicy, milli_gpus
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob
-from berth.simulate.replay import Evicted, Started
+from berth.simulate.replay import Estimated, Evicted, Started
 from berth.simulate.sizing import Pods
 
 
 class EngineDriver:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, fleet: Fleet, estimates: bool = False) -> None:
+        self._fleet, self._estimates = fleet, estimates
         self.engine = fleet.engine()
-        self._gangs: dict[int, Gang] = {}
+        self._gangs: dict[str, Gang] = {}
+        self._ended: list[tuple[Gang, float]] = []
+        self._lengths = Lengths()
+        self._arrivals: list[str] = []
 
     def submit(self, index: int, job: TraceJob, pods: Pods) -> None:
-        # Keys break some of the engine's ties, so they sort as the trace does, whichever part of it is replayed.
-        key = f"{index:09}"
-        ranks = count()
+        key, ranks = _key(index), count()
         members = tuple(tuple(f"{key}/{next(ranks)}" for _ in range(each.pods)) for each in pods.sets)
         tenant = job.tenant if job.tenant in self._fleet.tenants else None
         terms = SchedulingPolicy(tenant, job.priority, max_runtime=job.max_runtime, user=job.user)
-        self._gangs[index] = gang = Gang(key, Group(pods.sets), members, terms, job.submit)
+        self._gangs[key] = gang = Gang(key, Group(pods.sets), members, terms, job.submit)
         self.engine.put_gang(gang)
+        self._arrivals += [key] * self._estimates
 
     def finish(self, index: int) -> None:
-        self._release(self._gangs.pop(index))
+        gang = self._gangs.pop(_key(index))
+        self._ended.append((gang, self.engine.assignments_of(gang.key)[0].started))
+        self._release(gang)
 
-    def decide(self, now: float) -> Iterator[Started | Evicted]:
+    def decide(self, now: float) -> Iterator[Started | Evicted | Estimated]:
+        while self._ended:
+            gang, started = self._ended.pop()
+            self._lengths.add(gang.policy, gang.group.devices, now - started)
         while True:
-            victims: dict[int, None] = {}
+            victims: dict[str, None] = {}
             for decision in self.engine.decide(now):
                 if isinstance(decision, Start):
                     yield self._started(decision)
                 else:
-                    victims[int(decision.gang)] = None
+                    victims[decision.gang] = None
             if not victims:
-                return
-            for index in victims:
-                self._release(self._gangs[index])
-                self.engine.put_gang(self._gangs[index])
-                yield Evicted(index)
+                break
+            for key in victims:
+                self._release(self._gangs[key])
+                self.engine.put_gang(self._gangs[key])
+                yield Evicted(int(key))
+        yield from self._estimate_arrivals(now)
 
     def next_wake(self) -> float | None:
         return self.engine.next_wake()
+
+    def _estimate_arrivals(self, now: float) -> Iterator[Estimated]:
+        arrivals, self._arrivals = self._arrivals, []
+        waiting = list(filter(self.engine.is_waiting, arrivals))
+        found = finish(estimate_starts(self.engine, self._lengths, 0, waiting, self._gangs)) if waiting else {}
+        return (Estimated(int(key), found.get(key, StartEstimate(now, now))) for key in arrivals)
 
     def _release(self, gang: Gang) -> None:
         for uid in chain.from_iterable(gang.members):
@@ -61,3 +78,8 @@ class EngineDriver:
         largest_first = sorted(start.assignments, key=lambda assignment: -len(assignment.gpus))
         nodes, cards = zip(*((assignment.node, assignment.gpus) for assignment in largest_first), strict=True)
         return Started(int(start.gang), nodes, held / MILLI_GPU, cards)
+
+
+def _key(index: int) -> str:
+    """Keys break some of the engine's ties, so they sort as the trace does, whichever part of it is replayed."""
+    return f"{index:09}"

@@ -3,9 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import isfinite
 
+from berth.engine.devices.free_resources import FreeResources
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import room_left
+from berth.model.calendar import Window
 from berth.model.config import EngineConfig
 from berth.model.errors import BadInput, located
 from berth.model.node_info import NodeInfo
@@ -23,10 +26,11 @@ class Fleet:
     levels: tuple[Level, ...]
     nodes: Mapping[str, NodeInfo]
     tenants: Mapping[str, Tenant]
-    """Each has only the cells that could be seated."""
+    """Each has only the cells that could be seated, and those that start later."""
     seats: Mapping[str, Sequence[CellRecord]]
     """Where each tenant's cells start. Every policy takes its sizes from here."""
     config: EngineConfig
+    windows: Sequence[Window] = ()
 
     @classmethod
     def seated(
@@ -37,7 +41,8 @@ class Fleet:
         kept, seats = {}, {}
         for tenant in tenants:
             cells = [each for each in engine.cells(tenant.name) if _is_seated(*each)]
-            kept[tenant.name] = replace(tenant, cells=tuple(guarantee for guarantee, _ in cells))
+            later = (each for each in tenant.cells if each.start > 0)
+            kept[tenant.name] = replace(tenant, cells=(*(guarantee for guarantee, _ in cells), *later))
             seats[tenant.name] = [record for _, record in cells]
         return replace(unseated, tenants=kept, seats=seats)
 
@@ -49,20 +54,51 @@ class Fleet:
             engine.put_node(host)
         for name, tenant in self.tenants.items():
             engine.put_tenant(tenant, self.seats.get(name, ()))
+        for window in self.windows:
+            engine.put_window(window.name, window)
         engine.settle()
         return engine
+
+    def since(self, epoch: float) -> "Fleet":
+        """With its dates counted from this one, as a trace's times are."""
+
+        def shifted(tenant: Tenant) -> Tenant:
+            cells = (replace(cell, start=cell.start - epoch, end=cell.end - epoch) for cell in tenant.cells)
+            return replace(tenant, cells=tuple(cells))
+
+        windows = [replace(each, start=each.start - epoch) for each in self.windows]
+        return replace(self, tenants={name: shifted(each) for name, each in self.tenants.items()}, windows=windows)
+
+    @cached_property
+    def dates(self) -> list[float]:
+        """When each dated guarantee starts or ends, and each maintenance window first opens."""
+        cells = (cell for tenant in self.tenants.values() for cell in tenant.cells)
+        dates = {*(date for cell in cells for date in (cell.start, cell.end)), *(each.start for each in self.windows)}
+        return sorted(filter(isfinite, dates))
+
+    @cached_property
+    def largest_seats(self) -> dict[str, list[tuple[NodeInfo, FreeResources]]]:
+        """By tenant, its empty seats at the date when it has the most devices."""
+        engine = replace(self, windows=()).engine()
+        largest = {tenant: engine.seat_resources(tenant) for tenant in self.tenants}
+        for date in (date for date in self.dates if date > 0):
+            engine.settle(date)
+            for tenant, seats in largest.items():
+                largest[tenant] = max(seats, engine.seat_resources(tenant), key=_devices)
+        return largest
 
     def without_borrowing(self) -> "Fleet":
         return replace(self, tenants={name: replace(each, limits=(("", 0),)) for name, each in self.tenants.items()})
 
     def private(self, tenant: str) -> "Fleet":
         """The tenant alone, on the nodes of its cells and on those without GPUs, where work needs no cell."""
-        own = {seat.node for cell in self.seats[tenant] for seat in cell.seats}
+        own = {node.name for node, _ in self.largest_seats[tenant]}
         hosts = {name: host for name, host in self.nodes.items() if name in own or not host.devices.gpus}
         return replace(self, nodes=hosts, tenants={tenant: self.tenants[tenant]}).without_borrowing()
 
     def guaranteed(self, tenant: str) -> int:
-        return sum(cell.gpus for cell in self.tenants[tenant].cells) if tenant in self.tenants else 0
+        """When the replay starts."""
+        return _in_force(self.tenants[tenant]) if tenant in self.tenants else 0
 
     @cached_property
     def gpus(self) -> int:
@@ -74,6 +110,14 @@ class Fleet:
         return min(
             (gpu.memory for host in self.nodes.values() for gpu in host.devices.gpus if gpu.memory), default=CARD
         )
+
+
+def _in_force(tenant: Tenant) -> int:
+    return sum(cell.gpus for cell in tenant.cells if cell.start <= 0 < cell.end)
+
+
+def _devices(seats: list[tuple[NodeInfo, FreeResources]]) -> int:
+    return sum(len(room.cards.idle()) for _, room in seats)
 
 
 def _is_seated(guarantee: Guarantee, cell: CellRecord) -> bool:
@@ -96,7 +140,7 @@ def load_fleet(files: Sequence[tuple[str, str]], settings: Settings, notes: list
     cluster.nodes.sync()
     cluster.tenants.sync()
     cluster.pods.sync()
-    engine, tenants = cluster.engine, list(cluster.engine.tenants.values())
+    engine, tenants = cluster.engine, list(cluster.engine.dated_tenants.values())
     hosts = listed + [
         replace(host, allocatable=room_left(host, (a for a in engine.assignments_on(host.name) if a.system)).free)
         for host in engine.nodes.values()
@@ -109,6 +153,6 @@ def load_fleet(files: Sequence[tuple[str, str]], settings: Settings, notes: list
         notes.append("the replay starts on an empty cluster: of the pods in it, only DaemonSet and static ones count")
     fleet = Fleet.seated(engine.levels, hosts, tenants, settings.engine_config)
     for tenant in tenants:
-        if short := sum(cell.gpus for cell in tenant.cells) - fleet.guaranteed(tenant.name):
+        if short := _in_force(tenant) - fleet.guaranteed(tenant.name):
             notes.append(f"{short} of the GPUs guaranteed to {tenant.name} cannot be seated, and are left out")
-    return fleet
+    return replace(fleet, windows=list(engine.windows.values()))

@@ -1,5 +1,6 @@
 """One row of a trace."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from berth.model.gang import DeviceRequest, PodRequirements
@@ -31,6 +32,8 @@ class TraceJob(NamedTuple):
     """How many it was divided into, where the trace says."""
     recorded: bool = False
     """Whether it is from a scheduler's own records, whose names may not be this cluster's."""
+    epoch: float = 0
+    """In a trace with dates, the one that `submit` counts from."""
 
     def requirements(self, gpus: int) -> PodRequirements:
         """A pod with so many of the job's GPUs, and its part of the rest."""
@@ -41,3 +44,9 @@ class TraceJob(NamedTuple):
             undivided, shares = self.gpus > 1 or bool(self.gpu_types), self.gpu_memory > 0
             ask = DeviceRequest(gpus, self.gpu_memory, self.gpu_types, undivided=undivided, or_instance=shares)
         return PodRequirements(tuple((name, amount) for name, amount in requests.items() if amount), ask)
+
+
+def from_first_submit(jobs: Sequence[TraceJob]) -> list[TraceJob]:
+    """For jobs whose `submit` is a date."""
+    first = min(job.submit for job in jobs)
+    return [job._replace(submit=round(job.submit - first, 6), epoch=first) for job in jobs]

@@ -4,8 +4,10 @@ import multiprocessing
 import signal
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import inf
 from typing import NamedTuple
 
+from berth.engine.actions.borrow import WAIT_FOR_CELLS
 from berth.simulate.driver import EngineDriver
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob
@@ -21,6 +23,7 @@ _WORTH_A_PROCESS = 1000
 class Policy(NamedTuple):
     name: str
     borrows: bool = True
+    estimates: bool = False
 
     def __str__(self) -> str:
         return self.name if self.borrows or self == PRIVATE else f"{self.name} --no-borrow"
@@ -53,7 +56,8 @@ def run(
         pods = [each if each and (each.fit_cells or not each.gpus) else None for each in pods]
     if policy.name == "private":
         return _each_alone(jobs, pods, fleet, on_finish, checkpoint_every)
-    return replay(jobs, pods, EngineDriver(fleet), on_finish, checkpoint_every)
+    driver = EngineDriver(fleet, policy.estimates)
+    return replay(jobs, pods, driver, on_finish, checkpoint_every, _give_up(jobs, fleet))
 
 
 def run_all(
@@ -71,6 +75,14 @@ def run_all(
     with multiprocessing.get_context("spawn").Pool(1, _leave_interrupts_to_the_parent) as pool:
         pending = {other: pool.apply_async(under, (other,)) for other in others}
         return {first: under(first, on_finish)} | {other: each.get() for other, each in pending.items()}
+
+
+def _give_up(jobs: Sequence[TraceJob], fleet: Fleet) -> Callable[[float], float]:
+    """A window that recurs never lets the clock stop, and would requeue for ever a job that outlasts the gaps."""
+    if not (period := max((window.every for window in fleet.windows), default=0)):
+        return lambda _: inf
+    patience = 2 * period + max((job.duration for job in jobs), default=0) + WAIT_FOR_CELLS
+    return lambda progress: max(progress, fleet.dates[-1]) + patience
 
 
 def _leave_interrupts_to_the_parent() -> None:
@@ -91,9 +103,10 @@ def _each_alone(
             by_tenant.setdefault(job.tenant, []).append(index)
         else:
             on_finish()
+    give_up = _give_up(jobs, fleet)
     for tenant, own in by_tenant.items():
         driver = EngineDriver(fleet.private(tenant))
-        alone = replay([jobs[i] for i in own], [pods[i] for i in own], driver, on_finish, checkpoint_every)
+        alone = replay([jobs[i] for i in own], [pods[i] for i in own], driver, on_finish, checkpoint_every, give_up)
         for index, outcome in zip(own, alone, strict=True):
             outcomes[index] = outcome
     return outcomes

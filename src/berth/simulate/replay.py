@@ -6,6 +6,7 @@ from heapq import heappop, heappush
 from math import inf
 from typing import NamedTuple, Protocol
 
+from berth.model.calendar import StartEstimate
 from berth.simulate.job import TraceJob
 from berth.simulate.sizing import Pods
 
@@ -26,6 +27,13 @@ class Evicted(NamedTuple):
     job: int
 
 
+class Estimated(NamedTuple):
+    """What it was told on arrival."""
+
+    job: int
+    estimate: StartEstimate
+
+
 class Scheduler(Protocol):
     """Jobs go by their position in the trace."""
 
@@ -33,7 +41,7 @@ class Scheduler(Protocol):
 
     def finish(self, index: int) -> None: ...
 
-    def decide(self, now: float) -> Iterable[Started | Evicted]: ...
+    def decide(self, now: float) -> Iterable[Started | Evicted | Estimated]: ...
 
     def next_wake(self) -> float | None: ...
 
@@ -56,6 +64,11 @@ class Outcome:
     """Those that an eviction cut short."""
     timed_out: bool = False
     """Whether its time limit ended the last run."""
+    estimate: StartEstimate | None = None
+
+    @property
+    def first_start(self) -> float:
+        return next((run.start for run in (*self.lost, self.run) if run), inf)
 
     @property
     def saved(self) -> float:
@@ -73,20 +86,28 @@ def replay(
     scheduler: Scheduler,
     on_finish: Callable[[], object] = lambda: None,
     checkpoint_every: float | None = None,
+    give_up: Callable[[float], float] = lambda _: inf,
 ) -> list[Outcome]:
-    """A job without pods is never submitted. At one instant, jobs leave, then jobs arrive, then the scheduler acts."""
+    """A job without pods is never submitted. At one instant, jobs leave, then jobs arrive, then the scheduler acts.
+
+    `give_up` says when to stop if no job arrives or finishes after a given time.
+    """
     outcomes = [Outcome() for _ in jobs]
     arrivals = sorted(((job.submit, index) for index, job in enumerate(jobs)), reverse=True)
     ends: list[tuple[float, int, int]] = []
+    progress = max((job.submit for job in jobs), default=0)
     while True:
         wake = scheduler.next_wake()
         now = min(arrivals[-1][0] if arrivals else inf, ends[0][0] if ends else inf, inf if wake is None else wake)
-        if now == inf:
+        if now >= give_up(progress):
+            for _, index, attempt in ends:
+                outcomes[index].run = None if attempt == len(outcomes[index].lost) else outcomes[index].run
             return outcomes
         while ends and ends[0][0] <= now:
             _, index, attempt = heappop(ends)
             if attempt == len(outcomes[index].lost):
                 scheduler.finish(index)
+                progress = max(progress, now)
                 on_finish()
         while arrivals and arrivals[-1][0] <= now:
             _, index = arrivals.pop()
@@ -102,6 +123,8 @@ def replay(
                 outcome.timed_out = remaining > limit
                 outcome.run = Run(now, now + min(remaining, limit), event.nodes, event.gpus, event.cards)
                 heappush(ends, (outcome.run.end, event.job, len(outcome.lost)))
+            elif isinstance(event, Estimated):
+                outcome.estimate = event.estimate
             elif outcome.run:
                 saved = (now - outcome.run.start) // checkpoint_every * checkpoint_every if checkpoint_every else 0
                 outcome.lost += (outcome.run._replace(end=now, saved=saved),)

@@ -47,11 +47,9 @@ class Sizer:
             _Place(tuple(host.allocatable.items()), FreeDevices.unused(host.devices), host.taints)
             for host in fleet.nodes.values()
         )
-        engine = fleet.engine()
         self._seats = {
             tenant: Counter(
-                _Place(tuple(room.free.items()), room.cards, node.taints)
-                for node, room in engine.seat_resources(tenant)
+                _Place(tuple(room.free.items()), room.cards, node.taints) for node, room in fleet.largest_seats[tenant]
             )
             for tenant in fleet.tenants
         }

@@ -8,9 +8,11 @@ from math import ceil
 from statistics import fmean
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
+from berth.model.calendar import StartEstimate
 from berth.model.topology import path_of
+from berth.simulate.estimates import Accuracy, accuracy_of
 from berth.simulate.fleet import Fleet
 from berth.simulate.idle import idle_while_waiting
 from berth.simulate.job import TraceJob
@@ -72,6 +74,7 @@ class Summary(Struct):
     idle_while_waiting_gpu_hours: float
     overall: Figures
     tenants: dict[str, Figures]
+    estimates: Accuracy | UnsetType | None = UNSET
 
 
 class JobResult(Struct):
@@ -81,6 +84,9 @@ class JobResult(Struct):
     start: float | None
     end: float | None
     evictions: int
+    expected: float | UnsetType | None = UNSET
+    """The start that it was given on arrival, as is `latest`."""
+    latest: float | UnsetType | None = UNSET
 
 
 class _Record(NamedTuple):
@@ -89,13 +95,14 @@ class _Record(NamedTuple):
     private: Outcome
 
 
-def job_results(jobs: Sequence[TraceJob], outcomes: Sequence[Outcome]) -> list[JobResult]:
-    return [
-        JobResult(
-            job.id, job.tenant, job.submit, each.run and each.run.start, each.run and each.run.end, len(each.lost)
+def job_results(jobs: Sequence[TraceJob], outcomes: Sequence[Outcome], estimates: bool = False) -> list[JobResult]:
+    def result(job: TraceJob, outcome: Outcome) -> JobResult:
+        run, estimate = outcome.run, (outcome.estimate or StartEstimate()) if estimates else (UNSET, UNSET)
+        return JobResult(
+            job.id, job.tenant, job.submit, run and run.start, run and run.end, len(outcome.lost), *estimate
         )
-        for job, each in zip(jobs, outcomes, strict=True)
-    ]
+
+    return list(map(result, jobs, outcomes))
 
 
 def summarise(
@@ -115,6 +122,7 @@ def summarise(
         idle_while_waiting(jobs, fleet, outcomes) / HOUR,
         _figures(records, fleet.gpus, capacity, network),
         {name: _figures(by_tenant[name], fleet.guaranteed(name), capacity, network) for name in sorted(by_tenant)},
+        accuracy_of(jobs, outcomes) if policy.estimates else UNSET,
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from berth.model.config import EngineConfig
 from berth.model.errors import quoted
+from berth.simulate.estimates import Accuracy
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob
 from berth.simulate.matching import time_limit
@@ -14,6 +15,7 @@ from berth.simulate.summary import Figures, Summary
 NOTHING = "-"
 
 _MOST_NAMED = 5
+_TEN_YEARS = 3650 * 86400
 _UNITS = {"d": 86400, "h": 3600, "m": 60}
 
 
@@ -62,7 +64,18 @@ def headline(policy: Policy, summary: Summary) -> str:
     idle = f" {summary.idle_while_waiting_gpu_hours:,.1f} GPU-hours stood idle while a job that would fit waited."
     late = Counter({name: each.timed_out for name, each in summary.tenants.items() if each.timed_out})
     ended = f" Those that their time limit ended: {_listed(late)}." if late else ""
-    return ran + unable + ended + idle
+    return ran + unable + ended + idle + (_accuracy(summary.estimates) if summary.estimates else "")
+
+
+def _accuracy(each: Accuracy) -> str:
+    own, plain = (
+        f"{duration(errors.median)} (p90 {duration(errors.p90)})" for errors in (each.error, each.baseline_error)
+    )
+    return (
+        f" For the {each.jobs:,} jobs that waited, the expected start was out by a median of {own}, against {plain} "
+        f"for the tenant's recent mean wait. "
+        f"{each.with_latest:,} had a latest start, and {each.past_latest:,} passed it."
+    )
 
 
 def doubts(jobs: Sequence[TraceJob], fleet: Fleet, policy: Policy) -> Iterator[str]:
@@ -76,6 +89,10 @@ def doubts(jobs: Sequence[TraceJob], fleet: Fleet, policy: Policy) -> Iterator[s
         yield f"jobs that ask for more than their tenant's jobs.maxRuntime never start: {_listed(refused)}"
     if policy.name == "quota" and fleet.config != EngineConfig():
         yield "--hold-after and --no-evict tune Berth's engine, and change nothing under quota"
+    if policy.name == "quota" and fleet.dates:
+        yield "under quota, guarantees stay as they are at the start, and there is no maintenance"
+    elif fleet.dates and fleet.dates[0] > _TEN_YEARS + max(job.submit for job in jobs):
+        yield "the cluster's dates are long after the trace, whose times count from 1970; give submit as dates"
     if not any(job.duration for job in jobs):
         yield "the trace gives no job a duration, so none waits for long"
 

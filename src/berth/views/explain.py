@@ -7,7 +7,7 @@ from rich.text import Text
 
 from berth.translate.status.workload_report import Explanation, State, Worker
 from berth.views.history import draw_runs
-from berth.views.jobs import devices_of
+from berth.views.jobs import devices_of, timing_sentences
 from berth.views.tables import age, table
 
 _MOST_PODS = 32
@@ -25,6 +25,7 @@ def draw_explanation(job: Explanation, now: float) -> Iterator[Text | Table]:
         yield Text("The scheduler has not looked at it yet." if job.pods else "Its pods have not been created yet.")
     if job.place:
         yield Text(f"It is number {job.place} of {max(job.place, job.queue_length)} in the queue.")
+    yield from map(Text, timing_sentences(job, now))
     yield from (Text(note, "yellow") for note in job.notes)
     if placed := [pod for pod in job.pods if pod.node]:
         yield from map(Text, _placement(job, placed))

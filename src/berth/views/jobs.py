@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from rich.table import Table
 
 from berth.model.quantity import format_size
+from berth.translate.objects.core import seconds
 from berth.translate.status.workload_report import Report, State
-from berth.views.tables import age, table
+from berth.views.tables import age, from_now, table
 
 _MOST_SUSPENSIONS = 3
 
@@ -22,13 +23,32 @@ def draw_jobs(reports: list[Report], now: float, *, namespaces: bool) -> Table:
             f"{running}/{job.size}",
             devices_of(job) or "-",
             str(job.place or "-"),
+            _timing(job, now),
             job.priority or "-",
             job.scheduler,
             age(now - job.created),
         ]
 
-    headings = ["NAME", "KIND", "STATE", "PODS", "DEVICES", "QUEUE", "PRIORITY", "SCHEDULER", "AGE"]
+    headings = ["NAME", "KIND", "STATE", "PODS", "DEVICES", "QUEUE", "TIME", "PRIORITY", "SCHEDULER", "AGE"]
     return table(["NAMESPACE"] * namespaces + headings, map(row, reports))
+
+
+def _timing(job: Report, now: float) -> str:
+    if job.start and job.start.expected:
+        latest = f" (latest {age(seconds(job.start.latest) - now)})" if job.start.latest else ""
+        return f"starts {from_now(job.start.expected, now)}{latest}"
+    return f"{age(seconds(job.ends) - now)} left" if job.ends else "-"
+
+
+def timing_sentences(job: Report, now: float) -> Iterator[str]:
+    if job.start and (expected := job.start.expected):
+        yield f"It is expected to start {from_now(expected, now)}, at {expected}."
+    if job.start and (latest := job.start.latest):
+        yield f"It starts by {latest} at the latest, unless a node fails or a job with a better right arrives."
+    if job.ends:
+        yield f"It has {age(seconds(job.ends) - now)} left of its max-runtime, until {job.ends}."
+    if job.maintenance:
+        yield f"A maintenance window will requeue it {from_now(job.maintenance, now)}, at {job.maintenance}."
 
 
 def suspension_notes(reports: list[Report]) -> Iterator[str]:

@@ -12,10 +12,13 @@ from berth.cache.cluster import Cluster
 from berth.cache.map_outline import MOST_NODES, drawn_tier, heading, models, telling_tiers
 from berth.engine.placement.fit import card_slots
 from berth.engine.state.view import View
+from berth.model.calendar import StartEstimate
 from berth.model.gang import DeviceRequest
 from berth.model.links import link_name
 from berth.plan.planner import Plan, PlannedPod
 from berth.translate.objects import names
+from berth.translate.objects.core import seconds
+from berth.translate.status.start_estimate import sentence_for
 
 MOST_LINES = 40
 
@@ -43,7 +46,7 @@ def draw_plan(plan: Plan, cluster: Cluster, unplanned: int = 0) -> Iterator[Text
     for (namespace, name, _), pods in by_title.items():
         title = name if namespace == "default" else f"{namespace}/{name}"
         if pods[0].reason:
-            waiting.setdefault(pods[0].reason, []).append(title)
+            waiting.setdefault(pods[0].reason + _start(pods[0]), []).append(title)
         else:
             placed.append(_Gang(next(marks), _COLOURS[len(placed) % len(_COLOURS)], title, pods))
 
@@ -54,6 +57,13 @@ def draw_plan(plan: Plan, cluster: Cluster, unplanned: int = 0) -> Iterator[Text
         yield from _at_most(
             [_placed_line(view, gang, width, bool(cluster.tenants.items)) for gang in placed[:MOST_LINES]], len(placed)
         )
+    if plan.interrupted:
+        yield Text("\nInterrupted", "bold")
+        for each in plan.interrupted:
+            size = (
+                f"{each['pods']} pod{'s' * (each['pods'] != 1)}, {each['devices']} device{'s' * (each['devices'] != 1)}"
+            )
+            yield Text(f"  {each['namespace']}/{each['name']} ({size}), on {_some(each['nodes'])}")
     if plan.evictions:
         yield Text("\nEvicted", "bold")
         victims: dict[str, list[str]] = {}
@@ -74,6 +84,11 @@ def draw_plan(plan: Plan, cluster: Cluster, unplanned: int = 0) -> Iterator[Text
     yield Text(f"\n{sum(len(gang.pods) for gang in placed)} of {len(plan.pods)} pods placed.")
     if unplanned:
         yield Text(f"{unplanned} {'workload was' if unplanned == 1 else 'workloads were'} not planned.", "bold")
+
+
+def _start(pod: PlannedPod) -> str:
+    times = (pod.start.expected, pod.start.latest) if pod.start else ()
+    return f" {sentence_for(StartEstimate(*(seconds(each) or None for each in times)))}".rstrip()
 
 
 def _node_map(view: View, placed: list[_Gang]) -> Iterator[Text]:

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from berth.model.quantity import GIB
 from berth.translate.status.cluster_summary import DeviceType, Place, Share, Summary, TypeShare, Waiting
-from berth.views.tables import age, table
+from berth.views.tables import age, from_now, table
 
 _MOST_QUEUED = 20
 _BAR = 20
@@ -99,7 +99,10 @@ def _queue(queue: list[Waiting], now: float) -> Table:
             f"{gang.namespace}/{gang.name}",
             *map(str, (gang.pods, gang.gpus, gang.virtual_cluster or "-", gang.priority)),
             age(now - gang.since),
+            from_now(gang.start.expected, now) if gang.start.expected else "-",
             re.sub("(?<=.)([A-Z])", r" \1", gang.reason).lower(),
         ]
 
-    return table(["#", "WAITING", "PODS", "GPUS", "VIRTUAL CLUSTER", "PRIORITY", "AGE", "WHY"], map(row, queue))
+    return table(
+        ["#", "WAITING", "PODS", "GPUS", "VIRTUAL CLUSTER", "PRIORITY", "AGE", "STARTS", "WHY"], map(row, queue)
+    )

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from rich.table import Column, Table
 from rich.text import Text
 
+from berth.translate.objects.core import seconds as seconds_of
+
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     columns = (Column(heading, overflow="fold") for heading in headings)
@@ -19,3 +21,9 @@ def age(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds // length:.0f}{unit}"
     return f"{max(0, seconds):.0f}s"
+
+
+def from_now(time: str, now: float) -> str:
+    """`time` is in RFC 3339."""
+    left = seconds_of(time) - now
+    return f"in {age(left)}" if left > 0 else "any moment"

@@ -1,5 +1,6 @@
 """Applies the admission rules to one request, with the facts that they need."""
 
+import time
 from base64 import b64encode
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,7 +25,9 @@ from berth.translate.nodes.tpu_shapes import workers_per_slice
 from berth.translate.objects import names
 from berth.translate.objects.core import Object, Part, Pod
 from berth.translate.objects.decode import from_document, from_json
+from berth.translate.objects.maintenance_window import MaintenanceWindow
 from berth.translate.objects.virtual_cluster import VirtualCluster
+from berth.translate.tenants.dates import past_dates, read_window, selection_notes
 from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.operators.apps import StatefulSet
 from berth.translate.workloads.operators.base import Workload
@@ -126,15 +129,22 @@ class Reviewer:
         return {"warnings": await self._run_rule(lambda facts: check_workload(workload, facts, parent=parent))}
 
     async def warn(self, request: Request) -> dict[str, object]:
+        if request.object.get("kind") == MaintenanceWindow.KIND:
+            return {"warnings": self._check_window(request)}
         try:
             edited = request.read(VirtualCluster)
         except BadInput as error:
             return {"warnings": [f"Berth cannot read this: {error}"]}
+        warnings = _check_dates(edited, request)
         if edited.spec.parent:
             others = (each for each in await self._virtual_clusters() if each.metadata.name != edited.metadata.name)
             if cycle := self._tenants([*others, edited]).cycle_through(edited.metadata.name):
                 raise BadInput(cycle)
-        return {"warnings": await self._checker.warnings(edited)}
+        return {"warnings": warnings + await self._checker.warnings(edited)}
+
+    def _check_window(self, request: Request) -> list[str]:
+        item = request.read(MaintenanceWindow)
+        return _check_dates(item, request) + selection_notes(read_window(item), self._cluster.engine.nodes.values())
 
     async def _admit(self, pod: Pod, facts: TpuFacts, ours: bool, request: Request) -> Admitted:
         if not ours:
@@ -203,6 +213,16 @@ class Reviewer:
             with suppress(BadInput):
                 tenants.put(item)
         return tenants
+
+
+def _check_dates(item: VirtualCluster | MaintenanceWindow, request: Request) -> list[str]:
+    before = None
+    with suppress(BadInput):
+        before = request.old_object and from_document(request.old_object, type(item))
+    dates = list(past_dates(item, before, time.time()))
+    if over := next((each for each in dates if each.is_over), None):
+        raise BadInput(over.message)
+    return [each.message for each in dates]
 
 
 def _patched(patch: list[Operation]) -> dict[str, object]:

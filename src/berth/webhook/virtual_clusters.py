@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 
 from berth.cache.cluster import Cluster
 from berth.informer.snapshot import list_kind
@@ -32,7 +33,7 @@ class VirtualClusterChecker:
         try:
             async with asyncio.timeout(_SECONDS), self._one_at_a_time:
                 # In a thread, because new pods cannot be created while the event loop is busy.
-                return await asyncio.to_thread(warnings_for, edited, await self._stored(), self._settings)
+                return await asyncio.to_thread(warnings_for, edited, await self._stored(), self._settings, time.time())
         except TimeoutError:
             cause = f"it took more than {_SECONDS} seconds"
         except ApiError as error:

@@ -68,7 +68,9 @@ class Overflow:
         requests = [pod_set.requirements.gpus for pod_set in group.pod_sets()]
         # A claim can take another number of devices on another node, and would be charged for the wrong one.
         varies = any(len(each.gpus) != each.pod_set.requirements.gpus.count for each in self._in_seats)
-        if varies or not all(request.count for request in requests) or self._unpromised.sum() < group.devices:
+        # Devices that seem unpromised may be needed by a booking that is still to be seated.
+        is_spare = self._unpromised.sum() >= group.devices and not self._seat_map.short_bookings()
+        if varies or not is_spare or not all(request.count for request in requests):
             return np.zeros(len(view), bool)
         rows = rows_with_slack(self._seat_map, group.devices)
         rows[[view.rows_of[placement.node][0] for placement in self._in_seats]] = False

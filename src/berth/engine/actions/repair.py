@@ -1,6 +1,6 @@
 """Finds room for a gang that has lost members: where they were, away from where it failed, or anywhere as a whole."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from berth.engine.actions.borrow import BorrowAction
@@ -14,11 +14,13 @@ from berth.model.node_rules import NODE_NAME, DerivedNodeRule, Requirement
 def back_on(nodes: Collection[str], gang: Gang, plan: Planner) -> Plan | None:
     """The nodes count as its peers', since it is no newcomer there, and the rules for newcomers do not apply."""
     rejoining = replace(gang, group=gang.group._replace(peers=tuple(sorted({*gang.group.peers, *nodes}))))
-    return _restricted(Requirement(NODE_NAME, "In", tuple(sorted(nodes))), rejoining, plan)
+    rule = DerivedNodeRule("its last attempt", ((Requirement(NODE_NAME, "In", tuple(sorted(nodes))),),))
+    return restricted_by([rule], rejoining, plan)
 
 
-def away_from(nodes: Collection[str], gang: Gang, plan: Planner) -> Plan | None:
-    return _restricted(Requirement(NODE_NAME, "NotIn", tuple(sorted(nodes))), gang, plan)
+def restricted_by(rules: Iterable[DerivedNodeRule], gang: Gang, plan: Planner) -> Plan | None:
+    found = plan(gang.also(*rules))
+    return found and found.as_asked_by(gang)
 
 
 def as_a_whole(whole: Gang, context: Context, guaranteed: GuaranteedAction, borrow: BorrowAction) -> Plan | None:
@@ -36,9 +38,3 @@ def as_a_whole(whole: Gang, context: Context, guaranteed: GuaranteedAction, borr
             if plan := guaranteed.place(whole, evicts=policy.preempts):
                 return plan
         return borrow.place(whole, evicts=False) if policy.capacity is not Capacity.GUARANTEED else None
-
-
-def _restricted(requirement: Requirement, gang: Gang, plan: Planner) -> Plan | None:
-    rule = DerivedNodeRule("its last attempt", ((requirement,),))
-    found = plan(replace(gang, group=gang.group.changed(lambda each: each.also(rule))))
-    return found and found.as_asked_by(gang)

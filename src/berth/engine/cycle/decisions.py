@@ -38,6 +38,7 @@ class Cause(StrEnum):
     """The gang has lost members, and cannot be made whole where it is."""
     IDLE = "idle"
     """It has left its GPUs unused for longer than its tenant allows, and another gang waits for them."""
+    MAINTENANCE = "maintenance"
 
     @property
     def is_urgent(self) -> bool:

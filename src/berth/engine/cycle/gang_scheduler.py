@@ -12,11 +12,13 @@ from berth.engine.actions.context import Context
 from berth.engine.actions.guaranteed import GuaranteedAction
 from berth.engine.actions.idle_gangs import idle_gangs_in_the_way
 from berth.engine.actions.plan import Plan
+from berth.engine.cycle.avoided_nodes import AvoidedNodes
 from berth.engine.cycle.commit import Committer
 from berth.engine.cycle.decisions import Cause
 from berth.engine.cycle.departures import Departures
-from berth.engine.cycle.failures import Failures
 from berth.engine.cycle.holds import Holds, Nomination, Reservation
+from berth.engine.cycle.idle_budget import FIRM_AFTER
+from berth.engine.cycle.maintenance import Maintenance
 from berth.engine.cycle.queue import Phase, Queue
 from berth.engine.cycle.reservations import Reservations
 from berth.engine.cycle.seat_holds import SeatHolds
@@ -46,15 +48,19 @@ class GangScheduler:
         holds: Holds,
         committer: Committer,
         departures: Departures,
+        maintenance: Maintenance,
     ) -> None:
         self._context, self._seat_map, self._cluster = context, context.seat_map, context.cluster
         self._queue, self._holds, self._committer, self._config = queue, holds, committer, context.config
         self.guaranteed, self.borrow = GuaranteedAction(context), BorrowAction(context)
-        self.reservations = Reservations(context.seat_map, self.borrow, queue, holds, committer, context.order)
-        self.seat_holds = SeatHolds(context.seat_map, self.guaranteed, reconciler, queue, context.order)
-        self.departures, self.failures = departures, Failures()
-        self.avoided: frozenset[str] = frozenset()
+        self.reservations = Reservations(context, self.borrow, queue, holds, committer)
+        self.seat_holds = SeatHolds(context, self.guaranteed, reconciler, queue)
+        self.departures, self._maintenance = departures, maintenance
+        self.avoided = AvoidedNodes(maintenance, reconciler.bookings)
+        self.as_asked: dict[str, Gang] = {}
         self.waiting: dict[str, Gang] = {}
+        """The same gangs, kept off the nodes whose maintenance they would overrun."""
+        self._overruns = Timers()
         self.idle: Set[str] = frozenset()
         """Running gangs that are ended for any gang that has no other place."""
         self._as_a_whole: dict[str, Gang] = {}
@@ -65,7 +71,9 @@ class GangScheduler:
         """When each gang will have waited long enough for a hold, or for its own cells."""
 
     def put(self, gang: Gang) -> None:
-        before = self.waiting.get(gang.key)
+        before, self.as_asked[gang.key] = self.waiting.get(gang.key), gang
+        gang, review = self._maintenance.restricted(gang)
+        self._overruns.set(gang.key, review)
         if gang == before:
             return
         if not gang.blocked and (before is None or before.blocked):
@@ -91,6 +99,8 @@ class GangScheduler:
         self.reservations.forget(key)
         self.seat_holds.forget(key)
         self.waiting.pop(key, None)
+        self.as_asked.pop(key, None)
+        self._overruns.cancel(key)
         self._queue.drop(key)
         self._timers.cancel(key)
         self._sent_to_borrow.discard(key)
@@ -100,11 +110,15 @@ class GangScheduler:
         """Act on the time that has passed."""
         self.reservations.expire()
         self.seat_holds.expire()
+        for key in list(self._overruns.pop_due(self._cluster.now)):
+            self.put(self.as_asked[key])
         for key in self._timers.pop_due(self._cluster.now):
             self._queue.retry(key)
 
     def next_wake(self) -> float:
-        return min(self._timers.next(), self.reservations.timers.next(), self.seat_holds.timers.next())
+        return min(
+            each.next() for each in (self._timers, self._overruns, self.reservations.timers, self.seat_holds.timers)
+        )
 
     def may(self, phase: Phase, gang: Gang) -> bool:
         """A gang has one standing, so a replacement for a borrower's member borrows too."""
@@ -118,7 +132,7 @@ class GangScheduler:
         gang, held = self.waiting[key], self._holds.get(key)
         if not self._has_turn(phase, gang):
             return
-        # 1. Keep off the nodes where it or others have failed, or else go back to the room that it has kept.
+        # 1. Keep off nodes where work has failed or would be cut short, or else go back to the room that it has kept.
         if former := self.departures.in_kept_room(key):
             is_slow = any(self._cluster.now + _SHORT_GRACE < each.grace_ends < inf for each in former)
             if is_slow and (plan := self._free_place(phase, gang)):
@@ -139,8 +153,9 @@ class GangScheduler:
             elif isinstance(self._holds.get(key), Nomination):
                 self._holds.end(key)
         # 4. Start in room that is reserved for another, if it will be gone before that room is ready, or if its
-        #    team or its user has had less than that gang's.
+        #    team or its user has had less than that gang's, or if it came first.
         elif plan := self._backfill(phase, gang):
+            self.reservations.end_overtaken(gang, plan)
             self._commit(gang, plan)
         # 5. If the members that it has lost fit nowhere beside the others, start again as a whole.
         elif plan := self._place_to_move_to(phase, gang):
@@ -150,15 +165,16 @@ class GangScheduler:
             for other in idle:
                 self._committer.evict(other, Cause.IDLE, key, in_the_way=False)
             self._queue.retry(key)
-        # 7. Once it has waited long, hold the place that frees soonest.
+        # 7. Hold the place that frees soonest: once it has waited long, or at once if the hold would be firm.
         elif self._needs_a_hold(phase, gang):
+            only_firm = self._cluster.now < gang.created + self._config.hold_after
             if phase is Phase.OWN:
-                self.seat_holds.hold(gang)
-            elif plan := self.reservations.reserve(gang):
+                self.seat_holds.hold(gang, only_firm)
+            elif plan := self.reservations.reserve(gang, only_firm):
                 self._commit(gang, plan)
         if key in self.waiting:
             self._queue.tried(phase, key)
-            waits = (gang.created + wait for wait in (self._config.hold_after, WAIT_FOR_CELLS))
+            waits = (gang.created + wait for wait in (self._first_hold_after, self._config.hold_after, WAIT_FOR_CELLS))
             self._timers.set(key, min((time for time in waits if time > self._cluster.now), default=inf))
             hold = self._holds.get(key)
             if phase is Phase.OWN and ((hold and hold.plan.guaranteed) or self.guaranteed.has_gpus_for(gang)):
@@ -196,13 +212,14 @@ class GangScheduler:
     def _start_again(self, phase: Phase, gang: Gang) -> tuple[Gang, Plan] | None:
         """Gives up the room that the gang has kept. No other gang has a turn before it has tried to take it again."""
         kept = {assignment.node for assignment in self.departures.kept(gang.key)}
-        failed = self.avoided.union(self.failures.nodes(gang.key, self._cluster.now))
-        if not kept and not failed:
+        choices = self.avoided.choices(gang, phase is Phase.BORROW, self._cluster.now)
+        if not kept and not choices:
             return None
         self.departures.give_up(gang.key)
         for each in filter(None, (gang.whole, gang)):
-            if failed and (plan := repair.away_from(failed, each, partial(self._free_place, phase))):
-                return each, plan
+            for rules in choices:
+                if plan := repair.restricted_by(rules, each, partial(self._free_place, phase)):
+                    return each, plan
             # Reservations were waiting for its members to finish, and they have not.
             reserved = {a.gang or "" for node in kept for a in self._cluster.on(node) if a.reserved}
             with self._without_reservations(phase, reserved):
@@ -317,8 +334,13 @@ class GangScheduler:
         soon = self._cluster.now + _LONG_GRACE
         return not plan.guaranteed and any(soon < each.grace_ends < inf for each in plan.blockers)
 
+    @property
+    def _first_hold_after(self) -> float:
+        may_be_firm = self._cluster.with_runtime_limit and self._config.evicts
+        return min(self._config.hold_after, FIRM_AFTER if may_be_firm else inf)
+
     def _needs_a_hold(self, phase: Phase, gang: Gang) -> bool:
-        if self._cluster.now < gang.created + self._config.hold_after:
+        if self._cluster.now < gang.created + self._first_hold_after:
             return False
         # While no device is free, a gang that needs only one has nothing to save up.
         has_hold = gang.key in self._holds or self.seat_holds.get(gang.key)

@@ -6,6 +6,19 @@ from math import inf
 _FIRST_SECONDS = 3600
 _PART_OF_WAIT = 0.1
 
+_FIRM_WITHIN = 12 * 3600
+"""A hold is *firm* if the max-runtimes of all in its way are up this soon. It does not lapse, so its gang's start can
+be promised, and gangs that will have ended by then can fill it."""
+
+FIRM_AFTER = 1
+"""Seconds that a gang waits for a firm hold. Those that came with it have their turn first."""
+
+_TO_TERMINATE = 600
+
+
+def is_firm(ready: float, now: float) -> bool:
+    return 0 < ready <= now + _FIRM_WITHIN
+
 
 @dataclass
 class IdleBudget:
@@ -23,6 +36,12 @@ class IdleBudget:
     idle: int = 0
     """The devices that the hold has kept idle since then."""
     resumes: float = -inf
+    firm_until: float = -inf
+
+    def expect(self, ready: float, now: float) -> None:
+        """`ready` is when the max-runtimes of the pods in the way are up, or 0 if they are all terminating."""
+        if ready:
+            self.firm_until = ready + _TO_TERMINATE if is_firm(ready, now) else -inf
 
     def count(self, now: float, idle: int) -> None:
         self.spent += self.idle * max(0, now - self.counted)
@@ -32,7 +51,8 @@ class IdleBudget:
     def runs_out(self) -> float:
         """If nothing changes."""
         rate = self.idle - self.size * _PART_OF_WAIT
-        return self.counted + (self.size * self._seconds(self.counted) - self.spent) / rate if rate > 0 else inf
+        left = self.size * self._seconds(self.counted) - self.spent
+        return max(self.counted + left / rate, self.firm_until) if rate > 0 else inf
 
     def lapse(self, now: float) -> None:
         self.count(now, 0)

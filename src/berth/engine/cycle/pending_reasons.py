@@ -1,7 +1,10 @@
 """Why a gang waits: for room, for its cells, behind a limit or behind a hold."""
 
 from dataclasses import replace
+from itertools import islice
 from math import inf
+
+import numpy as np
 
 from berth.engine.actions.borrow import WAIT_FOR_CELLS
 from berth.engine.actions.borrowing_limits import limit_in_the_way, passed_by_claims
@@ -13,8 +16,10 @@ from berth.engine.actions.rows import Candidates, NodeRows
 from berth.engine.cycle.gang_scheduler import GangScheduler
 from berth.engine.cycle.holds import Holds, Nomination
 from berth.engine.cycle.queue import Phase
-from berth.engine.placement.fit_errors import explain
+from berth.engine.placement import fit
+from berth.engine.placement.fit_errors import explain, rows_that_could_serve
 from berth.engine.placement.search import Search
+from berth.engine.state.assignment import Assignment
 from berth.model.gang import Gang, Group, SchedulingPolicy, title_for
 from berth.model.reasons import (
     CellsLent,
@@ -25,10 +30,12 @@ from berth.model.reasons import (
     NoCell,
     NoRoom,
     NotLent,
+    OverLimit,
     Reason,
     WaitingForCells,
 )
 
+_MOST_NODES = 16
 _HOLDS = Candidates("holds", lambda assignment: assignment.reserved)
 
 
@@ -52,6 +59,31 @@ class Explainer:
             cause = CellsLent() if hold and plan.guaranteed else self._cause(gang)
             return Holding(cause, plan.nodes, plan.ready if 0 < plan.ready < inf else None)
         return self._behind_own_gang(gang) or self._cause(gang)
+
+    def in_the_way(self, key: str) -> list[Assignment]:
+        gang, cluster, seat_map = self._scheduler.waiting.get(key), self._cluster, self._context.seat_map
+        if gang is None or gang.blocked:
+            return []
+        if hold := self._holds.get(key) or self._scheduler.seat_holds.get(key):
+            return list(hold.plan.as_of(cluster.assignments).blockers)
+        match self._cause(gang):
+            case NoCell() | OverLimit():
+                seats = islice((seat for seat in seat_map.seats(gang.policy.tenant) if seat.users), _MOST_NODES)
+                return [pod for seat in seats for pod in seat_map.users(seat) if pod.has_pod]
+            case NoRoom() if cluster.nodes:
+                pods = (pod for node in self._nearest_to_fitting(gang) for pod in cluster.on(node))
+                return [p for p in pods if p.has_pod and not p.system and (p.gpus or not gang.group.devices)]
+        return []
+
+    def _nearest_to_fitting(self, gang: Gang) -> list[str]:
+        """As many full nodes as it lacks, of those that it could have."""
+        view, pod_set = self._cluster.view, max(gang.group.pod_sets(), key=lambda each: each.requirements.gpus.count)
+        requirements, slots = pod_set.requirements, fit.slots(view, pod_set.requirements)
+        usable = rows_that_could_serve(self._cluster.empty_view, gang.group, pod_set)
+        rows = np.flatnonzero(usable & view.node_filter.allowed(requirements.rules) & (slots == 0))
+        free = fit.card_slots(view, requirements.gpus.one())[rows]
+        lacking = min(max(1, pod_set.pods - int(slots.sum())), _MOST_NODES)
+        return [view.nodes[row].name for row in rows[np.argsort(-free, kind="stable")[:lacking]]]
 
     def _cause(self, gang: Gang) -> Reason:
         changed = self._touched.take() or self._layout is not self._cluster.layout
@@ -97,7 +129,7 @@ class Explainer:
             nodes = {placement.node for placement in proposal}
             if hold := min(others, key=lambda hold: nodes.isdisjoint(hold.plan.nodes), default=None):
                 return self._held_for(gang, hold.gang, hold.plan, scheduler.reservations.lapses(hold.gang.key))
-        cause = explain(view, scorer, gang.group)
+        cause = explain(view, scorer, gang.group, cluster.empty_view)
         return replace(cause, priority=self._why_not_by_priority(gang)) if isinstance(cause, NoRoom) else cause
 
     def _why_not_by_priority(self, gang: Gang) -> str:

@@ -4,7 +4,6 @@ from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from heapq import heappop, heappush
-from itertools import count
 from typing import Any, NamedTuple, TypeAlias
 
 from berth.engine.fairness.order import Order
@@ -49,11 +48,13 @@ class Queue:
         self._worth_trying: dict[Phase, set[EquivalenceClass]] = {each: set() for each in Phase}
         self._watching: set[EquivalenceClass] = set()
         self._may_borrow: set[EquivalenceClass] = set()
-        self._arrivals = count()
+        self._arrivals = 0
+        self._rounds = 0
 
     def put(self, gang: Gang, alone: bool = False) -> None:
         """`alone` is for a gang whose prospects differ from those of its like, since room is held for it."""
-        arrival = self.turn(gang.key).arrival if gang.key in self._entries else next(self._arrivals)
+        self._arrivals += 1
+        arrival = self.turn(gang.key).arrival if gang.key in self._entries else self._arrivals
         turn = QueueKey(not gang.has_started, -gang.policy.priority, gang.created, arrival, gang.key)
         form = gang.group, gang.policy, gang.key if alone or gang.has_started else None
         like = self._classes.get(form)
@@ -61,7 +62,7 @@ class Queue:
             return
         self.drop(gang.key)
         if form not in self._classes:
-            self._classes[form] = EquivalenceClass(form, next(self._arrivals))
+            self._classes[form] = EquivalenceClass(form, self._arrivals)
             self._by_tenant.setdefault(gang.policy.tenant, set()).add(self._classes[form])
         like = self._classes[form]
         insort(like.turns, turn)
@@ -120,17 +121,23 @@ class Queue:
         for like in self._classes.values():
             self.retry(like.turns[0].key)
 
+    def start_over(self) -> None:
+        """End the round of turns. A gang whose class has changed during it would otherwise come after its juniors."""
+        self._rounds += 1
+
     def due(self, phase: Phase) -> bool:
         return bool(self._worth_trying[phase])
 
     def turns(self, phase: Phase) -> Iterator[str]:
         """The key of each gang to try. Its class is passed over from then on, until something may have helped it."""
-        worth_trying = self._worth_trying[phase]
+        worth_trying, this_round = self._worth_trying[phase], self._rounds
         lines = self._lines((like.turns[0], like) for like in worth_trying)
         for turn, like in self._merged(lines, by_share=phase is Phase.BORROW):
             if like in worth_trying and like.turns[0] == turn:
                 worth_trying.discard(like)
                 yield turn.key
+            if self._rounds != this_round:
+                return
             if like in worth_trying:  # It has a new first.
                 heappush(lines[like.tenant][like.form[1].user], (like.turns[0], like.serial, like))
 

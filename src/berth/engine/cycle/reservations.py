@@ -4,15 +4,14 @@ from math import inf
 from typing import NamedTuple
 
 from berth.engine.actions.borrow import BorrowAction
+from berth.engine.actions.context import Context
 from berth.engine.actions.plan import Plan
 from berth.engine.actions.wait_cost import WaitCost
 from berth.engine.cycle.commit import Committer
 from berth.engine.cycle.holds import Holds, Reservation
-from berth.engine.cycle.idle_budget import IdleBudget
+from berth.engine.cycle.idle_budget import IdleBudget, is_firm
 from berth.engine.cycle.queue import Queue
 from berth.engine.cycle.timers import Timers
-from berth.engine.fairness.order import Order
-from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.placement import fit
 from berth.engine.state.assignment import room_left
 from berth.model.gang import Gang
@@ -31,10 +30,11 @@ class _Outlasted(NamedTuple):
 
 class Reservations:
     def __init__(
-        self, seat_map: SeatMap, borrow: BorrowAction, queue: Queue, holds: Holds, committer: Committer, order: Order
+        self, context: Context, borrow: BorrowAction, queue: Queue, holds: Holds, committer: Committer
     ) -> None:
-        self._seat_map, self._cluster, self._borrow = seat_map, seat_map.cluster, borrow
-        self._queue, self._holds, self._committer, self._order = queue, holds, committer, order
+        self._seat_map, self._cluster, self._borrow = context.seat_map, context.cluster, borrow
+        self._queue, self._holds, self._committer, self._order = queue, holds, committer, context.order
+        self._limits_hold = context.config.evicts
         self._budgets: dict[str, IdleBudget] = {}
         self._outlasted: list[_Outlasted] = []
         self._searched: dict[str, float] = {}
@@ -42,7 +42,7 @@ class Reservations:
         self.timers = Timers()
         """When each one lapses, or may resume."""
 
-    def reserve(self, gang: Gang) -> Plan | None:
+    def reserve(self, gang: Gang, only_firm: bool) -> Plan | None:
         """Reserve the place that frees soonest, or keep the one that it has. Returns a plan if it can start now."""
         held = self._holds.get(gang.key)
         if self.has_lapsed(gang.key) or (held and (not isinstance(held, Reservation) or held.plan.guaranteed)):
@@ -60,6 +60,8 @@ class Reservations:
                 self._holds.hide(key)
             plan = self._borrow.reserve(gang, avoid)
         self._searched[gang.key] = self._cluster.now
+        if only_firm and not held and not (plan and is_firm(plan.ready, self._cluster.now)):
+            return None
         if plan and held and self._is_sound(held.plan):
             price = WaitCost(self._cluster)
             if not price.cost(plan).is_worth_leaving(price.cost(held.plan.as_of(self._cluster.assignments))):
@@ -87,6 +89,17 @@ class Reservations:
 
     def first_held(self, key: str) -> float:
         return self._budgets[key].first_held if key in self._budgets else self._cluster.now
+
+    def firm(self) -> dict[str, Plan]:
+        return {hold.gang.key: hold.plan for hold in self._active() if self._is_firm(hold.gang.key)}
+
+    def end_overtaken(self, gang: Gang, plan: Plan) -> None:
+        """The holds in whose room a gang is about to start, and will still be when they are ready."""
+        ends, taken = self._cluster.now + (gang.policy.max_runtime or inf), _devices(plan)
+        for hold in self._active():
+            if hold.gang.key != gang.key and hold.plan.ready < ends and not taken.isdisjoint(_devices(hold.plan)):
+                self._holds.end(hold.gang.key)
+                self._queue.start_over()
 
     def lapses(self, key: str) -> float | None:
         budget = self._budgets.get(key)
@@ -121,6 +134,7 @@ class Reservations:
             if not touched.isdisjoint(hold.plan.nodes):
                 size = hold.gang.group.devices or len(hold.plan.proposal)
                 budget = self._budgets.setdefault(key, IdleBudget(size, hold.gang.created, now))
+                budget.expect(hold.plan.as_of(self._cluster.assignments).ready if self._limits_hold else inf, now)
                 budget.count(now, self.idle_devices(key) if hold.gang.group.devices else size)
                 self.timers.set(key, max(now, budget.runs_out))
 
@@ -139,12 +153,17 @@ class Reservations:
         self._outlasted = [each for each in self._outlasted if each.uid in pods and each.until > self._cluster.now]
         return {pods[each.uid].node: each.until for each in self._outlasted if each.holder_created <= gang.created}
 
+    def _is_firm(self, key: str) -> bool:
+        return key in self._budgets and self._cluster.now < self._budgets[key].firm_until
+
     def _active(self) -> list[Reservation]:
         return [hold for hold in self._holds.values() if isinstance(hold, Reservation)]
 
     def _goes_before(self, gang: Gang, other: Gang) -> bool:
         if other.policy.outranks(gang.policy, self._seat_map.tenants) or self._order.is_shielded(other, gang):
             return False
+        if self._is_firm(other.key) and self._order.came_first(gang, other):
+            return True
         return gang.created < other.created and gang.group.devices > other.group.devices
 
     def _may_find_better(self, gang: Gang) -> bool:
@@ -160,3 +179,7 @@ class Reservations:
             if any(seat.confined and not set(each.gpus).isdisjoint(seat.gpus) for seat in seat_map.on(each.node)):
                 return False
         return bool(blockers) and all(each.leaving or (each.running and seat_map.borrows(each)) for each in blockers)
+
+
+def _devices(plan: Plan) -> set[tuple[str, int]]:
+    return {(each.node, gpu) for each in plan.proposal for gpu in each.gpus}

@@ -7,16 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
 
+from berth.engine.actions.context import Context
 from berth.engine.actions.guaranteed import GuaranteedAction
 from berth.engine.actions.plan import Plan
 from berth.engine.actions.wait_cost import WaitCost
-from berth.engine.cycle.idle_budget import IdleBudget
+from berth.engine.cycle.idle_budget import IdleBudget, is_firm
 from berth.engine.cycle.queue import Queue
 from berth.engine.cycle.timers import Timers
-from berth.engine.fairness.order import Order
 from berth.engine.guarantees.cells import Cell, Seat, seats_at
 from berth.engine.guarantees.reconciler import Reconciler
-from berth.engine.guarantees.seat_map import SeatMap
 from berth.model.gang import Gang
 
 
@@ -34,11 +33,10 @@ class SeatHold:
 
 
 class SeatHolds:
-    def __init__(
-        self, seat_map: SeatMap, action: GuaranteedAction, reconciler: Reconciler, queue: Queue, order: Order
-    ) -> None:
-        self._seat_map, self._cluster, self._action = seat_map, seat_map.cluster, action
-        self._reconciler, self._queue, self._order = reconciler, queue, order
+    def __init__(self, context: Context, action: GuaranteedAction, reconciler: Reconciler, queue: Queue) -> None:
+        self._seat_map, self._cluster, self._action = context.seat_map, context.cluster, action
+        self._reconciler, self._queue, self._order = reconciler, queue, context.order
+        self._limits_hold = context.config.evicts
         self._holds: dict[str | None, dict[str, SeatHold]] = {}
         self._budgets: dict[str, IdleBudget] = {}
         self._tenants: dict[str, str | None] = {}
@@ -60,16 +58,22 @@ class SeatHolds:
             if not self._order.overtakes(gang, hold.gang, hold.budget.first_held)
         ]
 
+    def firm(self) -> dict[str, Plan]:
+        firm = (hold for hold in self._all() if self._cluster.now < hold.budget.firm_until)
+        return {hold.gang.key: hold.plan._replace(guaranteed=True) for hold in firm}
+
     def has_lapsed(self, hold: SeatHold) -> bool:
         return self._cluster.now < hold.budget.resumes
 
-    def hold(self, gang: Gang) -> None:
+    def hold(self, gang: Gang, only_firm: bool) -> None:
         """Hold the seats that its tenant's work will leave soonest, or keep those that it has."""
         tenant, turn, before = gang.policy.tenant, self._queue.turn, self.get(gang.key)
         ahead = (hold for key, hold in self._holds.get(tenant, {}).items() if turn(key) < turn(gang.key))
         plan = self._action.reserve(gang, {seat for hold in ahead for seat in hold.seats})
         if plan is None or not plan.blockers:
             self.end(gang.key)
+            return
+        if only_firm and not before and not is_firm(plan.ready, self._cluster.now):
             return
         if before and not self.has_lapsed(before):
             price, held = WaitCost(self._cluster), before.plan.as_of(self._cluster.assignments)
@@ -123,6 +127,7 @@ class SeatHolds:
         if self.has_lapsed(hold):
             self.timers.set(hold.gang.key, budget.resumes)
         else:
+            budget.expect(hold.plan.as_of(self._cluster.assignments).ready if self._limits_hold else inf, now)
             budget.count(now, sum(len(self._seat_map.unused(seat)) for seat in hold.seats))
             self.timers.set(hold.gang.key, max(now, budget.runs_out))
 

@@ -16,7 +16,9 @@ _IN_ADVANCE = 12 * 3600
 """What runs is charged this many seconds at once. Otherwise whoever is a little behind would take all that is free."""
 
 _WEIGHTLESS = 1e-3
-"""The discount for a tenant of weight 0, whose share has no bound."""
+"""The discount for a tenant of weight 0, whose share is beyond any other's."""
+
+_BEYOND_ANY = 1e30
 
 
 class _Account(NamedTuple):
@@ -97,7 +99,7 @@ class FairShare:
                 siblings.setdefault(path[depth - 1][0] if depth else (), {})[account] = self._share(account, weight)
         factors: dict[Hashable, float] = {}
         for shares in siblings.values():
-            bounded = [share for share in shares.values() if share < inf]
+            bounded = [share for share in shares.values() if share < _BEYOND_ANY]
             mean = sum(bounded) / (len(bounded) or 1) or 1
             # One with the mean share gets 1, so that a deep tree costs its teams nothing.
             factors |= {each: 2 * max(_WEIGHTLESS, 1 / (1 + share / mean)) for each, share in shares.items()}
@@ -111,7 +113,8 @@ class FairShare:
 
     def _share(self, key: Hashable, weight: float) -> float:
         account = self._accounts.get(key, _Account())
-        return (account.as_of(self._cluster.now) + account.devices * _IN_ADVANCE) / weight if weight else inf
+        used = account.as_of(self._cluster.now) + account.devices * _IN_ADVANCE
+        return used / weight if weight else (1 + used) * _BEYOND_ANY
 
     def _measure(self, tenants: Iterable[str | None], departments: Iterable[str]) -> None:
         for tenant in tenants:

@@ -39,7 +39,13 @@ class Order:
             return False
         if holder.policy.outranks(gang.policy, self._tenants):
             return False
-        return self._fair_share.is_ahead(gang.policy, holder.policy) and not self.is_shielded(holder, gang)
+        is_first = self._fair_share.is_ahead(gang.policy, holder.policy) or self.came_first(gang, holder)
+        return is_first and not self.is_shielded(holder, gang)
+
+    def came_first(self, gang: Gang, other: Gang) -> bool:
+        """And has no worse a share, so that it may have been promised a start before the other arrived."""
+        is_older = gang.created < other.created and self._cluster.with_runtime_limit > 0
+        return is_older and not self._fair_share.is_ahead(other.policy, gang.policy)
 
     def is_shielded(self, holder: Gang, against: Gang) -> bool:
         """Whether what it holds is within the sum of a department that the other gang is not in."""

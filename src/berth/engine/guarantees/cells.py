@@ -29,6 +29,7 @@ def whole_node(gpus: int) -> str:
 @dataclass(eq=False)
 class Cell:
     tenant: str
+    """Empty until its guarantee starts."""
     guarantee: Guarantee
     seats: list["Seat"] = field(default_factory=list)
     """Empty until the cell is first seated. After that, a seat that loses its node stays, and waits for another."""
@@ -42,6 +43,8 @@ class Cell:
     """It could replace retiring cells, but waits because work in them would lose its guarantee."""
     busy_seats: int = 0
     """How many of its seats have users."""
+    barred: frozenset[str] = frozenset()
+    """Nodes that are kept for a booking. A seat of its that is there may stay, but none may come."""
 
     @property
     def seated_gpus(self) -> int:
@@ -112,9 +115,16 @@ def allowed_rows(layout: Layout, cell: Cell, among: slice = _ALL) -> Mask:
     if tier is None:
         return np.zeros(len(layout.nodes), bool)[among]
     rows = layout.node_filter.allowed(cell.guarantee.rules)[among] & layout.tree.labelled[tier][among]
+    rows &= unbarred_rows(layout, cell)[among] if cell.barred else True
     if busy_node := tier < layout.tree.top and next((seat.node for seat in cell.seats if seat.users), None):
         domains = layout.tree.domain_of[tier]
         rows &= domains[among] == domains[layout.rows_of[busy_node][0]]
+    return rows
+
+
+def unbarred_rows(layout: Layout, cell: Cell) -> Mask:
+    rows = np.ones(len(layout.nodes), bool)
+    rows[[row for node in cell.barred for row in layout.rows_of.get(node, ())]] = False
     return rows
 
 

@@ -32,7 +32,8 @@ class Restorer:
         running = {(each.policy.tenant, each.gang) for each in self._cluster.assignments.values()}
         by_digest = {(tenant, gang_digest(gang)): gang for tenant, gang in running if gang}
         for tenant, record in records:
-            cells = (cell for cell in seat_map.cells.get(tenant, ()) if not cell.seats)
+            booked = seat_map.booked.get(tenant, ()) if record.idle else ()
+            cells = (cell for cell in (*seat_map.cells.get(tenant, ()), *booked) if not cell.seats)
             cells = (cell for cell in cells if cell.guarantee.key == record.guarantee_key and not cell.restored)
             for idle in islice(cells, max(0, record.idle)):
                 idle.restored = True

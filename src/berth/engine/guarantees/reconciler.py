@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from berth.engine.devices.selection import gpu_slots
 from berth.engine.guarantees import lending
+from berth.engine.guarantees.bookings import Bookings
 from berth.engine.guarantees.cells import Cell, Seat, seat_requirements
 from berth.engine.guarantees.checkpoint import Restorer
 from berth.engine.guarantees.promotion import Promoter
@@ -24,6 +25,7 @@ class Reconciler:
         self._seat_map, self._allocator, self._promoter, self._borrowed = seat_map, allocator, promoter, borrowed
         self._cluster = seat_map.cluster
         self._replacer = Replacer(seat_map, allocator, self._promote)
+        self.bookings = Bookings(seat_map, allocator)
         self._layout: Layout | None = None
         """The nodes as last checked. None after a change to the tenants, so that everything is checked again."""
         self._records: list[tuple[str, CellRecord]] = []
@@ -39,11 +41,17 @@ class Reconciler:
         seat_map = self._seat_map
         if tenant.name not in seat_map.tenants:
             self._records += [(tenant.name, record) for record in records]
+        tenant, begun = self.bookings.put(tenant)
         old: dict[Guarantee, list[Cell]] = {}
-        for cell in sorted(seat_map.cells.get(tenant.name, ()), key=lambda cell: (cell.occupied, cell.seated_gpus)):
+        for cell in sorted(
+            (*seat_map.cells.get(tenant.name, ()), *begun), key=lambda cell: (cell.occupied, cell.seated_gpus)
+        ):
             old.setdefault(cell.guarantee, []).append(cell)
         cells = [old[each].pop() if old.get(each) else Cell(tenant.name, each) for each in tenant.cells]
-        retiring = [cell for dropped in old.values() for cell in dropped if cell.seats]
+        dropped = [cell for some in old.values() for cell in some if cell.seats]
+        retiring = [cell for cell in dropped if self._cluster.now < cell.guarantee.end]
+        # One that has ended waits for no replacement, since its devices may be booked from this moment.
+        self._unseat([seat for cell in dropped if cell not in retiring for seat in cell.seats])
         for cell in cells:
             cell.retiring = False
         for cell in retiring:
@@ -54,6 +62,7 @@ class Reconciler:
 
     def drop_tenant(self, name: str) -> None:
         self._unseat(list(self._seat_map.seats(name)))
+        self.bookings.drop(name)
         del self._seat_map.tenants[name], self._seat_map.cells[name]
         self._layout = None
 
@@ -114,8 +123,7 @@ class Reconciler:
 
     def _check_seats(self, everywhere: bool) -> None:
         seat_map = self._seat_map
-        nodes = {s.node or "" for t in seat_map.cells for s in seat_map.seats(t)} if everywhere else self._changed_nodes
-        for node in sorted(nodes):
+        for node in sorted(seat_map.nodes_with_seats() if everywhere else self._changed_nodes):
             for seat in list(seat_map.on(node)):
                 self._check_seat(seat, check_domain=everywhere)
         for gang in sorted(seat_map.guaranteed) if everywhere else ():
@@ -188,10 +196,14 @@ class Reconciler:
         self._any_short = self._may_seat_more = True
 
     def _seat_the_rest(self, may_demote: bool) -> bool:
-        """In order: cells seated before a restart, those that have lost devices, replacements, and new ones."""
+        """In order: cells seated before a restart, those that have lost devices, replacements, and new ones.
+
+        Bookings that had devices come before the new cells, and the other bookings last.
+        """
         seat_map, allocator = self._seat_map, self._allocator
         had = {cell: gpus for cell in seat_map.all_cells() if (gpus := cell.seated_gpus) < cell.guarantee.gpus}
         short = sorted((cell for cell in had if not cell.retiring), key=allocator.difficulty, reverse=True)
+        self.bookings.earmarks.renew()
         while True:
             allocator.seat_in_order([cell for cell in short if cell.restored and not cell.seats])
             for cell in short:
@@ -201,12 +213,19 @@ class Reconciler:
             if not (replaced := self._replacer.replace(may_demote)):
                 break
             self._changed_tenants.update(replaced)
+        self.bookings.seat(new_too=False)
         waiting = set(self._replacer.pending())
         age = {name: (tenant.created, position) for position, (name, tenant) in enumerate(seat_map.tenants.items())}
         new = (cell for cell in short if not cell.seats and cell.tenant not in waiting)
         allocator.seat_in_order(sorted(new, key=lambda cell: age[cell.tenant]))
         self._replacer.seat_additions()
-        self._any_short = any(cell.seated_gpus < cell.guarantee.gpus for cell in short)
+        in_vain: set[Guarantee] = set()
+        for cell in short if seat_map.booked else ():
+            tries = cell.seated_gpus < cell.guarantee.gpus and cell.guarantee not in in_vain
+            if tries and not self.bookings.give_way_to(cell):
+                in_vain.add(cell.guarantee)
+        self.bookings.seat(new_too=True)
+        self._any_short = any(cell.seated_gpus < cell.guarantee.gpus for cell in (*short, *seat_map.booked_cells()))
         gainers = {cell.tenant for cell in short if cell.seated_gpus > had[cell]}
         self._changed_tenants |= gainers
         return bool(gainers)

@@ -92,7 +92,7 @@ def _demands(seat_map: SeatMap, movable: dict[Cell, list[Seat]]) -> list[Demand]
         standard = PerGpuResources.best_of(standards)
         allowed = allowed_rows(view.layout, cell)
         sizes, divisible = tuple(sorted(seat.size for seat in seats)), len(seats) == len(cell.seats)
-        key = cell.guarantee, sizes, divisible, standard, cell.occupied and allowed.tobytes()
+        key = cell.guarantee, sizes, divisible, standard, cell.barred, cell.occupied and allowed.tobytes()
         if key not in demands:
             good = seat_map.meeting(view, standard) & (uncontended | (bool(standards) and not standard.uncontended))
             demands[key] = Demand([], allowed, good, sizes, divisible)

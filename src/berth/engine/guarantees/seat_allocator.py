@@ -16,6 +16,7 @@ from berth.engine.guarantees.cells import (
     divisions,
     rows_of_type,
     seat_requirements,
+    unbarred_rows,
     whole_node,
 )
 from berth.engine.guarantees.reseating import Reseater
@@ -255,6 +256,7 @@ class SeatAllocator:
         others = sorted({seat.node for seat in cell.seats if seat.node})
         view = self._seat_map.unreserved_view if displaced is None else self._seat_map.unreserved_or_idle_view
         allowed = self._seat_map.meeting(view, standard or PerGpuResources())
+        allowed &= unbarred_rows(view.layout, cell) if cell.barred else True
         if displaced is not None:  # A cell gains nothing by displacing itself.
             allowed[[view.rows_of[node][0] for node in others]] = False
         by_size: dict[SeatSize, list[Seat]] = {}

@@ -49,6 +49,8 @@ class SeatMap:
         self.cluster = cluster
         self.tenants: dict[str, Tenant] = {}
         self.cells: dict[str, list[Cell]] = {}
+        self.booked: dict[str, list[Cell]] = {}
+        """By tenant, the cells of its guarantees that start later. They have seats, but no tenant until then."""
         self.seat_of: dict[str, Seat] = {}
         self.guaranteed: set[str] = set()
         """Gangs. Their members on nodes without GPUs need no seat."""
@@ -64,6 +66,15 @@ class SeatMap:
 
     def all_cells(self) -> Iterator[Cell]:
         return (cell for cells in self.cells.values() for cell in cells)
+
+    def booked_cells(self) -> Iterator[Cell]:
+        return (cell for cells in self.booked.values() for cell in cells)
+
+    def short_bookings(self) -> list[Cell]:
+        return [cell for cell in self.booked_cells() if cell.seated_gpus < cell.guarantee.gpus]
+
+    def nodes_with_seats(self) -> set[str]:
+        return set(self._on)
 
     def seats(self, tenant: str | None) -> Iterator[Seat]:
         """Those that have a node."""
@@ -258,7 +269,7 @@ class SeatMap:
         return bool(self.outside_seats(node.name)) and self.unreserved(node).free[UNCONTENDED] < 0
 
     def validate(self) -> None:
-        seats = [seat for cell in self.all_cells() for seat in cell.seats]
+        seats = [seat for cell in (*self.all_cells(), *self.booked_cells()) for seat in cell.seats]
         assert {(node, seat) for node, some in self._on.items() for seat in some} == {
             (s.node, s) for s in seats if s.node
         }

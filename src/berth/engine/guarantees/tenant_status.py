@@ -1,7 +1,7 @@
 """A tenant's status: what it was promised, what it has, and what it lacks and why."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from berth.engine.guarantees.cells import Cell, Seat
 from berth.engine.guarantees.checkpoint import record_of
@@ -9,12 +9,13 @@ from berth.engine.guarantees.reconciler import Reconciler
 from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.placement import fit
 from berth.model.gang import DeviceRequest, milli_gpus
+from berth.model.quantity import format_time
 from berth.model.tenant import CellRecord, TenantStatus
 
 
 def status_of(tenant: str, seat_map: SeatMap, reconciler: Reconciler, borrowed: int) -> TenantStatus:
     cells = seat_map.cells[tenant]
-    status = TenantStatus(borrowed=borrowed, records=_records(cells, seat_map))
+    status = TenantStatus(borrowed=borrowed, records=_records([*cells, *seat_map.booked.get(tenant, ())], seat_map))
     problems: Counter[str] = Counter()
     for cell in cells:
         guarantee = cell.guarantee
@@ -24,7 +25,7 @@ def status_of(tenant: str, seat_map: SeatMap, reconciler: Reconciler, borrowed: 
         else:
             status.guaranteed += guarantee.gpus
         short = guarantee.gpus - cell.seated_gpus
-        causes = [_why_unseated(cell, seat_map)] if short else []
+        causes = [_why_unseated(cell, seat_map), *_bookings_in_its_way(cell, seat_map)] if short else []
         for seat in (seat for seat in cell.seats if seat.node):
             node = seat_map.cluster.nodes[seat.node or ""]
             running = [assignment for assignment in seat_map.users(seat) if not assignment.reserved]
@@ -37,8 +38,7 @@ def status_of(tenant: str, seat_map: SeatMap, reconciler: Reconciler, borrowed: 
                 causes.append(f"other schedulers' pods use some of its CPU or memory on {node.name}")
         status.unseated += short
         if causes:
-            amount = f" of {short} {_unit(cell)}s" if short else ""
-            problems[f"{guarantee.title} is short{amount}: {'; '.join(causes[:3])}"] += 1
+            problems[_shortfall(cell, short, causes)] += 1
     for gpu_type, _ in seat_map.tenants[tenant].lending_limits if not status.unseated else ():
         seats = seat_map.seats(tenant)
         if not any(
@@ -48,15 +48,37 @@ def status_of(tenant: str, seat_map: SeatMap, reconciler: Reconciler, borrowed: 
                 f"lending.limits keeps nothing free for {gpu_type}, since no guaranteed device is of that type"
             ] += 1
     status.unseated = max(0, status.unseated)
-    status.problems = [text if number == 1 else f"{number} x {text}" for text, number in problems.items()]
+    status.problems = _counted(problems)
     return status
+
+
+def shortfalls_of(cells: Iterable[Cell], seat_map: SeatMap) -> list[str]:
+    short = ((cell, gpus) for cell in cells if (gpus := cell.guarantee.gpus - cell.seated_gpus))
+    return _counted(Counter(_shortfall(cell, gpus, [_why_unseated(cell, seat_map)]) for cell, gpus in short))
+
+
+def _shortfall(cell: Cell, gpus: int, causes: Sequence[str]) -> str:
+    amount = f" of {gpus} {_unit(cell)}s" if gpus else ""
+    return f"{cell.guarantee.title} is short{amount}: {'; '.join(causes[:3])}"
+
+
+def _counted(problems: Counter[str]) -> list[str]:
+    return [text if number == 1 else f"{number} x {text}" for text, number in problems.items()]
+
+
+def _bookings_in_its_way(cell: Cell, seat_map: SeatMap) -> list[str]:
+    nodes, request = seat_map.cluster.nodes, DeviceRequest.for_seat(cell.guarantee)
+    seats = (seat for booked in seat_map.booked_cells() for seat in booked.seats if seat.node in nodes)
+    suitable = (seat for seat in seats if request.accepts(nodes[seat.node or ""].devices.gpus[seat.gpus[0]]))
+    start = min((seat.cell.guarantee.start for seat in suitable), default=None)
+    return [] if start is None else [f"others are booked from {format_time(start)}"]
 
 
 def _records(cells: Sequence[Cell], seat_map: SeatMap) -> list[CellRecord]:
     """What a restart needs. Idle cells are only counted, since their seats move often and can be found again."""
     records, idle = [], Counter[str]()
     for cell in (cell for cell in cells if cell.seats and not cell.retiring):
-        if cell.occupied or cell.seated_gpus < cell.guarantee.gpus:
+        if cell.occupied or (cell.tenant and cell.seated_gpus < cell.guarantee.gpus):
             records.append(record_of(cell, seat_map))
         else:
             idle[cell.guarantee.key] += 1

@@ -26,7 +26,8 @@ _PARTS = "parts of a card"
 _FLOOR_NAMES = {link: name for name, link in LINK_FLOORS.items()}
 
 
-def explain(view: View, scorer: NodeScorer, root: Group) -> Reason:
+def explain(view: View, scorer: NodeScorer, root: Group, empty: View | None = None) -> Reason:
+    """`empty` has the same rows with nothing on them."""
     pod_sets = list(root.pod_sets())
     affinity_filter = AffinityFilter(view.layout.affinity_index)
     if _lacks_a_leader(affinity_filter, root.affinity()):
@@ -38,7 +39,8 @@ def explain(view: View, scorer: NodeScorer, root: Group) -> Reason:
         if group.require and view.tree.tier(group.require) is None:
             return LevelMissing(group.require)
         for pod_set in group.pod_sets():
-            if no_room := _no_room(view, group, pod_set, list(_tie_checks(view, affinity_filter, pod_set, root))):
+            tie_checks = list(_tie_checks(view, affinity_filter, pod_set, root))
+            if no_room := _no_room(view, empty, group, pod_set, tie_checks):
                 return (
                     AffinityNodesFull(no_room)
                     if _is_pinned(affinity_filter, pod_set.requirements.affinity, root)
@@ -117,7 +119,9 @@ def _card_too_small(view: View, request: DeviceRequest) -> CardTooSmall | None:
     return CardTooSmall(request.memory, size, model, view.nodes[row].name) if 0 < size < request.memory else None
 
 
-def _no_room(view: View, group: Group, pod_set: PodSet, tie_checks: Sequence[tuple[str, Mask, None]]) -> NoRoom | None:
+def _no_room(
+    view: View, empty: View | None, group: Group, pod_set: PodSet, tie_checks: Sequence[tuple[str, Mask, None]]
+) -> NoRoom | None:
     if not len(view):
         return NoRoom(pod_set.pods, describe(pod_set.requirements), 0, None, "", ())
     tree = view.tree
@@ -129,7 +133,9 @@ def _no_room(view: View, group: Group, pod_set: PodSet, tie_checks: Sequence[tup
     for row in {row for node in group.peers for row in view.rows_of.get(node, ())}:
         checks.append(("where the rest of the gang runs", tree.rows(tier, tree.domain_of[tier][row]), None))
 
-    left = np.ones(len(view), bool)
+    # If the nodes that could serve are too few, what is wrong with the others is the reason.
+    left = rows_that_could_serve(empty, group, pod_set) if empty else np.zeros(len(view), bool)
+    left |= not left.any()
     blockers = []
     for rule, passing, amounts in checks:
         if len(failing := np.flatnonzero(left & ~passing)):
@@ -144,6 +150,18 @@ def _no_room(view: View, group: Group, pod_set: PodSet, tie_checks: Sequence[tup
     # Later rules stop the nodes that came nearest to fitting, so they say the most.
     nearest = tuple(blockers[::-1][:_MOST_BLOCKERS])
     return NoRoom(pod_set.pods, describe(pod_set.requirements), int(room[best]), group.require, where, nearest)
+
+
+def rows_that_could_serve(empty: View, group: Group, pod_set: PodSet) -> Mask:
+    """The nodes that could hold such a pod if they were empty and untainted. None, if they are too few for the gang."""
+    tree, requirements = empty.tree, pod_set.requirements
+    if (tier := tree.bound(group.require)) is None or not len(empty):
+        return np.zeros(len(empty), bool)
+    slots = empty.node_filter.selected(requirements.rules) * tree.labelled[tier] * fit.PLENTY
+    for _, limit in fit.limits(empty, requirements):
+        np.minimum(slots, limit, out=slots)
+    rows: Mask = (slots > 0) & (tree.sums(tier, slots).max() >= pod_set.pods)
+    return rows
 
 
 _Amounts = tuple[str, int, Ints]

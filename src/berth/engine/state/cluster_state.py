@@ -46,6 +46,8 @@ class ClusterState:
         self.assignments: dict[str, Assignment] = {}
         self.priorities: Counter[tuple[str | None, int]] = Counter()
         """Berth's assignments, counted by tenant and priority."""
+        self.with_runtime_limit = 0
+        """How many assignments have a max-runtime."""
         self.allowed_disruptions: Mapping[str, int] = {}
         """By disruption budget, as its status says."""
         self.main_gang: dict[str, str] = {}
@@ -112,6 +114,9 @@ class ClusterState:
     def of_gang(self, gang: str | None) -> Collection[Assignment]:
         return self._gangs[gang].values() if gang in self._gangs else ()
 
+    def gangs(self) -> Collection[str]:
+        return self._gangs.keys()
+
     def set_main_gang(self, gang: str, main: str | None) -> None:
         if before := self.main_gang.pop(gang, None):
             _discard(self.optional_members, before, gang)
@@ -156,6 +161,10 @@ class ClusterState:
     def view(self) -> View:
         """The whole cluster's free room."""
         return self.view_of("free", self.free_room)
+
+    @property
+    def empty_view(self) -> View:
+        return self.view_of("empty", lambda node: room_left(node, ()))
 
     def free_room(self, node: NodeInfo) -> FreeResources:
         return room_left(node, self.on(node.name))
@@ -249,6 +258,7 @@ class ClusterState:
                 _discard(self._outsiders, before.node, uid)
             if before.gang:
                 _discard(self._gangs, before.gang, uid)
+                self.with_runtime_limit -= before.policy.max_runtime > 0
                 priority = before.policy.tenant, before.policy.priority
                 self.priorities[priority] -= 1
                 if not self.priorities[priority]:
@@ -263,6 +273,7 @@ class ClusterState:
                 self._outsiders.setdefault(assignment.node, {})[uid] = assignment
             if assignment.gang:
                 self._gangs.setdefault(assignment.gang, {})[uid] = assignment
+                self.with_runtime_limit += assignment.policy.max_runtime > 0
                 self.priorities[assignment.policy.tenant, assignment.policy.priority] += 1
 
 

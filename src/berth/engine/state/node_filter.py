@@ -6,10 +6,14 @@ import numpy as np
 
 from berth.engine.arrays import Ints, Mask
 from berth.model.node_info import NodeInfo
-from berth.model.node_rules import CORDON, NODE_NAME, QUARANTINE, NodeRules, Requirement, Taint
+from berth.model.node_rules import CORDON, MAINTENANCE, NODE_NAME, QUARANTINE, NodeRules, Requirement, Taint
 
 _MOST_KEPT = 256
-_TITLES = {CORDON: "a cordon", QUARANTINE: "a quarantine for rejecting pods, as the node's Events tell"}
+_TITLES = {
+    CORDON: "a cordon",
+    MAINTENANCE: "a maintenance window that is open",
+    QUARANTINE: "a quarantine for rejecting pods, as the node's Events tell",
+}
 
 
 class NodeFilter:
@@ -29,6 +33,11 @@ class NodeFilter:
                 self._allowed.clear()
             self._allowed[rules] = self._all(mask for _, mask in self.checks(rules))
         return self._allowed[rules]
+
+    def selected(self, rules: NodeRules) -> Mask:
+        """By the pod's nodeSelector and node affinity alone."""
+        by_selector = self._all(map(self._passing, rules.selector))
+        return by_selector if rules.affinity is None else by_selector & self._any(rules.affinity)
 
     def checks(self, rules: NodeRules) -> Iterator[tuple[str, Mask]]:
         """Each rule's name, and the nodes that pass it."""
@@ -72,9 +81,12 @@ class NodeFilter:
 
     def _passing(self, requirement: Requirement) -> Mask:
         numbers, per_node = self._label(requirement.key)
-        if requirement.operator == "In":  # The usual case, and with hostnames there are as many values as nodes.
-            passes = np.zeros(len(numbers), bool)
-            passes[[numbers[value] for value in requirement.values if value in numbers]] = True
+        if requirement.operator in (
+            "In",
+            "NotIn",
+        ):  # The usual cases, and with hostnames there are as many values as nodes.
+            passes = np.full(len(numbers), requirement.operator == "NotIn")
+            passes[[numbers[value] for value in requirement.values if value in numbers]] = requirement.operator == "In"
         else:
             passes = np.array([requirement.allows(value) for value in numbers], bool)
         return passes[per_node]

@@ -10,7 +10,7 @@ from typing import Any
 from berth.model.errors import BadInput, quoted
 from berth.model.quantity import GIB, MIB
 from berth.simulate.columns import DAY, Column, name
-from berth.simulate.job import MAX_BYTES, MAX_GPUS, MAX_MILLICORES, MAX_PRIORITY, TraceJob
+from berth.simulate.job import MAX_BYTES, MAX_GPUS, MAX_MILLICORES, MAX_PRIORITY, TraceJob, from_first_submit
 from berth.simulate.table import Table
 from berth.translate.workloads.spec.annotations import parse_types
 
@@ -83,7 +83,7 @@ def read_fields(table: Table, header_line: int, notes: list[str]) -> list[TraceJ
     if _unit(submit) == DAY and not _unit(duration):
         duration.refuse_days()
     note_unread(columns - {column.name for column in found.values()} - ({"gpu_time"} if philly else set()), notes)
-    return _jobs(
+    jobs = _jobs(
         found["id"].unique_names() if "id" in found else map(str, range(1, len(table.rows) + 1)),
         found["tenant"].read(name, "") if "tenant" in found else repeat(""),
         submit.dates() if philly else submit.moments(1e-6 if columns >= _HELIOS else _unit(submit)),
@@ -97,6 +97,7 @@ def read_fields(table: Table, header_line: int, notes: list[str]) -> list[TraceJ
         found["user"].read(name, "") if "user" in found else repeat(""),
         _time_limits(found.get("max_runtime")),
     )
+    return from_first_submit(jobs) if philly or submit.has_dates else jobs
 
 
 def note_unread(columns: Iterable[str], notes: list[str]) -> None:

@@ -2,7 +2,7 @@
 
 from math import ceil, nan
 
-from berth.simulate.columns import Column, name, since_earliest
+from berth.simulate.columns import Column, name
 from berth.simulate.job import MAX_BYTES, MAX_GPUS, MAX_MILLICORES, MAX_PRIORITY, TraceJob
 from berth.simulate.table import Table
 from berth.simulate.traces.fields import note_unread
@@ -29,7 +29,7 @@ def read_history(table: Table, card: int, notes: list[str]) -> list[TraceJob]:
 
     table = without(table, [each.startswith(TPU.name) for each in texts("type")], "runs on TPUs", notes)
     # A retry, or a sweep's later index, could not have started before its pods were created.
-    submits = since_earliest(Column(table, "queued" if "queued" in table.header else "submitted").timestamps())
+    submits = Column(table, "queued" if "queued" in table.header else "submitted").timestamps()
     starts, ends = Column(table, "started").timestamps(), Column(table, "ended").timestamps(default=nan)
     durations, devices = lengths(table, starts, ends, notes), Column(table, "devices").numbers(MAX_GPUS)
     ids = ["/".join(filter(None, parts)) for parts in zip(texts("namespace"), texts("name"), strict=True)]

@@ -6,7 +6,7 @@ from math import isnan
 from typing import NamedTuple
 
 from berth.model.errors import BadInput
-from berth.simulate.job import TraceJob
+from berth.simulate.job import TraceJob, from_first_submit
 from berth.simulate.table import Table
 
 
@@ -35,7 +35,7 @@ def jobs_of(runs: Sequence[RecordedRun], notes: list[str]) -> list[TraceJob]:
     for job in (job for index, job in enumerate(jobs) if index not in merged):
         seen[job.id] += 1
         kept.append(job._replace(id=f"{job.id}#{seen[job.id]}") if seen[job.id] > 1 else job)
-    return kept
+    return from_first_submit(kept)
 
 
 def lengths(table: Table, starts: Sequence[float], ends: Sequence[float], notes: list[str]) -> list[float]:

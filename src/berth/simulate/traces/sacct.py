@@ -7,7 +7,7 @@ from math import ceil, nan
 from typing import NamedTuple
 
 from berth.model.errors import BadInput, quoted
-from berth.simulate.columns import MAX_SECONDS, Column, name, since_earliest
+from berth.simulate.columns import MAX_SECONDS, Column, name
 from berth.simulate.job import MAX_BYTES, MAX_GPUS, MAX_MILLICORES, TraceJob
 from berth.simulate.table import Row, Table
 from berth.simulate.traces.fields import note_unread
@@ -63,7 +63,7 @@ def read_sacct(table: Table, notes: list[str]) -> list[TraceJob]:
     nodes = found.counts(MAX_GPUS, 0) if (found := column("nnodes")) and not any(t.nodes for t in held) else repeat(0)
     # Where both are given, only the request says whether the job needed that type.
     types = [tres.gpu_types for tres in asked or held]
-    submits = since_earliest(Column(table, "eligible" if "eligible" in header else "submit").timestamps())
+    submits = Column(table, "eligible" if "eligible" in header else "submit").timestamps()
     ids, accounts, users = texts(*_IDS), texts("account"), texts("user")
     durations, limits, states = _durations(table, notes), _limits(table), texts("state")
     runs = []

@@ -49,6 +49,9 @@ RUN = "scheduler.berth.dev/run"
 STANDING_SINCE = "scheduler.berth.dev/standing-since"
 EVICTED = "scheduler.berth.dev/evicted"
 
+MAINTENANCE_AT = "scheduler.berth.dev/maintenance-at"
+"""On a running pod: when a maintenance window will requeue its gang."""
+
 DELETED_IN_TERM = "scheduler.berth.dev/deleted-in-term"
 """On a pod that the leader is about to delete."""
 

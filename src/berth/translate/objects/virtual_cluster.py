@@ -19,6 +19,8 @@ class GuaranteeSpec(Strict):
     count: int = 1
     node_selector: dict[str, str] = {}
     tolerations: list[Toleration] = []
+    from_: str = field(default="", name="from")
+    until: str = ""
 
 
 class SkuSpec(Strict):

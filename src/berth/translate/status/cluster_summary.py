@@ -2,6 +2,9 @@
 
 import msgspec
 
+from berth.model.calendar import StartEstimate
+from berth.model.quantity import format_time
+
 NAMESPACE, NAME, KEY = "kube-public", "berth-status", "summary.json"
 CONFIG_MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
 
@@ -75,6 +78,17 @@ class Share(Part):
     types: list[TypeShare] = msgspec.field(default_factory=list)
 
 
+class Start(Part):
+    """In RFC 3339. Either is None where none can be given."""
+
+    expected: str | None = None
+    latest: str | None = None
+
+
+def start_of(estimate: StartEstimate) -> Start:
+    return Start(*(None if time is None else format_time(time) for time in estimate))
+
+
 class Waiting(Part):
     namespace: str
     name: str
@@ -89,6 +103,7 @@ class Waiting(Part):
     """The reason's code. The full message is in the pods' conditions."""
     pod: str
     """One of those that wait, since several gangs can have one name."""
+    start: Start = msgspec.field(default_factory=Start)
 
 
 class Summary(Part):
@@ -103,3 +118,5 @@ class Summary(Part):
     waiting: int = 0
     """The number of pending gangs. `queue` may list only the first of them."""
     queue: list[Waiting] = msgspec.field(default_factory=list)
+    estimates_starts: bool = False
+    """Whether the scheduler has anything to base an estimate on."""

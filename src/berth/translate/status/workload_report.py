@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from berth.translate.history.reports import Run
-from berth.translate.status.cluster_summary import Part
+from berth.translate.status.cluster_summary import Part, Start
 
 SUBMITTED = {"app.kubernetes.io/managed-by": "berth"}
 """The labels by which a submitted job is known, whichever scheduler it went to."""
@@ -67,6 +67,12 @@ class Report(Part):
     """The names of the earlier tries, with their UIDs."""
     place: int | None = None
     """In the queue, from 1."""
+    start: Start | None = None
+    """Of one that waits."""
+    ends: str | None = None
+    """Of one that runs: when its max-runtime is up."""
+    maintenance: str | None = None
+    """When a maintenance window will requeue it."""
 
     @property
     def own_uid(self) -> str | None:

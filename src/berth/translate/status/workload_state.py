@@ -8,12 +8,15 @@ from contextlib import suppress
 from berth.model.errors import BadInput
 from berth.model.gang import DeviceRequest
 from berth.model.links import PCIE_LINKS, nvlink
+from berth.model.quantity import format_time
 from berth.translate.nodes.vendors import TPU
 from berth.translate.objects import names
 from berth.translate.objects.core import Object, Pod, PodSpec, seconds
 from berth.translate.objects.settings import Settings
 from berth.translate.status.attempts import latest_tries
+from berth.translate.status.cluster_summary import start_of
 from berth.translate.status.report_ranks import report_ranks
+from berth.translate.status.start_estimate import split_estimate
 from berth.translate.status.suspension import is_marked, suspended_state
 from berth.translate.status.workload_report import GANG, JOB, POD, SUBMITTED, Report, State, Worker
 from berth.translate.workloads.compat.context import ClusterFacts
@@ -23,7 +26,7 @@ from berth.translate.workloads.operators.apps import Deployment, ReplicaSet
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job, first_pod, owning_job, pods_at_once
 from berth.translate.workloads.operators.trainer import TrainJob
-from berth.translate.workloads.pod_info import PodInfo, recorded_size, salvage_pod_info
+from berth.translate.workloads.pod_info import PodInfo, placed_at, recorded_size, salvage_pod_info
 from berth.translate.workloads.spec.annotations import recorded_gpus
 from berth.translate.workloads.spec.gke_gate import gate_name, is_gated
 
@@ -126,6 +129,8 @@ def _report(
     # A TrainJob is suspended and marked in its JobSet's place, and would undo a change to the JobSet.
     state, reason = _state(parent if parent and parent.suspended else workload, jobs, members, workers, size)
     objects: list[Object] = [*jobs, *(member.pod for member in members)]
+    reason, estimate = split_estimate(reason)
+    running = [member for member in members if member.pod.spec.node_name and member.pod.active]
     return Report(
         namespace,
         name,
@@ -146,7 +151,22 @@ def _report(
         ignored=notes.get(names.IGNORED, "").splitlines(),
         pods=workers,
         replaced={meta.name: meta.uid for meta in every_try if meta.name not in latest},
+        start=start_of(estimate) if state is State.WAITING else None,
+        ends=_time_is_up(running),
+        maintenance=_maintenance(running),
     )
+
+
+def _time_is_up(running: list[PodInfo]) -> str | None:
+    ends = [placed_at(each.pod) + limit for each in running if (limit := each.annotations.max_runtime)]
+    return format_time(min(ends)) if ends else None
+
+
+def _maintenance(running: list[PodInfo]) -> str | None:
+    with suppress(BadInput, ValueError, OverflowError):  # A pod's owner can edit it.
+        times = (seconds(each.pod.metadata.annotations.get(names.MAINTENANCE_AT)) for each in running)
+        return format_time(min(filter(None, times)))
+    return None
 
 
 def _planned_pods(workload: Workload) -> list[tuple[Pod, int]]:

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from berth.model.errors import BadInput, located, quoted, suggestion
 from berth.model.gang import MILLI_GPU
 from berth.model.links import LINK_FLOORS
 from berth.model.node_rules import DerivedNodeRule, NodeRules, Requirement, Toleration
-from berth.model.quantity import parse_duration, parse_quantity, parse_size
+from berth.model.quantity import format_time, parse_duration, parse_quantity, parse_size
 from berth.model.tenant import CellRecord, Guarantee, SeatRecord, SeatSize, Tenant, TenantStatus
 from berth.model.topology import Level
 from berth.translate.nodes import tpu_shapes
@@ -25,6 +25,7 @@ from berth.translate.objects.virtual_cluster import (
     VirtualCluster,
     VirtualClusterStatus,
 )
+from berth.translate.tenants.dates import read_dates
 from berth.translate.workloads.spec.annotations import parse_types
 from berth.translate.workloads.spec.node_constraints import read_tolerations
 
@@ -78,7 +79,7 @@ def read_tenant_spec(item: VirtualCluster, levels: tuple[Level, ...] | None) -> 
         with located(f"spec.guarantees[{position}]"):
             if not 0 <= guarantee.count <= MAX_CELLS - len(cells):
                 raise BadInput(f"count: {guarantee.count} will not do; the limit is {MAX_CELLS} cells in all")
-            cells += [_guarantee(guarantee, levels)] * guarantee.count
+            cells += [_dated(_guarantee(guarantee, levels), *read_dates(guarantee))] * guarantee.count
     if odd := next((name for name in spec.namespaces if "*" in name), None):
         raise BadInput(f"spec.namespaces: {quoted(odd)} is not a namespace; list each one by its name")
     skus = {}
@@ -151,6 +152,11 @@ def _guarantee(spec: GuaranteeSpec, levels: tuple[Level, ...] | None) -> Guarant
         level = check_level(spec.within, levels) if spec.within and not link else None
     rules = _rules(spec, GPU_VENDORS, tpu_shapes.NO_TPUS)
     return Guarantee(_stored_key(spec, types), spec.gpus, types, level, link, rules)
+
+
+def _dated(guarantee: Guarantee, start: float, end: float) -> Guarantee:
+    dates = (f" {word} {format_time(time)}" for word, time in (("from", start), ("until", end)) if math.isfinite(time))
+    return replace(guarantee, key=guarantee.key + "".join(dates), start=start, end=end)
 
 
 def _slice(spec: GuaranteeSpec) -> Guarantee:

@@ -2,6 +2,7 @@
 
 from berth.translate.objects import storage
 from berth.translate.objects.core import Kind, Namespace, Node, Pod, PodDisruptionBudget, PriorityClass, ResourceSlice
+from berth.translate.objects.maintenance_window import MaintenanceWindow
 from berth.translate.objects.resource_claims import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate
 from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads import compat, operators
@@ -17,6 +18,7 @@ KINDS = {
         Kind(DeviceClass, "resource.k8s.io/v1", "deviceclasses", namespaced=False),
         Kind(DeviceTaintRule, "resource.k8s.io/v1", "devicetaintrules", False, older=("v1beta2", "v1alpha3")),
         Kind(VirtualCluster, "berth.dev/v1alpha1", "virtualclusters", namespaced=False),
+        Kind(MaintenanceWindow, "berth.dev/v1alpha1", "maintenancewindows", namespaced=False),
         Kind(PriorityClass, "scheduling.k8s.io/v1", "priorityclasses", namespaced=False),
         Kind(PodDisruptionBudget, "policy/v1", "poddisruptionbudgets"),
         Kind(Job, "batch/v1", "jobs"),

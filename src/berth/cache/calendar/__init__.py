@@ -1,0 +1,1 @@
+"""Dates: maintenance windows, and when waiting gangs will start."""

@@ -1,0 +1,89 @@
+"""When each waiting gang is expected to start, and when at the latest."""
+
+from collections.abc import Collection, Generator, Mapping, Sequence
+from itertools import count
+from math import inf
+from typing import TypeVar
+
+from berth.engine.engine import Engine
+from berth.engine.forecast.latest import LatestStarts
+from berth.engine.forecast.lengths import Lengths
+from berth.engine.forecast.play import Play
+from berth.engine.forecast.snapshot import snapshot
+from berth.engine.state.assignment import Assignment
+from berth.model.calendar import StartEstimate
+from berth.model.gang import Gang, SchedulingPolicy
+
+_T = TypeVar("_T")
+
+_GOLDEN_RATIO = 0.6180339887
+"""Its multiples spread evenly between 0 and 1."""
+
+
+def estimate_starts(
+    engine: Engine,
+    lengths: Lengths,
+    notice: float = 0,
+    only: Collection[str] | None = None,
+    queued_as: Mapping[str, Gang] = {},
+) -> Generator[None, None, dict[str, StartEstimate]]:
+    """It copies the engine before its first pause, and does not look at it again. See `Play` for the arguments."""
+    waiting = [gang for gang in engine.waiting_gangs() if not gang.blocked]
+    wanted = [gang.key for gang in waiting] if only is None else only
+    policies = {*engine.running_policies(), *(gang.policy for gang in waiting)}
+    guesses = bool(lengths) and not all(_states_its_length(engine, policy) for policy in policies)
+    has_dates = engine.has_dates or any(policy.max_runtime for policy in policies)
+    engine, expected = snapshot(engine), dict[str, float]()
+    yield
+
+    if guesses:
+        # The first of many gangs ends long before the median of each, so they are given lengths from the whole range.
+        quantiles = ((0.5 + number * _GOLDEN_RATIO) % 1 for number in count())
+
+        def likely_end(pods: Sequence[Assignment], now: float) -> float:
+            policy, started = pods[0].policy, min(pod.started for pod in pods)
+            if _states_its_length(engine, policy):
+                return max(pod.ends for pod in pods)
+            length = lengths.guess(policy, sum(len(pod.gpus) for pod in pods), now - started, next(quantiles))
+            return min(started + length, max(pod.ends for pod in pods))
+
+        for step in Play(snapshot(engine) if has_dates else engine, likely_end, notice, queued_as).steps(wanted):
+            for start in step.starts if step else ():
+                expected.setdefault(start.gang, start.at)
+            yield
+        if not has_dates:
+            return {key: StartEstimate(expected.get(key)) for key in wanted}
+
+    def last_end(pods: Sequence[Assignment], _: float) -> float:
+        return max(pod.ends for pod in pods) + notice if engine.config.evicts else inf
+
+    latest = LatestStarts(engine, notice)
+    for step in Play(engine, last_end, notice, queued_as).steps(wanted):
+        for start in step.starts if step else ():
+            expected.setdefault(start.gang, start.at)
+        if step and step.is_exact:
+            latest.add(step)
+        elif step and guesses:
+            break
+        yield
+    return {key: _estimate(expected.get(key, inf), latest.times.get(key, inf)) for key in wanted}
+
+
+def finish(steps: Generator[None, None, _T]) -> _T:
+    """For a caller that has no reason to pause."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as stop:
+        result: _T = stop.value
+        return result
+
+
+def _states_its_length(engine: Engine, policy: SchedulingPolicy) -> bool:
+    """A team's default limit bounds a gang's length, but says little of it."""
+    tenant = engine.tenants.get(policy.tenant or "")
+    return policy.max_runtime not in (0, tenant.default_runtime if tenant else 0)
+
+
+def _estimate(expected: float, latest: float) -> StartEstimate:
+    return StartEstimate(*(time if time < inf else None for time in (min(expected, latest), latest)))
