@@ -14,7 +14,7 @@ def warnings(edited, *stored):
     def read(manifests):
         return [item for _, item in read_entries([("input.json", json.dumps(manifests))], [], "default")]
 
-    return warnings_for(*read([edited]), read(stored), Settings())
+    return warnings_for(*read([edited]), read(stored), Settings(), now=0)
 
 
 def test_a_guarantee_that_fits_only_by_moving_another_gets_no_warning():

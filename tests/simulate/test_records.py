@@ -46,7 +46,7 @@ def as_csv(text):
 )
 def test_sacct_gives_each_job_that_ran_once(text):
     notes = []
-    assert read_trace(text, notes=notes) == [
+    assert undated(read_trace(text, notes=notes), 1740823200) == [
         TraceJob("7", "vision", 0, 90_000, 8, cpu=32_000, memory=1536 * GIB, pods=2, recorded=True),
         TraceJob("8_1", "vision", 300, 600, 1, 0, ("a100",), cpu=4000, memory=500 * MIB, pods=1, recorded=True),
     ]
@@ -96,7 +96,7 @@ def test_history_gives_each_gang_its_last_attempt():
         f"v,slice,1,,bob,TPU v4,8,{at(2)},{at(4)},{at(5)},succeeded,u3,g,2,",
         f"v,train,2,vision,'@ann,H100,16,{at(0)},{at(10)},{at(30)},succeeded,u1,g,2,3600",
     ]
-    assert read_trace(HISTORY + "\n".join(rows), card=80 * GIB) == [
+    assert undated(read_trace(HISTORY + "\n".join(rows), card=80 * GIB), 1799136000) == [
         TraceJob("v/sweep", "", 120, 60, 1, 0, ("H100",), 20 * GIB, user="bob", pods=1, recorded=True),
         TraceJob("v/sweep#2", "", 120, 1560, 0, user="bob", pods=1, recorded=True),
         TraceJob("v/train", "vision", 0, 1200, 16, 0, ("H100",), user="@ann", max_runtime=3600, pods=2, recorded=True),
@@ -126,3 +126,8 @@ def test_the_guide_shows_the_real_replay():
     assert done.returncode == 0
     assert done.stderr + done.stdout.splitlines()[0] in (ROOT / "docs/guides/from-slurm.md").read_text()
     assert all(job["start"] is not None for job in json.loads(berth(*command, "-o", "json").stdout)["jobs"])
+
+
+def undated(jobs, epoch):
+    assert {job.epoch for job in jobs} == {epoch}
+    return [job._replace(epoch=0) for job in jobs]

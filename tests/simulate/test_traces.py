@@ -37,7 +37,8 @@ def dated(later, earlier):
     ],
 )
 def test_a_trace_reads_the_same_however_it_was_saved(text):
-    assert read_trace(text) == [TraceJob("007", "6214e9", 1200, 90.5, 8), TraceJob("b", "vision", 0, 3600, 1)]
+    jobs = [job._replace(epoch=0) for job in read_trace(text)]
+    assert jobs == [TraceJob("007", "6214e9", 1200, 90.5, 8), TraceJob("b", "vision", 0, 3600, 1)]
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ MAX_NAME = 253
 MAX_SECONDS = 10**10
 """Over three centuries: room for Unix time, but not for milliseconds taken as seconds."""
 
+_SERIAL_OF_1970 = 25569
 _SERIALS = 40179, 49310
 """A spreadsheet's numbers for the first days of 2010 and of 2035."""
 
@@ -117,7 +118,7 @@ class Column:
         if self.has_dates:
             return self.read(self._unix_time(), default)
         values = self.seconds(default=default)
-        return [round(value * DAY, 3) for value in values] if self._are_serials(values) else values
+        return [round((value - _SERIAL_OF_1970) * DAY, 3) for value in values] if self._are_serials(values) else values
 
     def _are_serials(self, values: list[float]) -> bool:
         given = (value for value, text in zip(values, self._cells, strict=True) if text)

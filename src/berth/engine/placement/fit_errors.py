@@ -158,7 +158,8 @@ def rows_that_could_serve(empty: View, group: Group, pod_set: PodSet) -> Mask:
     if (tier := tree.bound(group.require)) is None or not len(empty):
         return np.zeros(len(empty), bool)
     slots = empty.node_filter.selected(requirements.rules) * tree.labelled[tier] * fit.PLENTY
-    for _, limit in fit.limits(empty, requirements):
+    # A link that is not known may yet be there, and the reason should say so.
+    for _, limit in fit.limits(empty, replace(requirements, gpus=requirements.gpus._replace(link=0))):
         np.minimum(slots, limit, out=slots)
     rows: Mask = (slots > 0) & (tree.sums(tier, slots).max() >= pod_set.pods)
     return rows
