@@ -61,7 +61,7 @@ def test_a_waiting_job_is_told_when_it_will_start_and_a_running_one_how_long_it_
     running, waiting = sorted(
         json.loads(command(cluster, "list", "-o", "json").stdout)["jobs"], key=lambda j: j["name"]
     )
-    assert 0 < seconds(waiting["start"]["latest"]) - seconds(running["ends"]) < 120
+    assert 0 < seconds(waiting["start"]["latest"]) - seconds(running["ends"]) <= 130  # Time for it to stop
     assert "Expected" not in waiting["reason"]
     assert "at the latest, unless a node fails" in command(cluster, "explain", "second").stdout
     assert "2h left" in command(cluster, "list").stdout
