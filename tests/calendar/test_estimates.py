@@ -99,6 +99,21 @@ def test_a_start_that_has_been_promised_keeps_its_room_from_a_later_job():
     assert not world.runs("later")
 
 
+def test_of_like_jobs_the_first_that_is_short_enough_fills_a_hold():
+    world = World(*fleet(2))
+    for name in ("left", "right"):
+        world.submit(name, gpus=6, max_runtime="5h")
+    world.submit("gone", gpus=2, max_runtime="1h")
+    world.submit("gone-too", gpus=2, max_runtime="1h")
+    for name, limit in (("wide", "1h"), ("also-wide", "2h")):
+        world.submit(name, 2, 8, max_runtime=limit)
+    world.wait(2)
+    for name, limit in (("long", "9h"), ("longer", "10h"), ("short", "4h"), ("shorter", "3h")):
+        world.submit(name, gpus=2, max_runtime=limit)
+    world.finish("gone")
+    assert [name for name in ("long", "longer", "short", "shorter") if world.runs(name)] == ["short"]
+
+
 def test_room_is_not_kept_idle_for_a_distant_limit_and_so_nothing_is_promised():
     world = World(*fleet(1))
     world.submit("running", gpus=4, max_runtime="7d")

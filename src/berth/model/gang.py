@@ -251,6 +251,11 @@ class Gang:
     def has_started(self) -> bool:
         return bool(self.group.peers) and not self.joins_another
 
+    @property
+    def ask(self) -> tuple[Group, SchedulingPolicy]:
+        """Gangs with the same ask fit the same places, for however long they want them."""
+        return self.group, self.policy._replace(max_runtime=0) if self.policy.max_runtime else self.policy
+
     def also(self, *rules: DerivedNodeRule) -> "Gang":
         """With more rules for the nodes of all its pods."""
         group = self.group.changed(lambda each: each.also(*rules))

@@ -12,13 +12,14 @@ log = logging.getLogger(__name__)
 
 _SLICE_SECONDS = 0.005
 
-_SHARE_WHEN_BUSY = 0.05
+_SHARE_WHEN_IDLE = 0.2
+_SHARE_WHEN_BUSY = 0.08
 """Of the scheduler's time. Without it, a steady flow of binds would leave estimates to grow old."""
 
 _POLL_SECONDS = 0.25
 _REST_SECONDS = 5
-_LONGEST_REST = 30
-_REST_PER_SECOND_OF_WORK = 4
+_LONGEST_PAUSE = 30
+"""From the start of one forecast to that of the next."""
 
 _TO_REACT = 5
 """Seconds from a pod's end to the next bind, at most."""
@@ -40,8 +41,8 @@ class Forecaster:
                 metrics.FORECAST_TIME.set(time.time() - (time.monotonic() - now))
             except Exception:  # Scheduling does not need estimates, so a fault in them must not stop it.
                 log.exception("cannot estimate starts")
-                worked = _LONGEST_REST
-            rested = time.monotonic() + min(_LONGEST_REST, worked * _REST_PER_SECOND_OF_WORK)
+                worked = _LONGEST_PAUSE
+            rested = now + min(_LONGEST_PAUSE, worked / _SHARE_WHEN_IDLE)
             due = time.monotonic() + _REST_SECONDS
 
     async def _forecast(self) -> float:

@@ -90,7 +90,7 @@ class Explainer:
         if changed or len(self._known) > len(self._scheduler.waiting):
             self._layout = self._cluster.layout
             self._known.clear()
-        form = gang.group, gang.policy, gang.title.rpartition("/")[0]
+        form = *gang.ask, gang.title.rpartition("/")[0]
         if form not in self._known:
             cause = self._find_cause(gang)
             if isinstance(cause, WaitingForCells):  # It depends on the gang's age.

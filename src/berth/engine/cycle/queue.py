@@ -1,9 +1,11 @@
 """The gangs that wait, in the order in which they get their turn."""
 
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from heapq import heappop, heappush
+from itertools import islice
+from math import inf
 from typing import Any, NamedTuple, TypeAlias
 
 from berth.engine.fairness.order import Order
@@ -24,14 +26,23 @@ class QueueKey(NamedTuple):
     created: float
     arrival: int
     key: str
+    max_runtime: float
 
 
 class EquivalenceClass:
-    """Gangs that ask for the same thing. If the first does not fit, nobody behind it is tried."""
+    """Gangs that ask for the same thing. If one does not fit, only those that would end sooner are tried after it.
+
+    They may still fit in room that is held for another gang.
+    """
 
     def __init__(self, form: tuple[Group, SchedulingPolicy, str | None], serial: int) -> None:
         self.form, self.tenant, self.serial = form, form[1].tenant, serial
         self.turns: list[QueueKey] = []
+        self.with_limits = 0
+
+    def next_shorter(self, turn: QueueKey, than: float) -> QueueKey | None:
+        behind = islice(self.turns, bisect_right(self.turns, turn), None) if self.with_limits else ()
+        return next((each for each in behind if each.max_runtime < than), None)
 
 
 _Entry: TypeAlias = tuple[QueueKey, int, EquivalenceClass]
@@ -55,8 +66,10 @@ class Queue:
         """`alone` is for a gang whose prospects differ from those of its like, since room is held for it."""
         self._arrivals += 1
         arrival = self.turn(gang.key).arrival if gang.key in self._entries else self._arrivals
-        turn = QueueKey(not gang.has_started, -gang.policy.priority, gang.created, arrival, gang.key)
-        form = gang.group, gang.policy, gang.key if alone or gang.has_started else None
+        turn = QueueKey(
+            not gang.has_started, -gang.policy.priority, gang.created, arrival, gang.key, gang.policy.max_runtime or inf
+        )
+        form = *gang.ask, gang.key if alone or gang.has_started else None
         like = self._classes.get(form)
         if self._entries.get(gang.key) == (like, turn):
             return
@@ -66,8 +79,9 @@ class Queue:
             self._by_tenant.setdefault(gang.policy.tenant, set()).add(self._classes[form])
         like = self._classes[form]
         insort(like.turns, turn)
+        like.with_limits += turn.max_runtime < inf
         self._entries[gang.key] = like, turn
-        if like.turns[0] is turn:
+        if like.turns[0] is turn or turn.max_runtime < like.turns[0].max_runtime:
             self.retry(gang.key)
 
     def drop(self, key: str) -> None:
@@ -76,6 +90,7 @@ class Queue:
         like, turn = self._entries.pop(key)
         position = bisect_left(like.turns, turn)
         del like.turns[position]
+        like.with_limits -= turn.max_runtime < inf
         if not like.turns:
             del self._classes[like.form]
             for classes in (
@@ -132,14 +147,25 @@ class Queue:
         """The key of each gang to try. Its class is passed over from then on, until something may have helped it."""
         worth_trying, this_round = self._worth_trying[phase], self._rounds
         lines = self._lines((like.turns[0], like) for like in worth_trying)
+        failed: dict[EquivalenceClass, float] = {}
+        """The shortest max-runtime that has been tried in vain."""
         for turn, like in self._merged(lines, by_share=phase is Phase.BORROW):
-            if like in worth_trying and like.turns[0] == turn:
+            is_first = like in worth_trying and like.turns[0] == turn
+            if is_first or (
+                like in failed and like not in worth_trying and self._entries.get(turn.key) == (like, turn)
+            ):
                 worth_trying.discard(like)
                 yield turn.key
+                if is_first or turn.key in self._entries:
+                    failed[like] = turn.max_runtime
             if self._rounds != this_round:
                 return
             if like in worth_trying:  # It has a new first.
-                heappush(lines[like.tenant][like.form[1].user], (like.turns[0], like.serial, like))
+                following: QueueKey | None = like.turns[0]
+            else:
+                following = like.next_shorter(turn, failed[like]) if like in failed else None
+            if following:
+                heappush(lines[like.tenant][like.form[1].user], (following, like.serial, like))
 
     def in_turn(self) -> list[str]:
         """Every gang, as they would borrow."""

@@ -50,7 +50,7 @@ class Reservations:
         if held and self._is_sound(held.plan) and not self._may_find_better(gang):
             return None
         others = [hold.gang for hold in self._active() if hold is not held and not hold.plan.guaranteed]
-        if any((other.group, other.policy) == (gang.group, gang.policy) for other in others):
+        if gang.ask in (other.ask for other in others):
             return None  # Otherwise a long queue of like gangs would hold the whole cluster.
         # Or a stream of small gangs' holds could starve it, as the gangs themselves would.
         smaller = [other.key for other in others if self._goes_before(gang, other)]

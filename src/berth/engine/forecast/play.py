@@ -14,10 +14,12 @@ from berth.model.gang import Gang, Group, PodSet
 _EXACT_TURNS = 4000
 """After this much work, events that are close in time are taken together, ever more of them, so that the play ends."""
 
+_NODES_THAT_DOUBLE_A_TURN = 500
+
 _FIRST_STRIDE = 0.02
 """As a part of the time that has been played."""
 
-_MOST_TURNS = 12 * _EXACT_TURNS
+_MOST_TURNS = 10 * _EXACT_TURNS
 _HORIZON = 90 * 24 * 3600
 
 Ending: TypeAlias = Callable[[Sequence[Assignment], float], float]
@@ -46,7 +48,8 @@ class Play:
         self._began = self._now = engine.now
         self._ends = Timers()
         self._requeued: set[str] = set()
-        self._turns = 0
+        self._turns = 0.0
+        self._weight = 1 + len(engine.nodes) / _NODES_THAT_DOUBLE_A_TURN
 
     def steps(self, wanted: Collection[str]) -> Iterator[Step | None]:
         """Until all of `wanted` have started. A None is a point at which the caller can pause."""
@@ -60,11 +63,11 @@ class Play:
             self._now = time
             step = Step(time, self._end_gangs(), [], self._engine.next_date <= time, self._turns < _EXACT_TURNS)
             for decisions in self._engine.every_turn(time):
-                self._turns += 1
+                self._turns += self._weight
                 for decision in decisions:
                     self._started(decision, step) if isinstance(decision, Start) else self._evicted(decision)
                 yield None
-            self._turns += 1
+            self._turns += self._weight
             left.difference_update(start.gang for start in step.starts)
             yield step
             time = self._next_time()
@@ -74,7 +77,7 @@ class Play:
         time = max(self._now, min(self._ends.next(), inf if wake is None else wake))
         if self._turns < _EXACT_TURNS:
             return time
-        stride = _FIRST_STRIDE * 1.5 ** (self._turns / _EXACT_TURNS - 1)
+        stride = _FIRST_STRIDE * 1.3 ** (self._turns / _EXACT_TURNS - 1)
         return max(time, self._now + stride * (self._now - self._began))
 
     def _end_gangs(self) -> list[Assignment]:
