@@ -72,7 +72,7 @@ def fill(database: Database, runs: int, now: float) -> float:
 @asynccontextmanager
 async def serving(plane: Plane, directory: Path, *, with_history: bool) -> AsyncIterator[list[int]]:
     """Runs the webhook, and the recorder too if there is to be history. Yields their process IDs."""
-    webhook = configure_webhook(directory, plane.kubeconfig, with_history=with_history)
+    webhook = configure_webhook(directory, plane.kubeconfig, with_reports=with_history)
     programs = [webhook.arguments, *[configure_recorder(directory, plane.kubeconfig)] * with_history]
     await create(plane.api, webhook.history)
     async with AsyncExitStack() as stack:

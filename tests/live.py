@@ -9,6 +9,7 @@ from functools import partial
 import pytest
 
 from berth.kube.events import timestamp
+from berth.sandbox.chart import NAMESPACE
 from berth.sandbox.extensions import configure_recorder, configure_webhook
 from berth.sandbox.fleet import default_fleet
 from berth.sandbox.lifecycle import says_ready
@@ -36,6 +37,7 @@ class Cluster:
         self._scratch = scratch
         self._programs = {}
         self._logs = []
+        self._registered = []
         self.namespaces = []
         self.namespace = "default"
         self._found = self._cluster_scoped()
@@ -111,10 +113,10 @@ class Cluster:
     def stop_berth(self):
         self._stop("scheduler")
 
-    def start_webhook(self, *flags, name="webhook", only=None, scheduler_names=(), with_history=False):
+    def start_webhook(self, *flags, name="webhook", only=None, scheduler_names=(), with_reports=False):
         """Register it and run it, and return its URL. Several can run, each for `only` the objects with some labels."""
         (directory := self._scratch / name if only else self._scratch).mkdir(exist_ok=True)
-        webhook = configure_webhook(directory, self.kubeconfig, scheduler_names, with_history=with_history)
+        webhook = configure_webhook(directory, self.kubeconfig, scheduler_names, with_reports=with_reports)
         for configuration in webhook.configurations if only else ():
             configuration["metadata"]["name"] = name
             for each in configuration["webhooks"]:
@@ -122,6 +124,7 @@ class Cluster:
         self.apply(*webhook.configurations, *webhook.history)
         self._start(*webhook.arguments, *flags, name=name)
         self.apply(*webhook.api_service)
+        self._registered += [each for each in (*webhook.api_service, *webhook.history) if each["kind"] != "Namespace"]
         return webhook.configurations[0]["webhooks"][0]["clientConfig"]["url"].rpartition("/")[0]
 
     def stop_webhook(self, name="webhook"):
@@ -129,7 +132,7 @@ class Cluster:
         self._stop(name)
 
     def start_recorder(self):
-        """It needs `start_webhook(with_history=True)`, on a sandbox that no other module uses."""
+        """It needs `start_webhook(with_reports=True)`."""
         self._start(*configure_recorder(self._scratch, self.kubeconfig))
         self.wait(lambda: self.try_kubectl("get", "gangruns.reports.berth.dev").returncode == 0)
 
@@ -145,6 +148,9 @@ class Cluster:
         try:
             self._stop(*self._programs)
         finally:
+            if self._registered:  # While an APIService does not answer, no namespace goes.
+                listing = {"apiVersion": "v1", "kind": "List", "items": self._registered}
+                self.kubectl("delete", "--ignore-not-found", "-n", NAMESPACE, "-f", "-", stdin=json.dumps(listing))
             # First, because no controller can create a pod in a namespace that is being deleted.
             for name in self.namespaces:
                 if "deletionTimestamp" not in (self.get("namespace", name) or {}).get("metadata", {}):

@@ -38,7 +38,7 @@ def start(cluster, home, tmp_path):
     rights = [
         each
         for each in manifests(render({"image": "berth"}, namespace=home))
-        if each["metadata"]["name"] in ("berth-scheduler", "berth-leader", "berth-stand-ins")
+        if each["metadata"]["name"] in ("berth-scheduler", "berth-leader", "berth-summary", "berth-stand-ins")
         and each["kind"].endswith(("Role", "Binding", "Policy"))
     ]
     cluster.apply(*rights)
@@ -47,12 +47,12 @@ def start(cluster, home, tmp_path):
     cluster.start_webhook(*flags)
 
     def start():
-        cluster.start_berth(*flags, "--kubeconfig", kubeconfig)
+        cluster.start_berth(*flags, "--kubeconfig", kubeconfig, f"--namespace={home}")
         return kubeconfig
 
     yield start
     cluster.stop_berth()
-    for namespace in (home, "kube-system", "kube-public"):
+    for namespace in (home, "kube-system"):
         own = [each for each in rights if each["metadata"].get("namespace", home) == namespace]
         cluster.kubectl("delete", "-n", namespace, "-f", "-", stdin="\n".join(map(json.dumps, own)))
 

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from berth.model.errors import BadInput
-from berth.model.gang_digest import gang_digest
+from berth.model.gang_digest import gang_digest, nameless
 from berth.translate.objects.virtual_cluster import CellStatus, SeatStatus, VirtualCluster, VirtualClusterStatus
 from berth.translate.status import packed_cells
 from berth.translate.status.packed_cells import packed, unpacked
@@ -39,6 +39,8 @@ def test_the_busiest_status_fits_and_loses_nothing():
 
 def test_the_digest_is_a_storage_format():
     assert gang_digest("gang/default/a") == "4233d26a49"
+    keys = "gang/default/a", "job/default/a/u", "pod/u"
+    assert [*map(nameless, keys)] == [*map(nameless, map(nameless, keys))] == ["4233d26a49", "d83dddb087/u", "pod/u"]
 
 
 def test_a_restart_keeps_each_standing(monkeypatch):

@@ -1,11 +1,17 @@
 """The summary that `berth status` shows."""
 
+import gzip
+import json
+from collections import Counter
+
 import pytest
 from rich.console import Console
 
 from berth.cache.map_outline import MOST_NODES
 from berth.cache.summarise import summarise
+from berth.informer import stored_summary
 from berth.views.status import draw_status
+from tests.build import pod
 from tests.world import World, fleet
 
 
@@ -26,3 +32,19 @@ def test_devices_that_are_kept_for_a_waiting_gang_show_as_held(nodes, line):
     text = screen.export_text()
     assert line in text
     assert f"0/{8 * nodes}, 7 held" in text
+
+
+def test_a_long_queue_is_stored_whole_and_past_the_limit_no_namespace_crowds_out_another(monkeypatch):
+    world = World(*fleet(1))
+    world.apply(*(pod(f"p-{number}", 9, namespace="busy") for number in range(600)), pod("last", 9, namespace="quiet"))
+    summary = summarise(world.cluster)
+
+    def stored():
+        packed = stored_summary.pack(summary).packed
+        read = json.loads(gzip.decompress(packed))
+        assert (read["waiting"], len(packed) <= stored_summary._MOST_BYTES) == (601, True)
+        return Counter(each["namespace"] for each in read["queue"] if each["namespace"] == "busy" or each["reason"])
+
+    assert stored() == {"busy": 600, "quiet": 1}
+    monkeypatch.setattr(stored_summary, "_MOST_BYTES", 2000)
+    assert (0 < stored()["busy"] < 600, stored()["quiet"]) == (True, 1)

@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from berth.cache.cluster import Cluster
+from berth.model.gang_digest import nameless
 from berth.translate.workloads.compat.coscheduling import PodGroup
 from berth.translate.workloads.operators.kubeflow import PyTorchJob
 from berth.translate.workloads.operators.ray import RayCluster
@@ -123,7 +124,7 @@ def test_a_guaranteed_gang_keeps_its_cell_through_a_restart(kind, made):
     world = World(*fleet(4), team("default", cell(16)), *made())
     world.submit("borrower", 2, 8)
     before = world.cluster.tenants.status("default")
-    assert [each.gangs for each in before.cells] == [[f"{kind.KIND.lower()}/default/w/w"]]
+    assert [each.gangs for each in before.cells] == [[nameless(f"{kind.KIND.lower()}/default/w/w")]]
     hidden = restart_without(world, kind)
     assert world.cluster.tenants.status("default") == before
     recover(world, kind, hidden)

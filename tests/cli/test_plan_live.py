@@ -110,7 +110,7 @@ def test_it_foretells_the_place_and_the_victims(cluster, plan):
     cluster.wait(
         lambda: bound(cluster, namespace=guests) and reason_of(cluster.get("pod", "stuck", namespace=guests))[0]
     )
-    cluster.wait(lambda: "volcano" in str(cluster.get("configmap", "berth-status", namespace="kube-public")))
+    cluster.wait(lambda: "volcano" in berth("status", "-o", "json", "--kubeconfig", cluster.kubeconfig).stdout)
     owner = pod("owner", 2, gpu_type="A100")
 
     done = plan(owner)

@@ -30,18 +30,6 @@ class Researcher:
         monkeypatch.setenv("KUBECONFIG", str(directory / "own"))
         self._wait_for_right("create", "jobs")
 
-    def may_see_berth(self):
-        """What the chart grants to everyone."""
-        cluster, role = self._cluster, self._cluster.namespace
-        for namespace, kind, name in (
-            ("kube-system", "leases", "berth"),
-            ("kube-public", "configmaps", "berth-status"),
-        ):
-            what = f"--resource={kind}", f"--resource-name={name}"
-            cluster.kubectl("create", "role", role, "-n", namespace, "--verb=get", *what)
-            cluster.kubectl("create", "rolebinding", role, "-n", namespace, f"--role={role}", self._account)
-        self._wait_for_right("get", "configmaps/berth-status", "-n", "kube-public")
-
     def __call__(self, line, status=0):
         done = berth(*shlex.split(line))
         assert done.returncode == status, done.stdout + done.stderr
@@ -64,10 +52,10 @@ def ada(cluster, tmp_path, monkeypatch):
 
 
 def start_berth(cluster, *flags):
-    """Returns once the summary that tenants read is this scheduler's, and not an earlier test's."""
-    cluster.kubectl("delete", "configmap", "berth-status", "-n", "kube-public", "--ignore-not-found")
-    cluster.start_berth(*flags)
-    cluster.wait(lambda: cluster.get("configmap", "berth-status", namespace="kube-public"))
+    """Returns once tenants can read this scheduler's summary."""
+    cluster.start_berth(f"--namespace={cluster.namespace}", *flags)
+    cluster.start_webhook(with_reports=True)
+    cluster.wait(lambda: berth("status").returncode == 0)
 
 
 def is_running(job):
@@ -75,9 +63,7 @@ def is_running(job):
 
 
 def test_under_berth(cluster, ada):
-    ada.may_see_berth()
     cluster.apply(virtual_cluster("vision", cluster.namespace, {"gpuType": "H100", "gpus": 32, "within": "subblock"}))
-    cluster.start_webhook()
     start_berth(cluster)
 
     assert ada("submit one --image x --gpus 2 --gpu-type A100 -- sleep 1").stderr == ""
@@ -118,7 +104,6 @@ def test_under_berth(cluster, ada):
 
 
 def test_an_evicted_job_waits_and_runs_again_without_failing(cluster, ada):
-    ada.may_see_berth()
     cluster.kubectl("create", "priorityclass", "high", "--value=750")
     start_berth(cluster)
     ada("submit low --image x --gpus 2 --nodes 2 --gpu-type A100")
@@ -147,7 +132,6 @@ def test_without_berth(cluster, ada):
 
 
 def test_behind_gkes_gate(cluster, ada):
-    ada.may_see_berth()
     start_berth(cluster, "--gke-gate")
     xpk = "--docker-image x --device-type h100-80gb-8 --scheduler gke.io/topology-aware-auto --command true"
 
@@ -161,7 +145,6 @@ def test_behind_gkes_gate(cluster, ada):
 
 
 def test_gangs_that_submit_did_not_make(cluster, ada):
-    ada.may_see_berth()
     start_berth(cluster)
     pair = [build.pod(f"pair-{rank}", 8, gang="pair", gang_size=2, rank=rank) for rank in range(2)]
     cluster.apply(*pair, build.pod("half-0", 1, gang="half", gang_size=2), build.pod("alone", 9))

@@ -7,6 +7,7 @@ import sys
 
 import aiohttp
 
+from berth.sandbox.chart import NAMESPACE
 from berth.sandbox.control_plane import free_ports
 from tests.faults.proxy import Proxy
 
@@ -37,7 +38,7 @@ class Replica:
     def start(self):
         (self._port,) = free_ports(1)
         flags = f"--kubeconfig={self._stage.kubeconfig(self.proxy.port)}", f"--http=127.0.0.1:{self._port}", *_FLAGS
-        command = [sys.executable, "-m", *self._program, "scheduler", *flags]
+        command = [sys.executable, "-m", *self._program, "scheduler", f"--namespace={NAMESPACE}", *flags]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(command, stderr=log, start_new_session=True)
 

@@ -83,7 +83,7 @@ class Stage:
             for name in ("scheduler", "recorder")
         }
         self._cleanup.callback(cluster.stop_webhook)
-        cluster.start_webhook(with_history=True)
+        cluster.start_webhook(with_reports=True)
 
     def _start_api_server(self, port):
         with (self.directory / f"kube-apiserver-{port}.log").open("ab") as log:

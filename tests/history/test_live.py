@@ -1,4 +1,4 @@
-"""History on a real control plane, from a tenant's side. The tests are steps, in order."""
+"""History and status on a real control plane, from a tenant's side. The tests are steps, in order."""
 
 import asyncio
 import csv
@@ -8,14 +8,15 @@ import ssl
 import urllib.error
 import urllib.request
 from base64 import b64decode
-from datetime import datetime
+from contextlib import suppress
 
 import pytest
 import yaml
 
 from berth.informer import journal
 from berth.informer.pod_runs import PodRunWatcher
-from berth.kube.api import connect
+from berth.kube.api import ApiError, connect
+from berth.kube.lease import LEASES
 from berth.sandbox.chart import NAMESPACE
 from berth.sandbox.control_plane import free_ports
 from berth.sandbox.fleet import default_fleet
@@ -35,7 +36,7 @@ class Site:
     def __init__(self, cluster, directory):
         self.cluster, self.directory = cluster, directory
         self.owner = cluster.new_namespace()
-        cluster.start_webhook(with_history=True)
+        cluster.start_webhook(with_reports=True)
         cluster.start_recorder()
         cluster.start_berth(f"--http=127.0.0.1:{(port := free_ports(1)[0])}")
         self.metrics = f"http://127.0.0.1:{port}/metrics"
@@ -92,7 +93,7 @@ def test_an_eviction_is_told_with_its_cause_and_only_the_team_that_took_its_plac
     nodes = len(h100_nodes(cluster))
     cluster.apply(team("speech", cell(8), namespaces=[site.owner]), job("train", nodes, 8, **ON_H100))
     site.runs("train", "running")
-    cluster.apply(job("secret", 1, 8, namespace=site.owner, sleep=1, **ON_H100))
+    cluster.apply(job("moonshot", 1, 8, namespace=site.owner, sleep=1, **ON_H100))
     first, second = site.runs("train", "evicted", "running")
 
     assert (first["attempt"], first["cause"], first["standing"], second["attempt"]) == (1, "reclaim", "borrowing", 2)
@@ -100,7 +101,7 @@ def test_an_eviction_is_told_with_its_cause_and_only_the_team_that_took_its_plac
     assert first["user"] == "admin"
     assert first["submitted"] <= first["started"] <= first["ended"] <= second["started"]
     assert first["displacedBy"] == {"team": "speech", "namespace": None, "name": None}
-    assert site.json("history train -A", admin=True)["runs"][0]["displacedBy"]["name"] == "secret"
+    assert site.json("history train -A", admin=True)["runs"][0]["displacedBy"]["name"] == "moonshot"
 
     def device_seconds():
         series = f'berth_device_seconds_total{{model="{H100}",virtual_cluster=""}} '
@@ -125,39 +126,122 @@ def test_a_change_of_standing_is_kept_and_a_deleted_job_is_still_explained(site)
     assert [each["standing"] for each in run["standings"]] == ["borrowing", "guaranteed"]
 
 
-def test_a_tenant_can_read_no_other_namespace(site):
-    cluster, own = site.cluster, site.cluster.namespace
-    for line in ("history", "usage --by=namespace,team,user", "history secret", f"history --team=speech -n {own}"):
-        for output in ("text", "json", "csv"):
+def queue_of(status):
+    return [(each["name"], each["place"]) for each in status["queue"]]
+
+
+def test_a_tenant_sees_the_totals_and_its_own_jobs_and_an_administrator_all(site):
+    cluster = site.cluster
+    cluster.apply(job("moonshot-1", 1, 8, namespace=site.owner, **ON_H100))
+    cluster.wait(lambda: cluster.get("virtualcluster", "speech")["status"]["used"])
+    cluster.apply(job("moonshot-2", 40, 8, namespace=site.owner), job("large", 50, 8))
+
+    def settled():
+        shown = site.json("status", admin=True)
+        return {place for _, place in queue_of(shown)} == {1, 2} and shown
+
+    everything = cluster.wait(settled)
+    places = dict(queue_of(everything))
+    assert places.keys() == {"moonshot-2", "large"}
+    own = site.json("status")
+    assert (queue_of(own), own["waiting"]) == ([("large", places["large"])], 2)
+    assert own["leader"] == everything["leader"]
+    assert [each["name"] for each in own["virtualClusters"]] == ["speech", "vision"]
+    assert "1 more waiting in the cluster" in site.run("status").stdout
+    assert site.json("explain large")["place"] == places["large"]
+    assert queue_of(site.json(f"status -n {site.owner}", admin=True)) == [("moonshot-2", places["moonshot-2"])]
+
+
+def test_no_command_shows_a_tenant_another_namespaces_job(site):
+    lines = "status", "list", "explain train", "explain large", "history", "history --team=speech"
+    for line in (*lines, "history moonshot", "usage --by=namespace,team,user"):
+        for output in ("text", "json"):
             done = site.run(f"{line} -o {output}")
-            assert (done.returncode, "secret" in done.stdout, site.owner in done.stdout) == (0, False, False)
-    for line in ("history -A", "usage -A", f"history -n {site.owner}", f"usage -n {site.owner}"):
+            assert (done.returncode, "moonshot" in done.stdout, site.owner in done.stdout) == (0, False, False), line
+    elsewhere = (f"{command} -n {site.owner}" for command in ("status", "list", "history", "usage", "explain moonshot"))
+    for line in ("list -A", "history -A", "usage -A", *elsewhere):
         done = site.run(line)
-        assert (done.returncode, done.stdout, "forbidden" in done.stderr) == (1, "", True)
-    path = f"{reports_api.path('gangruns', own)}?namespace={site.owner}"
-    assert "secret" not in cluster.kubectl("get", "--raw", path, f"--kubeconfig={site.tenant}")
-    assert cluster.try_kubectl("get", "--raw", path, "--as=stranger").returncode == 1
+        assert (done.returncode, done.stdout, "forbidden" in done.stderr) == (1, "", True), line
+    assert "did you mean" not in site.run("explain moonshot-3").stderr
     rows = list(csv.DictReader(site.run("usage -A --by=namespace --step=1d -o csv", admin=True).stdout.splitlines()))
-    assert {row["namespace"] for row in rows} == {own, site.owner}
+    assert {row["namespace"] for row in rows} == {site.cluster.namespace, site.owner}
+
+
+async def read_everything(kubeconfig, namespaces):
+    """By path, the answer to each list that the cluster serves and allows. The namespace "" is the whole cluster."""
+    async with connect(kubeconfig) as api:
+
+        async def get(path):
+            return json.loads(await api.request("GET", path))
+
+        roots = [
+            "/api/v1",
+            *(f"/apis/{each['preferredVersion']['groupVersion']}" for each in (await get("/apis"))["groups"]),
+        ]
+        paths = [f"/api/v1/namespaces/{each}/configmaps/berth-status" for each in namespaces if each]
+        paths.append(f"{LEASES}/berth")
+        for root in roots:
+            for kind in (each for each in (await get(root))["resources"] if "list" in each["verbs"]):
+                scopes = [f"/namespaces/{each}" if each else "" for each in namespaces] if kind["namespaced"] else [""]
+                paths += (f"{root}{scope}/{kind['name']}" for scope in scopes)
+        answers = {}
+        for path in paths:
+            with suppress(ApiError):
+                answers[path] = (await api.request("GET", path)).decode()
+        return answers
+
+
+def test_no_request_shows_a_tenant_another_namespaces_job_nor_a_stranger_anything(site):
+    cluster, own = site.cluster, site.cluster.namespace
+    everywhere = "", own, site.owner, "default", "kube-public", "kube-system", NAMESPACE
+
+    def naming(answers):
+        return {path for path, text in answers.items() if "moonshot" in text}
+
+    tenants = asyncio.run(read_everything(site.tenant, everywhere))
+    assert {reports_api.path(each, own) for each in ("summaries", "gangruns", "deviceusages")} < tenants.keys()
+    assert "a job of speech" in tenants[f"/api/v1/namespaces/{own}/events"]
+    assert (naming(tenants), [path for path in tenants if f"/namespaces/{own}/" not in path]) == (set(), [])
+    for plural in ("summaries", "gangruns"):
+        path = f"{reports_api.path(plural, own)}?namespace={site.owner}"
+        assert "moonshot" not in cluster.kubectl("get", "--raw", path, f"--kubeconfig={site.tenant}")
+
+    # Many clusters also let tenants read Nodes, VirtualClusters or the namespace `default`.
+    admins = asyncio.run(read_everything(cluster.kubeconfig, [own, site.owner, "default", "kube-public"]))
+    assert {"/api/v1/nodes", "/apis/berth.dev/v1alpha1/virtualclusters"} < admins.keys()
+    assert reports_api.path("summaries", site.owner) in naming(admins)
+    assert [path for path in naming(admins) if f"/namespaces/{site.owner}/" not in path] == []
+
+    stranger = account(cluster, site.directory, "stranger")
+    assert asyncio.run(read_everything(stranger, everywhere)) == {}
+    refused = berth("status", "--kubeconfig", stranger)
+    assert (refused.returncode, refused.stdout, "forbidden" in refused.stderr) == (1, "", True)
+    # One who may submit, but has no `view`, must not be sent to another scheduler for that.
+    submitted = berth("submit", "own", "--image=x", "--gpus=1", "--dry-run", "--kubeconfig", stranger)
+    assert "schedulerName: berth" in submitted.stdout, submitted.stderr
+    cluster.kubectl("delete", "job", "large")
+    cluster.kubectl("delete", "job", "moonshot-1", "moonshot-2", "-n", site.owner)
 
 
 def test_last_months_runs_can_be_replayed_against_new_guarantees(site, tmp_path):
+    site.cluster.wait(lambda: not bound(site.cluster, "moonshot-1", site.owner))
     exported = site.run("history -A --since=30d -o csv", admin=True).stdout
-    ended = [row for row in csv.DictReader(exported.splitlines()) if row["ended"]]
-    assert [row["name"] for row in ended] == ["train", "secret", "train"]
+    rows = list(csv.DictReader(exported.splitlines()))
+    assert [row["name"] for row in rows] == ["train", "moonshot", "train", "notebook", "moonshot-1"]
     (files := tmp_path / "cluster.yaml").write_text(yaml.safe_dump_all([*default_fleet(), team("speech", cell(16))]))
     done = berth("simulate", "-", "--cluster", files, "-o", "json", stdin=exported)
     assert done.returncode == 0, done.stderr
     replay = json.loads(done.stdout)
-    own, other = site.cluster.namespace, f"{site.owner}/secret"
+    own, other = site.cluster.namespace, f"{site.owner}/moonshot"
     jobs = {each["id"]: each for each in replay["jobs"]}
     assert {name: each["tenant"] for name, each in jobs.items()} == {
         f"{own}/train": "",
         f"{own}/notebook": "",
         other: "speech",
+        f"{other}-1": "speech",
     }
-    ran = datetime.fromisoformat(ended[1]["ended"]) - datetime.fromisoformat(ended[1]["started"])
-    assert replay["summary"]["tenants"]["speech"]["gpu_hours"] * 3600 == pytest.approx(8 * ran.total_seconds())
+    used = sum(float(row["deviceHours"]) for row in rows if row["team"] == "speech")
+    assert replay["summary"]["tenants"]["speech"]["gpu_hours"] == pytest.approx(used, abs=1e-5)
     assert "column" not in done.stderr
 
 
@@ -175,7 +259,7 @@ def test_the_servers_answer_only_those_whom_they_should(site, tmp_path):
     port = site.cluster.get("apiservice", "v1alpha1.reports.berth.dev")["spec"]["service"]["port"]
     front = f"https://127.0.0.1:{port}{reports_api.path('gangruns')}"
     proxy = client(keys / "proxy.crt", keys / "proxy.key")
-    assert "secret" in fetch(front, proxy)
+    assert "moonshot" in fetch(front, proxy)
     with pytest.raises(urllib.error.HTTPError, match="401"):
         fetch(front, client())
     with pytest.raises(urllib.error.HTTPError, match="400"):
@@ -199,6 +283,7 @@ def test_without_the_recorder_jobs_run_and_namespaces_go_and_nothing_is_lost(sit
     refused = site.run("history")
     assert (refused.returncode, "the recorder does not answer" in refused.stderr) == (1, True), refused.stderr
     assert site.finding("recorder")["severity"] == "warning"
+    assert site.run("status").returncode == 0
     cluster.wait(lambda: not cluster.get("namespace", doomed) and not cluster.pods(), timeout=60)
 
     cluster.start_recorder()
@@ -243,3 +328,11 @@ def test_the_journal_is_bounded_and_keeps_an_entry_that_grew_while_it_was_read(s
             assert [len(await write(name)) for name in "efg"] == [2, 3, 3]
 
     asyncio.run(check())
+
+
+def test_without_the_webhook_a_tenant_can_list_and_an_administrator_has_the_status(site):
+    site.cluster.stop_webhook()
+    refused = site.run("status")
+    assert (refused.returncode, "webhook does not give the status" in refused.stderr) == (1, True), refused.stderr
+    assert "old" in site.run("list").stdout
+    assert site.json("status", admin=True)["leader"]

@@ -73,8 +73,8 @@ def test_values_come_from_files_and_flags():
     assert (done.returncode, done.stderr) == (0, "")
     chart = {(each["kind"], each["metadata"]["name"]): each for each in manifests(done.stdout)}
     (scheduler,), (webhook,) = (pod_spec(chart, each)["containers"] for each in ("scheduler", "webhook"))
-    assert scheduler["args"][2:] == ["--levels=block=a/b,c", "--node-selector=pool in (a,b)", "--gke-gate"]
-    assert (webhook["image"], webhook["args"][-3:]) == ("new:1", scheduler["args"][2:])
+    assert scheduler["args"][3:] == ["--levels=block=a/b,c", "--node-selector=pool in (a,b)", "--gke-gate"]
+    assert (webhook["image"], webhook["args"][-3:]) == ("new:1", scheduler["args"][3:])
     assert chart["Service", "berth-webhook"]["metadata"]["namespace"] == "1"
 
 
@@ -121,6 +121,13 @@ def test_the_rights_follow_the_kinds_that_berth_reads():
     assert verbs(chart, "scheduler", "resource.k8s.io", "resourceclaims/binding") == {"update", "patch"}
     status = "scheduler", "scheduling.volcano.sh", "podgroups/status"
     assert (verbs(chart, *status), verbs(rendered(schedulerNames=["volcano"]), *status)) == (set(), {"patch"})
+
+
+def test_every_right_goes_to_one_of_berths_own_accounts():
+    chart = manifests(render({"image": "x", "agent": AGENT}))
+    subjects = {(each["kind"], each.get("namespace")) for item in chart for each in item.get("subjects", ())}
+    assert subjects == {("ServiceAccount", "berth-system")}
+    assert {item["metadata"].get("namespace") for item in chart} == {None, "berth-system", "kube-system"}
 
 
 def test_only_an_agent_that_offers_gpus_runs_as_root():
@@ -186,7 +193,7 @@ def test_the_api_server_accepts_each_form(cluster):
     agent = {**AGENT, "driverLibraries": "/home/kubernetes/bin/nvidia/lib64", "runtimeClassName": "nvidia"}
     values = {"image": "x", "imagePullSecrets": ["key"], "agent": agent, "webhook": {"tpu": False}}
     items = manifests(render({**values, "certManager": {"enabled": True}}, namespace=cluster.namespace))
-    for namespace in (cluster.namespace, "kube-system", "kube-public"):
+    for namespace in (cluster.namespace, "kube-system"):
         own = [
             each
             for each in items

@@ -1,6 +1,7 @@
 """One installation from start to end, on a control plane of its own. The tests are its steps, in order."""
 
 import json
+import shutil
 import ssl
 import tempfile
 from base64 import b64decode, b64encode
@@ -179,15 +180,16 @@ def test_with_no_storage_class_doctor_says_so_and_the_runs_are_there_once_the_re
     assert [line for line in cluster.berth_log().splitlines() if "forbidden" in line or "denied" in line] == []
 
 
-def test_every_user_may_read_the_status_and_no_more(site):
+def test_the_status_is_for_those_who_may_view_a_namespace_and_needs_no_recorder(site, tmp_path):
     def may(verb, name, namespace):
         return site.cluster.try_kubectl("auth", "can-i", "--as=someone", verb, name, "-n", namespace).returncode == 0
 
-    assert may("get", "lease/berth", "kube-system")
-    assert may("get", "configmap/berth-status", "kube-public")
-    assert not may("get", "lease/kube-scheduler", "kube-system")
-    assert not may("patch", "configmap/berth-status", "kube-public")
-    assert site.cluster.get("configmap", "berth-status", namespace="kube-public")
+    assert site.cluster.get("configmap", "berth-status", namespace=NAMESPACE)
+    assert not may("get", "lease/berth", "kube-system")
+    assert not may("get", "configmap/berth-status", NAMESPACE)
+    assert not may("list", "summaries.reports.berth.dev", site.cluster.namespace)
+    shown = berth("status", "--kubeconfig", account(site.cluster, tmp_path, "bo", "edit"))
+    assert (shown.returncode, "vision" in shown.stdout) == (0, True), shown.stderr
 
 
 def test_the_lease_is_renewed_at_the_priority_of_leader_election(site, tmp_path):
@@ -341,6 +343,7 @@ def test_uninstall_lists_what_names_berth_and_leaves_it_running(site):
     assert cluster.kubectl("get", kinds, "-A", "-l", "app.kubernetes.io/name=berth", "-o", "name") == ""
     assert (cluster.get("lease", "berth", namespace="kube-system"), site.agents_condition()) == (None, None)
     assert {cluster.get("pod", name)["status"]["phase"] for name in running} == {"Running"}
+    assert not cluster.get("configmap", "berth-status", namespace=NAMESPACE)
     assert cluster.get("virtualcluster", "vision")["spec"]["skus"]
     assert "deletionTimestamp" not in cluster.get("pvc", "berth-recorder", namespace=NAMESPACE)["metadata"]
     cluster.apply(pod("afterwards"))
@@ -370,9 +373,17 @@ def gpu_refusal(cluster):
     return cluster.try_kubectl("create", "--dry-run=server", "-f", "-", stdin=taker).stderr
 
 
-def test_another_versions_image_is_not_kept_and_values_are_dropped_on_request(site, tmp_path):
-    site.helm("package", CHART, "--version=0.0.1", f"--destination={tmp_path}")
+def test_another_versions_image_and_public_summary_are_not_kept_and_values_are_dropped_on_request(site, tmp_path):
+    shutil.copytree(CHART, older := tmp_path / "older")
+    public = "-n", "kube-public"
+    grant = "--clusterrole=view", "--group=system:authenticated", "--dry-run=client", "-oyaml"
+    (older / "templates" / "readers.yaml").write_text(
+        site.cluster.kubectl("create", "rolebinding", "berth-status-reader", *public, *grant)
+    )
+    site.cluster.kubectl("create", "configmap", "berth-status", *public)
+    site.helm("package", older, "--version=0.0.1", f"--destination={tmp_path}")
     site.helm("upgrade", "berth", tmp_path / "berth-0.0.1.tgz", "--reuse-values", "--force-conflicts")
+    assert site.cluster.get("rolebinding", "berth-status-reader", namespace="kube-public")
     refused = site.run("install", "--no-wait")
     assert (refused.returncode, "name it with --image" in refused.stderr) == (2, True), refused.stderr
 
@@ -380,6 +391,7 @@ def test_another_versions_image_is_not_kept_and_values_are_dropped_on_request(si
         "install", "--no-wait", "--reset-values", "--image=example.com/berth:2", "--set=webhook.hostNetwork=true"
     )
     assert done.returncode == 0, done.stderr
+    assert "berth" not in site.cluster.kubectl("get", "rolebindings,configmaps", *public, "-oname")
     assert given(site) == {"image": "example.com/berth:2", "webhook": {"hostNetwork": True}}
     assert not site.cluster.get("daemonset", "berth-agent", namespace=NAMESPACE)
 

@@ -95,7 +95,8 @@ def scheduling(serving):
     @asynccontextmanager
     async def scheduling(server):
         async with serving(server) as api:
-            scheduler, stop = Scheduler(api, Settings(), notice=1, volume_timeout=1, term=1), asyncio.Event()
+            scheduler = Scheduler(api, Settings(), notice=1, volume_timeout=1, term=1, namespace="kube-system")
+            stop = asyncio.Event()
             running = asyncio.create_task(scheduler.run(stop))
             yield scheduler
             stop.set()

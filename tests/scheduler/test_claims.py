@@ -90,6 +90,7 @@ def test_a_node_that_rejects_pods_is_quarantined_and_says_why(cluster, start):
     events = cluster.wait(lambda: cluster.kubectl("get", "events", "-A", "--field-selector", about))
     assert "for 60 s" in events
     assert "UnexpectedAdmissionError" in events
+    assert "doomed" not in events
     cluster.apply(pod("next", 1, spec=IN_POOL))
     cluster.wait(lambda: "quarantine" in reason_of(cluster.get("pod", "next"))[1])
     cluster.wait(lambda: QUARANTINED in cluster.get("node", "n")["metadata"].get("annotations", {}))

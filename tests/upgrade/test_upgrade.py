@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from berth.model.gang_digest import nameless
 from berth.translate.nodes.protection import ON_PODS
 from berth.translate.objects.names import RUN
 from tests.build import pod
@@ -125,7 +126,7 @@ def test_an_upgrade_evicts_nothing_and_keeps_every_standing(cluster, recording):
         name, recorded = tenant["metadata"]["name"], tenant["status"]
         cluster.wait(lambda name=name: cluster.get("virtualcluster", name)["status"]["used"])
         for cell in recorded["cells"]:
-            cell["gangs"].sort()  # New UIDs sort differently.
+            cell["gangs"] = sorted(map(nameless, cell["gangs"]))
         status = cluster.get("virtualcluster", name)["status"]
         assert {field: status.get(field) for field in recorded} == recorded
 

@@ -275,7 +275,7 @@ spec:
                       guarantee: {type: string, description: The guarantee that it is a cell of.}
                       idle: {type: integer, description: How many cells of that guarantee have no work in them.}
                       gangs:
-                        description: The gangs that run in it.
+                        description: The gangs that run in it, with digests in place of their names.
                         type: array
                         items: {type: string}
                       seats:

@@ -38,7 +38,7 @@ metadata:
     {{- include "berth.labels" "webhook" | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-  - {apiGroups: [reports.berth.dev], resources: [gangruns, deviceusages], verbs: [list]}
+  - {apiGroups: [reports.berth.dev], resources: [summaries, gangruns, deviceusages], verbs: [list]}
 ---
 # To recognise the API server.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -43,43 +43,33 @@ rules:
   {{- if has "volcano" .Values.schedulerNames }}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
   {{- end }}
-{{- /* The leader's Lease and its summary are in fixed places. Every user may read them, for `berth status`. */}}
-{{- range list
-  (dict "namespace" "kube-system" "group" "coordination.k8s.io" "resource" "leases" "name" "berth" "verbs" (list "get" "update"))
-  (dict "namespace" "kube-public" "group" "" "resource" "configmaps" "name" "berth-status" "verbs" (list "patch"))
+{{- /* The Lease is in a fixed place. The summary names every waiting job, so it stays in Berth's own namespace. */}}
+{{- range $role, $place := dict
+  "berth-leader" (dict "namespace" "kube-system" "group" "coordination.k8s.io" "resource" "leases" "name" "berth" "verbs" (list "get" "update"))
+  "berth-summary" (dict "namespace" .Release.Namespace "group" "" "resource" "configmaps" "name" "berth-status" "verbs" (list "patch"))
 }}
-{{- $place := . }}
-{{- range $role := list "berth-leader" "berth-status-reader" }}
-{{- $leads := eq $role "berth-leader" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: {{ $role }}
-  namespace: {{ $place.namespace }}
+  namespace: {{ quote $place.namespace }}
   labels: {{- include "berth.labels" "scheduler" | nindent 4 }}
 rules:
   - apiGroups: [{{ quote $place.group }}]
     resources: [{{ $place.resource }}]
     resourceNames: [{{ $place.name }}]
-    verbs: {{ ternary $place.verbs (list "get") $leads | toJson }}
-  {{- if $leads }}
+    verbs: {{ toJson $place.verbs }}
   # RBAC cannot limit a create by name.
   - {apiGroups: [{{ quote $place.group }}], resources: [{{ $place.resource }}], verbs: [create]}
-  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: {{ $role }}
-  namespace: {{ $place.namespace }}
+  namespace: {{ quote $place.namespace }}
   labels: {{- include "berth.labels" "scheduler" | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $role }}}
 subjects:
-  {{- if $leads }}
   - {{ include "berth.subject" (list $ "scheduler") }}
-  {{- else }}
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
-  {{- end }}
-{{- end }}
 {{- end }}

@@ -1,6 +1,7 @@
 {{ include "berth.deployment" (list $ "scheduler") }}
       containers:
         - {{ include "berth.container" (list $ "scheduler") | indent 10 | trim }}
+            - --namespace={{ .Release.Namespace }}
             {{- include "berth.sharedArgs" . | replace "\n" (nindent 12 "") }}
             {{- range .Values.scheduler.extraArgs }}
             - {{ quote . }}

@@ -22,6 +22,8 @@ rules:
   # To number KubeRay's TPU workers. The policy berth-webhook keeps its writes to its own ConfigMaps.
   - {apiGroups: [""], resources: [pods, services], verbs: [list]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, create, update]}
+  # To tell tenants who leads, and to find its summary.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [get]}
 {{- if .Values.recorder.enabled }}
   # To write down the pods that end, for history.
   - {apiGroups: [""], resources: [pods], verbs: [watch]}

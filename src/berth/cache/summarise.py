@@ -19,8 +19,8 @@ from berth.model.node_rules import NodeRules, Toleration
 from berth.translate.nodes.vendors import BY_DRIVER, VENDORS
 from berth.translate.status.cluster_summary import DeviceType, Fit, Place, Share, Summary, TypeShare, Waiting, start_of
 
-MOST_WAITING = 200
-"""A ConfigMap holds 1 MiB."""
+MOST_REASONS = 200
+"""For one namespace. Each may take a search."""
 
 _AS_ADMITTED = NodeRules(tolerations=tuple(Toleration(vendor.resource) for vendor in VENDORS))
 
@@ -156,10 +156,12 @@ def _largest_gangs(view: View, model: str, width: int) -> Iterator[Fit]:
 
 
 def _queue(cluster: Cluster) -> Iterator[Waiting]:
-    engine, pod_cache = cluster.engine, cluster.pods
-    for place, gang in enumerate(engine.in_turn()[:MOST_WAITING], 1):
+    engine, pod_cache, counts = cluster.engine, cluster.pods, Counter[str]()
+    for place, gang in enumerate(engine.in_turn(), 1):
         namespace, _, name = pod_cache.title(gang.key).partition("/")
         roles = list(gang.group.pod_sets())
+        counts[namespace] += 1
+        why = engine.why(gang.key) if counts[namespace] <= MOST_REASONS else None
         yield Waiting(
             namespace,
             name,
@@ -169,8 +171,7 @@ def _queue(cluster: Cluster) -> Iterator[Waiting]:
             priority=gang.policy.priority,
             since=gang.created,
             place=None if gang.blocked else place,
-            # Every tenant can read this, and the whole sentence can quote a manifest.
-            reason=why.code if (why := engine.why(gang.key)) else "",
+            reason=why.code if why else "",
             pod=pod_cache.by_uid[gang.members[0][0]].pod.metadata.name,
             start=start_of(cluster.estimates.starts.get(gang.key, StartEstimate())),
         )

@@ -6,6 +6,7 @@ from berth.engine.engine import Engine
 from berth.engine.state.view import Layout
 from berth.model.errors import BadInput, quoted
 from berth.model.gang import PodRequirements
+from berth.model.gang_digest import nameless
 from berth.model.tenant import PastUse, Tenant, TenantStatus
 from berth.model.tenant_tree import TenantTree
 from berth.translate.objects import names
@@ -117,8 +118,10 @@ class TenantCache:
             return None
         kind, namespace, name = owner
         start = workload_gang(kind.KIND, namespace, info.gang_name or name, uid="")
-        recorded = [gang for cell in item.status.cells for gang in cell.gangs]
-        return None if info.gang in recorded else next((gang for gang in recorded if gang.startswith(start)), None)
+        recorded, prefix = [nameless(gang) for cell in item.status.cells for gang in cell.gangs], nameless(start)
+        if nameless(info.gang) in recorded:
+            return None
+        return next((start + gang.removeprefix(prefix) for gang in recorded if gang.startswith(prefix)), None)
 
     @property
     def tree(self) -> TenantTree:

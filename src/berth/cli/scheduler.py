@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from berth.cli.cluster import check_namespace
 from berth.cli.serving import HttpOption, LogFormat, LogFormatOption, start_serving
 from berth.cli.settings import (
     DEFAULT_HOLD_AFTER,
@@ -45,6 +46,9 @@ def scheduler(
     volume_timeout: Annotated[
         str, typer.Option(metavar="DURATION", help="How long a gang keeps its room while its volumes are provisioned.")
     ] = "120s",
+    namespace: Annotated[
+        str, typer.Option(metavar="NAME", help="Where to keep the summary, which names every waiting job.")
+    ] = "kube-system",
     http: HttpOption = None,
     log_format: LogFormatOption = LogFormat.TEXT,
 ) -> None:
@@ -66,5 +70,5 @@ def scheduler(
         notice = parse_duration(reclaim_notice)
     with located("--volume-timeout"):
         patience = parse_duration(volume_timeout)
-    address = start_serving(http, log_format)
-    asyncio.run(Replica(kubeconfig, context, settings, notice, patience).serve(address))
+    replica = Replica(kubeconfig, context, settings, notice, patience, check_namespace(namespace))
+    asyncio.run(replica.serve(start_serving(http, log_format)))

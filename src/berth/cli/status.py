@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from berth.cli.cluster import on_cluster
+from berth.cli.cluster import in_namespace
 from berth.cli.output import Output, OutputOption, console, print_json
 from berth.cli.settings import ContextOption, KubeconfigOption
 
@@ -17,6 +17,10 @@ _WATCH_SECONDS = 2
 def status(
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Show it again whenever it changes.")] = False,
     output: OutputOption = Output.TEXT,
+    namespace: Annotated[
+        str | None,
+        typer.Option("--namespace", "-n", metavar="NAME", help="Whose jobs. By default all, or else the context's."),
+    ] = None,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
 ) -> None:
@@ -30,16 +34,18 @@ def status(
 
     import msgspec
 
-    from berth.client.overview import read_summary
-    from berth.kube.lease import current_leader
+    from berth.client.overview import read_overview
+    from berth.kube.api import if_allowed
     from berth.views.status import draw_status
 
     screen = console()
 
-    async def show(api: "Api") -> bool:
+    async def show(api: "Api", own: str) -> bool:
         shown = None
+        everything = None if namespace else await if_allowed(read_overview(api, "", with_leader=False))
         while True:
-            leader, summary = await current_leader(api), await read_summary(api)
+            overview = await read_overview(api, "" if everything else own)
+            leader, summary = overview.leader, overview.summary
             if (leader, summary) != shown:
                 shown = leader, summary
                 if summary is None:
@@ -56,4 +62,4 @@ def status(
                 return bool(leader and summary)
             await asyncio.sleep(_WATCH_SECONDS)
 
-    raise typer.Exit(0 if on_cluster(kubeconfig, context, show) else 1)
+    raise typer.Exit(0 if in_namespace(kubeconfig, context, namespace, show) else 1)

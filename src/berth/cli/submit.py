@@ -139,7 +139,7 @@ def submit(
         from berth.client.submission import create, first_estimate
         from berth.views.jobs import timing_sentences
 
-        berth = await find_berth(api)
+        berth = await find_berth(api, where)
         job, service = _manifests(order, scheduler, berth, namespace if dry_run else where)
         for each in [] if dry_run else await create(api, where, job, service):
             note(each)

@@ -45,7 +45,7 @@ async def explain_job(api: Api, namespace: str, name: str) -> Explanation:
     if "Evicted" in events:
         result.notes.append(f"It has been evicted. {events['Evicted']}")
     if report.state is State.WAITING:
-        berth = await find_berth(api)
+        berth = await find_berth(api, namespace)
         result.queue_length = berth.summary.waiting if berth.summary else 0
         result.place = report.place if berth.running else None
         if gated := next((worker for worker in report.pods if worker.gated), None):

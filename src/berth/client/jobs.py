@@ -64,13 +64,13 @@ class _PodContainers(Part):
 
 async def list_jobs(api: Api, namespace: str) -> list[Report]:
     """An empty namespace means all namespaces."""
-    summary = await visible_summary(api)
+    summary = await visible_summary(api, namespace)
     return _with_queue_positions(await _read(api, namespace, summary), summary)
 
 
 async def find_job(api: Api, namespace: str, name: str) -> Report:
     """`name` is a workload's, with `KIND/` before it if need be."""
-    summary = await visible_summary(api)
+    summary = await visible_summary(api, namespace)
     kind, bare = split_name(name)
     # Most are Jobs, which can be had without reading the whole namespace.
     could_be_job = kind in ("", "job") and re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", bare)

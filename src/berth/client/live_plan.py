@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from berth.client.overview import read_summary
+from berth.client.overview import visible_summary
 from berth.client.scheduler_settings import deployed_settings
 from berth.informer.snapshot import list_once, take_snapshot
 from berth.kube.api import Api, if_allowed
@@ -19,7 +19,7 @@ async def load_live(api: Api, files: list[tuple[str, str]], given: Settings, nam
     """The flags in `given` override the running scheduler's settings."""
     notes: list[str] = []
     entries = read_entries(files, notes, namespace, await _catalogued(api, namespace))
-    deployed = await deployed_settings(api)
+    deployed = await deployed_settings(api, namespace)
     settings = replace(
         deployed,
         levels=given.levels or deployed.levels,
@@ -28,7 +28,7 @@ async def load_live(api: Api, files: list[tuple[str, str]], given: Settings, nam
         scheduler_names=given.scheduler_names | deployed.scheduler_names,
     )
     loaded = overlay(entries, await take_snapshot(api, notes), settings, now)
-    if not settings.levels and (summary := await if_allowed(read_summary(api))):
+    if not settings.levels and (summary := await visible_summary(api, namespace)):
         loaded.cluster.sync()
         known = {level.name for level in loaded.cluster.engine.free_view.tree.levels}
         if unknown := [level for level in summary.levels if level not in known]:

@@ -1,40 +1,65 @@
-"""Whether Berth is running, and the summary that it publishes."""
+"""Whether Berth is running, and the part of its summary that the caller may see. An empty namespace means all."""
 
 from http import HTTPStatus
 
 import msgspec
 
 from berth.client.schedulers import Presence
+from berth.informer.stored_summary import SummaryReader
 from berth.kube.api import Api, ApiError, if_allowed
-from berth.kube.lease import current_leader
-from berth.model.errors import BadInput
-from berth.translate.status.cluster_summary import CONFIG_MAPS, KEY, NAME, NAMESPACE, Summary
+from berth.translate.objects import reports_api
+from berth.translate.status.cluster_summary import SUMMARIES, Overview, OverviewList, Summary
 
 
-class _ConfigMap(msgspec.Struct):
-    data: dict[str, str] = {}
-
-
-async def find_berth(api: Api) -> Presence:
-    """The chart grants the right to read the Lease, so a 403 means that Berth is not installed."""
-    if await if_allowed(current_leader(api)):
-        return Presence(True, await visible_summary(api))
-    return Presence(False)
-
-
-async def visible_summary(api: Api) -> Summary | None:
-    return await if_allowed(read_summary(api))
-
-
-async def read_summary(api: Api) -> Summary | None:
-    """None if no scheduler has ever written one."""
+async def read_overview(api: Api, namespace: str, *, with_leader: bool = True) -> Overview:
+    """From the aggregated API. Where that is not installed or is down, an administrator can read what it would."""
     try:
-        stored = msgspec.json.decode(await api.request("GET", f"{CONFIG_MAPS}/{NAME}"), type=_ConfigMap)
+        query = {} if with_leader else {"leader": "false"}
+        served = await api.request("GET", reports_api.path(SUMMARIES, namespace), params=query)
     except ApiError as error:
         if error.status == HTTPStatus.NOT_FOUND:
-            return None
-        raise
+            return await SummaryReader(api).read(namespace, with_leader=with_leader)
+        if not _is_withheld(error):
+            raise
+        if stored := await if_allowed(SummaryReader(api).read(namespace, with_leader=with_leader)):
+            return stored
+        if error.status == HTTPStatus.FORBIDDEN:
+            raise
+        raise ApiError(error.status, f"Berth's webhook does not give the status: {error.cause}") from None
+    return next(iter(msgspec.json.decode(served, type=OverviewList).items), Overview())
+
+
+async def visible_summary(api: Api, namespace: str) -> Summary | None:
+    """For commands that can do without it."""
     try:
-        return msgspec.json.decode(stored.data[KEY], type=Summary) if KEY in stored.data else None
-    except msgspec.DecodeError as error:
-        raise BadInput(f"ConfigMap {NAMESPACE}/{NAME} is not as the scheduler writes it: {error}") from None
+        return (await read_overview(api, namespace, with_leader=False)).summary
+    except ApiError as error:
+        if not _is_withheld(error):
+            raise
+        return None
+
+
+async def find_berth(api: Api, namespace: str) -> Presence:
+    """If the caller cannot ask it, it counts as running where it is installed. Or a job would go elsewhere."""
+    try:
+        overview = await read_overview(api, namespace)
+    except ApiError as error:
+        if not _is_withheld(error):
+            raise
+        return Presence(await _is_installed(api))
+    return Presence(True, overview.summary) if overview.leader else Presence(False)
+
+
+async def _is_installed(api: Api) -> bool:
+    """Kubernetes lets every user see which APIs there are."""
+    try:
+        await api.request("GET", reports_api.ROOT)
+    except ApiError as error:
+        if not error.status:
+            raise
+        return error.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+    return True
+
+
+def _is_withheld(error: ApiError) -> bool:
+    return error.status == HTTPStatus.FORBIDDEN or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from berth.client.overview import read_summary
+from berth.client.overview import visible_summary
 from berth.informer.snapshot import list_once
 from berth.kube.api import Api, if_allowed
 from berth.model.errors import located
@@ -52,13 +52,13 @@ async def read_component(api: Api, name: str) -> Component | None:
     return from_json(items[0], Component) if items else None
 
 
-async def deployed_settings(api: Api) -> Settings:
-    """The defaults, where Berth is not installed."""
+async def deployed_settings(api: Api, namespace: str = "") -> Settings:
+    """The defaults, where Berth is not installed. `namespace` is one whose summary the caller may read."""
     settings = Settings()
     if scheduler := await if_allowed(read_component(api, "scheduler")):
         with located(f"Deployment {scheduler.metadata.namespace}/{scheduler.metadata.name}"):
             settings = _from_flags(scheduler.spec.template.spec.containers[0].args)
-    if summary := await if_allowed(read_summary(api)):
+    if summary := await visible_summary(api, namespace):
         ours = frozenset({names.SCHEDULER, *summary.scheduler_names})
         settings = replace(settings, scheduler_names=ours, gke_gate=summary.serves_gke_gate)
     return settings

@@ -23,6 +23,8 @@ NO_IMAGE = "no-image.invalid/berth"
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _HELMS_MARK = "meta.helm.sh/release-namespace"
 _SCHEDULERS_ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/berth-scheduler"
+_PUBLIC_SUMMARY = "/api/v1/namespaces/kube-public/configmaps/berth-status"
+"""Where 0.1.0's scheduler named every waiting job. Helm removes the rights to it, but does not know of it."""
 
 
 def preview(namespace: str, earlier: Mapping[str, Any], value_flags: Sequence[str]) -> str:
@@ -100,6 +102,11 @@ class Release:
         flags = "--install", "--create-namespace", "--skip-crds", "--server-side=true", "--force-conflicts"
         values = "--reset-values", "--values=-", *value_flags
         await self._helm("upgrade", RELEASE, CHART, *flags, *values, stdin=json.dumps(earlier))
+        try:
+            await self.api.request("DELETE", _PUBLIC_SUMMARY)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
 
     async def values(self) -> dict[str, Any]:
         """With the chart's defaults."""

@@ -5,6 +5,7 @@ import json
 import time
 from http import HTTPStatus
 
+from berth.informer import stored_summary
 from berth.install.dependents import agents_pods
 from berth.install.release import Release
 from berth.kube import lease
@@ -14,7 +15,6 @@ from berth.translate.nodes.protection import node_changes
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod
 from berth.translate.objects.reports_api import API_SERVICE
-from berth.translate.status import cluster_summary
 from berth.webhook.renewal import CONFIGURATIONS
 
 _NODES = "/api/v1/nodes"
@@ -30,10 +30,10 @@ async def remove(release: Release, has_agent: bool) -> list[Pod]:
     api = release.api
     await _stop_scheduling(api, release.namespace)
     needy = await _after_terminating(api) if has_agent else []
-    await _clear_up(api, agent_too=False)
+    await _clear_up(api, release.namespace, agent_too=False)
     if not needy:
         await release.remove()
-        await _clear_up(api, agent_too=True)
+        await _clear_up(api, release.namespace, agent_too=True)
     return needy
 
 
@@ -47,7 +47,8 @@ async def _stop_scheduling(api: Api, namespace: str) -> None:
         *(f"{_POLICY_BINDINGS}/berth-team-{each}" for each in ("pods", "claims", "workloads")),
         # Its pods take a while to stop, but without its rights the scheduler binds and protects nothing more.
         f"{_RBAC}/clusterrolebindings/berth-scheduler",
-        *(f"{_RBAC}/namespaces/{each}/rolebindings/berth-leader" for each in (lease.NAMESPACE, "kube-public")),
+        f"{_RBAC}/namespaces/{lease.NAMESPACE}/rolebindings/berth-leader",
+        f"{_RBAC}/namespaces/{namespace}/rolebindings/berth-summary",
         f"/api/v1/namespaces/{namespace}/serviceaccounts/berth-scheduler",
         *(f"/apis/apps/v1/namespaces/{namespace}/deployments/berth-{each}" for each in ("scheduler", "webhook")),
     ):
@@ -62,9 +63,9 @@ async def _after_terminating(api: Api) -> list[Pod]:
     return pods
 
 
-async def _clear_up(api: Api, *, agent_too: bool) -> None:
+async def _clear_up(api: Api, namespace: str, *, agent_too: bool) -> None:
     """Remove what Berth's programs have written outside the release."""
-    for path in (f"{lease.LEASES}/{lease.NAME}", f"{cluster_summary.CONFIG_MAPS}/{cluster_summary.NAME}"):
+    for path in (f"{lease.LEASES}/{lease.NAME}", f"{stored_summary.config_maps(namespace)}/{stored_summary.NAME}"):
         await _unless_gone(api, "DELETE", path)
     withdrawal = {"status": {"conditions": [{"type": names.AGENT_CONDITION, "$patch": "delete"}]}}
     for node in json.loads(await api.request("GET", _NODES))["items"]:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -67,8 +68,8 @@ async def current_leader(api: Api) -> str | None:
 
 
 class Lease:
-    def __init__(self, api: Api, identity: str) -> None:
-        self._api, self._identity = api, identity
+    def __init__(self, api: Api, identity: str, annotations: Mapping[str, str] | None = None) -> None:
+        self._api, self._identity, self._annotations = api, identity, annotations or {}
         self._valid_until = self._read_at = -float("inf")
         self._record: Record | None = None
         self._last_term = 0
@@ -152,7 +153,8 @@ class Lease:
             stamp,
             before.lease_transitions + changes,
         )
-        body = Record(record.metadata if record else {"name": NAME}, spec)
+        metadata: dict[str, Any] = record.metadata if record else {"name": NAME}
+        body = Record({**metadata, "annotations": {**metadata.get("annotations", {}), **self._annotations}}, spec)
         answer = await (
             self._api.request("PUT", f"{LEASES}/{NAME}", body) if record else self._api.request("POST", LEASES, body)
         )

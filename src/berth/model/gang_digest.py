@@ -1,4 +1,4 @@
-"""A short stand-in for a gang's key, for a status that has too many gangs to name. It is stored, so must not change."""
+"""What stands for a gang's key in a VirtualCluster's status. It is stored, so must not change."""
 
 from hashlib import blake2s
 
@@ -9,3 +9,14 @@ DIGEST_BYTES = 5
 def gang_digest(key: str) -> str:
     """A key always has a slash. A digest has none, and is its own digest."""
     return blake2s(key.encode(), digest_size=DIGEST_BYTES).hexdigest() if "/" in key else key
+
+
+def nameless(key: str) -> str:
+    """Without the job's name and namespace, which other teams may not learn. What has neither stays as it is.
+
+    A workload's UID is kept, so that the key can be made again from a pod while the workload cannot be read.
+    """
+    if key.count("/") < 2:
+        return key
+    start, _, uid = key.rpartition("/")
+    return gang_digest(key) if key.startswith(("gang/", "gate/")) else f"{gang_digest(start)}/{uid}"

@@ -1,4 +1,4 @@
-"""What Berth adds to a cluster, from the chart: its resources, the webhook, history, and tenants' right to look."""
+"""What Berth adds to a cluster, from the chart: its resources, the webhook, and the aggregated API."""
 
 from base64 import b64encode
 from collections.abc import Sequence
@@ -22,12 +22,6 @@ def definitions() -> list[Manifest]:
     return [each for file in files for each in manifests(file.read_text(encoding="utf-8"))]
 
 
-def readers_rights() -> list[Manifest]:
-    """The RBAC objects that let any user read Berth's status. Without them, Berth would seem not to be installed."""
-    rights = manifests(render({"image": "unused"}, "--show-only=templates/scheduler-rights.yaml"))
-    return [each for each in rights if each["metadata"]["name"] == "berth-status-reader"]
-
-
 @dataclass(frozen=True, slots=True)
 class Webhook:
     arguments: list[str]
@@ -40,7 +34,7 @@ class Webhook:
 
 
 def configure_webhook(
-    data: Path, kubeconfig: Path, scheduler_names: Sequence[str] = (), *, with_history: bool = False
+    data: Path, kubeconfig: Path, scheduler_names: Sequence[str] = (), *, with_reports: bool = False
 ) -> Webhook:
     """Write its certificate and key under `data`, and find it ports."""
     authority = Authority("berth-webhook")
@@ -53,14 +47,14 @@ def configure_webhook(
         "cert-file": write_private(data / "webhook.crt", identity.certificate),
         "key-file": write_private(data / "webhook.key", identity.key),
     }
-    if with_history:
+    if with_reports:
         flags |= {"api-port": api_port, "recorder-namespace": NAMESPACE}
     given = [*flags.items(), *(("scheduler-name", name) for name in scheduler_names)]
     configurations = deepcopy(_configurations(tuple(scheduler_names)))
     for client in (webhook["clientConfig"] for each in configurations for webhook in each["webhooks"]):
         client["url"] = client["url"].replace(_ANY_PORT, f"{_ANY_PORT}:{port}")
         client["caBundle"] = b64encode(authority.certificate).decode()
-    history = _history_objects(api_port, authority) if with_history else []
+    history = _history_objects(api_port, authority) if with_reports else []
     return Webhook(
         ["webhook", *(f"--{flag}={value}" for flag, value in given)], configurations, history[:-1], history[-1:]
     )

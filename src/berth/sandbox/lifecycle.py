@@ -17,7 +17,7 @@ from berth.kube.api import Api, ApiError, connect
 from berth.sandbox import control_plane, nvl72
 from berth.sandbox.binaries import fetch_binaries, fetch_helm
 from berth.sandbox.errors import SandboxError
-from berth.sandbox.extensions import configure_recorder, configure_webhook, definitions, readers_rights
+from berth.sandbox.extensions import configure_recorder, configure_webhook, definitions
 from berth.sandbox.fleet import Manifest, default_fleet, other_accelerators
 from berth.sandbox.locking import locked
 from berth.sandbox.processes import spawn
@@ -38,8 +38,6 @@ _COLLECTIONS = {
     "Service": "/api/v1/namespaces/{namespace}/services",
     "APIService": "/apis/apiregistration.k8s.io/v1/apiservices",
     "ClusterRole": "/apis/rbac.authorization.k8s.io/v1/clusterroles",
-    "Role": "/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}/roles",
-    "RoleBinding": "/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}/rolebindings",
 }
 
 
@@ -134,7 +132,7 @@ class _Start:
             if with_berth:
                 await self._create(api, [*nvl72.device_classes(), *nvl72.rack(), *other_accelerators()])
                 ours["berth"] = ["berth", "scheduler", "--kubeconfig", str(state.kubeconfig)]
-                webhook = configure_webhook(state.data, state.kubeconfig, with_history=True)
+                webhook = configure_webhook(state.data, state.kubeconfig, with_reports=True)
                 ours["webhook"] = ["berth", *webhook.arguments]
                 ours["recorder"] = ["berth", *configure_recorder(state.data, state.kubeconfig)]
                 # Create these first, so that the API server has loaded them by the time the webhook has started.
@@ -148,7 +146,7 @@ class _Start:
             account = "/api/v1/namespaces/default/serviceaccounts/default"
             await self._wait("kube-controller-manager", lambda: _answers(api, account))
             if with_berth:
-                await self._create(api, [*readers_rights(), *webhook.api_service])
+                await self._create(api, webhook.api_service)
                 await self._wait("webhook", lambda: _answers(api, reports_api.path(RUNS)))
         self._record.ready = True
         state.write(self._record)

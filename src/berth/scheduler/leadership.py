@@ -16,6 +16,7 @@ from berth.kube.lease import Lease
 from berth.scheduler import metrics
 from berth.scheduler.loop import Scheduler
 from berth.serving.telemetry import Address, probes
+from berth.translate.objects import names
 from berth.translate.objects.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,8 @@ class Replica:
     settings: Settings
     notice: float
     volume_timeout: float
+    namespace: str
+    """Where the summary is kept."""
 
     def __post_init__(self) -> None:
         self._stopping = threading.Event()
@@ -48,7 +51,8 @@ class Replica:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, on_signal)
         async with connect(self.kubeconfig, self.context) as api:
-            lease = Lease(api, f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}")
+            identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
+            lease = Lease(api, identity, {names.SUMMARY_NAMESPACE: self.namespace})
             async with probes(http, lambda: self._is_ready(lease), self._is_healthy):
                 while not stop.is_set():
                     waits = [asyncio.create_task(each) for each in (lease.acquire(), stop.wait())]
@@ -78,7 +82,9 @@ class Replica:
         """Nothing is carried over from an earlier term: what another leader did is known only from the cluster."""
         stop = asyncio.Event()
         async with connect(self.kubeconfig, self.context, Term(lease.term, lambda: lease.seconds_for_writes)) as api:
-            self._scheduler = Scheduler(api, self.settings, self.notice, self.volume_timeout, lease.term)
+            self._scheduler = Scheduler(
+                api, self.settings, self.notice, self.volume_timeout, lease.term, self.namespace
+            )
             running = asyncio.create_task(self._scheduler.run(stop))
             while not running.done():
                 if not lease.held:

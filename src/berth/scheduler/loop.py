@@ -52,7 +52,9 @@ async def _collect_garbage() -> None:
 
 
 class Scheduler:
-    def __init__(self, api: Api, settings: Settings, notice: float, volume_timeout: float, term: int) -> None:
+    def __init__(
+        self, api: Api, settings: Settings, notice: float, volume_timeout: float, term: int, namespace: str
+    ) -> None:
         self._cluster = Cluster(settings)
         self._changed = asyncio.Event()
         self._informer = Informer(api, self._cluster, self._changed)
@@ -69,7 +71,7 @@ class Scheduler:
         self._status_writer = StatusWriter(api, self._cluster)
         self._stranded_pods = StrandedPodDeleter(api, self._cluster)
         self._enqueuer = Enqueuer(api)
-        self._summary_writer = SummaryWriter(api, self._cluster)
+        self._summary_writer = SummaryWriter(api, self._cluster, namespace)
         self._device_seconds = DeviceSeconds(self._cluster)
         self._forecaster = Forecaster(self._cluster, notice, self._is_settled, self._is_busy)
         self._group = asyncio.TaskGroup()

@@ -32,8 +32,10 @@ def draw_status(summary: Summary, leader: str | None, now: float) -> Iterator[Re
     yield Text()
     if summary.queue:
         yield _queue(summary.queue[:_MOST_QUEUED], now)
-    if (more := summary.waiting - len(summary.queue[:_MOST_QUEUED])) > 0:
-        yield Text(f"and {more} more")
+    if (more := len(summary.queue) - _MOST_QUEUED) > 0:
+        yield Text(f"and {more} more, which -o json lists")
+    if (others := summary.waiting - len(summary.queue)) > 0:
+        yield Text(f"{others} {'more ' * bool(summary.queue)}waiting in the cluster, not listed here.")
     elif not summary.queue:
         yield Text("Nothing is waiting.")
 

@@ -29,6 +29,7 @@ from berth.webhook.certificate import CertificateFiles, reloading_context
 from berth.webhook.history import History
 from berth.webhook.renewal import Renewer, SecretName
 from berth.webhook.reviewer import Request, Reviewer
+from berth.webhook.summaries import summaries
 from berth.webhook.tpu_worker_ids import NoFreeId, Reservations
 from berth.webhook.virtual_clusters import VirtualClusterChecker
 
@@ -69,7 +70,7 @@ async def serve(kubeconfig: Path | None, context: str | None, settings: Settings
         reservations = Reservations(api, options.reserve_for)
         reviewer = Reviewer(api, cluster, reservations, VirtualClusterChecker(api, cluster, settings))
         runner = web.AppRunner(_application(reviewer), access_log=None, shutdown_timeout=_SHUTDOWN_SECONDS)
-        reports = AggregatedApi(api, History(api, session, options.recorder_namespace).resources())
+        reports = AggregatedApi(api, [summaries(api), *History(api, session, options.recorder_namespace).resources()])
         api_runner = web.AppRunner(reports.application(), access_log=None, shutdown_timeout=1)
 
         async def open_ports(files: CertificateFiles) -> None:

@@ -66,7 +66,8 @@ class Quarantine:
             record.length = min(2 * record.length or FIRST_SECONDS, LONGEST_SECONDS)
             record.until, record.rejections = now + record.length, []
             self.marks.add(node, record.until)
-            last = f"{pod.metadata.namespace}/{pod.metadata.name}, with {pod.status.reason}: {pod.status.message[:500]}"
+            # It names no pod, since a Node's Events are in the namespace `default`, which may be a tenant's.
+            last = f"for {pod.status.reason}: {pod.status.message[:500]}"
             why = f"Berth places nothing here for {record.length} s, as the kubelet keeps rejecting pods. The last was"
             self.notices.append((node, f"{why} {last}"))
 

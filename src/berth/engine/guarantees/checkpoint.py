@@ -10,7 +10,7 @@ from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.placement import fit
 from berth.engine.state.assignment import Assignment, charged
 from berth.model.gang import DeviceRequest
-from berth.model.gang_digest import gang_digest
+from berth.model.gang_digest import gang_digest, nameless
 from berth.model.node_info import NodeInfo
 from berth.model.tenant import CellRecord, Guarantee, SeatRecord
 
@@ -30,7 +30,7 @@ class Restorer:
         seat_map = self._seat_map
         seats: dict[str, list[Seat]] = {}
         running = {(each.policy.tenant, each.gang) for each in self._cluster.assignments.values()}
-        by_digest = {(tenant, gang_digest(gang)): gang for tenant, gang in running if gang}
+        by_digest = {(tenant, form(gang)): gang for tenant, gang in running if gang for form in (gang_digest, nameless)}
         for tenant, record in records:
             booked = seat_map.booked.get(tenant, ()) if record.idle else ()
             cells = (cell for cell in (*seat_map.cells.get(tenant, ()), *booked) if not cell.seats)

@@ -7,10 +7,10 @@ from typing import Any
 
 from cryptography import x509
 
+from berth.client.overview import read_overview
 from berth.client.scheduler_settings import Component, read_component
 from berth.install.checks.survey import ADMISSION, Findings, Survey, error, ok, title, warning
 from berth.kube.api import if_allowed
-from berth.kube.lease import current_leader
 from berth.model.finding import Finding
 
 _OLDEST = 1, 30
@@ -37,8 +37,8 @@ async def kubernetes(survey: Survey) -> Findings:
 
 
 async def scheduler(survey: Survey) -> Findings:
-    leader, deployed = await current_leader(survey.api), await if_allowed(read_component(survey.api, "scheduler"))
-    if leader:
+    deployed = await if_allowed(read_component(survey.api, "scheduler"))
+    if leader := (await read_overview(survey.api, "")).leader:
         yield ok(f"Berth is scheduling, led by {leader}.")
         if deployed and deployed.status.ready_replicas < deployed.spec.replicas:
             yield warning(readiness(deployed), look_at(deployed))

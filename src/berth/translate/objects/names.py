@@ -52,6 +52,9 @@ EVICTED = "scheduler.berth.dev/evicted"
 MAINTENANCE_AT = "scheduler.berth.dev/maintenance-at"
 """On a running pod: when a maintenance window will requeue its gang."""
 
+SUMMARY_NAMESPACE = "scheduler.berth.dev/summary-namespace"
+"""On the Lease: where its holder keeps the summary."""
+
 DELETED_IN_TERM = "scheduler.berth.dev/deleted-in-term"
 """On a pod that the leader is about to delete."""
 

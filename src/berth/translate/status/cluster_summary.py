@@ -4,9 +4,9 @@ import msgspec
 
 from berth.model.calendar import StartEstimate
 from berth.model.quantity import format_time
+from berth.translate.objects.reports_api import GROUP, VERSION
 
-NAMESPACE, NAME, KEY = "kube-public", "berth-status", "summary.json"
-CONFIG_MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
+SUMMARIES = "summaries"
 
 
 class Part(msgspec.Struct, rename="camel"):
@@ -100,7 +100,7 @@ class Waiting(Part):
     place: int | None
     """In the queue, from 1. None if it cannot start however much room there is."""
     reason: str
-    """The reason's code. The full message is in the pods' conditions."""
+    """The reason's code, for the first of each namespace. The full message is in the pods' conditions."""
     pod: str
     """One of those that wait, since several gangs can have one name."""
     start: Start = msgspec.field(default_factory=Start)
@@ -116,7 +116,21 @@ class Summary(Part):
     types: list[DeviceType] = msgspec.field(default_factory=list)
     virtual_clusters: list[Share] = msgspec.field(default_factory=list)
     waiting: int = 0
-    """The number of pending gangs. `queue` may list only the first of them."""
+    """The number of pending gangs in all namespaces. `queue` has only those that the reader may see."""
     queue: list[Waiting] = msgspec.field(default_factory=list)
     estimates_starts: bool = False
     """Whether the scheduler has anything to base an estimate on."""
+
+
+class Overview(Part):
+    leader: str | None = None
+    summary: Summary | None = None
+    """None until a scheduler has written one."""
+
+
+class OverviewList(Part):
+    """The aggregated API's answer, which has one item."""
+
+    items: list[Overview]
+    kind: str = "SummaryList"
+    api_version: str = f"{GROUP}/{VERSION}"

@@ -10,7 +10,7 @@ from functools import lru_cache
 import msgspec
 from msgspec.structs import replace
 
-from berth.model.gang_digest import DIGEST_BYTES, gang_digest
+from berth.model.gang_digest import DIGEST_BYTES, gang_digest, nameless
 from berth.translate.objects.virtual_cluster import CellStatus, SeatStatus, VirtualCluster, VirtualClusterStatus
 
 PLAIN_BYTES = 256 * 1024
@@ -33,9 +33,11 @@ class _Columns(msgspec.Struct, array_like=True):
 
 
 def packed(status: VirtualClusterStatus) -> VirtualClusterStatus:
+    """As it is stored, which names no job."""
     cells = status.cells
-    if len(msgspec.json.encode(cells)) <= PLAIN_BYTES:
-        return status
+    plain = [replace(cell, gangs=sorted(map(nameless, cell.gangs))) for cell in cells]
+    if len(msgspec.json.encode(plain)) <= PLAIN_BYTES:
+        return replace(status, cells=plain)
     columns = _Columns(
         [cell.guarantee for cell in cells],
         [cell.idle for cell in cells],
