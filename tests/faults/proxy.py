@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 _REQUEST = re.compile(rb"(?:GET|POST|PUT|PATCH|DELETE) (/\S*) HTTP/1.1\r\n")
-_BIND = re.compile(r"/pods/([a-z]+-[0-9]+)-[^/]*/binding$")
+_BIND = re.compile(r"/pods/([a-z]+-[0-9]+)-[^/]*/binding(?!.*dryRun)")
 _TOO_MANY = b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
