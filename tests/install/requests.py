@@ -137,6 +137,16 @@ ACCELERATORS = [
     "deviceclass.resource.kubernetes.io/gpu.nvidia.com",
     *sorted(compat.RESOURCES),
 ]
+NOT_ON_PODS = {
+    *(names.ENDED, names.WAITS_FOR_QUOTA, names.RESUME_WITH, names.RESTARTS, names.LAST_FAILURE, names.STARTED),
+    names.SUMMARY_NAMESPACE,
+}
+SCHEDULERS_OWN = sorted(
+    {each for each in vars(names).values() if isinstance(each, str) and each.startswith("scheduler.berth.dev/")}
+    - NOT_ON_PODS
+)
+"""Worked out by exception, so that a new annotation cannot be left unguarded by oversight."""
+RESERVED = *WRITTEN_BY_BERTH, *SCHEDULERS_OWN
 GANG_NAMES = {
     "annotations": ["scheduling.k8s.io/group-name", "pod-group-name", "gang.scheduling.koordinator.sh/name"],
     "labels": ["scheduling.x-k8s.io/pod-group", "kueue.x-k8s.io/pod-group-name", "yunikorn.apache.org/app-id"],
@@ -202,7 +212,6 @@ REFUSED = {
     "requeue a running Job": (annotate(f"{JOBS}/at-work", "kueue.x-k8s.io/queue-name", field="labels"), RUNS),
     "reword a running JobSet": (annotate(f"{JOBSETS}/at-work", names.CAPACITY, "borrowed"), RUNS),
     "edit a running PodGroup": (patch_spec(f"{GROUPS}/at-work", minMember=1), RUNS),
-    "forge a pod's terms": (annotate(RUNNING, names.TERMS), FORGED),
     "mark a pod elsewhere": (mark_disrupted("foreign"), OWN_NODE),
     "evict a pod elsewhere": (evict("agent", "foreign"), OWN_NODE),
     "cordon a node": (patch_spec(f"/api/v1/nodes/{NODE}", "scheduler", unschedulable=True), NODES_ONLY),
@@ -218,8 +227,8 @@ REFUSED = {
         "term is over",
     ),
     "delete late": (Request("scheduler", "DELETE", f"{PODS}/doomed"), "term is over"),
-    **{f"create with {key}": (create(spec=OTHER, annotations={key: "1"}), FORGED) for key in WRITTEN_BY_BERTH},
-    **{f"set {key}": (annotate(RUNNING, key, "7"), FORGED) for key in WRITTEN_BY_BERTH},
+    **{f"create with {key}": (create(spec=OTHER, annotations={key: "1"}), FORGED) for key in RESERVED},
+    **{f"set {key}": (annotate(RUNNING, key, "7"), FORGED) for key in RESERVED},
     "create for Berth with its GPUs": (create(1, devices="0"), FORGED),
     "remove its GPUs": (annotate(RUNNING, names.GPUS, None), FORGED),
     "forge through status": (annotate(f"{RUNNING}/status", names.GPUS, "7", "controller"), FORGED),
@@ -293,7 +302,7 @@ ALLOWED = {
         f"write a node's {key}": annotate(f"/api/v1/nodes/{NODE}", key, who="scheduler")
         for key in (*node_changes({}, protect=True), QUARANTINED, SUSPECT)
     },
-    **{f"write a pod's {key}": annotate(RUNNING, key, who="scheduler") for key in ON_PODS},
+    **{f"write a pod's {key}": annotate(RUNNING, key, who="scheduler") for key in (*ON_PODS, *SCHEDULERS_OWN)},
     "nominate a node": Request("scheduler", "PATCH", f"{PODS}/waiting/status", {"status": {"nominatedNodeName": NODE}}),
     **{f"tell a pod, as the {who}": event(who, "Pod", "running", TEAM) for who in ("scheduler", "agent")},
     "tell a node": event("agent", "Node", NODE),

@@ -3,7 +3,7 @@
 
 {{- /* The annotations that only the scheduler writes. The webhook adds one more, sku-applied. */}}
 {{- $written := list }}
-{{- range list "placed-as" "deleted-in-term" "run" "standing-since" "evicted" }}
+{{- range list "placed-as" "deleted-in-term" "run" "standing-since" "evicted" "maintenance-at" }}
   {{- $written = append $written (print "scheduler.berth.dev/" .) }}
 {{- end }}
 {{- range list "gpus" "gpus-chosen-by" "standing" "domains" "weakest-link" "term" "placed" "ignored" "requeued-for" }}
