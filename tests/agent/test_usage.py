@@ -103,6 +103,8 @@ def test_the_pod_whose_processes_together_stay_over_its_share_is_evicted_once(no
     node.refusing = False
     node.see(5, **over)
     assert node.deleted() == ["over"]
+    (marks,) = (body["status"]["conditions"] for method, _, body in node.requests if method == "PATCH")
+    assert [(each["type"], each["reason"]) for each in marks] == [("BerthAgentEndsPod", "OverGPUShare")]
     ((reason, message),) = node.events()
     assert (reason, message.partition(". ")[0]) == (
         "Evicted",

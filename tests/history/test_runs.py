@@ -24,7 +24,9 @@ def stamp(seconds):
     return moment(T0 + seconds).isoformat()
 
 
-def watched(phase="Running", *, code=0, finished=None, deleted=None, disruption=None, evicted=None, note=None):
+def watched(
+    phase="Running", *, code=0, finished=None, deleted=None, disruption=None, evicted=None, note=None, agent=None
+):
     notes = {names.RUN: note or write_note(seen("a", 0).note)}
     if evicted is not None:
         notes[names.EVICTED] = write_note(EvictionNote(T0 + evicted, "reclaim"))
@@ -33,6 +35,7 @@ def watched(phase="Running", *, code=0, finished=None, deleted=None, disruption=
         meta |= {"deletionTimestamp": stamp(deleted + 30), "deletionGracePeriodSeconds": 30}
     conditions = [{"type": "PodScheduled", "lastTransitionTime": stamp(10)}]
     conditions += [{"type": "DisruptionTarget", "status": "True", "reason": disruption}] * bool(disruption)
+    conditions += [{"type": names.ENDED_BY_AGENT, "status": "True", "reason": agent}] * bool(agent)
     states = [{"state": {"terminated": {"exitCode": code, "finishedAt": stamp(finished)}}}] if finished else []
     status = {"phase": phase, "conditions": conditions, "containerStatuses": states}
     return msgspec.convert({"metadata": meta, "spec": {"nodeName": "n"}, "status": status}, WatchedPod)
@@ -51,6 +54,9 @@ def watched(phase="Running", *, code=0, finished=None, deleted=None, disruption=
         (watched(deleted=980, evicted=20), "deleted", ""),
         (watched(deleted=980, disruption="EvictionByEvictionAPI"), "evicted", "drain"),
         (watched("Failed", disruption="DeletionByPodGC"), "evicted", "node-lost"),
+        (watched("Failed", code=137, finished=983, deleted=980, agent=names.OVER_SHARE), "evicted", "over-share"),
+        (watched("Failed", code=3, finished=990, agent=names.OVER_SHARE), "failed", "exit status 3"),
+        (watched(deleted=980, disruption="EvictionByEvictionAPI", agent=names.HOST_MEMORY), "evicted", "host-memory"),
     ],
 )
 def test_how_a_pod_ended(ending, outcome, cause):

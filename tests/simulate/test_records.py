@@ -104,6 +104,19 @@ def test_history_gives_each_gang_its_last_attempt():
 
 
 @pytest.mark.parametrize(
+    ("cause", "durations"),
+    [
+        *((cause, [600]) for cause in ("reclaim", "department", "maintenance", "node-lost")),
+        *((cause, [3600, 600]) for cause in ("overtime", "idle", "over-share")),
+    ],
+)
+def test_a_run_that_was_ended_for_its_own_fault_is_replayed_beside_the_next_of_its_name(cause, durations):
+    header = "name,devices,submitted,started,ended,outcome,cause\n"
+    rows = f"train,8,0,0,3600,evicted,{cause}\ntrain,8,9000,9000,9600,succeeded,"
+    assert [job.duration for job in read_trace(header + rows)] == durations
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("JobID|Account|AllocTRES\n1|a|cpu=1", "no column for Submit, Elapsed; add that to sacct's --format"),

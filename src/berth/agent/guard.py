@@ -12,6 +12,7 @@ from berth.agent.pods import URGENT_GRACE_SECONDS, NodePods, pod_name
 from berth.agent.pressure import Offender, Threshold, choose_victim, describe_offence, describe_shortage, tightest_limit
 from berth.kube.api import ApiError
 from berth.model.quantity import MIB
+from berth.translate.objects import names
 from berth.translate.objects.core import Pod, seconds
 
 log = logging.getLogger(__name__)
@@ -103,7 +104,7 @@ class _Guard:
             return False
         offence = describe_offence(victim)
         message = f"{shortage} This pod {offence}. Request more memory to keep it safe."
-        await self._pods.evict(pod, message, URGENT_GRACE_SECONDS)
+        await self._pods.evict(pod, names.HOST_MEMORY, message, URGENT_GRACE_SECONDS)
         log.warning("%s Evicted %s: it %s.", shortage, pod_name(pod), offence)
         return True
 

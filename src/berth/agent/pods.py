@@ -1,4 +1,4 @@
-"""The pods on this node, and the two ways in which the agent ends one."""
+"""The pods on this node, and how the agent ends one."""
 
 import asyncio
 import json
@@ -55,22 +55,23 @@ class NodePods:
         items = json.loads(await _promptly(self._api.request("GET", path)))["items"]
         return [from_document(item, PodDisruptionBudget) for item in items]
 
-    async def evict(self, pod: Pod, message: str, grace: int | None = None) -> None:
-        """End a pod as a disruption, which a Job need not count as a failure.
+    async def evict(
+        self, pod: Pod, reason: str, message: str, grace: int | None = None, *, disruption: bool = True
+    ) -> None:
+        """A Job need not count a disruption as a failure. `grace` shortens the pod's grace period.
 
         This does not use the Eviction API, since no admission policy could keep that to this node's pods.
         """
-        condition = {"type": names.DISRUPTION_TARGET, "status": "True", "reason": "EvictionByEvictionAPI"}
-        status = {"conditions": [{**condition, "message": message, "lastTransitionTime": timestamp()}]}
+        reasons = {names.ENDED_BY_AGENT: reason}
+        if disruption:
+            reasons[names.DISRUPTION_TARGET] = "EvictionByEvictionAPI"
+        common = {"status": "True", "message": message, "lastTransitionTime": timestamp()}
+        status = {"conditions": [{"type": kind, "reason": why, **common} for kind, why in reasons.items()]}
         patch = {"metadata": {"uid": pod.metadata.uid}, "status": status}
         try:
             await _promptly(self._api.request("PATCH", f"{pod_path(pod)}/status", patch, content_type=STRATEGIC_PATCH))
         except ApiError as error:
-            log.info("cannot mark %s as disrupted: %s", pod_name(pod), error)
-        await self.delete(pod, message, grace)
-
-    async def delete(self, pod: Pod, message: str, grace: int | None = None) -> None:
-        """End a pod for its own fault. `grace` shortens its grace period."""
+            log.info("cannot mark %s as evicted: %s", pod_name(pod), error)
         own = pod.spec.termination_grace_period_seconds
         # Never 0, which would free the pod's name and its GPUs while its containers still run.
         options = {"gracePeriodSeconds": max(1, min(own, grace or own)), "preconditions": {"uid": pod.metadata.uid}}

@@ -19,6 +19,7 @@ BY_HAND = Refusal("Maintenance", f"the agent has let go of the driver until the 
 
 _OPERANDS = "nvidia.com/gpu.deploy."
 _UPGRADE_STATE = "nvidia.com/gpu-driver-upgrade-state"
+_WHY = "The GPU Operator is upgrading this node's driver."
 _RETRY_SECONDS = 5
 
 
@@ -61,7 +62,7 @@ class UpgradeDrain:
             for pod in filter(_is_left_to_the_agent, list(self._holders())):
                 try:
                     if await self._budgets_allow(pod, evicted):
-                        await self._pods.evict(pod, "The GPU Operator is upgrading this node's driver.")
+                        await self._pods.evict(pod, names.DRIVER_UPGRADE, _WHY)
                         evicted.append(pod)
                     else:
                         log.warning("the driver's upgrade waits for the disruption budget of %s", pod_name(pod))

@@ -14,6 +14,7 @@ from berth.agent.usage.holdings import Usage
 from berth.kube.api import ApiError
 from berth.model.quantity import MIB, format_size
 from berth.model.shares import OverShare
+from berth.translate.objects import names
 
 log = logging.getLogger(__name__)
 
@@ -58,11 +59,11 @@ class Watchdog:
         message = f"This pod {offence}. Ask for a larger share, or keep the program to $BERTH_GPU_FRACTION of the card."
         if self._action is OverShare.WARN or not booking.enforced:
             log.warning("%s %s", pod_name(pod), offence)
-            await self._pods.tell(pod, "OverGPUShare", message)
+            await self._pods.tell(pod, names.OVER_SHARE, message)
         else:
             try:
                 # Not as a disruption: its Job would start it again for ever, to the same end.
-                await self._pods.delete(pod, message, URGENT_GRACE_SECONDS)
+                await self._pods.evict(pod, names.OVER_SHARE, message, URGENT_GRACE_SECONDS, disruption=False)
             except ApiError as error:
                 if not error.outdated and pod.identity not in self._logged:
                     self._logged.add(pod.identity)

@@ -7,6 +7,7 @@ from berth.simulate.job import MAX_BYTES, MAX_GPUS, MAX_MILLICORES, MAX_PRIORITY
 from berth.simulate.table import Table
 from berth.simulate.traces.fields import note_unread
 from berth.simulate.traces.runs import RecordedRun, jobs_of, lengths, without
+from berth.translate.history.pod_runs import OWN_FAULTS
 from berth.translate.nodes.vendors import TPU
 
 _REQUIRED = {"name", "devices", "submitted", "started", "ended"}
@@ -34,7 +35,7 @@ def read_history(table: Table, card: int, notes: list[str]) -> list[TraceJob]:
     durations, devices = lengths(table, starts, ends, notes), Column(table, "devices").numbers(MAX_GPUS)
     ids = ["/".join(filter(None, parts)) for parts in zip(texts("namespace"), texts("name"), strict=True)]
     keys = zip(ids, texts("uid"), texts("gang"), strict=True)
-    teams, users, types, outcomes = map(texts, ("team", "user", "type", "outcome"))
+    teams, users, types, outcomes, causes = map(texts, ("team", "user", "type", "outcome", "cause"))
     cpu, memory = amounts("cpu", 1000, MAX_MILLICORES), amounts("memory", 1, MAX_BYTES)
     pods, limits = counts("pods", MAX_GPUS), counts("maxruntime", 10**10)
     priorities = counts("priority", MAX_PRIORITY, -MAX_PRIORITY - 1)
@@ -58,7 +59,7 @@ def read_history(table: Table, card: int, notes: list[str]) -> list[TraceJob]:
             pods[row],
             recorded=True,
         )
-        runs.append(RecordedRun(job, key, outcomes[row] == "evicted"))
+        runs.append(RecordedRun(job, key, outcomes[row] == "evicted" and causes[row] not in OWN_FAULTS))
     note_unread(set(table.header) - _KNOWN, notes)
     return jobs_of(runs, notes)
 

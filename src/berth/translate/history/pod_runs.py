@@ -24,13 +24,20 @@ _MOST_SKEW_SECONDS = 60
 _EVICTION_SECONDS = 600
 """An eviction can be called off. A pod that is deleted this long after its note was deleted for another reason."""
 
-_DISRUPTIONS = {
+_CAUSES = {
     "DeletionByTaintManager": "node-lost",
     "DeletionByPodGC": "node-lost",
     "EvictionByEvictionAPI": "drain",
     "PreemptionByScheduler": "preemption",
     "TerminationByKubelet": "kubelet",
+    names.OVER_SHARE: "over-share",
+    names.HOST_MEMORY: "host-memory",
+    names.DRIVER_UPGRADE: "driver-upgrade",
 }
+"""By the reason of a pod's condition."""
+
+OWN_FAULTS = "overtime", "idle", _CAUSES[names.OVER_SHARE]
+"""The causes of eviction that would have ended the run under any guarantees."""
 
 
 class Outcome(StrEnum):
@@ -150,7 +157,9 @@ def _end(pod: WatchedPod, started: float, now: float, unwatched: float) -> End:
     by_itself = is_terminal and (deleted is None or 0 < finished < deleted)
     stopped = _within((finished if by_itself else deleted) or at, started, at)
     eviction = read_note(meta.annotations.get(names.EVICTED), EvictionNote)
-    disruption = next((c for c in status.conditions if (c.type, c.status) == (names.DISRUPTION_TARGET, "True")), None)
+    reasons = {each.type: each.reason for each in status.conditions if each.status == "True"}
+    # The agent's deletion may have been refused, and the pod gone on to its own end.
+    by_agent = None if by_itself else reasons.get(names.ENDED_BY_AGENT)
 
     def end(outcome: Outcome, cause: str = "", eviction: EvictionNote | None = None) -> End:
         return End(stopped, at, outcome, plain(cause), eviction, unwatched)
@@ -159,8 +168,8 @@ def _end(pod: WatchedPod, started: float, now: float, unwatched: float) -> End:
         return end(Outcome.SUCCEEDED)
     if eviction and stopped < eviction.at + _EVICTION_SECONDS:
         return end(Outcome.EVICTED, eviction.cause, eviction)
-    if disruption:
-        return end(Outcome.EVICTED, _DISRUPTIONS.get(disruption.reason, disruption.reason))
+    if (reason := by_agent or reasons.get(names.DISRUPTION_TARGET)) is not None:
+        return end(Outcome.EVICTED, _CAUSES.get(reason, reason))
     return end(Outcome.FAILED, status.reason or _failure(exits)) if by_itself else end(Outcome.DELETED)
 
 

@@ -85,6 +85,10 @@ PEER_VARIABLES = SIZE_VARIABLES | {
 DISRUPTION_TARGET = "DisruptionTarget"
 """The condition of a pod that is ended through no fault of its own, as by a drain."""
 
+ENDED_BY_AGENT = "BerthAgentEndsPod"
+"""The condition of a pod that the agent is about to delete, for history. Its reason is one of these."""
+OVER_SHARE, HOST_MEMORY, DRIVER_UPGRADE = "OverGPUShare", "HostMemoryShortage", "DriverUpgrade"
+
 
 def job_labels(job: str) -> dict[str, str]:
     """What the Job controller puts on each pod."""
