@@ -2,6 +2,7 @@
 
 import pytest
 
+from berth.scheduler.status_writer import StatusWriter
 from tests.build import cell, node, pod, team
 from tests.world import World, fleet
 
@@ -84,3 +85,11 @@ def test_priority_evicts_it_neither_for_its_own_team_nor_from_a_node_without_acc
     world = World(node("plain", 0), team("vision", borrowing={"maxPriority": 9}), team("speech"), hog(host="plain"))
     world.submit("urgent", 1, 0, priority=9, cpu=32, namespace="vision")
     assert (world.evictions, world.runs("urgent")) == ([], False)
+
+
+@pytest.mark.parametrize("options", [{}, {"owners": DAEMON}, {"owners": DAEMON, "spec": {}}])
+def test_it_is_not_annotated_as_berths_own_and_so_stays_out_of_history(options):
+    world = World(*fleet(1), *teams(), hog(**options), pod("own", 1, namespace="speech", on="a0-0"))
+    assert world.cluster.pods.assignment("hog").gang
+    paths = [path for path, _ in StatusWriter(None, world.cluster).outdated() if "/pods/" in path]
+    assert paths == ["/api/v1/namespaces/speech/pods/own"]

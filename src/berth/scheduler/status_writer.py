@@ -62,6 +62,8 @@ class StatusWriter:
             pod, assignment = member.pod, cluster.pods.assignment(uid)
             if not (assignment and assignment.gang and pod.spec.node_name and member.active):
                 continue
+            if pod.comes_with_node or not cluster.pods.is_ours(pod):  # It counts as a borrower, but is no run.
+                continue
             shown, changes = pod.metadata.annotations.get(names.STANDING, ""), dict[str, str]()
             standing = cluster.capacity_class(assignment) if shown or cluster.tenants.items else ""
             if standing != shown:
