@@ -128,3 +128,35 @@ def test_as_the_date_nears_work_that_would_overrun_goes_elsewhere():
     world.submit("long", gpus=8, max_runtime="2h")
     world.submit("also-long", gpus=8)
     assert (world.nodes("long"), world.nodes("also-long")) == (["a1-0"], ["a0-0"])
+
+
+def test_a_booking_that_waits_for_an_earlier_guarantees_devices_gets_them_before_a_guarantee_that_came_later():
+    world = World(*fleet(1), team("late"))
+    world.apply(booking(world, "early", 8, end=DAY), booking(world, "big", 8, DAY))
+    world.apply(team("late", cell(8)))
+    assert list(problems(world)) == ["late"]
+    world.wait(DAY)
+    assert list(problems(world)) == ["late"]
+
+
+def test_a_guarantee_that_is_extended_into_a_booking_still_ends_in_time_for_it():
+    world = World(*fleet(1))
+    world.apply(booking(world, "early", 8, end=DAY), booking(world, "big", 8, DAY))
+    world.submit("early", gpus=8, namespace="early")
+    world.apply(booking(world, "early", 8, end=2 * DAY))
+    assert (world.guaranteed("early"), list(problems(world))) == (True, ["early"])
+    world.wait(DAY)
+    world.submit("run", gpus=8, namespace="big")
+    world.let_victims_go()
+    assert world.guaranteed("run")
+
+
+def test_a_booking_keeps_its_devices_when_its_dates_are_edited_and_gains_none_that_way():
+    world = World(*fleet(1))
+    world.apply(booking(world, "big", 8, DAY, 2 * DAY))
+    world.apply(team("late", cell(8)))
+    world.apply(booking(world, "big", 8, DAY + HOUR, 2 * DAY))
+    assert list(problems(world)) == ["late"]
+    world.apply(booking(world, "next", 8, 2 * DAY))
+    world.apply(booking(world, "big", 8, DAY, 3 * DAY))
+    assert list(problems(world)) == ["big", "late"]

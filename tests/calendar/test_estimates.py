@@ -188,3 +188,10 @@ def test_a_reason_names_who_is_in_the_way_and_no_pool_that_could_never_have_serv
     world.submit("never", 2, 8, gpu_type="H100")
     assert "gpu-type H100" in world.why("never")
     assert world.cluster.pods.in_the_way(world.cluster.pods.by_uid["never-0"].gang) == ""
+
+
+def test_a_window_that_recurs_is_not_played_to_the_horizon_for_a_gang_that_never_starts():
+    world = World(*fleet(1))
+    world.apply(window("hourly", world.stamp(HOUR), "10m", "1h"))
+    world.submit("too-wide", 2, 8)
+    assert sum(1 for _ in world.cluster.forecast()) < 1000

@@ -1,11 +1,15 @@
 """Maintenance windows, before, at and after their start."""
 
+import asyncio
+from unittest.mock import AsyncMock
+
 import pytest
 
 from berth.engine.cycle.decisions import Cause
+from berth.scheduler.status_writer import StatusWriter
 from berth.simulate.policies import run
 from tests import replays
-from tests.build import cell, node, team, window
+from tests.build import cell, node, pod, team, window
 from tests.world import World, with_agent
 
 HOUR, DAY = 3600, 86400
@@ -113,3 +117,37 @@ def test_a_replay_requeues_at_a_window_and_gives_up_on_a_job_that_outlasts_every
     cluster = replays.fleet(node("a0"), window("daily", "1970-01-01T10:00:00Z", "2h", "1d"))
     fits, never = run(replays.trace(("", 0, 12 * HOUR, 1), ("", 0, 2 * DAY, 1)), cluster, replays.BERTH)
     assert ([each.end for each in fits.lost], fits.run.start, never.run) == ([10 * HOUR], 12 * HOUR, None)
+
+
+@pytest.mark.parametrize(("pool", "limit", "runs"), [("a", "5d", True), ("a", "3d", False), ("b", "5d", False)])
+def test_the_gaps_that_count_are_those_between_all_of_a_nodes_windows(pool, limit, runs):
+    world = lab(every="7d")
+    world.apply(window("mondays", world.stamp(4 * DAY), every="7d", pool=pool))
+    world.submit("job", max_runtime=limit, spec={"nodeSelector": {"pool": "a"}})
+    assert world.runs("job") == runs
+
+
+def test_a_limit_as_long_as_the_gap_does_not_wait_for_an_instant_that_it_would_miss():
+    world = lab(nodes=["a0"], every="1d")
+    world.submit("job", max_runtime="20h")
+    assert world.runs("job")
+
+
+def test_a_teams_pod_of_another_scheduler_is_neither_told_nor_evicted():
+    world = lab(team("default", cell(8)))
+    world.apply(pod("foreign-0", 0, cpu=1, on="a0", spec={"schedulerName": "other"}))
+    assert world.cluster.engine.assignment("foreign-0").gang
+    assert world.cluster.windows.interruptions() == {}
+    world.wait(2 * HOUR)
+    assert world.evictions == []
+
+
+def test_a_gang_gets_one_event_even_if_its_first_member_has_finished():
+    world, api = World(*pools("a0")), AsyncMock()
+    world.submit("job", 3)
+    first = world.objects["Pod", "job-0"]
+    world.apply(first | {"status": first["status"] | {"phase": "Succeeded"}}, window("soon", world.stamp(HOUR)))
+    writer = StatusWriter(api, world.cluster)
+    asyncio.run(writer.write(writer.outdated()))
+    events = [call.args[2] for call in api.request.call_args_list if call.args[0] == "POST"]
+    assert [(each["reason"], each["involvedObject"]["name"]) for each in events] == [("Maintenance", "job-1")]

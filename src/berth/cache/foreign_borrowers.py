@@ -9,7 +9,7 @@ from berth.cache.tenants import TenantCache
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import Assignment, State
 from berth.engine.state.view import Layout
-from berth.model.gang import Capacity, SchedulingPolicy
+from berth.model.gang import ABOVE_ANY_CLASS, Capacity, SchedulingPolicy
 from berth.translate.objects.core import Pod
 from berth.translate.objects.pod_resources import pod_requests
 from berth.translate.workloads.gang_keys import single_pod_gang
@@ -21,9 +21,6 @@ _MIRROR = "kubernetes.io/config.mirror"
 
 _SYSTEM_CRITICAL = 2_000_000_000
 """The policies refuse a team this priority, so a pod that has it is the cluster's own."""
-
-_ABOVE_ANY_CLASS = 2**31
-"""As a priority, this keeps the team's own borrowers from evicting the pod. Against other teams it is capped."""
 
 
 class ForeignBorrowers:
@@ -57,12 +54,12 @@ class ForeignBorrowers:
                 self._review(info, assignment)
 
     def _review(self, info: PodInfo, assignment: Assignment) -> None:
-        pod, was_made_one = info.pod, assignment.policy.priority == _ABOVE_ANY_CLASS
+        pod, was_made_one = info.pod, assignment.policy.is_foreign
         borrows = pod.metadata.namespace in self._members and self._is_beside_accelerators(pod, assignment)
         if borrows and not assignment.gang:
             assignment = assignment._replace(
                 gang=info.gang if self._pods.is_ours(pod) else single_pod_gang(pod.identity),
-                policy=SchedulingPolicy(info.tenant, _ABOVE_ANY_CLASS, Capacity.BORROWED),
+                policy=SchedulingPolicy(info.tenant, ABOVE_ANY_CLASS, Capacity.BORROWED),
                 started=placed_at(pod),
                 budgets=self._pods.budgets.charged_for(pod),
                 system=False,

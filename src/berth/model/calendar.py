@@ -1,11 +1,14 @@
 """Things that happen at a date: maintenance windows, and the starts that are foreseen for waiting gangs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf
+from math import ceil, inf
 from typing import NamedTuple
 
 from berth.model.node_info import NodeInfo
 from berth.model.node_rules import Requirement
+
+_PERIODS_SEARCHED = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +36,16 @@ class Window:
     def other_nodes(self) -> tuple[tuple[Requirement, ...], ...]:
         """Alternatives, as in node affinity."""
         return tuple((Requirement(key, "NotIn", (value,)),) for key, value in self.selector)
+
+
+def longest_gap(recurring: Sequence[Window]) -> float:
+    """The longest time for which none of them is open, once all have begun."""
+    now = max(window.start for window in recurring)
+    last, longest = now + _PERIODS_SEARCHED * min(window.every for window in recurring), 0.0
+    while now < last:
+        first = min(recurring, key=lambda window: window.opens(now))
+        longest, now = max(longest, first.opens(now) - now), ceil(first.opens(now) + first.duration)
+    return longest
 
 
 class StartEstimate(NamedTuple):

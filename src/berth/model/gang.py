@@ -18,6 +18,10 @@ from berth.model.tenant import Guarantee, Tenant
 PARTS_PER_GPU = 1_000_000
 """A card, in the parts that a fraction counts."""
 
+ABOVE_ANY_CLASS = 2**31
+"""The priority of a team's pod that Berth does not schedule. It keeps the team's own borrowers from evicting the pod.
+Against other teams it is capped."""
+
 MILLI_GPU = 1000
 """Usage is counted in thousandths of a device, so that shares add up and compare exactly."""
 
@@ -213,6 +217,11 @@ class SchedulingPolicy(NamedTuple):
     mixes_models: bool = False
     """Whether like pods may be on different models of device."""
     user: str = ""
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it is another scheduler's pod or a DaemonSet's, which counts as a gang only to be reclaimed."""
+        return self.priority == ABOVE_ANY_CLASS
 
     def capped_priority(self, tenants: Mapping[str, Tenant]) -> int:
         """What its priority counts for against other tenants. Gangs without a tenant are one team."""

@@ -78,11 +78,16 @@ class StatusWriter:
         if time.monotonic() < self._next_survey:
             return
         pod_cache, interruptions = self._cluster.pods, self._cluster.windows.interruptions()
+        seen: set[str] = set()
         for uid, member in pod_cache.by_uid.items():
             pod, coming = member.pod, interruptions.get(member.gang)
             wanted = format_time(coming.start) if coming else None
-            if wanted != pod.metadata.annotations.get(names.MAINTENANCE_AT) and pod.spec.node_name and member.active:
-                if coming and uid == next(iter(pod_cache.gangs[member.gang])):
+            if not (pod.spec.node_name and member.active):
+                continue
+            is_first = member.gang not in seen
+            seen.add(member.gang)
+            if wanted != pod.metadata.annotations.get(names.MAINTENANCE_AT):
+                if coming and is_first:
                     self._notices += [(each, str(coming)) for each in (pod, pod_cache.owners.job_of(pod)) if each]
                 yield pod_path(pod), {"metadata": {"uid": uid, "annotations": {names.MAINTENANCE_AT: wanted}}}
         self._next_survey = time.monotonic() + _SURVEY_SECONDS

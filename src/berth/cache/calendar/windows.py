@@ -4,6 +4,7 @@ from math import inf
 from typing import NamedTuple
 
 from berth.engine.cycle.avoided_nodes import LOOKAHEAD
+from berth.engine.cycle.maintenance import is_interruptible
 from berth.engine.engine import Engine
 from berth.model.quantity import format_time
 from berth.translate.objects.core import Object
@@ -46,7 +47,7 @@ class WindowCache:
         engine, found = self._engine, dict[str, Interruption]()
         for start, name in sorted((window.opens(engine.now), name) for name, window in engine.windows.items()):
             nodes = filter(engine.windows[name].selects, engine.nodes.values()) if engine.now < start < inf else ()
-            for pod in (pod for node in nodes for pod in engine.assignments_on(node.name) if pod.gang and pod.running):
+            for pod in filter(is_interruptible, (pod for node in nodes for pod in engine.assignments_on(node.name))):
                 if start < (pod.ends if pod.ends < inf else engine.now + LOOKAHEAD):
                     found.setdefault(pod.gang or "", Interruption(start, name, pod.node))
         return found if engine.config.evicts else {}

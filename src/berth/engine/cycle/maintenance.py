@@ -2,13 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 from math import inf, nextafter
 
+from berth.engine.state.assignment import Assignment
 from berth.engine.state.cluster_state import ClusterState
-from berth.model.calendar import Window
+from berth.engine.state.view import Layout
+from berth.model.calendar import Window, longest_gap
 from berth.model.gang import Gang
 from berth.model.node_info import NodeInfo
-from berth.model.node_rules import MAINTENANCE, DerivedNodeRule
+from berth.model.node_rules import MAINTENANCE, DerivedNodeRule, NodeRules, Requirement
+
+_OVERRUN = "the maintenance window {}, which its max-runtime would overrun"
+
+
+def is_interruptible(pod: Assignment) -> bool:
+    """The nodes are not cordoned, so a pod that Berth does not schedule would only come back."""
+    return bool(pod.gang) and pod.running and not pod.policy.is_foreign
 
 
 class Maintenance:
@@ -18,6 +28,9 @@ class Maintenance:
         self.next_change = inf
         self._open: list[Window] = []
         self._touched = cluster.changes.watch()
+        self._gaps: dict[Window, float] = {}
+        self._layout: Layout | None = None
+        """The nodes for which the gaps were worked out."""
 
     def put(self, name: str, window: Window | None) -> None:
         if window == self.windows.get(name):
@@ -26,7 +39,7 @@ class Maintenance:
             self.windows[name] = window
         else:
             del self.windows[name]
-        self.next_change = -inf
+        self.next_change, self._layout = -inf, None
 
     def advance(self) -> bool:
         """Returns whether a window has opened, closed or been edited."""
@@ -49,13 +62,14 @@ class Maintenance:
         cluster, touched = self._cluster, self._touched.take()
         nodes = filter(None, map(cluster.nodes.get, touched)) if self._open else ()
         pods = (pod for node in nodes if MAINTENANCE in node.taints for pod in cluster.on(node.name))
-        return sorted({cluster.main_gang.get(pod.gang, pod.gang) for pod in pods if pod.gang and pod.running})
+        gangs = {pod.gang or "" for pod in pods if is_interruptible(pod)}
+        return sorted({cluster.main_gang.get(gang, gang) for gang in gangs})
 
     def restricted(self, gang: Gang) -> tuple[Gang, float]:
         """The gang, kept off the nodes whose window its max-runtime would overrun; and when that may next change."""
         now, limit, review = self._cluster.now, gang.policy.max_runtime, inf
         for window, start in self._coming() if limit and not gang.has_started else ():
-            if window.every and limit > window.every - window.duration:
+            if window.every and limit >= self._longest_gaps()[window]:
                 continue  # It would overrun whenever it started, and so would never start.
             if now > start - limit:
                 gang = gang.also(DerivedNodeRule(_OVERRUN.format(window.name), window.other_nodes))
@@ -72,5 +86,15 @@ class Maintenance:
         now = self._cluster.now
         return ((window, start) for window in self.windows.values() if now < (start := window.opens(now)) < inf)
 
-
-_OVERRUN = "the maintenance window {}, which its max-runtime would overrun"
+    def _longest_gaps(self) -> dict[Window, float]:
+        """For each window that recurs, how long its least available node ever stays open."""
+        if self._layout is not (layout := self._cluster.layout):
+            recurring = [window for window in self.windows.values() if window.every]
+            self._layout, self._gaps = layout, {window: longest_gap([window]) for window in recurring}
+            selectors = (tuple(Requirement(key, "In", (value,)) for key, value in each.selector) for each in recurring)
+            masks = (layout.node_filter.allowed(NodeRules(selector)).tolist() for selector in selectors)
+            for selected in set(zip(*masks, strict=True)):
+                if windows := list(compress(recurring, selected)):
+                    gap = longest_gap(windows)
+                    self._gaps |= {window: min(gap, self._gaps[window]) for window in windows}
+        return self._gaps

@@ -22,6 +22,9 @@ _FIRST_STRIDE = 0.02
 _MOST_TURNS = 10 * _EXACT_TURNS
 _HORIZON = 90 * 24 * 3600
 
+_MOST_DATES_IN_VAIN = 64
+"""With no start between them. Every cell is checked again at each, and a window may recur for ever."""
+
 Ending: TypeAlias = Callable[[Sequence[Assignment], float], float]
 """Given a gang's pods and the time, when the gang will end."""
 
@@ -58,8 +61,8 @@ class Play:
             self._ends.set(key, self._ending(pods, self._now) if any(each.running for each in pods) else leaves)
             if not number % 256:
                 yield None
-        left, time = set(wanted), self._now
-        while left and self._turns < _MOST_TURNS and time < self._began + _HORIZON:
+        left, time, dates = set(wanted), self._now, 0
+        while left and self._turns < _MOST_TURNS and time < self._began + _HORIZON and dates < _MOST_DATES_IN_VAIN:
             self._now = time
             step = Step(time, self._end_gangs(), [], self._engine.next_date <= time, self._turns < _EXACT_TURNS)
             for decisions in self._engine.every_turn(time):
@@ -68,7 +71,9 @@ class Play:
                     self._started(decision, step) if isinstance(decision, Start) else self._evicted(decision)
                 yield None
             self._turns += self._weight
-            left.difference_update(start.gang for start in step.starts)
+            started = left.intersection(start.gang for start in step.starts)
+            left -= started
+            dates = 0 if started else dates + step.is_date
             yield step
             time = self._next_time()
 

@@ -4,7 +4,7 @@ Guaranteed work is never evicted for another team, so a booking's devices must b
 that the booking is made. Its cells are therefore seated at once, with no tenant. Borrowers use them meanwhile.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from math import inf
 
@@ -22,6 +22,8 @@ class Bookings:
         """With their guarantees of every date. The seat map has only those in force."""
         self.earmarks = Earmarks(seat_map, allocator)
         self._next_dates: dict[str, float] = {}
+        self._edited: set[Cell] = set()
+        """Until the next seating: the cells that an edit has put in the place of booked ones that had devices."""
 
     def put(self, tenant: Tenant) -> tuple[Tenant, list[Cell]]:
         """Returns the tenant as it is now, and those of its booked cells whose date has come."""
@@ -35,12 +37,17 @@ class Bookings:
         begun = [old[each].pop() for each in in_force if old.get(each)]
         for cell in begun:
             cell.tenant = name
-        self._lift(cell for cells in old.values() for cell in cells)
+            cell.restored |= cell in self.earmarks.nodes
+        self._hand_on([cell for cells in old.values() for cell in cells], booked.get(name, ()))
         self.tenants[name] = tenant
         self._next_dates.pop(name, None)
         if dates := [date for each in tenant.cells for date in (each.start, each.end) if now < date < inf]:
             self._next_dates[name] = min(dates)
         return replace(tenant, cells=in_force), begun
+
+    def ends_too(self, name: str, retiring: Iterable[Cell]) -> None:
+        """A guarantee that waits for its replacement still ends at its date, from which its devices may be booked."""
+        self._next_dates[name] = min([self._next_dates.get(name, inf), *(cell.guarantee.end for cell in retiring)])
 
     def drop(self, name: str) -> None:
         self._lift(self._seat_map.booked.pop(name, ()))
@@ -61,7 +68,8 @@ class Bookings:
         short = sorted(self._seat_map.short_bookings(), key=allocator.difficulty, reverse=True)
         for cell in (cell for cell in short if cell.seats):
             allocator.repair(cell)
-        allocator.seat_in_order([cell for cell in short if not cell.seats and (new_too or cell.restored)])
+        edited, self._edited = self._edited, set()
+        allocator.seat_in_order([c for c in short if not c.seats and (new_too or c.restored or c in edited)])
         if new_too:
             self.earmarks.renew()
             self.earmarks.add()
@@ -94,6 +102,15 @@ class Bookings:
             if cell.guarantee.start < end and own:
                 nodes.setdefault(cell.guarantee.start, set()).update(own)
         return iter(nodes.items())
+
+    def _hand_on(self, dropped: Sequence[Cell], cells: Iterable[Cell]) -> None:
+        """Lift the dropped cells. As many of their GPUs as the others need are offered to those first."""
+        freed = sum(cell.guarantee.gpus if cell in self._edited else cell.seated_gpus for cell in dropped)
+        self._lift(dropped)
+        for cell in cells:
+            if not cell.seats and cell.guarantee.gpus <= freed:
+                freed -= cell.guarantee.gpus
+                self._edited.add(cell)
 
     def _seat_whole(self, cell: Cell) -> None:
         self._allocator.seat([cell])

@@ -36,7 +36,7 @@ class Cell:
     committed: bool = False
     """Its tenant may rely on the CPU and memory of its seats. Only seating another guarantee can lower them."""
     restored: bool = False
-    """It was seated before a restart, and is seated again before cells that were not."""
+    """It was seated before a restart, or had nodes earmarked until its date. It is seated before new cells."""
     retiring: bool = False
     """Its guarantee has been edited away, and it stays in force until the cells that replace it are seated."""
     would_demote: bool = False

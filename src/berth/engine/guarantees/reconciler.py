@@ -56,6 +56,7 @@ class Reconciler:
             cell.retiring = False
         for cell in retiring:
             cell.retiring = True
+        self.bookings.ends_too(tenant.name, retiring)
         seat_map.tenants[tenant.name], seat_map.cells[tenant.name] = tenant, cells + retiring
         seat_map.versions[tenant.name] += 1
         self._layout = None
