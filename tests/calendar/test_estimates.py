@@ -161,6 +161,7 @@ def test_a_job_waits_for_a_window_to_end_or_for_its_booking():
     ("event", "cause"),
     [
         (lambda world: world.apply(node("a0-0", at="a/0", unschedulable=True)), "a node has failed"),
+        (lambda world: world.apply(window("new", world.stamp(HOUR))), "a maintenance window has been changed"),
         (lambda world: world.submit("urgent", gpus=8, priority=0, namespace="own", max_runtime="9h"), "a better right"),
     ],
 )

@@ -21,6 +21,8 @@ class _Facts(NamedTuple):
 
     devices: int = 0
     gangs: frozenset[str] = frozenset()
+    terms: tuple[object, ...] = ()
+    """The virtual clusters and the maintenance windows."""
 
 
 class Estimates:
@@ -49,14 +51,17 @@ class Estimates:
             return
         usable = (node for node in engine.nodes.values() if not any(map(_is_trouble, (t.key for t in node.taints))))
         devices = sum(gpu.healthy for node in usable for gpu in node.devices.gpus)
-        facts = _Facts(devices, frozenset((*waiting, *engine.gangs_with_room())))
+        terms = *engine.dated_tenants.values(), *engine.windows.values()
+        facts = _Facts(devices, frozenset((*waiting, *engine.gangs_with_room())), terms)
         found = yield from estimate_starts(engine, self._lengths, notice)
         self._moves = {key: move for key, move in self._moves.items() if key in found}
         for key, new in found.items():
             old = self.starts.get(key, StartEstimate())
             if old.latest and (new.latest or inf) > old.latest + _SLACK_SECONDS:
                 self._moves[key] = f"It was to start by {format_time(old.latest)}, but {self._cause(facts)}."
-            elif all(_is_near(*pair, now) for pair in zip(old, new, strict=True)):
+            elif (new.latest or 0) <= (old.latest or 0) and all(
+                _is_near(*pair, now) for pair in zip(old, new, strict=True)
+            ):
                 found[key] = old
         self.starts, self._facts = found, facts
 
@@ -66,9 +71,11 @@ class Estimates:
     def _cause(self, facts: _Facts) -> str:
         if facts.devices < self._facts.devices:
             return "a node has failed or been withdrawn"
+        if facts.terms != self._facts.terms:
+            return "a guarantee or a maintenance window has been changed"
         if facts.gangs - self._facts.gangs:
             return "a job with a better right has arrived"
-        return "the work ahead of it, or the teams' terms, have changed"
+        return "the work ahead of it has changed"
 
 
 def _is_trouble(taint: str) -> bool:
