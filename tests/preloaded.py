@@ -12,7 +12,7 @@ for name in (
     "berth.kube.api",
     "berth.plan.planner",
     "berth.serving.certificates",
-    "kubernetes_asyncio.config",
+    "charset_normalizer",
     "prometheus_client",
     "pydantic",  # Typer imports it as it reads the options.
     "pytest",  # Each fork imports the parent's main script.

@@ -13,4 +13,4 @@ def test_list_imports_neither_numpy_nor_the_engine(stub_api, monkeypatch):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "train" in done.stdout
     assert "berth.client.jobs" in imported
-    assert not imported & {"numpy", "berth.engine", "sqlalchemy"}
+    assert not imported & {"numpy", "berth.engine", "sqlalchemy", "kubernetes_asyncio", "charset_normalizer"}

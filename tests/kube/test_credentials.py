@@ -1,6 +1,7 @@
 """A kubeconfig means what it does to kubectl."""
 
 import asyncio
+import base64
 import json
 import os
 import subprocess
@@ -49,6 +50,12 @@ def test_the_first_of_several_files_chooses_the_context_and_its_namespace(tmp_pa
     monkeypatch.setenv("KUBECONFIG", os.pathsep.join(str(tmp_path / name) for name in ("absent", "first", "second")))
     assert asyncio.run(load_credentials(None, None)).server == SERVER
     assert (default_namespace(None, None), default_namespace(None, "second")) == ("of-first", "of-second")
+
+
+def test_an_oidc_providers_token_is_used(tmp_path):
+    token = f"e30.{base64.b64encode(json.dumps({'exp': 2**33}).encode()).decode().rstrip('=')}.x"
+    loaded = load(tmp_path, {"auth-provider": {"name": "oidc", "config": {"id-token": token}}})
+    assert (loaded.server, asyncio.run(loaded.headers())) == (SERVER, [("Authorization", f"Bearer {token}")])
 
 
 def test_a_utf16_file_is_refused_with_the_remedy(tmp_path):

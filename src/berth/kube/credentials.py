@@ -11,18 +11,16 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
 import yaml
 
 from berth.kube.exec_plugin import Credential, ExecPlugin
+from berth.kube.kubeconfig import Entry, existing, read_context
 from berth.kube.proxies import proxy_for
 from berth.model.errors import BadInput, located
-
-if TYPE_CHECKING:
-    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -35,16 +33,12 @@ _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
 
 @dataclass
 class _Connection:
-    """The fields of kubernetes_asyncio's Configuration that are read here, which its kubeconfig loader fills in.
-
-    A pod's service account needs no loader, and so spares every agent the 40 MiB that the library takes to import.
-    """
-
-    host: str = ""
-    ssl_ca_cert: str | None = None
+    host: str
+    authority: bytes | None = None
+    key_pair: bytes | None = None
+    """The client's certificate and its key. These two fields are in PEM."""
     api_key: dict[str, str] = field(default_factory=dict)
-    cert_file: str | None = None
-    key_file: str | None = None
+    """Named as in kubernetes_asyncio's Configuration, since that library fills it in for an auth-provider."""
     verify_ssl: bool = True
     proxy: str | None = None
     tls_server_name: str | None = None
@@ -116,7 +110,7 @@ class Credentials:
 async def load_credentials(kubeconfig: Path | None, context: str | None) -> Credentials:
     """Look where kubectl does: the given file, KUBECONFIG, ~/.kube/config, the pod's service account."""
     paths = _search_path(kubeconfig)
-    if _any_exists(paths):
+    if existing(paths):
         source, load = f"kubeconfig {paths}", partial(_from_kubeconfig, paths, context)
     elif kubeconfig is None and context is None and "KUBERNETES_SERVICE_HOST" in os.environ:
         source, load = "the pod's service account", partial(_from_service_account)
@@ -127,44 +121,64 @@ async def load_credentials(kubeconfig: Path | None, context: str | None) -> Cred
         try:
             credentials = await asyncio.wait_for(load(), _LOAD_SECONDS)
             await credentials.renew_if_due()
-        except Exception as error:  # The library checks little, so a malformed file can raise anything.
+        except Exception as error:  # A malformed file can raise anything.
             raise BadInput(_describe(error)) from None
     return credentials
 
 
 def default_namespace(kubeconfig: Path | None, context: str | None) -> str:
     """The context's namespace, or the pod's own. Call `load_credentials` first, which reports a malformed file."""
-    if not _any_exists(paths := _search_path(kubeconfig)):
+    if not existing(paths := _search_path(kubeconfig)):
         own = SERVICE_ACCOUNT / "namespace"
         return own.read_text().strip() if own.exists() else "default"
-    loader, _ = _kubeconfig_loader(paths, context)
-    chosen: Any = loader.current_context
-    return str(chosen["context"].get("namespace") or "default")
+    return read_context(paths, context).namespace
 
 
 def _search_path(kubeconfig: Path | None) -> str:
     return str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube" / "config")
 
 
-def _any_exists(paths: str) -> bool:
-    return any(Path(path).expanduser().exists() for path in paths.split(os.pathsep) if path)
-
-
-def _kubeconfig_loader(paths: str, context: str | None) -> tuple["KubeConfigLoader", Any]:
-    """With the merged files that it reads."""
-    from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
-
-    merged = KubeConfigMerger(paths)
-    # The library would take the last file's current context, and kubectl takes the first's.
-    current = next(filter(None, (file.get("current-context") for file in merged.config_files.values())), None)
-    # With no base path, a relative path is resolved against the file that it is in.
-    return KubeConfigLoader(merged.config, context or current, config_base_path=None), merged.config
-
-
 async def _from_kubeconfig(paths: str, context: str | None) -> Credentials:
-    from kubernetes_asyncio.config import ConfigException
+    cluster, user, _ = read_context(paths, context)
+    config = _Connection(str(cluster.fields.get("server", "")).rstrip("/"), proxy=cluster.fields.get("proxy-url"))
+    if not config.host.startswith(("https://", "http://")):
+        raise BadInput("the cluster's server must be a URL that starts with https://")
+    if config.host.startswith("http://"):  # No secret is sent in the clear.
+        return Credentials(config, partial(asyncio.sleep, 0), None, _impersonation(user.fields))
+    certificate, key = user.content("client-certificate"), user.content("client-key")
+    config.authority = cluster.content("certificate-authority")
+    config.key_pair = certificate + b"\n" + (key or b"") if certificate else None
+    config.verify_ssl = not cluster.fields.get("insecure-skip-tls-verify")
+    config.tls_server_name = cluster.fields.get("tls-server-name")
 
-    config = _Connection()
+    async def read_token() -> None:
+        config.api_key = {"BearerToken": header} if (header := _authorization(user)) else {}
+
+    reload = _auth_provider(user, config) or read_token
+    await reload()
+    command = None if config.api_key or config.key_pair else user.fields.get("exec")
+    plugin = ExecPlugin(command, user.directory, _cluster_info(cluster.fields, config)) if command else None
+    return Credentials(config, reload, plugin, _impersonation(user.fields))
+
+
+def _authorization(user: Entry) -> str | None:
+    token, file = user.fields.get("token"), user.fields.get("tokenFile")
+    if file and (not token or (user.directory / file).exists()):
+        token = (user.directory / file).read_text()
+    if not token and {"username", "password"} <= user.fields.keys():
+        return "Basic " + base64.b64encode("{username}:{password}".format_map(user.fields).encode()).decode()
+    return f"Bearer {token}" if token else None
+
+
+def _auth_provider(user: Entry, config: _Connection) -> Callable[[], Awaitable[None]] | None:
+    """What gets the token, for the older kinds of login that the library knows."""
+    if (provider := user.fields.get("auth-provider") or {}).get("name") not in ("oidc", "gcp"):
+        return None
+    from kubernetes_asyncio.config import ConfigException
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+
+    entries = {"context": {"cluster": "x", "user": "x"}, "cluster": {"name": "x"}, "user": {"auth-provider": provider}}
+    loader = KubeConfigLoader({f"{kind}s": [{"name": "x", kind: entry}] for kind, entry in entries.items()}, "x")
 
     async def reload() -> None:
         try:
@@ -172,30 +186,7 @@ async def _from_kubeconfig(paths: str, context: str | None) -> Credentials:
         except ConfigException as error:
             raise BadInput(str(error)) from None
 
-    try:
-        loader, merged = _kubeconfig_loader(paths, context)
-    except ConfigException as error:
-        raise BadInput(str(error)) from None
-    chosen: Any = loader.current_context
-    (cluster, _), (user, directory) = (_entry(merged, kind, chosen["context"]) for kind in ("cluster", "user"))
-    # Hidden from the library, which gives a plugin neither the terminal nor the cluster, and prefers a stale token.
-    command = user.pop("exec", None)
-    if user.get("tokenFile") and (directory / user["tokenFile"]).exists():
-        user.pop("token", None)
-    await reload()
-    if not config.host.startswith(("https://", "http://")):
-        raise BadInput("the cluster's server must be a URL that starts with https://")
-    if config.host.startswith("http://"):  # No secret is sent in the clear.
-        return Credentials(_Connection(config.host, proxy=config.proxy), reload, None, _impersonation(user))
-    uses_plugin = command and not config.api_key and not config.cert_file
-    plugin = ExecPlugin(command, directory, _cluster_info(cluster, config)) if uses_plugin else None
-    return Credentials(config, reload, plugin, _impersonation(user))
-
-
-def _entry(merged: Any, kind: str, context: dict[str, Any]) -> tuple[dict[str, Any], Path]:
-    """The context's cluster or user, and the directory of the file that has it."""
-    found = next((each for each in merged.value[f"{kind}s"] if each.value["name"] == context.get(kind)), None)
-    return (found.value[kind], Path(found.path).absolute().parent) if found else ({}, Path())
+    return reload
 
 
 def _impersonation(user: dict[str, Any]) -> list[tuple[str, str]]:
@@ -217,8 +208,8 @@ def _cluster_info(cluster: dict[str, Any], config: _Connection) -> dict[str, Any
     """What a plugin is told of the cluster, if it asks."""
     keys = "server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression"
     info = {key: cluster[key] for key in keys if cluster.get(key)}
-    if config.ssl_ca_cert:
-        info["certificate-authority-data"] = base64.b64encode(Path(config.ssl_ca_cert).read_bytes()).decode()
+    if config.authority:
+        info["certificate-authority-data"] = base64.b64encode(config.authority).decode()
     extensions = {each["name"]: each.get("extension") for each in cluster.get("extensions") or ()}
     return info | {"config": extensions.get(_PLUGIN_EXTENSION)}
 
@@ -226,7 +217,7 @@ def _cluster_info(cluster: dict[str, Any], config: _Connection) -> dict[str, Any
 async def _from_service_account() -> Credentials:
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     address = f"[{host}]" if ":" in host else host
-    config = _Connection(f"https://{address}:{port}", str(SERVICE_ACCOUNT / "ca.crt"))
+    config = _Connection(f"https://{address}:{port}", (SERVICE_ACCOUNT / "ca.crt").read_bytes())
 
     async def read_token() -> None:
         config.api_key["BearerToken"] = f"Bearer {(SERVICE_ACCOUNT / 'token').read_text()}"
@@ -236,16 +227,18 @@ async def _from_service_account() -> Credentials:
 
 
 def _tls_context(config: _Connection, issued: Credential | None = None) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=config.ssl_ca_cert)
+    pair = config.key_pair
+    if not pair and issued and issued.client_key_data:
+        pair = f"{issued.client_certificate_data}\n{issued.client_key_data}".encode()
+    if config.authority == b"":  # Python would trust the system's authorities instead.
+        raise BadInput("its certificate authority's file is empty")
+    context = ssl.create_default_context(cadata=config.authority and config.authority.decode("ascii", "ignore"))
     # Python 3.13 turns this on, and the authorities of many older clusters do not pass it.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if config.cert_file:
-        context.load_cert_chain(config.cert_file, config.key_file)
-    elif issued and issued.client_key_data:
+    if pair:
         with tempfile.TemporaryDirectory() as private:  # Python loads a key only from a file.
-            pair = Path(private, "pair.pem")
-            pair.write_text(f"{issued.client_certificate_data}\n{issued.client_key_data}")
-            context.load_cert_chain(pair)
+            (file := Path(private, "pair.pem")).write_bytes(pair)
+            context.load_cert_chain(file)
     if not config.verify_ssl:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE

@@ -1,0 +1,63 @@
+"""Finds a context's cluster and user in kubeconfig files, as kubectl does.
+
+kubernetes_asyncio can do this, but importing it would double the time that a short command takes.
+"""
+
+import base64
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from berth.model.errors import BadInput, quoted
+
+
+class Entry(NamedTuple):
+    """A cluster, a user or a context."""
+
+    fields: dict[str, Any]
+    directory: Path
+    """That of its file, against which its paths are resolved."""
+
+    def content(self, key: str) -> bytes | None:
+        """What is given in `KEY-data`, or else in the file that `KEY` names."""
+        if data := self.fields.get(f"{key}-data"):
+            return base64.b64decode(data)
+        return (self.directory / name).read_bytes() if (name := self.fields.get(key)) else None
+
+
+class Context(NamedTuple):
+    cluster: Entry
+    user: Entry
+    namespace: str
+
+
+def existing(paths: str) -> list[Path]:
+    """`paths` is as in KUBECONFIG."""
+    return [path for each in paths.split(os.pathsep) if each and (path := Path(each).expanduser()).exists()]
+
+
+def read_context(paths: str, name: str | None) -> Context:
+    """Where several files set one thing, the first counts."""
+    files = [(yaml.safe_load(path.read_text()), path.absolute().parent) for path in existing(paths)]
+    files = [(document, directory) for document, directory in files if document is not None]
+
+    def find(kind: str, wanted: str | None) -> Entry | None:
+        for document, directory in files:
+            for each in document.get(f"{kind}s") or ():
+                if each["name"] == wanted:
+                    if kind not in each:
+                        raise BadInput(f"the {kind} {quoted(str(wanted))} lacks the key {kind}; check the indentation")
+                    return Entry(each[kind] or {}, directory)
+        return None
+
+    name = name or next(filter(None, (document.get("current-context") for document, _ in files)), None)
+    if not name:
+        raise BadInput("it has no current-context, or is not a kubeconfig; choose a context with --context")
+    if not (context := find("context", name)):
+        raise BadInput(f"it has no context {quoted(name)}; see `kubectl config get-contexts`")
+    if not (cluster := find("cluster", context.fields["cluster"])):
+        raise BadInput(f"it has no cluster {quoted(context.fields['cluster'])}, which its context names")
+    user = find("user", context.fields.get("user")) or Entry({}, Path())
+    return Context(cluster, user, str(context.fields.get("namespace") or "default"))
