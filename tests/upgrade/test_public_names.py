@@ -15,11 +15,13 @@ from berth.translate.status.cluster_summary import DeviceType, Share, Summary
 
 REASON_CODES = """
     BindFailed BindRefused CardTooSmall CellsLackNodes CellsLent ClaimInUse ClaimNotOwned ClaimNotReady ClaimShared
-    ClaimTerminating ClaimUnbound ClaimsClash DeviceTaken Gated Gathering HeldForOthers Holding Incomplete Invalid
+    ClaimTerminating ClaimUnbound ClaimsClash DependencyFailed DeviceTaken Gated Gathering HeldForOthers Holding
+    Incomplete Invalid
     JobFailed LevelMissing MakingRoom MixedModels NoCell NoRoom NobodyToFollow NotLent Outgrown OverLimit Overtaken
     OwnerUnknown
     PreparingDevices PreparingDevicesFailed Provisioning ProvisioningFailed ProvisioningOverdue Restarting RolesClash
     StorageMissing TiedToFullNodes TiedToVolume TiesUnmet Unsupported VolumeOutOfReach WaitingForCells WaitingForGang
+    WaitingForJob
 """
 METRIC_LABELS = {
     "berth_binds": ("result",),

@@ -8,6 +8,7 @@ import numpy as np
 
 from berth.cache.cluster import Cluster
 from berth.cache.map_outline import MOST_NODES, drawn_tier, heading, models, telling_tiers
+from berth.cache.node_kinds import node_kinds
 from berth.engine.arrays import Ints
 from berth.engine.devices.free_resources import FreeDevices
 from berth.engine.placement import fit
@@ -31,7 +32,9 @@ _Held: TypeAlias = Mapping[str, Set[int]]
 def summarise(cluster: Cluster) -> Summary:
     view, held = cluster.engine.free_view, cluster.engine.held_devices()
     shares, types = list(_shares(cluster)), _types(view, held)
+    kinds = list(node_kinds(cluster.engine))
     for kind in types:
+        kind.node_kinds = [each for model, each in kinds if model == kind.model]
         roots = (each for share in shares if not share.parent for each in share.types if each.model == kind.model)
         kind.unpromised = max(0, kind.gpus - round(sum(each.guaranteed for each in roots)))
     return Summary(

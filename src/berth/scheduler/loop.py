@@ -18,6 +18,8 @@ from berth.scheduler.binder import Binder
 from berth.scheduler.device_seconds import DeviceSeconds
 from berth.scheduler.evictor import Evictor
 from berth.scheduler.forecaster import Forecaster
+from berth.scheduler.jobs.dependencies import DependencyKeeper
+from berth.scheduler.jobs.last_lines import LastLinesKeeper
 from berth.scheduler.pod_conditions import ConditionWriter
 from berth.scheduler.quotas.keeper import QuotaKeeper
 from berth.scheduler.restarts.restarter import Restarter
@@ -25,7 +27,7 @@ from berth.scheduler.status_writer import StatusWriter
 from berth.scheduler.stranded_pods import StrandedPodDeleter
 from berth.scheduler.summary_writer import SummaryWriter
 from berth.scheduler.volcano_podgroups import VOLCANO, Enqueuer
-from berth.translate.objects.core import Pod
+from berth.translate.objects.core import Object, Pod
 from berth.translate.objects.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -61,7 +63,9 @@ class Scheduler:
         self._binder = Binder(api, self._cluster, self._changed, volume_timeout, term)
         self._evictor = Evictor(api, self._cluster, self._changed, notice, self._binder.may_evict_for)
         self._restarter = Restarter(api, self._cluster, lambda: self.current, self._spawn)
-        self._informer.observer = self._restarter.observe
+        self._dependencies = DependencyKeeper(api, self._cluster.pods.owners)
+        self._last_lines = LastLinesKeeper(api, self._cluster.pods.owners)
+        self._informer.observer = self._observe
         self._quotas = QuotaKeeper(api, self._cluster, self._evictor.requeuer)
         self._stand_ins = StandInKeeper(api, self._cluster)
         self._protector = Protector(api, self._cluster, self._binder.delayed)
@@ -99,6 +103,10 @@ class Scheduler:
         task = self._group.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+
+    def _observe(self, item: Object, gone: bool) -> None:
+        for observer in (self._restarter, self._dependencies, self._last_lines):
+            observer.observe(item, gone)
 
     def _is_settled(self) -> bool:
         """Whether the engine has been told the time, and has all the facts."""
@@ -159,6 +167,8 @@ class Scheduler:
                     self._quotas.write(turns),
                     self._stranded_pods.clear(),
                     self._enqueuer.write(),
+                    self._dependencies.write(),
+                    self._last_lines.write(),
                 )
 
     @metrics.DECIDING.time()

@@ -334,6 +334,8 @@ class PodSpec(Part):
 
 class Terminated(Part):
     exit_code: int = 0
+    finished_at: str | None = None
+    message: str = ""
 
 
 class ContainerState(Part):

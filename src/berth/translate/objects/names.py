@@ -43,6 +43,8 @@ RESUME_WITH = "scheduler.berth.dev/resume-with"
 RESTARTS = "scheduler.berth.dev/restarts"
 LAST_FAILURE = "scheduler.berth.dev/last-failure"
 STARTED = "scheduler.berth.dev/started"
+AFTER = "scheduler.berth.dev/after"
+LAST_LINES = "scheduler.berth.dev/last-lines"
 
 # On pods, for history.
 RUN = "scheduler.berth.dev/run"

@@ -1,5 +1,6 @@
 """Which of a workload's pods still count. Those that have ended stay in Kubernetes beside their replacements."""
 
+from collections import deque
 from collections.abc import Iterable
 
 from berth.translate.objects.core import seconds
@@ -15,10 +16,25 @@ def latest_tries(members: list[PodInfo]) -> list[PodInfo]:
         job, index = owning_job(member.pod), completion_index(member.pod)
         return f"{job.name}-{index}" if job and index is not None else member.pod.metadata.name
 
-    by_age = sorted(_unreplaced(members), key=lambda member: (member.active, _created(member)))
+    by_age = sorted(_unretried(_unreplaced(members)), key=lambda member: (member.active, _created(member)))
     slots = {slot(member): member for member in by_age}
     in_order = sorted(slots, key=natural_order)
     return sorted(map(slots.__getitem__, in_order), key=lambda member: member.annotations.rank or 0)
+
+
+def _unretried(members: Iterable[PodInfo]) -> Iterable[PodInfo]:
+    """In a Job with no indexes, a pod replaces any that was placed before it came and did not succeed."""
+    kept: dict[str, PodInfo] = {}
+    lost: dict[str, deque[PodInfo]] = {}
+    for member in sorted(members, key=_created):
+        kept[member.pod.identity] = member
+        if (job := owning_job(member.pod)) and completion_index(member.pod) is None:
+            earlier = lost.setdefault(job.uid, deque())
+            if earlier and placed_at(earlier[0].pod) < _created(member):
+                del kept[earlier.popleft().pod.identity]
+            if not member.active and not _succeeded(member):
+                earlier.append(member)
+    return kept.values()
 
 
 def _unreplaced(members: list[PodInfo]) -> Iterable[PodInfo]:

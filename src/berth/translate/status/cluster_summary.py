@@ -36,6 +36,21 @@ class Fit(Part):
     gpus_each: int
 
 
+class NodeKind(Part):
+    """Like nodes that have one type of device."""
+
+    nodes: int
+    gpus: int
+    """On each node."""
+    cpu_each: int
+    """In millicores: one device's part of what DaemonSets leave of its node."""
+    memory_each: int
+    network_resources: dict[str, int]
+    """The extended resources for a fast network, and how many each node has."""
+    network_claims: list[str]
+    """The fast networks that take a ResourceClaim, in words."""
+
+
 class DeviceType(Part):
     model: str
     gpus: int = 0
@@ -53,6 +68,7 @@ class DeviceType(Part):
     division: str = ""
     unpromised: int = 0
     """Healthy ones that no guarantee needs."""
+    node_kinds: list[NodeKind] = msgspec.field(default_factory=list)
 
 
 class TypeShare(Part):

@@ -2,6 +2,7 @@
 
 from berth.model.errors import quoted
 from berth.translate.objects import names
+from berth.translate.status.dependencies import WaitingForJob, dependencies_of
 from berth.translate.status.workload_report import State
 from berth.translate.workloads.compat.kueue import QUEUE_NAME
 from berth.translate.workloads.operators.base import Workload
@@ -23,6 +24,8 @@ def suspended_state(workload: Workload) -> tuple[State, str]:
         return State.WAITING, "It was evicted, and is going back to the queue."
     if names.WAITS_FOR_QUOTA in marks:
         return State.WAITING, "It is suspended until its namespace's ResourceQuota has room for all its pods."
+    if (earlier := dependencies_of(workload)) and not kueue_queue(workload):
+        return State.WAITING, str(WaitingForJob(tuple(each.name for each in earlier)))
     if not workload.SUSPEND:
         return State.SUSPENDED, f"{marks.get(names.ENDED, '')} To run it again, scale it up.".strip()
     return State.SUSPENDED, why_suspended(workload)

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from berth.translate.history.reports import Run
 from berth.translate.status.cluster_summary import Part, Start
+from berth.translate.status.last_lines import LastLines
 
 SUBMITTED = {"app.kubernetes.io/managed-by": "berth"}
 """The labels by which a submitted job is known, whichever scheduler it went to."""
@@ -42,6 +43,15 @@ class Worker(Part):
     """The one whose log is shown."""
 
 
+class Sweep(Part):
+    """How many of a Job's independent runs are in each state."""
+
+    done: int
+    failed: int
+    running: int
+    waiting: int
+
+
 class Report(Part):
     namespace: str
     name: str
@@ -73,6 +83,14 @@ class Report(Part):
     """Of one that runs: when its max-runtime is up."""
     maintenance: str | None = None
     """When a maintenance window will requeue it."""
+    user: str | None = None
+    device_types: list[str] = []
+    """The models that it was given, or else the types that it asks for."""
+    sweep: Sweep | None = None
+    after: list[str] = []
+    """The Jobs that must succeed before it joins the queue."""
+    last_lines: list[LastLines] = []
+    """Of its pods that failed or were evicted, oldest first."""
 
     @property
     def own_uid(self) -> str | None:

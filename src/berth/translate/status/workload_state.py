@@ -9,22 +9,33 @@ from berth.model.errors import BadInput
 from berth.model.gang import DeviceRequest
 from berth.model.links import PCIE_LINKS, nvlink
 from berth.model.quantity import format_time
+from berth.translate.history.notes import RunNote, plain, read_note
 from berth.translate.nodes.vendors import TPU
 from berth.translate.objects import names
 from berth.translate.objects.core import Object, Pod, PodSpec, seconds
 from berth.translate.objects.settings import Settings
 from berth.translate.status.attempts import latest_tries
 from berth.translate.status.cluster_summary import start_of
+from berth.translate.status.dependencies import dependencies_of
+from berth.translate.status.last_lines import kept_lines
 from berth.translate.status.report_ranks import report_ranks
 from berth.translate.status.start_estimate import split_estimate
 from berth.translate.status.suspension import is_marked, suspended_state
-from berth.translate.status.workload_report import GANG, JOB, POD, SUBMITTED, Report, State, Worker
+from berth.translate.status.workload_report import GANG, JOB, POD, SUBMITTED, Report, State, Sweep, Worker
 from berth.translate.workloads.compat.context import ClusterFacts
 from berth.translate.workloads.compat.queues import Queues
 from berth.translate.workloads.operators import owner_key
 from berth.translate.workloads.operators.apps import Deployment, ReplicaSet
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.operators.job import Job, first_pod, owning_job, pods_at_once
+from berth.translate.workloads.operators.job import (
+    Job,
+    failed_indexes,
+    first_pod,
+    is_indexed,
+    is_sweep,
+    owning_job,
+    pods_at_once,
+)
 from berth.translate.workloads.operators.trainer import TrainJob
 from berth.translate.workloads.pod_info import PodInfo, placed_at, recorded_size, salvage_pod_info
 from berth.translate.workloads.spec.annotations import recorded_gpus
@@ -154,7 +165,26 @@ def _report(
         start=start_of(estimate) if state is State.WAITING else None,
         ends=_time_is_up(running),
         maintenance=_maintenance(running),
+        user=plain(first.annotations.user) or None,
+        device_types=_given_models(members) or list(largest.types),
+        sweep=_sweep(jobs[0], first, workers) if kind == JOB else None,
+        after=[each.name for job in jobs if job.suspended for each in dependencies_of(job)],
+        last_lines=kept_lines(jobs[0]) if kind == JOB else [],
     )
+
+
+def _given_models(members: list[PodInfo]) -> list[str]:
+    notes = (read_note(member.pod.metadata.annotations.get(names.RUN), RunNote) for member in members)
+    return sorted({model for note in notes if note for model in note.devices if model})
+
+
+def _sweep(job: Job, sample: PodInfo, workers: list[Worker]) -> Sweep | None:
+    if sample.gang_name or not (is_sweep(job) or (is_indexed(job) and sample.annotations.gang_size == 1)):
+        return None
+    done, failed = job.status.succeeded, failed_indexes(job)
+    running = sum(bool(worker.node) and worker.phase in ("Pending", "Running") for worker in workers)
+    left = max(0, (job.spec.completions or 0) - done - failed - running)
+    return Sweep(done, failed + left, running, 0) if job.finished else Sweep(done, failed, running, left)
 
 
 def _time_is_up(running: list[PodInfo]) -> str | None:
@@ -203,6 +233,8 @@ def _report_without_pods(workload: Workload, planned: list[tuple[Pod, int]], fac
         ignored=[],
         pods=[],
         replaced={},
+        user=plain(meta.annotations.get(names.USER, "")) or None,
+        device_types=list(largest.types),
     )
 
 
@@ -245,6 +277,8 @@ def _state(
     owners: list[Object] = [*(jobs or pods)]
     if failure := next((each["Failed"] for each in holding if "Failed" in each), None):
         ended = next(filter(None, (job.metadata.annotations.get(names.ENDED) for job in jobs)), None)
+        if ended and not any(job.spec.parallelism for job in jobs):  # Its deadline was only the means to fail it.
+            return State.FAILED, ended
         return State.FAILED, " ".join(filter(None, (ended, f"{failure.message.rstrip('.')}.", why(failed))))
     if all("Complete" in each for each in holding) if jobs else all(w.phase == "Succeeded" for w in workers):
         if not jobs and len(workers) < size:

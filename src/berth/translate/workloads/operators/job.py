@@ -71,7 +71,10 @@ class Job(Workload):
 
     @property
     def inherited(self) -> object:
-        return super().inherited, self.spec.parallelism, self.spec.completions, self.spec.scheduling
+        meta, spec = self.metadata, self.spec
+        # That one changes with each failure in a sweep, which may have thousands of pods.
+        annotations = {key: text for key, text in meta.annotations.items() if key != names.LAST_LINES}
+        return self.identity, annotations, meta.labels, spec.parallelism, spec.completions, spec.scheduling
 
     @property
     def retries(self) -> int | None:
@@ -124,9 +127,14 @@ def completion_index(pod: Pod) -> int | None:
     return int(text) if re.fullmatch(r"[0-9]{1,10}", text) else None
 
 
+def failed_indexes(job: Job) -> int:
+    """How many have used up their own retries."""
+    return sum(map(len, _indexes(job.status.failed_indexes)))
+
+
 def finished_pods(job: Job) -> int:
     """How many pods have ended and will not be replaced, whether or not their objects still exist."""
-    return job.status.succeeded + sum(map(len, _indexes(job.status.failed_indexes)))
+    return job.status.succeeded + failed_indexes(job)
 
 
 def pods_at_once(job: Job) -> int:

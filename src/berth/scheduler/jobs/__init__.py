@@ -1,0 +1,1 @@
+"""What the scheduler does for the Jobs that `berth submit` makes."""
