@@ -5,7 +5,7 @@ READY := .venv/.ready
 # The tests start `berth` hundreds of times. Without its bytecode, each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-ray test-node bench lint
+.PHONY: demo test test-quick test-ray test-node test-torchrun bench lint
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -22,6 +22,16 @@ test-ray: $(READY)
 test-node: $(READY)
 	$(BIN)/python -m tests.node
 
+# PyTorch is large, so it has an environment of its own that every checkout shares.
+TORCH ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth/torch-2.13.0
+
+test-torchrun: $(READY) $(TORCH)/bin/torchrun
+	BERTH_TORCH_BIN=$(TORCH)/bin $(BIN)/pytest tests/torchrun
+
+$(TORCH)/bin/torchrun:
+	$(PYTHON) -m venv $(TORCH)
+	$(TORCH)/bin/pip install --quiet torch==2.13.0
+
 bench: $(READY)
 	$(BIN)/python -m benchmarks.subblocks
 	$(BIN)/python -m benchmarks.links
@@ -34,6 +44,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.live_churn
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.live_estimates
+	$(BIN)/python -m benchmarks.submit_speed
 	$(BIN)/python -m benchmarks.ray_memory
 
 lint: $(READY)

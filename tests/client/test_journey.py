@@ -1,7 +1,9 @@
 """A researcher's day, with the real command and only a tenant's rights."""
 
+import base64
 import json
 import os
+import re
 import shlex
 import socket
 
@@ -185,8 +187,9 @@ def test_a_submission_that_fails_leaves_nothing_behind(cluster, ada):
     probe = json.dumps(probe | {"metadata": {"name": "probe", "ownerReferences": [owner]}})
     cluster.wait(lambda: cluster.try_kubectl("create", "--dry-run=server", "-f", "-", stdin=probe).returncode)
 
-    assert "unowned" in ada("submit t --image x", status=1).stderr
+    assert "unowned" in ada("submit t --image x -e TOKEN=hunter2", status=1).stderr
     assert cluster.get("jobs") == []
+    cluster.wait(lambda: not cluster.get("secrets"))
 
 
 def test_a_missing_right_or_cluster_is_one_line(ada, tmp_path):
@@ -226,3 +229,94 @@ def test_a_job_that_kueue_left_suspended_gives_the_command_that_resumes_it(clust
     assert all(words in ada("explain theirs").stdout for words in ("Kueue", "schedulerName: berth"))
     cluster.kubectl(*shlex.split(reason.partition("run: kubectl ")[2]))
     assert ada.json("explain ours")["state"] == "Waiting"
+
+
+def test_a_job_is_fitted_to_the_nodes_and_to_its_namespace(cluster, ada):
+    def only_pod(name):
+        (pod,) = cluster.wait(lambda: bound(cluster, name))
+        return pod["spec"]["containers"][0]
+
+    cluster.apply(virtual_cluster("vision", cluster.namespace, {"gpuType": "H100", "gpus": 8, "within": "node"}))
+    cluster.kubectl("label", "namespace", cluster.namespace, "pod-security.kubernetes.io/enforce=restricted")
+    start_berth(cluster)
+
+    assert "use --gpus 8 --nodes 2" in ada("submit t --image x --gpus 16", status=2).stderr
+    ada("submit later --image x --gpus 1 --gpu-type B200 --wait-for-nodes")
+    done = ada("submit whole --image x --gpus 8 --workdir examples --port 8888")
+    assert "runs as user 1000" in done.stderr
+    assert "job/whole 8888" in done.stdout
+    assert only_pod("whole")["resources"]["requests"]["cpu"] == "172"
+
+    limits = {"limits": [{"type": "Container", "default": {"cpu": "2"}}]}
+    cluster.apply({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "small"}, "spec": limits})
+    cluster.wait(lambda: "no default CPU" in ada("submit t --image x --gpus 1 --dry-run").stderr)
+    ada(f"submit theirs --image x --gpus 1 --kubeconfig {cluster.kubeconfig} -n {cluster.namespace}")
+    assert only_pod("theirs")["resources"]["requests"]["cpu"] == "2"
+
+    ada.explanation("later", lambda job: job["virtualCluster"])
+    headings, *rows = (re.split(" {2,}", line.strip()) for line in ada("list --mine").stdout.splitlines())
+    shown = {row[0]: [row[headings.index(each)] for each in ("TYPE", "USER", "TEAM", "STANDING")] for row in rows}
+    user = f"system:serviceaccount:{cluster.namespace}:ada"
+    assert shown == {
+        "later": ["B200", user, "vision", "-"],
+        "whole": ["NVIDIA-H100-80GB-HBM3", user, "vision", "guaranteed"],
+    }
+
+
+def test_a_job_is_replaced_only_by_one_that_is_accepted(cluster, ada):
+    def state():
+        (secret,) = cluster.get("secrets")
+        uid = cluster.get("job", "t")["metadata"]["uid"]
+        assert [owner["uid"] for owner in secret["metadata"]["ownerReferences"]] == [uid]
+        return uid, base64.b64decode(secret["data"]["TOKEN"])
+
+    assert "hunter" not in ada("submit t --image x -e TOKEN=hunter1 --replace -o json").stdout
+    before = state()
+    assert "add --replace" in ada("submit t --image x", status=2).stderr
+    for mistake in ("--secret absent", "--service-account absent", "--resource a.b/c=0.5"):
+        ada(f"submit t --image x -e TOKEN=hunter2 --replace {mistake}", status=2)
+    assert state() == before
+
+    ada("submit t --image x -e TOKEN=hunter2 --replace")
+    assert state()[0] != before[0]
+    assert state()[1] == b"hunter2"
+    cluster.kubectl("create", "job", "other", "--image=x")
+    assert "delete that Job" in ada("submit other --image x --replace", status=2).stderr
+
+
+def test_the_cluster_keeps_dependencies_across_a_restart(cluster, ada):
+    def end(name, code):
+        cluster.end_pod(cluster.wait(lambda: bound(cluster, name))[0]["metadata"]["name"], code)
+
+    def has_event(name, reason):
+        events = cluster.get("events")
+        return any((each["involvedObject"]["name"], each["reason"]) == (name, reason) for each in events)
+
+    cluster.start_berth(f"--namespace={cluster.namespace}")
+    submit = "submit --image x --scheduler berth"
+    for line in ("brief --ttl-seconds-after-finished 0", "good", "bad", "dropped"):
+        ada(f"{submit} {line}")
+    for line in ("w --after brief,good", "x --after bad", "y --after dropped", "z --after x"):
+        ada(f"{submit} {line} -- sleep 0")
+    assert "no Job 'absent'" in ada(f"{submit} --after absent", status=2).stderr
+    assert ada.json("explain w")["reason"] == "It joins the queue once brief and good have succeeded."
+    cluster.wait(lambda: has_event("w", "WaitingForJob"))
+
+    end("brief", 0)
+    ada.explanation("w", lambda job: job["after"] == ["good"] and job["state"] == "Waiting" and not job["pods"])
+    cluster.stop_berth()
+    end("good", 0)
+    end("bad", 1)
+    ada("submit dropped --image x --scheduler berth --replace")
+    cluster.start_berth(f"--namespace={cluster.namespace}")
+
+    ada("wait w --timeout 60")
+    for name, why in {
+        "x": "bad, which has failed",
+        "y": "dropped, which was deleted",
+        "z": "x, which has fail",
+    }.items():
+        assert f"It never ran: it was to follow {why}" in ada(f"wait {name} --timeout 60", status=125).stdout
+    assert has_event("x", "DependencyFailed")
+    assert not [pod for pod in cluster.pods() if pod["metadata"]["name"][0] in "xyz"]
+    assert "would never run" in ada(f"{submit} --after bad", status=2).stderr

@@ -5,11 +5,13 @@ import pytest
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod
 from berth.translate.objects.decode import from_document
+from berth.translate.status.last_lines import LastLines, worth_keeping
 from berth.translate.status.workload_state import reports_of, tightest_domain, weakest_link
 from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.operators.job import Job
 from berth.translate.workloads.operators.jobset import JobSet
 from berth.translate.workloads.operators.trainer import TrainJob
+from berth.views.jobs import devices_of
 from tests.operators import lws, pytorch, ray, workload
 
 SPEC = {"schedulerName": "berth", "containers": [{"name": "main", "resources": {"limits": {"nvidia.com/gpu": "2"}}}]}
@@ -192,3 +194,41 @@ def test_a_workload_that_berth_has_ended_is_listed_though_it_has_no_pods(manifes
     assert (report.name, report.state, report.devices) == ("w", "Suspended", devices)
     assert report.reason.startswith("It has reached its max-runtime.")
     assert advice in report.reason
+
+
+def test_the_retry_of_a_job_with_no_indexes_is_not_another_rank():
+    def attempt(name, phase, minute):
+        owners = [{"kind": "Job", "name": "once", "uid": "once"}]
+        meta = {
+            "name": name,
+            "uid": name,
+            "ownerReferences": owners,
+            "creationTimestamp": f"2027-01-01T00:0{minute}:00Z",
+        }
+        return from_document({"metadata": meta, "spec": SPEC | {"nodeName": "n"}, "status": {"phase": phase}}, Pod)
+
+    once = from_document({"metadata": {"name": "once", "uid": "once"}, "spec": {"template": {"spec": SPEC}}}, Job)
+    (report,) = reports_of(
+        [once], [attempt("a", "Failed", 0), attempt("b", "Failed", 1), attempt("c", "Running", 2)], {}
+    )
+
+    assert [(worker.rank, worker.name) for worker in report.pods] == [(0, "c")]
+    assert (report.state, set(report.replaced)) == ("Running", {"a", "b"})
+
+
+def test_tpu_chips_are_called_that():
+    spec = {"schedulerName": "berth", "containers": [{"name": "main", "resources": {"limits": {names.TPU: "4"}}}]}
+    (report,) = reports_of([], [from_document({"metadata": {"name": "p"}, "spec": spec}, Pod)], {})
+
+    assert devices_of(report) == "4 TPU chips"
+
+
+def test_of_a_large_gang_the_lines_of_rank_0_and_of_the_first_to_fail_are_kept():
+    def lines(run, rank, second):
+        return LastLines(f"2027-01-01T00:0{run}:{second:02}Z", f"t-{rank}", rank, 1, str(run), "text")
+
+    runs = [lines(run, rank, 50 - rank) for run in range(3) for rank in range(50)]
+    kept = worth_keeping(runs)
+
+    assert [(each.run, each.rank) for each in kept] == [(run, rank) for run in "12" for rank in (49, 48, 47, 0)]
+    assert worth_keeping([*kept, *runs]) == kept

@@ -1,9 +1,12 @@
 """`berth submit --dry-run`, which needs no cluster, and what `berth plan` makes of it."""
 
+import base64
 import json
+import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -11,8 +14,8 @@ from typer.testing import CliRunner
 
 from berth.cache.summarise import summarise
 from berth.cli import app
+from berth.client.job_fit import with_resource
 from berth.client.job_request import Devices, Order
-from berth.client.job_resource import with_resource
 from berth.client.variables import read_env_file
 from berth.model.errors import BadInput
 from berth.sandbox.fleet import default_fleet, other_accelerators
@@ -148,10 +151,10 @@ def test_a_sku_is_planned_as_its_virtual_cluster_defines_it():
 
 
 def test_arguments_and_values_are_kept_from_the_kubelets_expansion():
-    pod = pod_of("t --env 'A=$(RANK)' --env MASTER_PORT=1", "echo", "$(RANK)", "$$", "$HOME; rm x", "--", "")
+    pod = pod_of("t --env 'MASTER_ADDR=$(RANK)'", "echo", "$(RANK)", "$$", "$HOME; rm x", "--", "")
 
     assert pod["containers"][0]["command"] == ["echo", "$$(RANK)", "$$$", "$HOME; rm x", "--", ""]
-    assert (env_of(pod)["A"], env_of(pod)["MASTER_PORT"]) == ("$$(RANK)", "1")
+    assert env_of(pod)["MASTER_ADDR"] == "$$(RANK)"
 
 
 def test_xpks_spellings_give_the_same_job():
@@ -184,7 +187,22 @@ def test_a_tpu_slice_without_berth_has_its_identity_and_one_node_pool():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("", "name is missing"),
+        ("--replace", "name is missing"),
+        ("t --array 0-19", "20 or 20%5"),
+        ("t --array 20%0", "20 or 20%5"),
+        ("t --array 4 --nodes 2", "each run of --array is one pod"),
+        ("t --array 4 --scheduler gke.io/topology-aware-auto", "--array will not do"),
+        (f"{'a' * 61} --array 11", "at most 60"),
+        ("t --after t", "cannot follow itself"),
+        ("t --after ../x", "not an object's name"),
+        ("t --after a --scheduler default-scheduler", "needs Berth for --after"),
+        ("t --secret TOKEN=hunter2", "^--secret number 1 is not an object's name[^2]*$"),
+        ("t --env A=hunter2\udcff", "^the value of A is not UTF-8"),
+        ("t --toleration a:NoSchedule", "write it like spot"),
+        ("t --resource rdma/ib", "write it like vpc"),
+        ("t --resource cpu=1", "use --cpu"),
+        ("t --gpus 1 --resource nvidia.com/gpu=2", "already asks for"),
+        ("t --workdir absent", "--workdir: 'absent' is not a directory"),
         ("My_Job", "such as 'my-job'"),
         (f"{'a' * 61} --nodes 11", "at most 60"),
         (f"{'a' * 44} --scheduler gke.io/topology-aware-auto", "at most 43"),
@@ -214,6 +232,64 @@ def test_a_tpu_slice_without_berth_has_its_identity_and_one_node_pool():
 def test_a_mistake_is_refused_before_anything_is_sent(line, message):
     with pytest.raises(BadInput, match=message):
         submit(line, "python", "train.py")
+
+
+@pytest.mark.parametrize(
+    ("flags", "local_rank"), [("--gpus 1 --nodes 2", "0"), ("--nodes 2", "0"), ("--gpus 8 --nodes 2", None), ("", None)]
+)
+def test_a_pod_with_one_process_among_several_has_a_local_rank(flags, local_rank):
+    assert env_of(pod_of(f"t {flags}")).get("LOCAL_RANK") == local_rank
+
+
+def test_a_script_that_would_use_one_of_its_gpus_gets_a_note():
+    assert "put torchrun in place of python" in submit("t --gpus 8 --nodes 2", "python3", "train.py").stderr
+    assert submit("t --gpus 8 --nodes 2", "python", "-m", "torch.distributed.run", "train.py").stderr == ""
+
+
+@pytest.mark.parametrize("output", ["text", "json"])
+def test_a_dry_run_shows_values_only_when_asked(output, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hunter2")
+    line, encoded = f"t -e HF_TOKEN -e B=hunter2 -o {output}", base64.b64encode(b"hunter2").decode()
+
+    hidden = submit(line)
+    assert "hunter2" not in hidden.output
+    assert encoded not in hidden.output
+    assert "--show-secrets" in hidden.stderr
+    assert submit(f"{line} --show-secrets").stdout.count(encoded) == 2
+
+
+def test_a_job_with_no_name_is_named_after_its_script_or_image():
+    first, second = (job_of("", "python", "src/Fine_Tune.py")["metadata"]["name"] for _ in range(2))
+    assert re.fullmatch("fine-tune-[a-z0-9]{5}", first)
+    assert first != second
+    assert job_of("")["metadata"]["name"].startswith("busybox-")
+
+
+def test_the_runs_of_a_sweep_start_one_by_one_and_each_is_rank_0():
+    done = berth(
+        "plan", "-", "-o", "json", stdin=f"{submit('t --gpus 8 --array 3').stdout}---\n{json.dumps(node('n'))}"
+    )
+
+    assert [pod["node"] for pod in json.loads(done.stdout)["pods"]] == ["n", None, None]
+    assert {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "localhost"}.items() <= env_of(pod_of("t --array 3")).items()
+
+
+def test_tolerations_exclusions_and_resources_choose_the_node():
+    nodes = [node(name, more={"rdma/ib": "1"}) for name in "abcd"] + [node("plain")]
+    for each, value in zip(nodes, ("yes", "yes", "no", "yes"), strict=False):
+        each["spec"] = {"taints": [{"key": "spot", "value": value, "effect": "NoSchedule"}]}
+    line = "t --device-type h100-80gb-8 --toleration spot=yes --exclude-node a,b --resource rdma/ib=1"
+
+    assert [pod["node"] for pod in planned(line, more=yaml.safe_dump_all(nodes))] == ["d"]
+
+
+def test_each_pod_gets_a_claim_from_the_template():
+    kept = ("Node", "ResourceSlice", "DeviceClass", "ResourceClaimTemplate")
+    cluster = [each for each in yaml.safe_load_all(Path("examples/claims.yaml").read_text()) if each["kind"] in kept]
+    template = next(each["metadata"]["name"] for each in cluster if each["kind"] == "ResourceClaimTemplate")
+
+    (pod,) = planned(f"t --claim {template}", more=yaml.safe_dump_all(cluster))
+    assert {device["claim"] for device in pod["devices"]} == {"claim-0"}
 
 
 def test_an_env_file_is_read_as_people_write_it():

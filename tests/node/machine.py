@@ -128,8 +128,11 @@ class Machine:
 
     def _configure_node(self):
         (networks := self.directory / "networks").mkdir()
-        (networks / "lo.conf").write_text(json.dumps({"cniVersion": "0.3.1", "name": "lo", "type": "loopback"}))
-        plugins = Path(shutil.which("kubelet")).parents[1] / "lib/cni"
+        # The bridge is in the run's own network namespace, and leads nowhere. Its addresses are for documentation too.
+        addresses = {"type": "host-local", "subnet": "198.51.100.0/24"}
+        bridge = {"cniVersion": "0.3.1", "name": "pods", "type": "bridge", "ipam": addresses}
+        (networks / "pods.conf").write_text(json.dumps(bridge))
+        plugins = Path(shutil.which("runc")).parents[1] / "lib/cni"
         containerd = _CONTAINERD.format(image=IMAGE, plugins=plugins, networks=networks)
         (self.directory / "containerd.toml").write_text(containerd)
         (self.directory / "image.tar").write_bytes(image_archive())

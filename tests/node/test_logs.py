@@ -12,13 +12,13 @@ def test_arguments_arrive_as_typed_and_each_ranks_log_can_be_read(node):
     def run(*words):
         return berth(*words, "--kubeconfig", node.kubeconfig, "-n", node.namespace)
 
-    options = "--nodes", 2, "--env", "A=$(RANK)", "--scheduler", "berth", "--dry-run", "-o", "json"
+    options = "--nodes", 2, "--env", "A=$(RANK)", "--scheduler", "berth", "--dry-run", "--show-secrets", "-o", "json"
     printed = berth("submit", "t", "--image", IMAGE, *options, "--", "sh", "-c", SCRIPT, "$(RANK)", "$$(RANK) $$")
-    job, _service = json.loads(printed.stdout)["items"]
-    job["spec"]["template"]["spec"]["hostNetwork"] = True  # This node has no pod network.
+    job, _service, secret = json.loads(printed.stdout)["items"]
     job["spec"] |= {"backoffLimit": 2, "backoffLimitPerIndex": 0}  # So that rank 1's failure lets rank 0 finish.
+    del job["spec"]["template"]["metadata"]["annotations"]["berth.dev/restart"]
     node.start_berth()
-    node.apply(job)
+    node.apply(secret, job)
 
     followed = run("logs", "t", "-f")
     assert followed.stdout == "rank 0\n$(RANK) $$(RANK) $$ $(RANK)\ntmpfs\nunfinished\n", followed.stderr

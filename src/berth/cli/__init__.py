@@ -13,7 +13,6 @@ from berth.cli import (
     history,
     importing,
     install,
-    jobs,
     plan,
     ray,
     recorder,
@@ -21,22 +20,25 @@ from berth.cli import (
     scheduler,
     simulate,
     status,
-    submit,
     topo,
     webhook,
 )
+from berth.cli.jobs import manage, submit, terminal
+from berth.cli.jobs.options import WithProgram
 from berth.model.errors import BadInput
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(plan.plan)
 app.command()(simulate.simulate)
 app.command()(topo.topo)
-app.command(cls=submit.WithProgram)(submit.submit)
-app.command("list")(jobs.list_jobs)
-app.command()(jobs.explain)
-app.command()(jobs.logs)
-app.command()(jobs.wait)
-app.command()(jobs.delete)
+app.command(cls=WithProgram)(submit.submit)
+app.command(cls=WithProgram)(terminal.shell)
+app.command("list")(manage.list_jobs)
+app.command()(manage.explain)
+app.command()(manage.logs)
+app.command("exec", cls=WithProgram)(terminal.exec_in_job)
+app.command()(manage.wait)
+app.command()(manage.delete)
 app.command()(history.history)
 app.command()(history.usage)
 app.command()(status.status)

@@ -80,6 +80,12 @@ async def find_job(api: Api, namespace: str, name: str) -> Report:
     return _with_queue_positions(found, summary)[0]
 
 
+async def own_name(api: Api) -> str:
+    """The caller, as the webhook records a workload's user."""
+    answer = await api.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+    return str(msgspec.json.decode(answer)["status"]["userInfo"]["username"])
+
+
 def split_name(name: str) -> tuple[str, str]:
     """The kind, in lower case and empty if none is given, and the rest."""
     kind, _, bare = name.rpartition("/")
@@ -165,10 +171,10 @@ def _container_problem(status: _Containers) -> str:
 
 
 def _with_queue_positions(reports: list[Report], summary: Summary | None) -> list[Report]:
-    places = {(each.namespace, each.pod): each.place for each in summary.queue} if summary else {}
+    queue = {(each.namespace, each.pod): each for each in summary.queue} if summary else {}
     for report in reports:
         if report.state is State.WAITING:
-            report.place = min(
-                filter(None, (places.get((report.namespace, w.name)) for w in report.pods)), default=None
-            )
+            entries = list(filter(None, (queue.get((report.namespace, worker.name)) for worker in report.pods)))
+            report.place = min(filter(None, (each.place for each in entries)), default=None)
+            report.virtual_cluster = report.virtual_cluster or next((each.virtual_cluster for each in entries), None)
     return reports

@@ -1,4 +1,4 @@
-"""What a job's ranks have printed."""
+"""Finds the pods of a job's ranks, and what they have printed."""
 
 from collections.abc import AsyncIterator, Callable
 
@@ -28,6 +28,15 @@ async def started(api: Api, report: Report, ranks: list[int], on_wait: Callable[
             raise NoSuchJob(f"{now.name} has not started; see `berth explain {now.name}`, or add -f to wait for it")
         on_wait(now)
     raise NoSuchJob(f"{report.name} has been deleted")
+
+
+async def running_pod(api: Api, report: Report, rank: int, on_wait: Callable[[Report], None] | None) -> Worker:
+    if not on_wait and not any(each.rank == rank and each.phase == "Running" for each in report.pods):
+        raise NoSuchJob(f"rank {rank} of {report.name} is not running; see `berth explain {report.name}`")
+    worker, *_ = await started(api, report, [rank], on_wait)
+    if worker.phase != "Running":
+        raise NoSuchJob(f"{report.name} has ended. {worker.reason}".rstrip())
+    return worker
 
 
 async def read_log(

@@ -52,6 +52,8 @@ def choose(order: Order, wanted: str, berth: Presence | None) -> Choice:
 
 def _behind_gate(order: Order, berth: Presence | None) -> Choice:
     check_name(order.name, _LONGEST_GATE_SUFFIX)
+    if order.array:
+        raise BadInput("behind GKE's gate a job's pods start together, so --array will not do; use another --scheduler")
     served = bool(berth and berth.running and berth.summary and berth.summary.serves_gke_gate)
     # Admission never sees a pod that has only the gate, so it gets no SKU, claim or multislice identity.
     needs = _needs(order) if berth and not served else _needs(order, _NEED_THE_WEBHOOK)
@@ -69,6 +71,8 @@ def _needs(order: Order, keys: tuple[str, ...] = _NEED_BERTH) -> Iterator[str]:
         yield "--capacity guaranteed"
     if order.devices.slices > 1:
         yield "--num-slices"
+    if order.after and keys is _NEED_BERTH:
+        yield "--after"
 
 
 def _obstacles(order: Order, berth: Presence) -> Iterator[str]:

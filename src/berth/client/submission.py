@@ -1,49 +1,82 @@
-"""Creates a job and its Service, both or neither, and learns when it will start."""
+"""Creates a job with all that it owns, or nothing, and learns when it will start."""
 
 import asyncio
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from http import HTTPStatus
 
-from berth.client.job_manifest import Manifest
+from berth.client.job_manifest import Manifest, manifests_of
 from berth.client.job_request import Order
+from berth.client.job_trials import DRY_RUN, Prepared, in_order, metadata_of
 from berth.client.jobs import find_job
+from berth.client.lifetime import until_gone
 from berth.kube.api import Api, ApiError
 from berth.model.errors import BadInput
 from berth.translate.objects import names
-from berth.translate.objects.core import Object
+from berth.translate.objects.core import Metadata, Object
 from berth.translate.objects.decode import from_json
 from berth.translate.status.cluster_summary import Summary
-from berth.translate.status.workload_report import Report, State
+from berth.translate.status.workload_report import SUBMITTED, Report, State
+from berth.translate.workloads.kinds import KINDS
+from berth.translate.workloads.operators.job import Job
 
-_DRY_RUN = {"dryRun": "All"}
 _ESTIMATE_SECONDS = 4
 _POLL_SECONDS = 0.25
+_COLLECTOR_SECONDS = 60
 
 
-async def create(api: Api, namespace: str, job: Manifest, service: Manifest) -> list[str]:
-    """Returns warnings for the user."""
-    name = job["metadata"]["name"]
-    jobs, services = f"/apis/batch/v1/namespaces/{namespace}/jobs", f"/api/v1/namespaces/{namespace}/services"
+async def create(
+    api: Api, namespace: str, prepared: Prepared, note: Callable[[str], None], *, replace: bool = False
+) -> str:
+    """Returns the Job's UID."""
+    name, (job, *owned) = prepared.order.name, manifests_of(prepared.order, prepared.choice, namespace)
     # Dry runs first, since a Job that exists for only a moment can still evict another.
-    await _dry_run(api, jobs, job, f"run `berth delete {name}`")
-    await _dry_run(api, services, service, "delete that Service")
-    notes = await _dry_run_pod(api, namespace, job)
+    old, *left = await in_order(*(_dry_run(api, each, name, replace) for each in (job, *owned)))
+    if old and prepared.refusal and not prepared.refusal.startswith("exceeded quota"):  # The old one may hold that.
+        raise BadInput(f"its pods would be refused, so {name} is left as it is: {prepared.refusal}")
+    for each in prepared.warnings():
+        note(each)
+    if old:
+        note(f"deleting the earlier {name}, and waiting for its pods to end")
+        await withdraw(api, namespace, name, old.uid, "Foreground")
+        await until_gone(api, f"{_collection(job)}/{name}", old.uid)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_COLLECTOR_SECONDS):
+            for manifest, earlier in zip(owned, left, strict=True):
+                if earlier:
+                    await until_gone(api, f"{_collection(manifest)}/{earlier.name}", earlier.uid)
 
-    uid = from_json(await api.request("POST", jobs, job), Object).metadata.uid
-    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid}
+    # The Job comes first, so that no Secret is ever without an owner, however this command ends.
+    uid = from_json(await api.request("POST", _collection(job), job), Object).metadata.uid
+    owner = {"ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid}]}
     try:
-        await api.request("POST", services, service | {"metadata": service["metadata"] | {"ownerReferences": [owner]}})
+        await in_order(
+            *(api.request("POST", _collection(each), each | {"metadata": each["metadata"] | owner}) for each in owned)
+        )
     except BaseException:  # Ctrl-C too.
         with suppress(ApiError):
-            options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
-            await api.request("DELETE", f"{jobs}/{name}", options)
+            await withdraw(api, namespace, name, uid)
         raise
-    return notes
+    return uid
+
+
+async def withdraw(api: Api, namespace: str, name: str, uid: str, propagation: str = "Background") -> None:
+    try:
+        options = {"propagationPolicy": propagation, "preconditions": {"uid": uid}}
+        await api.request("DELETE", f"{KINDS[Job].path(namespace)}/{name}", options)
+    except ApiError as error:
+        if not error.outdated:
+            raise
+
+
+def port_sentences(namespace: str, order: Order) -> Iterator[str]:
+    if ports := " ".join(map(str, order.ports)):
+        yield f"To reach it from here while it runs: kubectl port-forward -n {namespace} job/{order.name} {ports}"
 
 
 async def first_estimate(api: Api, namespace: str, order: Order, summary: Summary | None) -> Report | None:
     """For a job that is likely to wait, on a cluster that can tell for how long. Any other costs the user no time."""
-    if not summary or not summary.estimates_starts or not _is_likely_to_wait(order, summary):
+    if order.after or not summary or not summary.estimates_starts or not _is_likely_to_wait(order, summary):
         return None
     with suppress(TimeoutError, ApiError):
         async with asyncio.timeout(_ESTIMATE_SECONDS):
@@ -61,30 +94,29 @@ def _is_likely_to_wait(order: Order, summary: Summary) -> bool:
     return each > 0 and not any(fit.pods * (fit.gpus_each // each) >= devices.pods for fit in gangs)
 
 
-async def _dry_run(api: Api, path: str, manifest: Manifest, to_free_the_name: str) -> None:
+async def _dry_run(api: Api, manifest: Manifest, job: str, replace: bool) -> Metadata | None:
+    """Returns the object that has its name, if that is to go. The server looks at the name last."""
+    kind, name = manifest["kind"], manifest["metadata"]["name"]
     try:
-        await api.request("POST", path, manifest, params=_DRY_RUN)
+        await api.request("POST", _collection(manifest), manifest, params=DRY_RUN)
+        return None
     except ApiError as error:
-        if error.status == HTTPStatus.CONFLICT:
-            taken = f"{manifest['kind']} {manifest['metadata']['name']} exists already"
-            raise BadInput(f"{taken}; choose another name, or {to_free_the_name}") from None
         if error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY):
             raise BadInput(error.cause) from None
-        raise
+        if error.status != HTTPStatus.CONFLICT:
+            raise
+    if not (other := await metadata_of(api, f"{_collection(manifest)}/{name}")):
+        return None
+    is_submitted = SUBMITTED.items() <= other.labels.items()
+    goes = replace if kind == Job.KIND else any((o.kind, o.name) == (Job.KIND, job) for o in other.owner_references)
+    if is_submitted and goes:
+        return other
+    fix = "add --replace" if is_submitted and kind == Job.KIND else f"delete that {kind}"
+    raise BadInput(f"{kind} {name} exists already; choose another name, or {fix}")
 
 
-async def _dry_run_pod(api: Api, namespace: str, job: Manifest) -> list[str]:
-    """A Job is accepted even if its pods will not be, and then waits with nothing to show."""
-    template = job["spec"]["template"]
-    metadata = template["metadata"] | {"generateName": f"{job['metadata']['name']}-"}
-    try:
-        await api.request(
-            "POST", f"/api/v1/namespaces/{namespace}/pods", template | {"metadata": metadata}, params=_DRY_RUN
-        )
-    except ApiError as error:
-        cause = error.cause.partition(" is forbidden: ")[2] or error.cause
-        if cause.startswith("no PriorityClass"):
-            raise BadInput(f"--priority: {cause}; ask an administrator which there are") from None
-        # Not fatal: the Job controller creates the pods with its own rights, and a quota may have room later.
-        return [] if "cannot create resource" in cause else [f"its pods would be refused just now: {cause}"]
-    return []
+def _collection(manifest: Manifest) -> str:
+    root = "apis" if "/" in manifest["apiVersion"] else "api"
+    return (
+        f"/{root}/{manifest['apiVersion']}/namespaces/{manifest['metadata']['namespace']}/{manifest['kind'].lower()}s"
+    )

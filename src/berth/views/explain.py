@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from rich.table import Table
 from rich.text import Text
 
+from berth.translate.nodes.vendors import TPU
 from berth.translate.status.workload_report import Explanation, State, Worker
 from berth.views.history import draw_runs
-from berth.views.jobs import devices_of, timing_sentences
+from berth.views.jobs import devices_of, progress_of, timing_sentences
 from berth.views.tables import age, table
 
 _MOST_PODS = 32
@@ -16,7 +17,8 @@ _STANDINGS = {"guaranteed": "It is guaranteed by {}.", "borrowing": "It is borro
 
 
 def draw_explanation(job: Explanation, now: float) -> Iterator[Text | Table]:
-    facts = (f"{job.size} pod{'s' * (job.size != 1)}", devices_of(job), f"{age(now - job.created)} old")
+    size = progress_of(job) or f"{job.size} pod{'s' * (job.size != 1)}"
+    facts = (size, devices_of(job), f"{age(now - job.created)} old")
     state = job.state.lower(), _STYLES.get(job.state, "bold yellow")
     yield Text.assemble(f"{job.kind} {job.namespace}/{job.name}: ", state, f" ({', '.join(filter(None, facts))})")
     if job.reason:
@@ -30,9 +32,11 @@ def draw_explanation(job: Explanation, now: float) -> Iterator[Text | Table]:
     if placed := [pod for pod in job.pods if pod.node]:
         yield from map(Text, _placement(job, placed))
         yield Text()
-        yield _pods(placed[:_MOST_PODS])
+        yield _pods(placed[:_MOST_PODS], job)
         if len(placed) > _MOST_PODS:
             yield Text(f"and {len(placed) - _MOST_PODS} more, which -o json lists")
+    if job.last_lines:
+        yield Text(f"For how the logs of its lost pods ended, run `berth logs {job.name} --previous`.")
     yield from (Text(f"Ignored: {note}", "yellow") for note in job.ignored)
     if any(run.ended for run in job.attempts):
         yield Text()
@@ -51,7 +55,7 @@ def _placement(job: Explanation, placed: list[Worker]) -> Iterator[str]:
         yield _STANDINGS[job.standing].format(job.virtual_cluster)
 
 
-def _pods(pods: list[Worker]) -> Table:
+def _pods(pods: list[Worker], job: Explanation) -> Table:
     def row(pod: Worker) -> list[str]:
         gpus, domains = ",".join(map(str, pod.gpus)), "/".join(pod.domains.values())
         return [
@@ -61,4 +65,5 @@ def _pods(pods: list[Worker]) -> Table:
             *(each or "-" for each in (pod.node, gpus, pod.weakest_link, domains)),
         ]
 
-    return table(["RANK", "POD", "PHASE", "NODE", "GPUS", "LINK", "DOMAIN"], map(row, pods))
+    number, devices = "INDEX" if job.sweep else "RANK", "CHIPS" if job.device == TPU.name else "GPUS"
+    return table([number, "POD", "PHASE", "NODE", devices, "LINK", "DOMAIN"], map(row, pods))

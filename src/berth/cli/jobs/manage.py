@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from berth.cli.cluster import NamespaceOption, in_namespace
+from berth.cli.jobs.options import one_name
 from berth.cli.output import Output, OutputOption, note, print_json, print_line, show
 from berth.cli.settings import ContextOption, KubeconfigOption
-from berth.cli.submit import one_name
 from berth.model.errors import BadInput, located, quoted, suggestion
 
 if TYPE_CHECKING:
     from berth.kube.api import Api
+    from berth.translate.status.last_lines import LastLines
     from berth.translate.status.workload_report import Report, State, Worker
 
 TIMED_OUT, UNSUCCESSFUL = 124, 125
@@ -32,6 +33,7 @@ def list_jobs(
     containing: Annotated[
         str, typer.Option("--name", "--filter-by-job", metavar="TEXT", help="Only names that contain this.")
     ] = "",
+    mine: Annotated[bool, typer.Option("--mine", help="Only those that you created.")] = False,
     everywhere: Annotated[bool, typer.Option("--all-namespaces", "-A", help="In every namespace.")] = False,
     output: OutputOption = Output.TEXT,
     namespace: NamespaceOption = None,
@@ -44,11 +46,11 @@ def list_jobs(
 
     states = _states(state or ["everything"])
 
-    async def read(api: "Api", where: str) -> tuple[str, list["Report"]]:
-        return where, await jobs.list_jobs(api, "" if everywhere else where)
+    async def read(api: "Api", where: str) -> tuple[str, list["Report"], str | None]:
+        return where, await jobs.list_jobs(api, "" if everywhere else where), await jobs.own_name(api) if mine else None
 
-    where, found = in_namespace(kubeconfig, context, namespace, read)
-    reports = [each for each in found if each.state in states and containing in each.name]
+    where, found, user = in_namespace(kubeconfig, context, namespace, read)
+    reports = [each for each in found if each.state in states and containing in each.name and user in (None, each.user)]
     if output is Output.JSON:
         print_json({"jobs": reports})
     elif reports:
@@ -85,6 +87,9 @@ def logs(
     ] = None,
     all_ranks: Annotated[bool, typer.Option("--all-ranks", help="Every rank, with its number on each line.")] = False,
     tail: Annotated[int | None, typer.Option(metavar="N", min=0, help="Only the last lines.")] = None,
+    previous: Annotated[
+        bool, typer.Option("--previous", "-p", help="The last lines of its pods that failed or were evicted.")
+    ] = False,
     container: Annotated[str | None, typer.Option("--container", "-c", metavar="NAME", help="Not the first.")] = None,
     namespace: NamespaceOption = None,
     kubeconfig: KubeconfigOption = None,
@@ -94,7 +99,7 @@ def logs(
     import asyncio
     from functools import cache
 
-    from berth.client.jobs import find_job
+    from berth.client.jobs import NoSuchJob, find_job
     from berth.client.logs import read_log, started
 
     ranks, note_once = [] if all_ranks else rank or [0], cache(note)
@@ -109,7 +114,15 @@ def logs(
                 return
 
     async def copy_all(api: "Api", where: str) -> None:
-        workers = await started(api, await find_job(api, where, name), ranks, on_wait if follow else None)
+        report = await find_job(api, where, name)
+        has_pods = any(worker.node and (worker.rank in ranks or not ranks) for worker in report.pods)
+        kept = [each for each in report.last_lines if not rank or all_ranks or each.rank in rank]
+        if previous or (kept and report.ended and not has_pods):
+            if not kept:
+                raise NoSuchJob(f"no lines are kept of a pod of {report.name} that failed or was evicted")
+            _print_last_lines(kept, tail)
+            return
+        workers = await started(api, report, ranks, on_wait if follow else None)
         for together in [workers] if follow else ([worker] for worker in workers):
             await asyncio.gather(*(copy(api, where, worker) for worker in together))
 
@@ -203,6 +216,16 @@ def delete(
             await until_gone(api, path, uid)
 
     in_namespace(kubeconfig, context, namespace, remove)
+
+
+def _print_last_lines(kept: list["LastLines"], tail: int | None) -> None:
+    from berth.views.jobs import last_lines_heading
+
+    for each in kept:
+        print(last_lines_heading(each), file=sys.stderr, flush=True)
+        lines = each.text.removesuffix("\n").split("\n")
+        for line in lines if tail is None else lines[max(0, len(lines) - tail) :]:
+            print_line(line.encode())
 
 
 def _states(words: list[str]) -> set["State"]:
