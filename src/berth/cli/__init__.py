@@ -3,6 +3,7 @@
 Each command imports what it needs when it runs, so that `berth --help` stays quick.
 """
 
+import gc
 import sys
 
 import typer
@@ -65,3 +66,5 @@ def main() -> None:
     except BadInput as error:
         print(f"berth: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # Or collecting what was imported takes a sixth of a short command's time.
