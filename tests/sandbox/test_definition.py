@@ -51,8 +51,8 @@ def read(kind):
 def test_it_declares_exactly_the_fields_that_berth_reads_and_writes(kind):
     (definition,) = (each for each in definitions() if each["spec"]["names"]["kind"] == kind.KIND)
     fields = read(msgspec.inspect.type_info(kind))
-    del fields["metadata"]
-    assert declared(definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]) == fields
+    schema = declared(definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"])
+    assert schema | {"metadata": None} == fields | {"metadata": None}
 
 
 def test_a_full_spec_is_stored_as_written(cluster):

@@ -37,7 +37,7 @@ def test_up_twice_and_down(tmp_path):
             kubectl run hello --image=none --overrides='{"spec": {"schedulerName": "berth"}}'
             kubectl wait --for=condition=Ready pod/hello
             kubectl get vc
-            kubectl get lease berth -n kube-system --as=a-tenant
+            kubectl get lease berth -n kube-system --as=a-stranger 2>&1 | grep Forbidden
             kubectl run typo --image=none --overrides='{"spec": {"schedulerName": "berth"}}' \\
                 --annotations=berth.dev/sku=none 2>&1 | grep 'needs a virtual cluster'
         """
