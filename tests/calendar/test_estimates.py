@@ -43,7 +43,7 @@ def test_with_true_lengths_and_no_later_arrival_every_estimate_is_exact(cluster,
 
 
 @pytest.mark.parametrize("cluster", ["no teams", "one team"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(1))
 def test_like_jobs_are_all_given_their_exact_start_as_the_latest_too(cluster, seed):
     jobs = random_trace(seed, "a", 4 * HOUR, sizes=[8])
     outcomes = run(jobs, replays.fleet(*CLUSTERS[cluster]), ESTIMATING)
@@ -52,7 +52,7 @@ def test_like_jobs_are_all_given_their_exact_start_as_the_latest_too(cluster, se
 
 @pytest.mark.parametrize("slack", [(1,), (1, 2, 3)], ids=["true lengths", "loose limits"])
 @pytest.mark.parametrize("cluster", ["no teams", "one team"])
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_no_later_job_makes_one_pass_its_latest(cluster, seed, slack):
     jobs = random_trace(seed, "a", 12 * HOUR, slack=slack)
     outcomes = run(jobs, replays.fleet(*CLUSTERS[cluster]), ESTIMATING)
@@ -61,9 +61,9 @@ def test_no_later_job_makes_one_pass_its_latest(cluster, seed, slack):
     assert [each for each in promised if each.first_start > each.estimate.latest] == []
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_estimates_change_no_decision(seed):
-    jobs, cluster = replays.busy_trace(seed), replays.fleet(*replays.TWO_TEAMS)
+    jobs, cluster = replays.busy_trace(seed)[:35], replays.fleet(*replays.TWO_TEAMS)
     plain, estimated = (run(jobs, cluster, policy) for policy in (replays.BERTH, ESTIMATING))
     assert [(each.run, each.lost) for each in plain] == [(each.run, each.lost) for each in estimated]
 

@@ -67,7 +67,7 @@ class Stage:
         )
         self.users = self._make_users()
         cluster.start_webhook(f"--kubeconfig={self.users['webhook']}")
-        cluster.start_berth(f"--kubeconfig={self.users['scheduler']}", "--gke-gate")
+        cluster.start_berth(f"--kubeconfig={self.users['scheduler']}", "--namespace=berth-system", "--gke-gate")
         on_node = {"nodeSelector": {"kubernetes.io/hostname": NODE}}
         cluster.apply(
             pod("running", 1, spec=on_node, max_runtime="1h"),
@@ -296,7 +296,7 @@ def test_a_tenant_cannot_grow_a_running_pod(stage):
 def test_a_new_leader_binds_and_evicts_and_its_predecessor_cannot(stage):
     cluster = stage.cluster
     cluster.stop_berth()
-    cluster.start_berth(f"--kubeconfig={stage.users['scheduler']}")
+    cluster.start_berth(f"--kubeconfig={stage.users['scheduler']}", "--namespace=berth-system")
     assert stage.as_tenant(pod("later", 1)).returncode == 0
     (later,) = cluster.wait(lambda: bound(cluster, "later"))
     assert later["metadata"]["annotations"][names.TERM] == "2"

@@ -8,6 +8,7 @@ from berth.engine.cycle.decisions import Cause
 from berth.kube.api import ApiError
 from berth.scheduler import evictor
 from berth.scheduler.evictor import Evictor
+from berth.translate.objects.names import EVICTED
 from tests.build import cell, pod, team
 from tests.operators import kubeflow_pod, pytorch
 from tests.world import World, _typed, fleet
@@ -27,7 +28,7 @@ class Server:
         if method == self.busy_for[0] and path.endswith(self.busy_for[1]) and self.left:
             self.left -= 1
             raise self.error
-        if not path.endswith("/events"):
+        if not path.endswith("/events") and EVICTED not in str(body):  # Those only tell of the eviction.
             self.done.append((method, path.rpartition("/")[2]))
         return b"{}"
 
