@@ -59,6 +59,17 @@ def test_the_summary_has_the_tree_by_type_with_what_is_unpromised():
     assert [each.unpromised for each in summary.types] == [12]
 
 
+def test_room_that_is_held_for_a_waiting_gang_is_not_shown_as_borrowed():
+    world = World(*fleet(3), team("a", cell(4)), team("b"))
+    world.submit("own", gpus=4, namespace="a")
+    world.submit("other", 2, 8, namespace="b")
+    world.submit("wide", 2, 8, namespace="a")
+    world.wait(world.settings.hold_after)
+    summary = summarise(world.cluster)
+    assert [each.reason for each in summary.queue] == ["Holding"]
+    assert [(k.guaranteed, k.used, k.borrowed) for k in summary.virtual_clusters[0].types] == [(4, 4, 0)]
+
+
 def test_an_eviction_for_a_department_says_so():
     world = World(*fleet(1), team("top", cell(8)), team("a", parent="top"))
     world.submit("outsider", gpus=8)

@@ -386,9 +386,9 @@ class Engine:
         return self._context.fair_share.past_use(tenant)
 
     def use_by_model(self, tenant: str) -> dict[str, ModelUse]:
-        """Of its own gangs, with the room that is held for them."""
+        """Of its own gangs that run. Room that is held for one is neither used nor borrowed yet."""
         departments = self._context.departments
-        amounts = departments.seated(tenant), departments.used(tenant), self._context.borrowed.devices(tenant)
+        amounts = departments.seated(tenant), departments.used(tenant), self._context.borrowed.running(tenant)
         seated, used, borrowed = map(by_model, amounts)
         models = sorted({*seated, *used, *borrowed})
         return {each: ModelUse(seated[each], max(0, used[each] - borrowed[each]), borrowed[each]) for each in models}

@@ -31,6 +31,7 @@ class Tally(Generic[Key]):
         self._touched = cluster.changes.watch()
         self._on: dict[str, _Use] = {}
         self._devices: dict[Key, Counter[Device]] = defaultdict(Counter)
+        self._held_or_leaving: dict[Key, Counter[Device]] = defaultdict(Counter)
         self._gangs: dict[Key, Counter[str]] = defaultdict(Counter)
         self._in_use: Counter[Key] = Counter()
         self._changed: set[Key] = set()
@@ -40,6 +41,10 @@ class Tally(Generic[Key]):
         """In thousandths of each device. Holds count, or two of them could pass a limit together."""
         self.catch_up()
         return self._devices.get(key, Counter())
+
+    def running(self, key: Key) -> Counter[Device]:
+        """In thousandths of each device, without the holds and the pods that are leaving."""
+        return self.devices(key) - self._held_or_leaving.get(key, Counter())
 
     def in_use(self, key: Key) -> int:
         """In thousandths of a card, without the holds."""
@@ -93,6 +98,8 @@ class Tally(Generic[Key]):
             for gpu in (use.gpus[g] for g in assignment.gpus if g < len(use.gpus)):
                 amount = milli_gpus(assignment.requirements.gpus, gpu)
                 _add(self._devices[key], gpu, sign * amount)
+                if assignment.reserved or assignment.leaving:
+                    _add(self._held_or_leaving[key], gpu, sign * amount)
                 _add(self._in_use, key, 0 if assignment.reserved else sign * round(amount * gpu.part))
 
 
