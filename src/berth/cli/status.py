@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from berth.cli.cluster import in_namespace
-from berth.cli.output import Output, OutputOption, console, print_json
+from berth.cli.output import Output, OutputOption, console, print_json, show
 from berth.cli.settings import ContextOption, KubeconfigOption
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def status(
 
     screen = console()
 
-    async def show(api: "Api", own: str) -> bool:
+    async def report(api: "Api", own: str) -> bool:
         shown = None
         everything = None if namespace else await if_allowed(read_overview(api, "", with_leader=False))
         while True:
@@ -56,10 +56,9 @@ def status(
                 else:
                     if watch:
                         screen.clear()
-                    for part in draw_status(summary, leader, time.time()):
-                        screen.print(part)
+                    show(draw_status(summary, leader, time.time()))
             if not watch:
                 return bool(leader and summary)
             await asyncio.sleep(_WATCH_SECONDS)
 
-    raise typer.Exit(0 if in_namespace(kubeconfig, context, namespace, show) else 1)
+    raise typer.Exit(0 if in_namespace(kubeconfig, context, namespace, report) else 1)
