@@ -33,7 +33,7 @@ def run_isolated(command, *, environment=None, **options):
         kept = {name: value for name, value in os.environ.items() if name.startswith(_KEPT)}
         own = {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin", "/sbin"]),
-            "PYTHONPATH": str(ROOT),
+            "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT)]),
             "HOME": home,
             "RAY_TMPDIR": home,
             "RAY_USAGE_STATS_ENABLED": "0",
