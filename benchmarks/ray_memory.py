@@ -1,5 +1,6 @@
 """`gpu_memory` beside plain fractions, on a real Ray whose GPUs are only numbers."""
 
+import os
 import statistics
 import sys
 import tempfile
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
 import ray
 
 import berth.ray
@@ -24,16 +26,23 @@ class Load(NamedTuple):
     in_flight: int
     tasks: int
     rounds: int
+    max_calls: int = 0
+    """Workers are reused. By Ray's default of 1 each GPU task starts a process, which hides the cost of dispatch."""
 
 
-LOADS = Load("4 in flight", 4, 300, 31), Load("100 at once", 100, 100, 3)
+LOADS = (
+    Load("4 in flight", 4, 300, 15),
+    Load("100 at once", 100, 100, 21),
+    Load("1,000 at once", 1000, 1000, 7),
+    Load("20 at once, a process each", 20, 20, 3, max_calls=1),
+)
 """Both clusters have room for at least 12."""
 
 
 class Turn(NamedTuple):
     rate: float
     cpu_ms: float
-    """The driver's, for each task."""
+    """For each task, in all of Ray's processes. Other load on the machine moves this less than the rate."""
     queued: float
 
 
@@ -41,23 +50,29 @@ def nothing() -> None:
     pass
 
 
+def cpu_seconds() -> dict[int, float]:
+    """By process. The isolation shows no process but the cluster's."""
+    times = {each.pid: each.info["cpu_times"] for each in psutil.process_iter(["cpu_times"])}
+    return {pid: each.user + each.system for pid, each in times.items() if each}
+
+
 def turn(function: Any, load: Load) -> Turn:
     until_booked(0)
-    refs, running, start, cpu = [], [], time.perf_counter(), time.process_time()
+    refs, running, before, start = [], [], cpu_seconds(), time.perf_counter()
     for _ in range(load.tasks):
         if len(running) == load.in_flight:
             running = ray.wait(running)[1]
         refs.append(function.remote())
         running.append(refs[-1])
     ray.get(refs)
-    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
+    seconds = time.perf_counter() - start
+    cpu = sum(used - before.get(pid, 0) for pid, used in cpu_seconds().items())
     return Turn(load.tasks / seconds, 1000 * cpu / load.tasks, statistics.mean(map(was_queued, refs)))
 
 
 def rates(load: Load) -> list[str]:
-    # Workers are reused. By Ray's default each GPU task starts a process, which would hide any cost of Berth's.
-    plain = ray.remote(num_gpus=0.25, max_calls=0)(nothing)
-    ours = berth.ray.remote(gpu_memory=ASKED, max_calls=0)(nothing)
+    plain = ray.remote(num_gpus=0.25, max_calls=load.max_calls)(nothing)
+    ours = berth.ray.remote(gpu_memory=ASKED, max_calls=load.max_calls)(nothing)
     turns: dict[Any, list[Turn]] = {plain: [], ours: []}
     for number in range(1 + load.rounds):
         for function in (plain, ours) if number % 2 else (ours, plain):
@@ -65,7 +80,7 @@ def rates(load: Load) -> list[str]:
     theirs, mine = turns[plain][1:], turns[ours][1:]  # The first starts workers.
     low, middle, high = statistics.quantiles(a.rate / b.rate for a, b in zip(mine, theirs, strict=True))
     return [
-        *(f"{statistics.median(each.rate for each in some):,.0f}" for some in (theirs, mine)),
+        *(f"{statistics.median(each.rate for each in some):,.1f}" for some in (theirs, mine)),
         f"{middle:.2f}",
         f"{low:.2f} to {high:.2f}",
         " / ".join(f"{statistics.median(each.cpu_ms for each in some):.2f}" for some in (theirs, mine)),
@@ -101,6 +116,8 @@ def crowds() -> Iterator[list[object]]:
 
 
 def main() -> None:
+    # The two sides differ in `runtime_env`, so Ray would end the idle workers of each during the other's turn.
+    os.environ["RAY_kill_idle_workers_interval_ms"] = "0"  # noqa: SIM112
     rows, together = [], []
     for name, sizes in (("one size", ONE_SIZE), ("mixed", MIXED)):
         # CPUs to spare, but few, since Ray starts a worker for each.
@@ -110,7 +127,7 @@ def main() -> None:
                 together = list(crowds())
     print_table(
         "Empty tasks a second: medians of the rounds, and the middle half of the rounds' ratios",
-        ["Cards", "Load", "Plain", "Berth", "Ratio", "Spread", "Driver CPU ms a task", "Queued in Berth"],
+        ["Cards", "Load", "Plain", "Berth", "Ratio", "Spread", "CPU ms a task", "Queued in Berth"],
         rows,
     )
     header = ["Request", *(f"{gib} GiB" for gib in MIXED), "All"]

@@ -7,7 +7,7 @@ import pytest
 import ray
 
 import berth.ray
-from berth.ray.choices import choices_for
+from berth.ray.choices import choice_of_any, choices_for
 from berth.ray.nodes import SIZE_LABEL, Node, read_node_types
 from berth.ray.request import STEPS, Request, read_request
 
@@ -67,7 +67,41 @@ def test_only_one_type_without_nodes_is_offered():
     assert offered("24576:A10G,40960:A100", gpu_memory="20gib", accelerator_type="A100") == [("40960", 5000)]
 
 
-@pytest.mark.parametrize("text", ["80GB", "0", "85899345920"])
+def told(*nodes, **options):
+    request = read_request(options)
+    return choice_of_any(request, choices_for(request, nodes)).options(request, options)["runtime_env"]
+
+
+def node(gib, card_gib=0):
+    return Node(gib * 1024, {SIZE_LABEL: str(gib * 1024)}, {"GPU": 2, "CPU": 1}, card_mib=card_gib * 1024)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "gpus", "fraction"),
+    [
+        ([node(40)], 1, "0.225"),  # 1 GiB is left for the CUDA context.
+        ([node(40)], 2, "0.2"),  # And as much again for NCCL.
+        ([node(40), node(80)], 1, "0.225"),
+        ([node(20, 80)], 1, "0.1125"),
+        ([node(20, 40), node(20, 80)], 1, "0.1125"),
+        (read_node_types("20480/81920:H100"), 1, "0.1125"),
+    ],
+)
+def test_the_fraction_is_of_the_whole_card_and_within_what_is_booked(nodes, gpus, fraction):
+    variables = told(*nodes, gpu_memory="10gib", num_gpus=gpus)["env_vars"]
+    assert variables["XLA_PYTHON_CLIENT_MEM_FRACTION"] == variables["BERTH_GPU_FRACTION"] == fraction
+
+
+@pytest.mark.parametrize("form", [dict, ray.runtime_env.RuntimeEnv])
+@pytest.mark.parametrize("name", ["XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"])
+def test_a_tasks_own_fraction_is_the_only_one_that_jax_sees(name, form):
+    own = form(env_vars={name: "0.1"}, working_dir="file:///code.zip")
+    merged = told(node(40), gpu_memory="10gib", runtime_env=own)
+    assert {key: value for key, value in merged["env_vars"].items() if "XLA" in key and value} == {name: "0.1"}
+    assert (merged["working_dir"], own["env_vars"]) == ("file:///code.zip", {name: "0.1"})
+
+
+@pytest.mark.parametrize("text", ["80GB", "0", "85899345920", "10240/", "81920/10240"])
 def test_a_node_type_that_is_not_in_mib_is_refused(text):
     with pytest.raises(ValueError, match=r"BERTH_RAY_NODE_TYPES.*not a size in MiB"):
         read_node_types(text)

@@ -16,9 +16,12 @@ import yaml
 from ray.scripts.scripts import start as ray_start
 
 import berth.ray
+from berth.agent.grants import Grant
 from berth.model.errors import BadInput
+from berth.nvml.discovery import discover
 from berth.ray.launch import plan_starts
-from berth.ray.nodes import TYPE_LABEL
+from berth.ray.machine import local_sizes
+from berth.ray.nodes import CARD_LABEL, TYPE_LABEL
 from tests.build import plan as plan_pods
 from tests.command import berth as run_berth
 from tests.fake_nvml.machines import GIB, FakeNvml, gpu, hgx_h100
@@ -137,10 +140,26 @@ def test_without_gpus_or_nvml_ray_starts_plainly(machine, gpus, installed):
     assert "starting Ray as it is" in said[0]
 
 
-def test_a_worker_that_holds_a_share_reports_its_size(machine):
-    machine(hgx_h100(1))
-    (node,), _ = plan(BERTH_GPU_MEMORY=str(20 * GIB))
-    assert node["labels"][SIZE_LABEL] == "20480"
+@pytest.mark.parametrize(
+    ("share", "driver_limits", "card"), [(20, False, "81920"), (20, True, None), (1, True, "1536"), (0, False, None)]
+)
+def test_a_worker_reports_its_share_and_the_size_that_cuda_gives_its_card(machine, share, driver_limits, card):
+    machine([gpu(0, "NVIDIA H100 80GB HBM3", 80 * GIB)])
+    (node,), _ = plan(**Grant("gpus", tuple(discover().cards), share * GIB).variables(driver_limits))
+    assert (node["labels"][SIZE_LABEL], node["labels"].get(CARD_LABEL)) == (str((share or 80) * 1024), card)
+
+
+@pytest.mark.parametrize(
+    ("of_node", "sizes"), [({}, (81920, 0)), ({"BERTH_GPU_MEMORY": str(20 * GIB)}, (20480, 81920))]
+)
+def test_a_task_does_not_take_its_own_size_for_its_nodes(machine, monkeypatch, of_node, sizes):
+    machine([gpu(0, "NVIDIA H100 80GB HBM3", 80 * GIB)])
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | of_node) as raylet:
+        os.write(raylet.stdin.fileno(), b"up")
+        assert raylet.stdout.read(2) == b"up"
+        monkeypatch.setenv("RAY_RAYLET_PID", str(raylet.pid))
+        monkeypatch.setenv("BERTH_GPU_MEMORY", str(2 * GIB))
+        assert local_sizes.__wrapped__() == sizes
 
 
 @pytest.mark.parametrize(

@@ -10,26 +10,20 @@ import numpy as np
 import pytest
 import ray
 from ray import cloudpickle
-from ray.exceptions import RuntimeEnvSetupError, TaskCancelledError, TaskUnschedulableError, WorkerCrashedError
+from ray.exceptions import (
+    RuntimeEnvSetupError,
+    TaskCancelledError,
+    TaskUnschedulableError,
+    WorkerCrashedError,
+)
 from ray.util.scheduling_strategies import In, NodeAffinitySchedulingStrategy, NodeLabelSchedulingStrategy
 
 import berth.ray
-from tests.ray.clusters import booked, connected, get, held, until, until_booked, waits, was_queued, where
+from tests.ray.clusters import booked, get, held, until, until_booked, waits, was_queued, where
+
+pytestmark = pytest.mark.usefixtures("idle")
 
 task = berth.ray.remote(gpu_memory="10gib", max_calls=0)
-
-
-@pytest.fixture(scope="module")
-def two_sizes():
-    small = {"gib": 40, "labels": {"zone": "a"}, "resources": {"accelerator_type:A100": 1}}
-    large = {"gib": 80, "labels": {"zone": "b"}, "resources": {"accelerator_type:H100": 1}}
-    with connected(small, large) as cluster:
-        yield cluster
-
-
-@pytest.fixture(autouse=True)
-def _idle(two_sizes):
-    until_booked(0)
 
 
 @pytest.fixture(params=["sent", "queued"])
@@ -149,17 +143,6 @@ def test_a_task_that_is_cancelled_while_it_waits_never_runs(memory, queued, tmp_
     assert [file.name for file in tmp_path.iterdir()] == ["kept"]
 
 
-def test_a_task_holds_no_gpu_until_its_input_is_ready(gate):
-    slow = ray.remote(lambda: gate.enter(0) or 20).remote()
-    double = task(lambda value: 2 * value)
-    chained = double.remote(double.remote(slow))
-    assert get(double.remote(1)) == 2
-    assert waits(chained)
-    until(lambda: booked() == 0)
-    gate.open()
-    assert get(chained) == 80
-
-
 def test_results_can_hold_large_arrays_refs_and_actors(path):
     @task
     def produce(array, actor):
@@ -265,12 +248,32 @@ def test_the_nodes_of_a_dag_book_a_share_that_is_safe_on_any_card():
     ray.kill(actor)
 
 
+def told():
+    """In a task or an actor: the GiB that it is told, and the GiB of its card that JAX would take."""
+    assert not os.environ.get("XLA_CLIENT_MEM_FRACTION")
+    fraction = float(os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"])
+    return int(os.environ["BERTH_GPU_MEMORY"]) / 2**30, round(fraction * where()[0], 3)
+
+
+def test_each_is_told_its_own_size_though_workers_are_reused():
+    @berth.ray.remote(gpu_memory="60gib", runtime_env={"env_vars": {"XLA_CLIENT_MEM_FRACTION": "0.5"}})
+    class Parent:
+        def sizes(self):
+            return os.environ["BERTH_GPU_MEMORY"], get(task(told).remote())
+
+    small, plain = task(told), ray.remote(num_gpus=0.25, max_calls=0)(lambda: os.environ.get("BERTH_GPU_MEMORY"))
+    turns = small, small.options(gpu_memory="40gib"), plain, small
+    assert [get(each.remote()) for each in turns] == [(10, 9), (40, 39), None, (10, 9)]
+    parent = Parent.remote()
+    assert get(parent.sizes.remote()) == (str(60 * 2**30), (10, 9))
+
+
 def test_runtime_env(path):
-    read = task(lambda: os.environ["COLOUR"])
+    read = task(lambda: (os.environ["COLOUR"], told()))
     with path() as took:
         good = took(read.options(runtime_env={"env_vars": {"COLOUR": "teal"}}).remote())
         bad = took(read.options(runtime_env={"working_dir": "file:///no/such.zip"}).remote())
-    assert get(good) == "teal"
+    assert get(good) == ("teal", (10, 9))
     with pytest.raises(RuntimeEnvSetupError):
         get(bad)
 
@@ -344,16 +347,6 @@ def test_a_task_for_a_node_that_is_not_there_fails():
         get(task(where).options(scheduling_strategy=gone).remote())
 
 
-def test_a_reused_worker_keeps_a_queued_functions_globals():
-    scope = {"os": os, "calls": []}
-    exec("def count(): calls.append(1); return os.getpid(), len(calls)", scope)  # By value, as a script's function is.
-    count = task(scope["count"]).options(gpu_memory="40gib")
-    with held(40, 80):
-        refs = [count.remote() for _ in range(20)]
-    assert all(map(was_queued, refs))
-    assert len(set(get(refs))) == 20
-
-
 def test_a_generator_keeps_its_backpressure_and_the_returns_before_its_error(tmp_path):
     @task
     def count():
@@ -394,31 +387,6 @@ def test_tasks_submit_tasks_and_hand_back_their_refs(path):
         [ref] = get(outer.remote())
         took(ref)
     assert get(ref) in [(40, 0.25), (80, 0.125)]
-
-
-def test_queued_tasks_do_not_take_more_cpus_than_there_are(gate):
-    hungry = task(lambda n: gate.enter(n)).options(gpu_memory="1gib", num_cpus=4)
-    with held(40, 80):
-        refs = [hungry.remote(n) for n in range(4)]
-    gate.until_entered(2)
-    assert waits(refs[0], 2)
-    assert gate.entered() == ["0", "1"]
-    gate.open()
-    get(refs)
-
-
-@pytest.mark.parametrize("freed", [0, 1])
-def test_a_backlog_runs_once_each_on_whichever_size_frees(freed, tmp_path):
-    @task
-    def once(n):
-        (tmp_path / str(n)).touch(exist_ok=False)
-        return n, where()[0]
-
-    with held(40, 80) as groups:
-        refs = [once.options(gpu_memory="30gib").remote(n) for n in range(50)]
-        assert waits(refs[0])
-        ray.util.remove_placement_group(groups[freed])
-        assert get(refs) == [(n, (40, 80)[freed]) for n in range(50)]
 
 
 def test_a_killed_driver_leaks_nothing(two_sizes, gate, tmp_path):

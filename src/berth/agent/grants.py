@@ -35,7 +35,7 @@ class Grant:
             # CUDA then reports the limit as each card's size.
             totals = [min(limit, *totals) // MIB * MIB] * len(totals)
             # The toolkit's hook needs both. A soft limit would stay booked after the container has gone.
-            variables |= {"NVIDIA_GPU_MEMORY_REQUEST": "0", "NVIDIA_GPU_MEMORY_LIMIT": str(totals[0] // MIB)}
+            variables |= {"NVIDIA_GPU_MEMORY_REQUEST": "0", shares.DRIVER_LIMIT: str(totals[0] // MIB)}
             # A program may now fill its limit to the byte, and the driver need not count its context against that.
             limit += shares.allowance()
         return variables | shares.share_variables(self.share, totals) | {_LIMIT: str(limit)}

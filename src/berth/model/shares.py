@@ -11,6 +11,8 @@ from berth.model.quantity import GIB, MIB
 
 SIZE = "BERTH_GPU_MEMORY"
 FRACTION = "BERTH_GPU_FRACTION"
+DRIVER_LIMIT = "NVIDIA_GPU_MEMORY_LIMIT"
+"""In MiB. Where a container has it, CUDA reports it as each card's size."""
 
 _CONTEXT = GIB
 """A bare context takes about half of this on recent cards. cuBLAS and cuDNN add to it as they load kernels."""

@@ -8,6 +8,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, Place
 
 from berth.model.errors import BadInput
 from berth.model.quantity import MIB
+from berth.ray.environment import runtime_env_for
 from berth.ray.nodes import SIZE_LABEL, Node
 from berth.ray.request import STEPS, InGroup, Options, Request
 from berth.translate.nodes.gpu_memory_sizes import REPORTED_MIB
@@ -23,6 +24,8 @@ class Choice:
     steps: int
     address: tuple[str, str] | None = None
     """A label selector for the cards on which `steps` is enough."""
+    card_mib: int = 0
+    """The size of card that a framework is told its fraction of."""
     within: InGroup | None = None
     node: str | None = None
     """The node to wait on, unless it dies."""
@@ -40,6 +43,7 @@ class Choice:
             return {**options, "label_selector": {**(options.get("label_selector") or {}), **self.selector(request)}}
 
         options = confined(own) | {"num_gpus": self.steps / STEPS}
+        options["runtime_env"] = runtime_env_for(request, self.card_mib, own.get("runtime_env"))
         del options["gpu_memory"]
         if fallbacks := own.get("fallback_strategy"):
             options["fallback_strategy"] = list(map(confined, fallbacks))
@@ -66,7 +70,7 @@ def choices_for(request: Request, nodes: Iterable[Node]) -> list[Choice]:
 
 def _choice_among(request: Request, alike: tuple[Node, ...]) -> Choice:
     """Ray picks a node by the sum of what its cards have free, and then waits there though another node is idle."""
-    choice = Choice(request.steps_on(alike[0].mib), alike[0].address, nodes=alike)
+    choice = Choice(request.steps_on(alike[0].mib), alike[0].address, _card_mib(alike[0].mib, alike), nodes=alike)
     live = [node for node in alike if not node.declared]
     if request.has_strategy or len(live) < 2 or not any(node.may_be_fragmented(request) for node in live):
         return choice
@@ -84,7 +88,8 @@ def choice_of_any(request: Request, choices: Sequence[Choice]) -> Choice:
     if len(sizes) < 2:
         return choices[0]
     nodes = tuple(node for choice in choices for node in choice.nodes)
-    return Choice(max(choice.steps for choice in choices), _any_of(sizes), nodes=nodes)
+    card_mib = _card_mib(min(node.mib for node in nodes), nodes)
+    return Choice(max(choice.steps for choice in choices), _any_of(sizes), card_mib, nodes=nodes)
 
 
 def guess_for(request: Request, nodes: Iterable[Node]) -> tuple[Choice, int]:
@@ -94,22 +99,27 @@ def guess_for(request: Request, nodes: Iterable[Node]) -> tuple[Choice, int]:
     """
     likely = {*_LIKELY_MIB, *(node.mib for node in nodes), -(-request.memory // MIB)}
     sizes = sorted(mib for mib in likely if mib * MIB >= request.memory)
-    return Choice(request.steps_on(sizes[0]), _any_of(sizes)), sizes[0]
+    return Choice(request.steps_on(sizes[0]), _any_of(sizes), sizes[0]), sizes[0]
 
 
-def choices_in_group(request: Request, within: InGroup, sizes: Mapping[int, int], labelled: Set[int]) -> list[Choice]:
+def choices_in_group(
+    request: Request, within: InGroup, sizes: Mapping[int, int], labelled: Set[int], nodes: Sequence[Node]
+) -> list[Choice]:
     """`sizes` has the card size of each bundle in MiB, and `labelled` the sizes that node labels name."""
 
     def large_enough(mib: int) -> tuple[str, str] | None:
         # When its node dies, a plain bundle can come back on smaller cards.
         return _any_of(sorted(each for each in {mib, *labelled} if each >= mib)) if labelled else None
 
+    def card_mib(mib: int) -> int:
+        return _card_mib(mib, [node for node in nodes if node.mib == mib])
+
     bundles = within.group.bundle_specs
     if not -1 <= within.bundle < len(bundles):
         raise BadInput(f"the placement group has no bundle {within.bundle}; use 0 to {len(bundles) - 1}, or -1 for any")
     allowed = [n for n, bundle in enumerate(bundles) if bundle.get("GPU") and within.bundle in (-1, n)]
     choices = [
-        Choice(request.steps_on(sizes[n]), large_enough(sizes[n]), within._replace(bundle=n))
+        Choice(request.steps_on(sizes[n]), large_enough(sizes[n]), card_mib(sizes[n]), within._replace(bundle=n))
         for n in allowed
         if sizes[n] * MIB >= request.memory
         and request.steps_on(sizes[n]) <= round(bundles[n]["GPU"] * STEPS)
@@ -120,6 +130,11 @@ def choices_in_group(request: Request, within: InGroup, sizes: Mapping[int, int]
         raise BadInput(f"{which} gpu_memory={request.text} and the CPUs asked for, on cards of a known size: {bundles}")
     # Where every card is alike, Ray can be left to find a bundle with room.
     return [replace(choices[0], within=within)] if len({sizes[n] for n in allowed}) == 1 else choices
+
+
+def _card_mib(mib: int, nodes: Iterable[Node]) -> int:
+    """`mib`, scaled up where nodes have only shares of their cards, so that a fraction is within what is booked."""
+    return max([mib, *(-(-mib * node.card_mib // node.mib) for node in nodes)])
 
 
 def _any_of(sizes: Iterable[int | str]) -> tuple[str, str]:

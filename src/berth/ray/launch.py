@@ -16,8 +16,8 @@ from berth.model.machine import DiscoveredGpu
 from berth.model.quantity import MIB
 from berth.nvml.discovery import NoNvml, discover
 from berth.ray.arguments import Arguments, read_arguments, share_out
-from berth.ray.machine import VISIBLE, visible_cards
-from berth.ray.nodes import SIZE_LABEL, TYPE_LABEL
+from berth.ray.machine import VISIBLE, visible_cards, whole_card_mib
+from berth.ray.nodes import CARD_LABEL, SIZE_LABEL, TYPE_LABEL
 from berth.ray.request import ACCELERATOR
 
 _RAY_START = sys.executable, "-P", "-m", "ray.scripts.scripts", "start"
@@ -57,7 +57,7 @@ def plan_starts(words: Sequence[str], environment: Mapping[str, str], say: Say) 
     parts = share_out(whole, list(map(len, kinds))) if len(kinds) > 1 else [whole]
     starts = []
     for part, kind in zip(parts, kinds, strict=True):
-        labels = _labels_of(kind) | given
+        labels = _labels_of(kind, whole_card_mib(kind, machine, environment)) | given
         _describe(kind, labels, machine[0], say)
         starts.append(Start(_labelled(part, len(kind), labels, given).words(), _visible_devices(kind, machine)))
     return starts
@@ -93,9 +93,10 @@ def _by_kind(cards: Sequence[DiscoveredGpu]) -> list[list[DiscoveredGpu]]:
     return list(kinds.values())
 
 
-def _labels_of(cards: Sequence[DiscoveredGpu]) -> dict[str, str]:
+def _labels_of(cards: Sequence[DiscoveredGpu], card_mib: int) -> dict[str, str]:
     types = set(map(_accelerator_type, cards))
     labels = {SIZE_LABEL: str(min(card.memory for card in cards) // MIB or ""), TYPE_LABEL: ""}
+    labels[CARD_LABEL] = str(card_mib or "")
     if len(types) == 1:
         labels[TYPE_LABEL] = types.pop()
     return {key: value for key, value in labels.items() if value}

@@ -11,10 +11,11 @@ import ray
 from berth.model.errors import BadInput, quoted
 from berth.model.node_rules import Requirement
 from berth.model.quantity import MIB
-from berth.ray.machine import local_card_mib
+from berth.ray.machine import local_sizes
 from berth.ray.request import ACCELERATOR, NODE_ID, STEPS, Request
 
 SIZE_LABEL = "berth.dev/gpu-memory-mib"
+CARD_LABEL = "berth.dev/gpu-card-mib"
 TYPE_LABEL = "ray.io/accelerator-type"
 NODE_TYPES = "BERTH_RAY_NODE_TYPES"
 
@@ -28,6 +29,8 @@ class Node:
     free: Mapping[str, float] = field(default_factory=dict)
     declared: bool = False
     """True for a node type that an autoscaler could start, rather than a running node."""
+    card_mib: int = 0
+    """If the node has only a share of each card, of size `mib`: the memory of the whole card."""
 
     @property
     def id(self) -> str:
@@ -92,30 +95,29 @@ def read_nodes() -> list[Node]:
     for node in ray.nodes():
         if node["Alive"] and node["Resources"].get("GPU"):
             machines.setdefault(node["NodeManagerAddress"], []).append(node)
-    return [
-        Node(_mib(node), {NODE_ID: node["NodeID"], **node["Labels"]}, _total(node, some), free.get(node["NodeID"], {}))
-        for some in machines.values()
-        for node in some
-    ]
+    return [_node(node, some, free.get(node["NodeID"], {})) for some in machines.values() for node in some]
 
 
 def read_node_types(text: str) -> list[Node]:
-    """From `81559:H100,23034`: each type's MiB and, if it is given, its accelerator type."""
+    """From `81559:H100,23034`: each type's MiB and, if it is given, its accelerator type. `10240/81559` is a share."""
     nodes = []
     for entry in filter(None, map(str.strip, text.split(","))):
-        size, _, accelerator = map(str.strip, entry.partition(":"))
-        if not _as_mib(size):
+        sizes, _, accelerator = map(str.strip, entry.partition(":"))
+        size, is_share, card = map(str.strip, sizes.partition("/"))
+        if not _as_mib(size) or (is_share and _as_mib(card) < int(size)):
             raise BadInput(f"{NODE_TYPES}: {quoted(entry)} is not a size in MiB; write it like 81559:H100,23034")
         total = {ACCELERATOR + accelerator: 1} if accelerator else {}
-        nodes.append(Node(int(size), {SIZE_LABEL: size}, total, declared=True))
+        nodes.append(Node(int(size), {SIZE_LABEL: size}, total, declared=True, card_mib=_as_mib(card)))
     return nodes
 
 
-def _mib(node: Mapping[str, Any]) -> int:
-    if SIZE_LABEL in node["Labels"]:
-        return _as_mib(node["Labels"][SIZE_LABEL])
+def _node(node: Mapping[str, Any], machine: Sequence[Mapping[str, Any]], free: Mapping[str, float]) -> Node:
+    labels = {NODE_ID: node["NodeID"], **node["Labels"]}
+    mib, card_mib = (_as_mib(labels.get(name, "")) for name in (SIZE_LABEL, CARD_LABEL))
     # A plain `ray.init()` labels nothing, but then the cards are at hand.
-    return local_card_mib() if node["NodeManagerHostname"] == socket.gethostname() else 0
+    if SIZE_LABEL not in labels and node["NodeManagerHostname"] == socket.gethostname():
+        mib, card_mib = local_sizes()
+    return Node(mib, labels, _total(node, machine), free, card_mib=card_mib)
 
 
 def _total(node: Mapping[str, Any], machine: Sequence[Mapping[str, Any]]) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,13 +12,14 @@ import ray
 from ray import cloudpickle
 
 from berth.ray.choices import Choice, choice_of_any, is_only_choice
-from berth.ray.dispatcher import Kind
+from berth.ray.dispatcher import Kind, sealed_call
 from berth.ray.request import InGroup, Options, Request, read_request
 from berth.ray.room import Ref, finished
 from berth.ray.session import Session, session
 from berth.ray.snapshot import REPORT_SECONDS
 
 _DECORATOR_ONLY = "max_calls", "concurrency_groups"
+_RAY_MAX_RETRIES = 3
 
 
 def remote(target: Callable[..., Any] | None = None, /, **options: Any) -> Any:
@@ -171,16 +173,32 @@ class RemoteFunction(_Remote):
         return function
 
     def _queue(self, here: Session, request: Request, call: tuple[Any, Any], inputs: list[Ref]) -> Any:
-        target = self._target
+        function, prepared = here.stored(self._target.code), here.prepared.setdefault(self, {})
+        if (request, None) not in prepared:
+            kind = self._kind(request, function)
+            prepared[request, None] = kind, cloudpickle.dumps(kind), inspect.signature(self._target.code)
+        kind, pickled, signature = prepared[request, None]
+        signature.bind(*call[0], **call[1])  # Ray raises this TypeError to the caller too.
+        if kind.returns is None:
+            method = here.dispatcher().stream.options(name=kind.name, num_returns="streaming")
+        else:
+            method = here.dispatcher().run.options(name=kind.name, num_returns=kind.returns)
+        return method.remote(pickled, next(here.task_numbers), [sealed_call(*call)], [function, *inputs])
+
+    def _kind(self, request: Request, function: Ref) -> Kind:
         returns: Any = self._options.get("num_returns")
-        inspect.signature(target.code).bind(*call[0], **call[1])  # Ray raises this TypeError to the caller too.
+        retries = self._options.get("max_retries")
         if returns is None:
-            returns = "streaming" if inspect.isgeneratorfunction(target.code) else 1
-        name, streams = self._name(request), returns == "streaming"
-        options = cloudpickle.dumps(dict(self._options))
-        kind = Kind(here.stored(target.code), name, request, options, target.max_calls, None if streams else returns)
-        method = here.dispatcher.stream if streams else here.dispatcher.run
-        return method.options(name=name, num_returns=returns).remote(kind, [ray.put(call), *inputs])
+            returns = "streaming" if inspect.isgeneratorfunction(self._target.code) else 1
+        return Kind(
+            function.hex(),
+            self._name(request),
+            request,
+            cloudpickle.dumps(dict(self._options)),
+            self._target.max_calls,
+            int(os.environ.get("RAY_TASK_MAX_RETRIES", _RAY_MAX_RETRIES)) if retries is None else retries,
+            None if returns == "streaming" else returns,
+        )
 
 
 def _end_of(result: Any) -> "Ref | None":

@@ -4,6 +4,7 @@ from __future__ import annotations  # A name that only an annotation uses is the
 
 import io
 import pickle
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from functools import partial
@@ -15,7 +16,7 @@ from ray.cloudpickle import CloudPickler
 from ray.exceptions import RayError
 
 Sealed: TypeAlias = tuple[bytes, list[Any], list[Any]]
-"""A result that the dispatcher can pass on without a GPU or the task's packages: its pickle, buffers and refs."""
+"""A value that the dispatcher can pass on without a GPU or the task's packages: its pickle, buffers and refs."""
 
 _COUNTED = ray.ObjectRef, ActorHandle
 
@@ -37,43 +38,58 @@ class DispatcherActor:
             async for item in items:
                 yield item
 
-    async def claim(self, ticket: int) -> Any:
-        return self._dispatcher.claim(ticket)
+    async def claim(self, ticket: int, results: list[Sealed] | None) -> Any:
+        return self._dispatcher.claim(ticket, results)
+
+    async def child(self, task: int) -> None:
+        await self._dispatcher.child(task)
 
     async def waiting(self) -> Any:
         return self._dispatcher.waiting()
 
 
-def run(dispatcher: Any, ticket: int, returns: int) -> list[Sealed] | RayError | None:
-    """Run the first task in the queue, if any is left."""
-    if not callable(call := _claim(dispatcher, ticket)):
-        return call
-    result = call()
+def run(dispatcher: Any, ticket: int, code: list[Any], returns: int, seconds: float) -> list[Sealed] | RayError | None:
+    """Run tasks from the head of the queue, starting none after `seconds`. What this gives or raises is the last's."""
+    deadline, results = time.monotonic() + seconds, None
+    while callable(call := _claim(dispatcher, ticket, code[0], results)):
+        results = _sealed_results(call(), returns)
+        if time.monotonic() >= deadline or _has_children():
+            return results
+    return call
+
+
+def stream(dispatcher: Any, ticket: int, code: list[Any]) -> Iterator[Sealed | RayError]:
+    if callable(call := _claim(dispatcher, ticket, code[0], None)):
+        yield from (seal(item) for item in call())  # Ray calls `send`, which a `map` lacks.
+    elif call:
+        yield call
+
+
+def _claim(dispatcher: Any, ticket: int, code: Any, results: Any) -> Callable[[], Any] | RayError | None:
+    """A failed input's error is returned. Ray raises that to the reader all the same, but does not retry it."""
+    if not (call := _get(dispatcher.claim.options(enable_task_events=False).remote(ticket, results))):
+        return None
+    if code.hex() not in _functions:
+        _functions[code.hex()] = _get(code)
+    args, kwargs = unseal(*_resolved(call[0]))
+    try:
+        args, kwargs = list(map(_resolved, args)), {name: _resolved(value) for name, value in kwargs.items()}
+    except RayError as error:
+        return error
+    return partial(_functions[code.hex()], *args, **kwargs)
+
+
+def _sealed_results(result: Any, returns: int) -> list[Sealed]:
     results = [result] if returns <= 1 else list(result)
     if len(results) != max(returns, 1):
         raise ValueError(f"Task returned {len(results)} objects, but num_returns={returns}.")
     return list(map(seal, results))
 
 
-def stream(dispatcher: Any, ticket: int, returns: int) -> Iterator[Sealed | RayError]:
-    if callable(call := _claim(dispatcher, ticket)):
-        yield from (seal(item) for item in call())  # Ray calls `send`, which a `map` lacks.
-    elif call:
-        yield call
-
-
-def _claim(dispatcher: Any, ticket: int) -> Callable[[], Any] | RayError | None:
-    """A failed input's error is returned. Ray raises that to the reader all the same, but does not retry it."""
-    if not (refs := _get(dispatcher.claim.remote(ticket))):
-        return None
-    code, (args, kwargs) = refs[0], _get(refs[1])
-    if code.hex() not in _functions:
-        _functions[code.hex()] = _get(code)
-    try:
-        args, kwargs = list(map(_resolved, args)), {name: _resolved(value) for name, value in kwargs.items()}
-    except RayError as error:
-        return error
-    return partial(_functions[code.hex()], *args, **kwargs)
+def _has_children() -> bool:
+    """Whether a task has left others running. Ray takes them for the runner's, and would cancel them with the next."""
+    worker = ray.get_runtime_context().worker
+    return bool(worker.core_worker.get_pending_children_task_ids(worker.current_task_id))
 
 
 def _resolved(argument: Any) -> Any:

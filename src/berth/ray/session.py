@@ -5,11 +5,12 @@ import itertools
 import uuid
 import warnings
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import ray
+from ray.core.generated.gcs_pb2 import ActorTableData
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from berth.model.quantity import MIB, format_size
@@ -29,23 +30,31 @@ class Session:
         self._node = node
         self.snapshot = Snapshot()
         self.room = Room(self.snapshot, lambda: ray.is_initialized() and session() is self)
-        self.prepared: WeakKeyDictionary[object, dict[tuple[Request, Choice], Any]] = WeakKeyDictionary()
-        """A cache of Ray's slow `.options()` for each function. Kept on the function, it would be pickled with it."""
+        self.prepared: WeakKeyDictionary[object, dict[tuple[Request, Choice | None], Any]] = WeakKeyDictionary()
+        """What is slow to work out for each function. Kept on the function, it would be pickled with it."""
+        self.task_numbers = itertools.count()
+        self._dispatcher: Any = None
         self._stored: dict[Callable[..., Any], Ref] = {}
         self._warned: set[Request] = set()
 
-    @cached_property
     def dispatcher(self) -> Any:
-        """The dispatcher actor. It runs on this process's node, which has Berth and outlives the task's refs."""
+        """The dispatcher actor. Ray restarts it if it dies, but not after `ray.kill`, so then there is a new one."""
+        if not self._dispatcher or self._dispatcher._get_local_state() == ActorTableData.DEAD:
+            self._dispatcher = self._start_dispatcher(f"dispatcher-{uuid.uuid4().hex}")
+        return self._dispatcher
+
+    def _start_dispatcher(self, name: str) -> Any:
+        """It runs on this process's node, which has Berth and outlives the task's refs."""
         actor: Any = ray.remote(DispatcherActor)
         return actor.options(
-            name=f"dispatcher-{uuid.uuid4().hex}",
+            name=name,
             namespace=NAMESPACE,
             num_cpus=0,
             max_concurrency=_MAX_QUEUED,
             max_restarts=-1,
+            max_task_retries=-1,  # The dispatcher holds each task to its own `max_retries`.
             scheduling_strategy=NodeAffinitySchedulingStrategy(self._node, soft=False),
-        ).remote(Dispatcher, self.snapshot.node_types)
+        ).remote(Dispatcher, name, self.snapshot.node_types)
 
     def stored(self, function: Callable[..., Any]) -> Ref:
         """The function in the object store. Like Ray, this pickles it once, at first use."""

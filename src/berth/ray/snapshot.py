@@ -39,7 +39,7 @@ class Snapshot:
             if within := request.within:
                 sizes = self._bundle_sizes(within.group)
                 labelled = set() if within.group in self.planned else self._labelled_sizes()
-                self._choices[request] = choices_in_group(request, within, sizes, labelled) if sizes else []
+                self._choices[request] = choices_in_group(request, within, sizes, labelled, self.nodes) if sizes else []
             else:
                 self._choices[request] = choices_for(request, self.nodes)
         return self._choices[request]
