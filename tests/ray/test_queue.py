@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -119,6 +121,24 @@ def test_the_dispatchers_death_costs_a_running_task_one_attempt_and_a_waiting_on
             get(ended)
         later = once.remote("later")
     assert (was_queued(later), get(later)) == (True, "later")
+
+
+def test_a_driver_that_ends_leaves_ray_no_task_to_retry(two_sizes):
+    program = f"""
+import ray, berth.ray.session
+ray.init({two_sizes.address!r})
+too_large = berth.ray.remote(gpu_memory="200GB")
+def stream():
+    yield
+items = too_large(stream).remote()
+futures = [too_large(lambda: None).remote().future() for _ in range(20)]
+ray.get(berth.ray.session.session().dispatcher().waiting.remote())
+ray.shutdown()
+print(*(type(future.exception(0)).__name__ for future in futures))
+"""
+    done = subprocess.run([sys.executable, "-W", "ignore", "-c", program], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout.count("TaskCancelledError")) == (0, 20), done.stdout + done.stderr
+    assert "Failed to push error" not in done.stderr
 
 
 def test_tasks_that_follow_each_other_on_a_worker_keep_their_own_results_and_retries(tmp_path):

@@ -159,6 +159,9 @@ class Dispatcher:
         self._children: dict[int, asyncio.Event] = {}
         self._changed = asyncio.Event()
         self._background: set[asyncio.Task[None]] = set()
+        self._calls: dict[_Task, Any] = {}
+        """The asyncio task that answers for each."""
+        self._closed = False
 
     async def run(self, *submitted: Any) -> Any:
         with self._queued(*submitted) as task:
@@ -200,6 +203,12 @@ class Dispatcher:
             if self._children.pop(task, None):
                 raise InterruptedError
 
+    def close(self) -> None:
+        """Cancel every task, and those that are still on their way."""
+        self._closed = True
+        for call in self._calls.values():
+            call.cancel()
+
     def waiting(self) -> list[Waiting]:
         return [
             Waiting(kind.name, kind.request.text, kind.request.gpus, len(queue.ready) + len(queue.blocked))
@@ -210,6 +219,8 @@ class Dispatcher:
     @contextmanager
     def _queued(self, pickled_kind: bytes, number: int, call: list[Any], refs: list[Ref]) -> Iterator[_Task]:
         """`call` has the arguments, in a list so that Ray does not fetch them. `refs` are the function and inputs."""
+        if self._closed:
+            raise asyncio.CancelledError
         kind = _less_retries(_read_kind(pickled_kind), self._attempts.of(number))
         task = _Task(number, call[0], refs[1:])
         queue = self._queues.get(kind) or self._queues.setdefault(kind, _Queue(refs[0]))
@@ -217,13 +228,14 @@ class Dispatcher:
         if not self._background:
             self._in_background(self._keep_runners())
         self._changed.set()
-        cancelled = False
+        self._calls[task], cancelled = asyncio.current_task(), False
         try:
             yield task
         except (asyncio.CancelledError, GeneratorExit):
             cancelled = True
             raise
         finally:
+            del self._calls[task]
             queue.blocked.pop(task, None)
             queue.ready.pop(task, None)
             if task.timer:

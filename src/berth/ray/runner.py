@@ -44,6 +44,9 @@ class DispatcherActor:
     async def child(self, task: int) -> None:
         await self._dispatcher.child(task)
 
+    async def close(self) -> None:
+        self._dispatcher.close()
+
     async def waiting(self) -> Any:
         return self._dispatcher.waiting()
 

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import time
 import uuid
 import warnings
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import ray
+from ray._private import worker
 from ray.core.generated.gcs_pb2 import ActorTableData
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -23,19 +25,40 @@ from berth.ray.runner import DispatcherActor
 from berth.ray.snapshot import Snapshot
 
 _MAX_QUEUED = 10**6
+_CLOSING_SECONDS = 5
 
 
 class Session:
     def __init__(self, node: str) -> None:
         self._node = node
         self.snapshot = Snapshot()
-        self.room = Room(self.snapshot, lambda: ray.is_initialized() and session() is self)
+        self._open = True
+        self.room = Room(self.snapshot, lambda: self._open and ray.is_initialized() and session() is self)
         self.prepared: WeakKeyDictionary[object, dict[tuple[Request, Choice | None], Any]] = WeakKeyDictionary()
         """What is slow to work out for each function. Kept on the function, it would be pickled with it."""
         self.task_numbers = itertools.count()
         self._dispatcher: Any = None
         self._stored: dict[Callable[..., Any], Ref] = {}
         self._warned: set[Request] = set()
+        _before_disconnecting(self._close)
+
+    def _close(self) -> None:
+        """Leave nothing to call Ray as it shuts down, which it answers by ending the process without a word.
+
+        That goes for its own retries of unanswered tasks too, which it starts when the job's end kills the dispatcher.
+        """
+        with self.room.lock:
+            self._open = False
+        driver, dispatcher = worker.global_worker, self._dispatcher
+        if driver.mode != ray.SCRIPT_MODE or not dispatcher or dispatcher._get_local_state() != ActorTableData.ALIVE:
+            return
+        dispatcher.close.remote()
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        while time.monotonic() < deadline and any(
+            task.actor_id() == dispatcher._actor_id
+            for task in driver.core_worker.get_pending_children_task_ids(driver.current_task_id)
+        ):
+            time.sleep(0.01)
 
     def dispatcher(self) -> Any:
         """The dispatcher actor. Ray restarts it if it dies, but not after `ray.kill`, so then there is a new one."""
@@ -83,6 +106,20 @@ class Session:
         warnings.warn(
             f"gpu_memory={request.text} waits for a fitting node: {fact}. {hint}", stacklevel=_caller_stacklevel()
         )
+
+
+def _before_disconnecting(action: Callable[[], None]) -> None:
+    """Ray has no hook for this. Both `ray.shutdown()` and the program's exit come this way."""
+    disconnect = worker.disconnect
+
+    def once(*args: Any, **kwargs: Any) -> None:
+        worker.disconnect = disconnect
+        try:
+            action()
+        finally:
+            disconnect(*args, **kwargs)
+
+    worker.disconnect = once
 
 
 def _caller_stacklevel() -> int:
