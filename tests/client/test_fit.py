@@ -1,5 +1,7 @@
 """What `berth submit` makes of the scheduler's summary of the nodes."""
 
+from dataclasses import replace
+
 import pytest
 
 from berth.cache.summarise import summarise
@@ -93,3 +95,10 @@ def test_networks_that_take_a_claim_are_named_too():
     (said,) = advice(order(summary, 4, 2), summary)
     assert said.endswith("for RDMA or an NVLink channel, name a ResourceClaimTemplate in --claim")
     assert not list(advice(order(summary, 4, 2, claims=["channel"]), summary))
+
+
+@pytest.mark.parametrize(("name", "amount"), [("cpu", "5000"), ("memory", "9Ti")])
+def test_more_cpu_or_memory_than_any_node_has_is_refused(fleet, name, amount):
+    check_possible(replace(order(fleet, 1), requests={name: "1"}), fleet)
+    with pytest.raises(BadInput, match=f"--{name}: the largest node that suits has"):
+        check_possible(replace(order(fleet, 1), requests={name: amount}), fleet)

@@ -25,11 +25,12 @@ def node_kinds(engine: Engine) -> Iterator[tuple[str, NodeKind]]:
         first, devices = nodes[0], nodes[0].devices
         cpu, memory = (min(_spare(engine, node, each) for node in nodes[:_SAMPLE]) for each in ("cpu", "memory"))
         networks = {name: count for name, count in first.allocatable.items() if count and is_fast_network(name)}
+        largest = {each: max(node.allocatable.get(each, 0) for node in nodes) for each in ("cpu", "memory")}
         for model, index in {gpu.model: index for index, gpu in enumerate(devices.gpus)}.items():
             weight, total = devices.weights[index], sum(devices.weights)
             width = len(devices.pools[devices.gpus[index].device_class])
             each = cpu * weight // total, memory * weight // total
-            yield model, NodeKind(len(nodes), width, *each, networks, sorted(set(_claimable_networks(first))))
+            yield model, NodeKind(len(nodes), width, *each, networks, sorted(set(_claimable_networks(first))), largest)
 
 
 def _spare(engine: Engine, node: NodeInfo, resource: str) -> int:

@@ -8,7 +8,7 @@ from berth.client.job_request import Order
 from berth.model.errors import BadInput, quoted
 from berth.model.gang import DeviceRequest
 from berth.model.node_info import Device
-from berth.model.quantity import GIB, MIB, format_quantity, format_size, parse_size
+from berth.model.quantity import GIB, MIB, format_amount, format_quantity, format_size, parse_quantity, parse_size
 from berth.translate.nodes.vendors import GPU_VENDORS, NVIDIA, vendor_of
 from berth.translate.objects import names
 from berth.translate.status.cluster_summary import DeviceType, NodeKind, Summary
@@ -59,6 +59,10 @@ def check_possible(order: Order, summary: Summary) -> None:
         )
     if all(cards := [_device(kind).memory for kind in suitable]) and request.memory > max(cards):
         raise BadInput(f"--gpu-memory: the largest card that suits has {format_size(max(cards))}. {_ANYWAY}")
+    for name, text in order.requests.items():
+        most = max(each.largest.get(name, 0) for kind in suitable for each in kind.node_kinds)
+        if 0 < most < parse_quantity(name, text):
+            raise BadInput(f"--{name}: the largest node that suits has {format_amount(name, most)}. {_ANYWAY}")
 
 
 def with_default_requests(order: Order, summary: Summary) -> Order:

@@ -49,6 +49,8 @@ class NodeKind(Part):
     """The extended resources for a fast network, and how many each node has."""
     network_claims: list[str]
     """The fast networks that take a ResourceClaim, in words."""
+    largest: dict[str, int] = msgspec.field(default_factory=dict)
+    """The most `cpu` and `memory` that one of them has in all."""
 
 
 class DeviceType(Part):
