@@ -139,7 +139,7 @@ ACCELERATORS = [
 ]
 NOT_ON_PODS = {
     *(names.ENDED, names.WAITS_FOR_QUOTA, names.RESUME_WITH, names.RESTARTS, names.LAST_FAILURE, names.STARTED),
-    names.SUMMARY_NAMESPACE,
+    *(names.AFTER, names.LAST_LINES, names.SUMMARY_NAMESPACE),
 }
 SCHEDULERS_OWN = sorted(
     {each for each in vars(names).values() if isinstance(each, str) and each.startswith("scheduler.berth.dev/")}
