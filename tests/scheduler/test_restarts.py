@@ -74,7 +74,8 @@ def test_a_drain_fails_no_gang(cluster, play):
         job("independent", 2, indexed=False),
         sets,
         mpi("mpi", 1, gpus=1),
-        pytorch("torch", 1, gpus=1, restart="Never", pod_options=SLOW),
+        # Its operator fails it unless Berth suspends it before the pod has stopped, and five restarts are under way.
+        pytorch("torch", 1, gpus=1, restart="Never", pod_options={"annotations": {STOP_SECONDS: "10"}}),
     )
     first = {name: anew(cluster, name, 2) for name in ("alone", "all", "set", "mpi", "torch")}
     for name in first:
