@@ -104,7 +104,9 @@ def wave(first: int) -> Iterator[dict]:
 async def churn(nodes: int, pods: int, at_once: int) -> None:
     server, stop, running, rows = StandIn(nodes), asyncio.Event(), deque(), []
     async with asyncio.TaskGroup() as group:
-        group.create_task(Scheduler(server, Settings(), notice=120, volume_timeout=120, term=1).run(stop))
+        group.create_task(
+            Scheduler(server, Settings(), notice=120, volume_timeout=120, term=1, namespace="berth-system").run(stop)
+        )
         for done in range(WAVE, pods + 1, WAVE):
             running.append(await server.start(wave(done - WAVE)))
             if len(running) * WAVE > at_once:

@@ -34,7 +34,7 @@ def gangs(prefix: str, sizes: list[int], rng: random.Random) -> Iterator[dict]:
 async def measure(kind: type[Scheduler], nodes: int, waiting: int, seconds: int) -> tuple[float, float, int]:
     """Binds a second, the greatest age of the estimates, and how many gangs have one."""
     server, stop, rng = StandIn(nodes), asyncio.Event(), random.Random(1)
-    scheduler = kind(server, Settings(), notice=120, volume_timeout=120, term=1)
+    scheduler = kind(server, Settings(), notice=120, volume_timeout=120, term=1, namespace="berth-system")
     async with asyncio.TaskGroup() as group:
         group.create_task(scheduler.run(stop))
         await server.start(gangs("running", [1] * (nodes % 2) + [2] * (nodes // 2), rng))

@@ -6,11 +6,13 @@ import re
 import signal
 import urllib.error
 import urllib.request
+from contextlib import suppress
 
 import pytest
 
 from berth.kube.api import ApiError, Term, connect
 from berth.sandbox.control_plane import free_ports
+from berth.scheduler.leadership import _cancel_other_tasks
 from berth.scheduler.writes import delete_pod
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod
@@ -144,3 +146,19 @@ def test_status_shows_what_is_free_each_team_and_the_queue(cluster, monkeypatch)
     cluster.stop_berth()
     stopped = berth("status")
     assert (stopped.returncode, "not running" in stopped.stdout) == (1, True)
+
+
+def test_a_lost_term_ends_even_if_a_task_misses_its_cancellation():
+    async def retry_after_one_cancellation():
+        with suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        await asyncio.Event().wait()
+
+    async def lose_the_lease():
+        task = asyncio.create_task(retry_after_one_cancellation())
+        await asyncio.sleep(0)
+        async with asyncio.timeout(10):
+            await _cancel_other_tasks()
+        return task.cancelled()
+
+    assert asyncio.run(lose_the_lease())
