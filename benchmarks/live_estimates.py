@@ -49,7 +49,8 @@ async def measure(kind: type[Scheduler], nodes: int, waiting: int, seconds: int)
             )
         rate = binds / (time.time() - began)
         stop.set()
-    return rate, oldest, sum(each.expected is not None for each in scheduler._cluster.estimates.starts.values())
+    starts = scheduler._cluster.estimates.starts
+    return rate, oldest, sum(each.expected is not None for key, each in starts.items() if "/waiting-" in key)
 
 
 def main() -> None:
