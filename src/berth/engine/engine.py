@@ -349,7 +349,7 @@ class Engine:
         return {key: plan.as_of(self._cluster.assignments) for key, plan in plans.items()}
 
     def rows_that_could_serve(self, group: Group) -> Mask:
-        """The nodes that such a gang could use once they were empty. None, if it could never start."""
+        """The nodes that such a gang could use once they were empty. No row is set if it could never start."""
         rows = [rows_that_could_serve(self._cluster.empty_view, group, each) for each in group.pod_sets()]
         usable: Mask = np.logical_or.reduce(rows) & all(each.any() for each in rows)
         return usable
@@ -362,6 +362,7 @@ class Engine:
         return ((key, pods) for key in self._cluster.gangs() if (pods := self.assignments_of(key)))
 
     def gangs_with_room(self) -> Collection[str]:
+        """Those that run, and those for which room is kept."""
         return self._cluster.gangs()
 
     def running_policies(self) -> set[SchedulingPolicy]:
@@ -403,7 +404,7 @@ class Engine:
         return min(self._bookings.next_date, self._maintenance.next_change)
 
     @property
-    def has_dates(self) -> bool:
+    def has_known_ends(self) -> bool:
         """Whether any room is sure to be freed, by a date, a max-runtime or an eviction."""
         return self.next_date < inf or bool(self._cluster.with_runtime_limit or self.firm_holds())
 
@@ -490,10 +491,8 @@ class Engine:
 
     def slots(self, requirements: PodRequirements, empty: bool = False) -> dict[str, int]:
         """By node, how many such pods fit now, or would if it were empty. Rules about other pods are left out."""
-        counts, nodes = (
-            fit.slots(self._cluster.empty_view if empty else self.free_view, requirements),
-            self.layout.nodes,
-        )
+        view = self._cluster.empty_view if empty else self.free_view
+        counts, nodes = fit.slots(view, requirements), self.layout.nodes
         return {nodes[row].name: int(counts[row]) for row in (counts > 0).nonzero()[0].tolist()}
 
     def validate(self) -> None:

@@ -13,8 +13,10 @@ log = logging.getLogger(__name__)
 _SLICE_SECONDS = 0.005
 
 _SHARE_WHEN_IDLE = 0.2
+"""Of the scheduler's time, so that a long queue does not keep a core busy."""
+
 _SHARE_WHEN_BUSY = 0.08
-"""Of the scheduler's time. Without it, a steady flow of binds would leave estimates to grow old."""
+"""It gets this much even while decisions wait. Otherwise a steady flow of binds would leave estimates to grow old."""
 
 _POLL_SECONDS = 0.25
 _REST_SECONDS = 5

@@ -36,7 +36,7 @@ class Estimates:
     @property
     def are_possible(self) -> bool:
         """Whether anything says when a gang will end, or when nodes will come."""
-        return bool(self._lengths) or self._engine.has_dates
+        return bool(self._lengths) or self._engine.has_known_ends
 
     def lacks_any(self) -> bool:
         """Whether a gang has come since the last forecast."""

@@ -32,7 +32,7 @@ def estimate_starts(
     wanted = [gang.key for gang in waiting] if only is None else only
     policies = {*engine.running_policies(), *(gang.policy for gang in waiting)}
     guesses = bool(lengths) and not all(_states_its_length(engine, policy) for policy in policies)
-    has_dates = engine.has_dates or any(policy.max_runtime for policy in policies)
+    has_known_ends = engine.has_known_ends or any(policy.max_runtime for policy in policies)
     engine, expected = snapshot(engine), dict[str, float]()
     yield
 
@@ -47,11 +47,11 @@ def estimate_starts(
             length = lengths.guess(policy, sum(len(pod.gpus) for pod in pods), now - started, next(quantiles))
             return min(started + length, max(pod.ends for pod in pods))
 
-        for step in Play(snapshot(engine) if has_dates else engine, likely_end, notice, queued_as).steps(wanted):
+        for step in Play(snapshot(engine) if has_known_ends else engine, likely_end, notice, queued_as).steps(wanted):
             for start in step.starts if step else ():
                 expected.setdefault(start.gang, start.at)
             yield
-        if not has_dates:
+        if not has_known_ends:
             return {key: StartEstimate(expected.get(key)) for key in wanted}
 
     def last_end(pods: Sequence[Assignment], _: float) -> float:

@@ -85,7 +85,10 @@ class Bookings:
         cell.barred = frozenset() if is_older else cell.barred
         with self._cluster.transaction() as transaction:
             self._lift(yielding)
-            (self._allocator.repair if cell.seats else self._seat_whole)(cell)
+            if cell.seats:
+                self._allocator.repair(cell)
+            else:
+                self._allocator.seat([cell])
             if cell.seated_gpus == had:
                 return False
             for seat, node, gpus in places:
@@ -111,9 +114,6 @@ class Bookings:
             if not cell.seats and cell.guarantee.gpus <= freed:
                 freed -= cell.guarantee.gpus
                 self._edited.add(cell)
-
-    def _seat_whole(self, cell: Cell) -> None:
-        self._allocator.seat([cell])
 
     def _lift(self, cells: Iterable[Cell]) -> None:
         for seat in [seat for cell in cells for seat in cell.seats if seat.node]:

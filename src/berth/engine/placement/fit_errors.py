@@ -153,7 +153,7 @@ def _no_room(
 
 
 def rows_that_could_serve(empty: View, group: Group, pod_set: PodSet) -> Mask:
-    """The nodes that could hold such a pod if they were empty and untainted. None, if they are too few for the gang."""
+    """The nodes that could hold such a pod once empty and untainted. No row is set if they are too few."""
     tree, requirements = empty.tree, pod_set.requirements
     if (tier := tree.bound(group.require)) is None or not len(empty):
         return np.zeros(len(empty), bool)
