@@ -1,11 +1,15 @@
 """What the agent looks at before it offers devices."""
 
+import asyncio
 import json
 
+import grpc
 import pytest
 
+from berth.agent.driver.host import Host
+from berth.agent.kubelet import cri_pb2, cri_pb2_grpc
 from berth.agent.offer import describe, offer_of
-from berth.agent.runtime import check_runtime
+from berth.agent.runtime import Runtime
 from berth.agent.stock_plugin import check_stock_plugin
 from berth.model.machine import DiscoveredGpu, Machine
 
@@ -42,8 +46,38 @@ def test_the_runtime_must_have_cdi(tmp_path, runtime, config, imported, fix):
     (tmp_path / "conf.d/99-nvidia.toml").write_text(imported)
     if config is not None:
         (tmp_path / "config.toml").write_text(config)
-    refusal = check_runtime(runtime, tmp_path / "config.toml")
+    refusal = asyncio.run(Runtime(Host(tmp_path), tmp_path / "config.toml").check(runtime))
     assert fix in refusal.message if fix else refusal is None
+
+
+class Containerd(cri_pb2_grpc.RuntimeServiceServicer):
+    has_cdi = False
+
+    async def Status(self, request, context):
+        return cri_pb2.StatusResponse(
+            info={"config": json.dumps({"enableCDI": self.has_cdi})} if request.verbose else {}
+        )
+
+
+@pytest.mark.parametrize("version", ["containerd://1.7.24", "containerd://2.1.0"])
+def test_cdi_counts_as_on_only_once_containerd_has_restarted(tmp_path_factory, version):
+    root = tmp_path_factory.mktemp("host")
+    config = root / "config.toml"
+    config.write_text('grpc.address = "/c.sock"\n' + CRI_V2 + ON)
+
+    async def check():
+        runtime, containerd, server = Runtime(Host(root), config), Containerd(), grpc.aio.server()
+        cri_pb2_grpc.add_RuntimeServiceServicer_to_server(containerd, server)
+        server.add_insecure_port(f"unix:{root}/c.sock")
+        await server.start()
+        assert "is running with CDI off" in (await runtime.check(version)).message
+        containerd.has_cdi = True
+        assert await runtime.check(version) is None
+        await server.stop(None)
+        config.write_text("half written")
+        assert await runtime.check(version) is None
+
+    asyncio.run(check())
 
 
 def checkpoint(resource):

@@ -1,7 +1,7 @@
 """What containers find inside them, with a real kubelet and runtime between them and the scheduler."""
 
 from tests.live import bound
-from tests.node.gpus import SHOW, all_of, chosen_for
+from tests.node.gpus import SHOW, Gpus, all_of, chosen_for
 from tests.node.node import container, pod
 
 EIGHT = list(range(8))
@@ -85,3 +85,11 @@ def test_a_pod_bound_while_the_agent_is_away_waits_for_it(node, gpus):
     # The kubelet would try again in a minute or more, but does so at once for a pod that has changed.
     node.kubectl("label", "pod", "patient", "changed=yes")
     assert len(gpus.held_by("patient")["patient"]) == 2
+
+
+def test_the_running_containerd_counts_for_more_than_its_file(node, tmp_path):
+    edited = tmp_path / "containerd.toml"
+    edited.write_text('[plugins."io.containerd.grpc.v1.cri"]\nenable_cdi = false\n')
+    gpus = Gpus(node, tmp_path)
+    gpus.start_agent("--containerd-config", edited)
+    assert gpus.condition()["status"] == "True"

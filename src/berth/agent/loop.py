@@ -14,6 +14,7 @@ from berth.agent.cdi import ClaimFiles, check_writable
 from berth.agent.cgroups import is_v2
 from berth.agent.driver.client import DriverClient
 from berth.agent.driver.generation import SpecKeeper
+from berth.agent.driver.host import Host
 from berth.agent.driver.maintenance import UpgradeDrain, pause_for
 from berth.agent.guard import guard_memory
 from berth.agent.offer import SWITCHED_OFF, Offer, Refusal, driver_has_limits, offer_of
@@ -22,7 +23,7 @@ from berth.agent.plugin import Plugin
 from berth.agent.pods import NodePods
 from berth.agent.pressure import Threshold
 from berth.agent.publisher import Publisher
-from berth.agent.runtime import check_runtime
+from berth.agent.runtime import Runtime
 from berth.agent.stock_plugin import check_stock_plugin
 from berth.agent.usage.monitor import Monitor
 from berth.kube.api import Api, ApiError, connect
@@ -94,6 +95,7 @@ class Gpus:
         self._driver = DriverClient(paths, settings.links, settings.xids, self._see_cards, self.monitor.observe)
         self._drain = UpgradeDrain(pods, lambda: {h.pod.identity: h.pod for h in self.monitor.holdings()}.values())
         self._specs = SpecKeeper(paths)
+        self._runtime = Runtime(Host(paths.host), paths.containerd_config)
         self._plugin = Plugin(api, pods.node, files, lambda: self._offer)
         self._found: Machine | Refusal | None = None
         self._offer: Offer | Refusal = Refusal("Starting", "the agent is starting")
@@ -133,7 +135,7 @@ class Gpus:
         paths, action = self._settings.paths, self._settings.over_share
         if refusal := (
             check_stock_plugin(status.get("capacity", {}), paths.device_plugins)
-            or check_runtime(status["nodeInfo"]["containerRuntimeVersion"], paths.containerd_config)
+            or await self._runtime.check(status["nodeInfo"]["containerRuntimeVersion"])
             or check_writable(paths.cdi)
         ):
             return refusal

@@ -39,7 +39,7 @@ def agent(
     toolkit_dir: Annotated[
         Path, typer.Option(metavar="DIR", help="Where to look for NVIDIA's CDI spec, besides --cdi-dir.")
     ] = Path("/etc/cdi"),
-    containerd_config: Annotated[Path, typer.Option(metavar="FILE", help="Read to see whether CDI is on.")] = Path(
+    containerd_config: Annotated[Path, typer.Option(metavar="FILE", help="Read for its socket and for CDI.")] = Path(
         "/etc/containerd/config.toml"
     ),
     cgroup_root: Annotated[Path, typer.Option(metavar="DIR", help="The host's cgroups.")] = Path("/sys/fs/cgroup"),
