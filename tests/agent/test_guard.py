@@ -266,3 +266,42 @@ def test_a_wrong_cgroup_mount_is_reported_once(cluster, node, caplog):
 def test_the_guard_imports_no_engine():
     check = "import sys, berth.agent.guard; sys.exit('numpy' in sys.modules or 'berth.engine' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def run_job(cluster, node, **job_spec):
+    """With no retries, and under another scheduler. Its pod is far above its request."""
+    spec = {"schedulerName": "default-scheduler", "nodeName": node.name}
+    cluster.apply(build.job("j", 1, 0, memory="10Mi", spec=spec, job_spec={"backoffLimit": 0, **job_spec}))
+    (first,) = cluster.wait(lambda: [each for each in cluster.pods() if each["status"]["phase"] == "Running"])
+    node.tree.write(node.tree.pod(first["metadata"]["uid"]), 200)
+    node.has_available(40)
+    return first["metadata"]["name"]
+
+
+def test_an_eviction_costs_a_job_no_retry(cluster, node):
+    first = run_job(cluster, node)
+    node.start_guard()
+    cluster.wait(lambda: set(names_of(cluster.pods())) - {first})
+    assert not cluster.get("job", "j")["status"].get("failed")
+
+
+def test_a_jobs_own_rule_on_disruptions_holds(cluster, node):
+    rule = {"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget"}]}
+    run_job(cluster, node, podFailurePolicy={"rules": [rule]})
+    node.start_guard()
+    assert cluster.wait(lambda: cluster.get("job", "j")["status"].get("conditions"))[0]["reason"] == "PodFailurePolicy"
+
+
+def test_a_pod_that_cannot_be_deleted_still_counts_for_its_job(cluster, node, monkeypatch, caplog):
+    first, request = run_job(cluster, node), Api.request
+
+    async def refusing(api, method, *arguments, **options):
+        if method == "DELETE":
+            raise ApiError(403, "denied")
+        return await request(api, method, *arguments, **options)
+
+    monkeypatch.setattr(Api, "request", refusing)
+    node.start_guard()
+    cluster.wait(lambda: "Cannot evict" in caplog.text)
+    cluster.end_pod(first, exit_code=0)
+    cluster.wait(lambda: cluster.get("job", "j")["status"].get("succeeded"))

@@ -282,3 +282,28 @@ def test_a_gang_does_not_restart_for_a_failure_that_is_to_fail_its_job(code, res
     scheduler.restarter.observe(_typed(failed), False)
     scheduler.run()
     assert bool(scheduler.stopped) == restarts
+
+
+def ended_by_agent(scheduler, name, reason):
+    condition = {"type": names.ENDED_BY_AGENT, "status": "True", "reason": reason}
+    scheduler.world.objects["Pod", name]["status"]["conditions"].append(condition)
+    scheduler.delete(name, drained=reason != names.OVER_SHARE)
+    scheduler.run()
+
+
+AGENTS_REASONS = [(names.OVER_SHARE, True), (names.HOST_MEMORY, False), (names.DRIVER_UPGRADE, False)]
+
+
+@pytest.mark.parametrize(("reason", "own_fault"), AGENTS_REASONS)
+def test_of_the_agents_evictions_only_that_for_a_share_costs_a_gang_a_retry(reason, own_fault):
+    scheduler = Scheduler(*job_with_pods("j", 2, restart="gang", job_spec={"backoffLimit": 2}))
+    ended_by_agent(scheduler, "j-0", reason)
+    assert scheduler.stopped
+    assert (names.RESTARTS in json.dumps(scheduler.writes)) == own_fault
+
+
+@pytest.mark.parametrize(("reason", "own_fault"), AGENTS_REASONS)
+def test_a_workload_with_no_retries_is_not_requeued_for_exceeding_its_share(reason, own_fault):
+    scheduler = Scheduler(*torch("Never")[0])
+    ended_by_agent(scheduler, "w-worker-0", reason)
+    assert scheduler.stopped == (set() if own_fault else {"w"})

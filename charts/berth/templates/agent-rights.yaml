@@ -19,5 +19,6 @@ rules:
   {{- if or (not .Values.agent.guardOnly) (ne .Values.agent.memoryThreshold "off") }}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   {{- end }}
 {{- end }}

@@ -3,16 +3,19 @@
 import asyncio
 import json
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
 from berth.kube.api import STRATEGIC_PATCH, Api, ApiError
 from berth.kube.events import Subject, tell, timestamp
 from berth.kube.watch import Changed, Deleted, Listed, watch
+from berth.model.errors import BadInput
+from berth.translate.admission.pod_failure_policy import rules_on_disruption
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, PodDisruptionBudget, pod_path
 from berth.translate.objects.decode import from_document, from_json
+from berth.translate.workloads.operators.job import Job, owning_job
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +61,7 @@ class NodePods:
     async def evict(
         self, pod: Pod, reason: str, message: str, grace: int | None = None, *, disruption: bool = True
     ) -> None:
-        """A Job need not count a disruption as a failure. `grace` shortens the pod's grace period.
+        """A disruption is not the pod's fault, and costs its Job no retry. `grace` shortens the pod's grace period.
 
         This does not use the Eviction API, since no admission policy could keep that to this node's pods.
         """
@@ -67,16 +70,37 @@ class NodePods:
             reasons[names.DISRUPTION_TARGET] = "EvictionByEvictionAPI"
         common = {"status": "True", "message": message, "lastTransitionTime": timestamp()}
         status = {"conditions": [{"type": kind, "reason": why, **common} for kind, why in reasons.items()]}
-        patch = {"metadata": {"uid": pod.metadata.uid}, "status": status}
-        try:
-            await _promptly(self._api.request("PATCH", f"{pod_path(pod)}/status", patch, content_type=STRATEGIC_PATCH))
-        except ApiError as error:
-            log.info("cannot mark %s as evicted: %s", pod_name(pod), error)
+        # Before the deletion, which a Job counts at once.
+        excused = disruption and await self._job_would_count(pod)
+        await self._mark(pod, {"$deleteFromPrimitiveList/finalizers": [names.JOB_FINALIZER]} if excused else {}, status)
         own = pod.spec.termination_grace_period_seconds
         # Never 0, which would free the pod's name and its GPUs while its containers still run.
         options = {"gracePeriodSeconds": max(1, min(own, grace or own)), "preconditions": {"uid": pod.metadata.uid}}
-        await _promptly(self._api.request("DELETE", pod_path(pod), options))
+        try:
+            await _promptly(self._api.request("DELETE", pod_path(pod), options))
+        except ApiError as error:
+            if excused and not error.outdated:  # It runs on, and its Job must count its success.
+                await self._mark(pod, {"finalizers": [names.JOB_FINALIZER]}, {})
+            raise
         await self.tell(pod, "Evicted", message)
+
+    async def _job_would_count(self, pod: Pod) -> bool:
+        """Whether the pod has a Job with no rule on disruptions, which therefore takes one for a failure."""
+        if not (owner := owning_job(pod)):
+            return False
+        path = f"/apis/batch/v1/namespaces/{pod.metadata.namespace}/jobs/{owner.name}"
+        try:
+            return not rules_on_disruption(from_json(await _promptly(self._api.request("GET", path)), Job))
+        except (ApiError, BadInput) as error:
+            log.info("cannot read the Job of %s: %s", pod_name(pod), error)
+            return False
+
+    async def _mark(self, pod: Pod, metadata: Mapping[str, object], status: Mapping[str, object]) -> None:
+        patch = {"metadata": {"uid": pod.metadata.uid, **metadata}, "status": status}
+        try:
+            await _promptly(self._api.request("PATCH", f"{pod_path(pod)}/status", patch, content_type=STRATEGIC_PATCH))
+        except ApiError as error:
+            log.info("cannot mark %s: %s", pod_name(pod), error)
 
     async def tell(self, pod: Pod | None, reason: str, message: str) -> None:
         """Write an Event on the pod, or on the Node."""

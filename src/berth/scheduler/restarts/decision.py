@@ -10,6 +10,7 @@ from berth.translate.workloads.pod_info import PodInfo
 from berth.translate.workloads.restarts import (
     already_replaced,
     disruption_of,
+    exceeded_its_share,
     is_lost,
     is_marked,
     replacement_among,
@@ -102,4 +103,4 @@ def lost_members(members: Sequence[Member]) -> list[Member]:
 def _fails_workload(member: Member) -> bool:
     """Whether it would, through no fault of the pod's. To a Job, a deleted pod is a failure like any other."""
     deleted = member.deleted and not owning_job(member.pod) and not member.info.optional_in
-    return member.fatal and (member.disrupted or deleted)
+    return member.fatal and (member.disrupted or (deleted and not exceeded_its_share(member.pod)))

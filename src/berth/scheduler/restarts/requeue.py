@@ -27,7 +27,6 @@ from berth.translate.workloads.restarts import disruption_of
 
 log = logging.getLogger(__name__)
 
-_TRACKING = "batch.kubernetes.io/job-tracking"
 _MARKS = (names.REQUEUED_FOR, names.WAITS_FOR_QUOTA, names.ENDED, names.RESUME_WITH)
 
 _SETTLE_SECONDS = 1
@@ -151,7 +150,7 @@ class Requeuer:
     async def excuse(self, pod: Pod, annotations: Mapping[str, str] | None = None) -> None:
         """Remove the Job's finalizer, so that this pod's end does not count against the Job's backoffLimit."""
         meta = {"uid": pod.metadata.uid, **({"annotations": annotations} if annotations else {})}
-        finalizers = {"$deleteFromPrimitiveList/finalizers": [_TRACKING]} if owning_job(pod) else {}
+        finalizers = {"$deleteFromPrimitiveList/finalizers": [names.JOB_FINALIZER]} if owning_job(pod) else {}
         await self._api.request("PATCH", pod_path(pod), {"metadata": meta | finalizers}, content_type=STRATEGIC_PATCH)
 
     async def mark_disrupted(self, pod: Pod) -> None:

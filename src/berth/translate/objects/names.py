@@ -87,6 +87,9 @@ PEER_VARIABLES = SIZE_VARIABLES | {
 DISRUPTION_TARGET = "DisruptionTarget"
 """The condition of a pod that is ended through no fault of its own, as by a drain."""
 
+JOB_FINALIZER = "batch.kubernetes.io/job-tracking"
+"""A Job counts the end of a pod only if the pod has this."""
+
 ENDED_BY_AGENT = "BerthAgentEndsPod"
 """The condition of a pod that the agent is about to delete, for history. Its reason is one of these."""
 OVER_SHARE, HOST_MEMORY, DRIVER_UPGRADE = "OverGPUShare", "HostMemoryShortage", "DriverUpgrade"

@@ -45,7 +45,13 @@ def restarted_in_place(pod: Pod) -> bool:
 
 def failed_by_itself(pod: Pod) -> bool:
     failed = pod.status.phase == "Failed" and not pod.metadata.deletion_timestamp
-    return (failed or restarted_in_place(pod)) and not disruption_of(pod)
+    over_share = not pod.active and exceeded_its_share(pod)
+    return (failed or over_share or restarted_in_place(pod)) and not disruption_of(pod)
+
+
+def exceeded_its_share(pod: Pod) -> bool:
+    """The agent deletes such a pod. It would do the same to the next, so that counts as a failure."""
+    return any((each.type, each.reason) == (names.ENDED_BY_AGENT, names.OVER_SHARE) for each in pod.status.conditions)
 
 
 def already_replaced(lost: Sequence[Pod], members: Collection[PodInfo], together: bool) -> bool:
