@@ -22,8 +22,9 @@ from berth.recorder.database import Database
 from berth.recorder.schema import RUNS
 from berth.recorder.store import Store
 from berth.sandbox.binaries import fetch_binaries
+from berth.sandbox.creating import create
 from berth.sandbox.extensions import configure_recorder, configure_webhook
-from berth.sandbox.lifecycle import create, says_ready
+from berth.sandbox.lifecycle import says_ready
 from berth.translate.history.notes import RunNote, digest
 from berth.translate.history.pod_runs import End, Outcome, PodRun
 from berth.translate.history.reports import RunQuery, UsageQuery, moment

@@ -24,7 +24,12 @@ Directory = Annotated[
 
 
 @app.command()
-def up(directory: Directory = None) -> None:
+def up(
+    directory: Directory = None,
+    busy: Annotated[
+        bool, typer.Option("--busy", help="Add generated teams, a past week of history and a steady flow of jobs.")
+    ] = False,
+) -> None:
     """Start the sandbox, with Berth scheduling in it, and print how to point kubectl at it."""
     from berth.sandbox.binaries import fetch_binaries
     from berth.sandbox.lifecycle import Sandbox
@@ -33,8 +38,12 @@ def up(directory: Directory = None) -> None:
     with _failure_reported():
         binaries = fetch_binaries()
         started = sandbox.up()
+        made_busy = busy and sandbox.make_busy()
     # Only the exports go to standard output, so that a shell can eval it.
     print(f"The sandbox is {'up' if started else 'already up'}, logging to {sandbox.logs}", file=sys.stderr)
+    if busy:
+        state = "now has" if made_busy else "already has"
+        print(f"It {state} generated teams, history and jobs. Try `berth dashboard`.", file=sys.stderr)
     print("To point kubectl at it:", file=sys.stderr)
     print(f"export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}")
     print(f'export PATH={shlex.quote(str(binaries))}:"$PATH"')

@@ -68,7 +68,7 @@ class Journal:
         ended = [pod for pod in watcher.take_changes() if pod.end]
         try:
             while ended:
-                await self._append(ended[:_PODS_PER_WRITE])
+                await self.append(ended[:_PODS_PER_WRITE])
                 del ended[:_PODS_PER_WRITE]
         except ApiError as error:
             log.warning("cannot write the journal: %s", error)
@@ -92,7 +92,7 @@ class Journal:
         only_if = {"uid": entry.uid, "resourceVersion": entry.resource_version}
         await self._unless_outdated("DELETE", entry.name, {"preconditions": only_if})
 
-    async def _append(self, pods: list[PodRun]) -> None:
+    async def append(self, pods: list[PodRun]) -> None:
         packed = gzip.compress(msgspec.json.Encoder().encode_lines(pods))  # Joined, gzip files are a gzip file.
         last, answer = self._open, None
         if last and len(data := last.binary_data[_KEY] + packed) <= _FULL_BYTES:

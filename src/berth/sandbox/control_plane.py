@@ -8,6 +8,8 @@ from pathlib import Path
 from berth.serving.certificates import Authority, signing_key
 
 LOOPBACK = "127.0.0.1"
+CONTEXT = "berth-sandbox"
+"""In the kubeconfig, the name of the cluster, the administrator and their context."""
 
 _DRA_FEATURES = (
     "PartitionableDevices",
@@ -85,6 +87,8 @@ def configure(binaries: Path, data: Path, kubeconfig: Path) -> dict[str, list[st
             "requestheader-extra-headers-prefix": "X-Remote-Extra-",
             "proxy-client-cert-file": write("proxy.crt", proxy.certificate),
             "proxy-client-key-file": write("proxy.key", proxy.key),
+            "kubelet-client-certificate": admin_cert,
+            "kubelet-client-key": admin_key,
             "authorization-mode": "RBAC",
             "service-account-issuer": "https://kubernetes.default.svc",
             "service-account-key-file": token_key,
@@ -113,7 +117,7 @@ def configure(binaries: Path, data: Path, kubeconfig: Path) -> dict[str, list[st
 
 
 def _kubeconfig(cluster: dict[str, str], user: dict[str, str]) -> bytes:
-    name = "berth-sandbox"
+    name = CONTEXT
     config = {
         "apiVersion": "v1",
         "kind": "Config",

@@ -91,7 +91,7 @@ def _node(name: str, labels: Mapping[str, str], resources: Mapping[str, str]) ->
                 **labels,
             },
         },
-        # No addresses, so that `kubectl logs` and `exec` give the API server nothing to dial.
+        # No addresses, so the API server has nothing to dial unless the sandbox adds its own kubelet's.
         "status": {
             "capacity": dict(resources),
             "allocatable": dict(resources),

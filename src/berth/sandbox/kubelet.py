@@ -1,6 +1,6 @@
 """Plays the kubelet for every node: pods start, finish and go away, and nothing is run.
 
-Started as `python -m berth.sandbox.kubelet KUBECONFIG`.
+Started as `python -m berth.sandbox.kubelet KUBECONFIG [PORT KEYS]`. With a port, it serves pods' logs there.
 """
 
 import asyncio
@@ -17,9 +17,11 @@ import msgspec
 from berth.kube.api import JSON, STRATEGIC_PATCH, Api, ApiError, connect
 from berth.kube.events import timestamp
 from berth.kube.watch import Changed, Deleted, Interrupted, Listed, watch
+from berth.sandbox.pod_logs import serve_logs
 
 STOP_SECONDS = "sandbox.berth.dev/stop-seconds"
 REJECT = "sandbox.berth.dev/reject"
+EXIT_CODE = "sandbox.berth.dev/exit-code"
 
 _WRITES_IN_FLIGHT = 16
 _KILLED_BY_SIGTERM = 143
@@ -72,6 +74,11 @@ class Pod(msgspec.Struct):
                 return _seconds(duration)
             case _:
                 return None
+
+    @property
+    def exit_code(self) -> int:
+        wanted = self.metadata.annotations.get(EXIT_CODE, "")
+        return int(wanted) if re.fullmatch(r"[0-9]{1,3}", wanted) else 0
 
     @property
     def stop_seconds(self) -> float:
@@ -139,7 +146,7 @@ class Kubelet:
             await self._report(pod, _running(pod))
         if not pod.finished and pod.run_seconds is not None:
             await asyncio.sleep(pod.run_seconds)
-            await self._report(pod, _exited(pod, 0))
+            await self._report(pod, _exited(pod, pod.exit_code))
 
     async def _stop(self, pod: Pod, since: float) -> None:
         if not pod.finished:
@@ -197,11 +204,14 @@ def _seconds(text: str) -> float | None:
     return float(text) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text) else None
 
 
-async def _main(kubeconfig: Path) -> None:
+async def _main(kubeconfig: Path, log_server: list[str]) -> None:
     async with connect(kubeconfig) as api, asyncio.TaskGroup() as tasks:
+        if log_server:
+            port, keys = log_server
+            await serve_logs(api, int(port), Path(keys))
         await Kubelet(api, tasks).serve()
 
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-    asyncio.run(_main(Path(sys.argv[1])))
+    asyncio.run(_main(Path(sys.argv[1]), sys.argv[2:]))

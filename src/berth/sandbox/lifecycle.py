@@ -16,29 +16,19 @@ from berth.informer.watching import VIRTUAL_CLUSTERS
 from berth.kube.api import Api, ApiError, connect
 from berth.sandbox import control_plane, nvl72
 from berth.sandbox.binaries import fetch_binaries, fetch_helm
+from berth.sandbox.creating import create
 from berth.sandbox.errors import SandboxError
 from berth.sandbox.extensions import configure_recorder, configure_webhook, definitions
 from berth.sandbox.fleet import Manifest, default_fleet, other_accelerators
 from berth.sandbox.locking import locked
+from berth.sandbox.pod_logs import served_at
 from berth.sandbox.processes import spawn
 from berth.sandbox.state import Record, StateDirectory
 from berth.translate.history.reports import RUNS
 from berth.translate.objects import reports_api
 
 _START_SECONDS = 120
-_COLLECTIONS = {
-    "Node": "/api/v1/nodes",
-    "ResourceSlice": "/apis/resource.k8s.io/v1/resourceslices",
-    "DeviceClass": "/apis/resource.k8s.io/v1/deviceclasses",
-    "CustomResourceDefinition": "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-    "MutatingWebhookConfiguration": "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
-    "ValidatingWebhookConfiguration": "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
-    "Namespace": "/api/v1/namespaces",
-    "Secret": "/api/v1/namespaces/{namespace}/secrets",
-    "Service": "/api/v1/namespaces/{namespace}/services",
-    "APIService": "/apis/apiregistration.k8s.io/v1/apiservices",
-    "ClusterRole": "/apis/rbac.authorization.k8s.io/v1/clusterroles",
-}
+_BUSY = "busy"
 
 
 class Sandbox:
@@ -74,6 +64,24 @@ class Sandbox:
                     raise
         return True
 
+    def make_busy(self) -> bool:
+        """Add generated teams, history and jobs to a sandbox that is up. False if it has them already."""
+        with _os_errors_explained(), locked(self.directory):
+            if not (record := self._state.read()) or not record.ready:
+                raise SandboxError(f"the sandbox in {self.directory} is not up")
+            if any(process.name == _BUSY for process in record.processes):
+                return False
+            others = len(record.processes)
+            try:
+                asyncio.run(_Start(self._state, record).run_flow())
+            except BaseException:
+                # The cluster stays, since it may hold the user's own work.
+                while len(record.processes) > others:
+                    record.processes.pop().kill()
+                self._state.write(record)
+                raise
+        return True
+
     def down(self) -> bool:
         """End its processes and delete its files. False if there was no sandbox."""
         if not self.directory.is_dir():
@@ -101,11 +109,6 @@ def says_ready(log: Path) -> bool:
     return re.search(rb"\bready\b", log.read_bytes()) is not None
 
 
-async def create(api: Api, manifests: Iterable[Manifest]) -> None:
-    for manifest in manifests:
-        await api.request("POST", _COLLECTIONS[manifest["kind"]].format_map(manifest["metadata"]), manifest)
-
-
 class _Start:
     """One attempt to start the programs, each after those that it depends on."""
 
@@ -125,12 +128,17 @@ class _Start:
 
             for name in ("kube-controller-manager", "kube-scheduler"):
                 self._spawn(name, commands[name])
-            await self._create(api, [*definitions(), *default_fleet()])
+            await self._create(api, definitions())
             await self._wait("kube-apiserver", lambda: _answers(api, VIRTUAL_CLUSTERS))
 
             ours = {"kubelet": ["berth.sandbox.kubelet", str(state.kubeconfig)]}
-            if with_berth:
-                await self._create(api, [*nvl72.device_classes(), *nvl72.rack(), *other_accelerators()])
+            if not with_berth:
+                await self._create(api, default_fleet())
+            else:
+                (log_port,) = control_plane.free_ports(1)
+                ours["kubelet"] += str(log_port), str(state.data)
+                fleet = [*default_fleet(), *nvl72.device_classes(), *nvl72.rack(), *other_accelerators()]
+                await self._create(api, served_at(log_port, fleet))
                 ours["berth"] = ["berth", "scheduler", "--kubeconfig", str(state.kubeconfig)]
                 webhook = configure_webhook(state.data, state.kubeconfig, with_reports=True)
                 ours["webhook"] = ["berth", *webhook.arguments]
@@ -150,6 +158,10 @@ class _Start:
                 await self._wait("webhook", lambda: _answers(api, reports_api.path(RUNS)))
         self._record.ready = True
         state.write(self._record)
+
+    async def run_flow(self) -> None:
+        self._spawn(_BUSY, [sys.executable, "-m", "berth.sandbox.busy", str(self._state.kubeconfig)])
+        await self._wait(_BUSY, partial(asyncio.to_thread, says_ready, self._state.log(_BUSY)))
 
     def _spawn(self, name: str, command: Sequence[str]) -> None:
         self._record.processes.append(spawn(name, command, self._state.log(name), _environment()))
