@@ -26,6 +26,7 @@ from berth.cli import (
 )
 from berth.cli.jobs import manage, submit, terminal
 from berth.cli.jobs.options import WithProgram
+from berth.cli.output import escaping_controls
 from berth.model.errors import BadInput
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -61,10 +62,11 @@ def berth() -> None:
 
 
 def main() -> None:
-    try:
-        app(prog_name="berth")
-    except BadInput as error:
-        print(f"berth: {error}", file=sys.stderr)
-        sys.exit(2)
-    finally:
-        gc.freeze()  # Or collecting what was imported takes a sixth of a short command's time.
+    with escaping_controls():
+        try:
+            app(prog_name="berth")
+        except BadInput as error:
+            print(f"berth: {error}", file=sys.stderr)
+            sys.exit(2)
+        finally:
+            gc.freeze()  # Or collecting what was imported takes a sixth of a short command's time.

@@ -1,17 +1,21 @@
 """Standard output, for people and for programs.
 
 A reader that leaves early, as `head` does, is no error: the rest is dropped and the exit status is kept.
+Control characters are escaped in all text, whether it goes through `print` or a console. Only `print_line` is raw.
 """
 
 import io
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, TextIO, cast
 
 import typer
+
+from berth.views.escaping import EscapingStream, escaped, escaped_json, on_one_line
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -29,11 +33,18 @@ OutputOption = Annotated[
 ]
 
 
+@contextmanager
+def escaping_controls() -> Iterator[None]:
+    out, errors = (cast(TextIO, EscapingStream(each)) for each in (sys.stdout, sys.stderr))
+    with redirect_stdout(out), redirect_stderr(errors):
+        yield
+
+
 def print_json(value: object) -> None:
     """One line of JSON, in UTF-8 whatever the locale."""
     import msgspec
 
-    print_line(msgspec.json.encode(value))
+    print_line(escaped_json(msgspec.json.encode(value)))
 
 
 def print_yaml(documents: Iterable[object]) -> None:
@@ -61,7 +72,7 @@ def print_line(line: bytes) -> bool:
 
 
 def note(text: str) -> None:
-    print(f"berth: note: {text}", file=sys.stderr)
+    print(f"berth: note: {on_one_line(text)}", file=sys.stderr)
 
 
 def show(parts: Iterable["RenderableType"]) -> None:
@@ -72,18 +83,26 @@ def show(parts: Iterable["RenderableType"]) -> None:
         screen.print(part)
 
 
-def console() -> "Console":
+def console(stderr: bool = False) -> "Console":
     """A console that never reads a string such as `[red]` as markup. Style with `rich.text.Text`."""
     from rich.console import Console
+    from rich.segment import Segment
 
-    class PipeSafeConsole(Console):
+    class SafeConsole(Console):
+        def render(self, *args: Any, **kwargs: Any) -> Iterator[Segment]:
+            """Styles are still apart from the text here, so the console's own escape sequences are spared."""
+            for each in super().render(*args, **kwargs):
+                yield each if each.control else Segment(escaped(each.text), each.style)
+
         def on_broken_pipe(self) -> None:
             self.quiet = True
             _discard_output()
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
-    return PipeSafeConsole(markup=False, emoji=False, highlight=False)
+    stream = sys.stderr if stderr else sys.stdout
+    raw = stream.raw if isinstance(stream, EscapingStream) else stream
+    if isinstance(raw, io.TextIOWrapper) and not stderr:
+        raw.reconfigure(errors="replace")
+    return SafeConsole(file=raw, markup=False, emoji=False, highlight=False)
 
 
 def _discard_output() -> None:

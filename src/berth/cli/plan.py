@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from berth.cli.cluster import NamespaceOption, check_namespace, in_namespace
-from berth.cli.output import Output, OutputOption, console, print_json
+from berth.cli.output import Output, OutputOption, console, note, print_json
 from berth.cli.settings import (
     ContextOption,
     KubeconfigOption,
@@ -77,8 +77,8 @@ def plan(
         with located("--without-node"):
             drain(loaded, without_node)
     result = make_plan(loaded)
-    for note in dict.fromkeys(loaded.notes):
-        print(f"berth: note: {note}", file=sys.stderr)
+    for text in dict.fromkeys(loaded.notes):
+        note(text)
     for workload in loaded.unplanned:
         print(f"berth: not planned: {workload}", file=sys.stderr)
     if output is Output.JSON:

@@ -112,7 +112,7 @@ def simulate(
         note(each)
 
     wanted = list(policies.values()) if report else [chosen, PRIVATE]
-    with progress(len(jobs)) as advance:
+    with progress(len(jobs), console(stderr=True)) as advance:
         outcomes = run_all(jobs, fleet, [chosen, *wanted], advance, interval)
     summaries = {one: summarise(jobs, fleet, one, outcomes[one], outcomes[PRIVATE]) for one in wanted}
 

@@ -10,9 +10,8 @@ from rich.text import Text
 
 
 @contextmanager
-def progress(jobs: int) -> Iterator[Callable[[], object]]:
+def progress(jobs: int, screen: Console) -> Iterator[Callable[[], object]]:
     """Gives the function to call as each job is done. Only a terminal shows anything."""
-    screen = Console(stderr=True)
     if not screen.file.isatty():
         yield lambda: None
         return

@@ -6,13 +6,14 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from berth.translate.objects.core import seconds as seconds_of
+from berth.views.escaping import on_one_line
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     columns = (Column(heading, overflow="fold") for heading in headings)
     result = Table(*columns, box=None, pad_edge=False, padding=(0, 3, 0, 0), header_style="bold")
     for row in rows:
-        result.add_row(*map(Text, row))
+        result.add_row(*(Text(on_one_line(cell)) for cell in row))
     return result
 
 
