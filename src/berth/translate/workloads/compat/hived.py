@@ -19,7 +19,10 @@ _PREFIX = "hivedscheduler.microsoft.com/"
 _ENABLE = _PREFIX + "pod-scheduling-enable"
 PREFIXES = (_PREFIX,)
 RESOURCES = (_ENABLE,)
-RECORDS = tuple(_PREFIX + key for key in ("pod-bind-info", "pod-leaf-cell-isolation", "pod-gpu-isolation"))
+_ISOLATION = _PREFIX + "pod-leaf-cell-isolation", _PREFIX + "pod-gpu-isolation"
+RECORDS = (_PREFIX + "pod-bind-info", *_ISOLATION)
+ISOLATION_FIELDS = tuple(f"metadata.annotations['{key}']" for key in _ISOLATION)
+"""Where HiveD's pods read the indices of their cards, by the downward API. Berth does not write these."""
 
 _OPPORTUNISTIC = -1
 
