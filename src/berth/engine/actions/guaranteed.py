@@ -127,7 +127,7 @@ class _Attempt:
     def __init__(self, seating: Seating, chosen: Proposal | None = None) -> None:
         self.seating, self._context = seating, seating.context
         own = self._context.views.promised(seating.tenant)
-        self.chosen = chosen or self._search(own)
+        self.chosen = chosen or self._search(own) or self._despite_neighbours_ports(own)
         """The seats that it would take on a private cluster."""
         self._possible = bool(self.chosen) or _has_gpus_for(own, seating.group, seating.held)
 
@@ -190,6 +190,18 @@ class _Attempt:
             return None
         tighter = span_of(layout, plan.proposal) < span_of(layout, chosen)
         return self.seating.complete(plan) if tighter and _idle_seats(plan.proposal) <= _idle_seats(chosen) else None
+
+    def _despite_neighbours_ports(self, own: TenantView) -> Proposal | None:
+        """Another team's pod may have the host port on a seat's node. The gang still counts as fitting that seat,
+        so that it is guaranteed wherever else it can go."""
+        if not any(pod_set.requirements.ports for pod_set in self.seating.group.pod_sets()):
+            return None
+        rooms = {}
+        for row in own.view.rows_with_ports:
+            pods = self._context.cluster.on(own.view.nodes[row].name)
+            ports = (port for a in pods if a.policy.tenant == self.seating.tenant for port in a.requirements.ports)
+            rooms[row] = own.view.rooms[row]._replace(ports=own.view.rooms[row].ports.intersection(ports))
+        return self._search(TenantView(own.view.with_rooms(rooms), own.seats)) if rooms else None
 
     def _despite_anti_affinity(self) -> Plan | None:
         """A borrower's anti-affinity must not keep an owner out of its cells."""
