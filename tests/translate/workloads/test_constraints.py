@@ -261,3 +261,14 @@ def test_a_reason_names_the_labels_of_a_node_affinity():
     terms = [{"matchExpressions": [{"key": "pool", "operator": "In", "values": ["other"]}]}]
     affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
     assert "ruled out by node affinity on pool" in plan(node("n"), pod("p", spec={"affinity": affinity}))["p"].reason
+
+
+def test_a_gpu_type_that_the_webhook_repeated_as_affinity_is_still_named_as_the_type():
+    def reason(**of_node):
+        terms = [{"matchExpressions": [{"key": "nvidia.com/gpu.product", "operator": "In", "values": ["NVIDIA-L4"]}]}]
+        affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
+        return plan(node("n", **of_node), pod("p", 1, gpu_type="L4", spec={"affinity": affinity}))["p"].reason
+
+    assert "ruled out by gpu-type L4" in reason()
+    assert "affinity" not in reason() + reason(gpus=0)
+    assert "ruled out by node affinity" in reason(model="Other-L4")

@@ -179,7 +179,9 @@ def _blocker(view: View, rule: str, failing: Ints, amounts: _Amounts | None) -> 
 
 
 def _checks(view: View, requirements: PodRequirements) -> Iterator[tuple[str, Mask, _Amounts | None]]:
-    for rule, passing in view.node_filter.checks(requirements.rules):
+    # The webhook repeats gpu-type as node affinity. A node of another type is told by the rule that the user wrote.
+    typed = [_has_any(view, each.one()._replace(undivided=False)) for each in requirements.gpus.split() if each.types]
+    for rule, passing in view.node_filter.checks(requirements.rules, excused=~np.logical_and.reduce(typed)):
         yield rule, passing, None
     for name, limit in fit.limits(view, requirements):
         if name == fit.GPUS:

@@ -39,8 +39,8 @@ class NodeFilter:
         by_selector = self._all(map(self._passing, rules.selector))
         return by_selector if rules.affinity is None else by_selector & self._any(rules.affinity)
 
-    def checks(self, rules: NodeRules) -> Iterator[tuple[str, Mask]]:
-        """Each rule's name, and the nodes that pass it."""
+    def checks(self, rules: NodeRules, excused: Mask | bool = False) -> Iterator[tuple[str, Mask]]:
+        """Each rule's name, and the nodes that pass it. `excused` nodes pass the node affinity."""
         for requirement in rules.selector:
             wanted = "=" if requirement.operator == "In" else "!="
             yield (
@@ -49,7 +49,7 @@ class NodeFilter:
             )
         if rules.affinity is not None:
             keys = sorted({each.key or "the node's name" for term in rules.affinity for each in term})
-            yield f"node affinity{' on ' * bool(keys)}{', '.join(keys[:3])}", self._any(rules.affinity)
+            yield f"node affinity{' on ' * bool(keys)}{', '.join(keys[:3])}", self._any(rules.affinity) | excused
         for taint, rows in self._tainted.items():
             if not rules.tolerates(taint):
                 untainted = np.ones(len(self._nodes), bool)
