@@ -101,6 +101,9 @@ def test_under_berth(cluster, ada):
 
     assert "did you mean 'wide'?" in ada("delete big wider", status=1).stderr
     ada("delete one big wide slow")
+    assert "wide was deleted" in ada("wait wide --timeout 0", status=125).stdout
+    assert "deadline" in ada("wait slow", status=125).stdout
+    ada("wait never", status=1)
     assert cluster.pods() == cluster.get("jobs") == []
     cluster.wait(lambda: not cluster.get("services"))
 

@@ -73,7 +73,7 @@ async def find_job(api: Api, namespace: str, name: str) -> Report:
     summary = await visible_summary(api, namespace)
     kind, bare = split_name(name)
     # Most are Jobs, which can be had without reading the whole namespace.
-    could_be_job = kind in ("", "job") and re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", bare)
+    could_be_job = could_name_a_job(kind, bare)
     found = [each for each in await _read(api, namespace, summary, bare) if each.kind == JOB] if could_be_job else []
     if not found:
         found = [_pick(await _read(api, namespace, summary), namespace, kind, bare)]
@@ -90,6 +90,10 @@ def split_name(name: str) -> tuple[str, str]:
     """The kind, in lower case and empty if none is given, and the rest."""
     kind, _, bare = name.rpartition("/")
     return kind.lower().partition(".")[0].removesuffix("s"), bare  # As kubectl also has it: jobs, or job.batch.
+
+
+def could_name_a_job(kind: str, name: str) -> bool:
+    return kind in ("", "job") and bool(re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", name))
 
 
 def check_own_kind(report: Report, verb: str) -> None:

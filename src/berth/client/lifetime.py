@@ -6,8 +6,9 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 from http import HTTPStatus
 
+from berth.client.deleted_jobs import deleted_job
 from berth.client.history import past_job
-from berth.client.jobs import POLL_SECONDS, NoSuchJob, find_job, split_name
+from berth.client.jobs import POLL_SECONDS, NoSuchJob, could_name_a_job, find_job, split_name
 from berth.kube.api import Api, ApiError
 from berth.kube.watch import Changed, Deleted, Listed, watch
 from berth.translate.history.reports import RunQuery, moment
@@ -27,15 +28,22 @@ _LAST_WORD_SECONDS = 3
 
 
 async def find_job_or_its_end(api: Api, namespace: str, name: str) -> Report:
-    """A job can finish, and be deleted for that, before anyone begins to wait for it."""
+    """A job can be deleted, as when it has finished, before anyone begins to wait for it."""
     try:
         return await find_job(api, namespace, name)
     except NoSuchJob:
         kind, bare = split_name(name)
         recent = RunQuery(moment(time.time() - _RECENT_SECONDS), name=bare, kind=kind or None)
-        if (past := await past_job(api, namespace, recent)) and past[0].ended:
-            return past[0]
-        raise
+        by_history = past[0] if (past := await past_job(api, namespace, recent)) else None
+        by_events = await deleted_job(api, namespace, bare) if could_name_a_job(kind, bare) else None
+        # History is some seconds behind, and has no job that never ran.
+        if by_events and not (by_history and by_history.ended and by_history.uid == by_events.uid):
+            return by_events
+        if not by_history:
+            raise
+        if not by_history.ended:
+            by_history.state = State.DELETING
+        return by_history
 
 
 async def until_ended(api: Api, report: Report) -> AsyncIterator[Report]:
