@@ -10,6 +10,7 @@ from rich.console import Console
 from berth.cache.map_outline import MOST_NODES
 from berth.cache.summarise import summarise
 from berth.informer import stored_summary
+from berth.translate.status.cluster_detail import Detail
 from berth.views.status import draw_status
 from tests.build import pod
 from tests.world import World, fleet
@@ -40,7 +41,7 @@ def test_a_long_queue_is_stored_whole_and_past_the_limit_no_namespace_crowds_out
     summary = summarise(world.cluster)
 
     def stored():
-        packed = stored_summary.pack(summary).packed
+        packed = stored_summary.pack(summary, Detail(), world.now).packed
         read = json.loads(gzip.decompress(packed))
         assert (read["waiting"], len(packed) <= stored_summary._MOST_BYTES) == (601, True)
         return Counter(each["namespace"] for each in read["queue"] if each["namespace"] == "busy" or each["reason"])

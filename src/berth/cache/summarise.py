@@ -23,7 +23,8 @@ from berth.translate.status.cluster_summary import DeviceType, Fit, Place, Share
 MOST_REASONS = 200
 """For one namespace. Each may take a search."""
 
-_AS_ADMITTED = NodeRules(tolerations=tuple(Toleration(vendor.resource) for vendor in VENDORS))
+AS_ADMITTED = NodeRules(tolerations=tuple(Toleration(vendor.resource) for vendor in VENDORS))
+"""The rules of a job that names none, once the webhook has let it tolerate its accelerator's taint."""
 
 _Held: TypeAlias = Mapping[str, Set[int]]
 """By node, the devices that are kept for gangs which wait. The view counts them as in use."""
@@ -147,7 +148,7 @@ def _largest_gangs(view: View, model: str, width: int) -> Iterator[Fit]:
         return sum(cards.devices.gpus[gpu].model == model for gpu in cards.idle())
 
     tree = view.tree
-    usable = fit.slots(view, PodRequirements((("pods", 1),), DeviceRequest(), _AS_ADMITTED)) > 0
+    usable = fit.slots(view, PodRequirements((("pods", 1),), DeviceRequest(), AS_ADMITTED)) > 0
     idle: Ints = view.measure(("idle", model), idle_of_model).astype(np.int64) * usable
     if not (each := min(width, int(idle.max()))):
         return

@@ -10,6 +10,7 @@ import typer
 
 from berth.cli import (
     agent,
+    dashboard,
     doctor,
     history,
     importing,
@@ -44,6 +45,7 @@ app.command()(manage.delete)
 app.command()(history.history)
 app.command()(history.usage)
 app.command()(status.status)
+app.command()(dashboard.dashboard)
 app.command()(doctor.doctor)
 app.command()(install.install)
 app.command()(install.uninstall)

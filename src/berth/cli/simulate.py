@@ -143,8 +143,8 @@ def _show_fill(hosts: "list[NodeInfo]", jobs: "list[TraceJob]", output: Output) 
 
 def _check_report(path: Path, inputs: list[str]) -> None:
     """Check that the report can be written before the replay, which can take minutes."""
-    if not all(map(find_spec, ("matplotlib", "jinja2"))):
-        raise BadInput("--report needs matplotlib and jinja2; run: pip install 'berth-scheduler[report]'")
+    if not find_spec("matplotlib"):
+        raise BadInput("--report needs matplotlib; run: pip install 'berth-scheduler[report]'")
     if path.resolve() in {Path(name).resolve() for name in inputs}:
         raise BadInput(f"--report: {path} is one of the inputs; name another file")
     if os.path.isdir(path) or not os.access(path if os.path.exists(path) else path.parent, os.W_OK):

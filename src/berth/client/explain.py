@@ -1,5 +1,8 @@
 """Why a job waits, or where it runs."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
+
 import msgspec
 
 from berth.client.history import past_job, runs_if_kept
@@ -34,9 +37,21 @@ async def explain_job(api: Api, namespace: str, name: str) -> Explanation:
         if left := await _left_by_kueue(api, namespace, name):
             return left
         kind, bare = split_name(name)
-        if past := await past_job(api, namespace, RunQuery(name=bare, kind=kind or None)):
-            return Explanation(**msgspec.structs.asdict(past[0]), notes=[], attempts=past[1][-_MOST_ATTEMPTS:])
+        if past := await explain_past_job(api, namespace, kind, bare):
+            return past
         raise
+    return await explain_report(api, report, partial(find_berth, api, namespace))
+
+
+async def explain_past_job(api: Api, namespace: str, kind: str, name: str) -> Explanation | None:
+    if past := await past_job(api, namespace, RunQuery(name=name, kind=kind or None)):
+        return Explanation(**msgspec.structs.asdict(past[0]), notes=[], attempts=past[1][-_MOST_ATTEMPTS:])
+    return None
+
+
+async def explain_report(api: Api, report: Report, find_scheduler: Callable[[], Awaitable[Presence]]) -> Explanation:
+    """Adds the job's Events and attempts. It looks for the scheduler only if the job waits."""
+    namespace = report.namespace
     own = RunQuery(name=report.name, kind=report.kind, uid=report.own_uid, limit=_MOST_ATTEMPTS)
     result = Explanation(**msgspec.structs.asdict(report), notes=[], attempts=await runs_if_kept(api, namespace, own))
     if placed := [worker for worker in report.pods if worker.node]:
@@ -45,7 +60,7 @@ async def explain_job(api: Api, namespace: str, name: str) -> Explanation:
     if "Evicted" in events:
         result.notes.append(f"It has been evicted. {events['Evicted']}")
     if report.state is State.WAITING:
-        berth = await find_berth(api, namespace)
+        berth = await find_scheduler()
         result.queue_length = berth.summary.waiting if berth.summary else 0
         result.place = report.place if berth.running else None
         if gated := next((worker for worker in report.pods if worker.gated), None):

@@ -12,7 +12,7 @@ import msgspec
 from berth.client.overview import visible_summary
 from berth.kube.api import Api, ApiError
 from berth.model.errors import BadInput, quoted, suggestion
-from berth.translate.objects.core import Metadata, Part, Pod
+from berth.translate.objects.core import Part, Pod
 from berth.translate.objects.decode import from_json
 from berth.translate.status.cluster_summary import Summary
 from berth.translate.status.workload_report import GANG, JOB, POD, Report, State
@@ -28,7 +28,7 @@ POLL_SECONDS = 1
 
 _T = TypeVar("_T")
 _SUSPENDABLE: set[type[Workload]] = {kind for kind in KINDS if issubclass(kind, Workload) and kind.SUSPEND}
-_SUSPENDED_WITHOUT_PODS = (_SUSPENDABLE - {Job}).union([LeaderWorkerSet])
+SUSPENDED_WITHOUT_PODS = (_SUSPENDABLE - {Job}).union([LeaderWorkerSet])
 
 
 class NoSuchJob(ApiError):
@@ -58,14 +58,13 @@ class _Containers(Part):
 class _PodContainers(Part):
     """The part of a pod that the scheduler has no use for."""
 
-    metadata: Metadata
-    status: _Containers
+    status: _Containers = msgspec.field(default_factory=_Containers)
 
 
 async def list_jobs(api: Api, namespace: str) -> list[Report]:
     """An empty namespace means all namespaces."""
     summary = await visible_summary(api, namespace)
-    return _with_queue_positions(await _read(api, namespace, summary), summary)
+    return with_queue_positions(await _read(api, namespace, summary), summary)
 
 
 async def find_job(api: Api, namespace: str, name: str) -> Report:
@@ -77,7 +76,7 @@ async def find_job(api: Api, namespace: str, name: str) -> Report:
     found = [each for each in await _read(api, namespace, summary, bare) if each.kind == JOB] if could_be_job else []
     if not found:
         found = [_pick(await _read(api, namespace, summary), namespace, kind, bare)]
-    return _with_queue_positions(found, summary)[0]
+    return with_queue_positions(found, summary)[0]
 
 
 async def own_name(api: Api) -> str:
@@ -120,13 +119,13 @@ async def _read(api: Api, namespace: str, summary: Summary | None, job: str = ""
         api.request("GET", KINDS[Job].path(namespace), params={"fieldSelector": f"metadata.name={job}"} if job else {}),
         api.request("GET", KINDS[Pod].path(namespace), params={"labelSelector": f"job-name={job}"} if job else {}),
     )
-    statuses = msgspec.json.decode(pods, type=Listing[_PodContainers]).items
-    parsed = [from_json(each, Pod) for each in _items(pods)]
+    items = list(_items(pods))
+    parsed = [from_json(each, Pod) for each in items]
     parsed_jobs = [from_json(each, Job) for each in _items(jobs)]
     return reports_of(
         parsed_jobs,
         parsed,
-        {pod.metadata.uid: _container_problem(pod.status) for pod in statuses},
+        {pod.metadata.uid: container_problem(item) for pod, item in zip(parsed, items, strict=True)},
         summary.scheduler_names if summary else (),
         await _read_workloads(
             api, namespace, [*parsed, *(first_pod(each) for each in parsed_jobs if each.suspended)], not job
@@ -137,7 +136,7 @@ async def _read(api: Api, namespace: str, summary: Summary | None, job: str = ""
 async def _read_workloads(api: Api, namespace: str, pods: Iterable[Pod], suspended_too: bool) -> list[Workload]:
     """The kinds that made these pods, since only a workload's spec gives the order of its roles."""
     kinds = {key[0] for pod in pods if (key := owner_key(pod))} - {ReplicaSet}  # A ReplicaSet's pods have no order.
-    return await list_workloads(api, namespace, kinds | _SUSPENDED_WITHOUT_PODS if suspended_too else kinds)
+    return await list_workloads(api, namespace, kinds | SUSPENDED_WITHOUT_PODS if suspended_too else kinds)
 
 
 async def list_workloads(api: Api, namespace: str, kinds: Iterable[type[Workload]]) -> list[Workload]:
@@ -163,7 +162,9 @@ def _items(listing: bytes) -> Iterable[bytes]:
     return map(bytes, msgspec.json.decode(listing, type=Listing[msgspec.Raw]).items)
 
 
-def _container_problem(status: _Containers) -> str:
+def container_problem(pod: bytes) -> str:
+    """Why its containers are not running, from its JSON."""
+    status = msgspec.json.decode(pod, type=_PodContainers).status
     for container in (*status.init_container_statuses, *status.container_statuses):
         if (ended := container.state.get("terminated")) and ended.exit_code:
             return f"exit status {ended.exit_code}" + (
@@ -174,7 +175,7 @@ def _container_problem(status: _Containers) -> str:
     return ""
 
 
-def _with_queue_positions(reports: list[Report], summary: Summary | None) -> list[Report]:
+def with_queue_positions(reports: list[Report], summary: Summary | None) -> list[Report]:
     queue = {(each.namespace, each.pod): each for each in summary.queue} if summary else {}
     for report in reports:
         if report.state is State.WAITING:

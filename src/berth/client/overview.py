@@ -1,5 +1,6 @@
 """Whether Berth is running, and the part of its summary that the caller may see. An empty namespace means all."""
 
+from functools import partial
 from http import HTTPStatus
 
 import msgspec
@@ -11,17 +12,18 @@ from berth.translate.objects import reports_api
 from berth.translate.status.cluster_summary import SUMMARIES, Overview, OverviewList, Summary
 
 
-async def read_overview(api: Api, namespace: str, *, with_leader: bool = True) -> Overview:
+async def read_overview(api: Api, namespace: str, *, with_leader: bool = True, with_detail: bool = False) -> Overview:
     """From the aggregated API. Where that is not installed or is down, an administrator can read what it would."""
+    read_stored = partial(SummaryReader(api).read, namespace, with_leader=with_leader, with_detail=with_detail)
     try:
-        query = {} if with_leader else {"leader": "false"}
+        query = {"leader": str(with_leader).lower(), "detail": str(with_detail).lower()}
         served = await api.request("GET", reports_api.path(SUMMARIES, namespace), params=query)
     except ApiError as error:
         if error.status == HTTPStatus.NOT_FOUND:
-            return await SummaryReader(api).read(namespace, with_leader=with_leader)
+            return await read_stored()
         if not _is_withheld(error):
             raise
-        if stored := await if_allowed(SummaryReader(api).read(namespace, with_leader=with_leader)):
+        if stored := await if_allowed(read_stored()):
             return stored
         if error.status == HTTPStatus.FORBIDDEN:
             raise

@@ -20,6 +20,7 @@ from berth.engine.cycle.queue import Phase, Queue
 from berth.engine.cycle.timers import Timers
 from berth.engine.devices.free_resources import FreeResources
 from berth.engine.fairness.departments import by_model
+from berth.engine.fairness.limits import Limit
 from berth.engine.guarantees.checkpoint import record_of
 from berth.engine.guarantees.reconciler import Reconciler
 from berth.engine.guarantees.seat_map import SeatMap
@@ -382,6 +383,10 @@ class Engine:
 
     def tenant_status(self, tenant: str) -> TenantStatus:
         return status_of(tenant, self._seat_map, self._reconciler, self._context.borrowed.in_use(tenant))
+
+    def borrowing_limits(self, tenant: str) -> Sequence[Limit]:
+        """Its own, and its departments'."""
+        return self._context.limits.on(tenant)
 
     def past_use(self, tenant: str) -> PastUse:
         return self._context.fair_share.past_use(tenant)

@@ -62,7 +62,9 @@ class EngineDriver:
     def _estimate_arrivals(self, now: float) -> Iterator[Estimated]:
         arrivals, self._arrivals = self._arrivals, []
         waiting = list(filter(self.engine.is_waiting, arrivals))
-        found = finish(estimate_starts(self.engine, self._lengths, 0, waiting, self._gangs)) if waiting else {}
+        found = (
+            finish(estimate_starts(self.engine, self._lengths, 0, waiting, self._gangs)).estimates if waiting else {}
+        )
         return (Estimated(int(key), found.get(key, StartEstimate(now, now))) for key in arrivals)
 
     def _release(self, gang: Gang) -> None:

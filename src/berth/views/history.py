@@ -29,7 +29,7 @@ def draw_runs(runs: Iterable[Run], now: float, *, namespaces: bool) -> Table:
             _time(run.started),
             age((run.started - run.queued).total_seconds()),
             age((run.ended.timestamp() if run.ended else now) - run.started.timestamp()),
-            _outcome(run),
+            outcome_of(run),
         ]
 
     headings = ["NAME", "ATTEMPT", "USER", "DEVICES", "STARTED", "WAITED", "RAN", "OUTCOME"]
@@ -65,7 +65,7 @@ def _cell(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
-def _outcome(run: Run) -> str:
+def outcome_of(run: Run) -> str:
     details = run.cause, f"for {_who(run.displaced_by)}" if run.displaced_by else None
     return f"{run.outcome}: {', '.join(filter(None, details))}".removesuffix(": ")
 

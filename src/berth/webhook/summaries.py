@@ -14,7 +14,8 @@ def summaries(api: Api) -> Resource:
     reader = SummaryReader(api)
 
     async def read(namespace: str, query: Mapping[str, str]) -> bytes:
-        overview = await reader.read(namespace, with_leader=query.get("leader") != "false")
+        with_leader, with_detail = query.get("leader") != "false", query.get("detail") == "true"
+        overview = await reader.read(namespace, with_leader=with_leader, with_detail=with_detail)
         return msgspec.json.encode(OverviewList([overview]))
 
     return Resource(SUMMARIES, "Summary", read)

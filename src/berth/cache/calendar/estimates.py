@@ -1,12 +1,14 @@
 """The start estimates that people are shown. They change only when the change is worth a write to each waiting pod."""
 
 from collections.abc import Iterator
+from itertools import chain, repeat
 from math import inf
 from typing import NamedTuple
 
+from berth.engine.cycle.decisions import Start
 from berth.engine.engine import Engine
 from berth.engine.forecast.lengths import Lengths
-from berth.engine.forecast.starts import estimate_starts
+from berth.engine.forecast.starts import estimate_starts, expected_end
 from berth.model.calendar import StartEstimate
 from berth.model.quantity import format_time
 from berth.translate.status.start_estimate import sentence_for
@@ -30,6 +32,7 @@ class Estimates:
         self._engine, self._lengths = engine, lengths
         self.starts: dict[str, StartEstimate] = {}
         """By gang."""
+        self._places: dict[str, Start] = {}
         self._moves: dict[str, str] = {}
         self._facts = _Facts()
 
@@ -47,13 +50,13 @@ class Estimates:
         engine, now = self._engine, self._engine.now
         waiting = [gang.key for gang in engine.waiting_gangs() if not gang.blocked]
         if not waiting or not self.are_possible:
-            self.starts, self._moves = dict.fromkeys(waiting, StartEstimate()), {}
+            self.starts, self._moves, self._places = dict.fromkeys(waiting, StartEstimate()), {}, {}
             return
         usable = (node for node in engine.nodes.values() if not any(map(_is_trouble, (t.key for t in node.taints))))
         devices = sum(gpu.healthy for node in usable for gpu in node.devices.gpus)
         terms = *engine.dated_tenants.values(), *engine.windows.values()
         facts = _Facts(devices, frozenset((*waiting, *engine.gangs_with_room())), terms)
-        found = yield from estimate_starts(engine, self._lengths, notice)
+        found, self._places = yield from estimate_starts(engine, self._lengths, notice)
         self._moves = {key: move for key, move in self._moves.items() if key in found}
         for key, new in found.items():
             old = self.starts.get(key, StartEstimate())
@@ -64,6 +67,17 @@ class Estimates:
             ):
                 found[key] = old
         self.starts, self._facts = found, facts
+
+    def busy_until(self) -> dict[str, dict[int, float]]:
+        """By node and device, when the gangs on it should have ended, and the waiting ones that are expected on it."""
+        engine, ends, medians = self._engine, dict[str, dict[int, float]](), repeat(0.5)
+        coming = ((key, start.assignments) for key, start in self._places.items() if engine.is_waiting(key))
+        for _, pods in chain(engine.running_gangs(), coming):
+            end = expected_end(engine, self._lengths, pods, max(engine.now, pods[0].started), medians)
+            for pod in pods:
+                on_node = ends.setdefault(pod.node, {})
+                on_node.update({gpu: max(end, on_node.get(gpu, 0)) for gpu in pod.gpus})
+        return ends
 
     def sentences(self, gang: str) -> str:
         return " ".join(filter(None, (self._moves.get(gang), sentence_for(self.starts.get(gang, StartEstimate())))))

@@ -37,6 +37,10 @@ class IdleGangs:
     def drop(self, inventory: ResourceSlice) -> None:
         self._reports.pop(inventory.spec.node_name, None)
 
+    def idle_pods(self) -> set[str]:
+        fresh = (each for each in self._reports.values() if self._engine.now <= each.observed + _STALE_AFTER)
+        return {uid for report in fresh for uid in report.since}
+
     def check(self, now: float) -> None:
         """A gang that has been warned is looked at every time, since it may have woken."""
         gangs = set(self._ends_from)

@@ -1,10 +1,11 @@
 """When each waiting gang is expected to start, and when at the latest."""
 
-from collections.abc import Collection, Generator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from itertools import count
 from math import inf
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from berth.engine.cycle.decisions import Start
 from berth.engine.engine import Engine
 from berth.engine.forecast.latest import LatestStarts
 from berth.engine.forecast.lengths import Lengths
@@ -20,20 +21,28 @@ _GOLDEN_RATIO = 0.6180339887
 """Its multiples spread evenly between 0 and 1."""
 
 
+class Forecast(NamedTuple):
+    """By gang."""
+
+    estimates: dict[str, StartEstimate]
+    starts: dict[str, Start]
+    """The first that each gang had in a play, which says where it is expected to go."""
+
+
 def estimate_starts(
     engine: Engine,
     lengths: Lengths,
     notice: float = 0,
     only: Collection[str] | None = None,
     queued_as: Mapping[str, Gang] = {},
-) -> Generator[None, None, dict[str, StartEstimate]]:
+) -> Generator[None, None, Forecast]:
     """It copies the engine before its first pause, and does not look at it again. See `Play` for the arguments."""
     waiting = [gang for gang in engine.waiting_gangs() if not gang.blocked]
     wanted = [gang.key for gang in waiting] if only is None else only
     policies = {*engine.running_policies(), *(gang.policy for gang in waiting)}
     guesses = bool(lengths) and not all(_states_its_length(engine, policy) for policy in policies)
     has_known_ends = engine.has_known_ends or any(policy.max_runtime for policy in policies)
-    engine, expected = snapshot(engine), dict[str, float]()
+    engine, expected = snapshot(engine), dict[str, Start]()
     yield
 
     if guesses:
@@ -41,18 +50,14 @@ def estimate_starts(
         quantiles = ((0.5 + number * _GOLDEN_RATIO) % 1 for number in count())
 
         def likely_end(pods: Sequence[Assignment], now: float) -> float:
-            policy, started = pods[0].policy, min(pod.started for pod in pods)
-            if _states_its_length(engine, policy):
-                return max(pod.ends for pod in pods)
-            length = lengths.guess(policy, sum(len(pod.gpus) for pod in pods), now - started, next(quantiles))
-            return min(started + length, max(pod.ends for pod in pods))
+            return expected_end(engine, lengths, pods, now, quantiles)
 
         for step in Play(snapshot(engine) if has_known_ends else engine, likely_end, notice, queued_as).steps(wanted):
             for start in step.starts if step else ():
-                expected.setdefault(start.gang, start.at)
+                expected.setdefault(start.gang, start)
             yield
         if not has_known_ends:
-            return {key: StartEstimate(expected.get(key)) for key in wanted}
+            return _forecast(wanted, expected, {})
 
     def last_end(pods: Sequence[Assignment], _: float) -> float:
         return max(pod.ends for pod in pods) + notice if engine.config.evicts else inf
@@ -60,13 +65,24 @@ def estimate_starts(
     latest = LatestStarts(engine, notice)
     for step in Play(engine, last_end, notice, queued_as).steps(wanted):
         for start in step.starts if step else ():
-            expected.setdefault(start.gang, start.at)
+            expected.setdefault(start.gang, start)
         if step and step.is_exact:
             latest.add(step)
         elif step and guesses:
             break
         yield
-    return {key: _estimate(expected.get(key, inf), latest.times.get(key, inf)) for key in wanted}
+    return _forecast(wanted, expected, latest.times)
+
+
+def expected_end(
+    engine: Engine, lengths: Lengths, pods: Sequence[Assignment], now: float, quantiles: Iterator[float]
+) -> float:
+    """Of one gang. Infinite if it has no limit, and no run has been seen to end."""
+    policy, started, limit = pods[0].policy, min(pod.started for pod in pods), max(pod.ends for pod in pods)
+    if _states_its_length(engine, policy):
+        return limit
+    length = lengths.guess(policy, sum(len(pod.gpus) for pod in pods), now - started, next(quantiles))
+    return min(started + length, limit)
 
 
 def finish(steps: Generator[None, None, _T]) -> _T:
@@ -83,6 +99,11 @@ def _states_its_length(engine: Engine, policy: SchedulingPolicy) -> bool:
     """A team's default limit bounds a gang's length, but says little of it."""
     tenant = engine.tenants.get(policy.tenant or "")
     return policy.max_runtime not in (0, tenant.default_runtime if tenant else 0)
+
+
+def _forecast(wanted: Collection[str], starts: dict[str, Start], latest: Mapping[str, float]) -> Forecast:
+    estimates = {key: _estimate(starts[key].at if key in starts else inf, latest.get(key, inf)) for key in wanted}
+    return Forecast(estimates, starts)
 
 
 def _estimate(expected: float, latest: float) -> StartEstimate:

@@ -5,6 +5,7 @@ import msgspec
 from berth.model.calendar import StartEstimate
 from berth.model.quantity import format_time
 from berth.translate.objects.reports_api import GROUP, VERSION
+from berth.translate.status.cluster_detail import Detail
 
 SUMMARIES = "summaries"
 
@@ -144,6 +145,10 @@ class Overview(Part):
     leader: str | None = None
     summary: Summary | None = None
     """None until a scheduler has written one."""
+    detail: Detail | None = None
+    """Only if it was asked for."""
+    written: float | None = None
+    """When, by the scheduler's clock."""
 
 
 class OverviewList(Part):

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 
 from berth.model.errors import BadInput
 from berth.model.gang import DeviceRequest
@@ -55,8 +56,8 @@ def reports_of(
     and say why they are suspended. For a JobSet that a TrainJob made, that takes the TrainJob.
     """
     owners = {(each.metadata.namespace, each.KIND, each.metadata.name): each for each in workloads}
-    settings = Settings(scheduler_names=frozenset({names.SCHEDULER, *scheduler_names}))
-    facts, by_uid = ClusterFacts(settings, Queues({}, {}), {}), {job.identity: job for job in jobs}
+    facts, by_uid = _facts(frozenset(scheduler_names)), {job.identity: job for job in jobs}
+    settings = facts.settings
     groups: dict[tuple[str, str, str], tuple[dict[str, Job], list[PodInfo]]] = defaultdict(lambda: ({}, []))
 
     def is_ours(pod: Pod) -> bool:
@@ -84,6 +85,18 @@ def reports_of(
             if is_marked(workload) or any(is_ours(pod) for pod, _ in planned):
                 reports.append(_report_without_pods(workload, planned, facts))
     return sorted(reports, key=lambda report: (report.namespace, report.created, report.name))
+
+
+def listed_name(pod: Pod, scheduler_names: Iterable[str]) -> str:
+    """The name of the report that the pod belongs in, if it is Berth's."""
+    if owner_key(pod) or owning_job(pod):
+        return workload_of(pod, None)[2]
+    return workload_of(pod, salvage_pod_info(pod, None, _facts(frozenset(scheduler_names)), None).gang_name)[2]
+
+
+@lru_cache(maxsize=4)
+def _facts(scheduler_names: frozenset[str]) -> ClusterFacts:
+    return ClusterFacts(Settings(scheduler_names=scheduler_names | {names.SCHEDULER}), Queues({}, {}), {})
 
 
 def tightest_domain(workers: list[Worker]) -> str | None:

@@ -1,0 +1,70 @@
+"""How teams and devices are drawn. Each has a colour, and also a mark or a pattern for those who cannot tell it."""
+
+from collections.abc import Iterable
+from itertools import chain, count
+from typing import NamedTuple
+
+from berth.translate.status.cluster_detail import DeviceState, Standing, Use
+
+COLOURS = 10
+"""style.css has the classes c0 to c9."""
+
+_MOST_NAMED = 4
+
+
+class Key(NamedTuple):
+    colour: str
+    mark: str
+
+
+class Look(NamedTuple):
+    colour: str
+    classes: str
+    """Those for its pattern."""
+    mark: str
+    title: str
+
+
+class Legend:
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self._keys = {"": Key("other", "·")}
+        for name in names:
+            self.key(name)
+
+    def key(self, name: str) -> Key:
+        """A name that is new gets the next colour, and the first mark from its letters that is not taken."""
+        if name not in self._keys:
+            first, *rest = [each for each in name if each.isalnum()] or ["?"]
+            later = (each.lower() for each in chain(rest[-1:] if rest[-1:] < ["A"] else (), rest))
+            marks = (first.upper() + each for each in chain([""], later, map(str, count(1))))
+            taken = {key.mark for key in self._keys.values()}
+            self._keys[name] = Key(f"c{(len(self._keys) - 1) % COLOURS}", next(m for m in marks if m not in taken))
+        return self._keys[name]
+
+    def look(self, state: DeviceState, *, by_standing: bool = False, only: str = "") -> Look:
+        """With `only`, the devices of other teams are grey."""
+        if state.has_failed:
+            return Look("failed", "", "!", "failed")
+        if state.is_held:
+            return Look("held", "", "~", "held for a job that waits")
+        if not state.uses:
+            return Look("idle", "", "", f"idle, promised to {state.owner}" if state.owner else "idle")
+        main, used = max(state.uses, key=lambda use: use.part), sum(use.part for use in state.uses)
+        teams = {use.team for use in state.uses}
+        colour, mark = self.key(only if only in teams - {""} else main.team)
+        if by_standing:
+            colour = main.standing.value
+        if only and only not in teams:
+            colour = "other"
+        classes = [
+            "striped" * (main.standing is Standing.BORROWING),
+            f"part{min(3, max(1, round(4 * used)))}" * (used < 0.97),
+            "unused" * all(use.is_unused for use in state.uses),
+        ]
+        title = "; ".join(map(_in_words, state.uses[:_MOST_NAMED]))
+        return Look(colour, " ".join(filter(None, classes)), "+" if len(teams) > 1 else mark, title)
+
+
+def _in_words(use: Use) -> str:
+    words = use.team or "no team", use.standing, f"{use.part:.0%}" * (use.part < 1), "not in use" * use.is_unused
+    return ", ".join(filter(None, words))

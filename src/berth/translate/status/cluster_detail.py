@@ -1,0 +1,99 @@
+"""What the scheduler publishes for the dashboard: every device, and the dates to come. It names teams, and no job."""
+
+from enum import StrEnum
+
+import msgspec
+
+
+class _Part(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    pass
+
+
+class Standing(StrEnum):
+    GUARANTEED = "guaranteed"
+    BORROWING = "borrowing"
+    FOREIGN = "foreign"
+    """Another scheduler's pod, which Berth does not evict."""
+
+
+class Use(_Part, frozen=True):
+    """One pod's use of one device."""
+
+    team: str
+    """Empty for a pod in no virtual cluster."""
+    standing: Standing
+    part: float
+    """Of the device, from 0 to 1."""
+    is_unused: bool
+    """Whether the node's agent has seen the pod leave its devices idle."""
+
+
+class DeviceState(_Part, frozen=True):
+    uses: tuple[Use, ...] = ()
+    owner: str = ""
+    """The team whose guarantee it serves now."""
+    is_held: bool = False
+    has_failed: bool = False
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.uses or self.is_held or self.has_failed)
+
+
+class Hardware(_Part, frozen=True):
+    """The devices of like nodes, by index."""
+
+    models: tuple[str, ...]
+    memory: tuple[int, ...]
+    links: tuple[tuple[str, ...], ...]
+    """As nvidia-smi names them. Empty where they are not known."""
+    berth_picks: bool
+    """Otherwise a device plugin hands them out, and only the number in use is known."""
+
+
+class NodeState(_Part, frozen=True, array_like=True):
+    """Thousands of nodes have a few kinds of hardware and of device state, so those are given by their positions."""
+
+    name: str
+    domains: tuple[str, ...]
+    """One for each level, and empty where it lacks that label."""
+    hardware: int
+    devices: tuple[int, ...]
+    free_at: tuple[int, ...]
+    """For each device, the minute since 1970 at which its work, and the waiting work that is expected on it, should
+    have ended. 0 if there is no such work, and UNKNOWN if nothing says when it ends."""
+    taints: tuple[str, ...]
+    """Those that keep a plain job off it."""
+
+
+UNKNOWN = -1
+
+
+class Booking(_Part, frozen=True):
+    team: str
+    title: str
+    count: int
+    start: float | None
+    end: float | None
+
+
+class Maintenance(_Part, frozen=True):
+    name: str
+    selector: tuple[tuple[str, str], ...]
+    start: float
+    duration: int
+    every: int
+    nodes: int
+
+
+class Detail(_Part, frozen=True):
+    levels: tuple[str, ...] = ()
+    """Widest first."""
+    nodes: tuple[NodeState, ...] = ()
+    """In the order of the network."""
+    hardware: tuple[Hardware, ...] = ()
+    states: tuple[DeviceState, ...] = ()
+    may_borrow: dict[str, dict[str, float]] = {}
+    """By team and model: how many more devices the limits on it and its departments allow. Absent for no limit."""
+    bookings: tuple[Booking, ...] = ()
+    maintenance: tuple[Maintenance, ...] = ()
