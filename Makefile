@@ -5,12 +5,12 @@ READY := .venv/.ready
 # The tests start `berth` hundreds of times. Without its bytecode, each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-ray test-node test-torchrun bench lint
+.PHONY: chromium demo test test-quick test-ray test-node test-torchrun bench lint
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
-test: $(READY)
+test: $(READY) chromium
 	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 
 test-quick: $(READY)
@@ -22,6 +22,12 @@ test-ray: $(READY)
 test-node: $(READY)
 	$(BIN)/python -m tests.node
 
+# The dashboard's tests and its benchmark drive a real browser. Without one they skip, unless BERTH_REQUIRE_LIVE=1.
+APT := $(if $(filter 0,$(shell id -u)),,sudo) apt-get --quiet --quiet
+
+chromium:
+	command -v chromium || ! command -v apt-get || { $(APT) update && $(APT) install --no-install-recommends chromium fonts-dejavu-core; }
+
 # PyTorch is large, so it has an environment of its own that every checkout shares.
 TORCH ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth/torch-2.13.0
 
@@ -32,7 +38,7 @@ $(TORCH)/bin/torchrun:
 	$(PYTHON) -m venv $(TORCH)
 	$(TORCH)/bin/pip install --quiet torch==2.13.0
 
-bench: $(READY)
+bench: $(READY) chromium
 	$(BIN)/python -m benchmarks.subblocks
 	$(BIN)/python -m benchmarks.links
 	$(BIN)/python -m benchmarks.weeks
@@ -43,6 +49,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.live_claims
 	$(BIN)/python -m benchmarks.live_churn
 	$(BIN)/python -m benchmarks.history
+	$(BIN)/python -m benchmarks.dashboard
 	$(BIN)/python -m benchmarks.live_estimates
 	$(BIN)/python -m benchmarks.submit_speed
 	$(BIN)/python -m benchmarks.ray_memory

@@ -55,6 +55,7 @@ def detail_of(cluster: Cluster) -> Detail:
         tuple(map(_hardware, hardware)),
         tuple(states),
         {team: limits for team in engine.tenants if (limits := _may_borrow(engine, team))},
+        _teams_of(cluster),
         tuple(_bookings(engine)),
         tuple(_maintenance(engine)),
     )
@@ -93,6 +94,14 @@ def _may_borrow(engine: Engine, team: str) -> dict[str, float]:
             if weight := device.counts_as(limit.gpu_type):
                 left[device.model] = min(left.get(device.model, inf), max(0, limit.left) / MILLI_GPU / weight)
     return left
+
+
+def _teams_of(cluster: Cluster) -> dict[str, list[str]]:
+    teams: dict[str, list[str]] = {}
+    for team, namespaces in sorted(cluster.tenants.namespaces.items()):
+        for namespace in sorted(namespaces):
+            teams.setdefault(namespace, []).append(team)
+    return teams
 
 
 def _bookings(engine: Engine) -> Iterator[Booking]:

@@ -47,7 +47,7 @@ class _ContainerState(Part):
 
 
 class _Container(Part):
-    state: dict[str, _ContainerState] = msgspec.field(default_factory=dict)
+    state: dict[str, _ContainerState | None] = msgspec.field(default_factory=dict)
 
 
 class _Containers(Part):

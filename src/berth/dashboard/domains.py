@@ -10,11 +10,11 @@ from berth.translate.status.cluster_detail import NodeState
 
 @dataclass
 class Domain:
-    level: str
-    name: str
-    """Both are empty for the nodes that are in none of their neighbours' domains."""
     path: tuple[str, ...]
     nodes: Sequence[NodeState]
+    names: list[tuple[str, str]] = field(default_factory=list)
+    """Levels and names, widest first. It has several where they hold the same nodes, and none where it is only the
+    nodes that are in none of their neighbours' domains."""
     parts: list["Domain"] = field(default_factory=list)
 
     def states(self) -> Counter[int]:
@@ -29,19 +29,23 @@ class Domain:
 def domain_of(levels: Sequence[str], nodes: Sequence[NodeState], path: tuple[str, ...] = ()) -> Domain:
     """All of `nodes` must be under `path`."""
     parts = list(_parts(levels, nodes, path))
-    name = path[-1] if path else ""
-    return Domain(levels[len(path) - 1] if name else "", name, path, nodes, parts if any(p.name for p in parts) else [])
+    if len(parts) == 1:
+        return Domain(path, nodes, parts[0].names, parts[0].parts)
+    return Domain(path, nodes, parts=parts)
 
 
 def _parts(levels: Sequence[str], nodes: Sequence[NodeState], path: tuple[str, ...]) -> Iterator[Domain]:
     """Nodes that lack one level's label are grouped by the next."""
     if len(path) == len(levels):
-        yield Domain("", "", path, nodes)
+        yield Domain(path, nodes)
         return
     groups: dict[str, list[NodeState]] = {}
     for node in nodes:
         groups.setdefault(node.domains[len(path)], []).append(node)
     unlabelled = groups.pop("", None)
-    yield from (domain_of(levels, members, (*path, name)) for name, members in groups.items())
+    for name, members in groups.items():
+        part = domain_of(levels, members, (*path, name))
+        part.names.insert(0, (levels[len(path)], name))
+        yield part
     if unlabelled:
         yield from _parts(levels, unlabelled, (*path, ""))

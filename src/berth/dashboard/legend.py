@@ -1,5 +1,6 @@
 """How teams and devices are drawn. Each has a colour, and also a mark or a pattern for those who cannot tell it."""
 
+import re
 from collections.abc import Iterable
 from itertools import chain, count
 from typing import NamedTuple
@@ -32,11 +33,11 @@ class Legend:
             self.key(name)
 
     def key(self, name: str) -> Key:
-        """A name that is new gets the next colour, and the first mark from its letters that is not taken."""
+        """A name that is new gets the next colour, and a mark from its last word, where names most often differ."""
         if name not in self._keys:
-            first, *rest = [each for each in name if each.isalnum()] or ["?"]
-            later = (each.lower() for each in chain(rest[-1:] if rest[-1:] < ["A"] else (), rest))
-            marks = (first.upper() + each for each in chain([""], later, map(str, count(1))))
+            word = ["?", *re.findall(r"[^\W_]+", name.partition("@")[0])][-1]
+            first, rest = word[: 2 if word.isdecimal() else 1].upper(), word[1:].lower()
+            marks = (first + each for each in chain([""], rest, map(str, count(2))))
             taken = {key.mark for key in self._keys.values()}
             self._keys[name] = Key(f"c{(len(self._keys) - 1) % COLOURS}", next(m for m in marks if m not in taken))
         return self._keys[name]

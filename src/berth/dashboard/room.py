@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
+from itertools import accumulate
 from math import inf
 from typing import NamedTuple, TypeAlias
 
@@ -32,7 +33,7 @@ class Verdict(Enum):
     BORROWING = auto()
     LATER = auto()
     OVER_LIMIT = auto()
-    """There is room, but the team may not borrow so much."""
+    """It is more than the team is guaranteed, or may borrow."""
     NO_ESTIMATE = auto()
     NEVER = auto()
 
@@ -55,21 +56,21 @@ def find_room(summary: Summary, detail: Detail, ask: Ask, now: float) -> Room:
     def search(verdict: Verdict, ready: _Ready) -> Room | None:
         return _earliest(detail, ask, _slots(detail, ask, ready, now), verdict)
 
-    needed, (guaranteed, used) = ask.pods * ask.each, _guarantee(summary, ask)
-    may_borrow = needed <= detail.may_borrow.get(ask.team, {}).get(ask.model, inf)
+    needed, (guaranteed, used, borrowed) = ask.pods * ask.each, _use(summary, ask)
+    may_borrow = detail.may_borrow.get(ask.team, {}).get(ask.model, inf)
     idle = search(Verdict.BORROWING, lambda state, _: 0 if state.is_idle else None)
     if needed <= guaranteed - used:
         if own := search(Verdict.GUARANTEED, lambda state, _: 0 if is_own(state) and state.is_idle else None):
             return own
         if own := search(Verdict.RECLAIMING, lambda state, _: 0 if is_own(state) and is_lent(state) else None):
             return own
-    if idle and may_borrow:
+    if idle and needed <= may_borrow:
         return idle
-    later = [search(Verdict.LATER, lambda _, end: end)]
-    if not later[0]:
+    if not (anywhere := search(Verdict.LATER, lambda _, end: end)):
         return Room(Verdict.NEVER)
-    if not may_borrow:
-        later.clear()
+    later: list[Room | None] = []
+    if needed <= may_borrow + borrowed:
+        later.append(anywhere._replace(at=max(anywhere.at, _given_back(detail, ask, needed - may_borrow))))
     if needed <= guaranteed:
         later.append(
             search(Verdict.LATER, lambda s, end: None if not is_own(s) else now if s.uses and is_lent(s) else end)
@@ -78,10 +79,25 @@ def find_room(summary: Summary, detail: Detail, ask: Ask, now: float) -> Room:
     return soonest if soonest.at < inf else Room(Verdict.NO_ESTIMATE)
 
 
-def _guarantee(summary: Summary, ask: Ask) -> tuple[float, float]:
-    """The team's devices of that model: how many are guaranteed, and how many of those it uses."""
+def _given_back(detail: Detail, ask: Ask, devices: float) -> float:
+    """When the team should be borrowing this many fewer."""
+    if devices <= 0:
+        return 0
+    borrowed = sorted(
+        (inf if end == UNKNOWN else 60 * end, use.part)
+        for node in detail.nodes
+        for state, end, model in zip(node.devices, node.free_at, detail.hardware[node.hardware].models, strict=True)
+        for use in detail.states[state].uses
+        if (use.team, use.standing, model) == (ask.team, Standing.BORROWING, ask.model)
+    )
+    totals = zip(borrowed, accumulate(part for _, part in borrowed), strict=True)
+    return next((end for (end, _), total in totals if total >= devices), inf)
+
+
+def _use(summary: Summary, ask: Ask) -> tuple[float, float, float]:
+    """The team's devices of that model: guaranteed, used of those, and borrowed."""
     types = (each for team in summary.virtual_clusters if team.name == ask.team for each in team.types)
-    return next(((each.guaranteed, each.used) for each in types if each.model == ask.model), (0, 0))
+    return next(((each.guaranteed, each.used, each.borrowed) for each in types if each.model == ask.model), (0, 0, 0))
 
 
 def _slots(detail: Detail, ask: Ask, ready: _Ready, now: float) -> _Slots:

@@ -94,6 +94,8 @@ class SummaryReader:
         if (summary := self._summary(stored.packed)) and namespace:
             summary = structs.replace(summary, queue=[each for each in summary.queue if each.namespace == namespace])
         detail = self._detail(stored.binary_data.get(_DETAIL, b"")) if with_detail else None
+        if detail and namespace:
+            detail = structs.replace(detail, teams_of={namespace: detail.teams_of.get(namespace, [])})
         return Overview(leader, summary, detail, seconds(stored.data.get(_WRITTEN)) or None)
 
     async def _fetch(self) -> StoredSummary:

@@ -1,4 +1,4 @@
-"""Bookings, maintenance windows and expected starts, on one axis."""
+"""Bookings, maintenance windows and expected starts."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -12,20 +12,23 @@ from berth.translate.objects.core import seconds
 from berth.translate.status.cluster_detail import Booking
 from berth.translate.status.cluster_summary import Waiting
 
-PERIODS = "7d", "1h", "24h", "30d", "90d"
+_PERIODS = "7d", "24h", "30d", "90d"
 _MOST_OCCURRENCES = 100
 
 
 async def show(visit: Visit) -> dict[str, object]:
-    period, detail = visit.choice("period", PERIODS), visit.detail
+    period, detail = visit.choice("period", _PERIODS), visit.detail
     axis = Timeline(visit.now, visit.now + parse_duration(period))
     bookings = sorted(detail.bookings, key=lambda each: each.start or 0)
     windows = [(each, Window(each.name, (), each.start, each.duration, each.every)) for each in detail.maintenance]
     starts = sorted((each for each in visit.summary.queue if each.start.expected), key=lambda w: w.start.expected or "")
     page = visit.page(starts, 50)
+    times = (seconds(each.start.latest or each.start.expected) - visit.now for each in page.items)
+    soon = Timeline(visit.now, visit.now + 1.05 * max([300, *times]))
     return {
+        "soon": soon,
         "period": period,
-        "periods": sorted(PERIODS, key=parse_duration),
+        "periods": sorted(_PERIODS, key=parse_duration),
         "axis": axis,
         "bookings": [(each, list(_booked(axis, each, visit.legend.key(each.team).colour))) for each in bookings],
         "windows": [
@@ -34,7 +37,7 @@ async def show(visit: Visit) -> dict[str, object]:
             if (opens := window.opens(visit.now)) < float("inf")
         ],
         "page": page,
-        "starts": [(each, list(_expected(axis, each))) for each in page.items],
+        "starts": [(each, list(_expected(soon, each))) for each in page.items],
         "without_estimate": len(visit.summary.queue) - len(starts),
     }
 
@@ -54,7 +57,6 @@ def _occurrences(axis: Timeline, window: Window) -> Iterator[Span]:
 def _expected(axis: Timeline, gang: Waiting) -> Iterator[Span]:
     expected = seconds(gang.start.expected)
     yield axis.span(axis.start, expected, "waiting", "waiting")
-    if gang.start.latest and expected < axis.end:
+    if gang.start.latest:
         yield axis.span(expected, seconds(gang.start.latest), "slack", f"by {date(gang.start.latest)} at the latest")
-    if expected < axis.end:
-        yield axis.span(expected, expected, "running", f"expected {date(expected)}")
+    yield axis.span(expected, expected, "running", f"expected {date(expected)}")

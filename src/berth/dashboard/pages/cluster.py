@@ -32,13 +32,13 @@ async def show(visit: Visit) -> dict[str, object]:
     nodes = [node for node in detail.nodes if node.devices and node.domains[: len(path)] == path]
     if path and detail.nodes and not nodes:
         raise NotFound(f"No node with accelerators is in {'/'.join(path)} now. Go back to the cluster.")
-    root = domain_of(detail.levels, nodes, path) if nodes else Domain("", "", (), ())
+    root = domain_of(detail.levels, nodes, path) if nodes else Domain((), ())
     page_size = max(1, min(_MOST_NODES, _MOST_DEVICES // max((len(node.devices) for node in nodes), default=1)))
     depths = (depth for depth in range(len(detail.levels), 0, -1) if 1 < root.count(depth) <= _MOST_DOMAINS)
     depth, page = next(depths, None) if len(nodes) > page_size else None, visit.page(nodes, page_size)
     if depth is None and nodes:
         root = domain_of(detail.levels, page.items, path)
-    states = Domain("", "", (), detail.nodes).states()
+    states = Domain((), detail.nodes).states()
     return {
         "root": root,
         "path": [(detail.levels[n], name, path[: n + 1]) for n, name in enumerate(path) if name and nodes],

@@ -17,8 +17,8 @@ async def show(visit: Visit) -> dict[str, object]:
     levels = "", *detail.levels, NODE.name
     kind = types[visit.choice("type", types)]
     width = max((each.gpus for each in kind.node_kinds), default=1)
-    own_teams = {job.virtual_cluster or "" for job in visit.jobs} & {*visit.teams} if visit.namespace else set()
-    team = visit.choice("team", ("", *visit.teams)) if "team" in visit.url.query else min(own_teams, default="")
+    teams = (detail.teams_of.get(visit.namespace) or [""]) if visit.namespace else ["", *visit.teams]
+    team = visit.choice("team", teams)
     pods, each = visit.number("pods", 1, 1, 100_000), visit.number("each", width, 1, 1024)
     ask = Ask(pods, each, kind.model, visit.choice("within", levels), team)
     room = find_room(summary, detail, ask, visit.now)
@@ -26,6 +26,7 @@ async def show(visit: Visit) -> dict[str, object]:
         "ask": ask,
         "types": types,
         "levels": levels,
+        "teams": teams,
         "width": width,
         "room": room,
         "root": domain_of(detail.levels, room.nodes[:_MOST_NODES]) if room.nodes else None,
@@ -35,13 +36,14 @@ async def show(visit: Visit) -> dict[str, object]:
 
 
 def _command(visit: Visit, ask: Ask) -> str:
+    namespaces = (each for each, teams in visit.detail.teams_of.items() if ask.team in teams)
     options = {
         "--nodes": ask.pods,
         "--gpus": ask.each,
         "--gpu-type": ask.model,
         "--require-topology": ask.within,
         "--virtual-cluster": ask.team,
-        "-n": visit.namespace,
+        "-n": next(namespaces, visit.namespace),
     }
     flags = (word for flag, value in options.items() if value for word in (flag, value))
     return visit.command("berth", "submit", "--image", "IMAGE", *flags, program=["PROGRAM"])

@@ -117,9 +117,10 @@ def _stacks(groups: dict[str, list[Usage]], keys: dict[str, Key], field: str) ->
 
 def _scale(most: float) -> list[float]:
     """Round numbers, from 0 until past `most`."""
-    unit = 10.0 ** floor(log10((most or 1) / 5))
-    step = next(unit * each for each in (1, 2, 5, 10) if unit * each * 5 >= (most or 1))
-    return [step * number for number in range(ceil((most or 1) / step) + 1)]
+    least_step = max(most, 0.06) / 6
+    unit = 10.0 ** floor(log10(least_step))
+    step = next(unit * each for each in (1, 2, 5, 10) if unit * each >= least_step)
+    return [step * number for number in range(max(1, ceil(most / step)) + 1)]
 
 
 def _bars(

@@ -21,13 +21,18 @@ function patch(old, next) {
 }
 
 function showOffline(advice) {
-  const seconds = Math.round((Date.now() - lastAnswer) / 1000);
   const notice = document.getElementById("offline");
   if (notice.textContent !== advice) notice.textContent = advice;
   notice.hidden = false;
-  const age = document.getElementById("age");
-  age.textContent = `Out of date, read ${seconds < 120 ? `${seconds}s` : `${Math.round(seconds / 60)}m`} ago`;
-  age.classList.add("stale");
+  document.getElementById("age").classList.add("stale");
+  document.getElementById("freshness")?.replaceChildren("Out of date");
+}
+
+function showAge() {
+  const age = document.querySelector("[data-age]");
+  if (!age) return;
+  const seconds = Number(age.dataset.age) + Math.floor((Date.now() - lastAnswer) / 1000);
+  age.textContent = seconds < 120 ? `${seconds}s` : `${Math.floor(seconds / 60)}m`;
 }
 
 async function refresh() {
@@ -72,4 +77,5 @@ const address = new URL(location.href);
 address.searchParams.delete("token");
 history.replaceState(null, "", address);
 
+setInterval(showAge, 1000);
 keepCurrent();

@@ -1,5 +1,6 @@
 """What the scheduler publishes for the dashboard: every device, and the dates to come. It names teams, and no job."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 import msgspec
@@ -95,5 +96,10 @@ class Detail(_Part, frozen=True):
     states: tuple[DeviceState, ...] = ()
     may_borrow: dict[str, dict[str, float]] = {}
     """By team and model: how many more devices the limits on it and its departments allow. Absent for no limit."""
+    teams_of: dict[str, list[str]] = {}
+    """By namespace. A tenant is given only its own."""
     bookings: tuple[Booking, ...] = ()
     maintenance: tuple[Maintenance, ...] = ()
+
+    def models_of(self, nodes: Iterable[NodeState]) -> list[str]:
+        return sorted({model for each in {node.hardware for node in nodes} for model in self.hardware[each].models})
