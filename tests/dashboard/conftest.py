@@ -3,6 +3,7 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from berth.sandbox.lifecycle import Sandbox
 from tests.browser import CHROMIUM, LAUNCH
 from tests.command import start
 from tests.live import Cluster
@@ -43,11 +44,15 @@ def browser(binaries):
 
 
 @pytest.fixture(scope="module")
-def site(sandbox, binaries, tmp_path_factory):
+def site(binaries, tmp_path_factory):
     """One cluster for all of a module's tests."""
-    cluster = Cluster(sandbox.kubeconfig, binaries, tmp_path_factory.mktemp("logs"))
-    yield cluster
-    cluster.reset()
+    with ExitStack() as stack:
+        sandbox = Sandbox(tmp_path_factory.mktemp("sandbox"))
+        sandbox.up(with_berth=False, with_logs=True)
+        stack.callback(sandbox.down)
+        cluster = Cluster(sandbox.kubeconfig, binaries, tmp_path_factory.mktemp("logs"))
+        stack.callback(lambda: cluster._stop(*cluster._programs))
+        yield cluster
 
 
 @pytest.fixture(scope="module")

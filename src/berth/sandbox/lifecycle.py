@@ -40,10 +40,11 @@ class Sandbox:
         self.kubeconfig = self._state.kubeconfig
         self.logs = self._state.logs
 
-    def up(self, *, with_berth: bool = True) -> bool:
+    def up(self, *, with_berth: bool = True, with_logs: bool = False) -> bool:
         """Start it and wait until it is ready. False if it was already up; a broken one is replaced.
 
         Without Berth it is a base for tests, which add the NVL72 rack and the other accelerators if they need them.
+        Its pods then have logs only `with_logs`.
         """
         binaries = fetch_binaries()
         if with_berth:
@@ -58,7 +59,7 @@ class Sandbox:
                 self._stop(record)
                 self._state.delete_logs()
                 try:
-                    asyncio.run(_Start(self._state, record).run(binaries, with_berth))
+                    asyncio.run(_Start(self._state, record).run(binaries, with_berth, with_berth or with_logs))
                 except BaseException:
                     self._stop(record)
                     raise
@@ -116,7 +117,7 @@ class _Start:
         self._state = state
         self._record = record
 
-    async def run(self, binaries: Path, with_berth: bool) -> None:
+    async def run(self, binaries: Path, with_berth: bool, with_logs: bool) -> None:
         state = self._state
         state.data.mkdir(mode=0o700)
         state.logs.mkdir()
@@ -132,13 +133,15 @@ class _Start:
             await self._wait("kube-apiserver", lambda: _answers(api, VIRTUAL_CLUSTERS))
 
             ours = {"kubelet": ["berth.sandbox.kubelet", str(state.kubeconfig)]}
-            if not with_berth:
-                await self._create(api, default_fleet())
-            else:
+            fleet = default_fleet()
+            if with_berth:
+                fleet += *nvl72.device_classes(), *nvl72.rack(), *other_accelerators()
+            if with_logs:
                 (log_port,) = control_plane.free_ports(1)
                 ours["kubelet"] += str(log_port), str(state.data)
-                fleet = [*default_fleet(), *nvl72.device_classes(), *nvl72.rack(), *other_accelerators()]
-                await self._create(api, served_at(log_port, fleet))
+                fleet = list(served_at(log_port, fleet))
+            await self._create(api, fleet)
+            if with_berth:
                 ours["berth"] = ["berth", "scheduler", "--kubeconfig", str(state.kubeconfig)]
                 webhook = configure_webhook(state.data, state.kubeconfig, with_reports=True)
                 ours["webhook"] = ["berth", *webhook.arguments]
