@@ -82,3 +82,9 @@ agent:
     requests: {cpu: 50m, memory: 128Mi}
   tolerations:
     - operator: Exists
+
+monitoring:
+  # A Grafana dashboard for its sidecar and, if the cluster has the Prometheus Operator's kinds, a PodMonitor and alert rules.
+  enabled: false
+  # For all three. kube-prometheus-stack reads only the monitors and rules that have {release: ITS-RELEASE-NAME}.
+  labels: {}

@@ -14,6 +14,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+from tests import debian
 from tests.node import cgroups, programs
 from tests.node.machine import ADDRESS
 
@@ -52,7 +53,7 @@ def main(arguments):
 def what_the_machine_lacks():
     if sys.platform != "linux" or os.geteuid() != 0:
         return "root on Linux"
-    if not (programs.KEYRING.exists() and shutil.which("apt-get")):
+    if not debian.is_available():
         return "Debian, whose containerd they use"
     if missing := [tool for tool in ("ip", "nsenter", "setpriv", "unshare") if not shutil.which(tool)]:
         return f"{' and '.join(missing)} (from iproute2 and util-linux)"

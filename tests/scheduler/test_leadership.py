@@ -90,7 +90,7 @@ def test_a_leader_that_wakes_after_its_lease_binds_nothing_and_stands_by(cluster
     first.process.send_signal(signal.SIGCONT)
     cluster.wait(lambda: "standing by" in first.said())
     assert "lost the Lease" in first.said()
-    assert 'berth_binds_total{result="bound"}' not in first.get("/metrics")
+    assert first.metric('berth_binds_total{result="bound"}') == 0
     assert [each.metric("berth_leader") for each in replicas] == [0, 1]
     assert first.get("/healthz") == first.get("/readyz") == "ok\n"
 

@@ -2,6 +2,7 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from berth.engine.cycle.decisions import Cause
 from berth.translate.status.cluster_summary import Summary
 
 LEADER = Gauge("berth_leader", "Whether this replica holds the Lease.")
@@ -23,6 +24,12 @@ _WAITING = Gauge("berth_waiting_gangs", "Gangs that have no place.")
 _GPUS = Gauge("berth_gpus", "GPUs and TPU chips.", ["model", "state"])
 _FREE_MEMORY = Gauge("berth_gpu_memory_free_bytes", "GPU memory that is not booked.", ["model"])
 _TEAMS = Gauge("berth_virtual_cluster_gpus", "Devices of each virtual cluster.", ["virtual_cluster", "state"])
+
+# Prometheus sees no increase in a series that first appears at 1, so each starts at 0.
+for _result in ("bound", "outdated", "failed"):
+    BINDS.labels(_result)
+for _cause in Cause:
+    EVICTIONS.labels(_cause.value)
 
 
 def show(summary: Summary) -> None:
