@@ -31,6 +31,29 @@ def test_it_says_now_exactly_when_the_engine_starts_the_job(seed):
     assert world.runs("new") == (answer.verdict is Verdict.BORROWING)
 
 
+@pytest.mark.parametrize("seed", range(60))
+def test_the_engine_keeps_what_it_promises_an_owner(seed):
+    rng = random.Random(seed)
+    cells = rng.sample([cell(4, "node", 2), cell(8, "node", 2), cell(16, "subblock"), cell(12)], 2)
+    world = World(*fleet(3, 3), team("a", *cells), team("b"))
+    for number in range(rng.randint(0, 7)):
+        world.submit(f"j{number}", 1, rng.choice((2, 4, 8)), namespace=rng.choice("abbb"))
+        world.let_victims_go()
+    pods, each, within = rng.randint(1, 3), rng.choice((2, 4, 8)), rng.choice(("", "subblock", "node"))
+    verdict = room(world, pods, each, within, "a").verdict
+    world.submit("new", pods, each, namespace="a", **{"require_topology": within} if within else {})
+    world.let_victims_go()
+    assert world.runs("new") == (verdict in (Verdict.GUARANTEED, Verdict.RECLAIMING, Verdict.BORROWING))
+    assert world.guaranteed("new") or verdict not in (Verdict.GUARANTEED, Verdict.RECLAIMING)
+
+
+def test_a_team_waits_for_a_sibling_under_their_departments_limit():
+    department = team("d", borrowing={"limits": {"H100": 8}})
+    world = World(*fleet(2), department, team("a", parent="d"), team("b", parent="d"))
+    world.submit("sibling", 1, 8, namespace="a", max_runtime="1h")
+    assert room(world, 1, 8, team="b")[:2] == (Verdict.LATER, pytest.approx(world.now + HOUR, abs=60))
+
+
 def test_a_time_allows_for_the_jobs_that_wait_already():
     world = World(*fleet(2))
     world.submit("short", 1, 8, max_runtime="1h")
@@ -61,4 +84,4 @@ def test_an_owner_takes_its_devices_back_and_a_limit_stops_a_borrower():
 
 def test_a_cordoned_node_has_no_room():
     world = World(*fleet(1, unschedulable=True))
-    assert room(world, 1, 1).verdict is Verdict.NEVER
+    assert room(world, 1, 1).verdict is Verdict.TAINTED

@@ -10,10 +10,13 @@ from berth.cache.summarise import AS_ADMITTED
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import Assignment
 from berth.model.gang import MILLI_GPU, milli_gpus
-from berth.model.node_info import Device, NodeDevices
+from berth.model.node_info import Device, NodeDevices, NodeInfo
 from berth.translate.status.cluster_detail import (
+    NO_CELL,
     UNKNOWN,
+    Allowance,
     Booking,
+    Cell,
     Detail,
     DeviceState,
     Hardware,
@@ -27,56 +30,69 @@ from berth.translate.status.cluster_detail import (
 def detail_of(cluster: Cluster) -> Detail:
     engine, view = cluster.engine, cluster.engine.free_view
     tree, tiers = view.tree, telling_tiers(view.tree)
-    held, owners, unused = engine.held_devices(), _owners(engine), cluster.idle_gangs.idle_pods()
-    busy_until, usable = cluster.estimates.busy_until(), view.node_filter.allowed(AS_ADMITTED).tolist()
-    hardware, states, nodes = dict[NodeDevices, int](), dict[DeviceState, int](), []
+    held, unused, busy_until = engine.held_devices(), cluster.idle_gangs.idle_pods(), cluster.estimates.busy_until()
+    cells, seated = _cells(engine)
+    is_usable = view.node_filter.allowed(AS_ADMITTED).tolist()
+    hardware, positions, nodes = dict[NodeDevices, int](), dict[DeviceState, int](), []
     for row, node in enumerate(view.nodes):
-        gpus, kept, ends = node.devices.gpus, held.get(node.name, ()), busy_until.get(node.name, {})
-        uses: dict[int, tuple[Use, ...]] = {}
-        for pod in engine.assignments_on(node.name):
-            for gpu in pod.gpus:
-                if gpu < len(gpus):
-                    uses[gpu] = (*uses.get(gpu, ()), _use(engine, pod, gpus[gpu], unused))
-        own = owners.get(node.name, {})
-        each = (DeviceState(uses.get(n, ()), own.get(n, ""), n in kept, not gpu.healthy) for n, gpu in enumerate(gpus))
+        states = _states(engine, node, held.get(node.name, set()), unused)
+        in_cell, ends = seated.get(node.name, {}), busy_until.get(node.name, {})
         nodes.append(
             NodeState(
                 node.name,
-                tuple(tree.name(t, row).rpartition("/")[2] if tree.labelled[t][row] else "" for t in tiers),
-                hardware.setdefault(node.devices, len(hardware)),
-                tuple(states.setdefault(state, len(states)) for state in each),
-                tuple(_minute(ends.get(n, inf if n in uses or n in kept else 0)) for n in range(len(gpus))),
-                () if usable[row] else tuple(taint.key for taint in node.taints),
+                domains=tuple(tree.name(t, row).rpartition("/")[2] if tree.labelled[t][row] else "" for t in tiers),
+                hardware=hardware.setdefault(node.devices, len(hardware)),
+                devices=tuple(positions.setdefault(state, len(positions)) for state in states),
+                cells=tuple(in_cell.get(gpu, NO_CELL) for gpu in range(len(states))),
+                free_at=tuple(_free_at(state, ends.get(gpu)) for gpu, state in enumerate(states)),
+                taints=() if is_usable[row] else tuple(taint.key for taint in node.taints),
             )
         )
     return Detail(
-        tuple(tree.levels[tier].name for tier in tiers),
-        tuple(nodes),
-        tuple(map(_hardware, hardware)),
-        tuple(states),
-        {team: limits for team in engine.tenants if (limits := _may_borrow(engine, team))},
-        _teams_of(cluster),
-        tuple(_bookings(engine)),
-        tuple(_maintenance(engine)),
+        levels=tuple(tree.levels[tier].name for tier in tiers),
+        nodes=tuple(nodes),
+        hardware=tuple(map(_hardware, hardware)),
+        states=tuple(positions),
+        cells=tuple(cells),
+        may_borrow={team: each for team in engine.tenants if (each := _may_borrow(cluster, team))},
+        teams_of=_teams_of(cluster),
+        bookings=tuple(_bookings(engine)),
+        maintenance=tuple(_maintenance(engine)),
     )
 
 
-def _use(engine: Engine, pod: Assignment, device: Device, unused: Set[str]) -> Use:
-    standing = Standing.FOREIGN if pod.gang is None else Standing.BORROWING if engine.borrows(pod) else None
-    part = milli_gpus(pod.requirements.gpus, device) / MILLI_GPU
-    return Use(pod.policy.tenant or "", standing or Standing.GUARANTEED, part, pod.uid in unused)
+def _states(engine: Engine, node: NodeInfo, held: Set[int], unused: Set[str]) -> list[DeviceState]:
+    gpus, uses = node.devices.gpus, dict[int, tuple[Use, ...]]()
+    for pod in engine.assignments_on(node.name):
+        team, standing = pod.policy.tenant or "", _standing(engine, pod)
+        for gpu in (gpu for gpu in pod.gpus if gpu < len(gpus)):
+            part = milli_gpus(pod.requirements.gpus, gpus[gpu]) / MILLI_GPU
+            uses[gpu] = (*uses.get(gpu, ()), Use(team, standing, part, pod.uid in unused))
+    return [DeviceState(uses.get(number, ()), number in held, not gpu.healthy) for number, gpu in enumerate(gpus)]
 
 
-def _minute(time: float) -> int:
-    return ceil(time / 60) if time < inf else UNKNOWN
+def _standing(engine: Engine, pod: Assignment) -> Standing:
+    if pod.gang is None:
+        return Standing.FOREIGN
+    return Standing.BORROWING if engine.borrows(pod) else Standing.GUARANTEED
 
 
-def _owners(engine: Engine) -> dict[str, dict[int, str]]:
-    owners: dict[str, dict[int, str]] = {}
+def _free_at(state: DeviceState, end: float | None) -> int:
+    if end is None:
+        return UNKNOWN if state.uses or state.is_held else 0
+    return ceil(end / 60) if end < inf else UNKNOWN
+
+
+def _cells(engine: Engine) -> tuple[list[Cell], dict[str, dict[int, int]]]:
+    """All of them; and by node and device, the position of the one that is seated there."""
+    tree, cells, seated = engine.free_view.tree, list[Cell](), dict[str, dict[int, int]]()
     for team in engine.tenants:
-        for seat in (seat for _, cell in engine.cells(team) for seat in cell.seats):
-            owners.setdefault(seat.node or "", {}).update(dict.fromkeys(seat.gpus, team))
-    return owners
+        for guarantee, record in engine.cells(team):
+            for seat in record.seats:
+                seated.setdefault(seat.node or "", {}).update(dict.fromkeys(seat.gpus, len(cells)))
+            tier = tree.bound(guarantee.level)
+            cells.append(Cell(team, () if tier is None else tuple(level.name for level in tree.levels[tier:])))
+    return cells, seated
 
 
 def _hardware(devices: NodeDevices) -> Hardware:
@@ -87,13 +103,15 @@ def _hardware(devices: NodeDevices) -> Hardware:
     return Hardware(tuple(g.model for g in gpus), tuple(g.memory for g in gpus), links, devices.scheduler_picks_devices)
 
 
-def _may_borrow(engine: Engine, team: str) -> dict[str, float]:
-    left: dict[str, float] = {}
-    for limit in engine.borrowing_limits(team):
-        for device in engine.devices:
-            if weight := device.counts_as(limit.gpu_type):
-                left[device.model] = min(left.get(device.model, inf), max(0, limit.left) / MILLI_GPU / weight)
-    return left
+def _may_borrow(cluster: Cluster, team: str) -> dict[str, Allowance]:
+    limits, allowances = cluster.engine.borrowing_limits(team), {}
+    for device in cluster.engine.devices:
+        costs = {limit: cost for limit in limits if (cost := MILLI_GPU * device.counts_as(limit.gpu_type))}
+        if costs:
+            now, owner = min((max(0, limit.left) / cost, limit.owner) for limit, cost in costs.items())
+            most = min(limit.most_left / cost for limit, cost in costs.items())
+            allowances[device.model] = Allowance(now, most, tuple(cluster.tenants.tree.departments.get(owner, [owner])))
+    return allowances
 
 
 def _teams_of(cluster: Cluster) -> dict[str, list[str]]:

@@ -1,16 +1,16 @@
 """The reports of `berth list`, kept current by watches. A change costs only the job that it concerns."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import TypeAlias
 
 from berth.client.jobs import SUSPENDED_WITHOUT_PODS, container_problem
 from berth.kube.api import Api, ApiError
 from berth.kube.watch import Changed, Deleted, Interrupted, Listed, watch
-from berth.model.errors import BadInput
 from berth.translate.objects.core import Object, Pod
 from berth.translate.objects.decode import from_json, trimmed
 from berth.translate.status.workload_report import Report
@@ -18,6 +18,8 @@ from berth.translate.status.workload_state import listed_name, reports_of
 from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job, first_pod
+
+log = logging.getLogger(__name__)
 
 _Key: TypeAlias = tuple[str, str]
 """A namespace and a name. It leaves out the kind, since a TrainJob and its JobSet make one report."""
@@ -110,8 +112,8 @@ class JobIndex:
             self._drop(kind, uid)
 
     def _put(self, kind: type[Object], data: bytes) -> str:
-        """Returns its UID. Like the scheduler, it passes over an object that it cannot parse."""
-        with suppress(BadInput):
+        """Returns its UID."""
+        with _passing_over(kind.KIND):
             item = from_json(data, kind)
             self._file(item)
             if kind is Pod:
@@ -137,14 +139,23 @@ class JobIndex:
 
     def _report(self, key: _Key) -> None:
         self._outdated.pop(key, None)
+        self._reports.pop(key, None)
         if not (objects := self._objects.get(key, {}).values()):
             self._objects.pop(key, None)
-            self._reports.pop(key, None)
             return
         jobs, pods = [each for each in objects if type(each) is Job], [each for each in objects if type(each) is Pod]
         workloads = [each for each in objects if isinstance(each, Workload) and type(each) is not Job]
-        with suppress(BadInput):
+        with _passing_over("/".join(key)):
             self._reports[key] = reports_of(jobs, pods, self._troubles, self._scheduler_names, workloads)
+
+
+@contextmanager
+def _passing_over(what: str) -> Iterator[None]:
+    """Anyone can write an object, and no one object may end the dashboard."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("cannot show %s: %r", what, error)
 
 
 class _Pause:

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from berth.translate.status.cluster_detail import DeviceState, Standing, Use
 
-COLOURS = 10
+_COLOURS = 10
 """style.css has the classes c0 to c9."""
 
-_MOST_NAMED = 4
+_FULL = 0.97
+_LONGEST_NAME = 40
+"""A map repeats it for each of thousands of devices."""
 
 
 class Key(NamedTuple):
@@ -29,6 +31,7 @@ class Look(NamedTuple):
 class Legend:
     def __init__(self, names: Iterable[str] = ()) -> None:
         self._keys = {"": Key("other", "·")}
+        self._taken: set[str] = set()
         for name in names:
             self.key(name)
 
@@ -37,9 +40,10 @@ class Legend:
         if name not in self._keys:
             word = ["?", *re.findall(r"[^\W_]+", name.partition("@")[0])][-1]
             first, rest = word[: 2 if word.isdecimal() else 1].upper(), word[1:].lower()
-            marks = (first + each for each in chain([""], rest, map(str, count(2))))
-            taken = {key.mark for key in self._keys.values()}
-            self._keys[name] = Key(f"c{(len(self._keys) - 1) % COLOURS}", next(m for m in marks if m not in taken))
+            marks = (first + each for each in chain([""], rest, map(str, count(len(self._taken)))))
+            mark = next(each for each in marks if each not in self._taken)
+            self._keys[name] = Key(f"c{len(self._taken) % _COLOURS}", mark)
+            self._taken.add(mark)
         return self._keys[name]
 
     def look(self, state: DeviceState, *, by_standing: bool = False, only: str = "") -> Look:
@@ -49,7 +53,7 @@ class Legend:
         if state.is_held:
             return Look("held", "", "~", "held for a job that waits")
         if not state.uses:
-            return Look("idle", "", "", f"idle, promised to {state.owner}" if state.owner else "idle")
+            return Look("idle", "", "", "idle")
         main, used = max(state.uses, key=lambda use: use.part), sum(use.part for use in state.uses)
         teams = {use.team for use in state.uses}
         colour, mark = self.key(only if only in teams - {""} else main.team)
@@ -57,15 +61,16 @@ class Legend:
             colour = main.standing.value
         if only and only not in teams:
             colour = "other"
-        classes = [
-            "striped" * (main.standing is Standing.BORROWING),
-            f"part{min(3, max(1, round(4 * used)))}" * (used < 0.97),
-            "unused" * all(use.is_unused for use in state.uses),
-        ]
-        title = "; ".join(map(_in_words, state.uses[:_MOST_NAMED]))
-        return Look(colour, " ".join(filter(None, classes)), "+" if len(teams) > 1 else mark, title)
+        patterns = {
+            "striped": main.standing is Standing.BORROWING,
+            f"part{min(3, max(1, round(4 * used)))}": used < _FULL,
+            "unused": all(use.is_unused for use in state.uses),
+        }
+        classes = " ".join(name for name, applies in patterns.items() if applies)
+        title = f"{len(state.uses)} shares, {used:.0%} in all" if state.uses[1:] else _in_words(main)
+        return Look(colour, classes, "+" if len(teams) > 1 else mark, title)
 
 
 def _in_words(use: Use) -> str:
-    words = use.team or "no team", use.standing, f"{use.part:.0%}" * (use.part < 1), "not in use" * use.is_unused
-    return ", ".join(filter(None, words))
+    part = f", {use.part:.0%}" if use.part < 1 else ""
+    return f"{use.team[:_LONGEST_NAME] or 'no team'}, {use.standing}{part}{', not in use' if use.is_unused else ''}"

@@ -12,6 +12,8 @@ from berth.translate.status.workload_report import Report
 from berth.views.jobs import devices_of, progress_of
 from berth.views.tables import age
 
+_LONGEST_TEXT = 1500
+
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 1 if abs(value) >= 1 else 2):g}"
@@ -23,7 +25,8 @@ def _seconds(time: float | str | datetime) -> float:
 
 def date(time: float | str | datetime) -> str:
     moment = datetime.fromtimestamp(_seconds(time), UTC)
-    return f"{moment:%a} {moment.day} {moment:%b %H:%M} UTC"
+    year = "" if moment.year == datetime.now(UTC).year else f" {moment.year}"
+    return f"{moment:%a} {moment.day} {moment:%b}{year} {moment:%H:%M} UTC"
 
 
 @jinja2.pass_context
@@ -50,9 +53,15 @@ def _model(name: str | None) -> str:
     return re.sub(r"^(NVIDIA|AMD)[-_ ]", "", name or "") or "unknown"
 
 
+def _shortened(value: object) -> object:
+    """Much of what is shown comes from annotations, which a tenant can make as long as a book."""
+    return f"{value[:_LONGEST_TEXT]}…" if type(value) is str and len(value) > _LONGEST_TEXT else value
+
+
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
     autoescape=True,
+    finalize=_shortened,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,

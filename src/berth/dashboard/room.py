@@ -1,20 +1,16 @@
 """Where and when a gang of like pods would find its devices. It counts devices and the network, and nothing else."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from itertools import accumulate
 from math import inf
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from berth.model.topology import NODE
-from berth.translate.status.cluster_detail import UNKNOWN, Detail, DeviceState, NodeState, Standing
-from berth.translate.status.cluster_summary import Summary
+from berth.translate.status.cluster_detail import NO_CELL, UNKNOWN, Allowance, Detail, DeviceState, NodeState, Standing
+from berth.translate.status.cluster_summary import Summary, TypeShare
 
-_Ready: TypeAlias = Callable[[DeviceState, float], float | None]
-"""From a device's state, and the time at which its work should end, to when the gang can have it. None is never."""
-
-_Slots: TypeAlias = list[tuple[float, NodeState]]
-"""For each pod that could be placed, when and where."""
+_NO_LIMIT = Allowance(inf, inf, ())
 
 
 class Ask(NamedTuple):
@@ -32,9 +28,11 @@ class Verdict(Enum):
     """In its guarantee, once the borrowers there have left."""
     BORROWING = auto()
     LATER = auto()
-    OVER_LIMIT = auto()
-    """It is more than the team is guaranteed, or may borrow."""
     NO_ESTIMATE = auto()
+    OVER_LIMIT = auto()
+    """It is more than the team is guaranteed, or may ever borrow."""
+    TAINTED = auto()
+    """It needs nodes that are cordoned or tainted."""
     NEVER = auto()
 
 
@@ -46,92 +44,128 @@ class Room(NamedTuple):
     nodes: tuple[NodeState, ...] = ()
 
 
+class _Pool(NamedTuple):
+    """Devices from which one pod can choose: a node's, or those of one cell on a node."""
+
+    node: NodeState
+    cell: int
+    devices: list[tuple[DeviceState, float]]
+    """Each with the time at which its work should have ended."""
+
+
+class _Slot(NamedTuple):
+    """Room for one pod."""
+
+    at: float
+    pool: _Pool
+
+
 def find_room(summary: Summary, detail: Detail, ask: Ask, now: float) -> Room:
-    def is_own(state: DeviceState) -> bool:
-        return bool(ask.team) and state.owner == ask.team
+    needed, share = ask.pods * ask.each, _share(summary, ask)
+    allowance = detail.may_borrow.get(ask.team, {}).get(ask.model, _NO_LIMIT)
+    everywhere = [_pool(detail, ask, node, NO_CELL, now) for node in detail.nodes if node.devices]
+    nodes = [pool for pool in everywhere if not pool.node.taints]
+    seats = [_pool(detail, ask, pool.node, cell, now) for pool in nodes for cell in _own_cells(detail, ask, pool.node)]
 
-    def is_lent(state: DeviceState) -> bool:
-        return not state.is_held and all(use.standing is Standing.BORROWING for use in state.uses)
+    def search(verdict: Verdict, pools: Sequence[_Pool], ready: Callable[[DeviceState, float], float]) -> Room | None:
+        """`ready` gives the time from which the gang can have a device. An infinite one counts only for LATER."""
+        room = _earliest(detail, ask, verdict, [slot for pool in pools for slot in _slots(ask, pool, ready)])
+        return room if room and (verdict is Verdict.LATER or room.at < inf) else None
 
-    def search(verdict: Verdict, ready: _Ready) -> Room | None:
-        return _earliest(detail, ask, _slots(detail, ask, ready, now), verdict)
-
-    needed, (guaranteed, used, borrowed) = ask.pods * ask.each, _use(summary, ask)
-    may_borrow = detail.may_borrow.get(ask.team, {}).get(ask.model, inf)
-    idle = search(Verdict.BORROWING, lambda state, _: 0 if state.is_idle else None)
-    if needed <= guaranteed - used:
-        if own := search(Verdict.GUARANTEED, lambda state, _: 0 if is_own(state) and state.is_idle else None):
-            return own
-        if own := search(Verdict.RECLAIMING, lambda state, _: 0 if is_own(state) and is_lent(state) else None):
-            return own
-    if idle and needed <= may_borrow:
-        return idle
-    if not (anywhere := search(Verdict.LATER, lambda _, end: end)):
-        return Room(Verdict.NEVER)
-    later: list[Room | None] = []
-    if needed <= may_borrow + borrowed:
-        later.append(anywhere._replace(at=max(anywhere.at, _given_back(detail, ask, needed - may_borrow))))
-    if needed <= guaranteed:
-        later.append(
-            search(Verdict.LATER, lambda s, end: None if not is_own(s) else now if s.uses and is_lent(s) else end)
-        )
+    # 1. Now: first in the team's own cells, then on whatever is idle.
+    unused = seats if needed <= share.guaranteed - share.used else []
+    if room := search(Verdict.GUARANTEED, unused, _if_idle) or search(Verdict.RECLAIMING, unused, _if_lent):
+        return room
+    if needed <= allowance.now and (room := search(Verdict.BORROWING, nodes, _if_idle)):
+        return room
+    # 2. Never.
+    if not (borrowed := search(Verdict.LATER, nodes, _at_its_end)):
+        room = search(Verdict.LATER, everywhere, _at_its_end)
+        return room._replace(verdict=Verdict.TAINTED) if room else Room(Verdict.NEVER)
+    # 3. Later, in its cells or as a borrower.
+    later = [search(Verdict.LATER, seats, lambda state, end: now if state.uses and _is_lent(state) else end)]
+    if needed <= allowance.most:
+        later.append(borrowed._replace(at=max(borrowed.at, _given_back(everywhere, allowance, needed))))
     soonest = min(filter(None, later), key=lambda room: room.at, default=Room(Verdict.OVER_LIMIT))
     return soonest if soonest.at < inf else Room(Verdict.NO_ESTIMATE)
 
 
-def _given_back(detail: Detail, ask: Ask, devices: float) -> float:
-    """When the team should be borrowing this many fewer."""
-    if devices <= 0:
-        return 0
-    borrowed = sorted(
-        (inf if end == UNKNOWN else 60 * end, use.part)
-        for node in detail.nodes
-        for state, end, model in zip(node.devices, node.free_at, detail.hardware[node.hardware].models, strict=True)
-        for use in detail.states[state].uses
-        if (use.team, use.standing, model) == (ask.team, Standing.BORROWING, ask.model)
-    )
-    totals = zip(borrowed, accumulate(part for _, part in borrowed), strict=True)
-    return next((end for (end, _), total in totals if total >= devices), inf)
+def _is_lent(state: DeviceState) -> bool:
+    return not state.is_held and all(use.standing is Standing.BORROWING for use in state.uses)
 
 
-def _use(summary: Summary, ask: Ask) -> tuple[float, float, float]:
-    """The team's devices of that model: guaranteed, used of those, and borrowed."""
+def _if_idle(state: DeviceState, _: float) -> float:
+    return 0 if state.is_idle else inf
+
+
+def _if_lent(state: DeviceState, _: float) -> float:
+    return 0 if _is_lent(state) else inf
+
+
+def _at_its_end(_: DeviceState, end: float) -> float:
+    return end
+
+
+def _share(summary: Summary, ask: Ask) -> TypeShare:
     types = (each for team in summary.virtual_clusters if team.name == ask.team for each in team.types)
-    return next(((each.guaranteed, each.used, each.borrowed) for each in types if each.model == ask.model), (0, 0, 0))
+    return next((each for each in types if each.model == ask.model), TypeShare(ask.model, 0, 0, 0))
 
 
-def _slots(detail: Detail, ask: Ask, ready: _Ready, now: float) -> _Slots:
-    suitable = [[n for n, model in enumerate(each.models) if model == ask.model] for each in detail.hardware]
-    slots: _Slots = []
-    for node in (node for node in detail.nodes if not node.taints):
-        devices = ((detail.states[node.devices[n]], node.free_at[n]) for n in suitable[node.hardware])
-        times = (ready(s, inf if end == UNKNOWN else max(now, 60 * end)) for s, end in devices if not s.has_failed)
-        in_order = sorted(time for time in times if time is not None)
-        slots += ((time, node) for time in in_order[ask.each - 1 :: ask.each])
-    return slots
+def _own_cells(detail: Detail, ask: Ask, node: NodeState) -> Iterator[int]:
+    """The team's cells on the node that are promised in the shape asked for."""
+    for number in sorted(set(node.cells) - {NO_CELL}):
+        if (cell := detail.cells[number]).team == ask.team and ask.within in ("", *cell.within):
+            yield number
 
 
-def _earliest(detail: Detail, ask: Ask, slots: _Slots, verdict: Verdict) -> Room | None:
+def _pool(detail: Detail, ask: Ask, node: NodeState, cell: int, now: float) -> _Pool:
+    devices = zip(node.devices, node.cells, node.free_at, detail.hardware[node.hardware].models, strict=True)
+    suitable = [
+        (detail.states[state], inf if minute == UNKNOWN else max(now, 60 * minute))
+        for state, in_cell, minute, model in devices
+        if model == ask.model and cell in (NO_CELL, in_cell) and not detail.states[state].has_failed
+    ]
+    return _Pool(node, cell, suitable)
+
+
+def _slots(ask: Ask, pool: _Pool, ready: Callable[[DeviceState, float], float]) -> Iterator[_Slot]:
+    times = sorted(ready(*device) for device in pool.devices)
+    return (_Slot(time, pool) for time in times[ask.each - 1 :: ask.each])
+
+
+def _given_back(pools: Iterable[_Pool], allowance: Allowance, needed: int) -> float:
+    """When enough of what counts against the limit should have ended."""
+    if needed <= allowance.now:
+        return 0
+    uses = ((end, use) for pool in pools for state, end in pool.devices for use in state.uses)
+    borrowed = sorted(
+        (end, use.part) for end, use in uses if use.standing is Standing.BORROWING and use.team in allowance.shared_with
+    )
+    totals = accumulate(part for _, part in borrowed)
+    return next((end for (end, _), total in zip(borrowed, totals, strict=True) if allowance.now + total >= needed), inf)
+
+
+def _earliest(detail: Detail, ask: Ask, verdict: Verdict, slots: list[_Slot]) -> Room | None:
     """The first time at which a domain of the level that was asked for has room, and the tightest place then."""
-    levels = [NODE.name, *reversed(detail.levels), ""]
-    slots.sort(key=lambda slot: slot[0])
-    if not (times := [each[ask.pods - 1][0] for _, each in _holders(detail, ask.within, slots, ask.pods)]):
+    slots.sort(key=lambda slot: slot.at)
+    if not (times := [each[ask.pods - 1].at for _, each in _holders(detail, ask, ask.within, slots)]):
         return None
-    at = min(times)
-    free = [slot for slot in slots if slot[0] <= at]
-    holders = next(filter(None, (list(_holders(detail, level, free, ask.pods)) for level in levels)))
+    at, levels = min(times), [NODE.name, *reversed(detail.levels), ""]
+    free = [slot for slot in slots if slot.at <= at]
+    holders = next(filter(None, (list(_holders(detail, ask, level, free)) for level in levels)))
     where, snug = min(holders, key=lambda each: len(each[1]))
-    return Room(verdict, at, where, tuple({node.name: node for _, node in snug[: ask.pods]}.values()))
+    return Room(verdict, at, where, tuple({slot.pool.node.name: slot.pool.node for slot in snug[: ask.pods]}.values()))
 
 
-def _holders(detail: Detail, level: str, slots: _Slots, pods: int) -> Iterator[tuple[str, _Slots]]:
-    """The domains of one level that have this many slots, by name."""
+def _holders(detail: Detail, ask: Ask, level: str, slots: Iterable[_Slot]) -> Iterator[tuple[str, list[_Slot]]]:
+    """The domains of one level that have a slot for each pod, by name. A shape is promised only inside one cell."""
     depth = detail.levels.index(level) + 1 if level in detail.levels else 0
-    domains: dict[tuple[str, ...], _Slots] = {}
+    domains: dict[tuple[tuple[str, ...], int], list[_Slot]] = {}
     for slot in slots:
-        path = (slot[1].name,) if level == NODE.name else slot[1].domains[:depth]
+        node, cell, _ = slot.pool
+        path = (node.name,) if level == NODE.name else node.domains[:depth]
         if not path or path[-1]:
-            domains.setdefault(path, []).append(slot)
-    for path, own in domains.items():
-        if len(own) >= pods:
+            domains.setdefault((path, cell if ask.within else NO_CELL), []).append(slot)
+    for (path, _), own in domains.items():
+        if len(own) >= ask.pods:
             yield f"{level} {'/'.join(filter(None, path))}".strip(), own

@@ -59,13 +59,14 @@ def config_maps(namespace: str) -> str:
 def pack(summary: Summary, detail: Detail, now: float) -> StoredSummary:
     """If the queue does not fit, the namespaces with the most jobs lose their last, so none crowds out another."""
     if len(details := _packed(detail)) > _MOST_BYTES // 2:
-        details = _packed(structs.replace(detail, nodes=(), hardware=(), states=()))
+        details = _packed(structs.replace(detail, nodes=(), hardware=(), states=(), cells=()))
     while len(packed := _packed(summary)) + len(details) > _MOST_BYTES and summary.queue:
         most, counts = max(Counter(each.namespace for each in summary.queue).values()) * 2 // 3, Counter[str]()
         kept: list[Waiting] = []
         for each in summary.queue:
             counts[each.namespace] += 1
-            kept += [each] * (counts[each.namespace] <= most)
+            if counts[each.namespace] <= most:
+                kept.append(each)
         summary = structs.replace(summary, queue=kept)
     return StoredSummary(binary_data={_SUMMARY: packed, _DETAIL: details}, data={_WRITTEN: format_time(now)})
 

@@ -1,7 +1,6 @@
 """Bookings, maintenance windows and expected starts."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 from berth.dashboard.rendering import date
 from berth.dashboard.timeline import Span, Timeline
@@ -32,7 +31,7 @@ async def show(visit: Visit) -> dict[str, object]:
         "axis": axis,
         "bookings": [(each, list(_booked(axis, each, visit.legend.key(each.team).colour))) for each in bookings],
         "windows": [
-            (each, opens, list(islice(_occurrences(axis, window), _MOST_OCCURRENCES)))
+            (each, opens, list(_occurrences(axis, window)))
             for each, window in windows
             if (opens := window.opens(visit.now)) < float("inf")
         ],
@@ -49,6 +48,9 @@ def _booked(axis: Timeline, booking: Booking, colour: str) -> Iterator[Span]:
 
 def _occurrences(axis: Timeline, window: Window) -> Iterator[Span]:
     time = axis.start
+    if window.every and (axis.end - window.opens(time)) / window.every > _MOST_OCCURRENCES:
+        yield axis.span(window.opens(time), axis.end, "waiting", "too often to draw each time")
+        return
     while (opens := window.opens(time)) < axis.end:
         time = opens + window.duration + 1
         yield axis.span(opens, time, "held", f"from {date(opens)}")

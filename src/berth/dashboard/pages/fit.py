@@ -11,13 +11,15 @@ _MOST_NODES = 128
 
 async def show(visit: Visit) -> dict[str, object]:
     summary, detail = visit.summary, visit.detail
-    types = {each.model: each for each in sorted(summary.types, key=lambda each: -each.gpus)}
+    types = {each.model: each for each in sorted(summary.types, key=lambda each: -each.gpus) if each.gpus}
     if not types or not detail.nodes:
         return {"ask": None}
     levels = "", *detail.levels, NODE.name
     kind = types[visit.choice("type", types)]
     width = max((each.gpus for each in kind.node_kinds), default=1)
-    teams = (detail.teams_of.get(visit.namespace) or [""]) if visit.namespace else ["", *visit.teams]
+    teams = sorted({team for each in detail.teams_of.values() for team in each})
+    if not (teams and visit.namespace):
+        teams.insert(0, "")
     team = visit.choice("team", teams)
     pods, each = visit.number("pods", 1, 1, 100_000), visit.number("each", width, 1, 1024)
     ask = Ask(pods, each, kind.model, visit.choice("within", levels), team)
@@ -43,7 +45,7 @@ def _command(visit: Visit, ask: Ask) -> str:
         "--gpu-type": ask.model,
         "--require-topology": ask.within,
         "--virtual-cluster": ask.team,
-        "-n": next(namespaces, visit.namespace),
+        "-n": next(namespaces, visit.namespace or ("NAMESPACE" if visit.teams else "")),
     }
     flags = (word for flag, value in options.items() if value for word in (flag, value))
     return visit.command("berth", "submit", "--image", "IMAGE", *flags, program=["PROGRAM"])

@@ -9,13 +9,14 @@ from http import HTTPStatus
 import msgspec
 
 from berth.client.explain import explain_past_job, explain_report
+from berth.client.history import read_runs
 from berth.client.jobs import with_queue_positions
 from berth.client.schedulers import Presence
 from berth.dashboard.domains import domain_of
 from berth.dashboard.timeline import Timeline
 from berth.dashboard.visit import NotFound, Visit
 from berth.kube.api import ApiError
-from berth.translate.history.reports import Run
+from berth.translate.history.reports import Run, RunQuery
 from berth.translate.status.workload_report import Explanation, Worker
 from berth.views.history import outcome_of
 from berth.views.jobs import timing_sentences
@@ -28,7 +29,11 @@ _ESCAPES = re.compile(r"(?m)^.*\r(?!$)|\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1
 
 
 async def show(visit: Visit, namespace: str, kind: str, name: str) -> dict[str, object]:
-    if not (job := await _explain(visit, namespace, kind, name)):
+    try:
+        job = await _explain(visit, namespace, kind, name)
+    except ApiError as error:
+        return {"job": None, "name": name, "error": error}
+    if not job:
         return {"job": None, "name": name}
     placed = [pod for pod in job.pods if pod.node]
     rank = visit.number("rank", placed[0].rank if placed else 0, 0, 10**6)
@@ -70,6 +75,7 @@ async def _explain(visit: Visit, namespace: str, kind: str, name: str) -> Explan
         return None
     if past := await explain_past_job(visit.api, namespace, kind, name):
         return past
+    await read_runs(visit.api, namespace, RunQuery(limit=1))  # It raises why, if history cannot be read.
     raise NotFound(f"Namespace {namespace} has no {kind} {name}, and history knows of none. See the list of jobs.")
 
 

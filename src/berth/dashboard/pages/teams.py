@@ -1,6 +1,6 @@
 """The tree of virtual clusters, with what each is promised, uses, borrows and lends."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import NamedTuple
 
 from berth.dashboard.visit import Visit
@@ -45,12 +45,12 @@ def _fair_share(team: Share) -> float:
 
 def _lent(detail: Detail) -> dict[tuple[str | None, str], float]:
     """By team and model: the devices of its guarantee that other teams are borrowing."""
-    devices = Counter(
-        each for node in detail.nodes for each in zip(node.devices, detail.hardware[node.hardware].models, strict=True)
-    )
     lent: dict[tuple[str | None, str], float] = defaultdict(float)
-    for (number, model), count in devices.items():
-        state = detail.states[number]
-        borrowers = (use for use in state.uses if use.standing is Standing.BORROWING and use.team != state.owner)
-        lent[state.owner, model] += count * sum(use.part for use in borrowers)
+    for node in detail.nodes:
+        for state, owner, model in zip(
+            node.devices, detail.owners(node), detail.hardware[node.hardware].models, strict=True
+        ):
+            for use in detail.states[state].uses:
+                if use.standing is Standing.BORROWING and use.team != owner:
+                    lent[owner, model] += use.part
     return lent

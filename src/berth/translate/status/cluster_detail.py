@@ -31,8 +31,6 @@ class Use(_Part, frozen=True):
 
 class DeviceState(_Part, frozen=True):
     uses: tuple[Use, ...] = ()
-    owner: str = ""
-    """The team whose guarantee it serves now."""
     is_held: bool = False
     has_failed: bool = False
 
@@ -60,6 +58,8 @@ class NodeState(_Part, frozen=True, array_like=True):
     """One for each level, and empty where it lacks that label."""
     hardware: int
     devices: tuple[int, ...]
+    cells: tuple[int, ...]
+    """For each device, the cell that it serves now, or NO_CELL."""
     free_at: tuple[int, ...]
     """For each device, the minute since 1970 at which its work, and the waiting work that is expected on it, should
     have ended. 0 if there is no such work, and UNKNOWN if nothing says when it ends."""
@@ -67,7 +67,23 @@ class NodeState(_Part, frozen=True, array_like=True):
     """Those that keep a plain job off it."""
 
 
-UNKNOWN = -1
+UNKNOWN = NO_CELL = -1
+
+
+class Cell(_Part, frozen=True, array_like=True):
+    team: str
+    within: tuple[str, ...]
+    """The levels at which it is promised to lie in one domain."""
+
+
+class Allowance(_Part, frozen=True):
+    """How many devices of one model a team may borrow, under its own limits and its departments'."""
+
+    now: float
+    most: float
+    """With nothing running."""
+    shared_with: tuple[str, ...]
+    """The teams that count against the limit which is nearest."""
 
 
 class Booking(_Part, frozen=True):
@@ -94,12 +110,17 @@ class Detail(_Part, frozen=True):
     """In the order of the network."""
     hardware: tuple[Hardware, ...] = ()
     states: tuple[DeviceState, ...] = ()
-    may_borrow: dict[str, dict[str, float]] = {}
-    """By team and model: how many more devices the limits on it and its departments allow. Absent for no limit."""
+    cells: tuple[Cell, ...] = ()
+    may_borrow: dict[str, dict[str, Allowance]] = {}
+    """By team and model. Absent where there is no limit."""
     teams_of: dict[str, list[str]] = {}
     """By namespace. A tenant is given only its own."""
     bookings: tuple[Booking, ...] = ()
     maintenance: tuple[Maintenance, ...] = ()
+
+    def owners(self, node: NodeState) -> list[str]:
+        """For each device, the team whose guarantee it serves now, if any."""
+        return ["" if cell == NO_CELL else self.cells[cell].team for cell in node.cells]
 
     def models_of(self, nodes: Iterable[NodeState]) -> list[str]:
         return sorted({model for each in {node.hardware for node in nodes} for model in self.hardware[each].models})
