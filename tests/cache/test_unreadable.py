@@ -5,6 +5,8 @@ import pytest
 
 from berth.cache.cluster import Cluster
 from berth.model.gang_digest import nameless
+from berth.translate.objects import names
+from berth.translate.status import packed_cells
 from berth.translate.workloads.compat.coscheduling import PodGroup
 from berth.translate.workloads.operators.kubeflow import PyTorchJob
 from berth.translate.workloads.operators.ray import RayCluster
@@ -18,6 +20,10 @@ CAUSE = "the conversion webhook is down"
 def torch(**options):
     owner = pytorch("w", 1, **options)
     return [owner, kubeflow_pod(owner, "Master"), kubeflow_pod(owner, "Worker")]
+
+
+def elastic():
+    return torch(elasticPolicy={"minReplicas": 2, "maxReplicas": 4})
 
 
 def ray_cluster():
@@ -117,6 +123,24 @@ def test_neither_a_lost_member_nor_max_runtime_ends_its_gang_meanwhile():
     assert world.evictions == []
     recover(world, PyTorchJob)
     assert world.victims() == ["w"]
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+@pytest.mark.parametrize(("kind", "made"), [(PyTorchJob, torch), (RayCluster, ray_cluster), (PyTorchJob, elastic)])
+def test_a_gang_in_a_packed_status_keeps_its_cell_through_a_restart(kind, made, recorded, monkeypatch):
+    monkeypatch.setattr(packed_cells, "PLAIN_BYTES", 10)
+    owner, *pods = made()
+    world = World(*fleet(5), team("default", cell(16)))
+    world.apply(owner, *pods)
+    world.submit("borrower", 2, 8)
+    world.objects["Pod", "borrower-0"]["status"]["conditions"][0]["lastTransitionTime"] = world.stamp(-100)
+    for each in () if recorded else pods:  # As the first release bound them.
+        del each["metadata"]["annotations"][names.TERMS]
+    before = world.cluster.tenants.status("default")
+    hidden = restart_without(world, kind)
+    assert (world.cluster.tenants.status("default"), world.guaranteed("borrower")) == (before, False)
+    recover(world, kind, hidden)
+    assert (world.cluster.tenants.status("default"), world.evictions) == (before, [])
 
 
 @pytest.mark.parametrize(("kind", "made"), [(PyTorchJob, torch), (RayCluster, ray_cluster)])

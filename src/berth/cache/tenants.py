@@ -1,14 +1,17 @@
 """Keeps the engine's tenants in step with VirtualClusters, and says which one a pod belongs to."""
 
+from itertools import chain
+
 from msgspec import structs
 
 from berth.engine.engine import Engine
 from berth.engine.state.view import Layout
 from berth.model.errors import BadInput, quoted
 from berth.model.gang import PodRequirements
-from berth.model.gang_digest import nameless
+from berth.model.gang_digest import gang_digest, nameless
 from berth.model.tenant import PastUse, Tenant, TenantStatus
 from berth.model.tenant_tree import TenantTree
+from berth.translate.history.notes import RunNote, read_note
 from berth.translate.objects import names
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.virtual_cluster import VirtualCluster, VirtualClusterStatus
@@ -38,6 +41,8 @@ class TenantCache:
         self._by_namespace: dict[str, list[TenantSpec]] = {}
         self._tree: TenantTree | None = None
         self._past_uses: dict[str, PastUse] = {}
+        self._recorded: dict[str, tuple[set[str], list[str]]] = {}
+        """By tenant, the gangs in its status, and those of them that are recorded with a UID. Made when needed."""
         self.shortfalls: dict[str, list[str]] = {}
         """By tenant, what it will lack at later dates, as last worked out."""
         self._layout: Layout | None = None
@@ -48,6 +53,7 @@ class TenantCache:
         name = item.metadata.name
         before, self.items[name] = self.items.get(name), item
         self.namespaces.setdefault(name, frozenset())
+        self._recorded.pop(name, None)
         if before and before.spec == item.spec:
             return frozenset()
         try:
@@ -79,6 +85,7 @@ class TenantCache:
         self.namespaces.pop(name, None)
         self._errors.pop(name, None)
         self._past_uses.pop(name, None)
+        self._recorded.pop(name, None)
         self._engine.drop_tenant(name)
         return self._replace(name, None)
 
@@ -118,10 +125,18 @@ class TenantCache:
             return None
         kind, namespace, name = owner
         start = workload_gang(kind.KIND, namespace, info.gang_name or name, uid="")
-        recorded, prefix = [nameless(gang) for cell in item.status.cells for gang in cell.gangs], nameless(start)
-        if nameless(info.gang) in recorded:
+        if (tenant := item.metadata.name) not in self._recorded:
+            gangs = {nameless(gang) for record in read_records(unpacked(item)) for gang in record.gangs}
+            self._recorded[tenant] = gangs, sorted(gang for gang in gangs if "/" in gang)
+        (recorded, with_uids), prefix = self._recorded[tenant], nameless(start)
+        if nameless(info.gang) in recorded or gang_digest(info.gang) in recorded:
             return None
-        return next((start + gang.removeprefix(prefix) for gang in recorded if gang.startswith(prefix)), None)
+        plain = (start + gang.removeprefix(prefix) for gang in with_uids if gang.startswith(prefix))
+        # A packed status has only each key's digest, so try the UIDs that the pod knows.
+        meta = info.pod.metadata
+        note = read_note(meta.annotations.get(names.RUN, ""), RunNote)
+        uids = [*(each.uid for each in meta.owner_references), *([note.uid] if note else ())]
+        return next(chain(plain, (start + uid for uid in uids if gang_digest(start + uid) in recorded)), None)
 
     @property
     def tree(self) -> TenantTree:
