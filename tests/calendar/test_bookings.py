@@ -3,8 +3,8 @@
 import pytest
 
 from berth.engine.forecast.starts import finish
-from tests.build import cell, team
-from tests.world import World, fleet
+from tests.build import cell, node, team, window
+from tests.world import World, fleet, with_agent
 
 HOUR, DAY = 3600, 86400
 
@@ -160,3 +160,40 @@ def test_a_booking_keeps_its_devices_when_its_dates_are_edited_and_gains_none_th
     world.apply(booking(world, "next", 8, 2 * DAY))
     world.apply(booking(world, "big", 8, DAY, 3 * DAY))
     assert list(problems(world)) == ["big", "late"]
+
+
+@pytest.mark.parametrize("within", [None, "subblock"])
+@pytest.mark.parametrize("restart_at", [0, DAY])
+def test_a_booking_that_waits_for_an_earlier_guarantees_devices_keeps_them_through_a_restart(restart_at, within):
+    world = World(*fleet(2))
+    world.apply(booking(world, "early", 16, end=DAY))
+    world.apply(booking(world, "big", 16, DAY, 3 * DAY, within))
+    world.wait(1)
+    world.apply(team("late", cell(16)), booking(world, "rival", 16, DAY - 1, 3 * DAY, "subblock"))
+    world.now += restart_at
+    world.restart()
+    world.wait(DAY)
+    world.submit("run", 2, 8, namespace="big")
+    assert world.guaranteed("run")
+
+
+@pytest.mark.parametrize(
+    ("opens", "every", "gpus", "short_at"),
+    [
+        (2 * DAY - HOUR, None, 16, 2 * DAY),
+        (2 * DAY + HOUR, None, 16, 2 * DAY + HOUR),
+        (5 * HOUR, "1d", 16, 2 * DAY + 5 * HOUR),
+        (2 * DAY + HOUR, None, 8, None),  # Its cell moves to the other node.
+        (DAY, None, 16, None),
+        (3 * DAY, None, 16, None),
+    ],
+)
+def test_a_booking_names_the_maintenance_window_that_leaves_it_short(opens, every, gpus, short_at):
+    world = World(*with_agent(node("a", labels={"pool": "a"})), *with_agent(node("b")))
+    world.apply(window("repairs", world.stamp(opens), pool="a", **({"every": every} if every else {})))
+    world.apply(booking(world, "big", gpus, 2 * DAY, 3 * DAY))
+    found = problems(world).get("big", ())
+    assert len(found) == bool(short_at)
+    for each in found:
+        assert each.startswith(f"at {world.stamp(short_at)}, during the maintenance window repairs, ")
+        assert "is short of" in each

@@ -8,6 +8,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   - {apiGroups: [berth.dev], resources: [virtualclusters], verbs: [list, watch]}
+  - {apiGroups: [berth.dev], resources: [maintenancewindows], verbs: [list]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
   # To read a new pod's workload, and to tell which gangs an edit of a VirtualCluster would demote.
   - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [get, list]}

@@ -9,6 +9,7 @@ from berth.informer.snapshot import list_kind
 from berth.kube.api import Api, ApiError, if_allowed
 from berth.plan.edit_preview import warnings_for
 from berth.translate.objects.core import Node, Object, Pod, ResourceSlice
+from berth.translate.objects.maintenance_window import MaintenanceWindow
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads import operators
@@ -45,8 +46,8 @@ class VirtualClusterChecker:
         """VirtualClusters are listed afresh, because a watch may not yet have the earlier ones of the same file."""
         api = self._api
         tenants, pods = await asyncio.gather(list_kind(api, VirtualCluster, []), list_kind(api, Pod, [], _RUNNING))
-        # A pod's workload says which gang it is in. They are listed after the pods, so that none is missing.
-        kinds: list[type[Object]] = [Job, *(kind.type for kind in operators.KINDS)]
-        workloads = await asyncio.gather(*(if_allowed(list_kind(api, kind, [])) for kind in kinds))
+        # A pod's workload says which gang it is in. Those are listed after the pods, so that none is missing.
+        kinds: list[type[Object]] = [MaintenanceWindow, Job, *(kind.type for kind in operators.KINDS)]
+        others = await asyncio.gather(*(if_allowed(list_kind(api, kind, [])) for kind in kinds))
         nodes = [*self._cluster.objects(Node), *self._cluster.objects(ResourceSlice)]
-        return [*nodes, *tenants, *(item for some in workloads for item in some or ()), *pods]
+        return [*nodes, *tenants, *(item for some in others for item in some or ()), *pods]

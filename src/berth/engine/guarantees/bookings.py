@@ -70,9 +70,10 @@ class Bookings:
             allocator.repair(cell)
         edited, self._edited = self._edited, set()
         allocator.seat_in_order([c for c in short if not c.seats and (new_too or c.restored or c in edited)])
-        if new_too:
+        # One that had an earmark before a restart gets it back before any new cell can take its nodes.
+        if (short := [cell for cell in self._seat_map.short_bookings() if new_too or cell.restored]) or new_too:
             self.earmarks.renew()
-            self.earmarks.add()
+            self.earmarks.add(short)
 
     def give_way_to(self, cell: Cell) -> bool:
         """To a cell that was seated already, or that ends before they start. Returns whether it has gained devices."""

@@ -4,7 +4,7 @@ Left alone, those devices would drift apart as idle seats move, and other teams'
 So every cell that will still be there at its date is barred from the nodes on which it is to be seated.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from berth.engine.guarantees.cells import Cell
 from berth.engine.guarantees.seat_allocator import DisplacedCells, SeatAllocator
@@ -27,13 +27,13 @@ class Earmarks:
             cell.barred = frozenset().union(*against) - self.nodes.get(cell, frozenset())
         self._any_barred = bool(self.nodes)
 
-    def add(self) -> None:
-        """For the bookings that have none, where the earlier guarantees' devices would do."""
+    def add(self, cells: Iterable[Cell]) -> None:
+        """For those of these bookings that have none, where the earlier guarantees' devices would do."""
         by_guarantee: dict[Guarantee, list[Cell]] = {}
-        for cell in (cell for cell in self._seat_map.short_bookings() if cell not in self.nodes):
+        for cell in (cell for cell in cells if cell not in self.nodes):
             by_guarantee.setdefault(cell.guarantee, []).append(cell)
-        for cells in by_guarantee.values():
-            self.nodes |= self._future_nodes(cells)
+        for alike in by_guarantee.values():
+            self.nodes |= self._future_nodes(alike)
             self.renew()
         barred = [seat for cell in self._cells() if cell.barred for seat in cell.seats if seat.node in cell.barred]
         for seat in (seat for seat in barred if seat.node in seat.cell.barred):

@@ -1,7 +1,7 @@
 """A tenant's status: what it was promised, what it has, and what it lacks and why."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from berth.engine.guarantees.cells import Cell, Seat
 from berth.engine.guarantees.checkpoint import record_of
@@ -15,7 +15,8 @@ from berth.model.tenant import CellRecord, TenantStatus
 
 def status_of(tenant: str, seat_map: SeatMap, reconciler: Reconciler, borrowed: int) -> TenantStatus:
     cells = seat_map.cells[tenant]
-    status = TenantStatus(borrowed=borrowed, records=_records([*cells, *seat_map.booked.get(tenant, ())], seat_map))
+    dated, earmarked = [*cells, *seat_map.booked.get(tenant, ())], reconciler.bookings.earmarks.nodes
+    status = TenantStatus(borrowed=borrowed, records=_records(dated, earmarked, seat_map))
     problems: Counter[str] = Counter()
     for cell in cells:
         guarantee = cell.guarantee
@@ -74,10 +75,10 @@ def _bookings_in_its_way(cell: Cell, seat_map: SeatMap) -> list[str]:
     return [] if start is None else [f"others are booked from {format_time(start)}"]
 
 
-def _records(cells: Sequence[Cell], seat_map: SeatMap) -> list[CellRecord]:
+def _records(cells: Sequence[Cell], earmarked: Container[Cell], seat_map: SeatMap) -> list[CellRecord]:
     """What a restart needs. Idle cells are only counted, since their seats move often and can be found again."""
     records, idle = [], Counter[str]()
-    for cell in (cell for cell in cells if cell.seats and not cell.retiring):
+    for cell in (cell for cell in cells if (cell.seats or cell in earmarked) and not cell.retiring):
         if cell.occupied or (cell.tenant and cell.seated_gpus < cell.guarantee.gpus):
             records.append(record_of(cell, seat_map))
         else:
