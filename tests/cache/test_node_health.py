@@ -59,3 +59,15 @@ def test_a_quarantine_outlasts_a_restart_and_is_lifted_with_its_annotation():
     assert "quarantine" in world.why("job")
     annotate(world, {})
     assert world.runs("job")
+
+
+def test_after_a_quarantine_that_an_earlier_leader_began_one_rejection_starts_a_longer_one():
+    world = World(*fleet(1))
+    annotate(world, {QUARANTINED: world.stamp(240)})
+    world.restart()
+    world.wait(240)
+    world.submit("job")
+    (member,) = world.pods("job")
+    member["status"] |= {"phase": "Failed", "reason": "UnexpectedAdmissionError"}
+    world.apply(member)
+    assert written(world) == [(BAD, {QUARANTINED: world.stamp(480)})]

@@ -47,6 +47,9 @@ class Quarantine:
         self._starting.discard(pod.identity)
 
     def check(self, now: float) -> None:
+        for node, until in self.marks.until.items():
+            if node not in self._records:  # An earlier leader began it. It is at least as long as what is left of it.
+                self._records[node] = _Record([], max(FIRST_SECONDS, int(until - now)), until)
         self.marks.expire(now)
         for node, record in list(self._records.items()):
             record.rejections = [moment for moment in record.rejections if now < moment + MEMORY_SECONDS]
