@@ -3,7 +3,7 @@
 import pytest
 
 from berth.cache.autoscaling.protected import outdated_nodes, outdated_pods
-from berth.translate.nodes.protection import ON_NODES, ON_PODS, SET_BY_BERTH, node_changes
+from berth.translate.nodes.protection import ON_NODES, ON_PODS, SET_BY_BERTH, node_changes, pod_changes, pod_release
 from berth.translate.objects.core import Pod
 from berth.translate.objects.decode import from_document
 from berth.translate.workloads.spec.gpu_claim import new_claim
@@ -81,8 +81,8 @@ def test_members_that_run_unprotected_are_found():
     members = [pod(f"g-{n}", 8, gang="g", gang_size=2, on=f"a0-{n}") for n in range(2)]
     world = World(*fleet(3), *members, pod("single", 8, on="a0-2"))
     assert [(each.metadata.name, change) for each, change in outdated_pods(world.cluster)] == [
-        ("g-0", ON_PODS),
-        ("g-1", ON_PODS),
+        ("g-0", ON_PODS | {SET_BY_BERTH: ",".join(ON_PODS)}),
+        ("g-1", ON_PODS | {SET_BY_BERTH: ",".join(ON_PODS)}),
     ]
 
 
@@ -116,3 +116,10 @@ def test_a_pod_is_nominated_only_while_room_is_made_and_its_claim_exists(end):
         writer = condition_writer(Script(), world)
     assert nominee(world, writer) is None
     assert writer.outdated() == []
+
+
+def test_a_pod_keeps_the_protection_that_its_author_gave_it():
+    own = {DISRUPT: "true"}
+    released = pod_release(own | pod_changes(own))
+    assert released.keys() == {SET_BY_BERTH, "cluster-autoscaler.kubernetes.io/safe-to-evict"}
+    assert pod_release(dict(ON_PODS)) == {}

@@ -18,7 +18,7 @@ from berth.sandbox.fleet import cpu_node
 from berth.sandbox.lifecycle import Sandbox
 from berth.serving.certificates import Authority, expiry
 from berth.translate.nodes.marks import SUSPECT
-from berth.translate.nodes.protection import ON_NODES, node_changes
+from berth.translate.nodes.protection import ON_NODES, ON_PODS, node_changes
 from berth.translate.objects.names import AGENT_CONDITION, GPUS, SKU_APPLIED
 from berth.webhook.renewal import EXPIRES
 from tests.accounts import account, reader
@@ -330,9 +330,13 @@ def test_the_guard_evicts_with_its_own_token(site):
 
 def test_uninstall_lists_what_names_berth_and_leaves_it_running(site):
     cluster = site.cluster
-    cluster.apply(job("long", 2, 1), pod("notebook", 1, spec={"schedulerName": "volcano"}))
+    cluster.apply(job("long", 2, 1, gang_size=2), pod("notebook", 1, spec={"schedulerName": "volcano"}))
     running = names_of(cluster.wait(lambda: len(found := bound(cluster, ("long", "notebook"))) == 3 and found))
 
+    def protected():
+        return [each for each in cluster.pods() if each["metadata"].get("annotations", {}).keys() & ON_PODS.keys()]
+
+    assert len(protected()) == 2
     refused = site.run("uninstall")
     assert refused.returncode == 1, refused.stderr
     assert refused.stdout.splitlines() == [f"Job {cluster.namespace}/long", f"Pod {cluster.namespace}/notebook"]
@@ -343,6 +347,7 @@ def test_uninstall_lists_what_names_berth_and_leaves_it_running(site):
     assert cluster.kubectl("get", kinds, "-A", "-l", "app.kubernetes.io/name=berth", "-o", "name") == ""
     assert (cluster.get("lease", "berth", namespace="kube-system"), site.agents_condition()) == (None, None)
     assert {cluster.get("pod", name)["status"]["phase"] for name in running} == {"Running"}
+    assert protected() == []
     assert not cluster.get("configmap", "berth-status", namespace=NAMESPACE)
     assert cluster.get("virtualcluster", "vision")["spec"]["skus"]
     assert "deletionTimestamp" not in cluster.get("pvc", "berth-recorder", namespace=NAMESPACE)["metadata"]

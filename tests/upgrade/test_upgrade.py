@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from berth.model.gang_digest import nameless
-from berth.translate.nodes.protection import ON_PODS
+from berth.translate.nodes.protection import ON_PODS, SET_BY_BERTH
 from berth.translate.objects.names import RUN
 from tests.build import pod
 from tests.operators import definition
@@ -89,7 +89,9 @@ def placements(pods):
     """The UID, node and annotations of each pod that is not being deleted, less its protection and history's note."""
 
     def annotations(meta):
-        return {key: value for key, value in meta.get("annotations", {}).items() if key not in (*ON_PODS, RUN)}
+        return {
+            key: value for key, value in meta.get("annotations", {}).items() if key not in (*ON_PODS, SET_BY_BERTH, RUN)
+        }
 
     return {
         meta["name"]: (meta["uid"], each["spec"].get("nodeName"), annotations(meta))

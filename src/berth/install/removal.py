@@ -3,23 +3,28 @@
 import asyncio
 import json
 import time
+from functools import partial
 from http import HTTPStatus
 
 from berth.informer import stored_summary
+from berth.informer.snapshot import list_once
 from berth.install.dependents import agents_pods
 from berth.install.release import Release
 from berth.kube import lease
 from berth.kube.api import STRATEGIC_PATCH, Api, ApiError
 from berth.translate.nodes.marks import QUARANTINED, SUSPECT
-from berth.translate.nodes.protection import node_changes
+from berth.translate.nodes.protection import node_changes, pod_release
 from berth.translate.objects import names
-from berth.translate.objects.core import Pod
+from berth.translate.objects.core import Object, Pod, pod_path
+from berth.translate.objects.decode import from_json, trimmed
 from berth.translate.objects.reports_api import API_SERVICE
 from berth.webhook.renewal import CONFIGURATIONS
 
 _NODES = "/api/v1/nodes"
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _POLICY_BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
+
+_RUNNING = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
 
 _TERMINATING_SECONDS = 60
 _POLL_SECONDS = 1
@@ -76,6 +81,10 @@ async def _clear_up(api: Api, namespace: str, *, agent_too: bool) -> None:
             await _unless_gone(api, "PATCH", path, {"metadata": {"annotations": changes}})
         if agent_too and any(each["type"] == names.AGENT_CONDITION for each in node["status"].get("conditions", [])):
             await _unless_gone(api, "PATCH", f"{path}/status", withdrawal)
+    for item in await list_once(api, "/api/v1/pods", _RUNNING, partial(trimmed, kind=Object)):
+        pod = Pod(from_json(item, Object).metadata)
+        if release := pod_release(pod.metadata.annotations):
+            await _unless_gone(api, "PATCH", pod_path(pod), {"metadata": {"annotations": release}})
 
 
 async def _unless_gone(api: Api, method: str, path: str, patch: object = None) -> None:

@@ -6,7 +6,7 @@ ON_NODES = "cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh
 ON_PODS = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
 
 SET_BY_BERTH = "scheduler.berth.dev/protected-by"
-"""On a Node: which of `ON_NODES` Berth has set, separated by commas. It removes no other."""
+"""On a Node or a pod: which of these Berth has set, separated by commas. It removes no other."""
 
 
 def node_changes(annotations: Mapping[str, str], *, protect: bool) -> dict[str, str | None]:
@@ -21,4 +21,16 @@ def node_changes(annotations: Mapping[str, str], *, protect: bool) -> dict[str, 
 
 def pod_changes(annotations: Mapping[str, str]) -> dict[str, str]:
     """What a gang's member lacks. A value that its author chose stays."""
-    return {key: value for key, value in ON_PODS.items() if key not in annotations}
+    if not (missing := {key: value for key, value in ON_PODS.items() if key not in annotations}):
+        return {}
+    return missing | {SET_BY_BERTH: ",".join(sorted({*missing, *_set_on_pod(annotations)}))}
+
+
+def pod_release(annotations: Mapping[str, str]) -> dict[str, None]:
+    """The merge patch that takes Berth's protection from a pod."""
+    return dict.fromkeys([*_set_on_pod(annotations), SET_BY_BERTH]) if SET_BY_BERTH in annotations else {}
+
+
+def _set_on_pod(annotations: Mapping[str, str]) -> list[str]:
+    recorded = annotations.get(SET_BY_BERTH, "").split(",")
+    return [key for key, value in ON_PODS.items() if key in recorded and annotations.get(key) == value]
