@@ -325,7 +325,15 @@ def test_the_journal_is_bounded_and_keeps_an_entry_that_grew_while_it_was_read(s
             await writer.remove((await writer.backlog())[0])
             assert [[pod.uid for pod in each.pods] for each in await write("d")] == [["d"]]
             monkeypatch.setattr(journal, "_FULL_BYTES", 0)
-            assert [len(await write(name)) for name in "efg"] == [2, 3, 3]
+            assert [len(await write(name)) for name in "efg"] == [2, 3, 2]
+            for name in "hijkl":  # A second replica writes each pod too.
+                watcher.put_back([seen(name, 0, 1)])
+                await journal.Journal(api, site.owner).flush(watcher)
+                entries = await write(name)
+            assert {pod.uid for each in entries for pod in each.pods} == set("defghijkl")
+            assert len(entries) <= 3
+            monkeypatch.setattr(journal, "_PACKED_BYTES", 0)
+            assert [len(await write(name)) for name in "mno"] == [3, 3, 3]
 
     asyncio.run(check())
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from berth.client.history import read_runs
 from berth.client.scheduler_settings import Component, read_component
-from berth.informer.journal import MOST_ENTRIES, Journal
+from berth.informer.journal import MOST_ENTRIES, Journal, is_packed
 from berth.install.checks.installation import look_at, readiness
 from berth.install.checks.survey import Findings, Survey, error, ok, warning
 from berth.kube.api import ApiError, if_allowed
@@ -26,9 +26,9 @@ def unavailable(api_service: Any) -> str | None:
 async def aggregated_api(survey: Survey) -> Findings:
     if (service := await survey.get(API_SERVICE)) and (cause := unavailable(service)):
         yield error(
-            f"The API server cannot reach Berth's aggregated API, so no namespace can finish deleting: {cause}.",
-            "See that the webhook is ready, and that no firewall keeps the control plane from its `webhook.apiPort`. "
-            f"Meanwhile, `kubectl delete apiservice {service['metadata']['name']}` lets namespaces go.",
+            f"The API server cannot reach Berth's aggregated API, so history cannot be read, and namespaces "
+            f"finish deleting only while a scheduler leads: {cause}.",
+            "See that the webhook is ready, and that no firewall keeps the control plane from its `webhook.apiPort`.",
         )
 
 
@@ -55,7 +55,7 @@ async def recorder(survey: Survey) -> Findings:
             f"The recorder stores nothing, since {problem}. {_GOES_ON}",
             "If its disk is full, raise `recorder.storage.size`. A shorter `recorder.retention` keeps it from filling.",
         )
-    if len(await if_allowed(Journal(survey.api, namespace).backlog()) or ()) >= MOST_ENTRIES * 3 // 4:
+    if sum(map(is_packed, await if_allowed(Journal(survey.api, namespace).backlog()) or ())) >= MOST_ENTRIES * 3 // 4:
         yield error("The journal is nearly full. Once it is, the oldest runs are lost.", "Mend the recorder.")
 
 
