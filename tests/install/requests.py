@@ -139,7 +139,7 @@ ACCELERATORS = [
 ]
 NOT_ON_PODS = {
     *(names.ENDED, names.WAITS_FOR_QUOTA, names.RESUME_WITH, names.RESTARTS, names.LAST_FAILURE, names.STARTED),
-    *(names.AFTER, names.LAST_LINES, names.SUMMARY_NAMESPACE),
+    *(names.AFTER, names.LAST_LINES, names.SUMMARY_NAMESPACE, names.TEAM_LABEL),
 }
 SCHEDULERS_OWN = sorted(
     {each for each in vars(names).values() if isinstance(each, str) and each.startswith("scheduler.berth.dev/")}
@@ -265,6 +265,12 @@ REFUSED = {
     "allocate Berth's devices": (
         outside(claim_status("berth-own", allocation=allocation(names.DRIVER))),
         "only Berth allocates",
+    ),
+    "open a namespace to privileged pods": (
+        annotate(
+            f"/api/v1/namespaces/{TEAM}", "pod-security.kubernetes.io/enforce", "privileged", "scheduler", "labels"
+        ),
+        "only a namespace's label",
     ),
     "write a neighbour's status": (condition(NEIGHBOUR), OWN_NODE),
     "label its node": (annotate(f"/api/v1/nodes/{NODE}/status", "pool", who="agent", field="labels"), OWN_NODE),

@@ -338,3 +338,23 @@ def test_the_policy_that_reads_the_lease_outlasts_the_release(stage):
     kept = [each for each in stage.policies if "helm.sh/resource-policy" in each["metadata"].get("annotations", {})]
     assert kept == [each for each in stage.policies if each["metadata"]["name"].startswith("berth-term")]
     assert len(kept) == 2
+
+
+def test_a_team_is_held_before_its_namespace_is_labelled_and_while_no_virtual_cluster_can_be_listed(stage):
+    cluster = stage.cluster
+
+    def all_refused():
+        tried = (REFUSED[name] for name in ("take a GPU by naming a node", "edit a running PodGroup"))
+        return all(words in (stage.refusal(request) or "") for request, words in tried)
+
+    def label():
+        return cluster.get("namespace", TEAM)["metadata"]["labels"].get(names.TEAM_LABEL)
+
+    assert (label(), names.TEAM_LABEL in cluster.get("namespace", OUTSIDE)["metadata"]["labels"]) == (TEAM, False)
+    cluster._stop(*cluster._programs)
+    cluster.kubectl("label", "namespace", TEAM, f"{names.TEAM_LABEL}-")
+    cluster.wait(all_refused, timeout=60)
+    cluster.kubectl("delete", "crd", "virtualclusters.berth.dev")
+    cluster.wait(lambda: not stage.refusal(REFUSED["take a GPU by naming a node"][0]))
+    cluster.kubectl("label", "namespace", TEAM, f"{names.TEAM_LABEL}={TEAM}")
+    cluster.wait(all_refused)

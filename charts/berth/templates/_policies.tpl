@@ -18,7 +18,7 @@ spec:
   validationActions: [Deny]
   {{- if hasPrefix "term-" . }}
   paramRef: {namespace: kube-system, name: berth, parameterNotFoundAction: Allow}
-  {{- else if hasPrefix "team-" . }}
+  {{- else if and (hasPrefix "team-" .) (not (hasSuffix "-by-label" .)) }}
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
   {{- end }}
 ---

@@ -266,6 +266,24 @@ spec:
       reason: Forbidden
       message: the scheduler may change only a node's protection from scale-down, and its own marks
 ---
+{{ include "berth.policy" "namespaces" }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [namespaces]}
+  matchConditions:
+    - name: the-scheduler
+      expression: request.userInfo.username == '{{ $account }}-scheduler'
+  validations:
+    - expression: >-
+        [object, oldObject].all(side, side.metadata.?labels.orValue({}).all(key,
+        object.metadata.?labels[?key] == oldObject.metadata.?labels[?key] || key == 'scheduler.berth.dev/team'))
+        {{- range list "annotations" "finalizers" "ownerReferences" }}
+        && object.metadata.?{{ . }} == oldObject.metadata.?{{ . }}
+        {{- end }}
+      reason: Forbidden
+      message: the scheduler may change only a namespace's label scheduler.berth.dev/team
+---
 # RBAC cannot limit a right to the names that start alike.
 {{ include "berth.policy" "webhook" }}
 spec:

@@ -1,20 +1,25 @@
 {{- /*
-These apply only in the namespaces that a VirtualCluster lists: the API server evaluates each once for every VirtualCluster.
+These apply only in the namespaces that a VirtualCluster lists, and each is made twice. One selects the namespaces that the
+scheduler has labelled, and depends on nothing else. The other covers a namespace until it is labelled: the API server evaluates
+it once for every VirtualCluster, and skips it while it cannot list them.
 */}}
 {{- $scheduler := printf "system:serviceaccount:%s:berth-scheduler" .Release.Namespace }}
 
 {{- /* The extended resources, DRA drivers and taints of accelerators, and other schedulers' names for their parts. */}}
 {{- $accelerator := "r'gpu|[/.]tpu|^tpu[./]|neuron|nvidia\\.com|^(amd\\.com|habana\\.ai|hivedscheduler\\.microsoft\\.com)/'" }}
 
-{{- /* Takes $. It ends inside matchConstraints, so that a policy can add its rules. */}}
+{{- /* Takes (list $ BY_LABEL). It ends inside matchConstraints, so that a policy can add its rules. */}}
 {{- define "berth.forTeams" -}}
+{{- if not (last .) -}}
 paramKind: {apiVersion: berth.dev/v1alpha1, kind: VirtualCluster}
 # With Fail, every namespace would be blocked whenever the API server cannot list VirtualClusters.
+{{ end -}}
 failurePolicy: Ignore
 matchConstraints:
   namespaceSelector:
     matchExpressions:
-      - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, {{ quote .Release.Namespace }}]}
+      - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, {{ quote (first .).Release.Namespace }}]}
+      - {key: scheduler.berth.dev/team, operator: {{ if last . }}Exists{{ else }}DoesNotExist{{ end }}}
 {{- end }}
 
 {{- define "berth.comesWithNode" -}}
@@ -31,14 +36,19 @@ matchConstraints:
 || {{ include "berth.isPinned" $pod }}
 {{- end }}) && !{{ include "berth.comesWithNode" $pod }}
 {{- end }}
-{{ include "berth.policy" "team-pods" }}
+{{- range $byLabel := list false true }}
+{{- $suffix := ternary "-by-label" "" $byLabel }}
+{{- $team := ternary "namespaceObject.metadata.labels['scheduler.berth.dev/team']" "params.metadata.name" $byLabel }}
+{{- $inTeam := ternary "'true'" "request.namespace in params.spec.?namespaces.orValue([])" $byLabel }}
+---
+{{ include "berth.policy" (print "team-pods" $suffix) }}
 spec:
-  {{- include "berth.forTeams" . | nindent 2 }}
+  {{- include "berth.forTeams" (list $ $byLabel) | nindent 2 }}
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods]}
   matchConditions:
     - name: in-this-team
-      expression: request.namespace in params.spec.?namespaces.orValue([])
+      expression: {{ $inTeam }}
     - name: not-the-scheduler
       expression: request.userInfo.username != '{{ $scheduler }}'
   variables:
@@ -79,13 +89,13 @@ spec:
         && !object.metadata.?annotations.orValue({}).exists(key, key.startsWith('nvidia.com/container.'))
       reason: Forbidden
       messageExpression: >-
-        'in virtual cluster ' + params.metadata.name + ', only Berth gives out accelerators, and not to a DaemonSet; '
+        'in virtual cluster ' + {{ $team }} + ', only Berth gives out accelerators, and not to a DaemonSet; '
         + 'set schedulerName: berth, or use a Job'
     # Berth would evict such a pod from a seat, but its controller could put it straight back.
     - expression: "!variables.passesBerth || !has(object.spec.nodeName) || 'system:nodes' in request.userInfo.groups || !variables.takesRoom"
       reason: Forbidden
       messageExpression: >-
-        'in virtual cluster ' + params.metadata.name + ', a pod with requests or host ports cannot name its own node; '
+        'in virtual cluster ' + {{ $team }} + ', a pod with requests or host ports cannot name its own node; '
         + 'remove spec.nodeName, and use a nodeSelector'
     - expression: >-
         !variables.passesBerth || variables.oversized || has(object.spec.nodeName) || !variables.takesRoom
@@ -93,7 +103,7 @@ spec:
         && (!has(each.key) || each.key.matches({{ $accelerator }})))
       reason: Forbidden
       messageExpression: >-
-        'in virtual cluster ' + params.metadata.name + ', only Berth gives out room on accelerator nodes; '
+        'in virtual cluster ' + {{ $team }} + ', only Berth gives out room on accelerator nodes; '
         + 'remove the toleration of their taint, or set schedulerName: berth'
     # It would keep other teams' pods off nodes that it is not on, and nobody could evict it for that.
     - expression: >-
@@ -101,7 +111,7 @@ spec:
         .all(term, !has(term.namespaceSelector) && term.?namespaces.orValue([]).all(name, name == request.namespace))
       reason: Forbidden
       messageExpression: >-
-        'in virtual cluster ' + params.metadata.name + ', such a pod cannot repel the pods of other namespaces; '
+        'in virtual cluster ' + {{ $team }} + ', such a pod cannot repel the pods of other namespaces; '
         + 'remove namespaces and namespaceSelector from its podAntiAffinity'
     - expression: >-
         !{{ include "berth.comesWithNode" "object" }}
@@ -113,17 +123,17 @@ spec:
     - expression: oldObject != null || object.spec.?priority.orValue(0) < 2000000000 || 'system:nodes' in request.userInfo.groups
       reason: Forbidden
       messageExpression: >-
-        'in virtual cluster ' + params.metadata.name + ', a pod cannot have a system priority; name another PriorityClass'
+        'in virtual cluster ' + {{ $team }} + ', a pod cannot have a system priority; name another PriorityClass'
 ---
 # A pod does not say which devices its claims are for, so these are refused as another scheduler allocates or joins them.
-{{ include "berth.policy" "team-claims" }}
+{{ include "berth.policy" (print "team-claims" $suffix) }}
 spec:
-  {{- include "berth.forTeams" . | nindent 2 }}
+  {{- include "berth.forTeams" (list $ $byLabel) | nindent 2 }}
     resourceRules:
       - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [resourceclaims/status]}
   matchConditions:
     - name: in-this-team
-      expression: request.namespace in params.spec.?namespaces.orValue([])
+      expression: {{ $inTeam }}
     - name: not-the-scheduler
       expression: request.userInfo.username != '{{ $scheduler }}'
   variables:
@@ -135,11 +145,11 @@ spec:
         || oldObject.?status.?allocation.hasValue() && object.status.?reservedFor.orValue([]).all(user, user.uid in variables.users)
       reason: Forbidden
       messageExpression: >-
-        'in virtual cluster ' + params.metadata.name + ', only Berth gives out accelerators; set schedulerName: berth'
+        'in virtual cluster ' + {{ $team }} + ', only Berth gives out accelerators; set schedulerName: berth'
 ---
-{{ include "berth.policy" "team-workloads" }}
+{{ include "berth.policy" (print "team-workloads" $suffix) }}
 spec:
-  {{- include "berth.forTeams" . | nindent 2 }}
+  {{- include "berth.forTeams" (list $ $byLabel) | nindent 2 }}
     resourceRules:
       - apiGroups: [batch, jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, ray.io, leaderworkerset.x-k8s.io]
         apiVersions: ["*"]
@@ -152,7 +162,7 @@ spec:
         resources: [podgroups]
   matchConditions:
     - name: in-this-team
-      expression: request.namespace in params.spec.?namespaces.orValue([])
+      expression: {{ $inTeam }}
   variables:
     - name: status
       expression: dyn(oldObject).?status.orValue({})
@@ -168,7 +178,7 @@ spec:
       expression: request.resource.resource == 'podgroups'
     - name: reworded
       expression: >-
-        {{ include "berth.reworded" . }}
+        {{ include "berth.reworded" $ }}
         + (variables.isGroup && dyn(object).?spec != dyn(oldObject).?spec ? ['spec'] : [])
   validations:
     # An operator keeps what it has made in step with its own workload, as when that is scaled.
@@ -178,3 +188,4 @@ spec:
       reason: Forbidden
       messageExpression: >-
         variables.reworded.join(', ') + ' cannot change while its pods run; suspend the workload first, or create it again'
+{{- end }}

@@ -87,6 +87,9 @@ PEER_VARIABLES = SIZE_VARIABLES | {
 DISRUPTION_TARGET = "DisruptionTarget"
 """The condition of a pod that is ended through no fault of its own, as by a drain."""
 
+TEAM_LABEL = "scheduler.berth.dev/team"
+"""On a namespace: a virtual cluster that lists it."""
+
 JOB_FINALIZER = "batch.kubernetes.io/job-tracking"
 """A Job counts the end of a pod only if the pod has this."""
 
