@@ -8,6 +8,8 @@ import msgspec
 from berth.cache.autoscaling.demand import demand_of
 from berth.cache.bind_annotations import bind_annotations
 from berth.cache.cluster import Cluster
+from berth.cache.gangs.kept_room import LostMember
+from berth.cache.takeover import take_over
 from berth.engine.cycle.decisions import Cause, Start
 from berth.sandbox.fleet import gpu_node
 from berth.translate.objects.decode import from_document
@@ -88,9 +90,15 @@ class World:
         """A new scheduler, with nothing but what Kubernetes stores."""
         for name in self.cluster.tenants.items:
             self.objects["VirtualCluster", name]["status"] = msgspec.to_builtins(self.cluster.tenants.status(name))
+        lost = msgspec.json.decode(msgspec.json.encode(self.cluster.kept_room.lost_members()), type=list[LostMember])
+        deadlines = self.cluster.partial_gangs.deadlines()
         self.cluster = Cluster(self.settings)
+        self.cluster.partial_gangs.inherit(deadlines)
         backwards = list(self.objects.values())[::-1]
-        self.apply(*sorted(backwards, key=lambda each: each["kind"] == "Pod"))
+        for manifest in sorted(backwards, key=lambda each: each["kind"] == "Pod"):
+            self.store(manifest)
+        take_over(self.cluster, lost, self.now)
+        self.decide()
 
     def decide(self):
         while decisions := list(self.cluster.decide(self.now)):

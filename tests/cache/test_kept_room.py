@@ -66,6 +66,50 @@ def test_a_replacement_gets_the_room_of_the_member_that_ended(teams, ending):
     assert standing(world, "j-2b") == ("guaranteed" if teams else "borrowing")
 
 
+@pytest.mark.parametrize("teams", [[], [team("default", cell(32, "subblock"))]])
+@pytest.mark.parametrize("ending", ["fails", "fails unseen", "terminates", "vanishes", "all vanish"])
+def test_a_new_leader_keeps_the_room_too(teams, ending):
+    world, owner = full_cluster(*copy.deepcopy(teams))
+    lost = range(4) if ending == "all vanish" else [2]
+    were = {host(world, f"j-{n}") for n in lost}
+    if ending.startswith("fails"):
+        world.objects["Pod", "j-2"]["status"]["phase"] = "Failed"
+        change(world, "j-2", {}) if ending == "fails" else None
+    elif ending == "terminates":
+        terminate(world, "j-2", grace=400)
+    else:
+        world.delete("Pod", *(f"j-{n}" for n in lost))
+    for _ in range(2):
+        world.now += 100
+        world.restart()
+    world.delete("Pod", *["j-2"] * (ending == "terminates"))
+    assert world.cluster.engine.held_devices().keys() == were
+    world.apply(*pods_of(owner, *lost, attempt="b"))
+    assert ({host(world, f"j-{n}b") for n in lost}, world.runs("notebook"), world.evictions) == (were, False, [])
+    assert standing(world, "j-2b") == ("guaranteed" if teams else "borrowing")
+
+
+def test_a_new_leader_keeps_room_only_for_what_is_left_of_the_time():
+    world, _ = full_cluster()
+    world.delete("Pod", "j-2")
+    world.now += 599
+    world.restart()
+    assert not world.runs("notebook")
+    world.wait(1)
+    assert world.runs("notebook")
+
+
+def test_a_new_leader_keeps_no_room_for_a_member_that_was_replaced():
+    owner = job("j", 2, 8)
+    world = World(*fleet(3), owner, *pods_of(owner))
+    world.objects["Pod", "j-0"]["status"]["phase"] = "Failed"
+    change(world, "j-0", {})
+    world.apply(*pods_of(owner, 0, attempt="b"))
+    world.restart()
+    world.submit("next", 1, 8)
+    assert (world.runs("next"), world.cluster.engine.held_devices()) == (True, {})
+
+
 def test_a_replacement_waits_for_the_pod_that_it_replaces_and_does_not_borrow():
     owner = job("j", 2, 8)
     world = World(*fleet(3), team("default", cell(16)), owner, *pods_of(owner))

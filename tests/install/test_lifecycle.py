@@ -1,5 +1,6 @@
 """One installation from start to end, on a control plane of its own. The tests are its steps, in order."""
 
+import asyncio
 import json
 import shutil
 import ssl
@@ -12,14 +13,17 @@ import grpc
 import pytest
 import yaml
 
+from berth.kube.api import Term, connect
 from berth.sandbox.chart import CHART, helm
 from berth.sandbox.control_plane import LOOPBACK, free_ports
 from berth.sandbox.fleet import cpu_node
 from berth.sandbox.lifecycle import Sandbox
+from berth.scheduler import api_service
 from berth.serving.certificates import Authority, expiry
 from berth.translate.nodes.marks import SUSPECT
 from berth.translate.nodes.protection import ON_NODES, ON_PODS, node_changes
-from berth.translate.objects.names import AGENT_CONDITION, GPUS, SKU_APPLIED
+from berth.translate.objects.names import AGENT_CONDITION, GPUS, SKU_APPLIED, TEAM_LABEL
+from berth.translate.objects.reports_api import API_SERVICE
 from berth.webhook.renewal import EXPIRES
 from tests.accounts import account, reader
 from tests.agent.cgroup_trees import Tree
@@ -298,7 +302,7 @@ def test_with_the_webhook_down_berth_and_the_system_can_still_start_pods(site):
     cluster = site.cluster
     assert site.install("--no-wait", "--set=schedulerNames={volcano},agent.guardOnly=true").returncode == 0
     assert "failed calling webhook" in cluster.refusal(pod("ours", spec={"schedulerName": "volcano"}))
-    cluster.wait(lambda: "no namespace can finish deleting" in site.finding("aggregated-api"))
+    cluster.wait(lambda: "namespaces finish deleting only while" in site.finding("aggregated-api"))
     cluster.apply(pod("theirs", sleep=1, spec=UNNAMED))
     add_on = cluster.new_namespace()
     cluster.kubectl("label", "namespace", add_on, "kubernetes.azure.com/managedby=aks")
@@ -308,6 +312,33 @@ def test_with_the_webhook_down_berth_and_the_system_can_still_start_pods(site):
         notes = cluster.get(f"{kind}webhookconfiguration", "berth")["metadata"]["annotations"]
         assert notes["admissions.enforcer/disabled"] == "true"
     assert [each["status"]["phase"] for each in site.pods.of("webhook")] == ["Running"] * 2
+
+
+def test_with_the_webhook_down_a_namespace_is_deleted_and_the_api_service_comes_back(site, tmp_path, monkeypatch):
+    cluster, doomed = site.cluster, site.cluster.new_namespace()
+    monkeypatch.setattr(api_service, "_PATIENCE_SECONDS", 0)
+    kubeconfig = account(cluster, tmp_path, "berth-scheduler", namespace=NAMESPACE)
+
+    def registered():
+        return json.loads(cluster.try_kubectl("get", "--raw", API_SERVICE).stdout or "null")
+
+    async def a_new_leaders_turn():
+        async with connect(kubeconfig, term=Term(1000, lambda: 10)) as api:
+            await api_service.ApiServiceKeeper(api, NAMESPACE).reconcile()
+
+    before = registered()
+    asyncio.run(a_new_leaders_turn())
+    assert registered()["metadata"]["uid"] == before["metadata"]["uid"]
+    cluster.kubectl("delete", "namespace", doomed, "--wait=false")
+    cluster.wait(lambda: asyncio.run(a_new_leaders_turn()) or not cluster.get("namespace", doomed), timeout=60)
+    after = cluster.wait(lambda: asyncio.run(a_new_leaders_turn()) or registered())
+
+    def own(item):
+        meta = item["metadata"]
+        managers = {each["manager"] for each in meta["managedFields"] if "subresource" not in each}
+        return item["spec"], meta["labels"], meta["annotations"], managers
+
+    assert (own(after), after["metadata"]["uid"] == before["metadata"]["uid"]) == (own(before), False)
 
 
 def test_the_guard_evicts_with_its_own_token(site):
@@ -348,6 +379,7 @@ def test_uninstall_lists_what_names_berth_and_leaves_it_running(site):
     assert (cluster.get("lease", "berth", namespace="kube-system"), site.agents_condition()) == (None, None)
     assert {cluster.get("pod", name)["status"]["phase"] for name in running} == {"Running"}
     assert protected() == []
+    assert cluster.kubectl("get", "namespaces", "-l", TEAM_LABEL, "-oname") == ""
     assert not cluster.get("configmap", "berth-status", namespace=NAMESPACE)
     assert cluster.get("virtualcluster", "vision")["spec"]["skus"]
     assert "deletionTimestamp" not in cluster.get("pvc", "berth-recorder", namespace=NAMESPACE)["metadata"]

@@ -127,6 +127,11 @@ def test_a_refusal_that_no_dry_run_shows_lets_the_victim_back(cluster, borrowers
     assert "will try again in 60 s" in cluster.berth_log()
     assert evictions(cluster) == 1
 
+    cluster.stop_berth()
+    cluster.start_berth()
+    cluster.wait(lambda: "under an earlier leader" in reason_of(cluster.get("pod", "own"))[1])
+    assert evictions(cluster) == 1
+
 
 def test_the_wait_doubles_with_each_eviction_that_was_for_nothing():
     backoff, now, pauses = Backoff(), 0, []

@@ -60,6 +60,20 @@ def test_a_failed_member_gets_its_gpus_back_from_under_a_waiting_notebook(cluste
     assert {standings(cluster)[name] for name in names_of(after)} == {"guaranteed"}
 
 
+def test_the_next_leader_keeps_the_room_of_a_member_that_has_gone(cluster):
+    cluster.start_berth(FOUR_NODES)
+    cluster.apply(job("train", 4, 8))
+    lost, *survivors = running(cluster, "train", 4)
+    queue_a_notebook(cluster, cluster.namespace)
+    # The Job waits 10 s before it replaces a pod.
+    cluster.kubectl("delete", "pod", lost["metadata"]["name"])
+    cluster.wait(lambda: (cluster.get("configmap", "berth-handover", namespace="kube-system") or {}).get("binaryData"))
+    cluster.stop_berth()
+    cluster.start_berth(FOUR_NODES)
+    assert uids(survivors) < uids(running(cluster, "train", 4, but=[lost]))
+    assert names_of(bound(cluster, "notebook")) == []
+
+
 def restarting_jobset():
     made = jobset("train", 2, 2)
     made["spec"]["failurePolicy"] = {"maxRestarts": 1}

@@ -163,6 +163,54 @@ def test_a_gang_keeps_its_guarantee_through_a_short_absence_of_its_node(absence,
     assert (world.guaranteed("first"), world.runs("second")) == (keeps_its_cell, not keeps_its_cell)
 
 
+@pytest.mark.parametrize("agent", [True, False])
+@pytest.mark.parametrize(("nodes", "pods"), [(4, 2), (2, 1), (1, 1)])
+@pytest.mark.parametrize(("absence", "keeps_its_cell"), [(59, True), (60, False)])
+def test_a_new_leader_waits_for_a_deleted_node_too(absence, keeps_its_cell, nodes, pods, agent):
+    hosts = [each for each in fleet(nodes) if agent or each["kind"] == "Node"]
+    world = World(*hosts, team("default", cell(8 * pods, "subblock")))
+    world.submit("first", pods, 8, capacity="guaranteed")
+    world.submit("second", 1, 8, capacity="guaranteed")
+    its_node = world.objects["Node", world.nodes("first")[0]]
+    world.delete("Node", its_node["metadata"]["name"])
+    world.restart()
+    world.restart()
+    world.wait(absence)
+    assert (its_node["metadata"]["name"] in world.cluster.engine.nodes) == keeps_its_cell
+    world.apply(its_node)
+    if nodes > 1:
+        assert (world.guaranteed("first"), world.runs("second")) == (keeps_its_cell, not keeps_its_cell)
+    assert world.evictions == []
+
+
+@pytest.mark.parametrize(("absence", "keeps_its_cell"), [(59, True), (60, False)])
+def test_a_new_leader_waits_for_a_slice_that_a_kubelet_has_deleted(absence, keeps_its_cell):
+    world = World(*fleet(2), team("default", cell(8)))
+    world.submit("first", 1, 8, capacity="guaranteed")
+    world.submit("second", 1, 8, capacity="guaranteed")
+    (host,) = world.nodes("first")
+    world.objects["Node", host]["status"]["conditions"] = [{"type": "BerthAgentOffersGPUs", "status": "True"}]
+    del world.objects["Node", host]["status"]["allocatable"]["nvidia.com/gpu"]
+    inventory = world.objects.pop(("ResourceSlice", f"{host}-gpus"))
+    world.restart()
+    world.wait(absence)
+    world.apply(inventory)
+    assert (world.guaranteed("first"), world.runs("second")) == (keeps_its_cell, not keeps_its_cell)
+
+
+def test_leaders_that_change_quickly_still_end_a_gang_that_was_bound_in_part():
+    world = World(*fleet(2))
+    world.submit("half", 2, 8)
+    unbound = world.objects["Pod", "half-1"]
+    del world.objects["Node", unbound["spec"].pop("nodeName")]
+    unbound["status"] = {}
+    for _ in range(3):
+        assert world.evictions == []
+        world.restart()
+        world.wait(12)
+    assert world.victims() == ["half"]
+
+
 def test_a_namesake_gets_the_room_of_a_deleted_pod():
     world = World(*fleet(1), pod("p", 8))
     world.delete("Pod", "p")

@@ -26,6 +26,13 @@ rules:
   - {apiGroups: [berth.dev], resources: [virtualclusters/status], verbs: [patch]}
   # To keep autoscalers from removing a node, by annotations.
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  # To label a team's namespaces. The policy berth-namespaces keeps it to that label.
+  - {apiGroups: [""], resources: [namespaces], verbs: [patch]}
+  # To take its APIService away while that keeps namespaces from being deleted, and to put it back.
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    resourceNames: [v1alpha1.reports.berth.dev]
+    verbs: [get, create, patch, delete]
   # To give a pod its devices, and a volume its node. It adds a claim's finalizer, and deletes only claims for extended resources.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, update, patch, delete]}
   # Since Kubernetes 1.36, an allocation needs both.
@@ -46,7 +53,7 @@ rules:
 {{- /* The Lease is in a fixed place. The summary names every waiting job, so it stays in Berth's own namespace. */}}
 {{- range $role, $place := dict
   "berth-leader" (dict "namespace" "kube-system" "group" "coordination.k8s.io" "resource" "leases" "name" "berth" "verbs" (list "get" "update"))
-  "berth-summary" (dict "namespace" .Release.Namespace "group" "" "resource" "configmaps" "name" "berth-status" "verbs" (list "patch"))
+  "berth-summary" (dict "namespace" .Release.Namespace "group" "" "resource" "configmaps" "name" "berth-status, berth-handover" "verbs" (list "get" "patch"))
 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -59,7 +59,7 @@ class Cluster:
         self.quarantine, self._suspects = Quarantine(self.nodes), Suspects(self.engine, self.pods)
         self.node_marks = self.quarantine.marks, self._suspects.marks
         self.partial_gangs = PartialGangs(self.engine, self.pods, settings.repair_within)
-        self._kept_room = KeptRoom(self.engine, self.pods, settings.repair_within)
+        self.kept_room = KeptRoom(self.engine, self.pods, settings.repair_within)
         self.idle_gangs = IdleGangs(self.engine, self.pods, self.tenants)
         self.budgets = self.pods.budgets
         self.run_notes = RunNotes(self.engine, self.pods)
@@ -195,7 +195,7 @@ class Cluster:
         self._starts.retry_clashes()
         self.pods.sync(now)
         touched = self.pods.gang_cache.take_touched()
-        self._kept_room.check(now, touched)
+        self.kept_room.check(now, touched)
         self.partial_gangs.check(now, touched)
         self.idle_gangs.check(now)
         if starts := self._starts.of_former_placeholders(now):
@@ -225,7 +225,7 @@ class Cluster:
             return None
         self.claims.sharing.evict_along_with(decision)
         if self.engine.keeps_room(decision.gang):  # It is moving.
-            self._kept_room.note(pod_cache.by_uid[decision.uids[0]], decision.at)
+            self.kept_room.note(pod_cache.by_uid[decision.uids[0]], decision.at)
         uids = tuple(uid for uid in decision.uids if not is_placeholder(uid))
         return replace(decision, uids=uids) if uids else None
 

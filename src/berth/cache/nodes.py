@@ -29,7 +29,7 @@ from berth.translate.nodes.reader import (
 )
 from berth.translate.nodes.topology_levels import AGENT_CLIQUE, detect_levels, imply_domains, is_usual, with_levels
 from berth.translate.objects import names
-from berth.translate.objects.core import Node, ResourceSlice
+from berth.translate.objects.core import Metadata, Node, ResourceSlice
 from berth.translate.objects.decode import compact, from_json
 from berth.translate.objects.selectors import selects
 from berth.translate.workloads.spec.gpu_claim import AGENT
@@ -66,6 +66,7 @@ class NodeCache:
         """By node, when its ResourceSlice was deleted; None until `expire` supplies the time."""
         self._node_deleted_at: dict[str, float | None] = {}
         """The same for deleted Nodes."""
+        self._assumed: dict[str, NodeInfo] = {}
         self.agents: set[str] = set()
         """The nodes on which a pod gets GPUs only by a claim."""
         self._quarantined: set[str] = set()
@@ -84,8 +85,23 @@ class NodeCache:
             node.metadata.labels = {intern(key): intern(value) for key, value in node.metadata.labels.items()}
             self.relabelled += 1
         self.items[name] = node
-        self._node_deleted_at.pop(name, None)
+        if name in self._node_deleted_at:
+            del self._node_deleted_at[name]
+            self._assumed.pop(name, None)
         self._refresh(name)
+
+    def assume(self, info: NodeInfo) -> None:
+        """For a Node, or its agent's slice, that went before it could be read. It has the usual time to return."""
+        name, self._assumed[info.name] = info.name, info
+        if name in self.items:
+            self._slice_deleted_at[name] = None
+        else:
+            self.items[name], self._node_deleted_at[name] = Node(Metadata(name, labels=dict(info.labels))), None
+        self._refresh(name)
+
+    def lacking_slices(self) -> set[str]:
+        """The nodes whose agent says that it offers GPUs, and has not published them."""
+        return {name for name in self.agents - self._published.keys() if has_agent(self.items[name], published=False)}
 
     def drop_node(self, node: Node) -> None:
         name = node.metadata.name
@@ -102,7 +118,9 @@ class NodeCache:
             return
         name, spec = resource_slice.metadata.name, resource_slice.spec
         self._agent_slices[name] = compact(resource_slice)
-        self._slice_deleted_at.pop(spec.node_name, None)
+        if spec.node_name in self._slice_deleted_at:
+            del self._slice_deleted_at[spec.node_name]
+            self._assumed.pop(spec.node_name, None)
         devices, tainted = NodeDevices(), frozenset(each.name for each in spec.devices if read_taints(each.taints))
         try:
             devices = read_published(resource_slice)
@@ -233,11 +251,14 @@ class NodeCache:
     def _forget_node(self, name: str) -> None:
         self.relabelled += 1
         self.items.pop(name, None)
+        self._assumed.pop(name, None)
         self._node_deleted_at.pop(name, None)
         self._refresh(name)
 
     def _forget_slice(self, node: str) -> None:
-        del self._slice_deleted_at[node], self._published[node]
+        del self._slice_deleted_at[node]
+        self._published.pop(node, None)
+        self._assumed.pop(node, None)
 
     def _agent_devices(self, node: str) -> NodeDevices:
         """A tainted card counts as failed. Kubernetes would delete a pod that was put on it."""
@@ -255,7 +276,9 @@ class NodeCache:
             self._forget_slice(name)  # No agent says that it offers GPUs, so none will write the slice again.
         self.agents.discard(name)
         try:
-            if node and selects(self._settings.node_selector, node.metadata.labels):
+            if name in self._assumed:
+                info = self._assumed[name]
+            elif node and selects(self._settings.node_selector, node.metadata.labels):
                 devices = self._agent_devices(name) if name in self._published else None
                 if has_agent(node, published=devices is not None):
                     self.agents.add(name)

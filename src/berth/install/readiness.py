@@ -41,11 +41,13 @@ async def _obstacle(api: Api, namespace: str) -> str | None:
         # Any other refusal is from the cluster's own rules for that namespace.
         if 'failed calling webhook "pods.berth.dev"' in error.cause or not error.status:
             return error.cause
-    if cause := unavailable(json.loads(await api.request("GET", API_SERVICE))):
-        return (
-            f"the API server cannot reach webhook.apiPort, and no namespace can finish deleting until it can: {cause}"
-        )
-    return None
+    try:
+        cause = unavailable(json.loads(await api.request("GET", API_SERVICE)))
+    except ApiError as error:
+        if not error.outdated:
+            raise
+        cause = "the scheduler has removed the APIService while namespaces finish deleting"
+    return cause and f"the API server cannot reach webhook.apiPort: {cause}"
 
 
 async def _rollout(api: Api, namespace: str, component: str) -> str | None:

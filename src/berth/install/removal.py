@@ -12,6 +12,7 @@ from berth.install.dependents import agents_pods
 from berth.install.release import Release
 from berth.kube import lease
 from berth.kube.api import STRATEGIC_PATCH, Api, ApiError
+from berth.scheduler import handover
 from berth.translate.nodes.marks import QUARANTINED, SUSPECT
 from berth.translate.nodes.protection import node_changes, pod_release
 from berth.translate.objects import names
@@ -21,9 +22,11 @@ from berth.translate.objects.reports_api import API_SERVICE
 from berth.webhook.renewal import CONFIGURATIONS
 
 _NODES = "/api/v1/nodes"
+_NAMESPACES = "/api/v1/namespaces"
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _POLICY_BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
 
+_TEAM_POLICIES = "pods", "claims", "workloads"
 _RUNNING = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
 
 _TERMINATING_SECONDS = 60
@@ -49,7 +52,7 @@ async def _stop_scheduling(api: Api, namespace: str) -> None:
         # While these point to a deleted webhook, no matching pod can be created.
         *CONFIGURATIONS,
         # Other schedulers may have the teams' accelerators now.
-        *(f"{_POLICY_BINDINGS}/berth-team-{each}" for each in ("pods", "claims", "workloads")),
+        *(f"{_POLICY_BINDINGS}/berth-team-{each}{by}" for each in _TEAM_POLICIES for by in ("", "-by-label")),
         # Its pods take a while to stop, but without its rights the scheduler binds and protects nothing more.
         f"{_RBAC}/clusterrolebindings/berth-scheduler",
         f"{_RBAC}/namespaces/{lease.NAMESPACE}/rolebindings/berth-leader",
@@ -70,8 +73,13 @@ async def _after_terminating(api: Api) -> list[Pod]:
 
 async def _clear_up(api: Api, namespace: str, *, agent_too: bool) -> None:
     """Remove what Berth's programs have written outside the release."""
-    for path in (f"{lease.LEASES}/{lease.NAME}", f"{stored_summary.config_maps(namespace)}/{stored_summary.NAME}"):
+    config_maps = (f"{stored_summary.config_maps(namespace)}/{name}" for name in (stored_summary.NAME, handover.NAME))
+    # The APIService again, since the scheduler may have put it back just before it lost its rights.
+    for path in (f"{lease.LEASES}/{lease.NAME}", *config_maps, API_SERVICE):
         await _unless_gone(api, "DELETE", path)
+    for item in await list_once(api, _NAMESPACES, {"labelSelector": names.TEAM_LABEL}, bytes):
+        path = f"{_NAMESPACES}/{from_json(item, Object).metadata.name}"
+        await _unless_gone(api, "PATCH", path, {"metadata": {"labels": {names.TEAM_LABEL: None}}})
     withdrawal = {"status": {"conditions": [{"type": names.AGENT_CONDITION, "$patch": "delete"}]}}
     for node in json.loads(await api.request("GET", _NODES))["items"]:
         path = f"{_NODES}/{node['metadata']['name']}"

@@ -78,7 +78,7 @@ class Binder:
         self._preparations: _Tasks = set()
         self._binds: _Tasks = set()
         self._checks: dict[str, asyncio.Task[bool]] = {}
-        self._backoff = Backoff()
+        self.backoff = Backoff()
         self._dry_runs_first = False
         """Dry runs double a gang's requests, so they begin only when the API server is seen to refuse a bind."""
         self.delayed: dict[str, Reason] = {}
@@ -132,6 +132,10 @@ class Binder:
             if not (binds := self._nominated_nodes(gang)):
                 return False
             uids = list(binds)
+            if self.backoff.inherited_wait(gang, time.time()):
+                name = self._pods.by_uid[uids[0]].pod.metadata.name
+                self._take_back(uids, BindRefused(name, "that was under an earlier leader, after others were evicted"))
+                return False
             try:
                 obstacle = await _first(self._dry_run(uid, node, {}) for uid, node in binds.items())
                 obstacle = obstacle or await _first(map(self._create_claim, uids))
@@ -145,7 +149,7 @@ class Binder:
             if obstacle:
                 self._take_back(uids, obstacle)
             elif self._nominated_nodes(gang) == binds:  # Otherwise its victims may no longer be in its way.
-                self._backoff.evicted_for(gang, time.monotonic())
+                self.backoff.evicted_for(gang, time.time())
                 return True
             return False
         finally:
@@ -244,7 +248,7 @@ class Binder:
                     return change
                 offered = self._cluster.nodes.devices(assignment.node)
                 devices = [offered[gpu] for gpu in assignment.gpus] if offered else []
-                share, tried = assignment.requirements.gpus.memory, (assignment.gang or "") in self._backoff
+                share, tried = assignment.requirements.gpus.memory, (assignment.gang or "") in self.backoff
                 await allocate(self._api, pod, assignment.node, devices, share, may_exist=tried)
             return None
 
@@ -384,7 +388,7 @@ class Binder:
         self._changed.set()
         # Back off after these, which would recur at once. The next placement avoids the other causes by itself.
         recurs = isinstance(reason, BindRefused | BindFailed | ProvisioningFailed | PreparingDevicesFailed)
-        pause = self._backoff.failed(gang, time.monotonic()) if recurs else 0
+        pause = self.backoff.failed(gang, time.time()) if recurs else 0
         log.info("took back a placement, and will try again in %g s: %s", pause, reason)
         asyncio.get_running_loop().call_later(pause, ask_again)
 

@@ -7,17 +7,20 @@ import time
 from collections.abc import Coroutine
 
 from berth.cache.cluster import Cluster
+from berth.cache.takeover import take_over
 from berth.engine.cycle.decisions import Start
 from berth.informer.watching import SOURCES, Informer
-from berth.kube.api import Api
+from berth.kube.api import Api, ApiError
 from berth.model.reasons import Reason
 from berth.scheduler import metrics
+from berth.scheduler.api_service import ApiServiceKeeper
 from berth.scheduler.autoscaling.protector import Protector
 from berth.scheduler.autoscaling.stand_ins import StandInKeeper
 from berth.scheduler.binder import Binder
 from berth.scheduler.device_seconds import DeviceSeconds
 from berth.scheduler.evictor import Evictor
 from berth.scheduler.forecaster import Forecaster
+from berth.scheduler.handover import Handover, Memory
 from berth.scheduler.jobs.dependencies import DependencyKeeper
 from berth.scheduler.jobs.last_lines import LastLinesKeeper
 from berth.scheduler.pod_conditions import ConditionWriter
@@ -26,8 +29,9 @@ from berth.scheduler.restarts.restarter import Restarter
 from berth.scheduler.status_writer import StatusWriter
 from berth.scheduler.stranded_pods import StrandedPodDeleter
 from berth.scheduler.summary_writer import SummaryWriter
+from berth.scheduler.team_labels import TeamLabeller
 from berth.scheduler.volcano_podgroups import VOLCANO, Enqueuer
-from berth.translate.objects.core import Object, Pod
+from berth.translate.objects.core import Metadata, Node, Object, Pod
 from berth.translate.objects.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -76,6 +80,9 @@ class Scheduler:
         self._stranded_pods = StrandedPodDeleter(api, self._cluster)
         self._enqueuer = Enqueuer(api)
         self._summary_writer = SummaryWriter(api, self._cluster, namespace)
+        self._handover = Handover(api, namespace, "memory", Memory)
+        self._api_service = ApiServiceKeeper(api, namespace)
+        self._team_labeller = TeamLabeller(api, self._cluster)
         self._device_seconds = DeviceSeconds(self._cluster)
         self._forecaster = Forecaster(self._cluster, notice, self._is_settled, self._is_busy)
         self._group = asyncio.TaskGroup()
@@ -89,7 +96,7 @@ class Scheduler:
         async with self._group:
             for work in (self._begin(), _collect_garbage(), *map(self._informer.follow, SOURCES)):
                 self._spawn(work)
-            for work in (self._quotas.follow(), self._stand_ins.keep()):
+            for work in (self._quotas.follow(), self._stand_ins.keep(), self._api_service.run()):
                 self._spawn(work)
             self._spawn(self._binder.events.keep_sending(self._binder.is_busy))
             if VOLCANO in self._cluster.settings.scheduler_names:
@@ -98,6 +105,8 @@ class Scheduler:
             for task in self._tasks:
                 task.cancel()
         await self._binder.finish(_SHUTDOWN_SECONDS)
+        if self._cluster.engine.now:  # Otherwise it has not taken over, and the last leader's memory stands.
+            await self._hand_over()
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         task = self._group.create_task(work)
@@ -120,14 +129,35 @@ class Scheduler:
 
     async def _begin(self) -> None:
         """Undo a former leader's half-written claims first, or their devices would seem to be somebody else's."""
+        try:
+            await self._handover.read()
+        except ApiError as error:
+            log.warning("cannot read what the last leader left: %s", error)
         while not self.current:
             await asyncio.sleep(0.02)
         self._cluster.sync()
         await self._binder.claims.sweep()
+        while not self.current:
+            await asyncio.sleep(0.02)
+        memory = self._handover.value or Memory()
+        self._binder.backoff.inherit(memory.failures)
+        self._cluster.partial_gangs.inherit(memory.deadlines)
+        for node in take_over(self._cluster, memory.lost_members, time.time()):
+            self._restarter.observe(Node(Metadata(node)), gone=True)
         self._changed.set()
         for work in (self._decide(), self._report(), self._binder.claims.keep_sweeping(lambda: self.current)):
             self._spawn(work)
         self._spawn(self._forecaster.run())
+
+    async def _hand_over(self) -> None:
+        cluster = self._cluster
+        memory = Memory(
+            cluster.kept_room.lost_members(), cluster.partial_gangs.deadlines(), self._binder.backoff.costly()
+        )
+        try:
+            await self._handover.write(memory if memory != Memory() else None)
+        except ApiError as error:
+            log.warning("%s", error)
 
     async def _decide(self) -> None:
         ready = False
@@ -169,6 +199,8 @@ class Scheduler:
                     self._enqueuer.write(),
                     self._dependencies.write(),
                     self._last_lines.write(),
+                    self._team_labeller.write(),
+                    self._hand_over(),
                 )
 
     @metrics.DECIDING.time()

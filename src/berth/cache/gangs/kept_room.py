@@ -2,10 +2,14 @@
 
 from collections.abc import Set
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from berth.cache.owners import is_placeholder
 from berth.cache.pods import PodCache
 from berth.engine.engine import Engine
+from berth.engine.state.assignment import State
 from berth.translate.objects import names
+from berth.translate.objects.core import Pod
 from berth.translate.workloads.operators import WorkloadKey, key_of
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import Job, lacks_pods, owning_job
@@ -15,12 +19,21 @@ UNKNOWN_CONTROLLER_SECONDS = 30
 """The time that a controller is given to replace a pod, where Berth cannot read whether it means to."""
 
 
+class LostMember(NamedTuple):
+    """As it is stored for the next leader."""
+
+    pod: Pod
+    since: float
+
+
 @dataclass
 class _Record:
     since: float
     """When the gang last lost a member."""
     lost: dict[str, PodInfo] = field(default_factory=dict)
     """One of the lost members for each of their controllers."""
+    pods: dict[str, LostMember] = field(default_factory=dict)
+    """By UID, the lost members whose room was kept."""
     judged_by: list[Workload | None] = field(default_factory=list)
     """The versions of their workloads that wanted the room."""
     parent: WorkloadKey | None = None
@@ -38,6 +51,13 @@ class KeptRoom:
         record.since, record.judged_by = now, []
         record.lost[next((owner.uid for owner in member.pod.metadata.owner_references), "")] = member
         record.parent = parent or record.parent or self._owners.parent_key(member.pod)
+        assignment = self._engine.assignment(member.pod.identity)
+        is_moving = assignment and assignment.state is State.EVICTING  # The room that is kept is then elsewhere.
+        if member.pod.spec.node_name and not is_moving and not is_placeholder(member.pod.identity):
+            record.pods[member.pod.identity] = LostMember(member.pod, now)
+
+    def lost_members(self) -> list[LostMember]:
+        return [each for record in self._records.values() for each in record.pods.values()]
 
     def check(self, now: float, touched: Set[str]) -> None:
         """`touched` has the gangs whose pods have changed."""

@@ -4,7 +4,7 @@ Each bind writes on the pod how many of its gang's pods were placed, or the mini
 a new leader can tell a gang that has lost a member from one that works as it is and only waits to grow.
 """
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from math import inf
 
 from berth.cache.owners import is_placeholder
@@ -16,7 +16,10 @@ from berth.translate.objects.core import seconds
 from berth.translate.workloads.pod_info import PodInfo, needed_size, recorded_size
 
 UNSTARTED_SECONDS = 30
-"""The timeout of a gang that was never fully bound, and so has no work to lose. A new leader waits at least this."""
+"""The timeout of a gang that was never fully bound, and so has no work to lose."""
+
+_LAST_TRY_SECONDS = 5
+"""For a new leader to complete a gang whose deadline an earlier leader set."""
 
 _STUCK_SECONDS = 90
 """Beyond a pod's grace period. That leaves time for a Job's pod to be failed and replaced."""
@@ -26,12 +29,20 @@ class PartialGangs:
     def __init__(self, engine: Engine, pod_cache: PodCache, timeout: float) -> None:
         self._engine, self._pods, self._timeout = engine, pod_cache, timeout
         self._deadlines: dict[str, float] = {}
+        self._inherited: Mapping[str, float] = {}
         self._growing: set[str] = set()
         """Gangs that were seen to have all the pods that they need while extra pods were pending."""
         self._unreplaced: dict[str, dict[str, float]] = {}
         """Gangs whose deadline runs although no pod of theirs waits: when each terminating member counts as stuck."""
         self.sizes: dict[str, int] = {}
         """By gang, the number of pods that its binds write in their annotation."""
+
+    def deadlines(self) -> dict[str, float]:
+        return dict(self._deadlines)
+
+    def inherit(self, deadlines: Mapping[str, float]) -> None:
+        """The last leader's. Otherwise leaders that changed quickly would each start the wait again."""
+        self._inherited = deadlines
 
     def placed(self, gang: str) -> None:
         members, main = self._pods.gangs.get(gang, {}), self._engine.main_gang(gang)
@@ -49,6 +60,7 @@ class PartialGangs:
             if self._is_short(key) or key in self._deadlines:
                 self._review(key, now)
                 self._engine.allow_move(key, self._as_a_whole(key))
+        self._inherited = {}
         # Most operators replace a pod only once it has gone, and one on a dead node never goes.
         for key, stuck_at in self._unreplaced.items():
             if any(now >= time and self._pods.assignment(uid) for uid, time in stuck_at.items()):
@@ -103,11 +115,15 @@ class PartialGangs:
         elif not unbound:
             leaving = (each for each in self._engine.assignments_of(key) if each.grace_ends < inf)
             self._unreplaced[key] = (stuck_at or {}) | {each.uid: each.grace_ends + _STUCK_SECONDS for each in leaving}
-            self._deadlines.setdefault(key, now + self._timeout)
+            self._deadlines.setdefault(key, now + self._wait(key, now, self._timeout))
         elif key not in self._deadlines:
             created = (seconds(member.pod.metadata.creation_timestamp) or now for member in unbound)
             # The pods that were waiting already say nothing of when a member was lost.
             since = now if key in self._growing else max(created)
             never_whole = since <= min(starts)[0]
             left = 0 if never_whole else since + self._timeout - now
-            self._deadlines[key] = now + min(self._timeout, max(left, UNSTARTED_SECONDS))
+            self._deadlines[key] = now + min(self._timeout, max(left, self._wait(key, now, UNSTARTED_SECONDS)))
+
+    def _wait(self, key: str, now: float, seconds: float) -> float:
+        """What is left of a wait that begins when a leader first finds the gang short."""
+        return min(seconds, max(self._inherited.get(key, inf) - now, _LAST_TRY_SECONDS))
