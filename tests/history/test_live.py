@@ -295,7 +295,7 @@ def test_without_the_recorder_jobs_run_and_namespaces_go_and_nothing_is_lost(sit
         lambda: not cluster.kubectl("get", "cm", "-n", NAMESPACE, "-l", "scheduler.berth.dev/journal", "-oname")
     )
     assert site.run("wait quick").returncode == 0
-    assert site.run("wait train").returncode == 1
+    assert site.run("wait train").returncode == 125
     assert site.finding("recorder")["severity"] == "ok"
 
 
