@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -56,6 +57,35 @@ def test_a_queued_tasks_children_are_cancelled_with_it_only_if_asked(recursive, 
     get(get(earlier))
     until((tmp_path / "own-ended").exists)
     assert [file.name for file in tmp_path.glob("*-cancelled")] == ["own-cancelled"] * recursive
+
+
+def test_a_task_that_has_only_just_begun_on_a_reused_worker_can_be_cancelled_alone(gate, tmp_path):
+    @ray.remote
+    def child():
+        gate.enter("child")
+        (tmp_path / "ended").touch()
+
+    @task
+    def parent(starts_child):
+        if starts_child:
+            _kept = child.remote()
+            gate.enter("parent")
+
+    with held(40, 80) as groups:
+        parent.options(num_cpus=3).remote(False)
+        until(lambda: get(dispatcher().waiting.remote()))
+        ref = parent.options(num_cpus=3).remote(True)
+        assert was_queued(ref)
+        ray.util.remove_placement_group(groups[0])
+        deadline = time.monotonic() + 60
+        while "parent" not in gate.entered() and time.monotonic() < deadline:
+            time.sleep(0.002)
+        ray.cancel(ref, recursive=False)
+        with pytest.raises(TaskCancelledError):
+            get(ref)
+        until(lambda: booked() == 1)
+    gate.open()
+    until((tmp_path / "ended").exists, timeout=20)
 
 
 def dispatcher():

@@ -45,9 +45,6 @@ _YOUNG_SECONDS, _SOON_SECONDS = 0.5, 10
 _LEASE_SECONDS = 2
 """How long a runner goes on claiming tasks before others get a turn at its GPU. A new one costs several tasks."""
 
-_SHORT_SECONDS = 0.1
-"""On a reused worker, a task gets a `child` only after this long, since that costs as much as a short task."""
-
 _POLL_SECONDS = 0.05
 
 _MAX_INLINE_BYTES = 10_000
@@ -90,7 +87,6 @@ class _Task:
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
     """Ray counts what is submitted in this as the task's children."""
     ticket: int | None = None
-    timer: asyncio.TimerHandle | None = None
     child: asyncio.Future[None] | None = None
 
 
@@ -187,9 +183,8 @@ class Dispatcher:
         if not (task := caller.task or self._assign(ticket)):
             return None
         self._attempts.add(task.number)
-        if not task.timer:
-            delay = 0 if caller.kind.max_calls else _SHORT_SECONDS
-            task.timer = asyncio.get_running_loop().call_later(delay, self._start_child, task, context=task.context)
+        if not task.child:  # Before the task can have children of its own.
+            task.context.run(self._start_child, task)
         return [task.call]
 
     async def child(self, task: int) -> None:
@@ -238,8 +233,6 @@ class Dispatcher:
             del self._calls[task]
             queue.blocked.pop(task, None)
             queue.ready.pop(task, None)
-            if task.timer:
-                task.timer.cancel()
             if (its := self._runners.pop(task.ticket or 0, None)) and cancelled:
                 self._in_background(self._cancel(task, its))
             else:
