@@ -13,6 +13,7 @@ from berth.kube.watch import Changed, Deleted, Interrupted, Listed, Relisting, w
 from berth.model.errors import BadInput
 from berth.translate.objects.core import Node, Object, Pod, PriorityClass, ResourceSlice
 from berth.translate.objects.decode import from_json, trimmed
+from berth.translate.objects.pod_defaults import LimitRange, RuntimeClass
 from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.kinds import KINDS, OPTIONAL
 from berth.translate.workloads.operators import WRAPPERS
@@ -21,9 +22,9 @@ from berth.translate.workloads.operators.ray import RayJob
 log = logging.getLogger(__name__)
 
 VIRTUAL_CLUSTERS = KINDS[VirtualCluster].path()
-# Not watched: PriorityClasses, whose value is on each pod, and kinds like Deployment, whose child has all that is read.
+# Not watched: kinds whose effect is on each pod, and kinds like Deployment, whose child has all that is read.
 # A RayJob is watched all the same, since it is suspended in its cluster's place.
-_UNWATCHED = {PriorityClass, *(kind.type for kind in WRAPPERS)} - {RayJob}
+_UNWATCHED = {PriorityClass, LimitRange, RuntimeClass, *(kind.type for kind in WRAPPERS)} - {RayJob}
 SOURCES = [kind for kind in KINDS if kind not in _UNWATCHED]
 
 _PATIENCE_SECONDS = 5

@@ -14,13 +14,14 @@ from berth.plan import volcano_job
 from berth.plan.budget_status import status_of
 from berth.plan.claim_controller import with_claims
 from berth.plan.files import Entry, Unplanned, read_entries
+from berth.plan.pod_defaults import PodDefaults
 from berth.translate.admission.rules import check_start_order, check_workload
 from berth.translate.admission.tpu.mutate import TpuFacts
 from berth.translate.admission.tpu.validate import check_tpu_workload
 from berth.translate.admission.tpu.worker_ids import RayGroup, WorkerId, held_ids, next_id, stated_id, tpu_group_of
 from berth.translate.nodes.tpu_shapes import hosts_per_slice
 from berth.translate.objects import names
-from berth.translate.objects.core import Node, Object, Pod, PriorityClass
+from berth.translate.objects.core import Node, Object, Pod
 from berth.translate.objects.maintenance_window import MaintenanceWindow
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.storage import PersistentVolumeClaim
@@ -38,7 +39,6 @@ from berth.translate.workloads.spec.annotations import MAX_PODS, check_labels, r
 from berth.translate.workloads.stand_in import is_stand_in
 
 _MOST_NOTES = 10
-_SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 
 @dataclass
@@ -96,11 +96,12 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
         if isinstance(item, VirtualCluster) and (cycle := cluster.tenants.cycle_through(item.metadata.name)):
             raise BadInput(f"{where}: {cycle}")
     everything = [*existing, *(item for _, item in entries)]
-    classes = {item.metadata.name: item for item in everything if isinstance(item, PriorityClass)}
+    defaults = PodDefaults(everything, notes)
     pods = _PodCreator(cluster, entries, existing, notes).all_pods()
     owners = cluster.pods.owners
-    for _, pod in pods:
-        _apply_priority_class(pod, classes, notes)
+    for where, pod in pods:
+        with located(where):
+            defaults.apply(pod)
         pod.metadata.creation_timestamp = created or pod.metadata.creation_timestamp
         loaded.take_over(pod)
         owners.add_pod(pod)
@@ -286,16 +287,3 @@ class _PodCreator:
 
 def _name(item: Object) -> str:
     return f"{item.metadata.namespace}/{item.metadata.name}"
-
-
-def _apply_priority_class(pod: Pod, classes: dict[str, PriorityClass], notes: list[str]) -> None:
-    spec, name = pod.spec, pod.spec.priority_class_name
-    if spec.priority is not None:
-        return
-    defaults = sorted((each for each in classes.values() if each.global_default), key=lambda each: each.value)
-    if found := classes.get(name) if name else next(iter(defaults), None):
-        spec.priority, spec.preemption_policy = found.value, spec.preemption_policy or found.preemption_policy
-        return
-    spec.priority = _SYSTEM_PRIORITIES.get(name, 0)
-    if name and name not in _SYSTEM_PRIORITIES:
-        notes.append(f"PriorityClass {quoted(name)} is not in the input, so its pods have priority 0")

@@ -305,6 +305,7 @@ class PodSpec(Part):
     scheduler_name: str = "default-scheduler"
     priority: int | None = None
     priority_class_name: str = ""
+    runtime_class_name: str = ""
     preemption_policy: str = ""
     restart_policy: str = ""
     active_deadline_seconds: int | None = None

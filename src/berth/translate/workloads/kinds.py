@@ -1,6 +1,6 @@
 """Every kind of object that Berth reads."""
 
-from berth.translate.objects import storage
+from berth.translate.objects import pod_defaults, storage
 from berth.translate.objects.core import Kind, Namespace, Node, Pod, PodDisruptionBudget, PriorityClass, ResourceSlice
 from berth.translate.objects.maintenance_window import MaintenanceWindow
 from berth.translate.objects.resource_claims import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate
@@ -20,6 +20,7 @@ KINDS = {
         Kind(VirtualCluster, "berth.dev/v1alpha1", "virtualclusters", namespaced=False),
         Kind(MaintenanceWindow, "berth.dev/v1alpha1", "maintenancewindows", namespaced=False),
         Kind(PriorityClass, "scheduling.k8s.io/v1", "priorityclasses", namespaced=False),
+        *pod_defaults.KINDS,
         Kind(PodDisruptionBudget, "policy/v1", "poddisruptionbudgets"),
         Kind(Job, "batch/v1", "jobs"),
         Kind(Pod, "v1", "pods"),
