@@ -196,3 +196,12 @@ def test_a_window_that_recurs_is_not_played_to_the_horizon_for_a_gang_that_never
     world.apply(window("hourly", world.stamp(HOUR), "10m", "1h"))
     world.submit("too-wide", 2, 8)
     assert sum(1 for _ in world.cluster.forecast()) < 1000
+
+
+def test_the_front_of_a_long_queue_has_its_estimate_before_the_forecast_ends():
+    world = World(*fleet(1))
+    for number in range(4):
+        world.submit(f"j{number}", 1, 8, max_runtime="1h")
+    starts = world.cluster.estimates.starts
+    shown = [len(starts) for _ in world.cluster.forecast()]
+    assert sorted(set(shown)) == [0, 1, 2, 3]

@@ -56,7 +56,7 @@ class Estimates:
         devices = sum(gpu.healthy for node in usable for gpu in node.devices.gpus)
         terms = *engine.dated_tenants.values(), *engine.windows.values()
         facts = _Facts(devices, frozenset((*waiting, *engine.gangs_with_room())), terms)
-        found, self._places = yield from estimate_starts(engine, self._lengths, notice)
+        found, self._places = yield from estimate_starts(engine, self._lengths, notice, on_found=self._show_early)
         self._moves = {key: move for key, move in self._moves.items() if key in found}
         for key, new in found.items():
             old = self.starts.get(key, StartEstimate())
@@ -81,6 +81,10 @@ class Estimates:
 
     def sentences(self, gang: str) -> str:
         return " ".join(filter(None, (self._moves.get(gang), sentence_for(self.starts.get(gang, StartEstimate())))))
+
+    def _show_early(self, start: Start) -> None:
+        if self._engine.is_waiting(start.gang) and not any(self.starts.get(start.gang, ())):
+            self.starts[start.gang] = StartEstimate(start.at)
 
     def _cause(self, facts: _Facts) -> str:
         if facts.devices < self._facts.devices:

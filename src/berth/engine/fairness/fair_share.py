@@ -45,6 +45,8 @@ class FairShare:
         self._by_user = Tally(self._cluster, lambda a: bool(a.policy.user), lambda a: (a.policy.tenant, a.policy.user))
         self.has_users = False
         self._accounts: dict[Hashable, _Account] = {}
+        self._shares: tuple[float, dict[str | None, list[float]]] = (-inf, {})
+        """As of one time, like the discounts. A gang's turn compares its own with that of every hold."""
         self._discounts: tuple[float, dict[str | None, float]] = (-inf, {})
 
     def restore(self, tenant: str, past: PastUse) -> None:
@@ -70,8 +72,12 @@ class FairShare:
     def shares(self, tenant: str | None) -> list[float]:
         """Its own and its departments', from the root down. Two tenants compare where their paths part."""
         self.catch_up()
-        shares = [self._share(account, weight) for account, weight in self._path(tenant)]
-        return shares + [0] * (self._departments.tree.depth + 1 - len(shares))
+        if self._shares[0] != self._cluster.now:
+            self._shares = self._cluster.now, {}
+        if tenant not in (known := self._shares[1]):
+            shares = [self._share(account, weight) for account, weight in self._path(tenant)]
+            known[tenant] = shares + [0] * (self._departments.tree.depth + 1 - len(shares))
+        return known[tenant]
 
     def of_user(self, policy: SchedulingPolicy) -> float:
         """Inside a team all device time counts, since a guarantee is the whole team's."""
@@ -125,6 +131,6 @@ class FairShare:
 
     def _charge(self, key: Hashable, thousandths: float) -> None:
         account, now = self._accounts.get(key, _Account()), self._cluster.now
-        self._discounts = -inf, {}
+        self._shares, self._discounts = (-inf, {}), (-inf, {})
         if (devices := thousandths / MILLI_GPU) != account.devices:
             self._accounts[key] = _Account(account.as_of(now), max(account.at, now), devices)

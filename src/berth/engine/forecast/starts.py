@@ -1,6 +1,6 @@
 """When each waiting gang is expected to start, and when at the latest."""
 
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from itertools import count
 from math import inf
 from typing import NamedTuple, TypeVar
@@ -9,7 +9,7 @@ from berth.engine.cycle.decisions import Start
 from berth.engine.engine import Engine
 from berth.engine.forecast.latest import LatestStarts
 from berth.engine.forecast.lengths import Lengths
-from berth.engine.forecast.play import Play
+from berth.engine.forecast.play import Play, Step
 from berth.engine.forecast.snapshot import snapshot
 from berth.engine.state.assignment import Assignment
 from berth.model.calendar import StartEstimate
@@ -35,8 +35,12 @@ def estimate_starts(
     notice: float = 0,
     only: Collection[str] | None = None,
     queued_as: Mapping[str, Gang] = {},
+    on_found: Callable[[Start], None] = lambda _: None,
 ) -> Generator[None, None, Forecast]:
-    """It copies the engine before its first pause, and does not look at it again. See `Play` for the arguments."""
+    """It copies the engine before its first pause, and does not look at it again. See `Play` for the arguments.
+
+    `on_found` is told of each expected start as the play reaches it, since the end of a long queue takes minutes.
+    """
     waiting = [gang for gang in engine.waiting_gangs() if not gang.blocked]
     wanted = [gang.key for gang in waiting] if only is None else only
     policies = {*engine.running_policies(), *(gang.policy for gang in waiting)}
@@ -44,6 +48,11 @@ def estimate_starts(
     has_known_ends = engine.has_known_ends or any(policy.max_runtime for policy in policies)
     engine, expected = snapshot(engine), dict[str, Start]()
     yield
+
+    def note(step: Step | None) -> None:
+        for start in step.starts if step else ():
+            if expected.setdefault(start.gang, start) is start:
+                on_found(start)
 
     if guesses:
         # The first of many gangs ends long before the median of each, so they are given lengths from the whole range.
@@ -53,8 +62,7 @@ def estimate_starts(
             return expected_end(engine, lengths, pods, now, quantiles)
 
         for step in Play(snapshot(engine) if has_known_ends else engine, likely_end, notice, queued_as).steps(wanted):
-            for start in step.starts if step else ():
-                expected.setdefault(start.gang, start)
+            note(step)
             yield
         if not has_known_ends:
             return _forecast(wanted, expected, {})
@@ -64,8 +72,7 @@ def estimate_starts(
 
     latest = LatestStarts(engine, notice)
     for step in Play(engine, last_end, notice, queued_as).steps(wanted):
-        for start in step.starts if step else ():
-            expected.setdefault(start.gang, start)
+        note(step)
         if step and step.is_exact:
             latest.add(step)
         elif step and guesses:
