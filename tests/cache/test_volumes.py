@@ -3,8 +3,10 @@ from collections import Counter
 import pytest
 
 from berth.model.errors import BadInput
+from berth.translate.objects.storage import BIND_COMPLETED
 from tests.build import job, loaded, node, nodes_of, plan, pod
 from tests.volumes import DRIVER, ZONE, claim, mounting, scratch, storage_class, volume
+from tests.world import World
 
 NODES = [node("a", labels={ZONE: "east"}), node("b", labels={ZONE: "west"})]
 OLD_ZONE = "failure-domain.beta.kubernetes.io/zone"
@@ -133,6 +135,28 @@ def test_attach_limits_count_distinct_volumes():
     planned = plan(*full, USER, pod("q", spec=mounting("d")))
     assert planned["p"].node == "a"
     assert f"the attach limit of {DRIVER}" in planned["q"].reason
+
+
+def attachment(name, host, attacher=DRIVER):
+    spec = {"attacher": attacher, "nodeName": host, "source": {"persistentVolumeName": f"pv-{name}"}}
+    return csi("VolumeAttachment", name, **spec)
+
+
+def test_a_volume_that_is_still_detaching_keeps_its_place():
+    wanted, its_volume = bound_claim()
+    wanted["metadata"]["annotations"][BIND_COMPLETED] = "yes"
+    world = World(node("a"), limit("a", 1), wanted, its_volume, attachment("gone", "a"))
+    world.submit("p", spec=mounting("c"))
+    assert f"the attach limit of {DRIVER}" in world.why("p")
+    world.delete("VolumeAttachment", "gone")
+    assert world.nodes("p") == ["a"]
+
+
+def test_an_attachment_is_counted_once_and_only_for_its_own_driver():
+    cluster = [NODES[0], *bound_claim(), *bound_claim("d"), attachment("c", "a"), attachment("e", "a", "other")]
+    assert plan(*cluster, limit("a", 1), USER)["p"].node == "a"
+    running = pod("first", on="a", spec=mounting("c"))
+    assert plan(*cluster, limit("a", 2), running, pod("q", spec=mounting("d")))["q"].node == "a"
 
 
 def test_attach_limits_count_pods_that_have_just_been_placed():

@@ -14,7 +14,7 @@ rules:
   - {apiGroups: [scheduler.grove.io], resources: [podgangs], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses, devicetaintrules, resourceclaimtemplates], verbs: [list, watch]}
-  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csinodes], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csinodes, volumeattachments], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [workloads], verbs: [list, watch]}
   - apiGroups: [scheduling.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.run.ai]
     resources: [podgroups]

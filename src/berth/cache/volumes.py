@@ -14,7 +14,14 @@ from berth.model.reasons import Reason, Unsupported
 from berth.model.topology import NODE
 from berth.translate.objects import names
 from berth.translate.objects.core import Object, Pod
-from berth.translate.objects.storage import CSIDriver, CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from berth.translate.objects.storage import (
+    CSIDriver,
+    CSINode,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    VolumeAttachment,
+)
 from berth.translate.volumes.attach_limits import INLINE_DISKS, Attachments, driver_of
 from berth.translate.volumes.claims import Backing, ClaimKey, Mount, mounts_of
 from berth.translate.volumes.node_affinity import affinity_terms, reach
@@ -50,6 +57,10 @@ class VolumeCache:
         self._labels_seen = 0
 
     def put(self, item: Object) -> None:
+        if isinstance(item, VolumeAttachment):
+            self._attachments.attach(item)
+            self._attachments_changed(item.spec.node_name)
+            return
         if isinstance(item, PersistentVolume) and item.spec.node_affinity.required:
             affinity_terms(item.spec.node_affinity.required)  # Bad ones are refused here, where the object is known.
         if isinstance(item, PersistentVolumeClaim) and (item.spec.volume_name or not item.selected_node):
@@ -61,6 +72,10 @@ class VolumeCache:
         self._changed()
 
     def drop(self, item: Object) -> None:
+        if isinstance(item, VolumeAttachment):
+            self._attachments_changed(item.spec.node_name)  # While the node still counts as full.
+            self._attachments.detach(item)
+            return
         self._stalled.pop(item.identity, None)
         if isinstance(item, CSIDriver | CSINode):
             self._attachments.drop(item)
@@ -198,7 +213,12 @@ class VolumeCache:
 
     def _users_changed(self, pod: Pod, node: str) -> None:
         keys = {mount.key for mount in mounts_of(pod)}
-        if self._attachments.is_tight(node) or any(not keys.isdisjoint(wanted) for wanted in self._waiting.values()):
+        self._attachments_changed(node)
+        if any(not keys.isdisjoint(wanted) for wanted in self._waiting.values()):
+            self._changed()
+
+    def _attachments_changed(self, node: str) -> None:
+        if self._attachments.is_tight(node):
             self._changed()
 
     def _changed(self) -> None:

@@ -123,10 +123,27 @@ class CSINode(Object):
     spec: CsiNodeSpec = field(default_factory=CsiNodeSpec)
 
 
+class AttachedVolume(Part):
+    persistent_volume_name: str = ""
+
+
+class AttachmentSpec(Part):
+    attacher: str = ""
+    node_name: str = ""
+    source: AttachedVolume = field(default_factory=AttachedVolume)
+
+
+class VolumeAttachment(Object):
+    KIND: ClassVar = "VolumeAttachment"
+
+    spec: AttachmentSpec = field(default_factory=AttachmentSpec)
+
+
 KINDS = (
     Kind(PersistentVolumeClaim, "v1", "persistentvolumeclaims"),
     Kind(PersistentVolume, "v1", "persistentvolumes", namespaced=False),
     Kind(StorageClass, "storage.k8s.io/v1", "storageclasses", namespaced=False),
     Kind(CSIDriver, "storage.k8s.io/v1", "csidrivers", namespaced=False),
     Kind(CSINode, "storage.k8s.io/v1", "csinodes", namespaced=False),
+    Kind(VolumeAttachment, "storage.k8s.io/v1", "volumeattachments", namespaced=False),
 )

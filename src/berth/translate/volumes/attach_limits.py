@@ -1,7 +1,7 @@
 """CSI drivers on nodes, and how many more volumes each can attach."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 
 from berth.model.node_info import NodeInfo
 from berth.model.node_rules import NODE_NAME, DerivedNodeRule, Requirement
@@ -9,8 +9,15 @@ from berth.translate.nodes.vendors import vendor_of
 from berth.translate.objects import names
 from berth.translate.objects.core import Object, Pod
 from berth.translate.objects.pod_resources import Amounts, pod_requests
-from berth.translate.objects.storage import CSIDriver, CSINode, DriverSpec, PersistentVolume, StorageClass
-from berth.translate.volumes.claims import Backing, ClaimKey, VolumeClaims, mounts_of
+from berth.translate.objects.storage import (
+    CSIDriver,
+    CSINode,
+    DriverSpec,
+    PersistentVolume,
+    StorageClass,
+    VolumeAttachment,
+)
+from berth.translate.volumes.claims import Backing, Mount, VolumeClaims, mounts_of
 
 # The old in-tree disks are served by CSI drivers: the field, the provisioner, and the driver.
 _MIGRATED = (
@@ -46,8 +53,10 @@ class Attachments:
         self._nodes: dict[str, CSINode] = {}
         self._limits: dict[str, dict[str, int]] = {}
         self._pods: dict[str, dict[str, Pod]] = {}
+        self._attachments: dict[str, dict[str, VolumeAttachment]] = {}
+        """By node. One outlasts its pod until the volume has been detached, which can take minutes."""
         self._volumes: Counter[str] = Counter()
-        """Volumes of any kind, by node. With this upper bound, most nodes need no exact count."""
+        """The pods' volumes of any kind, by node."""
         self._most_wanted = 0
 
     def put(self, item: CSIDriver | CSINode) -> None:
@@ -63,8 +72,17 @@ class Attachments:
         for store in (self._drivers,) if isinstance(item, CSIDriver) else (self._nodes, self._limits):
             store.pop(item.metadata.name, None)
 
+    def attach(self, item: VolumeAttachment) -> None:
+        self._attachments.setdefault(item.spec.node_name, {})[item.metadata.name] = item
+
+    def detach(self, item: VolumeAttachment) -> None:
+        on_node = self._attachments.get(item.spec.node_name, {})
+        if on_node.pop(item.metadata.name, None) and not on_node:
+            del self._attachments[item.spec.node_name]
+
     def objects(self) -> list[Object]:
-        return [*self._drivers.values(), *self._nodes.values()]
+        attachments = (each for on_node in self._attachments.values() for each in on_node.values())
+        return [*self._drivers.values(), *self._nodes.values(), *attachments]
 
     def spec(self, driver: str) -> DriverSpec:
         return self._drivers[driver].spec if driver in self._drivers else DriverSpec()
@@ -81,7 +99,7 @@ class Attachments:
 
     def is_tight(self, host: str) -> bool:
         """Whether the node is so near an attach limit that some pending gang's volumes might not fit."""
-        return any(self._volumes[host] + self._most_wanted > limit for limit in self._limits.get(host, {}).values())
+        return any(self._at_most(host) + self._most_wanted > limit for limit in self._limits.get(host, {}).values())
 
     def demands(
         self, driver: str, backings: Collection[Backing], hosts: Mapping[str, NodeInfo], shares_gpus: bool
@@ -92,6 +110,10 @@ class Attachments:
         if full := list(self._full(driver, backings, hosts, shares_gpus)):
             yield _avoid(f"the attach limit of {driver}", full)
 
+    def _at_most(self, host: str) -> int:
+        """With this upper bound on its volumes, most nodes need no exact count."""
+        return self._volumes[host] + len(self._attachments.get(host, ()))
+
     def _runs(self, host: str, driver: str) -> bool:
         return host in self._nodes and any(each.name == driver for each in self._nodes[host].spec.drivers or ())
 
@@ -99,27 +121,35 @@ class Attachments:
         self, driver: str, backings: Collection[Backing], hosts: Mapping[str, NodeInfo], shares_gpus: bool
     ) -> Iterator[str]:
         """The members' nodes are not chosen yet, so each node must have room for as many as it could hold."""
-        wanted = {backing.mount.key for backing in backings}
+        wanted = {_volume_key(backing.mount, backing.source) for backing in backings}
         self._most_wanted = max(self._most_wanted, len(wanted))
         per_pod = max(Counter(backing.mount.pod.identity for backing in backings).values())
         least = _least_requests([backing.mount.pod for backing in backings])
         if shares_gpus:
             least.pop(names.GPU, None)
         for name, limits in self._limits.items():
-            if driver in limits and name in hosts and self._volumes[name] + len(wanted) > limits[driver]:
+            if driver in limits and name in hosts and self._at_most(name) + len(wanted) > limits[driver]:
                 attached = set(self._attached(name, driver))
                 new = min(len(wanted - attached), per_pod * _most_pods(hosts[name], least))
                 if new and len(attached) + new > limits[driver]:
                     yield name
 
-    def _attached(self, host: str, driver: str) -> Iterator[ClaimKey]:
+    def _attached(self, host: str, driver: str) -> Iterator[Hashable]:
+        for spec in (each.spec for each in self._attachments.get(host, {}).values()):
+            if spec.attacher == driver and spec.source.persistent_volume_name:
+                yield spec.source.persistent_volume_name
         for uid, pod in self._pods.get(host, {}).items():
             for mount in mounts_of(pod):
                 if (source := self._claims.source(mount)) and driver_of(source) == driver:
-                    yield mount.key
+                    yield _volume_key(mount, source)
             for position, volume in enumerate(pod.spec.volumes):
                 if any(_BY_FIELD.get(field) == driver for field in volume):
                     yield uid, str(position)
+
+
+def _volume_key(mount: Mount, source: PersistentVolume | StorageClass) -> Hashable:
+    """A volume that is still to be provisioned is known by its claim."""
+    return source.metadata.name if isinstance(source, PersistentVolume) else mount.key
 
 
 def _avoid(title: str, hosts: list[str]) -> DerivedNodeRule:
