@@ -3,6 +3,7 @@
 import json
 import time
 
+from berth.sandbox.kubelet import STOP_SECONDS
 from berth.translate.objects import names
 from tests.build import job
 from tests.live import bound, exited, names_of
@@ -58,8 +59,7 @@ def test_a_crash_of_several_members_costs_one_retry_even_under_a_new_leader(clus
 
 
 def test_a_drain_fails_no_gang(cluster, play):
-    """A PyTorchJob with `restartPolicy: Never` is left out. Its operator may fail it before Berth can suspend it."""
-    play("JobSet", "MPIJob")
+    play("JobSet", "PyTorchJob", "MPIJob")
     cluster.start_webhook()
     cluster.start_berth()
     none_left = {"backoffLimit": 0}
@@ -72,12 +72,13 @@ def test_a_drain_fails_no_gang(cluster, play):
         job("independent", 2, indexed=False),
         sets,
         mpi("mpi", 1, gpus=1),
+        pytorch("torch", 1, gpus=1, restart="Never"),
     )
-    first = {name: anew(cluster, name, 2) for name in ("alone", "all", "set", "mpi")}
+    first = {name: anew(cluster, name, 2) for name in ("alone", "all", "set", "mpi", "torch")}
     for name in first:
         evict(cluster, victims(cluster, name)[-1])
 
-    second = {name: anew(cluster, name, 2, first[name]) for name in ("mpi", "set", "all")}
+    second = {name: anew(cluster, name, 2, first[name]) for name in ("mpi", "torch", "set", "all")}
     cluster.wait(lambda: len(now := running(cluster, "alone")) == 2 and len(now & first["alone"]) == 1)
     assert not marks(cluster, "job", "all")
     time.sleep(3)  # Long enough for a needless second restart
@@ -87,6 +88,25 @@ def test_a_drain_fails_no_gang(cluster, play):
     untouched = names_of(each for each in jobs if "podFailurePolicy" not in each["spec"])
     assert {"foreign", "independent"} <= set(untouched)
     assert not cluster.get("jobset", "set")["status"].get("restarts")
+
+
+def test_an_operator_that_sees_a_drain_first_fails_only_the_job_that_crashed(cluster, play):
+    play("PyTorchJob")
+    cluster.start_webhook()
+    cluster.start_berth()
+    slow = {"annotations": {STOP_SECONDS: "2"}}
+    cluster.apply(*(pytorch(name, 1, gpus=1, restart="Never", pod_options=slow) for name in ("drained", "crashed")))
+    first = {name: anew(cluster, name, 2) for name in ("drained", "crashed")}
+    cluster.wait(lambda: holds(cluster.get("pytorchjob", "drained"), "Running"))
+    cluster.stop_berth()
+
+    evict(cluster, victims(cluster, "drained")[-1])
+    cluster.wait(lambda: cluster.get("pytorchjob", "drained")["status"]["replicaStatuses"]["Worker"]["failed"])
+    cluster.end_pod("crashed-worker-0")
+    cluster.wait(lambda: holds(cluster.get("pytorchjob", "crashed"), "Failed"))
+    cluster.start_berth()
+    cluster.wait(lambda: len(now := running(cluster, "drained")) == 2 and now != first["drained"])
+    assert not holds(cluster.get("pytorchjob", "drained"), "Failed")
 
 
 def test_a_container_that_restarts_in_place_restarts_its_gang(cluster, play):

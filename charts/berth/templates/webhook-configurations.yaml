@@ -16,7 +16,7 @@ annotations:
 {{- $top := first . -}}
 admissionReviewVersions: [v1]
 {{- /* Berth can do without these, so they must not block anything while it is down. */}}
-failurePolicy: {{ has (index . 1) (list "/warn" "/mutate-job" "/record-user") | ternary "Ignore" "Fail" }}
+failurePolicy: {{ has (index . 1) (list "/warn" "/mutate-job" "/mutate-status" "/record-user") | ternary "Ignore" "Fail" }}
 clientConfig:
   {{- with $top.Values.webhook.url }}
   url: {{ print (trimSuffix "/" .) (index $ 1) | quote }}
@@ -75,6 +75,19 @@ webhooks:
         expression: >-
           oldObject == null || object.spec.?podFailurePolicy != oldObject.spec.?podFailurePolicy
           || object.spec.template.spec.?restartPolicy != oldObject.spec.template.spec.?restartPolicy
+  - name: kubeflow-status.berth.dev
+    {{- include "berth.call" (list $ "/mutate-status") | nindent 4 }}
+    rules:
+      - apiGroups: [kubeflow.org]
+        apiVersions: ["*"]
+        resources: [pytorchjobs/status, mpijobs/status, tfjobs/status, jaxjobs/status, xgboostjobs/status, paddlejobs/status]
+        operations: [UPDATE]
+    sideEffects: None
+    matchConditions:
+      - name: newly-failed
+        expression: >-
+          [oldObject, object].map(each, each.?status.?conditions.orValue([]).exists(c, c.type == 'Failed' && c.status == 'True'))
+          == [false, true]
   - name: user.berth.dev
     {{- include "berth.call" (list $ "/record-user") | nindent 4 }}
     rules:

@@ -39,6 +39,7 @@ from berth.translate.workloads.operators.trainer import TrainJob
 from berth.translate.workloads.pod_info import salvage_pod_info
 from berth.webhook.creator import names_a_scheduler, stamp, user_of
 from berth.webhook.hidden_gpus import hide_gpus
+from berth.webhook.job_status import without_false_failure
 from berth.webhook.lookup import Listing, Lookup
 from berth.webhook.patch import Operation, json_patch
 from berth.webhook.tpu_worker_ids import Reservations
@@ -107,6 +108,13 @@ class Reviewer:
             if member.gang_name and self._cluster.pods.is_ours(pod):
                 changes = spec_changes(job, member.annotations.restarts_together)
                 return _patched([{"op": "add", "path": f"/spec/{path}", "value": new} for path, new in changes.items()])
+        return {}
+
+    async def mutate_status(self, request: Request) -> dict[str, object]:
+        """A status that cannot be judged is let through, or its operator could never end the job."""
+        with suppress(BadInput, ApiError):
+            ours = self._cluster.settings.scheduler_names
+            return _patched(await without_false_failure(self._lookup, request.object, request.old_object or {}, ours))
         return {}
 
     async def record_user(self, request: Request) -> dict[str, object]:

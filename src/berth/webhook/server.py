@@ -27,6 +27,7 @@ from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.webhook.aggregated_api import AggregatedApi
 from berth.webhook.certificate import CertificateFiles, reloading_context
 from berth.webhook.history import History
+from berth.webhook.job_status import OnlyDisrupted
 from berth.webhook.renewal import Renewer, SecretName
 from berth.webhook.reviewer import Request, Reviewer
 from berth.webhook.summaries import summaries
@@ -113,6 +114,7 @@ def _application(reviewer: Reviewer) -> web.Application:
     application.router.add_post("/adopt", partial(_answer, reviewer.set_scheduler_name))
     application.router.add_post("/mutate", partial(_answer, reviewer.mutate))
     application.router.add_post("/mutate-job", partial(_answer, reviewer.mutate_job))
+    application.router.add_post("/mutate-status", partial(_answer, reviewer.mutate_status))
     application.router.add_post("/record-user", partial(_answer, reviewer.record_user))
     application.router.add_post("/validate", partial(_answer, reviewer.validate))
     application.router.add_post("/warn", partial(_answer, reviewer.warn))
@@ -128,7 +130,7 @@ async def _answer(review: Callable[[Request], Awaitable[dict[str, object]]], cal
         response = {"allowed": True, **await review(request)}
     except BadInput as error:
         response = _refusal(HTTPStatus.BAD_REQUEST, str(error))
-    except NoFreeId as error:
+    except (NoFreeId, OnlyDisrupted) as error:
         response = _refusal(HTTPStatus.CONFLICT, str(error))
     except ApiError as error:
         log.warning("%s", error)

@@ -243,7 +243,7 @@ class Restarter:
         first = first_to_end(failed)
         stopped: dict[str, Workload] = {}
         if lost and (running or not all(map(owning_job, fatal))):
-            # First of all, since an operator fails its job as soon as it sees the lost pod end.
+            # First of all, since only the webhook keeps an operator from failing its job for the lost pod.
             stopped = await self._requeuer.requeue([*running, *lost], "restart", fatal)
             if not state.told:
                 state.told = True

@@ -12,7 +12,7 @@ from berth.translate.workloads.operators.base import Deadline, PodSetSpec, Workl
 from berth.translate.workloads.operators.interchangeable import bound_pods_first
 
 _PREFIX = "training.kubeflow.org/"
-_NAME, _OPERATOR, _TYPE, _ROLE = (_PREFIX + key for key in ("job-name", "operator-name", "replica-type", "job-role"))
+JOB_NAME, _OPERATOR, _TYPE, _ROLE = (_PREFIX + key for key in ("job-name", "operator-name", "replica-type", "job-role"))
 _INDEX = names.REPLICA_INDEX
 _RANK_ORDER = {"worker": 1, "ps": 2, "evaluator": 3}
 """A master, chief or launcher comes before them all."""
@@ -74,7 +74,7 @@ class _Status(Part):
     conditions: list[Condition] = []
 
 
-class _TrainingJob(Workload):
+class TrainingJob(Workload):
     SUSPEND: ClassVar = ("runPolicy", "suspend")
     API_VERSION: ClassVar = "kubeflow.org/v1"
     OPERATOR: ClassVar[str]
@@ -87,7 +87,7 @@ class _TrainingJob(Workload):
     def owner_of(cls, pod: Pod) -> str | None:
         labels = pod.metadata.labels
         owned = any((o.api_version, o.kind) == (cls.API_VERSION, cls.KIND) for o in pod.metadata.owner_references)
-        return labels.get(_NAME) if owned or labels.get(_OPERATOR) == cls.OPERATOR else None
+        return labels.get(JOB_NAME) if owned or labels.get(_OPERATOR) == cls.OPERATOR else None
 
     gang_of = owner_of
 
@@ -98,6 +98,10 @@ class _TrainingJob(Workload):
     @property
     def finished(self) -> bool:
         return any(each.type in ("Succeeded", "Failed") and each.status == "True" for each in self.status.conditions)
+
+    @property
+    def failure(self) -> Condition | None:
+        return next((each for each in self.status.conditions if (each.type, each.status) == ("Failed", "True")), None)
 
     @property
     def retries(self) -> int | None:
@@ -121,7 +125,7 @@ class _TrainingJob(Workload):
         pod_sets: list[PodSetSpec] = []
         for role in sorted(specs, key=lambda role: _RANK_ORDER.get(role.lower(), 0)):
             size = counted(f"spec.{key}.{role}.replicas", specs[role].replicas)
-            labels = {_NAME: name, _OPERATOR: self.OPERATOR, _TYPE: role.lower(), _ROLE: role.lower()}
+            labels = {JOB_NAME: name, _OPERATOR: self.OPERATOR, _TYPE: role.lower(), _ROLE: role.lower()}
             where, rank = f"spec.{key}.{role}.template", sum(pod_set.size for pod_set in pod_sets)
             pod_set = PodSetSpec(
                 f"{name}-{role.lower()}", where, specs[role].template, size, name, rank, labels, _INDEX
@@ -150,7 +154,7 @@ class _TrainingJob(Workload):
         return [*others, replace(workers, size=least), optional]
 
 
-class PyTorchJob(_TrainingJob):
+class PyTorchJob(TrainingJob):
     KIND: ClassVar = "PyTorchJob"
     OPERATOR: ClassVar = "pytorchjob-controller"
 
@@ -158,7 +162,7 @@ class PyTorchJob(_TrainingJob):
         return self._elastic(self._pod_sets("pytorchReplicaSpecs", self.spec.pytorch_replica_specs))
 
 
-class PaddleJob(_TrainingJob):
+class PaddleJob(TrainingJob):
     KIND: ClassVar = "PaddleJob"
     OPERATOR: ClassVar = "paddlejob-controller"
 
@@ -166,7 +170,7 @@ class PaddleJob(_TrainingJob):
         return self._elastic(self._pod_sets("paddleReplicaSpecs", self.spec.paddle_replica_specs))
 
 
-class TFJob(_TrainingJob):
+class TFJob(TrainingJob):
     KIND: ClassVar = "TFJob"
     OPERATOR: ClassVar = "tfjob-controller"
 
@@ -174,7 +178,7 @@ class TFJob(_TrainingJob):
         return self._pod_sets("tfReplicaSpecs", self.spec.tf_replica_specs)
 
 
-class JAXJob(_TrainingJob):
+class JAXJob(TrainingJob):
     KIND: ClassVar = "JAXJob"
     OPERATOR: ClassVar = "jaxjob-controller"
 
@@ -182,7 +186,7 @@ class JAXJob(_TrainingJob):
         return self._pod_sets("jaxReplicaSpecs", self.spec.jax_replica_specs)
 
 
-class XGBoostJob(_TrainingJob):
+class XGBoostJob(TrainingJob):
     KIND: ClassVar = "XGBoostJob"
     OPERATOR: ClassVar = "xgboostjob-controller"
 
@@ -195,7 +199,7 @@ class _NumberedByName(PodSetSpec):
         return number(pod.metadata.name.rpartition("-")[2])
 
 
-class MPIJobV1(_TrainingJob):
+class MPIJobV1(TrainingJob):
     """The training operator's. Its launcher is a bare pod that is made with the workers, and no pod has an index."""
 
     KIND: ClassVar = "MPIJob"
@@ -207,7 +211,7 @@ class MPIJobV1(_TrainingJob):
         ]
 
 
-class MPIJob(_TrainingJob):
+class MPIJob(TrainingJob):
     KIND: ClassVar = "MPIJob"
     API_VERSION: ClassVar = "kubeflow.org/v2beta1"
     OPERATOR: ClassVar = "mpi-operator"
