@@ -44,6 +44,7 @@ bench: $(READY) chromium
 	$(BIN)/python -m benchmarks.weeks
 	$(BIN)/python -m benchmarks.dates
 	$(BIN)/python -m benchmarks.plan_speed
+	$(BIN)/python -m benchmarks.plan_dump
 	$(BIN)/python -m benchmarks.engine_speed
 	$(BIN)/python -m benchmarks.live_speed
 	$(BIN)/python -m benchmarks.live_claims

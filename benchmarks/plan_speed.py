@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from statistics import median
+from typing import IO
 
 from benchmarks.harness import GPUS_PER_NODE, node_manifest, pod_manifest, print_table
 
@@ -64,10 +65,10 @@ def write_list(path: Path, items: Iterable[dict]) -> None:
         file.write("]}")
 
 
-def measure(*arguments: object) -> tuple[float, float, float]:
+def measure(*arguments: object, stdin: IO[bytes] | None = None) -> tuple[float, float, float]:
     """Wall seconds, CPU seconds and peak MiB of one Python process."""
     began = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL) as child:
+    with subprocess.Popen([sys.executable, *map(str, arguments)], stdin=stdin, stdout=subprocess.DEVNULL) as child:
         _, status, usage = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode:  # For `berth plan`, 0 means that every pod was placed.

@@ -1,12 +1,13 @@
 import codecs
 import gzip
+import io
 import json
 
 import pytest
 import yaml
 
 from berth.formats.documents import as_typed_text, read_documents
-from berth.formats.encoding import decode
+from berth.formats.encoding import PIECE_LENGTH, decode, decode_pieces
 from berth.formats.limits import MAX_DEPTH
 from berth.model.errors import BadInput
 
@@ -135,6 +136,7 @@ def alias_chain(length, width):
 
 FAULTS = {
     "aliases expand to more than 5,000,000 values": alias_chain(length=9, width=10),
+    "aliases expand to more": f"kind: Pod\na: &a {'x' * 100_000}\nb: [{'*a, ' * 5_000}]",
     "nested more than 100 deep": alias_chain(length=200, width=1),
     r"line 2, column 8: the alias '\*x' .* inside its own": "kind: Pod\nx: &x [*x]",
     "line 5, column 1: the key 'apiVersion' appears twice.*---": POD_YAML + NODE_YAML,
@@ -157,6 +159,73 @@ FAULTS = {
 def test_faults_are_named_with_their_place(message, text):
     with pytest.raises(BadInput, match=message):
         read(text)
+
+
+def lines_of(text):
+    """The first few go together, as they show whether it is JSON."""
+    lines = text.splitlines(keepends=True)
+    return ["".join(lines[:5]), *lines[5:]]
+
+
+@pytest.mark.parametrize("text", BUNDLES.values(), ids=BUNDLES)
+def test_a_text_in_pieces_has_the_same_objects(text):
+    assert read(lines_of(text)) == [POD, NODE]
+
+
+def test_a_long_line_of_json_may_be_cut_anywhere():
+    pod = POD | {"x": [-1.5e-7, 12345678901234567890, True, None, '\\"é😀', {}], "y": 123456}
+    text = json.dumps({"n": 1234, "items": [pod, NODE], "kind": "List"})
+    for cut in range(2, len(text)):
+        assert read([text[:cut], text[cut:]]) == [pod, NODE]
+
+
+def json_list(items):
+    return json.dumps({"items": items, "kind": "List"}, indent=1)
+
+
+def yaml_list(items):
+    return yaml.dump({"items": json.loads(json.dumps(items)), "kind": "List"}, Dumper=yaml.CSafeDumper)
+
+
+LARGE = [NODE | {"x": "x" * 40_000}] * 100
+
+
+@pytest.mark.parametrize("write", [json_list, yaml_list, lambda items: "\n---\n".join(map(json.dumps, items))])
+def test_each_object_is_trimmed_before_much_more_is_read(write):
+    lines, left = iter(lines_of(write(LARGE))), []
+
+    def trim(document):
+        left.append(lines.__length_hint__())
+        return {"kind": document["kind"]}
+
+    assert list(read_documents(lines, trim)) == [{"kind": "Node"}] * len(LARGE)
+    assert len(set(left)) > len(LARGE) / 10
+
+
+@pytest.mark.parametrize(
+    ("write", "fault", "message"),
+    [
+        (json_list, " ]", "column 2: not valid JSON"),
+        (json_list, "---\n\tkind: Pod", "column 1: .*a tab here"),
+        (yaml_list, "\tx: y", "column 1: .*a tab"),
+        (yaml_list, "x: é\x1b", "column 5: .*control character"),
+    ],
+)
+def test_a_fault_far_into_a_text_is_named_with_its_line(write, fault, message):
+    text = f"{write(LARGE)}\n{fault}"
+    with pytest.raises(BadInput, match=f"line {len(text.splitlines())}, {message}"):
+        read(lines_of(text))
+
+
+def test_yaml_may_follow_a_large_dump_in_json():
+    assert read(lines_of(f"{json_list(LARGE)}\n---\n{POD_YAML}")) == [*LARGE, POD]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("before", [0, PIECE_LENGTH - 1, 2 * PIECE_LENGTH + 1])
+def test_a_large_file_is_decoded_whatever_its_first_piece_shows(encoding, before):
+    text = "x" * before + "é\n" + "café\n" * (PIECE_LENGTH // 4)
+    assert "".join(decode_pieces(io.BytesIO(text.replace("\n", "\r\n").encode(encoding)))) == text
 
 
 def test_as_typed_text_spells_out_scalars_and_drops_nulls():

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,6 +22,7 @@ from berth.cli.settings import (
 from berth.model.errors import BadInput, located, quoted
 
 if TYPE_CHECKING:
+    from berth.formats.window import Text
     from berth.plan.loader import Loaded
     from berth.translate.objects.settings import Settings
 
@@ -54,7 +56,7 @@ def plan(
     Exits with 0 if everything is placed, 1 if something waits or is not planned, and 2 on bad input or a cluster that
     cannot be read. With no pod to place, it exits with 1 if a guarantee cannot be kept.
     """
-    from berth.cli.files import display_name, read_text
+    from berth.cli.files import display_name, stream_text
     from berth.plan.loader import load
     from berth.plan.planner import drain, make_plan
 
@@ -64,7 +66,7 @@ def plan(
     if not files and not live:
         raise BadInput("there is nothing to plan; name a FILE, or add --live")
     moment = time.time() if now is None else _read_time(now)
-    texts = [(display_name(name), read_text(name)) for name in files or ()]
+    texts = [(display_name(name), stream_text(name)) for name in files or ()]
     if live:
         loaded = _load_live(texts, settings, kubeconfig, context, namespace, moment)
     else:
@@ -102,7 +104,7 @@ def _read_time(text: str) -> float:
 
 
 def _load_live(
-    texts: list[tuple[str, str]],
+    texts: Sequence[tuple[str, "Text"]],
     given: "Settings",
     kubeconfig: Path | None,
     context: str | None,

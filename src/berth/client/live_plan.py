@@ -1,10 +1,12 @@
 """Gathers what `berth plan --live` needs, without writing to the cluster."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import replace
 
 from berth.client.overview import visible_summary
 from berth.client.scheduler_settings import deployed_settings
+from berth.formats.window import Text
 from berth.informer.snapshot import list_once, take_snapshot
 from berth.kube.api import Api, if_allowed
 from berth.plan.children import CATALOGUED
@@ -15,7 +17,7 @@ from berth.plan.manifests import Manifest
 from berth.translate.objects.settings import Settings
 
 
-async def load_live(api: Api, files: list[tuple[str, str]], given: Settings, namespace: str, now: float) -> Loaded:
+async def load_live(api: Api, files: Iterable[tuple[str, Text]], given: Settings, namespace: str, now: float) -> Loaded:
     """The flags in `given` override the running scheduler's settings."""
     notes: list[str] = []
     entries = read_entries(files, notes, namespace, await _catalogued(api, namespace))

@@ -1,15 +1,16 @@
 """The Kubernetes objects in a text, whether it is YAML or JSON and however they are bundled."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
 
-from berth.formats.json_reader import looks_like_json, read_json
+from berth.formats.json_reader import JsonReader, NotJson, looks_like_json
+from berth.formats.limits import OnItem
+from berth.formats.window import Text, Window, peek
 from berth.formats.yaml_reader import read_yaml
 from berth.model.errors import BadInput, quoted
 
-# Invalid JSON is retried as YAML only up to this size. A damaged dump of a cluster would take minutes.
-_HAND_WRITTEN_LENGTH = 2**20
+Trim: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 
 _MARKDOWN_FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)
 _SIGNIFICANT_SPACE = re.compile(r"^[- \xa0]+|:[ \xa0]+", re.MULTILINE)
@@ -22,13 +23,22 @@ _FLAGS = frozenset({"hostNetwork", "unschedulable", "globalDefault", "suspend"})
 _FLAG_WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 
-def read_documents(text: str) -> Iterator[dict[str, Any]]:
+def read_documents(text: Text, trim: Trim = lambda document: document) -> Iterator[dict[str, Any]]:
     """Each object in order, with lists unpacked. Every one has a `kind` that is text.
 
     YAML scalars arrive as text and JSON keeps its types. Objects may share parts, so change none.
+    `trim` gives what to keep of an object as soon as it is parsed. Those in a list within a list are kept whole.
     """
-    for where, value in _top_level_values(without_paste_marks(text)):
-        yield from _objects(value, where, {})
+
+    def on_item(value: Any, fields: dict[str, Any]) -> Any:
+        if not isinstance(value, dict):
+            return value
+        value = _with_implied(value, _implied_by(str(fields.get("kind")), fields.get("apiVersion")))
+        return trim(value) if isinstance(value.get("kind"), str) and not _is_list(value) else value
+
+    _, pieces = peek(text)
+    for number, (line, value) in enumerate(_top_level_values(map(without_paste_marks, pieces), on_item), 1):
+        yield from _objects(on_item(value, {}), f"document {number}" + (f" (line {line})" if line else ""), {})
 
 
 def as_typed_text(value: Any) -> Any:
@@ -68,25 +78,23 @@ def without_paste_marks(text: str) -> str:
     return text
 
 
-def _top_level_values(text: str) -> list[tuple[str, Any]]:
-    if not looks_like_json(text):
-        return _yaml_documents(text)
+def _top_level_values(text: Text, on_item: OnItem) -> Iterator[tuple[int | None, Any]]:
+    """Each with its line, if it is YAML."""
+    first, pieces = peek(text)
+    if not looks_like_json(first):
+        yield from read_yaml(pieces, on_item)
+        return
+    reader = JsonReader(window := Window(pieces), on_item)
     try:
-        return [(f"document {number}", value) for number, value in enumerate(read_json(text), 1)]
-    except BadInput as json_error:
-        if "\n---" in text:  # YAML documents may follow the JSON ones
-            return _yaml_documents(text)
-        if len(text) > _HAND_WRITTEN_LENGTH:
+        yield from ((None, value) for value in reader.documents())
+    except NotJson as json_error:
+        # It may be YAML's flow style, which allows more than JSON, or YAML documents may follow the JSON ones.
+        if (rest := reader.unread()) is None:
             raise
         try:
-            return _yaml_documents(text)
-        except BadInput:
-            raise json_error from None
-
-
-def _yaml_documents(text: str) -> list[tuple[str, Any]]:
-    documents = enumerate(read_yaml(text), 1)
-    return [(f"document {number} (line {line})", value) for number, (line, value) in documents]
+            yield from read_yaml(rest, on_item)
+        except BadInput as yaml_error:
+            raise (yaml_error if b"\n---" in window.data else json_error) from None
 
 
 def _objects(value: Any, where: str, implied: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -102,16 +110,24 @@ def _objects(value: Any, where: str, implied: dict[str, Any]) -> Iterator[dict[s
             f"{where} is just {quoted(str(value))}, not a Kubernetes object; "
             "give YAML or JSON with apiVersion, kind and metadata, as `kubectl get -o yaml` prints"
         )
-    if missing := {field: default for field, default in implied.items() if not value.get(field)}:
-        value = value | missing
+    value = _with_implied(value, implied)
     kind = _kind(value, where)
-    if kind == "List" or (kind.endswith("List") and "items" in value):
+    if _is_list(value):
         items = value.get("items")
         if not isinstance(items, list | None):
             raise BadInput(f"{where}: items must be a list; start each item with '- '")
         yield from _objects(items, where, _implied_by(kind, value.get("apiVersion")))
     else:
         yield value
+
+
+def _is_list(value: dict[str, Any]) -> bool:
+    return bool(value["kind"] == "List" or (value["kind"].endswith("List") and "items" in value))
+
+
+def _with_implied(value: dict[str, Any], implied: dict[str, Any]) -> dict[str, Any]:
+    missing = {field: default for field, default in implied.items() if not value.get(field)}
+    return value | missing if missing else value
 
 
 def _kind(value: dict[str, Any], where: str) -> str:
@@ -125,7 +141,7 @@ def _kind(value: dict[str, Any], where: str) -> str:
 
 
 def _implied_by(list_kind: str, api_version: Any) -> dict[str, Any]:
-    if list_kind == "List":
+    if list_kind == "List" or not list_kind.endswith("List"):
         return {}
     implied = {"kind": list_kind.removesuffix("List")}
     return implied | {"apiVersion": api_version} if api_version else implied

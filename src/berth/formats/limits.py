@@ -1,14 +1,21 @@
-"""What the JSON and YAML readers share: the nesting limit, and how a place in the text is named."""
+"""What the JSON and YAML readers share: the nesting limit, and the hook that bounds the memory of a long list."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 MAX_DEPTH = 100
 """Code that walks a document recursively is safe at this depth, and real objects stay far below it."""
 
 TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep, which is the limit; flatten them"
 
+ITEMS = "items"
 
-def place_of_byte(text: str, offset: int) -> str:
-    """The line and column of an offset into the UTF-8 form of the text, which is how parsers count."""
-    before = text.encode()[:offset]
-    line = before.count(b"\n") + 1
-    column = len(before.rpartition(b"\n")[2].decode(errors="ignore")) + 1
-    return f"line {line}, column {column}"
+OnItem: TypeAlias = Callable[[Any, dict[str, Any]], Any]
+"""Gives what to keep of an item as soon as it is read, in a document that is a list or that has `items`.
+
+It is also given those of the document's fields that came before its items.
+"""
+
+
+def whole_item(item: Any, fields: dict[str, Any]) -> Any:
+    return item

@@ -5,6 +5,7 @@ keys in silence, and overflow the C stack on deep nesting. So values are built h
 """
 
 from collections.abc import Iterator
+from sys import intern
 from typing import Any, NamedTuple
 
 import yaml
@@ -15,29 +16,52 @@ from yaml import (
     MappingStartEvent,
     ScalarEvent,
     SequenceEndEvent,
+    SequenceStartEvent,
 )
 from yaml.reader import ReaderError
 
-from berth.formats.limits import MAX_DEPTH, TOO_DEEP, place_of_byte
+from berth.formats.limits import ITEMS, MAX_DEPTH, TOO_DEEP, OnItem, whole_item
+from berth.formats.window import Text, Window
 from berth.model.errors import BadInput, quoted
 
 MAX_ALIASED_VALUES = 5_000_000
 """What all the aliases of one text may expand to: enough for 5,000 nodes that share 1,000 values each."""
 
+_CHARACTERS_A_VALUE = 100
+"""A long text counts as many values, since what reads it may copy it for each alias."""
+
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _NULL_TAG = "tag:yaml.org,2002:null"
 _MERGE_KEY = "<<"
 
+_LOOKAHEAD_BYTES = 2**17
+"""The parser reads less than this beyond a fault that it reports."""
 
-def read_yaml(text: str) -> Iterator[tuple[int, Any]]:
+
+def read_yaml(text: Text, on_item: OnItem = whole_item) -> Iterator[tuple[int, Any]]:
     """Each document with the line it starts on. An alias shares its anchor's value, so change none."""
+    window = Window(text)
     try:
-        yield from _Builder(yaml.parse(text, yaml.CSafeLoader)).documents()
+        yield from _Builder(iter(yaml.CSafeLoader(_Stream(window)).get_event, None), on_item).documents()
     except yaml.MarkedYAMLError as error:
-        raise BadInput(_explain(error, text)) from None
+        raise BadInput(_explain(error, window)) from None
     except ReaderError as error:
-        place = place_of_byte(text, error.position)
+        place = window.place(error.position)
         raise BadInput(f"{place}: YAML does not allow this control character; delete it") from None
+
+
+class _Stream:
+    """A window, as the file that the parser reads."""
+
+    def __init__(self, window: Window) -> None:
+        self._window, self._at = window, 0
+
+    def read(self, size: int = 2**14) -> bytes:
+        if self._at == self._window.end:
+            self._window.advance(self._at - _LOOKAHEAD_BYTES)
+        data = bytes(self._window.since(self._at)[:size])
+        self._at += len(data)
+        return data
 
 
 class _Anchored(NamedTuple):
@@ -47,8 +71,8 @@ class _Anchored(NamedTuple):
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any]) -> None:
-        self._events = events
+    def __init__(self, events: Iterator[Any], on_item: OnItem) -> None:
+        self._events, self._on_item = events, on_item
         self._anchors: dict[str, _Anchored] = {}
         # These three count as if every alias had been written out in full.
         self._values = 0
@@ -60,7 +84,13 @@ class _Builder:
             if type(event) is DocumentStartEvent:
                 self._anchors.clear()
                 root = next(self._events)
-                yield root.start_mark.line + 1, self._value(root, 0)
+                yield root.start_mark.line + 1, self._value_or_items(root, 0, {})
+
+    def _value_or_items(self, event: Any, depth: int, fields: dict[str, Any]) -> Any:
+        """As `_value`, but a list's items go through the hook. Not if it has an anchor: an alias needs them whole."""
+        if type(event) is not SequenceStartEvent or event.anchor is not None:
+            return self._value(event, depth)
+        return [self._on_item(item, fields) for item in self._sequence(depth + 1)]
 
     def _value(self, event: Any, depth: int) -> Any:
         """The value that starts with this event, inside `depth` collections."""
@@ -78,10 +108,11 @@ class _Builder:
     def _written(self, event: Any, depth: int) -> Any:
         self._values += 1
         if type(event) is ScalarEvent:
+            self._values += len(event.value) // _CHARACTERS_A_VALUE
             is_plain = event.implicit[0]
             return None if event.value in _NULLS and (is_plain or event.tag == _NULL_TAG) else event.value
         self._reach(depth + 1, event)
-        return self._mapping(depth + 1) if type(event) is MappingStartEvent else self._sequence(depth + 1)
+        return self._mapping(depth + 1) if type(event) is MappingStartEvent else [*self._sequence(depth + 1)]
 
     def _alias(self, event: Any, depth: int) -> Any:
         # An anchor is known only once its value is complete, which rules out cycles.
@@ -108,11 +139,9 @@ class _Builder:
                 raise _refusal(event, TOO_DEEP)
             self._deepest = depth
 
-    def _sequence(self, depth: int) -> list[Any]:
-        items = []
+    def _sequence(self, depth: int) -> Iterator[Any]:
         while type(event := next(self._events)) is not SequenceEndEvent:
-            items.append(self._value(event, depth))
-        return items
+            yield self._value(event, depth)
 
     def _mapping(self, depth: int) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
@@ -125,7 +154,10 @@ class _Builder:
                     f"the key {quoted(key)} appears twice in one mapping; "
                     "remove one, or put a line with --- between two objects",
                 )
-            value = self._value(next(self._events), depth)
+            if depth == 1 and key == ITEMS:
+                value = self._value_or_items(next(self._events), depth, mapping)
+            else:
+                value = self._value(next(self._events), depth)
             if key == _MERGE_KEY and type(event) is ScalarEvent and event.implicit[0]:
                 merged |= _merge(value, event)
             else:
@@ -133,6 +165,9 @@ class _Builder:
         return merged | mapping if merged else mapping
 
     def _key(self, event: Any, depth: int) -> str:
+        if type(event) is ScalarEvent and event.anchor is None:  # nearly every key, so it is worth a short cut
+            self._values += 1
+            return intern(event.value)
         key = self._value(event, depth)
         if type(event) is ScalarEvent:
             key = event.value  # as a key, even `null` is text
@@ -159,11 +194,11 @@ def _refusal(event: Any, message: str) -> BadInput:
     return BadInput(f"{_place(event.start_mark)}: {message}")
 
 
-def _explain(error: Any, text: str) -> str:
+def _explain(error: Any, window: Window) -> str:
     mark = error.problem_mark
     if "nesting depth" in error.problem:  # the parser looks ahead, and can meet a limit of its own first
         return f"{_place(mark)}: {TOO_DEEP}"
-    if text[mark.index : mark.index + 1] == "\t":
+    if window.line(mark.line)[mark.column : mark.column + 1] == "\t":
         return f"{_place(mark)}: YAML does not allow a tab here; indent with spaces"
     start = f", in what starts on line {error.context_mark.line + 1}" if error.context_mark else ""
     return f"{_place(mark)}: not valid YAML ({error.problem}{start}); check the indentation and the quotes"

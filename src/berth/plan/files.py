@@ -3,20 +3,23 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import msgspec
 
 from berth.formats.documents import read_documents
+from berth.formats.window import Text, peek
 from berth.model.errors import BadInput, located, quoted
 from berth.plan import ray_job, volcano_job
 from berth.plan.budget_status import check_budget
 from berth.plan.children import CATALOGUED, PARENTS, Controllers
 from berth.plan.field_spelling import check_pod_specs, check_spelling
 from berth.plan.manifests import Manifest, NotPlanned, describes_pods, kind_of, metadata_of
-from berth.translate.objects.core import Metadata, Object, Pod, PodDisruptionBudget, seconds
+from berth.translate.objects.core import Metadata, Node, Object, Pod, PodDisruptionBudget, seconds
 from berth.translate.objects.decode import from_document
+from berth.translate.objects.sharing import with_shared_parts
 from berth.translate.workloads.compat import POD_GROUPS
 from berth.translate.workloads.compat.fields import unread_fields
 from berth.translate.workloads.kinds import KINDS
@@ -33,6 +36,8 @@ _VERSIONS = {(kind.api_version, kind.type.KIND): kind.type for kind in KINDS.val
 _GROUPS = {kind: group for group, kind in _KINDS}
 _KINDS[volcano_job.GROUP, "Job"] = volcano_job.Job
 
+_BULKY: dict[str, type[Object]] = {Node.KIND: Node, Pod.KIND: Pod}
+_NAMING = "name", "generateName", "namespace", "ownerReferences"
 _RAY = (RayCluster, RayJob, RayService)
 _EMPTY_LIST = re.compile(r"^[^#\n]*\bitems\b|^[ \t]*\[", re.MULTILINE)
 """What kubectl prints when it finds nothing is an answer, and so is not an empty file."""
@@ -52,15 +57,23 @@ class Unplanned(Object):
     why: str = ""
 
 
+class _Decoded(Manifest):
+    """What names a manifest and its owners, with the object that all of it was decoded into and checked as."""
+
+    __slots__ = ("item",)
+    item: Object
+
+
 def read_entries(
-    files: Iterable[tuple[str, str]], notes: list[str], namespace: str, stored: Iterable[Manifest] = ()
+    files: Iterable[tuple[str, Text]], notes: list[str], namespace: str, stored: Iterable[Manifest] = ()
 ) -> list[Entry]:
     """`namespace` is for the objects that name none. `stored` are a cluster's objects of the kinds in `CATALOGUED`."""
     manifests: list[tuple[str, int, Manifest]] = []
     for file, text in files:
         with located(file):
-            found = [(file, number, each) for number, each in enumerate(read_documents(text), 1)]
-            if not found and not _EMPTY_LIST.search(text):
+            first, pieces = peek(text)
+            found = [(file, number, each) for number, each in enumerate(read_documents(pieces, _trimmed), 1)]
+            if not found and not _EMPTY_LIST.search(first):
                 raise BadInput("it is empty; check the command that made it, or leave it out")
         manifests += found
     reader = _Reader(Controllers([*stored, *(each for _, _, each in manifests)], namespace, notes))
@@ -70,6 +83,19 @@ def read_entries(
         counted = ", ".join(f"{number} {quoted(kind)}" for kind, number in reader.skipped.most_common(10))
         notes.append(f"{SKIPPED} {counted}")
     return list(reader.entries.values())
+
+
+def _trimmed(manifest: Manifest) -> Manifest:
+    """Without what Berth does not read, which is most of a dump. A fault is left for when its place can be named."""
+    meta = metadata_of(manifest)
+    if (kind := _BULKY.get(manifest["kind"])) and manifest.get("apiVersion") == "v1":
+        with suppress(BadInput):
+            _check_document(manifest, item := from_document(manifest, kind))
+            naming = {key: meta[key] for key in _NAMING if key in meta}
+            decoded = _Decoded(apiVersion="v1", kind=kind.KIND, metadata=naming)
+            decoded.item = with_shared_parts(item)
+            return decoded
+    return manifest | {"metadata": meta | {"managedFields": None}} if "managedFields" in meta else manifest
 
 
 class _Reader:
@@ -90,12 +116,16 @@ class _Reader:
             self._skip(manifest, where, version)
             return
         with located(where):
-            item = from_document(ray_job.with_sidecars(manifest) if known in _RAY else manifest, known or Object)
+            if isinstance(manifest, _Decoded):
+                item = manifest.item
+            else:
+                item = from_document(ray_job.with_sidecars(manifest) if known in _RAY else manifest, known or Object)
             if not metadata_of(manifest).get("namespace"):
                 item.metadata.namespace = namespace
             key = f"{group}/{kind}", *_settle_name(item, len(self.entries))
             if known and not ray_job.uses_another_cluster(manifest):
-                _check_document(manifest, item)
+                if not isinstance(manifest, _Decoded):
+                    _check_document(manifest, item)
                 self._add(key, Entry(where, item))
         if is_parent:
             self._read_children(manifest, where, item.metadata)

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from berth.cache.cluster import Cluster
+from berth.formats.window import Text
 from berth.model.errors import BadInput, located, quoted
 from berth.plan import volcano_job
 from berth.plan.budget_status import status_of
@@ -70,7 +71,7 @@ class Loaded:
             pod.spec = replace(pod.spec, scheduler_name=names.SCHEDULER)
 
 
-def load(files: Iterable[tuple[str, str]], settings: Settings, namespace: str = "default", now: float = 0) -> Loaded:
+def load(files: Iterable[tuple[str, Text]], settings: Settings, namespace: str = "default", now: float = 0) -> Loaded:
     """`files` are pairs of name and text."""
     loaded = Loaded(Cluster(settings), now=now)
     entries = read_entries(files, loaded.notes, namespace)
