@@ -6,14 +6,18 @@ import compileall
 import json
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+import msgspec
+
 import berth
 from benchmarks.harness import GPUS_PER_NODE, NETWORK_LABELS, pod_manifest, print_table
 from benchmarks.live_plane import PODS, Plane, cpu_seconds, empty_plane, mebibytes
+from berth.kube.watch import Changed, Listed, watch
 from berth.sandbox.binaries import fetch_binaries
 from berth.sandbox.control_plane import FEATURE_GATES
 from berth.sandbox.fleet import gpu_node
@@ -33,6 +37,21 @@ class Run(NamedTuple):
     cpu: float
     peak: float
     plane_cpu: float
+    start_up: float
+    """Its CPU until its first bind is seen, which `cpu` includes."""
+
+
+class _Pod(msgspec.Struct):
+    """As little as will do, since the watcher takes its CPU from the programs that are measured."""
+
+    class Metadata(msgspec.Struct):
+        uid: str
+
+    class Spec(msgspec.Struct, rename="camel"):
+        node_name: str = ""
+
+    metadata: Metadata
+    spec: Spec
 
 
 def fleet(numbers: range, kind: str = "Node") -> Iterator[dict]:
@@ -88,18 +107,38 @@ async def until_bound(plane: Plane, name: str) -> None:
     await plane.until(is_bound, every=0.05)
 
 
+async def bound_counts(plane: Plane) -> AsyncIterator[int]:
+    """How many pods have a node, at first and after each change. It watches all pods, as controllers do."""
+    bound: set[str] = set()
+    async for event in watch(plane.api, "/api/v1/pods"):
+        items = event.items if isinstance(event, Listed) else [event.item] if isinstance(event, Changed) else []
+        pods = (msgspec.json.decode(item, type=_Pod) for item in items)
+        bound.update(pod.metadata.uid for pod in pods if pod.spec.node_name)
+        yield len(bound)
+
+
 async def drain(plane: Plane, program: str, pods: int = BACKLOG) -> Run:
-    """From the program's start until no pod is left without a node."""
-    began, plane_cpu = time.monotonic(), plane.cpu_seconds
-    with plane.running(command(plane, program)) as pid:
-        # Listing or watching every pod would take a good part of the API server's time, so follow only the last.
-        left, unbound = [gang_member(pods - 1)], {"fieldSelector": "spec.nodeName=", "resourceVersion": "0"}
-        while left:
-            await until_bound(plane, left[-1]["metadata"]["name"])
-            left = json.loads(await plane.api.request("GET", PODS, params=unbound))["items"]
-        run = Run(time.monotonic() - began, cpu_seconds(pid), mebibytes(pid), plane.cpu_seconds - plane_cpu)
-    print(f"{program}: {run.seconds:.1f} s", file=sys.stderr)
-    return run
+    """From the program's start until a watcher of all pods has seen that many more get a node."""
+
+    async def follow() -> Run:
+        start_up = None
+        while (bound := await anext(counts) - at_first) < pods:
+            start_up = start_up or (cpu_seconds(pid) if bound else None)
+        cpu = cpu_seconds(pid)
+        return Run(time.monotonic() - began, cpu, mebibytes(pid), plane.cpu_seconds - plane_cpu, start_up or cpu)
+
+    async def is_over() -> bool:
+        return following.done()
+
+    async with aclosing(bound_counts(plane)) as counts:
+        at_first = await anext(counts)
+        began, plane_cpu = time.monotonic(), plane.cpu_seconds
+        with plane.running(command(plane, program)) as pid:
+            async with asyncio.TaskGroup() as group:
+                following = group.create_task(follow())
+                await plane.until(is_over)
+    print(f"{program}: {following.result().seconds:.1f} s", file=sys.stderr)
+    return following.result()
 
 
 async def time_to_bind(plane: Plane, name: str) -> float:
@@ -133,40 +172,48 @@ def print_runs(nodes: int, runs: dict[str, Run], pods: int = BACKLOG) -> None:
     def cells(run: Run) -> Iterator[str]:
         yield f"{pods / run.seconds:.0f}" + (f" ({peer.seconds / run.seconds:.2f}x)" if peer else "")
         yield f"{1000 * run.cpu / pods:.2f} ms" + (f" ({run.cpu / peer.cpu:.2f}x)" if peer else "")
+        yield f"{run.start_up:.2f} s"
         yield f"{run.peak:.0f} MiB" + (f" ({run.peak / peer.peak:.2f}x)" if peer else "")
         yield f"{1000 * run.plane_cpu / pods:.2f} ms"
 
     peer = runs.get("kube-scheduler")
     print_table(
         f"{pods:,} pods on {nodes:,} nodes",
-        ["Program", "Pods a second", "Its CPU a pod", "Its peak memory", "API server and etcd CPU a pod"],
+        [
+            "Program",
+            "Pods a second",
+            "Its CPU a pod",
+            "To its first bind",
+            "Its peak memory",
+            "API server and etcd CPU a pod",
+        ],
         ([program, *cells(run)] for program, run in runs.items()),
     )
 
 
-async def compare(plane: Plane, nodes: int, bare: Path, parts: list[str]) -> None:
+async def compare(plane: Plane, nodes: int, pods: int, bare: Path, parts: list[str]) -> None:
     runs = {}
     if programs := [part for part in PARTS[:3] if part in parts]:
-        await plane.create(map(gang_member, range(BACKLOG)))
+        await plane.create(map(gang_member, range(pods)))
         backlog = plane.save()
         for program in programs:
             await plane.restart(backlog)
-            runs[program] = await drain(plane, program)
+            runs[program] = await drain(plane, program, pods)
         await plane.restart(bare)
     if "claims" in parts:
         await plane.create(fleet(range(nodes), "ResourceSlice"))
-        await plane.create(claiming(gang_member(number)) for number in range(BACKLOG))
-        runs["berth, with claims"] = await drain(plane, "berth")
+        await plane.create(claiming(gang_member(number)) for number in range(pods))
+        runs["berth, with claims"] = await drain(plane, "berth", pods)
         await plane.restart(bare)
     if runs:
-        print_runs(nodes, runs)
+        print_runs(nodes, runs, pods)
 
 
-async def measure(binaries: Path, sizes: list[int], parts: list[str]) -> None:
+async def measure(binaries: Path, sizes: list[int], pods: int, parts: list[str]) -> None:
     async with empty_plane(binaries) as plane:
         for before, nodes in zip([0, *sizes], sizes, strict=False):
             await plane.create(fleet(range(before, nodes)))
-            await compare(plane, nodes, plane.save(), parts)
+            await compare(plane, nodes, pods, plane.save(), parts)
         if "crowd" in parts:
             await behind_a_crowd(plane, sizes[-1])
 
@@ -174,12 +221,13 @@ async def measure(binaries: Path, sizes: list[int], parts: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[1_000, 5_000])
+    parser.add_argument("--pods", type=int, default=BACKLOG)
     parser.add_argument("--parts", choices=PARTS, nargs="+", default=PARTS)
     options = parser.parse_args()
-    if min(options.nodes) * GPUS_PER_NODE < BACKLOG:
-        parser.error(f"--nodes: the backlog needs at least {BACKLOG // GPUS_PER_NODE}")
+    if options.pods % GANG or not 0 < options.pods <= min(options.nodes) * GPUS_PER_NODE:
+        parser.error(f"--pods: give a multiple of {GANG}, and at most {GPUS_PER_NODE} for each node")
     compileall.compile_dir(Path(berth.__file__).parent, quiet=1)  # As installing it would.
-    asyncio.run(measure(fetch_binaries(), sorted(options.nodes), options.parts))
+    asyncio.run(measure(fetch_binaries(), sorted(options.nodes), options.pods, options.parts))
 
 
 if __name__ == "__main__":
