@@ -1,5 +1,7 @@
 """`berth scheduler`."""
 
+import gc
+import os
 from typing import Annotated
 
 import typer
@@ -53,11 +55,17 @@ def scheduler(
     log_format: LogFormatOption = LogFormat.TEXT,
 ) -> None:
     """Schedule the pods that have `schedulerName: berth`, until stopped."""
+    # Berth multiplies no large matrices, and numpy's library would start a spinning thread for each core of the node.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.disable()  # What is imported lasts for ever, so it is not worth collecting, now or later.
     import asyncio
     from dataclasses import replace
 
     from berth.model.quantity import parse_duration
     from berth.scheduler.leadership import Replica
+
+    gc.freeze()
+    gc.enable()
 
     settings = read_settings(
         levels, node_selector, scheduler_names, evicts=not no_evict, hold_after=hold_after, agent_nodes=agent_nodes

@@ -14,6 +14,7 @@ from berth.model.errors import BadInput
 from berth.translate.objects.core import Node, Object, Pod, PriorityClass, ResourceSlice
 from berth.translate.objects.decode import from_json, trimmed
 from berth.translate.objects.pod_defaults import LimitRange, RuntimeClass
+from berth.translate.objects.sharing import with_shared_parts
 from berth.translate.objects.virtual_cluster import VirtualCluster
 from berth.translate.workloads.kinds import KINDS, OPTIONAL
 from berth.translate.workloads.operators import WRAPPERS
@@ -62,7 +63,6 @@ class Informer:
                     self._apply(self._drop, item, kind)
                 case Listed(items):
                     self._replace(kind, items)
-                    items.clear()  # Or this variable would keep the list in memory for as long as the watch lasts.
                     self._settle(kind, None)
                 case Relisting():
                     self._await_list(kind)
@@ -98,18 +98,21 @@ class Informer:
         self._changed.set()
 
     def _replace(self, kind: type[Object], items: list[bytes]) -> None:
-        listed = {from_json(item, Object).identity for item in items}
-        for known in self._cluster.objects(kind):
+        """It empties `items` as it goes, so that a large cluster is not in memory twice."""
+        before = self._cluster.objects(kind)
+        listed = {from_json(item, Object).identity for item in items} if before else set()
+        for known in before:
             if known.identity not in listed:
                 with suppress(BadInput):  # Dropping a ResourceSlice parses its Node again, which may be invalid.
                     self._drop(known)
-        unreadable = self._cluster.pods.unreadable.objects(kind)
-        for item in items:
-            self._apply(self._put, item, kind)
-        if unreadable:
-            named = {(kind, meta.namespace, meta.name) for meta in (from_json(i, Object).metadata for i in items)}
-            for key in unreadable - named:
-                self._cluster.pods.set_unreadable(key, None)
+        del before, listed
+        if gone := self._cluster.pods.unreadable.objects(kind):
+            gone -= {(kind, meta.namespace, meta.name) for meta in (from_json(i, Object).metadata for i in items)}
+        items.reverse()
+        while items:
+            self._apply(self._put, items.pop(), kind)
+        for key in gone:
+            self._cluster.pods.set_unreadable(key, None)
 
     def _put(self, item: Object) -> None:
         self._cluster.put(item)
@@ -124,7 +127,7 @@ class Informer:
         try:
             # To be dropped, one that cannot be decoded needs only its name.
             is_named = kind in OPTIONAL and change == self._drop
-            change(kind(from_json(item, Object).metadata) if is_named else from_json(item, kind))
+            change(kind(from_json(item, Object).metadata) if is_named else with_shared_parts(from_json(item, kind)))
         except BadInput as error:
             log.warning("cannot use %s %s: %s", kind.KIND, from_json(item, Object).metadata.name, cause := str(error))
         except Exception:  # A crash would recur at each restart, so one object would stop all scheduling.

@@ -6,6 +6,7 @@ from typing import TypeAlias
 from berth.model.errors import BadInput, located, quoted, suggestion
 from berth.model.quantity import parse_quantity
 from berth.translate.objects.core import Container, ContainerStatus, Pod, PodSpec, PodStatus, Resources
+from berth.translate.objects.memo import cached_by
 
 Amounts: TypeAlias = dict[str, int]
 
@@ -22,6 +23,12 @@ def parse_amounts(texts: Mapping[str, str]) -> Amounts:
     return amounts
 
 
+def _resource_spec(spec: PodSpec) -> object:
+    """Every part of the spec that this module reads."""
+    return spec.containers, spec.init_containers, spec.resources, spec.overhead
+
+
+@cached_by(_resource_spec)
 def check_resources(spec: PodSpec) -> None:
     """Refuse what the API server would."""
 
@@ -44,6 +51,11 @@ def check_resources(spec: PodSpec) -> None:
 
 
 def pod_requests(pod: Pod) -> Amounts:
+    return dict(_pod_requests(pod))
+
+
+@cached_by(lambda pod: (_resource_spec(pod.spec), _resize_status(pod.status)))
+def _pod_requests(pod: Pod) -> Amounts:
     spec, status = pod.spec, pod.status
     total = _total(spec, lambda container: _requests(container.resources))
     with located("spec.resources"):

@@ -1,12 +1,10 @@
 """Keeps one copy of the parts that thousands of pods or nodes have in common. That halves a large cluster's memory."""
 
-from functools import lru_cache
 from sys import intern
 from typing import Any, TypeVar
 
-import msgspec
-
 from berth.translate.objects.core import Node, Object, Part, Pod
+from berth.translate.objects.memo import cached_by
 
 _O = TypeVar("_O", bound=Object)
 
@@ -33,11 +31,6 @@ def _share(owner: Part, *fields: str) -> None:
             setattr(owner, field, _first_like(field, part))
 
 
+@cached_by(lambda field, part: (field, part))
 def _first_like(field: str, part: Any) -> Any:
-    return _slot(field, msgspec.json.encode(part)).setdefault("first", part)
-
-
-@lru_cache(maxsize=1024)
-def _slot(field: str, encoded: bytes) -> dict[str, Any]:
-    """Where the first of equal parts is kept, for as long as more like it keep coming."""
-    return {}
+    return part

@@ -17,6 +17,7 @@ from berth.translate.nodes.tpu_shapes import hosts_per_slice
 from berth.translate.nodes.vendors import vendor_of
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, seconds
+from berth.translate.objects.memo import cached_by
 from berth.translate.objects.pod_resources import check_resources, pod_requests
 from berth.translate.workloads.compat import RESOURCES, translate
 from berth.translate.workloads.compat.context import ClusterFacts, GroupKey, PodContext
@@ -26,7 +27,8 @@ from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.spec.annotations import Annotations, Subgroup, check_labels, read_annotations
 from berth.translate.workloads.spec.device_request import device_resources, read_device_request
 from berth.translate.workloads.spec.gke_gate import gate_name, other_gates
-from berth.translate.workloads.spec.node_constraints import host_ports, node_rules, unsupported_fields
+from berth.translate.workloads.spec.gpu_claim import claim_of
+from berth.translate.workloads.spec.node_constraints import OS_LABEL, host_ports, node_rules, unsupported_fields
 
 _NODE_FAULTS = ("DeletionByTaintManager", "DeletionByPodGC", "TerminationByKubelet")
 
@@ -119,7 +121,7 @@ def read_pod_info(pod: Pod, job: Job | None, facts: ClusterFacts, membership: Me
         _check_bare_gang(annotations, gate_name(pod.spec))
     if annotations.sku_count and not annotations.sku:
         raise BadInput(f"metadata.annotations: {names.SKU_COUNT} needs {names.SKU}; add the name of a SKU")
-    requirements = _requirements(context, node_rules(pod, context.node_selector))
+    requirements = _whole_requirements(context)
     blocked = context.blocked
     if gates := other_gates(pod.spec) if facts.settings.gke_gate else pod.spec.scheduling_gates:
         blocked = Gated(pod.metadata.name, gates[0].name)
@@ -272,6 +274,19 @@ def _gang(pod: Pod, job: Job | None, annotations: Annotations, membership: Membe
         if gate:
             return gate_gang(pod.metadata.namespace, gate), gate
     return single_pod_gang(pod.identity), None
+
+
+def _likeness(context: PodContext) -> object:
+    """What a pod's requirements follow from. It leaves out the fields in which the pods of one template differ."""
+    pod = context.pod
+    spec = structs.replace(pod.spec, node_name="", hostname="", subdomain="", volumes=[], resource_claims=[])
+    system = pod.metadata.labels.get(OS_LABEL)
+    return spec, system, bool(claim_of(pod)), context.requests, context.annotations, context.node_selector
+
+
+@cached_by(_likeness)
+def _whole_requirements(context: PodContext) -> PodRequirements:
+    return _requirements(context, node_rules(context.pod, context.node_selector))
 
 
 def _requirements(context: PodContext, rules: NodeRules) -> PodRequirements:

@@ -1,5 +1,6 @@
 """What pods that were written for other schedulers ask for, in Berth's terms. Their names go no further than this."""
 
+from functools import lru_cache
 from itertools import chain
 
 from berth.model.errors import BadInput
@@ -51,11 +52,16 @@ def translate(context: PodContext, *, strict: bool) -> None:
 
 def _has_any(context: PodContext) -> bool:
     return (
-        any(key.startswith(_PREFIXES) for key in chain(context.raw_annotations, context.labels))
+        any(map(_is_theirs, chain(context.raw_annotations, context.labels)))
         or not RESOURCES.isdisjoint(context.requests)
         or kubernetes.is_used(context)
         or context.pod.spec.scheduler_name == yunikorn.SCHEDULER
     )
+
+
+@lru_cache(maxsize=1024)
+def _is_theirs(key: str) -> bool:
+    return key.startswith(_PREFIXES)
 
 
 def _read(context: PodContext, *, strict: bool) -> None:
@@ -70,4 +76,4 @@ def _read(context: PodContext, *, strict: bool) -> None:
 
 
 def _asks_something(key: str) -> bool:
-    return "/" in key and key.startswith(_PREFIXES) and key not in _RECORDS
+    return "/" in key and _is_theirs(key) and key not in _RECORDS

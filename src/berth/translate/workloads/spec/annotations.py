@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from berth.model.errors import BadInput, located, quoted, suggestion
@@ -68,10 +69,18 @@ class Annotations:
 
 def read_annotations(annotations: Mapping[str, str], levels: tuple[Level, ...] | None) -> Annotations:
     """`levels` are the configured ones, if any."""
+    return _read(tuple(each for each in annotations.items() if _asks_something(each[0])), levels)
+
+
+@lru_cache(maxsize=1024)
+def _asks_something(key: str) -> bool:
+    return bool(_MEANT_FOR_BERTH.match(key)) and key not in WRITTEN_BY_BERTH
+
+
+@lru_cache(maxsize=1024)  # The members of a gang say the same, and so does a pod before and after its bind.
+def _read(annotations: tuple[tuple[str, str], ...], levels: tuple[Level, ...] | None) -> Annotations:
     fields: dict[str, Any] = {}
-    for key, text in annotations.items():
-        if not _MEANT_FOR_BERTH.match(key) or key in WRITTEN_BY_BERTH:
-            continue
+    for key, text in annotations:
         with located(f"metadata.annotations[{key if key.isprintable() else quoted(key)}]"):
             if key not in _READERS:
                 short = [known.removeprefix(names.PREFIX) for known in _READERS]

@@ -9,17 +9,17 @@ from berth.translate.objects import core, names
 from berth.translate.objects.core import REQUIRED, Pod, PodSpec
 from berth.translate.objects.selectors import equal_to, read_node_term
 
-_OS_LABEL = "kubernetes.io/os"
+OS_LABEL = "kubernetes.io/os"
 
 
 def node_rules(pod: Pod, labels: Iterable[tuple[str, str]] = ()) -> NodeRules:
     """`labels` are those that its node must have besides the ones in its nodeSelector."""
     spec = pod.spec
     selector = equal_to(spec.node_selector) + tuple(Requirement(key, "In", (value,)) for key, value in labels)
-    systems = {spec.os.name if spec.os else "", pod.metadata.labels.get(_OS_LABEL, "")} - {""}
+    systems = {spec.os.name if spec.os else "", pod.metadata.labels.get(OS_LABEL, "")} - {""}
     others = tuple(sorted({"linux", "windows"} - systems)) if len(systems) == 1 else ("linux", "windows")
     if systems:
-        selector += (Requirement(_OS_LABEL, "NotIn", others),)
+        selector += (Requirement(OS_LABEL, "NotIn", others),)
     required = spec.affinity and spec.affinity.node_affinity and spec.affinity.node_affinity.required
     with located(f"spec.affinity.nodeAffinity.{REQUIRED}"):
         affinity = tuple(filter(None, map(read_node_term, required.node_selector_terms))) if required else None
