@@ -2,10 +2,11 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 
-from berth.scheduler.restarts import ended_pods
+from berth.scheduler.restarts import ended_pods, stuck_pods
 from berth.scheduler.restarts.requeue import Requeuer
 from berth.scheduler.restarts.restarter import Restarter
 from berth.translate.objects import names
@@ -176,6 +177,47 @@ def test_a_drain_during_a_scale_down_is_a_loss():
     scheduler.delete("w-worker-0", drained=True)
     scheduler.run()
     assert scheduler.stopped == {"w"}
+
+
+@pytest.mark.parametrize(("finished", "restarts"), [(0, True), (5, True), (-5, False)])
+@pytest.mark.parametrize("kind", ["Job", "PyTorchJob", "MPIJob"])
+def test_a_drained_member_that_exits_with_0_is_a_loss_unless_it_had_finished(kind, finished, restarts):
+    manifests, _, _, (name,) = NEEDS_ALL[kind]()
+    scheduler = Scheduler(*manifests)
+    scheduler.delete(name, drained=True)
+    pod = scheduler.world.objects["Pod", name]
+    state = {"terminated": {"exitCode": 0, "finishedAt": scheduler.world.stamp(finished)}}
+    pod["status"] |= {"phase": "Succeeded", "containerStatuses": [{"state": state}]}
+    scheduler.world.apply(pod)
+    scheduler.restarter.observe(_typed(pod), False)
+    scheduler.run()
+    assert bool(scheduler.stopped) == restarts
+
+
+@pytest.mark.parametrize(
+    ("kind", "unreachable", "overdue", "removed"),
+    [
+        ("PyTorchJob", True, 31, True),
+        ("MPIJob", True, 31, True),
+        ("PyTorchJob", True, 29, False),
+        ("PyTorchJob", False, 3600, False),
+        ("LeaderWorkerSet", True, 3600, False),
+    ],
+)
+def test_a_kubeflow_pod_on_a_lost_node_makes_way_for_its_replacement(kind, unreachable, overdue, removed, monkeypatch):
+    manifests, _, _, (name,) = NEEDS_ALL[kind]()
+    scheduler = Scheduler(*manifests)
+    world = scheduler.world
+    node = world.objects["Node", world.objects["Pod", name]["spec"]["nodeName"]]
+    node["spec"] = {"taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}] * unreachable}
+    if kind != "LeaderWorkerSet":
+        manifests[0]["spec"].setdefault("runPolicy", {})["suspend"] = True
+    world.apply(node, manifests[0])
+    scheduler.delete(name, drained=True)
+    monkeypatch.setattr(stuck_pods, "time", SimpleNamespace(time=lambda: world.now + 30 + overdue))
+    scheduler.run()
+    forced = [pod for _, pod, body in scheduler.writes if body.get("gracePeriodSeconds") == 0]
+    assert forced == [name] * removed
 
 
 def test_a_deleted_worker_whose_place_an_optional_one_takes_is_no_loss():

@@ -2,6 +2,7 @@
 
 import json
 
+from berth.sandbox.kubelet import STOP_SECONDS
 from tests.build import job
 from tests.command import berth
 from tests.live import virtual_cluster
@@ -58,3 +59,31 @@ def test_a_live_plan_finds_the_runtime_in_the_cluster(cluster):
     wanted = json.dumps(train_job(runtimeRef={"name": "r", "kind": "TrainingRuntime"}))
     done = berth("plan", "--live", "-", "--kubeconfig", cluster.kubeconfig, "-n", cluster.namespace, stdin=wanted)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "2 of 2 pods placed."), done.stderr
+
+
+def test_a_job_runs_a_drained_pod_again_though_it_exits_with_0_and_no_scheduler_leads(cluster):
+    cluster.start_webhook()
+    manifest = job("j", 2, 1)
+    manifest["spec"]["template"]["metadata"].setdefault("annotations", {})[STOP_SECONDS] = "30"
+    cluster.apply(manifest)
+    cluster.wait(lambda: len(cluster.pods()) == 2)
+    drained, done = sorted(each["metadata"]["name"] for each in cluster.pods())
+    node = cluster.kubectl("get", "nodes", "-o", "jsonpath={.items[0].metadata.name}")
+
+    def post(name, subresource, body):
+        path = f"/api/v1/namespaces/{cluster.namespace}/pods/{name}/{subresource}"
+        cluster.kubectl("create", "--raw", path, "-f", "-", stdin=json.dumps({"metadata": {"name": name}, **body}))
+
+    def exit_with_0(name):
+        cluster.wait(lambda: cluster.get("pod", name)["status"]["phase"] == "Running")
+        if name == drained:
+            post(name, "eviction", {"apiVersion": "policy/v1", "kind": "Eviction"})
+        patch = json.dumps({"status": {"phase": "Succeeded"}})
+        return cluster.kubectl("patch", "pod", name, "--subresource=status", "-p", patch, "-ojsonpath={.status.phase}")
+
+    for name in (drained, done):
+        post(name, "binding", {"apiVersion": "v1", "kind": "Binding", "target": {"name": node}})
+    assert (exit_with_0(drained), exit_with_0(done)) == ("Failed", "Succeeded")
+    cluster.wait(lambda: cluster.get("job", "j")["status"].get("succeeded"))
+    status = cluster.get("job", "j")["status"]
+    assert (status["completedIndexes"], status.get("failed", 0)) == ("1", 0)

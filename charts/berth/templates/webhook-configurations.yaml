@@ -16,7 +16,7 @@ annotations:
 {{- $top := first . -}}
 admissionReviewVersions: [v1]
 {{- /* Berth can do without these, so they must not block anything while it is down. */}}
-failurePolicy: {{ has (index . 1) (list "/warn" "/mutate-job" "/mutate-status" "/record-user") | ternary "Ignore" "Fail" }}
+failurePolicy: {{ has (index . 1) (list "/warn" "/mutate-job" "/mutate-pod-status" "/mutate-status" "/record-user") | ternary "Ignore" "Fail" }}
 clientConfig:
   {{- with $top.Values.webhook.url }}
   url: {{ print (trimSuffix "/" .) (index $ 1) | quote }}
@@ -75,6 +75,19 @@ webhooks:
         expression: >-
           oldObject == null || object.spec.?podFailurePolicy != oldObject.spec.?podFailurePolicy
           || object.spec.template.spec.?restartPolicy != oldObject.spec.template.spec.?restartPolicy
+  - name: pod-status.berth.dev
+    {{- include "berth.call" (list $ "/mutate-pod-status") | nindent 4 }}
+    rules: [{apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}]
+    sideEffects: None
+    # A kubelet writes its pods' statuses one at a time, so a slow answer holds up the others.
+    timeoutSeconds: 2
+    matchConditions:
+      - name: succeeds-after-it-was-told-to-stop
+        expression: >-
+          object.status.?phase.orValue('') == 'Succeeded' && oldObject.status.?phase.orValue('') != 'Succeeded'
+          && (has(object.metadata.deletionTimestamp) || 'berth.dev/requeued-for' in object.metadata.?annotations.orValue({}))
+          && object.spec.?restartPolicy.orValue('Always') != 'Always'
+          && {{ include "berth.asksForBerth" (list $ "object.spec") }}
   - name: kubeflow-status.berth.dev
     {{- include "berth.call" (list $ "/mutate-status") | nindent 4 }}
     rules:

@@ -37,6 +37,7 @@ from berth.translate.workloads.operators.membership import membership_of
 from berth.translate.workloads.operators.ray import HEADLESS_SERVICE, RayCluster
 from berth.translate.workloads.operators.trainer import TrainJob
 from berth.translate.workloads.pod_info import salvage_pod_info
+from berth.translate.workloads.restarts import was_interrupted
 from berth.webhook.creator import names_a_scheduler, stamp, user_of
 from berth.webhook.hidden_gpus import hide_gpus
 from berth.webhook.job_status import without_false_failure
@@ -115,6 +116,16 @@ class Reviewer:
         with suppress(BadInput, ApiError):
             ours = self._cluster.settings.scheduler_names
             return _patched(await without_false_failure(self._lookup, request.object, request.old_object or {}, ours))
+        return {}
+
+    async def mutate_pod_status(self, request: Request) -> dict[str, object]:
+        """A controller never runs a `Succeeded` pod again, so one that was stopped short must end as `Failed`.
+
+        The kubelet does the same for the pods that it evicts itself, and keeps to a final phase that it reads back.
+        """
+        with suppress(BadInput):
+            if was_interrupted(request.read(Pod)):
+                return _patched([{"op": "add", "path": "/status/phase", "value": "Failed"}])
         return {}
 
     async def record_user(self, request: Request) -> dict[str, object]:

@@ -114,6 +114,7 @@ def _application(reviewer: Reviewer) -> web.Application:
     application.router.add_post("/adopt", partial(_answer, reviewer.set_scheduler_name))
     application.router.add_post("/mutate", partial(_answer, reviewer.mutate))
     application.router.add_post("/mutate-job", partial(_answer, reviewer.mutate_job))
+    application.router.add_post("/mutate-pod-status", partial(_answer, reviewer.mutate_pod_status))
     application.router.add_post("/mutate-status", partial(_answer, reviewer.mutate_status))
     application.router.add_post("/record-user", partial(_answer, reviewer.record_user))
     application.router.add_post("/validate", partial(_answer, reviewer.validate))

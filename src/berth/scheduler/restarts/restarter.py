@@ -24,7 +24,7 @@ from berth.scheduler.restarts.lineage import controller_of, is_fatal, is_stoppin
 from berth.scheduler.restarts.requeue import Requeuer
 from berth.scheduler.restarts.retries import first_to_end, take_retry
 from berth.scheduler.restarts.scale_down import bound_members, has_newer_spec, no_longer_needed
-from berth.scheduler.restarts.stuck_pods import fail_if_stuck, holds_up_its_job
+from berth.scheduler.restarts.stuck_pods import end_if_stuck, holds_up_its_job
 from berth.scheduler.writes import amend, tell_of
 from berth.translate.admission.pod_failure_policy import counts_disruptions
 from berth.translate.objects import names
@@ -32,7 +32,13 @@ from berth.translate.objects.core import Node, Object, Pod
 from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.operators.job import owning_job
 from berth.translate.workloads.pod_info import PodInfo, placed_at, recorded_size
-from berth.translate.workloads.restarts import Restarting, failed_by_itself, is_marked, restarted_in_place
+from berth.translate.workloads.restarts import (
+    Restarting,
+    failed_by_itself,
+    is_marked,
+    restarted_in_place,
+    was_interrupted,
+)
 
 log = logging.getLogger(__name__)
 
@@ -117,6 +123,8 @@ class Restarter:
             return
         if pod.status.phase == "Succeeded" and uid not in self._ended:
             return
+        if was_interrupted(pod):  # The webhook would have said so, had it been up.
+            pod = structs.replace(pod, status=structs.replace(pod.status, phase="Failed"))
         known = self._pods.by_uid.get(uid)
         if member := self._ended.pop(uid, None if known and has_lost_membership(known) else known):
             self._note(member, pod, gone)
@@ -171,7 +179,7 @@ class Restarter:
         present = (each.pod for each in members if self._is_present(each.pod))
         terminating = [pod for pod in present if holds_up_its_job(self._cluster, pod)]
         for pod in terminating:
-            await fail_if_stuck(self._api, self._cluster, pod)
+            await end_if_stuck(self._api, self._cluster, pod)
         return _Next.LOOK_AGAIN if terminating else step
 
     def _members(self, gang: str, state: _GangState) -> list[Member]:

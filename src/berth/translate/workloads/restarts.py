@@ -38,6 +38,16 @@ def is_lost(pod: Pod) -> bool:
     return bool(pod.spec.node_name) and not pod.active and pod.status.phase != "Succeeded"
 
 
+def was_interrupted(pod: Pod) -> bool:
+    """Whether it is `Succeeded` only because it stopped cleanly when told to, as one that saves a checkpoint may."""
+    meta = pod.metadata
+    if pod.status.phase != "Succeeded" or not (is_marked(pod) or meta.deletion_timestamp):
+        return False
+    states = (each.state for each in pod.status.container_statuses if each.state)
+    finished = max((seconds(each.terminated.finished_at) for each in states if each.terminated), default=0)
+    return is_marked(pod) or not 0 < finished < seconds(meta.deletion_timestamp) - meta.deletion_grace_period_seconds
+
+
 def restarted_in_place(pod: Pod) -> bool:
     """Init containers do not count: a sidecar's restart is not the job's."""
     return pod.active and any(each.restart_count for each in pod.status.container_statuses)
