@@ -24,6 +24,8 @@ rules:
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [berth.dev], resources: [virtualclusters/status], verbs: [patch]}
+  # To learn that a Job which another was to follow had succeeded before it was deleted.
+  - {apiGroups: [""], resources: [events], verbs: [list]}
   # To keep autoscalers from removing a node, by annotations.
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   # To label a team's namespaces. The policy berth-namespaces keeps it to that label.
