@@ -1,0 +1,198 @@
+"""What one change costs on a busy cluster, from `Cluster.put` to the last decision, at full size and at a tenth of it.
+
+Times are the CPU's. Name rows to run only those: `python -m benchmarks.busy_changes cordon label`.
+"""
+
+import argparse
+import gc
+import random
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from statistics import median
+
+from benchmarks.harness import GPUS_PER_NODE, node_manifest, pod_manifest, print_table
+from berth.cache.cluster import Cluster
+from berth.cache.detail import detail_of
+from berth.cache.summarise import summarise
+from berth.engine.cycle.decisions import Start
+from berth.translate.objects import names
+from berth.translate.objects.core import Object
+from berth.translate.objects.decode import from_document
+from berth.translate.objects.settings import Settings
+from berth.translate.workloads.kinds import KINDS
+from berth.translate.workloads.operators import jobset
+
+NODES, TEAMS, REPEATS = 5000, 50, 9
+PODS_A_NODE, ARRIVALS_A_NODE = 2.94, 2
+NODES_PER_SUBBLOCK, NODES_PER_BLOCK = 16, 512
+NOW = 1_800_000_000
+
+_TYPES = {kind.KIND: kind for kind in KINDS}
+_NVSWITCH = [["X" if a == b else "NV18" for b in range(GPUS_PER_NODE)] for a in range(GPUS_PER_NODE)]
+_SPLITS = (4, 4), (4, 2, 1), (4, 2, 1, 1), (2, 2, 2, 1), (2, 2, 1, 1, 1), (2, 1, 1, 1, 1, 1)
+"""The GPUs of each pod on a node that runs no gang."""
+
+
+def typed(manifest: dict, namespace: str = "") -> Object:
+    meta = manifest["metadata"]
+    meta |= {"uid": meta["name"], "namespace": namespace, "creationTimestamp": "2027-01-15T00:00:00Z"}
+    return from_document(manifest, _TYPES[manifest["kind"]])
+
+
+def node(number: int, cordoned: bool = False, **labels: str) -> Object:
+    path = f"b{number // NODES_PER_BLOCK}", f"s{number // NODES_PER_SUBBLOCK}"
+    manifest = node_manifest(f"n{number}", path, _NVSWITCH) | {"spec": {"unschedulable": cordoned}}
+    manifest["metadata"]["labels"] |= labels
+    return typed(manifest)
+
+
+def teams(nodes: int) -> Iterator[Object]:
+    """They are guaranteed four fifths of the cluster: half as four nodes in a sub-block, and half as single nodes."""
+    half = nodes * 2 // 5 // TEAMS
+    cells = [{"gpus": 32, "within": "subblock", "count": half // 4}, {"gpus": 8, "within": "node", "count": half}]
+    for name in (f"team-{number}" for number in range(TEAMS)):
+        spec = {"namespaces": [name], "guarantees": cells}
+        yield typed({"kind": "VirtualCluster", "metadata": {"name": name}, "spec": spec})
+
+
+def running_pods(nodes: int) -> Iterator[Object]:
+    """Each four nodes run a gang, or one team's small pods. A tenth of those are another team's. The last are idle."""
+    rng, left = random.Random(0), round(nodes * PODS_A_NODE)
+    for number in range(nodes):
+        if number % 4 == 0:
+            team, gang = rng.randrange(TEAMS), rng.random() < 0.28 and {"gang": f"g{number}", "gang-size": "4"}
+        first = 0
+        for gpus in ((GPUS_PER_NODE,) if gang else rng.choice(_SPLITS))[:left]:
+            wishes = {"gpus": ",".join(map(str, range(first, first + gpus))), **(gang or {})}
+            pod = pod_manifest(f"p{number}-{first}", gpus, wishes, cpu=12 * gpus, node=f"n{number}")
+            yield typed(pod, f"team-{team if gang or rng.random() < 0.9 else rng.randrange(TEAMS)}")
+            first, left = first + gpus, left - 1
+
+
+def seconds(work: Callable[[], object]) -> float:
+    began = time.process_time()
+    work()
+    return time.process_time() - began
+
+
+def apply(cluster: Cluster, items: Iterable[Object]) -> int:
+    """Returns how many pods start."""
+    for item in items:
+        cluster.put(item)
+    return sum(len(each.assignments) for each in cluster.decide(NOW) if isinstance(each, Start))
+
+
+@cache
+def started(nodes: int) -> tuple[Cluster, float]:
+    """The cluster, and what it took to read it all and adopt its pods, with no seats on record."""
+    cluster, items = Cluster(Settings()), [*map(node, range(nodes)), *teams(nodes), *running_pods(nodes)]
+    return cluster, seconds(partial(apply, cluster, items))
+
+
+def first_start(nodes: int) -> float:
+    return started(nodes)[1]
+
+
+def node_edit(nodes: int, **edit) -> float:
+    """The median over some nodes, each of which is then put back."""
+    (cluster, _), times = started(nodes), []
+    for number in random.Random(0).sample(range(nodes), REPEATS):
+        times.append(seconds(partial(apply, cluster, [node(number, **edit)])))
+        apply(cluster, [node(number)])
+    return median(times)
+
+
+def idle_decision(nodes: int) -> float:
+    return median(seconds(partial(apply, started(nodes)[0], ())) for _ in range(REPEATS))
+
+
+def report(nodes: int, make: Callable[[Cluster], object]) -> float:
+    """After one pod has started, as between any two reports of a busy cluster."""
+    (cluster, _), times = started(nodes), []
+    for number in range(REPEATS):
+        pod = typed(pod_manifest(f"new-{number}", 1, {}), f"team-{number}")
+        apply(cluster, [pod])
+        times.append(seconds(partial(make, cluster)))
+        cluster.drop(pod)
+    return median(times)
+
+
+def statuses(cluster: Cluster) -> object:
+    return [cluster.tenants.status(name) for name in cluster.tenants.items]
+
+
+def _job(name: str, pods: int) -> dict:
+    template = {"spec": pod_manifest(name, 0, {})["spec"]}
+    spec = {"parallelism": pods, "completions": pods, "completionMode": "Indexed", "template": template}
+    return {"kind": "Job", "metadata": {"name": name}, "spec": spec}
+
+
+def _job_and_pods(name: str, pods: int, labels: dict[str, str]) -> Iterator[dict]:
+    yield _job(name, pods)
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": name, "controller": True}
+    for index in range(pods):
+        pod = pod_manifest(f"{name}-{index}", 0, {})
+        pod["metadata"] |= {"ownerReferences": [owner], "labels": labels | {names.COMPLETION_INDEX: str(index)}}
+        yield pod
+
+
+def bare_pods(size: int) -> Iterator[dict]:
+    return (pod_manifest(f"bare-{rank}", 0, {"gang": "bare", "gang-size": str(size)}) for rank in range(size))
+
+
+def job_pods(size: int) -> Iterator[dict]:
+    return _job_and_pods("job", size, {})
+
+
+def jobset_pods(size: int, jobs: int = 10) -> Iterator[dict]:
+    role = {"name": "w", "replicas": jobs, "template": _job("", size // jobs)}
+    yield {"kind": "JobSet", "metadata": {"name": "set"}, "spec": {"replicatedJobs": [role]}}
+    for index in range(jobs):
+        labels = {jobset.NAME: "set", jobset.ROLE: "w", jobset.JOB_INDEX: str(index)}
+        yield from _job_and_pods(f"set-w-{index}", size // jobs, labels)
+
+
+def arrival(nodes: int, manifests: Callable[[int], Iterable[dict]]) -> float:
+    """With a decision after each object, and the gang's start. Its pods need no GPU, since too few are idle."""
+    (cluster, _), size = started(nodes), nodes * ARRIVALS_A_NODE
+    items, placed = [typed(each, "default") for each in manifests(size)], []
+    took = seconds(lambda: placed.extend(apply(cluster, [item]) for item in items))
+    assert placed[-1] == size
+    for item in items:
+        cluster.drop(item)
+    apply(cluster, ())
+    return took
+
+
+ROWS: dict[str, tuple[str, Callable[[int], float]]] = {
+    "start": (f"First start, adopting {PODS_A_NODE} pods a node", first_start),
+    "idle": ("A decision when nothing has changed", idle_decision),
+    "cordon": ("One node cordoned", partial(node_edit, cordoned=True)),
+    "label": ("One node labelled", partial(node_edit, firmware="new")),
+    "statuses": ("Every team's status", partial(report, make=statuses)),
+    "summary": ("The summary", partial(report, make=summarise)),
+    "detail": ("The dashboard's detail", partial(report, make=detail_of)),
+    "pods": (f"A gang of {ARRIVALS_A_NODE} pods a node, pod by pod", partial(arrival, manifests=bare_pods)),
+    "job": ("The same as a Job", partial(arrival, manifests=job_pods)),
+    "jobset": ("The same as a JobSet", partial(arrival, manifests=jobset_pods)),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; all by default")
+    wanted = parser.parse_args().rows or list(ROWS)
+    if unknown := set(wanted) - set(ROWS):
+        parser.error(f"there is no row {min(unknown)}")
+    gc.set_threshold(20_000)  # As the scheduler does.
+    rows = []
+    for title, measure in map(ROWS.__getitem__, wanted):
+        small, large = measure(NODES // 10), measure(NODES)
+        rows.append([title, f"{1000 * large:,.2f} ms", f"{1000 * small:,.2f} ms", f"{large / small:.1f}"])
+    header = ["Change", f"{NODES:,} nodes", f"{NODES // 10:,} nodes", "Ratio"]
+    print_table(f"A busy cluster with {TEAMS} teams", header, rows)
+
+
+if __name__ == "__main__":
+    main()
