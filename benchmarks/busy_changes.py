@@ -77,10 +77,11 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def apply(cluster: Cluster, items: Iterable[Object]) -> int:
-    """Returns how many pods start."""
+    """Returns how many pods start. Time passes as if a controller made 50 changes a second."""
     for item in items:
         cluster.put(item)
-    return sum(len(each.assignments) for each in cluster.decide(NOW) if isinstance(each, Start))
+    decisions = cluster.decide(max(NOW, cluster.engine.now + 0.02))
+    return sum(len(each.assignments) for each in decisions if isinstance(each, Start))
 
 
 @cache
@@ -94,13 +95,12 @@ def first_start(nodes: int) -> float:
     return started(nodes)[1]
 
 
-def node_edit(nodes: int, **edit) -> float:
-    """The median over some nodes, each of which is then put back."""
+def node_edit(nodes: int, undone: bool = False, **edit) -> float:
+    """The median over some nodes of making the edit, or of undoing it."""
     (cluster, _), times = started(nodes), []
     for number in random.Random(0).sample(range(nodes), REPEATS):
-        times.append(seconds(partial(apply, cluster, [node(number, **edit)])))
-        apply(cluster, [node(number)])
-    return median(times)
+        times += (seconds(partial(apply, cluster, [each])) for each in (node(number, **edit), node(number)))
+    return median(times[undone::2])
 
 
 def idle_decision(nodes: int) -> float:
@@ -169,6 +169,7 @@ ROWS: dict[str, tuple[str, Callable[[int], float]]] = {
     "start": (f"First start, adopting {PODS_A_NODE} pods a node", first_start),
     "idle": ("A decision when nothing has changed", idle_decision),
     "cordon": ("One node cordoned", partial(node_edit, cordoned=True)),
+    "uncordon": ("One node uncordoned", partial(node_edit, undone=True, cordoned=True)),
     "label": ("One node labelled", partial(node_edit, firmware="new")),
     "statuses": ("Every team's status", partial(report, make=statuses)),
     "summary": ("The summary", partial(report, make=summarise)),

@@ -8,7 +8,6 @@ from berth.cache.pods import PodCache
 from berth.cache.tenants import TenantCache
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import Assignment, State
-from berth.engine.state.view import Layout
 from berth.model.gang import ABOVE_ANY_CLASS, Capacity, SchedulingPolicy
 from berth.translate.objects.core import Pod
 from berth.translate.objects.pod_resources import pod_requests
@@ -29,7 +28,7 @@ class ForeignBorrowers:
         self._candidates: dict[str, None] = {}
         self._changed: dict[str, None] = {}
         self._members: frozenset[str] = frozenset()
-        self._layout: Layout | None = None
+        self._reshapes = -1
 
     def put(self, pod: Pod) -> None:
         must_stay = _MIRROR in pod.metadata.annotations or (pod.spec.priority or 0) >= _SYSTEM_CRITICAL
@@ -46,8 +45,8 @@ class ForeignBorrowers:
         members = frozenset().union(*self._tenants.namespaces.values())
         if not members and not self._members:
             return
-        if members != self._members or self._layout is not self._engine.layout:
-            changed, self._members, self._layout = self._candidates, members, self._engine.layout
+        if members != self._members or self._reshapes != self._engine.reshapes:
+            changed, self._members, self._reshapes = self._candidates, members, self._engine.reshapes
         for uid in changed:
             info, assignment = self._pods.by_uid.get(uid), self._engine.assignment(uid)
             if info and assignment and assignment.state is State.ASSUMED:

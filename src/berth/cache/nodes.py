@@ -72,7 +72,7 @@ class NodeCache:
         self._quarantined: set[str] = set()
         self.relabelled = 0
         """Counts the changes to node labels."""
-        self._detected_at = -1
+        self._network_changed = True
         self._wanted_levels: dict[str, None] = {}
         self._implied_labels: dict[str, dict[str, str]] = {}
 
@@ -195,11 +195,11 @@ class NodeCache:
     def want_level(self, word: str) -> None:
         """A pod names this topology level, which may be a node label that Berth does not detect by itself."""
         if word not in self._wanted_levels and not is_usual(word):
-            self._wanted_levels[word], self._detected_at = None, -1
+            self._wanted_levels[word], self._network_changed = None, True
 
     def keep_levels(self, named: Iterable[str]) -> None:
         """Forget the levels that no pod names any more, when the topology has to be detected again anyway."""
-        if self._wanted_levels and self._detected_at != self.relabelled:
+        if self._wanted_levels and self._network_changed:
             still = set(named)
             self._wanted_levels = {word: None for word in self._wanted_levels if word in still}
 
@@ -214,8 +214,8 @@ class NodeCache:
 
     def sync(self) -> None:
         self.sync_devices()
-        if self._detected_at != self.relabelled:
-            self._detected_at = self.relabelled
+        if self._network_changed:
+            self._network_changed = False
             self._detect_network()
 
     def _detect_network(self) -> None:
@@ -232,6 +232,12 @@ class NodeCache:
         self._engine.set_levels(with_levels(levels, self._wanted_levels, implied))
         for name in sorted({*before, *self._implied_labels} & infos.keys()):
             self._engine.put_node(self._relabel(infos[name]))
+
+    def _moved(self, before: Mapping[str, str], after: Mapping[str, str]) -> bool:
+        """Whether they differ in a label that could name a domain."""
+        keys = {key for key, _ in before.items() ^ after.items()}
+        configured = (key for level in self._settings.levels or () for key in level.keys)
+        return any(map(is_usual, keys)) or not keys.isdisjoint((*self._wanted_levels, *configured))
 
     def _node_labels(self, name: str) -> Mapping[str, str]:
         """The node's own, and what the agent adds to them."""
@@ -286,7 +292,9 @@ class NodeCache:
                 info = self._relabel(self.claimable.added_to(read, node, name in self.agents))
         finally:
             before = self._engine.nodes.get(name)
-            self.relabelled += (info and info.labels) != (before and before.labels)
+            if (info and info.labels) != (before and before.labels):
+                self.relabelled += 1
+                self._network_changed |= not (info and before) or self._moved(before.labels, info.labels)
             if info is None:
                 self.claimable.forget(name)
                 self._engine.drop_node(name)

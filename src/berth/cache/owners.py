@@ -17,7 +17,7 @@ from berth.translate.workloads.operators import WorkloadKey, job_key, key_of, ow
 from berth.translate.workloads.operators.base import PodSetSpec, Workload
 from berth.translate.workloads.operators.job import Job, owning_job
 from berth.translate.workloads.operators.jobset import JobSet
-from berth.translate.workloads.operators.membership import Membership, WorkloadPods, match_pods
+from berth.translate.workloads.operators.membership import Membership, Vacancies, WorkloadPods, match_pods
 from berth.translate.workloads.operators.ray import RayJob
 from berth.translate.workloads.operators.trainer import TrainJob
 
@@ -53,24 +53,31 @@ class OwnerCache:
         self._owners: dict[str, WorkloadKey] = {}
         self._jobs: dict[str, WorkloadKey] = {}
         self._parents: dict[WorkloadKey, WorkloadKey] = {}
+        self._vacancies: dict[WorkloadKey, Vacancies] = {}
+        """The places of the pods that are missing."""
         self._changed: dict[WorkloadKey, None] = {}
 
     def put(self, item: Workload) -> Workload | None:
         """Returns the version that it replaces."""
         key = key_of(item)
+        if isinstance(item, Job):
+            self._resize(key, item)
         before, self.workloads[key] = self.workloads.get(key), item
         if parent := _parent_key(item):
             self._parents[key] = parent
-        self._touch_owners_of(key)
+        if not (before and before.reads_as(item)):
+            self._touch_owners_of(key)
         return before
 
     def drop(self, item: Workload) -> None:
+        if isinstance(item, Job):
+            self._resize(key_of(item), None)
         self.workloads.pop(key_of(item), None)
         self._touch_owners_of(key_of(item))
         self._forget_if_gone(key_of(item))
 
     def add_pod(self, pod: Pod) -> bool:
-        """Returns whether an operator's workload owns it. If so, `memberships` will yield it."""
+        """Whether an operator's workload owns it. If so it has a `membership`, or else `memberships` will yield it."""
         uid, key, job = pod.identity, owner_key(pod), job_key(pod)
         if job != self._jobs.get(uid):
             self._leave_job(uid)
@@ -83,7 +90,9 @@ class OwnerCache:
             self._owners[uid] = key
             before = self._pods.setdefault(key, {}).get(uid)
             self._pods[key][uid] = pod
-            if not before or _fields_matched(before) != _fields_matched(pod) or not self.membership(pod):
+            if not before:
+                self._fill_vacancy(key, pod)
+            if (before and _fields_matched(before) != _fields_matched(pod)) or not self.membership(pod):
                 self._changed[key] = None
         return key is not None
 
@@ -152,6 +161,20 @@ class OwnerCache:
             updates += [PodWithMembership(each.pod, None) for uid, each in before.items() if uid not in now]
             yield updates, {each.membership.gang for each in now.values() if each.membership and each.membership.gang}
 
+    def _fill_vacancy(self, key: WorkloadKey, pod: Pod) -> None:
+        """To match all of a workload's pods again as each one is created would be quadratic."""
+        vacancies = None if key in self._changed else self._vacancies.get(key)
+        if vacancies and (membership := vacancies.fill(pod)):
+            self._memberships[key][pod.identity] = PodWithMembership(pod, membership)
+            self.missing[key][membership.gang or ""] -= 1
+
+    def _resize(self, key: WorkloadKey, job: Job | None) -> None:
+        """A Job with no pods yet has a say in how many its JobSet lacks."""
+        _, namespace, name = key
+        for owner, vacancies in self._vacancies.items():
+            if owner[1] == namespace and vacancies.outdated_by(name, self.job_named(namespace, name), job):
+                self._changed[owner] = None
+
     def _touch_owners_of(self, key: WorkloadKey) -> None:
         """Have the memberships of this workload's pods worked out again. A Job's status affects its JobSet's."""
         key = (JobSet, *key[1:]) if key[0] is TrainJob else key
@@ -176,6 +199,7 @@ class OwnerCache:
     def _match_all(self, key: WorkloadKey) -> dict[str, PodWithMembership]:
         kind, _, name = key
         pods, self.missing[key] = self._pods[key], Counter()
+        self._vacancies.pop(key, None)
         if key not in self.workloads:
             unknown = self._source.owner_missing(f"{kind.KIND} {name}")
             return {uid: PodWithMembership(pod, _membership_by_labels(kind, pod), unknown) for uid, pod in pods.items()}
@@ -196,7 +220,9 @@ class OwnerCache:
         alive = {each.membership.gang: each.pod for each in memberships.values() if each.membership and each.pod.active}
         pod_sets = self.workloads[key].pod_sets() if workload_pods.placeholders else ()
         names_berth = any(self._source.schedules(pod_set.template.spec) for pod_set in pod_sets)
-        for pod_set, position, membership in workload_pods.placeholders:
+        missing = []
+        for placeholder in workload_pods.placeholders:
+            pod_set, position, membership = placeholder
             # The pods of a template for another scheduler never reach this cache, so the gang must not wait for them.
             elsewhere = names_berth and not self._source.schedules(pod_set.template.spec)
             unganged = {**membership.annotations, **pod_set.template.metadata.annotations}.get(names.GANG_SIZE) == "1"
@@ -208,6 +234,9 @@ class OwnerCache:
                 )
             else:
                 self.missing[key][membership.gang] += 1
+                missing.append(placeholder)
+        if missing and not unknown and kind.POD_SET_LABELS:
+            self._vacancies[key] = Vacancies(self.workloads[key], missing)
         return memberships
 
 

@@ -94,7 +94,10 @@ class PodCache:
             self._store(PodWithMembership(pod, None), reparse=reparse)
         elif entry := self.owners.membership(pod):
             # Count the pod's resources now. Its gang and rank are worked out at the next sync.
+            awaited_by = pod.identity not in self.by_uid and entry.membership and entry.membership.gang
             self._store(entry._replace(pod=pod), reparse=reparse)
+            if awaited_by and awaited_by != self.by_uid[pod.identity].gang:  # Its annotations put it in another.
+                self.gang_cache.changed([awaited_by])
 
     def _store(self, entry: PodWithMembership, *, reparse: bool = False) -> None:
         pod, uid = entry.pod, entry.pod.identity
@@ -166,14 +169,17 @@ class PodCache:
 
     def put_workload(self, workload: Workload) -> None:
         before = self.owners.put(workload)
+        if before and before.reads_as(workload):
+            return
         if isinstance(workload, Job):
             self.gang_cache.changed(sorted(self.gang_cache.jobs.put(workload)))
         same = before is not None and before.inherited == workload.inherited
         for pod in self._pods_of(workload):
-            if same:  # Its size or status may still have changed whether the gang is complete.
-                self.gang_cache.changed([self.by_uid[pod.identity].gang])
-            else:
+            gang = self.by_uid[pod.identity].gang
+            if not same:
                 self.put_pod(pod, reparse=True)
+            if same or gang in self.waiting:  # Its size or status may have changed whether the gang is complete.
+                self.gang_cache.changed([gang])
 
     def drop_workload(self, workload: Workload) -> None:
         """Its pods outlive it for a moment, and must not be placed as if they had never had an owner."""

@@ -9,6 +9,7 @@ from berth.engine.state.view import Layout
 from berth.model.errors import BadInput, quoted
 from berth.model.gang import PodRequirements
 from berth.model.gang_digest import gang_digest, nameless
+from berth.model.node_rules import NodeRules
 from berth.model.tenant import PastUse, Tenant, TenantStatus
 from berth.model.tenant_tree import TenantTree
 from berth.translate.history.notes import RunNote, read_note
@@ -46,7 +47,10 @@ class TenantCache:
         self.shortfalls: dict[str, list[str]] = {}
         """By tenant, what it will lack at later dates, as last worked out."""
         self._layout: Layout | None = None
-        """The nodes, as they were when untyped guarantees were last given their vendors."""
+        self._untyped: dict[str, set[NodeRules]] = {}
+        """By tenant, the rules of its untyped guarantees."""
+        self._selected: object = None
+        """The nodes that those selected when they were last given their vendors."""
 
     def put(self, item: VirtualCluster) -> frozenset[str]:
         """Returns the namespaces whose pods must be read again. A bad edit leaves the last good spec in force."""
@@ -62,17 +66,18 @@ class TenantCache:
             self._errors[name] = f"This spec is not in force: {error}"
             raise
         self._errors.pop(name, None)
-        self._layout = None
+        self._layout = self._selected = None
         self._put_tenant(spec.tenant)
         return self._replace(name, spec)
 
     def sync(self) -> None:
         """Follow the nodes, since an untyped guarantee is for the vendor that the cluster has."""
-        if self._tenants and self._layout is not (layout := self._engine.layout):
-            self._layout = layout
-            for spec in self._tenants.values():
-                if any(map(is_untyped, spec.tenant.cells)):
-                    self._put_tenant(spec.tenant)
+        if not self._untyped or self._layout is (layout := self._engine.layout):
+            return
+        masks = {rules: layout.node_filter.selected(rules).tobytes() for rules in set().union(*self._untyped.values())}
+        before, self._layout, self._selected = self._selected, layout, (self._engine.reshapes, masks)
+        for name in self._untyped if self._selected != before else ():
+            self._put_tenant(self._tenants[name].tenant)
 
     def _put_tenant(self, tenant: Tenant) -> None:
         item = self.items[tenant.name]
@@ -174,8 +179,11 @@ class TenantCache:
     def _replace(self, name: str, spec: TenantSpec | None) -> frozenset[str]:
         before = self._tenants.pop(name, None)
         self._queue_names.pop(name, None)
+        self._untyped.pop(name, None)
         if spec:
             self._tenants[name], self.namespaces[name], self._queue_names[name] = spec, spec.namespaces, spec.queues
+            if rules := {cell.rules for cell in spec.tenant.cells if is_untyped(cell)}:
+                self._untyped[name] = rules
         self._tree = None
         self._by_namespace.clear()
         for _, each in sorted(self._tenants.items()):

@@ -74,8 +74,10 @@ class Engine:
 
     def put_node(self, node: NodeInfo) -> None:
         node = self._maintenance.tainted_if_closed(node)
-        if node != self._cluster.nodes.get(node.name):
+        if node != (before := self._cluster.nodes.get(node.name)):
             self._holds.end_among(self._cluster.on(node.name))
+            if before:
+                self._reconciler.edited(before)
             self._cluster.put_node(node)
             self._reshaped = True
 
@@ -444,6 +446,11 @@ class Engine:
     def layout(self) -> Layout:
         """A new object after each change to the nodes."""
         return self._cluster.layout
+
+    @property
+    def reshapes(self) -> int:
+        """Counts the changes to the nodes, but not those to taints, or to labels that name no domain."""
+        return self._cluster.reshapes
 
     @property
     def free_view(self) -> View:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 from typing import TypeAlias
 
+from berth.cache.gangs.filling_gangs import FillingGangs
 from berth.cache.gangs.job_gangs import JobGangs
 from berth.cache.gangs.optional_members import OptionalMembers
 from berth.cache.owners import OwnerCache
@@ -43,6 +44,7 @@ class GangCache:
         """The gangs that have a member with no node assigned."""
         self.jobs = JobGangs(source)
         self._optional = OptionalMembers(engine)
+        self._filling = FillingGangs()
         self._changed: dict[str, None] = {}
         self._touched: set[str] = set()
         self.lacking: set[str] = set()
@@ -50,10 +52,12 @@ class GangCache:
 
     def put(self, info: PodInfo) -> None:
         uid, key = info.pod.identity, info.gang
-        self.members.setdefault(key, {})[uid] = info
+        members = self.members.setdefault(key, {})
+        like = members.get(uid) or next(reversed(members.values()), None)
+        members[uid] = info
         if info.active and self._engine.assignment(uid) and key not in self.waiting:
             self._touched.add(key)  # To assemble it again at each member's bind would be quadratic.
-        else:
+        elif not (like and _only_fills(info, like) and self._filling.put_off(key, len(members))):
             self._changed[key] = None
 
     def drop(self, info: PodInfo) -> None:
@@ -80,7 +84,7 @@ class GangCache:
 
     def sync(self, now: float) -> bool:
         """Assemble the gangs that have changed: once each, however many of their pods did."""
-        self.changed(self.jobs.gathered(now))
+        self.changed((*self.jobs.gathered(now), *self._filling.due(now)))
         changed, self._changed = self._changed, {}
         mains = {key: self._optional.main_gang(key, self.members.get(key, {}).values()) for key in changed}
         peers = cache(self._peers_by_rule)
@@ -120,6 +124,8 @@ class GangCache:
             self.waiting.pop(key, None)
             if self._lacks_pods(key):
                 self.lacking.add(key)
+        if not self._source.is_complete:
+            self._filling.assembled(key, gang, len(self.members.get(key, ())), now)
 
     def _lacks_pods(self, key: str) -> bool:
         members, owners = self.members.get(key, {}).values(), self._owners
@@ -191,6 +197,12 @@ class GangCache:
     def _node_of(self, info: PodInfo) -> str:
         assignment = self._engine.assignment(info.pod.identity)
         return assignment.node if assignment else ""
+
+
+def _only_fills(info: PodInfo, like: PodInfo) -> bool:
+    """Whether it is a pending pod that says nothing new of its gang, beside another member or its former self."""
+    size, other_size = info.annotations.gang_size, like.annotations.gang_size
+    return info.active and not info.pod.spec.node_name and not info.blocked and size == other_size
 
 
 def _topology_rule(info: PodInfo) -> Hashable:

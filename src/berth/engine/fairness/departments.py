@@ -51,7 +51,7 @@ class Departments:
 
     def seated(self, tenant: str) -> Counter[Device]:
         """The healthy devices that stand behind its own guarantees, in thousandths."""
-        version = self._seat_map.versions[tenant], self._cluster.layout
+        version = self._seat_map.versions[tenant], self._cluster.reshapes
         if tenant not in self._seated or self._seated[tenant][0] != version:
             nodes, devices = self._cluster.nodes, Counter[Device]()
             for seat in self._seat_map.seats(tenant):
@@ -71,7 +71,7 @@ class Departments:
     def spare(self, department: str) -> Counter[Device]:
         """Its sum, less what its subtree uses. Negative where it uses more."""
         subtree = self.tree.departments[department]
-        version = self._used.version, self._cluster.layout, [self._seat_map.versions[each] for each in subtree]
+        version = self._used.version, self._cluster.reshapes, [self._seat_map.versions[each] for each in subtree]
         if department not in self._spare or self._spare[department][0] != version:
             spare = Counter[Device]()
             for tenant in subtree:

@@ -16,6 +16,8 @@ _ATTEMPTS = 3
 class Promoter:
     def __init__(self, seat_map: SeatMap, allocator: SeatAllocator) -> None:
         self._seat_map, self._allocator, self._cluster = seat_map, allocator, seat_map.cluster
+        self.short_of_room: set[str] = set()
+        """The tenants with a gang that was refused because the idle seats in its way had nowhere else to go."""
 
     def promote(self, gang: str, held: Set[Seat] = frozenset()) -> bool:
         """Make a gang guaranteed where it runs, if free seats that are not `held` can be brought there."""
@@ -30,11 +32,12 @@ class Promoter:
         for _ in range(_ATTEMPTS):
             with self._cluster.transaction() as transaction:
                 displaced: DisplacedCells = {}
-                seated = self._seat_all(pods, avoid, displaced) and self._allocator.repay(displaced)
-                if seated and lending.excess(seat_map) <= excess:
-                    seat_map.set_guaranteed(gang, True)
-                    transaction.commit()
-                    return True
+                if self._seat_all(pods, avoid, displaced):
+                    if self._allocator.repay(displaced) and lending.excess(seat_map) <= excess:
+                        seat_map.set_guaranteed(gang, True)
+                        transaction.commit()
+                        return True
+                    self.short_of_room.add(pods[0].policy.tenant or "")
                 if (first := seat_map.seat_of.get(pods[0].uid)) is None:
                     break
             avoid.add(_kind(first))

@@ -1,6 +1,7 @@
 """Keeps cells seated, and gangs in them, as tenants, nodes and other schedulers' pods come and go."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
 
 from berth.engine.devices.selection import gpu_slots
 from berth.engine.guarantees import lending
@@ -13,8 +14,9 @@ from berth.engine.guarantees.seat_allocator import SeatAllocator
 from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.guarantees.tally import Tally
 from berth.engine.state.assignment import Assignment
-from berth.engine.state.view import Layout
+from berth.engine.state.node_filter import NodeFilter
 from berth.model.gang import Capacity
+from berth.model.node_info import NodeInfo
 from berth.model.tenant import CellRecord, Guarantee, Tenant
 
 
@@ -26,8 +28,10 @@ class Reconciler:
         self._cluster = seat_map.cluster
         self._replacer = Replacer(seat_map, allocator, self._promote)
         self.bookings = Bookings(seat_map, allocator)
-        self._layout: Layout | None = None
-        """The nodes as last checked. None after a change to the tenants, so that everything is checked again."""
+        self._reshapes: int | None = None
+        """The cluster's count as last checked. None after a change to the tenants, so that all is checked again."""
+        self._edited: dict[str, NodeInfo] = {}
+        """The nodes that have been edited since, as they were then."""
         self._records: list[tuple[str, CellRecord]] = []
         self._changed_nodes: set[str] = set()
         self._changed_tenants: set[str] = set()
@@ -59,13 +63,17 @@ class Reconciler:
         self.bookings.ends_too(tenant.name, retiring)
         seat_map.tenants[tenant.name], seat_map.cells[tenant.name] = tenant, cells + retiring
         seat_map.versions[tenant.name] += 1
-        self._layout = None
+        self._reshapes = None
 
     def drop_tenant(self, name: str) -> None:
         self._unseat(list(self._seat_map.seats(name)))
         self.bookings.drop(name)
         del self._seat_map.tenants[name], self._seat_map.cells[name]
-        self._layout = None
+        self._reshapes = None
+
+    def edited(self, before: NodeInfo) -> None:
+        """Note a node that has changed."""
+        self._edited.setdefault(before.name, before)
 
     def changed(self, assignment: Assignment) -> None:
         """Note an assignment that has come, changed or gone. Call while it still has its seat."""
@@ -93,20 +101,25 @@ class Reconciler:
     def _settle_cells(self) -> bool:
         """Seat, repair and adopt. Returns whether any cell may have gained devices."""
         seat_map = self._seat_map
+        edited, self._edited = self._edited, {}
         if not seat_map.cells:
             self._changed_nodes.clear()
             self._changed_tenants.clear()
             return False
-        reshaped, restarted = self._layout is not self._cluster.layout, bool(self._records)
-        if reshaped:
-            self._layout = self._cluster.layout
+        everywhere, restarted = self._reshapes != self._cluster.reshapes, bool(self._records)
+        reshaped, self._reshapes = everywhere or bool(edited), self._cluster.reshapes
+        if everywhere:
             self._changed_tenants.update(seat_map.cells)
-            self._any_short = self._may_seat_more = True
+        elif edited and self._promoter.short_of_room and self._admits_more(edited.values()):
+            self._changed_tenants |= self._promoter.short_of_room & seat_map.cells.keys()
+        self._changed_nodes.update(edited)
+        self._any_short |= everywhere
+        self._may_seat_more |= reshaped
         self._allocator.begin_round(reshaped)
         if restarted:
             self._promote(Restorer(seat_map, self._promoter).restore(self._records))
             self._records.clear()
-        self._check_seats(everywhere=reshaped)
+        self._check_seats(everywhere)
         for gang in sorted(seat_map.overflowing_gangs()) if self._changed_tenants else ():
             if next(iter(self._cluster.of_gang(gang))).policy.tenant in self._changed_tenants:
                 self._promoter.end_overflow(gang)
@@ -121,6 +134,13 @@ class Reconciler:
         for cell in seat_map.all_cells() if seats_more else ():
             cell.committed = bool(cell.seats)
         return gained
+
+    def _admits_more(self, before: Collection[NodeInfo]) -> bool:
+        """Whether an edit has opened one of these nodes to some cell's seats."""
+        then, now = NodeFilter(list(before)), NodeFilter([self._cluster.nodes[node.name] for node in before])
+        # Like cells are adjacent and share one guarantee, so this is far cheaper than to hash each cell's rules.
+        alike = groupby(cell.guarantee for cell in (*self._seat_map.all_cells(), *self._seat_map.booked_cells()))
+        return any((now.allowed(each) & ~then.allowed(each)).any() for each in {one.rules for one, _ in alike})
 
     def _check_seats(self, everywhere: bool) -> None:
         seat_map = self._seat_map
@@ -242,6 +262,7 @@ class Reconciler:
         }
         for tenant in self._changed_tenants:
             gangs |= self._borrowed.gangs(tenant)
+        self._promoter.short_of_room -= self._changed_tenants
         self._changed_nodes.clear()
         self._changed_tenants.clear()
         self._promote(gangs, heed_holds=True)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,7 +15,7 @@ from berth.engine.state.change_log import ChangeLog, Watcher
 from berth.engine.state.transactions import Transaction, UndoLog
 from berth.engine.state.view import Layout, View
 from berth.model.node_info import NodeInfo
-from berth.model.topology import Level, path_of
+from berth.model.topology import Level, Path, path_of
 
 _MOST_DERIVED = 32
 """Each priority that preempts has views of its own. Those read least recently are dropped."""
@@ -23,7 +24,7 @@ _Column: TypeAlias = Callable[[NodeInfo], float | Sequence[float]]
 
 
 class _Derived(NamedTuple):
-    layout: Layout
+    reshapes: int
     values: View | Floats
     of: Callable[[NodeInfo], FreeResources] | _Column
     stale: Watcher
@@ -43,6 +44,8 @@ class ClusterState:
         self.affinity_index = AffinityIndex()
         self.levels: tuple[Level, ...] = ()
         self.nodes: dict[str, NodeInfo] = {}
+        self.reshapes = 0
+        """Counts the changes to the levels and nodes, but not those to taints, or to labels that name no domain."""
         self.assignments: dict[str, Assignment] = {}
         self.priorities: Counter[tuple[str | None, int]] = Counter()
         """Berth's assignments, counted by tenant and priority."""
@@ -59,6 +62,8 @@ class ClusterState:
         self._outsiders: dict[str, dict[str, Assignment]] = {}
         self._gangs: dict[str, dict[str, Assignment]] = {}
         self._layout: Layout | None = None
+        self._edited: dict[str, NodeInfo] = {}
+        """The nodes that keep their rows in the layout, which has yet to take in their labels and taints."""
         self._derived: dict[Hashable, _Derived] = {}
         self._unchecked: set[str] = set()
 
@@ -66,17 +71,22 @@ class ClusterState:
         return Transaction(self.undo)
 
     def set_levels(self, levels: tuple[Level, ...]) -> None:
-        self.levels, self._layout = levels, None
+        self.levels = levels
+        self._reshape()
 
     def put_node(self, node: NodeInfo) -> None:
-        self.nodes[node.name], self._layout = node, None
+        before, self.nodes[node.name] = self.nodes.get(node.name), node
+        if before and self._keeps_its_row(before, node):
+            self._edited[node.name] = node
+        else:
+            self._reshape()
         self._unchecked.add(node.name)
         self.changes.touch(node.name)
         self.changes.trim()
 
     def drop_node(self, name: str) -> None:
         del self.nodes[name]
-        self._layout = None
+        self._reshape()
         self.changes.touch(name)
 
     def observe(self, assignment: Assignment) -> None:
@@ -151,10 +161,15 @@ class ClusterState:
     @property
     def layout(self) -> Layout:
         if self._layout is None:
-            places = sorted((path_of(self.levels, node.labels), name) for name, node in self.nodes.items())
+            places = self._places()
             nodes = [self.nodes[name] for _, name in places]
             self._layout = Layout(self.levels, [path for path, _ in places], nodes, self.affinity_index)
-            self.affinity_index.set_own(nodes)
+        elif self._edited:
+            self._layout = self._layout.with_nodes(self._edited.values())
+        else:
+            return self._layout
+        self._edited.clear()
+        self.affinity_index.set_own(self._layout.nodes)
         return self._layout
 
     @property
@@ -172,11 +187,13 @@ class ClusterState:
     def view_of(self, key: Hashable, room_of: Callable[[NodeInfo], FreeResources]) -> View:
         layout = self.layout
         derived = self._recall(key)
-        if derived is None or derived.layout is not layout:
+        if derived is None or derived.reshapes != self.reshapes:
             known = _still_true(derived) if derived else {}
             rooms = [known.get(node.name) or room_of(node) for node in layout.nodes]
             derived = self._keep(key, View(layout, rooms), room_of)
         assert isinstance(derived.values, View)
+        if derived.values.layout is not layout:
+            derived.values.take_up(layout)
         for name in derived.stale.take():
             for row in layout.rows_of.get(name, ()):
                 derived.values.set(row, room_of(layout.nodes[row]))
@@ -185,7 +202,7 @@ class ClusterState:
     def column_of(self, key: Hashable, value_of: _Column) -> Floats:
         layout = self.layout
         derived = self._recall(key)
-        if derived is None or derived.layout is not layout:
+        if derived is None or derived.reshapes != self.reshapes:
             derived = self._keep(key, np.array([*map(value_of, layout.nodes)], float), value_of)
         assert not isinstance(derived.values, View)
         for name in derived.stale.take():
@@ -198,7 +215,7 @@ class ClusterState:
             self.changes.unwatch(self._derived.popitem()[1].stale)
 
     def validate(self) -> None:
-        assert {node.name: node for node in self.layout.nodes} == self.nodes
+        assert list(self.layout.nodes) == [self.nodes[name] for _, name in self._places()]
         assert {a.uid: a for node in self._on for a in self.on(node) if a.node == node} == self.assignments
         outsiders = {uid: assignment for uid, assignment in self.assignments.items() if assignment.outsider}
         assert {a.uid: a for node in self._outsiders for a in self.outsiders_on(node)} == outsiders
@@ -218,8 +235,19 @@ class ClusterState:
             if isinstance(derived.values, View):
                 derived.values.validate()
                 stale = derived.stale.peek()
-                for node, room in zip(derived.layout.nodes, derived.values.rooms, strict=True):
+                for node, room in zip(derived.values.nodes, derived.values.rooms, strict=True):
                     assert node.name in stale or room == derived.of(node), (key, node.name)
+
+    def _places(self) -> list[tuple[Path, str]]:
+        return sorted((path_of(self.levels, node.labels), name) for name, node in self.nodes.items())
+
+    def _keeps_its_row(self, before: NodeInfo, node: NodeInfo) -> bool:
+        same_place = path_of(self.levels, before.labels) == path_of(self.levels, node.labels)
+        return same_place and replace(before, labels=node.labels, taints=node.taints) == node
+
+    def _reshape(self) -> None:
+        self._layout = None
+        self.reshapes += 1
 
     def _recall(self, key: Hashable) -> _Derived | None:
         if derived := self._derived.pop(key, None):
@@ -236,7 +264,7 @@ class ClusterState:
             self.changes.unwatch(self._derived[key].stale)
         elif len(self._derived) >= _MOST_DERIVED:
             self.changes.unwatch(self._derived.pop(next(iter(self._derived))).stale)
-        self._derived[key] = _Derived(self.layout, values, of, self.changes.watch())
+        self._derived[key] = _Derived(self.reshapes, values, of, self.changes.watch())
         return self._derived[key]
 
     def _set(self, uid: str, assignment: Assignment | None) -> None:
@@ -280,7 +308,7 @@ class ClusterState:
 def _still_true(derived: _Derived) -> dict[str, FreeResources]:
     """One changed node makes a new layout, but leaves the others' rooms as they were."""
     assert isinstance(derived.values, View)
-    stale, rows = derived.stale.peek(), zip(derived.layout.nodes, derived.values.rooms, strict=True)
+    stale, rows = derived.stale.peek(), zip(derived.values.nodes, derived.values.rooms, strict=True)
     return {node.name: room for node, room in rows if node.name not in stale}
 
 

@@ -1,6 +1,6 @@
 """Which nodes a pod's selectors and tolerations allow, however full they are."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 
 import numpy as np
 
@@ -26,6 +26,12 @@ class NodeFilter:
         self._labels: dict[str, tuple[dict[str | None, int], Ints]] = {}
         self._domains: dict[str, Ints] = {}
         self._allowed: dict[NodeRules, Mask] = {}
+
+    def with_nodes(self, nodes: Sequence[NodeInfo], relabelled: Set[str]) -> "NodeFilter":
+        """For later versions of the same nodes, on which only the labels with these keys have changed."""
+        other = NodeFilter(nodes)
+        other._labels = {key: numbered for key, numbered in self._labels.items() if key not in relabelled}
+        return other
 
     def allowed(self, rules: NodeRules) -> Mask:
         if rules not in self._allowed:

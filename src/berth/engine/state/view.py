@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from functools import cached_property, lru_cache
@@ -40,6 +40,16 @@ class Layout:
         for row, node in enumerate(nodes):
             self.rows_of.setdefault(node.name, []).append(row)
 
+    def with_nodes(self, edited: Iterable[NodeInfo]) -> "Layout":
+        """A copy in which these nodes have other labels or taints, but the same devices and place in the network."""
+        nodes, other, relabelled = list(self.nodes), copy(self), set[str]()
+        for node in edited:
+            for row in self.rows_of[node.name]:
+                relabelled.update(key for key, _ in node.labels.items() ^ nodes[row].labels.items())
+                nodes[row] = node
+        other.nodes, other.node_filter = nodes, self.node_filter.with_nodes(nodes, relabelled)
+        return other
+
     @cached_property
     def devices(self) -> frozenset[Device]:
         """One of each kind."""
@@ -76,7 +86,7 @@ class View:
 
     def __init__(self, layout: Layout, rooms: list[FreeResources]) -> None:
         self.rooms = rooms
-        self._take_up(layout)
+        self.take_up(layout)
         self.rows_with_ports = {row for row, room in enumerate(self.rooms) if room.ports}
         self._columns: dict[str, Ints] = {}
         self._by_room: dict[Hashable, Ints] = {}
@@ -133,9 +143,14 @@ class View:
             column[row] = of(self.rooms[row])
         return column * rows
 
+    def take_up(self, layout: Layout) -> None:
+        """Show a layout with as many rows, and leave their rooms as they are."""
+        self.layout, self.tree, self.nodes, self.rows_of = layout, layout.tree, layout.nodes, layout.rows_of
+        self.node_filter = layout.node_filter
+
     def rearrange(self, layout: Layout, rooms: list[FreeResources]) -> None:
         """Show as many other places. What has been measured is kept."""
-        self._take_up(layout)
+        self.take_up(layout)
         for row, room in enumerate(rooms):
             self.set(row, room)
 
@@ -177,10 +192,6 @@ class View:
             assert column.tolist() == [max(0, room.free.get(resource, 0)) for room in self.rooms], resource
         assert [self._states[state] for state in self._state_of] == [room.cards for room in self.rooms]
         assert self.rows_with_ports == {row for row, room in enumerate(self.rooms) if room.ports}
-
-    def _take_up(self, layout: Layout) -> None:
-        self.layout, self.tree, self.nodes, self.rows_of = layout, layout.tree, layout.nodes, layout.rows_of
-        self.node_filter = layout.node_filter
 
     def _write(self, row: int, room: FreeResources) -> None:
         self.rooms[row] = room

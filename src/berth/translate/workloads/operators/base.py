@@ -105,7 +105,7 @@ def deadline_of(limit: int | None, start: str | None, *path: str, attempt: int =
 
 class Workload(Object):
     POD_SET_LABELS: ClassVar[tuple[str, ...]] = ()
-    """The labels that say which pod set a pod is in."""
+    """The labels that say which pod set a pod is in, for a kind whose spec alone gives its pod sets."""
 
     SUSPEND: ClassVar[tuple[str, ...]] = ()
     """The path to its suspend field, if it has one."""
@@ -170,6 +170,10 @@ class Workload(Object):
     def inherited(self) -> object:
         """The fields that its pods are parsed with. When they change, the pods are parsed again."""
         return self.identity, self.metadata.annotations, self.metadata.labels
+
+    def reads_as(self, other: "Workload") -> bool:
+        """Whether they differ only in fields that Berth does not read, such as a Job's count of its ready pods."""
+        return replace(self, metadata=replace(self.metadata, resource_version=other.metadata.resource_version)) == other
 
     @property
     def finished(self) -> bool:

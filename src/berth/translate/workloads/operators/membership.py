@@ -1,6 +1,7 @@
 """Gives each of a workload's pods its gang and rank, and lists the pods that are still to be created."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import NamedTuple
@@ -83,6 +84,33 @@ class WorkloadPods:
     memberships: dict[str, Membership] = field(default_factory=dict)
     """By UID, for the pods that have not ended."""
     placeholders: list[Placeholder] = field(default_factory=list)
+
+
+class Vacancies:
+    """Gives a new pod the membership that `match_pods` would, without a look at the workload's other pods."""
+
+    def __init__(self, workload: Workload, placeholders: Iterable[Placeholder]) -> None:
+        self._keys = workload.POD_SET_LABELS
+        self._open: dict[tuple[str | None, ...], tuple[PodSetSpec, OrderedDict[int, Membership]]] = {}
+        self._job_sizes = {pod_set.job: pod_set.size for pod_set in workload.pod_sets()}
+        for pod_set, position, membership in placeholders:
+            if (labels := tuple(map(pod_set.labels.get, self._keys))) not in self._open:
+                self._open[labels] = pod_set, OrderedDict()
+            self._open[labels][1][position] = membership
+
+    def outdated_by(self, name: str, before: Job | None, after: Job | None) -> bool:
+        """Whether this change to a Job of the namespace alters how many pods are to come."""
+        planned = self._job_sizes.get(name)
+        sizes = {pods_wanted(job) if job and not _will_be_replaced(job) else planned for job in (before, after)}
+        return planned is not None and len(sizes) > 1
+
+    def fill(self, pod: Pod) -> Membership | None:
+        """None unless it is one of the pods that were expected."""
+        if not pod.active or not (found := self._open.get(tuple(map(pod.metadata.labels.get, self._keys)))):
+            return None
+        pod_set, by_position = found
+        position = pod_set.position(pod)
+        return by_position.pop(next(iter(by_position), 0) if position is None else position, None)
 
 
 def match_pods(workload: Workload, pods: Collection[Pod], job_named: Callable[[str], Job | None]) -> WorkloadPods:

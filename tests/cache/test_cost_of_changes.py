@@ -1,0 +1,128 @@
+"""A change costs work in proportion to itself. Calls are counted, and nothing is timed."""
+
+from collections import Counter
+
+import pytest
+
+from benchmarks import busy_changes
+from benchmarks.busy_changes import apply, typed
+from berth.cache import nodes, owners
+from berth.cache.cluster import Cluster
+from berth.cache.gangs import gang_cache
+from berth.engine.guarantees.promotion import Promoter
+from berth.engine.guarantees.reconciler import Reconciler
+from berth.engine.state import cluster_state
+from berth.translate.objects.settings import Settings
+from tests.build import cell, node, pod, team
+from tests.world import World, fleet
+
+
+@pytest.fixture
+def count(monkeypatch):
+    """Adds up the calls of a function, or a weight of their arguments."""
+    work = Counter()
+
+    def watch(owner, name, weight=lambda *_: 1):
+        original = getattr(owner, name)
+
+        def counting(*arguments, **options):
+            work[name] += weight(*arguments)
+            return original(*arguments, **options)
+
+        monkeypatch.setattr(owner, name, counting)
+        return work
+
+    return watch
+
+
+def edit(world, name, labels=(), **spec):
+    manifest = world.objects["Node", name]
+    manifest["metadata"]["labels"] |= dict(labels)
+    world.store(manifest | {"spec": spec})
+    return world.cluster.decide(world.now)
+
+
+@pytest.mark.parametrize("change", [{"unschedulable": True}, {"labels": {"firmware": "new"}}])
+def test_an_edit_of_one_node_leaves_the_others_unread(count, change):
+    world = World(*fleet(8, 8), team("a", cell(8, count=2)), team("b", cell(8, count=8)))
+    for number in range(6):
+        world.submit(f"job{number}", gpus=8, namespace="a")
+    spare = next(name for name in world.cluster.engine.nodes if name not in world.cluster.engine.kept_nodes())
+    count(nodes, "detect_levels"), count(Reconciler, "sound"), count(Promoter, "promote")
+    work = count(cluster_state, "Layout")
+    edit(world, spare, **change)
+    assert work.total() <= 1  # The borrower that may be on it.
+    world.decide()
+
+
+def test_a_label_that_names_a_domain_still_moves_its_node():
+    world = World(*fleet(1, 1))
+    world.submit("pair", pods=2, gpus=8, require_topology="subblock")
+    assert not world.runs("pair")
+    labels = world.objects["Node", "a0-0"]["metadata"]["labels"]
+    assert edit(world, "a1-0", {key: value for key, value in labels.items() if key.endswith("subblock")})
+
+
+def test_a_borrower_is_promoted_once_the_seat_in_its_way_can_go_to_an_uncordoned_node():
+    anywhere, cordoned = {"pool": "any"}, {"spec": {"unschedulable": True}}
+    hosts = node("n0", labels=anywhere), node("n1"), node("n2", labels=anywhere) | cordoned
+    world = World(*hosts, team("a", cell(8)), team("b", cell(8, nodeSelector=anywhere)))
+    world.apply(pod("p-0", 8, namespace="a", on="n0"))
+    assert not world.guaranteed("p")
+    edit(world, "n2")
+    assert world.guaranteed("p")
+
+
+def arriving(manifests):
+    cluster = Cluster(Settings())
+    apply(cluster, map(busy_changes.node, range(8)))
+    return cluster, [typed(each, "default") for each in manifests]
+
+
+def reason(cluster):
+    (gang,) = cluster.pods.waiting
+    return str(cluster.engine.why(gang))
+
+
+@pytest.mark.parametrize("manifests", [busy_changes.bare_pods, busy_changes.job_pods, busy_changes.jobset_pods])
+def test_a_gang_that_arrives_pod_by_pod_is_not_read_again_for_each(count, manifests):
+    cluster, items = arriving(manifests(400))
+    count(gang_cache, "assemble", lambda members, *_: len(members))
+    work = count(owners, "match_pods", lambda _, pods, *__: len(pods))
+    assert [apply(cluster, [item]) for item in items] == [0] * (len(items) - 1) + [400]
+    assert work.total() < 30 * 400
+
+
+def test_the_count_in_a_large_gangs_reason_catches_up_by_itself():
+    cluster, items = arriving(busy_changes.bare_pods(100))
+    apply(cluster, items[:90])
+    apply(cluster, items[90:91])
+    assert reason(cluster) == "Only 90 of the gang's 100 pods exist."
+    cluster.decide(cluster.engine.now + 0.1)
+    assert reason(cluster) == "Only 91 of the gang's 100 pods exist."
+
+
+@pytest.mark.parametrize("indexed", [True, False])
+def test_a_jobsets_pods_get_the_same_ranks_one_by_one_as_all_at_once(indexed):
+    manifests = list(busy_changes.jobset_pods(12, jobs=3))
+    for each in manifests if not indexed else ():
+        each["metadata"].get("labels", {}).pop("batch.kubernetes.io/job-completion-index", None)
+    order = sorted(manifests, key=lambda each: (each["kind"] == "Pod", each["metadata"]["name"][::-1]))
+    (singly, items), (together, _) = arriving(order), arriving(())
+    assert sum(apply(singly, [item]) for item in items) == apply(together, items) == 12
+    one, other = ({uid: info.membership for uid, info in each.pods.by_uid.items()} for each in (singly, together))
+    assert one == other
+
+
+def test_a_jobset_does_not_wait_for_a_job_that_has_finished_and_has_no_pods():
+    manifests = list(busy_changes.jobset_pods(4, jobs=2))
+    manifests[4]["status"] = {"succeeded": 2}
+    cluster, (jobset, first, pod_0, pod_1, finished, *_) = arriving(manifests)
+    assert [apply(cluster, [item]) for item in (jobset, first, pod_0, finished, pod_1)] == [0, 0, 0, 0, 2]
+
+
+def test_a_jobset_does_not_wait_for_a_pod_that_leaves_its_gang():
+    manifests = list(busy_changes.jobset_pods(3, jobs=1))
+    manifests[-1]["metadata"]["annotations"] = {"berth.dev/gang-size": "1"}
+    cluster, items = arriving(manifests)
+    assert [apply(cluster, [item]) for item in items] == [0, 0, 0, 0, 3]
