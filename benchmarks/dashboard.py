@@ -102,7 +102,7 @@ async def measure(plane: Plane, title: str, screenshots: Path | None) -> None:
             began, address = time.monotonic(), plane.log("dashboard").read_text().splitlines()[0]
             root = address.partition("/?")[0]
             first, _ = await load(page, address, VIEWS["Cluster"][1])
-            await load(page, f"{root}/jobs", "main:has(.jobs):not(:has(.notice))")
+            await load(page, f"{root}/jobs", "main:has(.jobs):not(:has([role=status]))")
             read = time.monotonic() - began
             for name, (path, shown) in VIEWS.items():
                 loads = []

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
@@ -42,7 +43,7 @@ def git_url(source):
 
 
 @pytest.mark.parametrize("package", [wheel, git_url])
-def test_plan_the_sandbox_and_a_dry_run_work(package, binaries, tmp_path):
+def test_plan_the_sandbox_the_dashboard_and_a_dry_run_work(package, binaries, tmp_path):
     source, target = tmp_path / "source", tmp_path / "installed"
     for directory in ("src", "charts"):
         shutil.copytree(ROOT / directory, source / directory, ignore=shutil.ignore_patterns("__pycache__"))
@@ -59,6 +60,14 @@ def test_plan_the_sandbox_and_a_dry_run_work(package, binaries, tmp_path):
     assert "kind: CustomResourceDefinition" in run(berth, "install", "--dry-run", **outside)
     try:
         assert "export KUBECONFIG=" in run(berth, "sandbox", "up", "--dir=sandbox", **outside)
+        dashboard = [berth, "dashboard", "--no-open", "--kubeconfig=sandbox/kubeconfig"]
+        with subprocess.Popen(dashboard, stdout=subprocess.PIPE, text=True, **outside) as server:
+            try:
+                address, browser = server.stdout.readline().strip(), build_opener(ProxyHandler({}))
+                assert b"<h1>Cluster</h1>" in browser.open(address, timeout=60).read()
+                assert b"keepCurrent" in browser.open(address.replace("/?", "/static/live.js?"), timeout=60).read()
+            finally:
+                server.terminate()
     finally:
         run(berth, "sandbox", "down", "--dir=sandbox", **outside)
 
