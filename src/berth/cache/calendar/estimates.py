@@ -55,7 +55,7 @@ class Estimates:
         usable = (node for node in engine.nodes.values() if not any(map(_is_trouble, (t.key for t in node.taints))))
         devices = sum(gpu.healthy for node in usable for gpu in node.devices.gpus)
         terms = *engine.dated_tenants.values(), *engine.windows.values()
-        facts = _Facts(devices, frozenset((*waiting, *engine.gangs_with_room())), terms)
+        facts = _Facts(devices, frozenset((*waiting, *(key for key, _ in engine.running_gangs()))), terms)
         found, self._places = yield from estimate_starts(engine, self._lengths, notice, on_found=self._show_early)
         self._moves = {key: move for key, move in self._moves.items() if key in found}
         for key, new in found.items():

@@ -43,7 +43,7 @@ def estimate_starts(
     """
     waiting = [gang for gang in engine.waiting_gangs() if not gang.blocked]
     wanted = [gang.key for gang in waiting] if only is None else only
-    policies = {*engine.running_policies(), *(gang.policy for gang in waiting)}
+    policies = {pod.policy for _, pods in engine.running_gangs() for pod in pods} | {gang.policy for gang in waiting}
     guesses = bool(lengths) and not all(_states_its_length(engine, policy) for policy in policies)
     has_known_ends = engine.has_known_ends or any(policy.max_runtime for policy in policies)
     engine, expected = snapshot(engine), dict[str, Start]()
