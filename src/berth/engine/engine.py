@@ -14,6 +14,7 @@ from berth.engine.cycle.maintenance import Maintenance
 from berth.engine.cycle.pending_reasons import Explainer
 from berth.engine.cycle.queue import Phase, Queue
 from berth.engine.cycle.timers import Timers
+from berth.engine.guarantees.cell_reports import CellReports
 from berth.engine.guarantees.reconciler import Reconciler
 from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.questions import Questions
@@ -49,6 +50,7 @@ class Engine(Questions):
             context, self._reconciler, queue, holds, self._committer, departures, self._maintenance
         )
         self._explainer = Explainer(context, self._scheduler, holds)
+        self._cell_reports = CellReports(seat_map, self._reconciler)
         self._deadlines = Timers()
         """When each running pod's max-runtime is up, and when each terminating one counts as stuck."""
         self._reshaped = False
@@ -88,6 +90,7 @@ class Engine(Questions):
             with self._changing_tenant(name):
                 self._reconciler.drop_tenant(name)
             self._context.fair_share.forget(name)
+            self._cell_reports.forget(name)
 
     def put_window(self, name: str, window: Window | None) -> None:
         self._maintenance.put(name, window)
@@ -296,6 +299,7 @@ class Engine(Questions):
         context = self._context
         for part in (self._cluster, self._seat_map, context.borrowed, context.views, self._holds, self._departures):
             part.validate()
+        self._cell_reports.validate()
 
     def _advance(self, now: float) -> None:
         self._cluster.now = now

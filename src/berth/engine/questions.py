@@ -18,8 +18,8 @@ from berth.engine.devices.free_resources import FreeResources
 from berth.engine.fairness.departments import by_model
 from berth.engine.fairness.limits import Limit
 from berth.engine.guarantees.bookings import Bookings
+from berth.engine.guarantees.cell_reports import CellReports
 from berth.engine.guarantees.checkpoint import record_of
-from berth.engine.guarantees.reconciler import Reconciler
 from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.guarantees.tenant_status import shortfalls_of, status_of
 from berth.engine.placement import fit
@@ -41,7 +41,7 @@ class Questions:
     _cluster: ClusterState
     _seat_map: SeatMap
     _context: Context
-    _reconciler: Reconciler
+    _cell_reports: CellReports
     _bookings: Bookings
     _maintenance: Maintenance
     _queue: Queue
@@ -122,7 +122,8 @@ class Questions:
         return self._cluster.optional_members.get(gang, ())
 
     def tenant_status(self, tenant: str) -> TenantStatus:
-        return status_of(tenant, self._seat_map, self._reconciler, self._context.borrowed.in_use(tenant))
+        reports, earmarked = self._cell_reports.of(tenant), self._bookings.earmarks.nodes
+        return status_of(tenant, self._seat_map, reports, earmarked, self._context.borrowed.in_use(tenant))
 
     def borrowing_limits(self, tenant: str) -> Sequence[Limit]:
         """Its own, and its departments'."""

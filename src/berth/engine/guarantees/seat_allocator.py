@@ -9,6 +9,7 @@ import numpy as np
 from berth.engine.arrays import Mask
 from berth.engine.devices.selection import extend_gpus
 from berth.engine.guarantees.cells import (
+    UNCONTENDED,
     Cell,
     PerGpuResources,
     Seat,
@@ -263,6 +264,8 @@ class SeatAllocator:
         for seat in seats:
             by_size.setdefault(seat.size, []).append(seat)
         for uncontended in (True,) if standard and standard.uncontended else (True, False):
+            if not uncontended and (view.free(UNCONTENDED) >= fit.card_slots(view, DeviceRequest(1))).all():
+                break  # No node is contended, so the search would fail again.
             pod_sets = (
                 PodSet(seat_requirements(guarantee, size, uncontended), len(some), n)
                 for n, (size, some) in enumerate(by_size.items())

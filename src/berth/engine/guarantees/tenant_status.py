@@ -1,42 +1,33 @@
 """A tenant's status: what it was promised, what it has, and what it lacks and why."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
-from berth.engine.guarantees.cells import Cell, Seat
-from berth.engine.guarantees.checkpoint import record_of
-from berth.engine.guarantees.reconciler import Reconciler
+from berth.engine.guarantees.cell_reports import CellReport, unit_of
+from berth.engine.guarantees.cells import Cell
 from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.placement import fit
-from berth.model.gang import DeviceRequest, milli_gpus
+from berth.model.gang import DeviceRequest
 from berth.model.quantity import format_time
 from berth.model.tenant import CellRecord, TenantStatus
 
 
-def status_of(tenant: str, seat_map: SeatMap, reconciler: Reconciler, borrowed: int) -> TenantStatus:
-    cells = seat_map.cells[tenant]
-    dated, earmarked = [*cells, *seat_map.booked.get(tenant, ())], reconciler.bookings.earmarks.nodes
-    status = TenantStatus(borrowed=borrowed, records=_records(dated, earmarked, seat_map))
+def status_of(
+    tenant: str, seat_map: SeatMap, reports: Mapping[Cell, CellReport], earmarked: Container[Cell], borrowed: int
+) -> TenantStatus:
+    status = TenantStatus(borrowed=borrowed, records=_records(reports, seat_map.booked.get(tenant, ()), earmarked))
     problems: Counter[str] = Counter()
-    for cell in cells:
+    for cell, report in reports.items():
         guarantee = cell.guarantee
         if cell.retiring:
             status.unseated -= guarantee.gpus
             problems[f"{guarantee.title} stays in force until what replaces it can be seated"] += 1
         else:
             status.guaranteed += guarantee.gpus
-        short = guarantee.gpus - cell.seated_gpus
-        causes = [_why_unseated(cell, seat_map), *_bookings_in_its_way(cell, seat_map)] if short else []
-        for seat in (seat for seat in cell.seats if seat.node):
-            node = seat_map.cluster.nodes[seat.node or ""]
-            running = [assignment for assignment in seat_map.users(seat) if not assignment.reserved]
-            status.used += sum(milli_gpus(a.requirements.gpus, node.devices.gpus[g]) for a in running for g in a.gpus)
-            if not reconciler.sound(seat):
-                lost, cause = _unusable(seat, seat_map)
-                short += lost
-                causes.append(cause)
-            elif seat_map.crowded(node):
-                causes.append(f"other schedulers' pods use some of its CPU or memory on {node.name}")
+        short, causes = report.unseated + report.unusable, report.faults
+        if report.unseated:
+            causes = _why_unseated(cell, seat_map), *_bookings_in_its_way(cell, seat_map), *causes
+        status.used += report.used
         status.unseated += short
         if causes:
             problems[_shortfall(cell, short, causes)] += 1
@@ -59,7 +50,7 @@ def shortfalls_of(cells: Iterable[Cell], seat_map: SeatMap) -> list[str]:
 
 
 def _shortfall(cell: Cell, gpus: int, causes: Sequence[str]) -> str:
-    amount = f" of {gpus} {_unit(cell)}s" if gpus else ""
+    amount = f" of {gpus} {unit_of(cell)}s" if gpus else ""
     return f"{cell.guarantee.title} is short{amount}: {'; '.join(causes[:3])}"
 
 
@@ -75,25 +66,19 @@ def _bookings_in_its_way(cell: Cell, seat_map: SeatMap) -> list[str]:
     return [] if start is None else [f"others are booked from {format_time(start)}"]
 
 
-def _records(cells: Sequence[Cell], earmarked: Container[Cell], seat_map: SeatMap) -> list[CellRecord]:
+def _records(
+    reports: Mapping[Cell, CellReport], booked: Iterable[Cell], earmarked: Container[Cell]
+) -> list[CellRecord]:
     """What a restart needs. Idle cells are only counted, since their seats move often and can be found again."""
     records, idle = [], Counter[str]()
-    for cell in (cell for cell in cells if (cell.seats or cell in earmarked) and not cell.retiring):
-        if cell.occupied or (cell.tenant and cell.seated_gpus < cell.guarantee.gpus):
-            records.append(record_of(cell, seat_map))
+    for cell in (cell for cell in (*reports, *booked) if (cell.seats or cell in earmarked) and not cell.retiring):
+        if cell.occupied or (cell.tenant and reports[cell].unseated):
+            records.append(reports[cell].record)
         else:
             idle[cell.guarantee.key] += 1
     records += (CellRecord(key, (), (), number) for key, number in idle.items())
     # These come last, so that a restart gives the cells of the spec to the records above.
-    return records + [record_of(cell, seat_map) for cell in cells if cell.retiring]
-
-
-def _unusable(seat: Seat, seat_map: SeatMap) -> tuple[int, str]:
-    """How many of the seat's devices new work cannot use, and why."""
-    layout, failed = seat_map.cluster.layout, seat.size.gpus - len(seat_map.carried(seat).cards.idle())
-    if failed and layout.node_filter.allowed(seat.cell.guarantee.rules)[layout.rows_of[seat.node or ""][0]]:
-        return failed, f"{_unit(seat.cell)}s on {seat.node} have failed or are in other schedulers' hands"
-    return failed + len(seat_map.room(seat).cards.idle()), f"{seat.node} is cordoned, tainted or no longer matches"
+    return records + [report.record for cell, report in reports.items() if cell.retiring]
 
 
 def _why_unseated(cell: Cell, seat_map: SeatMap) -> str:
@@ -105,15 +90,11 @@ def _why_unseated(cell: Cell, seat_map: SeatMap) -> str:
         return f"no node has a label for {guarantee.level}"
     gpus = fit.card_slots(view, DeviceRequest.for_seat(guarantee)) * view.node_filter.allowed(guarantee.rules)
     if not gpus.any():
-        return f"no suitable {_unit(cell)} is left unpromised"
+        return f"no suitable {unit_of(cell)} is left unpromised"
     if cell.seats:
         return "no whole replacement is unpromised" + (f" in its {guarantee.level}" if guarantee.level else "")
     most = int(view.tree.sums(tier, gpus * view.tree.labelled[tier]).max())
     where = f" in one {guarantee.level}" if guarantee.level else ""
     if most < guarantee.gpus:
-        return f"at most {most} suitable {_unit(cell)}s are unpromised{where}, {guarantee.gpus - most} too few"
-    return f"the unpromised {_unit(cell)}s{where} are not {'linked as asked' if guarantee.link else 'on whole nodes'}"
-
-
-def _unit(cell: Cell) -> str:
-    return DeviceRequest.for_seat(cell.guarantee).unit
+        return f"at most {most} suitable {unit_of(cell)}s are unpromised{where}, {guarantee.gpus - most} too few"
+    return f"the unpromised {unit_of(cell)}s{where} are not {'linked as asked' if guarantee.link else 'on whole nodes'}"
