@@ -4,6 +4,7 @@ from berth.model.quantity import GIB
 from berth.simulate.idle import idle_while_waiting
 from berth.simulate.policies import PRIVATE, Policy, run
 from berth.simulate.replay import Outcome, Run
+from berth.simulate.summary import summarise
 from tests.build import cell, node, racks, team
 from tests.replays import BERTH, QUOTA, TWO_TEAMS, WITHOUT_BORROWING, busy_trace, fleet, trace
 
@@ -76,3 +77,15 @@ def test_a_notebook_and_a_waiting_gang_do_not_keep_the_rest_of_the_cluster_idle(
     assert max(outcome.wait(job) for job, outcome in zip(jobs[2:], outcomes[2:], strict=True)) < 12 * HOUR
     # A hold may idle the gang's size times an hour plus a tenth of its wait.
     assert idle_while_waiting(jobs, cluster, outcomes) <= 144 * (1 + hours / 10) * HOUR
+
+
+@pytest.mark.parametrize("policy", [Policy("berth", False), Policy("quota", False)], ids=str)
+def test_a_mig_instance_counts_as_its_part_of_a_card(policy):
+    divided = node("mig", 7, labels={"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3-MIG-1g.10gb"})
+    cluster = fleet(divided, node("whole", 1), team("a", cell(2, gpuType="1g.10gb")))
+    jobs = trace(*[("a", 0, 7 * HOUR, 1, 0, ("1g.10gb",))] * 3)
+    outcomes = run(jobs, cluster, policy)
+    summary = summarise(jobs, cluster, policy, outcomes, outcomes)
+    assert (summary.overall.gpus, summary.tenants["a"].gpus) == (2, 0.286)
+    assert (summary.overall.gpu_hours, summary.overall.allocation) == pytest.approx((3, 3 / (2 * 14)))
+    assert summary.idle_while_waiting_gpu_hours == pytest.approx(5)

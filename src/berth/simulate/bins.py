@@ -32,8 +32,11 @@ class Bins:
     def __init__(self, fleet: Fleet) -> None:
         self.nodes = hosts = list(fleet.nodes.values())
         self._sizes = np.zeros((len(hosts), max((len(host.devices.gpus) for host in hosts), default=0)), np.int64)
+        self.parts = np.zeros(self._sizes.shape)
+        """How much of a card each device is."""
         for row, host in enumerate(hosts):
             for index, gpu in enumerate(host.devices.gpus):
+                self.parts[row, index] = gpu.part
                 self._sizes[row, index] = host.devices.sizes[index] * gpu.healthy
         self._cards = self._sizes.copy()
         self._free = {name: np.array([host.allocatable.get(name, 0) for host in hosts]) for name in _RESOURCES}

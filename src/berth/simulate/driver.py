@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import chain, count
+from math import fsum
 
 from berth.engine.cycle.decisions import Start
 from berth.engine.forecast.lengths import Lengths
 from berth.engine.forecast.starts import estimate_starts, finish
 from berth.model.calendar import StartEstimate
-from berth.model.gang import MILLI_GPU, Gang, Group, SchedulingPolicy, milli_gpus
+from berth.model.gang import Gang, Group, SchedulingPolicy
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob
 from berth.simulate.replay import Estimated, Evicted, Started
@@ -72,14 +73,10 @@ class EngineDriver:
             self.engine.release(uid)
 
     def _started(self, start: Start) -> Started:
-        held = sum(
-            milli_gpus(assignment.requirements.gpus, self._fleet.nodes[assignment.node].devices.gpus[gpu])
-            for assignment in start.assignments
-            for gpu in assignment.gpus
-        )
+        held = fsum(self._fleet.held(each.requirements.gpus, [(each.node, each.gpus)]) for each in start.assignments)
         largest_first = sorted(start.assignments, key=lambda assignment: -len(assignment.gpus))
         nodes, cards = zip(*((assignment.node, assignment.gpus) for assignment in largest_first), strict=True)
-        return Started(int(start.gang), nodes, held / MILLI_GPU, cards)
+        return Started(int(start.gang), nodes, held, cards)
 
 
 def _key(index: int) -> str:

@@ -1,9 +1,9 @@
 """The cluster that a trace is replayed on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import isfinite
+from math import fsum, isfinite
 
 from berth.engine.devices.free_resources import FreeResources
 from berth.engine.engine import Engine
@@ -11,7 +11,8 @@ from berth.engine.state.assignment import room_left
 from berth.model.calendar import Window
 from berth.model.config import EngineConfig
 from berth.model.errors import BadInput, located
-from berth.model.node_info import NodeInfo
+from berth.model.gang import MILLI_GPU, DeviceRequest, milli_gpus
+from berth.model.node_info import Device, NodeInfo
 from berth.model.tenant import CellRecord, Guarantee, Tenant
 from berth.model.topology import Level
 from berth.plan.files import SKIPPED
@@ -97,12 +98,21 @@ class Fleet:
         return replace(self, nodes=hosts, tenants={tenant: self.tenants[tenant]}).without_borrowing()
 
     def guaranteed(self, tenant: str) -> int:
-        """When the replay starts."""
+        """In devices, when the replay starts."""
         return _in_force(self.tenants[tenant]) if tenant in self.tenants else 0
 
+    def guaranteed_cards(self, tenant: str) -> float:
+        seats = (seat for cell in self.seats.get(tenant, ()) for seat in cell.seats if seat.node)
+        return cards_in(self.nodes[seat.node or ""].devices.gpus[gpu] for seat in seats for gpu in seat.gpus)
+
     @cached_property
-    def gpus(self) -> int:
-        return sum(gpu.healthy for host in self.nodes.values() for gpu in host.devices.gpus)
+    def gpus(self) -> float:
+        return cards_in(gpu for host in self.nodes.values() for gpu in host.devices.gpus if gpu.healthy)
+
+    def held(self, request: DeviceRequest, cards: Iterable[tuple[str, Iterable[int]]]) -> float:
+        """In cards, by pods with this request that have these devices of these nodes."""
+        devices = (self.nodes[node].devices.gpus[gpu] for node, gpus in cards for gpu in gpus)
+        return fsum(milli_gpus(request, device) * device.part for device in devices) / MILLI_GPU
 
     @property
     def card(self) -> int:
@@ -110,6 +120,12 @@ class Fleet:
         return min(
             (gpu.memory for host in self.nodes.values() for gpu in host.devices.gpus if gpu.memory), default=CARD
         )
+
+
+def cards_in(devices: Iterable[Device]) -> float:
+    """A MIG instance or a time slice counts as its part of a card. A whole number is an int, and so prints as one."""
+    total = round(fsum(device.part for device in devices), 3)
+    return int(total) if total.is_integer() else total
 
 
 def _in_force(tenant: Tenant) -> int:

@@ -63,4 +63,4 @@ def _usable_gpus(bins: Bins, waiting: Iterable[Pods]) -> float:
         if (pods.sets[0].requirements.gpus.shares or pods.gpus <= idle) and bins.choose(pods, bins.free_gpus):
             smallest = pods.sets[-1].requirements
             usable |= bins.cards_with_room(smallest) & (bins.slots(smallest) > 0)[:, None]
-    return float(free[usable].sum())
+    return float((free * bins.parts)[usable].sum())

@@ -142,9 +142,9 @@ class QuotaScheduler:
     def _start(self, job: _Job, rows: list[int]) -> None:
         request, hosts = job.pods.sets[0].requirements.gpus, self._bins.nodes
         job.spots = list(map(self._bins.take, job.pods.each(), rows))
-        held = sum(milli_gpus(request, hosts[row].devices.gpus[g]) for row, gpus in job.spots for g in gpus)
         nodes, cards = zip(*((hosts[row].name, tuple(gpus)) for row, gpus in job.spots), strict=True)
-        self._events.append(Started(job.turn.job, nodes, held / MILLI_GPU, cards))
+        held = self._fleet.held(request, zip(nodes, cards, strict=True))
+        self._events.append(Started(job.turn.job, nodes, held, cards))
 
     def _stop(self, job: _Job) -> None:
         (self._count_borrower if job in self._borrowers else self._count_owner)(job, -1)

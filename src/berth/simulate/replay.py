@@ -16,7 +16,7 @@ class Started(NamedTuple):
     nodes: tuple[str, ...]
     """One for each pod, in the order of `Pods.each`."""
     gpus: float
-    """A share counts as its part of the card."""
+    """A share, a MIG instance or a time slice counts as its part of the card."""
     cards: tuple[tuple[int, ...], ...]
     """The indices of each pod's GPUs on its node."""
 

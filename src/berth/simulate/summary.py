@@ -54,7 +54,7 @@ class Figures(Struct):
     never_ran: int
     timed_out: int
     """Those that their time limit ended."""
-    gpus: int
+    gpus: float
     """Those guaranteed to a tenant; overall, the cluster's."""
     wait: Waits | None
     excess_wait: Excess | None
@@ -121,7 +121,10 @@ def summarise(
         seconds,
         idle_while_waiting(jobs, fleet, outcomes) / HOUR,
         _figures(records, fleet.gpus, capacity, network),
-        {name: _figures(by_tenant[name], fleet.guaranteed(name), capacity, network) for name in sorted(by_tenant)},
+        {
+            name: _figures(by_tenant[name], fleet.guaranteed_cards(name), capacity, network)
+            for name in sorted(by_tenant)
+        },
         accuracy_of(jobs, outcomes) if policy.estimates else UNSET,
     )
 
@@ -137,7 +140,8 @@ class _Network:
         """That one, two, three... domains hold."""
 
     def is_tight(self, run: Run) -> bool:
-        return len(set(map(self._narrowest, run.nodes))) <= bisect_left(self._most_gpus, run.gpus) + 1
+        devices = sum(map(len, run.cards))
+        return len(set(map(self._narrowest, run.nodes))) <= bisect_left(self._most_gpus, devices) + 1
 
     def level_holding(self, run: Run) -> str:
         paths = {self._paths[host] for host in run.nodes}
@@ -150,7 +154,7 @@ class _Network:
         return self._paths[host] if any(self._paths[host]) else host
 
 
-def _figures(records: Sequence[_Record], gpus: int, capacity: float, network: _Network) -> Figures:
+def _figures(records: Sequence[_Record], gpus: float, capacity: float, network: _Network) -> Figures:
     runs = [outcome.run for _, outcome, _ in records if outcome.run]
     lost = [run for _, outcome, _ in records for run in outcome.lost]
     waits = sorted(wait for job, outcome, _ in records if (wait := outcome.wait(job)) is not None)
