@@ -1,9 +1,12 @@
 """`plan` gives a new pod what the API server would."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from berth.model.errors import BadInput
 from tests.build import container, job, node, nodes_of, plan, pod
+from tests.volumes import claim
 
 KATA = {
     "apiVersion": "node.k8s.io/v1",
@@ -53,3 +56,32 @@ def test_a_runtime_class_adds_its_overhead_and_its_nodes():
     assert nodes_of(plan(*nodes, KATA, *pods)) == ["own", None]
     with pytest.raises(BadInput, match="RuntimeClass kata sets 'runtime' to 'kata'"):
         plan(*nodes, KATA, pod("p", spec={"runtimeClassName": "kata", "nodeSelector": {"runtime": "runc"}}))
+
+
+@pytest.mark.parametrize(
+    ("limit", "resources", "fault"),
+    [
+        ({"max": {"cpu": 4}}, {"limits": {"cpu": 4}}, None),
+        ({"max": {"cpu": 4}}, {"requests": {"cpu": 5}}, "container main has a request of 5 cpu, and the maximum is 4"),
+        ({"max": {"cpu": 4}}, {"requests": {"cpu": 1}, "limits": {"cpu": 5}}, "a limit of 5 cpu"),
+        ({"max": {"nvidia.com/gpu": 2}}, {"limits": {"nvidia.com/gpu": 4}}, "the maximum is 2"),
+        ({"min": {"cpu": 2}}, {"requests": {"cpu": 2}}, None),
+        ({"min": {"cpu": 2}}, {"requests": {"cpu": 1}}, "the minimum is 2"),
+        ({"default": {"cpu": 2}}, {"requests": {"cpu": 3}}, "above the default limit of 2"),
+        ({"maxLimitRequestRatio": {"cpu": 1.5}}, {"requests": {"cpu": 2}, "limits": {"cpu": 3}}, None),
+        ({"maxLimitRequestRatio": {"cpu": 1.5}}, {"requests": {"cpu": 2}, "limits": {"cpu": 4}}, "at most 1.5 times"),
+        ({"type": "Pod", "max": {"cpu": 4}}, {"limits": {"cpu": 2}}, None),
+        ({"type": "Pod", "max": {"cpu": 4}}, {"limits": {"cpu": 3}}, "the pod has a request of 6 cpu"),
+        ({"type": "Pod", "max": {"cpu": 4}}, {}, "the pod has no limit of cpu"),
+    ],
+)
+def test_a_new_pod_outside_a_limit_ranges_bounds_is_refused(limit, resources, fault):
+    spec = {"containers": [container(name, resources=resources) for name in ("main", "side")]}
+    with pytest.raises(BadInput, match=f"LimitRange l: .*{fault}") if fault else nullcontext():
+        assert plan(node("n"), limit_range(**limit), job("j", 1, spec=spec))["j-0"].node == "n"
+    assert plan(node("n"), limit_range("other", **limit), job("j", 1, spec=spec))["j-0"].node == "n"
+
+
+def test_a_new_claim_outside_a_limit_ranges_bounds_is_refused():
+    with pytest.raises(BadInput, match=r"the claim has a request of .*, and the maximum is 1Mi"):
+        plan(node("n"), limit_range(type="PersistentVolumeClaim", max={"storage": "1Mi"}), claim("c"), pod("p"))

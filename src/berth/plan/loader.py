@@ -15,6 +15,7 @@ from berth.plan import volcano_job
 from berth.plan.budget_status import status_of
 from berth.plan.claim_controller import with_claims
 from berth.plan.files import Entry, Unplanned, read_entries
+from berth.plan.limit_ranges import check_bounds
 from berth.plan.pod_defaults import PodDefaults
 from berth.translate.admission.rules import check_start_order, check_workload
 from berth.translate.admission.tpu.mutate import TpuFacts
@@ -24,6 +25,7 @@ from berth.translate.nodes.tpu_shapes import hosts_per_slice
 from berth.translate.objects import names
 from berth.translate.objects.core import Node, Object, Pod
 from berth.translate.objects.maintenance_window import MaintenanceWindow
+from berth.translate.objects.pod_defaults import LimitRange
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.storage import PersistentVolumeClaim
 from berth.translate.objects.virtual_cluster import VirtualCluster
@@ -98,6 +100,13 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
             raise BadInput(f"{where}: {cycle}")
     everything = [*existing, *(item for _, item in entries)]
     defaults = PodDefaults(everything, notes)
+    ranges = list(
+        {(e.metadata.namespace, e.metadata.name): e for e in everything if isinstance(e, LimitRange)}.values()
+    )
+    for where, item in entries if ranges else ():
+        if not isinstance(item, Pod):
+            with located(where):
+                check_bounds(item, ranges)
     pods = _PodCreator(cluster, entries, existing, notes).all_pods()
     owners = cluster.pods.owners
     for where, pod in pods:
@@ -122,6 +131,7 @@ def add_entries(loaded: Loaded, entries: list[Entry], existing: Sequence[Object]
             if pod.active and not pod.spec.node_name:
                 if cluster.source.admits(pod.spec):
                     pod = _admitted(loaded, pod, memberships.get(pod.identity), workers.get(pod.identity))
+                check_bounds(pod, ranges)
                 loaded.unbound.append(pod := with_claims(cluster, pod))
             elif not placed_at(pod):  # Otherwise it would have run since 1970, and be past any max-runtime.
                 pod.status = replace(pod.status, start_time=datetime.fromtimestamp(loaded.now, UTC).isoformat())

@@ -13,6 +13,7 @@ class Limit(Part):
     default_request: dict[str, str] = {}
     max: dict[str, str] = {}
     min: dict[str, str] = {}
+    max_limit_request_ratio: dict[str, str] = {}
 
 
 class LimitRangeSpec(Part):
