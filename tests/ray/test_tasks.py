@@ -268,6 +268,17 @@ def test_each_is_told_its_own_size_though_workers_are_reused():
     assert get(parent.sizes.remote()) == (str(60 * 2**30), (10, 9))
 
 
+def test_a_child_with_plain_num_gpus_is_not_told_its_parents_size():
+    names = "BERTH_GPU_MEMORY", "XLA_PYTHON_CLIENT_MEM_FRACTION", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "COLOUR"
+
+    @task
+    def parent():
+        child = berth.ray.remote(num_gpus=0.5)(lambda: [os.environ.get(name) for name in names])
+        return ray.get(child.remote())
+
+    assert get(parent.options(runtime_env={"env_vars": {"COLOUR": "teal"}}).remote()) == ["", "", "", "teal"]
+
+
 def test_runtime_env(path):
     read = task(lambda: (os.environ["COLOUR"], told()))
     with path() as took:

@@ -5,11 +5,15 @@ Frameworks read them once, often before the task's first line: to unpickle a JAX
 another size.
 """
 
+import json
+import os
 from collections.abc import Mapping
 from typing import Any
 
+import ray
+
 from berth.model.quantity import MIB
-from berth.model.shares import share_variables
+from berth.model.shares import SIZE, share_variables
 from berth.ray.request import Request
 
 _JAX_NAMES = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"
@@ -25,4 +29,21 @@ def runtime_env_for(request: Request, card_mib: int, own: Mapping[str, Any] | No
     variables = unset | share_variables(request.memory, [card_mib * MIB] * request.gpus)
     if any(name in given for name in _JAX_NAMES):
         variables |= unset
+    return {**(own or {}), "env_vars": {**variables, **given}}
+
+
+def without_parents_size(own: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """For a task that has no `gpu_memory`. Ray hands a `runtime_env` down, and a variable in it cannot be unset."""
+    if not (os.environ.get(SIZE) and ray.is_initialized()):
+        return own
+    context, given = ray.get_runtime_context(), (own or {}).get("env_vars") or {}
+    inherited = context.runtime_env.get("env_vars") or {}
+    if not inherited.get(SIZE) or not isinstance(given, Mapping):
+        return own
+    of_job = context.worker.core_worker.get_job_config().runtime_env_info.serialized_runtime_env
+    jobs = json.loads(of_job or "{}").get("env_vars") or {}
+    # Ray replaces ${NAME} with the node's own value, or with nothing.
+    variables = {name: jobs.get(name, f"${{{name}}}") for name in (*_JAX_NAMES, *share_variables(MIB, [MIB]))}
+    if any(name in given for name in _JAX_NAMES):
+        variables |= dict.fromkeys(_JAX_NAMES, "")
     return {**(own or {}), "env_vars": {**variables, **given}}

@@ -13,6 +13,7 @@ from ray import cloudpickle
 
 from berth.ray.choices import Choice, choice_of_any, is_only_choice
 from berth.ray.dispatcher import Kind, sealed_call
+from berth.ray.environment import without_parents_size
 from berth.ray.request import InGroup, Options, Request, read_request
 from berth.ray.room import Ref, finished
 from berth.ray.session import Session, session
@@ -79,7 +80,10 @@ class _Remote:
         return self._target.on_gpus.options(**fraction_for(**self._options)).bind(*args, **kwargs)
 
     def _plain(self) -> Any:
-        return self._target.plain.options(**{key: value for key, value in self._options.items() if key != "gpu_memory"})
+        options = {key: value for key, value in self._options.items() if key != "gpu_memory"}
+        if options.get("num_gpus") and (runtime_env := without_parents_size(options.get("runtime_env"))):
+            options["runtime_env"] = runtime_env
+        return self._target.plain.options(**options)
 
     def _with_inherited_group(self, request: Request) -> Request:
         """Add the caller's placement group to the request, if that group captures child tasks."""
