@@ -12,7 +12,7 @@ from berth.cache.summarise import summarise
 from berth.informer import stored_summary
 from berth.translate.status.cluster_detail import Detail
 from berth.views.status import draw_status
-from tests.build import pod
+from tests.build import H100, pod
 from tests.world import World, fleet
 
 
@@ -49,3 +49,13 @@ def test_a_long_queue_is_stored_whole_and_past_the_limit_no_namespace_crowds_out
     assert stored() == {"busy": 600, "quiet": 1}
     monkeypatch.setattr(stored_summary, "_MOST_BYTES", 2000)
     assert (0 < stored()["busy"] < 600, stored()["quiet"]) == (True, 1)
+
+
+@pytest.mark.parametrize(("sound", "label"), [(0, H100), (1, H100), (1, "nvidia-h100-80gb")])
+def test_a_node_whose_gpus_have_all_failed_counts_under_the_model_in_its_labels(sound, label):
+    broken, inventory, *others = fleet(1 + sound)
+    broken["metadata"]["labels"]["nvidia.com/gpu.product"] = label
+    inventory["spec"]["devices"] = []
+    summary = summarise(World(broken, inventory, *others).cluster)
+    assert [(kind.model, kind.gpus, kind.failed) for kind in summary.types] == [(H100, 8 * sound, 8)]
+    assert label in str(summary.places[0])

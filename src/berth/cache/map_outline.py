@@ -1,7 +1,11 @@
 """What a map of the cluster shows, for `berth plan` and `berth status` alike."""
 
+from collections.abc import Iterator
+from itertools import chain
+
 from berth.engine.state.topology_tree import Tree
 from berth.model.node_info import NodeInfo
+from berth.translate.nodes.reader import MODEL_LABELS
 
 MOST_NODES = 64
 """A larger cluster is drawn as its domains."""
@@ -24,4 +28,14 @@ def heading(tree: Tree, tier: int, row: int) -> str:
 
 
 def models(node: NodeInfo) -> str:
-    return ", ".join(dict.fromkeys(gpu.model for gpu in node.devices.gpus if gpu.model))
+    named = ", ".join(dict.fromkeys(gpu.model for gpu in node.devices.gpus if gpu.model))
+    return named or ", ".join(dict.fromkeys(filter(None, failed_models(node))))
+
+
+def failed_models(node: NodeInfo) -> Iterator[str]:
+    """For each failed device. The agent leaves it out, so its model is its neighbours', or the one in the labels."""
+    gpus = node.devices.gpus
+    for gpu in (each for each in gpus if not each.healthy):
+        alike = (each.model for each in gpus if each.device_class == gpu.device_class)
+        labelled = (node.labels.get(key) for key in MODEL_LABELS)
+        yield gpu.model or next(filter(None, chain(alike, labelled)), "")

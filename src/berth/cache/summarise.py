@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from berth.cache.cluster import Cluster
-from berth.cache.map_outline import MOST_NODES, drawn_tier, heading, models, telling_tiers
+from berth.cache.map_outline import MOST_NODES, drawn_tier, failed_models, heading, models, telling_tiers
 from berth.cache.node_kinds import node_kinds
 from berth.engine.arrays import Ints
 from berth.engine.devices.free_resources import FreeDevices
@@ -15,7 +15,7 @@ from berth.engine.placement import fit
 from berth.engine.state.view import View
 from berth.model.calendar import StartEstimate
 from berth.model.gang import MILLI_GPU, DeviceRequest, PodRequirements
-from berth.model.node_info import DeviceClass
+from berth.model.node_info import Device, DeviceClass
 from berth.model.node_rules import NodeRules, Toleration
 from berth.translate.nodes.vendors import BY_DRIVER, VENDORS
 from berth.translate.status.cluster_summary import DeviceType, Fit, Place, Share, Summary, TypeShare, Waiting, start_of
@@ -114,8 +114,6 @@ def _types(view: View, held: _Held) -> list[DeviceType]:
             zip(cards.devices.gpus, cards.devices.sizes, cards.free, strict=True)
         ):
             if not gpu.healthy:
-                gpu = next((each for each in cards.devices.gpus if each.healthy), gpu)  # A failed GPU has no model.
-                types.setdefault(gpu.model, DeviceType(gpu.model)).failed += nodes
                 continue
             kind = types.setdefault(gpu.model, DeviceType(gpu.model))
             kind.resource, kind.division = _resource(gpu.device_class), gpu.division
@@ -127,7 +125,14 @@ def _types(view: View, held: _Held) -> list[DeviceType]:
                 kind.free_memory += nodes * free_memory
                 kind.largest_share = max(kind.largest_share, free_memory * cards.devices.picks(index))
             widths.setdefault(gpu.model, Counter())[len(cards.devices.pools[gpu.device_class])] += nodes
+    impaired = {
+        devices for devices in {node.devices for node in view.nodes} if not all(g.healthy for g in devices.gpus)
+    }
     for node in view.nodes:
+        for model in failed_models(node) if node.devices in impaired else ():
+            if model not in types:  # A label may spell it in another way than the driver does.
+                model = next((e for e in widths if model and not types[e].division and Device(e).is_type(model)), model)
+            types.setdefault(model, DeviceType(model)).failed += 1
         for gpu in (node.devices.gpus[index] for index in held.get(node.name, ())):
             types[gpu.model].held += 1
     for model, kind in types.items():
