@@ -9,7 +9,8 @@ from berth.cache.autoscaling.demand import demand_of
 from berth.cache.bind_annotations import bind_annotations
 from berth.cache.cluster import Cluster
 from berth.cache.gangs.kept_room import LostMember
-from berth.cache.takeover import take_over
+from berth.cache.takeover import restore_counts, take_over
+from berth.engine.cycle.counts import Counts
 from berth.engine.cycle.decisions import Cause, Start
 from berth.sandbox.fleet import gpu_node
 from berth.translate.objects.decode import from_document
@@ -92,12 +93,15 @@ class World:
             self.objects["VirtualCluster", name]["status"] = msgspec.to_builtins(self.cluster.tenants.status(name))
         lost = msgspec.json.decode(msgspec.json.encode(self.cluster.kept_room.lost_members()), type=list[LostMember])
         deadlines = self.cluster.partial_gangs.deadlines()
+        counts = msgspec.json.decode(msgspec.json.encode(self.cluster.engine.counts()), type=Counts)
         self.cluster = Cluster(self.settings)
         self.cluster.partial_gangs.inherit(deadlines)
         backwards = list(self.objects.values())[::-1]
         for manifest in sorted(backwards, key=lambda each: each["kind"] == "Pod"):
             self.store(manifest)
         take_over(self.cluster, lost, self.now)
+        if any(counts):
+            restore_counts(self.cluster, counts, self.now)
         self.decide()
 
     def decide(self):

@@ -114,3 +114,25 @@ def test_a_reason_names_a_job_only_in_its_own_namespace(namespace, named):
     world.wait(HOUR / 2)
     world.submit("small", gpus=1, namespace=namespace)
     assert f"ahead of it: {named}," in world.why("small")
+
+
+def test_a_fair_share_that_is_restored_after_its_virtual_cluster_counts():
+    world = World(*fleet(1), team("a"))
+    assert world.cluster.tenants.status("a").fair_share is None
+    for hours in (100, 5):
+        world.apply(team("a") | {"status": {"fairShare": {"borrowedDeviceHours": hours, "at": world.stamp()}}})
+        assert world.cluster.tenants.status("a").fair_share.borrowed_device_hours == 100
+
+
+def test_a_new_leader_knows_which_user_has_had_more():
+    world = World(*fleet(1), team("default", cell(8)))
+    world.submit("past", 1, 8, user="greedy")
+    world.wait(3600)
+    world.finish("past")
+    world.submit("blocker", 1, 8)
+    for user in ("greedy", "modest"):
+        world.wait(1)
+        world.submit(user, 1, 8, user=user)
+    world.restart()
+    world.finish("blocker")
+    assert (world.runs("greedy"), world.runs("modest")) == (False, True)

@@ -12,9 +12,10 @@ from types import SimpleNamespace
 import pytest
 
 from berth.sandbox.busy import flow
+from berth.sandbox.busy.borrowed import borrowed_device_seconds
 from berth.sandbox.busy.jobs import TEMPLATES
 from berth.sandbox.busy.past import past_week
-from berth.sandbox.busy.teams import DAY, GENERATED, USERS
+from berth.sandbox.busy.teams import DAY, GENERATED, USERS, virtual_clusters
 from berth.sandbox.state import StateDirectory
 from tests.sandbox.test_lifecycle import berth_sandbox
 
@@ -43,6 +44,17 @@ def test_in_the_past_week_only_borrowers_were_evicted_and_for_a_job_that_ran(wee
     evicted = [pod for pod in week if pod.end.eviction]
     assert {pod.note.standing for pod in evicted} == {"borrowing"}
     assert {pod.end.eviction.series for pod in evicted} <= {pod.note.series for pod in week}
+
+
+def test_the_past_weeks_borrowing_counts_towards_fair_share(week):
+    counts = borrowed_device_seconds(week, virtual_clusters(NOW), NOW)
+    for team in USERS:
+        own = [pod for pod in week if (pod.note.team, pod.note.standing) == (team, "borrowing")]
+        kept = ((pod, 0.5 ** ((NOW - (pod.started + pod.end.at) / 2) / (7 * DAY))) for pod in own)
+        expected = sum(sum(pod.note.devices.values()) * (pod.end.at - pod.started) * part for pod, part in kept)
+        assert counts[team] == pytest.approx(expected, rel=0.01)
+    assert counts["demo-interns"] > 0
+    assert counts["demo-research"] < sum(counts[f"demo-{team}"] for team in ("vision", "language", "speech"))
 
 
 def test_the_flow_replaces_only_what_has_finished_and_only_after_a_pause(monkeypatch):
@@ -105,6 +117,8 @@ def test_a_running_sandbox_is_made_busy_once_and_down_ends_the_flow(tmp_path, bi
         assert 0.1 <= totals["idle"] / totals["gpus"] <= 0.3
         assert totals["failed"] == 1
         assert status["waiting"]
+        interns = next(each for each in status["virtualClusters"] if each["name"] == "demo-interns")
+        assert interns["borrowedDeviceHours"] > 100
 
         runs = read(berth("history", "-A", "-o", "json"))["runs"]
         assert {each["user"] for each in runs} == {user for users in USERS.values() for user in users}

@@ -12,6 +12,7 @@ from msgspec import structs
 
 from berth.cache.cluster import Cluster
 from berth.cache.gangs.kept_room import LostMember
+from berth.engine.cycle.counts import Counts
 from berth.engine.state.assignment import Assignment, is_crowded_out
 from berth.model.errors import BadInput
 from berth.model.node_info import Device, DeviceClass, NodeDevices, NodeInfo
@@ -47,6 +48,17 @@ def take_over(cluster: Cluster, lost: Iterable[LostMember], now: float) -> set[s
         cluster.kept_room.note(member, since.get(member.pod.identity, now), parent)
     cluster.pods.take_outcomes()  # The last leader has counted these against their nodes.
     return missing
+
+
+def restore_counts(cluster: Cluster, counts: Counts, now: float) -> None:
+    """Call it after `take_over`. A hold's budget goes only to the gang that spent it, if that still waits."""
+    cluster.pods.sync(now)
+    waiting = cluster.pods.waiting
+    seat_holds, reservations = (
+        {key: each for key, each in budgets.items() if key in waiting and waiting[key].created == each.created}
+        for budgets in (counts.seat_holds, counts.reservations)
+    )
+    cluster.engine.restore_counts(counts._replace(seat_holds=seat_holds, reservations=reservations), now)
 
 
 def _failed_members(cluster: Cluster) -> Iterable[LostMember]:

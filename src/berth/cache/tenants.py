@@ -58,6 +58,9 @@ class TenantCache:
         before, self.items[name] = self.items.get(name), item
         self.namespaces.setdefault(name, frozenset())
         self._recorded.pop(name, None)
+        # A status cannot be created with its object, so one that is restored from a backup comes a moment later.
+        if before and name in self._tenants and (past := read_past_use(item)) and past != read_past_use(before):
+            self._restore_past_use(name, past)
         if before and before.spec == item.spec:
             return frozenset()
         try:
@@ -168,6 +171,12 @@ class TenantCache:
     def _missing_parent(self, name: str) -> str | None:
         parent = self._tenants[name].tenant.parent
         return f"spec.parent: {quoted(parent)} does not exist" if parent and parent not in self._tenants else None
+
+    def _restore_past_use(self, name: str, past: PastUse) -> None:
+        written = self._past_uses.get(name)
+        if not written or write_past_use(written) != write_past_use(past):
+            self._engine.raise_past_use(name, past)
+            self._past_uses.pop(name, None)
 
     def _past_use(self, name: str) -> PastUse:
         """It changes all the time, so the status is given a new figure only now and then."""

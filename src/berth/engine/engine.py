@@ -6,6 +6,7 @@ from math import inf
 
 from berth.engine.actions.context import Context
 from berth.engine.cycle.commit import Committer
+from berth.engine.cycle.counts import Counts
 from berth.engine.cycle.decisions import Cause, Decision, Start
 from berth.engine.cycle.departures import Departures
 from berth.engine.cycle.gang_scheduler import GangScheduler
@@ -84,6 +85,16 @@ class Engine(Questions):
         if tenant != self._bookings.tenants.get(tenant.name):
             with self._changing_tenant(tenant.name):
                 self._reconciler.put_tenant(tenant, records)
+
+    def raise_past_use(self, tenant: str, past: PastUse) -> None:
+        self._context.fair_share.restore(tenant, past)
+
+    def restore_counts(self, counts: Counts, now: float) -> None:
+        """Before the first decision, and only for gangs that it has been told of."""
+        for tenant, user, past in counts.users:
+            self._context.fair_share.restore_user(tenant, user, past)
+        self._scheduler.seat_holds.restore(counts.seat_holds, now)
+        self._scheduler.reservations.restore(counts.reservations, counts.outlasted, now)
 
     def drop_tenant(self, name: str) -> None:
         if name in self._seat_map.tenants:

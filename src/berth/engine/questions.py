@@ -8,6 +8,7 @@ import numpy as np
 from berth.engine.actions.context import Context
 from berth.engine.actions.plan import Plan
 from berth.engine.arrays import Mask
+from berth.engine.cycle.counts import Counts
 from berth.engine.cycle.departures import Departures
 from berth.engine.cycle.gang_scheduler import GangScheduler
 from berth.engine.cycle.holds import Holds, Nomination
@@ -131,6 +132,10 @@ class Questions:
 
     def past_use(self, tenant: str) -> PastUse:
         return self._context.fair_share.past_use(tenant)
+
+    def counts(self) -> Counts:
+        scheduler = self._scheduler
+        return Counts(self._context.fair_share.users(), scheduler.seat_holds.stored(), *scheduler.reservations.stored())
 
     def use_by_model(self, tenant: str) -> dict[str, ModelUse]:
         """Of its own gangs that run. Room that is held for one is neither used nor borrowed yet."""

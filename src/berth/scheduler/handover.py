@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from berth.cache.gangs.kept_room import LostMember
+from berth.engine.cycle.counts import Counts
 from berth.informer.stored_summary import config_maps
 from berth.kube.api import MERGE_PATCH, Api, ApiError
 from berth.scheduler.backoff import Failures
@@ -29,6 +30,7 @@ class Memory(msgspec.Struct, rename="camel", omit_defaults=True):
     lost_members: list[LostMember] = []
     deadlines: dict[str, float] = {}
     failures: dict[str, Failures] = {}
+    counts: Counts | None = None
 
 
 class _ConfigMap(msgspec.Struct, rename="camel"):

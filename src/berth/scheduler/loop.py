@@ -7,7 +7,7 @@ import time
 from collections.abc import Coroutine
 
 from berth.cache.cluster import Cluster
-from berth.cache.takeover import take_over
+from berth.cache.takeover import restore_counts, take_over
 from berth.engine.cycle.decisions import Start
 from berth.informer.watching import SOURCES, Informer
 from berth.kube.api import Api, ApiError
@@ -42,6 +42,9 @@ _TIME_BUDGET_SECONDS = 0.02
 _REPORT_SECONDS = 0.5
 _REPORT_SHARE = 0.1
 """The most of its time that the scheduler spends working out what to report."""
+
+_COUNTS_SECONDS = 60
+"""Users' counts and holds' budgets change all the time, so they are stored only this often."""
 
 _SHUTDOWN_SECONDS = 20
 
@@ -85,6 +88,7 @@ class Scheduler:
         self._team_labeller = TeamLabeller(api, self._cluster)
         self._device_seconds = DeviceSeconds(self._cluster)
         self._forecaster = Forecaster(self._cluster, notice, self._is_settled, self._is_busy)
+        self._counts_due = 0.0
         self._group = asyncio.TaskGroup()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -106,7 +110,7 @@ class Scheduler:
                 task.cancel()
         await self._binder.finish(_SHUTDOWN_SECONDS)
         if self._cluster.engine.now:  # Otherwise it has not taken over, and the last leader's memory stands.
-            await self._hand_over()
+            await self._hand_over(last=True)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         task = self._group.create_task(work)
@@ -144,16 +148,23 @@ class Scheduler:
         self._cluster.partial_gangs.inherit(memory.deadlines)
         for node in take_over(self._cluster, memory.lost_members, time.time()):
             self._restarter.observe(Node(Metadata(node)), gone=True)
+        if memory.counts:
+            restore_counts(self._cluster, memory.counts, time.time())
         self._changed.set()
         for work in (self._decide(), self._report(), self._binder.claims.keep_sweeping(lambda: self.current)):
             self._spawn(work)
         self._spawn(self._forecaster.run())
 
-    async def _hand_over(self) -> None:
+    async def _hand_over(self, last: bool = False) -> None:
         cluster = self._cluster
         memory = Memory(
             cluster.kept_room.lost_members(), cluster.partial_gangs.deadlines(), self._binder.backoff.costly()
         )
+        if last or time.monotonic() >= self._counts_due:
+            self._counts_due, counts = time.monotonic() + _COUNTS_SECONDS, cluster.engine.counts()
+            memory.counts = counts if any(counts) else None
+        elif self._handover.value:
+            memory.counts = self._handover.value.counts
         try:
             await self._handover.write(memory if memory != Memory() else None)
         except ApiError as error:

@@ -30,6 +30,23 @@ def test_a_hold_behind_a_pod_that_never_ends_lapses(teams):
     assert world.runs("small")
 
 
+@pytest.mark.parametrize("teams", [[], [team("default", cell(16), **NO_BORROWING)]])
+def test_a_new_leader_goes_on_from_what_a_hold_has_spent(teams):
+    world = World(*fleet(2), *teams)
+    world.submit("notebook")
+    world.submit("big", 2, 8)
+    pass_time(world, 601)
+    world.submit("small")
+    pass_time(world, HOUR)
+    world.restart()
+    assert not world.runs("small")
+    pass_time(world, HOUR / 2)
+    assert world.runs("small")
+    world.restart()
+    world.submit("later")
+    assert world.runs("later")
+
+
 @pytest.mark.parametrize("gangs", [1, 12])
 @pytest.mark.parametrize("terminating", [False, True])
 def test_holds_keep_devices_idle_for_about_a_tenth_of_a_long_wait(gangs, terminating):

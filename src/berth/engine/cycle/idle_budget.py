@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import inf
+from typing import NamedTuple
 
 _FIRST_SECONDS = 3600
 _PART_OF_WAIT = 0.1
@@ -18,6 +19,19 @@ _TO_TERMINATE = 600
 
 def is_firm(ready: float, now: float) -> bool:
     return 0 < ready <= now + _FIRM_WITHIN
+
+
+class SpentBudget(NamedTuple):
+    """An `IdleBudget`, for the next leader. It is stored, so must not change."""
+
+    size: int
+    created: float
+    first_held: float
+    spent: float
+    resumes: float
+
+    def as_of(self, now: float) -> "IdleBudget":
+        return IdleBudget(self.size, self.created, self.first_held, now, self.spent, resumes=self.resumes or -inf)
 
 
 @dataclass
@@ -53,6 +67,10 @@ class IdleBudget:
         rate = self.idle - self.size * _PART_OF_WAIT
         left = self.size * self._seconds(self.counted) - self.spent
         return max(self.counted + left / rate, self.firm_until) if rate > 0 else inf
+
+    def stored(self, now: float) -> SpentBudget:
+        spent = self.spent + self.idle * max(0, now - self.counted)
+        return SpentBudget(self.size, self.created, self.first_held, spent, max(0, self.resumes))
 
     def lapse(self, now: float) -> None:
         self.count(now, 0)

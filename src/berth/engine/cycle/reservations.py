@@ -1,5 +1,6 @@
 """Holds room for a gang that has waited long, so that a stream of smaller ones cannot starve it."""
 
+from collections.abc import Iterable, Mapping
 from math import inf
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from berth.engine.actions.plan import Plan
 from berth.engine.actions.wait_cost import WaitCost
 from berth.engine.cycle.commit import Committer
 from berth.engine.cycle.holds import Holds, Reservation
-from berth.engine.cycle.idle_budget import IdleBudget, is_firm
+from berth.engine.cycle.idle_budget import IdleBudget, SpentBudget, is_firm
 from berth.engine.cycle.queue import Queue
 from berth.engine.cycle.timers import Timers
 from berth.engine.placement import fit
@@ -20,7 +21,7 @@ _SEARCH_EVERY = 3600
 """Seconds between searches for a better place to reserve, while no node has room for any of the gang's pods."""
 
 
-class _Outlasted(NamedTuple):
+class Outlasted(NamedTuple):
     """A pod that a hold waited for in vain. Younger gangs wait as long before they try, or they would take turns."""
 
     uid: str
@@ -36,7 +37,7 @@ class Reservations:
         self._queue, self._holds, self._committer, self._order = queue, holds, committer, context.order
         self._limits_hold = context.config.evicts
         self._budgets: dict[str, IdleBudget] = {}
-        self._outlasted: list[_Outlasted] = []
+        self._outlasted: list[Outlasted] = []
         self._searched: dict[str, float] = {}
         self._touched = self._cluster.changes.watch()
         self.timers = Timers()
@@ -105,6 +106,18 @@ class Reservations:
         budget = self._budgets.get(key)
         return budget.runs_out if budget and budget.runs_out < inf else None
 
+    def stored(self) -> tuple[dict[str, SpentBudget], list[Outlasted]]:
+        now = self._cluster.now
+        budgets = {key: budget.stored(now) for key, budget in self._budgets.items()}
+        return budgets, [each for each in self._outlasted if each.until > now]
+
+    def restore(self, budgets: Mapping[str, SpentBudget], outlasted: Iterable[Outlasted], now: float) -> None:
+        self._outlasted += outlasted
+        for key, budget in budgets.items():
+            self._budgets[key] = budget.as_of(now)
+            if budget.resumes > now:
+                self.timers.set(key, budget.resumes)
+
     def forget(self, key: str) -> None:
         self._budgets.pop(key, None)
         self._searched.pop(key, None)
@@ -116,7 +129,7 @@ class Reservations:
             if isinstance(hold := self._holds.get(key), Reservation):
                 budget = self._budgets[key]
                 budget.lapse(now)
-                self._outlasted += (_Outlasted(each.uid, budget.created, budget.resumes) for each in hold.plan.blockers)
+                self._outlasted += (Outlasted(each.uid, budget.created, budget.resumes) for each in hold.plan.blockers)
                 self._holds.end(key)
                 self.timers.set(key, budget.resumes)
             else:

@@ -3,7 +3,7 @@
 The tenant's younger and smaller gangs borrow instead of taking those seats. Borrowers may use them, so nothing idles.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import inf
 
@@ -11,7 +11,7 @@ from berth.engine.actions.context import Context
 from berth.engine.actions.guaranteed import GuaranteedAction
 from berth.engine.actions.plan import Plan
 from berth.engine.actions.wait_cost import WaitCost
-from berth.engine.cycle.idle_budget import IdleBudget, is_firm
+from berth.engine.cycle.idle_budget import IdleBudget, SpentBudget, is_firm
 from berth.engine.cycle.queue import Queue
 from berth.engine.cycle.timers import Timers
 from berth.engine.guarantees.cells import Cell, Seat, seats_at
@@ -100,6 +100,12 @@ class SeatHolds:
     def end_for_tenant(self, tenant: str) -> None:
         for key in list(self._holds.get(tenant, ())):
             self.end(key)
+
+    def stored(self) -> dict[str, SpentBudget]:
+        return {key: budget.stored(self._cluster.now) for key, budget in self._budgets.items()}
+
+    def restore(self, budgets: Mapping[str, SpentBudget], now: float) -> None:
+        self._budgets |= {key: budget.as_of(now) for key, budget in budgets.items()}
 
     def forget(self, key: str) -> None:
         self.end(key)

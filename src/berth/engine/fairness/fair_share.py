@@ -50,7 +50,19 @@ class FairShare:
         self._discounts: tuple[float, dict[str | None, float]] = (-inf, {})
 
     def restore(self, tenant: str, past: PastUse) -> None:
-        self._accounts[tenant] = _Account(past.device_seconds, past.at)
+        self._raise_to(tenant, past)
+
+    def restore_user(self, tenant: str | None, user: str, past: PastUse) -> None:
+        self._raise_to((tenant, user), past)
+
+    def users(self) -> list[tuple[str | None, str, PastUse]]:
+        """An idle user's entry stays the same, and is left out once it has decayed to nothing."""
+        now = self._cluster.now
+        return [
+            (key[0], key[1], PastUse(account.as_of(now), now) if account.devices else PastUse(*account[:2]))
+            for key, account in self._accounts.items()
+            if type(key) is tuple and account.as_of(now) >= 1
+        ]
 
     def past_use(self, tenant: str) -> PastUse:
         account = self._accounts.get(tenant, _Account())
@@ -128,6 +140,14 @@ class FairShare:
             self._charge(own, self._borrowed.in_use(tenant))
         for department in departments:
             self._charge(department, self._departments.beyond_its_sum(department))
+
+    def _raise_to(self, key: Hashable, past: PastUse) -> None:
+        account = self._accounts.get(key, _Account())
+        at = max(account.at, past.at)
+        stored = _Account(*past).as_of(at)
+        if stored > account.as_of(at):
+            self._accounts[key] = _Account(stored, at, account.devices)
+            self._shares, self._discounts = (-inf, {}), (-inf, {})
 
     def _charge(self, key: Hashable, thousandths: float) -> None:
         account, now = self._accounts.get(key, _Account()), self._cluster.now

@@ -17,8 +17,10 @@ import msgspec
 import yaml
 
 from berth.informer.journal import Journal
-from berth.kube.api import Api, ApiError, connect
+from berth.kube.api import MERGE_PATCH, Api, ApiError, connect
+from berth.model.tenant import PastUse
 from berth.sandbox.busy import teams
+from berth.sandbox.busy.borrowed import borrowed_device_seconds
 from berth.sandbox.busy.flow import Flow
 from berth.sandbox.busy.jobs import TEMPLATES
 from berth.sandbox.busy.past import past_week
@@ -27,6 +29,9 @@ from berth.sandbox.control_plane import CONTEXT, write_private
 from berth.sandbox.creating import create
 from berth.sandbox.fleet import Manifest
 from berth.translate.objects.core import Object, seconds
+from berth.translate.objects.decode import from_json
+from berth.translate.objects.virtual_cluster import VirtualCluster
+from berth.translate.tenants.fair_share import read_past_use, write_past_use
 
 _FAILED_NODE, _FAILED_GPU = "h100-b2-3", 5
 _ROUND_SECONDS = 5
@@ -43,9 +48,13 @@ async def _main(kubeconfig: Path) -> None:
         # A time that a second attempt would find too, so that it would not store a second week.
         first = msgspec.json.decode(await api.request("GET", f"/api/v1/namespaces/{teams.VISION}"), type=Object)
         journal = Journal(api, NAMESPACE)
-        await journal.append(past_week(seconds(first.metadata.creation_timestamp)))
+        began = seconds(first.metadata.creation_timestamp)
+        await journal.append(week := past_week(began))
         unrecorded = {each.uid for each in await journal.backlog()}
-        await _create_missing(api, [*teams.virtual_clusters(time.time()), teams.maintenance_window(time.time())])
+        clusters = teams.virtual_clusters(time.time())
+        await _create_missing(api, [*clusters, teams.maintenance_window(time.time())])
+        for name, device_seconds in borrowed_device_seconds(week, clusters, began).items():
+            await _start_fair_share(api, name, PastUse(device_seconds, began))
 
         flow = Flow(api, {user: await clients.enter_async_context(connect(kubeconfig, user)) for user in users})
         await _submit(flow)
@@ -55,6 +64,13 @@ async def _main(kubeconfig: Path) -> None:
         while True:
             await asyncio.sleep(_ROUND_SECONDS)
             await _submit(flow)
+
+
+async def _start_fair_share(api: Api, name: str, past: PastUse) -> None:
+    path = f"/apis/berth.dev/v1alpha1/virtualclusters/{name}"
+    if not read_past_use(from_json(await api.request("GET", path), VirtualCluster)):
+        status = {"fairShare": msgspec.to_builtins(write_past_use(past))}
+        await api.request("PATCH", f"{path}/status", {"status": status}, content_type=MERGE_PATCH)
 
 
 async def _submit(flow: Flow) -> None:
