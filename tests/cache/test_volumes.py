@@ -1,10 +1,13 @@
 from collections import Counter
+from random import Random
 
 import pytest
 
 from berth.model.errors import BadInput
+from berth.model.node_info import ATTACHABLE
 from berth.translate.objects.storage import BIND_COMPLETED
-from tests.build import job, loaded, node, nodes_of, plan, pod
+from berth.translate.workloads.stand_in import for_a_pod
+from tests.build import cell, job, loaded, node, nodes_of, plan, pod, team
 from tests.volumes import DRIVER, ZONE, claim, mounting, scratch, storage_class, volume
 from tests.world import World
 
@@ -169,3 +172,100 @@ def test_a_gang_goes_only_where_it_cannot_pass_an_attach_limit():
     cluster = [*NODES, storage_class(), limit("a", 1)]
     assert nodes_of(plan(*cluster, limit("b", 1), job("j", 2, 8, spec=scratch()))) == ["a", "b"]
     assert nodes_of(plan(*cluster, limit("b", 2), job("j", 2, 1, spec=scratch()))) == ["b", "b"]
+
+
+def test_a_gang_of_small_pods_spreads_to_keep_within_attach_limits():
+    cluster = [*NODES, storage_class(), limit("a", 3), limit("b", 3)]
+    assert Counter(nodes_of(plan(*cluster, job("j", 6, 1, spec=scratch())))) == {"a": 3, "b": 3}
+    assert f"the attach limit of {DRIVER}" in plan(*cluster, job("j", 7, 1, spec=scratch()))["j-0"].reason
+
+
+@pytest.mark.parametrize("guarantee", [cell(16), cell(1, "node", 16), cell(2, "node", 8), cell(8, "node", 2)])
+def test_a_guaranteed_gang_keeps_within_attach_limits_across_its_seats(guarantee):
+    cluster = [*NODES, storage_class(), limit("a", 3), limit("b", 3), team("default", guarantee)]
+    assert Counter(nodes_of(plan(*cluster, job("j", 6, 1, spec=scratch())))) == {"a": 3, "b": 3}
+    assert set(nodes_of(plan(*cluster, job("j", 7, 1, spec=scratch())))) == {None}
+
+
+def live_claim(name, namespace, mode="ReadWriteOnce"):
+    wanted, its_volume = bound_claim(name, mode)
+    wanted["metadata"] |= {"namespace": namespace, "annotations": {BIND_COMPLETED: "yes"}}
+    its_volume["spec"]["claimRef"]["namespace"] = namespace
+    return wanted, its_volume
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("guarantee", [cell(8), cell(1)])
+def test_an_owner_evicts_one_borrower_for_an_attach_limit_and_waits_for_its_volume_to_detach(guarantee, restart):
+    world = World(node("a"), limit("a", 2), team("owner", guarantee), *live_claim("own", "owner"))
+    world.submit("diskless", namespace="guest")
+    for name in ("old", "young"):
+        world.apply(*live_claim(name, "guest"))
+        world.submit(name, namespace="guest", spec=mounting(name))
+        world.apply(attachment(name, "a"))
+        world.wait(600)
+    if restart:
+        world.restart()
+    world.submit("p", namespace="owner", spec=mounting("own"))
+    assert world.victims() == ["young"]
+    world.let_victims_go()
+    world.apply(*live_claim("next", "guest"))
+    world.submit("next", namespace="guest", spec=mounting("next"))
+    world.wait(60)
+    assert (world.runs("p"), world.victims()) == (False, ["young"])
+    world.delete("VolumeAttachment", "young")
+    assert (world.guaranteed("p"), world.runs("next"), world.victims()) == (True, False, ["young"])
+    world.finish("old")
+    world.delete("VolumeAttachment", "old")
+    assert world.runs("next")
+
+
+def test_an_owner_whose_pods_share_a_volume_evicts_for_it():
+    world = World(*NODES, limit("a", 1), limit("b", 1), team("owner", cell(16)))
+    for name in ("x", "y"):
+        world.apply(*live_claim(name, "guest"))
+        world.submit(name, namespace="guest", spec=mounting(name))
+    world.apply(*live_claim("data", "owner", "ReadOnlyMany"))
+    world.submit("p", 2, 8, namespace="owner", spec=mounting("data"))
+    world.let_victims_go()
+    assert (world.guaranteed("p"), sorted(world.victims())) == (True, ["x", "y"])
+
+
+def test_small_pods_that_share_a_volume_count_it_once():
+    cluster = [NODES[0], limit("a", 1), *bound_claim(mode="ReadOnlyMany")]
+    assert nodes_of(plan(*cluster, job("j", 4, 1, spec=mounting("c")))) == ["a"] * 4
+
+
+def test_no_attach_limit_is_passed_as_owners_and_borrowers_come_and_go():
+    random, teams = Random(0), (team("a", cell(4, "node")), team("b", cell(2, "node", 3)))
+    world = World(*NODES, limit("a", 3), limit("b", 4), *teams)
+    for number in range(60):
+        name, namespace = f"g{number}", random.choice(["a", "b", "guest"])
+        gang = [pod(f"{name}-{n}", 1, gang=name, gang_size=1 + number % 3, namespace=namespace) for n in range(3)]
+        for n, each in enumerate(gang := gang[: 1 + number % 3]):
+            disk = f"{name}-{n * (number % 2)}"
+            world.apply(*live_claim(disk, namespace, "ReadOnlyMany"))
+            each["spec"] |= mounting(disk)
+        world.apply(*gang)
+        if len(world.pods()) > 9:
+            world.finish(random.choice(world.pods())["metadata"]["annotations"]["berth.dev/gang"])
+        used = {(each["spec"].get("nodeName"), each["spec"]["volumes"][0]["name"]) for each in world.pods()}
+        attached = Counter(host for host, _ in used)
+        assert (attached["a"] <= 3, attached["b"] <= 4) == (True, True), number
+        world.let_victims_go()
+    assert world.victims()
+
+
+def test_a_plan_takes_a_victims_volume_to_detach_at_once():
+    victim = [pod("first", 1, on="a", spec=mounting("d")), *bound_claim("d"), attachment("d", "a")]
+    urgent = pod("p", 1, spec=mounting("c") | {"priority": 10})
+    assert plan(NODES[0], limit("a", 1), *victim, *bound_claim(), urgent)["p"].node == "a"
+
+
+def test_an_autoscaler_is_not_asked_for_attachable_volumes():
+    world = World(node("a"), limit("a", 1), *live_claim("c", "default"))
+    world.submit("p", 1, 9, spec=mounting("c"))
+    info = world.cluster.pods.by_uid["p-0"]
+    (pod_set,) = world.cluster.pods.waiting[info.gang].group.pod_sets()
+    assert pod_set.requirements.amount(ATTACHABLE + DRIVER) == 1
+    assert ATTACHABLE not in str(for_a_pod(info.pod, pod_set.requirements, []).manifest("s"))

@@ -1,6 +1,6 @@
 """Keeps the engine's nodes in step with Nodes and ResourceSlices."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from sys import intern
@@ -69,6 +69,8 @@ class NodeCache:
         self._assumed: dict[str, NodeInfo] = {}
         self.agents: set[str] = set()
         """The nodes on which a pod gets GPUs only by a claim."""
+        self.attach_limits: Callable[[str], Mapping[str, int]] = lambda _: {}
+        """What CSINodes add to a node's allocatable."""
         self._quarantined: set[str] = set()
         self.relabelled = 0
         """Counts the changes to node labels."""
@@ -164,6 +166,11 @@ class NodeCache:
         """These and no others."""
         for node in sorted(self._quarantined.symmetric_difference(nodes)):
             self._quarantined ^= {node}
+            with suppress(BadInput):  # That was reported when the node was read.
+                self._refresh(node)
+
+    def read_again(self, nodes: Iterable[str]) -> None:
+        for node in filter(self.items.__contains__, nodes):
             with suppress(BadInput):  # That was reported when the node was read.
                 self._refresh(node)
 
@@ -289,6 +296,8 @@ class NodeCache:
                 if has_agent(node, published=devices is not None):
                     self.agents.add(name)
                 read = read_node(node, devices, assume_agent=self._assume_agent)
+                if limits := self.attach_limits(name):
+                    read = replace(read, allocatable={**read.allocatable, **limits})
                 info = self._relabel(self.claimable.added_to(read, node, name in self.agents))
         finally:
             before = self._engine.nodes.get(name)

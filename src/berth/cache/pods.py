@@ -132,6 +132,7 @@ class PodCache:
                 info, before, self.is_ours(pod), self.budgets.charged_for(pod), keeps_room and bool(before)
             )
             requirements = self.affinity.with_affinity(info.pod, assignment.requirements)
+            requirements = self.storage.attached.charged(uid, assignment.node, requirements)
             evictable = not (unreadable and unreadable.whole_kind)
             self._engine.put_assignment(assignment._replace(requirements=requirements, evictable=evictable))
             self.placed(info.pod, assignment.node)
@@ -275,7 +276,7 @@ class PodCache:
         self.gang_cache.changed(self.by_uid[uid].gang for uid in self.claims.take_outdated() if uid in self.by_uid)
         if self.affinity.refresh() | self.storage.refresh():
             self.gang_cache.changed(sorted(self.waiting))
-        return self.gang_cache.sync(now)
+        return self.gang_cache.sync(now) | self.storage.attached.sync(now)
 
     def take_departed(self) -> list[tuple[PodInfo, WorkloadKey | None]]:
         """The members whose room the engine has been told to keep since the last call, each with its parent's key."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
+from berth.cache.attached_volumes import AttachedVolumes, with_volumes
 from berth.cache.nodes import NodeCache
 from berth.cache.source import Source
 from berth.engine.engine import Engine
@@ -22,7 +23,7 @@ from berth.translate.objects.storage import (
     StorageClass,
     VolumeAttachment,
 )
-from berth.translate.volumes.attach_limits import INLINE_DISKS, Attachments, driver_of
+from berth.translate.volumes.attach_limits import INLINE_DISKS, Attachments, Demand, driver_of
 from berth.translate.volumes.claims import Backing, ClaimKey, Mount, mounts_of
 from berth.translate.volumes.node_affinity import affinity_terms, reach
 from berth.translate.volumes.reasons import ClaimInUse, ClaimShared, Provisioning, TiedToVolume
@@ -38,7 +39,7 @@ class _GangMounts:
     gang: Sequence[Pod]
     sharers: dict[ClaimKey, dict[str, Pod]] = field(default_factory=dict)
     by_driver: dict[str, list[Backing]] = field(default_factory=dict)
-    demands: dict[tuple[str, bool], list[DerivedNodeRule]] = field(default_factory=dict)
+    demands: dict[tuple[str, bool], Demand] = field(default_factory=dict)
 
 
 class VolumeCache:
@@ -46,6 +47,7 @@ class VolumeCache:
         self._engine, self._nodes = engine, nodes
         self.claims = source.volume_claims()
         self._attachments = Attachments(self.claims)
+        self.attached = AttachedVolumes(engine, self._attachments)
         self._placed: dict[str, tuple[Pod, str]] = {}
         self._users: dict[ClaimKey, set[str]] = {}
         self._waiting: dict[str, set[ClaimKey]] = {}
@@ -55,6 +57,7 @@ class VolumeCache:
         self._gang_mounts: _GangMounts | None = None
         self._outdated = False
         self._labels_seen = 0
+        nodes.attach_limits = self._attachments.allocatable
 
     def put(self, item: Object) -> None:
         if isinstance(item, VolumeAttachment):
@@ -66,9 +69,12 @@ class VolumeCache:
         if isinstance(item, PersistentVolumeClaim) and (item.spec.volume_name or not item.selected_node):
             self._stalled.pop(item.identity, None)
         if isinstance(item, CSIDriver | CSINode):
+            known = len(self._attachments.limited)
             self._attachments.put(item)
+            self._limits_changed(item, everywhere=len(self._attachments.limited) > known)
         else:
             self.claims.put(item)
+        self.attached.changed()
         self._changed()
 
     def drop(self, item: Object) -> None:
@@ -79,8 +85,10 @@ class VolumeCache:
         self._stalled.pop(item.identity, None)
         if isinstance(item, CSIDriver | CSINode):
             self._attachments.drop(item)
+            self._limits_changed(item, everywhere=False)
         else:
             self.claims.drop(item)
+        self.attached.changed()
         self._changed()
 
     def objects(self, kind: type[Object]) -> list[Object]:
@@ -110,6 +118,12 @@ class VolumeCache:
                 if not self._users[key]:
                     del self._users[key]
 
+    def attachments_only_of(self, pod: Pod) -> list[VolumeAttachment]:
+        """Those that count against a limit, and will go once this pod has."""
+        node = pod.spec.node_name
+        own = {volume for _, volume, users in self._attachments.users(node) if set(users) == {pod.identity}}
+        return [each for each in self._attachments.on(node) if each.spec.source.persistent_volume_name in own]
+
     def stall(self, claim: PersistentVolumeClaim, reason: Reason) -> None:
         """Provisioning timed out. The claim's pods stay pending until it is bound or its selected node changes."""
         self._stalled[claim.identity] = claim.selected_node, reason
@@ -138,6 +152,13 @@ class VolumeCache:
         self._pinned.discard(pod.identity)
         if any(map(_names_its_nodes, demands)):
             self._pinned.add(pod.identity)
+        shares = requirements.gpus.shares
+        asked = {
+            d: each.volumes.get(pod.identity, 0)
+            for (d, of_shares), each in needs.demands.items()
+            if of_shares == shares
+        }
+        requirements = with_volumes(requirements, asked) if any(asked.values()) else requirements
         return reduce(PodRequirements.also, dict.fromkeys(demands), requirements)
 
     def qualify(self, pod: Pod, reason: Reason) -> Reason:
@@ -156,9 +177,9 @@ class VolumeCache:
         yield from self._access(backing, sharers)
         if driver := driver_of(backing.source):
             if (driver, shares_gpus) not in needs.demands:
-                found = self._attachments.demands(driver, needs.by_driver[driver], self._engine.nodes, shares_gpus)
-                needs.demands[driver, shares_gpus] = list(found)
-            yield from needs.demands[driver, shares_gpus]
+                found = self._attachments.demand(driver, needs.by_driver[driver], self._engine.nodes, shares_gpus)
+                needs.demands[driver, shares_gpus] = found
+            yield from needs.demands[driver, shares_gpus].rules
 
     def _provisioning(
         self, backing: Backing, storage_class: StorageClass, sharers: int
@@ -217,8 +238,14 @@ class VolumeCache:
         if any(not keys.isdisjoint(wanted) for wanted in self._waiting.values()):
             self._changed()
 
+    def _limits_changed(self, item: CSIDriver | CSINode, everywhere: bool) -> None:
+        if isinstance(item, CSINode):
+            self._nodes.read_again(self._nodes.items if everywhere else [item.metadata.name])
+            self.attached.changed(item.metadata.name)
+
     def _attachments_changed(self, node: str) -> None:
         if self._attachments.is_tight(node):
+            self.attached.changed(node)
             self._changed()
 
     def _changed(self) -> None:

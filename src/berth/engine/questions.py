@@ -133,6 +133,9 @@ class Questions:
     def past_use(self, tenant: str) -> PastUse:
         return self._context.fair_share.past_use(tenant)
 
+    def has_hold_on(self, node: str) -> bool:
+        return any(each.reserved for each in self._cluster.on(node))
+
     def counts(self) -> Counts:
         scheduler = self._scheduler
         return Counts(self._context.fair_share.users(), scheduler.seat_holds.stored(), *scheduler.reservations.stored())

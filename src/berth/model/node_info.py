@@ -11,6 +11,9 @@ from berth.model.links import LinkGraph
 from berth.model.node_rules import Taint
 from berth.model.quantity import GIB
 
+ATTACHABLE = "attachable-volumes-csi-"
+"""With a CSI driver's name after it, the resource that counts its volumes against a node's attach limit."""
+
 
 class DeviceClass(NamedTuple):
     """Devices that a pod asks for in one way: by one extended resource, or through one DRA driver."""

@@ -84,10 +84,13 @@ def make_plan(loaded: Loaded) -> Plan:
                             {"namespace": pod.metadata.namespace, "name": pod.metadata.name, "for": winner}
                         )
                     cluster.budgets.spend(pod)
+                    for attachment in pod_cache.storage.attachments_only_of(pod):
+                        cluster.drop(attachment)
                     remove_pod(cluster, pod)
                 else:  # It was placed in this plan only.
                     cluster.engine.release(pod.identity)
                     cluster.claims.remove(pod.identity)
+                    pod_cache.storage.remove(pod.identity)
                     cluster.put(pod)
     finish(cluster.forecast())
 

@@ -26,7 +26,7 @@ from berth.engine.state.assignment import Assignment, charged
 from berth.engine.state.cluster_state import ClusterState
 from berth.engine.state.view import View
 from berth.model.gang import PodRequirements
-from berth.model.node_info import NodeDevices, NodeInfo
+from berth.model.node_info import ATTACHABLE, NodeDevices, NodeInfo
 from berth.model.tenant import Tenant
 
 
@@ -195,6 +195,7 @@ class SeatMap:
         part = {name: amount * own // total for name, amount in shared.items()}
         # Devices that are too few to go round, such as a single network card, go to whoever is first.
         part |= {name: amount for name, amount in shared.items() if "/" in name and amount < len(node.devices.gpus)}
+        part |= {name: amount for name, amount in shared.items() if name.startswith(ATTACHABLE)}
         return empty._replace(free=part)
 
     def room(self, seat: Seat, without: Collection[str] = ()) -> FreeResources:

@@ -17,7 +17,7 @@ from berth.engine.state.view import View
 from berth.model.affinity import HOSTNAME, AffinityNodesFull, AffinityUnmet, NoAffinityTarget, PodAffinityRules
 from berth.model.gang import PARTS_PER_GPU, DeviceRequest, Group, PodRequirements, PodSet, accepted
 from berth.model.links import LINK_FLOORS
-from berth.model.node_info import NodeDevices
+from berth.model.node_info import ATTACHABLE, NodeDevices
 from berth.model.quantity import format_amount, format_size
 from berth.model.reasons import Blocker, CardTooSmall, LevelMissing, NoRoom, Reason, RolesClash
 
@@ -149,7 +149,19 @@ def _no_room(
     where = view.nodes[row].name if tier in (0, tree.top) else tree.name(tier, row)
     # Later rules stop the nodes that came nearest to fitting, so they say the most.
     nearest = tuple(blockers[::-1][:_MOST_BLOCKERS])
-    return NoRoom(pod_set.pods, describe(pod_set.requirements), int(room[best]), group.require, where, nearest)
+    asked = describe(pod_set.requirements) + _attach_limit_that_binds(view, pod_set.requirements, left)
+    return NoRoom(pod_set.pods, asked, int(room[best]), group.require, where, nearest)
+
+
+def _attach_limit_that_binds(view: View, requirements: PodRequirements, rows: Mask) -> str:
+    """A node that takes some of the pods fails no check, so nothing else would say why it takes no more."""
+    if any(name.startswith(ATTACHABLE) for name, _ in requirements.requests):
+        limits = dict(fit.limits(view, requirements))
+        others = np.minimum.reduce([limit for name, limit in limits.items() if not name.startswith(ATTACHABLE)])
+        for name, limit in limits.items():
+            if (limit < others)[rows].any():
+                return f" within the attach limit of {name.removeprefix(ATTACHABLE)}"
+    return ""
 
 
 def rows_that_could_serve(empty: View, group: Group, pod_set: PodSet) -> Mask:
@@ -193,6 +205,8 @@ def _checks(view: View, requirements: PodRequirements) -> Iterator[tuple[str, Ma
             yield f"free devices for the claim{'s' * (len(requirements.claims) > 1)} {names}", limit > 0, None
         elif name == fit.PORTS:
             yield "hostPort " + ", ".join(str(port.number) for port in requirements.ports), limit > 0, None
+        elif name.startswith(ATTACHABLE):
+            yield f"the attach limit of {name.removeprefix(ATTACHABLE)}", limit > 0, None
         else:
             rule = "the pod count" if name == "pods" else name
             yield rule, limit > 0, (name, requirements.amount(name), view.free(name))
@@ -284,7 +298,8 @@ def describe(requirements: PodRequirements) -> str:
         return f"{_percent(request.fraction)} of {'each of ' * (request.count > 1)}{gpus}"
     if request.count:
         return f"{format_size(request.memory)} on {gpus}" if request.memory else gpus
-    others = [f"{format_amount(name, amount)} {name}" for name, amount in requirements.requests if name != "pods"]
+    stated = ((name, amount) for name, amount in requirements.requests if not name.startswith(ATTACHABLE))
+    others = [f"{format_amount(name, amount)} {name}" for name, amount in stated if name != "pods"]
     return " and ".join(others) or "no resources"
 
 

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping
+from typing import NamedTuple
 
-from berth.model.node_info import NodeInfo
+from berth.model.node_info import ATTACHABLE, NodeInfo
 from berth.model.node_rules import NODE_NAME, DerivedNodeRule, Requirement
 from berth.translate.nodes.vendors import vendor_of
 from berth.translate.objects import names
@@ -35,6 +36,14 @@ _BY_PROVISIONER = {provisioner: driver for _, provisioner, driver in _MIGRATED}
 INLINE_DISKS = (*_BY_FIELD, "iscsi", "rbd")
 """These tie a pod to a zone or a node, or count towards a node's limit, with no claim to say how."""
 
+_UNLIMITED = 1 << 30
+
+
+class Demand(NamedTuple):
+    rules: list[DerivedNodeRule]
+    volumes: Mapping[str, int]
+    """By UID, how many each pod requests. As requests they are spread over nodes, and evicted for, like CPUs."""
+
 
 def driver_of(source: PersistentVolume | StorageClass) -> str:
     if isinstance(source, StorageClass):
@@ -57,7 +66,9 @@ class Attachments:
         """By node. One outlasts its pod until the volume has been detached, which can take minutes."""
         self._volumes: Counter[str] = Counter()
         """The pods' volumes of any kind, by node."""
-        self._most_wanted = 0
+        self.most_wanted = 0
+        self.limited: set[str] = set()
+        """The drivers that have had a limit on any node."""
 
     def put(self, item: CSIDriver | CSINode) -> None:
         name = item.metadata.name
@@ -67,6 +78,7 @@ class Attachments:
             self._nodes[name] = item
             counts = ((driver.name, driver.allocatable.count) for driver in item.spec.drivers or ())
             self._limits[name] = {driver: count for driver, count in counts if count is not None}
+            self.limited.update(self._limits[name])
 
     def drop(self, item: CSIDriver | CSINode) -> None:
         for store in (self._drivers,) if isinstance(item, CSIDriver) else (self._nodes, self._limits):
@@ -79,6 +91,9 @@ class Attachments:
         on_node = self._attachments.get(item.spec.node_name, {})
         if on_node.pop(item.metadata.name, None) and not on_node:
             del self._attachments[item.spec.node_name]
+
+    def on(self, host: str) -> Collection[VolumeAttachment]:
+        return self._attachments.get(host, {}).values()
 
     def objects(self) -> list[Object]:
         attachments = (each for on_node in self._attachments.values() for each in on_node.values())
@@ -99,16 +114,54 @@ class Attachments:
 
     def is_tight(self, host: str) -> bool:
         """Whether the node is so near an attach limit that some pending gang's volumes might not fit."""
-        return any(self._at_most(host) + self._most_wanted > limit for limit in self._limits.get(host, {}).values())
+        return any(self._at_most(host) + self.most_wanted > limit for limit in self._limits.get(host, {}).values())
 
-    def demands(
+    def tight_hosts(self) -> list[str]:
+        return list(filter(self.is_tight, self._pods.keys() | self._attachments.keys()))
+
+    def allocatable(self, host: str) -> dict[str, int]:
+        """An amount for each driver that any node limits."""
+        return {ATTACHABLE + driver: self._limits.get(host, {}).get(driver, _UNLIMITED) for driver in self.limited}
+
+    def users(self, host: str) -> Iterator[tuple[str, Hashable, list[str]]]:
+        """Each volume that counts against one of the node's limits: its driver, itself, and the pods that use it."""
+        for driver in self._limits.get(host, ()):
+            users: dict[Hashable, list[str]] = {}
+            for volume, uid in self._attached(host, driver):
+                users.setdefault(volume, []).extend([uid] if uid else ())
+            yield from ((driver, volume, uids) for volume, uids in users.items())
+
+    def demand(
         self, driver: str, backings: Collection[Backing], hosts: Mapping[str, NodeInfo], shares_gpus: bool
-    ) -> Iterator[DerivedNodeRule]:
-        """Where a gang can attach these volumes of one driver."""
+    ) -> Demand:
+        """What a gang needs, to attach these volumes of one driver."""
+        rules, by_pod = [], dict[str, set[Hashable]]()
         if self.spec(driver).prevent_pod_scheduling_if_missing:
-            yield _avoid(f"lacking the CSI driver {driver}", [name for name in hosts if not self._runs(name, driver)])
-        if full := list(self._full(driver, backings, hosts, shares_gpus)):
-            yield _avoid(f"the attach limit of {driver}", full)
+            lacking = [name for name in hosts if not self._runs(name, driver)]
+            rules.append(_avoid(f"lacking the CSI driver {driver}", lacking))
+        if driver not in self.limited:
+            return Demand(rules, {})
+        for backing in backings:
+            by_pod.setdefault(backing.mount.pod.identity, set()).add(_volume_key(backing.mount, backing.source))
+        counts = {uid: len(volumes) for uid, volumes in by_pod.items()}
+        wanted, total, per_pod = set().union(*by_pod.values()), sum(counts.values()), max(counts.values())
+        self.most_wanted = max(self.most_wanted, total)
+        least = _least_requests([backing.mount.pod for backing in backings])
+        if shares_gpus:
+            least.pop(names.GPU, None)
+        full, miscounted = [], False
+        for name, limits in self._limits.items():
+            if driver in limits and name in hosts and self._at_most(name) + total > limits[driver]:
+                attached = {volume for volume, _ in self._attached(name, driver)}
+                pods, room = min(len(counts), _most_pods(hosts[name], least)), limits[driver] - len(attached)
+                is_shared = (pods > 1 and len(wanted) < total) or not wanted.isdisjoint(attached)
+                miscounted |= is_shared and per_pod * pods > room
+                if min(len(wanted - attached), per_pod * pods) > max(0, room):
+                    full.append(name)
+        if not miscounted:
+            return Demand(rules, counts)
+        # Pod by pod, a shared volume would count twice. So a node must have room for as many members as it could hold.
+        return Demand([*rules, _avoid(f"the attach limit of {driver}", full)] if full else rules, {})
 
     def _at_most(self, host: str) -> int:
         """With this upper bound on its volumes, most nodes need no exact count."""
@@ -117,34 +170,18 @@ class Attachments:
     def _runs(self, host: str, driver: str) -> bool:
         return host in self._nodes and any(each.name == driver for each in self._nodes[host].spec.drivers or ())
 
-    def _full(
-        self, driver: str, backings: Collection[Backing], hosts: Mapping[str, NodeInfo], shares_gpus: bool
-    ) -> Iterator[str]:
-        """The members' nodes are not chosen yet, so each node must have room for as many as it could hold."""
-        wanted = {_volume_key(backing.mount, backing.source) for backing in backings}
-        self._most_wanted = max(self._most_wanted, len(wanted))
-        per_pod = max(Counter(backing.mount.pod.identity for backing in backings).values())
-        least = _least_requests([backing.mount.pod for backing in backings])
-        if shares_gpus:
-            least.pop(names.GPU, None)
-        for name, limits in self._limits.items():
-            if driver in limits and name in hosts and self._at_most(name) + len(wanted) > limits[driver]:
-                attached = set(self._attached(name, driver))
-                new = min(len(wanted - attached), per_pod * _most_pods(hosts[name], least))
-                if new and len(attached) + new > limits[driver]:
-                    yield name
-
-    def _attached(self, host: str, driver: str) -> Iterator[Hashable]:
+    def _attached(self, host: str, driver: str) -> Iterator[tuple[Hashable, str]]:
+        """Each volume, with the UID of a pod that uses it, or with none for its VolumeAttachment."""
         for spec in (each.spec for each in self._attachments.get(host, {}).values()):
             if spec.attacher == driver and spec.source.persistent_volume_name:
-                yield spec.source.persistent_volume_name
+                yield spec.source.persistent_volume_name, ""
         for uid, pod in self._pods.get(host, {}).items():
             for mount in mounts_of(pod):
                 if (source := self._claims.source(mount)) and driver_of(source) == driver:
-                    yield _volume_key(mount, source)
+                    yield _volume_key(mount, source), uid
             for position, volume in enumerate(pod.spec.volumes):
                 if any(_BY_FIELD.get(field) == driver for field in volume):
-                    yield uid, str(position)
+                    yield (uid, str(position)), uid
 
 
 def _volume_key(mount: Mount, source: PersistentVolume | StorageClass) -> Hashable:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from berth.model.gang import DeviceRequest, PodRequirements
+from berth.model.node_info import ATTACHABLE
 from berth.model.node_rules import NODE_NAME, NodeRules, Requirement
 from berth.translate.nodes.node_pools import Term
 from berth.translate.nodes.tpu_shapes import LONE_HOST, SLICE
@@ -45,7 +46,7 @@ def is_stand_in(item: object) -> bool:
 def for_a_pod(pod: Pod, requirements: PodRequirements, nodes: Sequence[Sequence[Term]]) -> Shape | None:
     """It asks a device plugin for the GPUs. Its node must match a term of each of `nodes`; None if no new node can."""
     amounts = {name: f"{amount}m" if name == "cpu" else str(amount) for name, amount in requirements.requests}
-    amounts.pop("pods", None)
+    amounts = {name: text for name, text in amounts.items() if name != "pods" and not name.startswith(ATTACHABLE)}
     amounts |= {_resource(each): str(each.count) for each in requirements.gpus.split() if each.count}
     ports = [
         {"containerPort": each.number, "hostPort": each.number, "protocol": each.protocol, "hostIP": each.address}
