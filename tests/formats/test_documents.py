@@ -69,6 +69,7 @@ BUNDLES = {
     "markdown fences": f"```yaml\n{POD_YAML}```\n\n```json\n{NODE_JSON}\n```\n",
     "non-breaking spaces": f"{POD_YAML}---\n{NODE_YAML}".replace(" ", "\xa0"),
     "commented json": f"// both\n[\n  // first\n{POD_JSON},\n  // second\n{NODE_JSON}]",
+    "comments on every line": f"[{POD_JSON}, {NODE_JSON}]".replace("\n", "\n  // why\n"),
     "json lines": f"{json.dumps(POD)}\n{json.dumps(NODE)}\n",
     "json array": json.dumps([POD, NODE]),
     "separated json": f"# both\n---\n{POD_JSON}\n---\n{NODE_JSON}\n",

@@ -20,6 +20,7 @@ _SPACE_OR_SEPARATOR = re.compile(rb"(?:\s++|(?:#|//).*+|^---|^\.\.\.)*+", re.MUL
 # A JSON string cannot span lines, so this can never be part of one.
 _COMMENT_LINE = re.compile(rb"(?<=\n)[ \t]*(?:#|//).*")
 _FAULT = re.compile(r"JSON is malformed: (?P<problem>.*) \(byte (?P<offset>\d+)\)")
+_TRAILING = "trailing characters"
 
 _HAND_WRITTEN_BYTES = 2**20
 """This much of a document stays in the window, so that it can be tried as YAML. A damaged dump would take minutes."""
@@ -95,10 +96,10 @@ class JsonReader:
         while True:
             data = self._window.since(self._at)
             problem, offset = _first_fault(data)
-            if bytes(data[offset : offset + 1]) in (b"#", b"/") and self._blank_comments():
+            if problem not in ("", _TRAILING) and self._blank_comments():
                 continue
             if offset + _LONGEST_TOKEN < len(data) or not self._advance():
-                return data[:offset] if problem == "trailing characters" else data
+                return data[:offset] if problem == _TRAILING else data
 
     def _blank_comments(self) -> bool:
         """Blanked rather than removed, so that a fault is still reported where it is. Returns whether there was one."""
@@ -156,7 +157,7 @@ def _first_fault(data: memoryview) -> tuple[str, int]:
     except msgspec.DecodeError as error:
         if fault := _FAULT.match(str(error)):
             # It counts the first of the trailing characters as read.
-            return fault["problem"], int(fault["offset"]) - (fault["problem"] == "trailing characters")
+            return fault["problem"], int(fault["offset"]) - (fault["problem"] == _TRAILING)
     return "", len(data)
 
 
