@@ -7,9 +7,11 @@ import argparse
 import gc
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from statistics import median
+
+from msgspec.structs import replace
 
 from benchmarks.harness import GPUS_PER_NODE, node_manifest, pod_manifest, print_table
 from berth.cache.cluster import Cluster
@@ -17,7 +19,7 @@ from berth.cache.detail import detail_of
 from berth.cache.summarise import summarise
 from berth.engine.cycle.decisions import Start
 from berth.translate.objects import names
-from berth.translate.objects.core import Object
+from berth.translate.objects.core import Object, Pod
 from berth.translate.objects.decode import from_document
 from berth.translate.objects.settings import Settings
 from berth.translate.workloads.kinds import KINDS
@@ -153,12 +155,21 @@ def jobset_pods(size: int, jobs: int = 10) -> Iterator[dict]:
         yield from _job_and_pods(f"set-w-{index}", size // jobs, labels)
 
 
+def bound(cluster: Cluster, items: Sequence[Object]) -> list[Pod]:
+    """The pods among them, as the API server reports them once they are where Berth has put them."""
+    nodes = {item.identity: each.node for item in items if (each := cluster.engine.assignment(item.identity))}
+    pods = (item for item in items if isinstance(item, Pod))
+    return [replace(pod, spec=replace(pod.spec, node_name=nodes[pod.identity])) for pod in pods]
+
+
 def arrival(nodes: int, manifests: Callable[[int], Iterable[dict]]) -> float:
-    """With a decision after each object, and the gang's start. Its pods need no GPU, since too few are idle."""
+    """With a decision after each object, and after each bind. Its pods need no GPU, since too few are idle."""
     (cluster, _), size = started(nodes), nodes * ARRIVALS_A_NODE
     items, placed = [typed(each, "default") for each in manifests(size)], []
     took = seconds(lambda: placed.extend(apply(cluster, [item]) for item in items))
     assert placed[-1] == size
+    pods = bound(cluster, items)
+    took += seconds(lambda: [apply(cluster, [pod]) for pod in pods])
     for item in items:
         cluster.drop(item)
     apply(cluster, ())

@@ -85,11 +85,13 @@ def reason(cluster):
 
 
 @pytest.mark.parametrize("manifests", [busy_changes.bare_pods, busy_changes.job_pods, busy_changes.jobset_pods])
-def test_a_gang_that_arrives_pod_by_pod_is_not_read_again_for_each(count, manifests):
+def test_a_gang_that_arrives_and_is_bound_pod_by_pod_is_not_read_again_for_each(count, manifests):
     cluster, items = arriving(manifests(400))
     count(gang_cache, "assemble", lambda members, *_: len(members))
     work = count(owners, "match_pods", lambda _, pods, *__: len(pods))
     assert [apply(cluster, [item]) for item in items] == [0] * (len(items) - 1) + [400]
+    for each in busy_changes.bound(cluster, items):
+        apply(cluster, [each])
     assert work.total() < 30 * 400
 
 

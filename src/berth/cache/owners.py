@@ -92,7 +92,7 @@ class OwnerCache:
             self._pods[key][uid] = pod
             if not before:
                 self._fill_vacancy(key, pod)
-            if (before and _fields_matched(before) != _fields_matched(pod)) or not self.membership(pod):
+            if (before and _fields_matched(key, before) != _fields_matched(key, pod)) or not self.membership(pod):
                 self._changed[key] = None
         return key is not None
 
@@ -261,6 +261,7 @@ def _membership_by_labels(kind: type[Workload], pod: Pod) -> Membership:
     return Membership({names.GANG_SIZE: str(size)} if size else {}, key, gang)
 
 
-def _fields_matched(pod: Pod) -> object:
+def _fields_matched(key: WorkloadKey, pod: Pod) -> object:
     """The mutable fields that `match_pods` reads. Most updates are to the status, and change none of them."""
-    return pod.metadata.labels, pod.spec.node_name, pod.active, pod.status.phase == "Succeeded"
+    node = None if key[0].POD_SET_LABELS else pod.spec.node_name  # Some kinds give bound pods the first places.
+    return pod.metadata.labels, node, pod.active, pod.status.phase == "Succeeded"
