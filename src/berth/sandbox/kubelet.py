@@ -17,7 +17,7 @@ import msgspec
 from berth.kube.api import JSON, STRATEGIC_PATCH, Api, ApiError, connect
 from berth.kube.events import timestamp
 from berth.kube.watch import Changed, Deleted, Interrupted, Listed, watch
-from berth.sandbox.pod_logs import serve_logs
+from berth.sandbox.pod_logs import last_line, serve_logs
 
 STOP_SECONDS = "sandbox.berth.dev/stop-seconds"
 REJECT = "sandbox.berth.dev/reject"
@@ -37,11 +37,12 @@ class Metadata(msgspec.Struct, rename="camel"):
     deletion_grace_period_seconds: int | None = None
 
 
-class Container(msgspec.Struct):
+class Container(msgspec.Struct, rename="camel"):
     name: str
     image: str = ""
     command: list[str] = []
     args: list[str] = []
+    termination_message_policy: str = "File"
 
 
 class Spec(msgspec.Struct):
@@ -182,8 +183,10 @@ def _running(pod: Pod) -> dict[str, object]:
 
 def _exited(pod: Pod, code: int) -> dict[str, object]:
     phase, reason = ("Failed", "Error") if code else ("Succeeded", "Completed")
-    state = {"terminated": {"exitCode": code, "reason": reason, "finishedAt": timestamp()}}
-    return {"phase": phase, **_containers(pod, False, state)}
+    ended = {"exitCode": code, "reason": reason, "finishedAt": timestamp()}
+    if code and pod.spec.containers[0].termination_message_policy == "FallbackToLogsOnError":
+        ended["message"] = f"{last_line(code)}\n"  # This is where `berth logs --previous` gets its lines.
+    return {"phase": phase, **_containers(pod, False, {"terminated": ended})}
 
 
 def _containers(pod: Pod, ready: bool, state: object) -> dict[str, object]:

@@ -121,8 +121,12 @@ async def _read(api: Api, namespace: str, pod: str, container: str) -> tuple[lis
     for age in range(_LINE_SECONDS, int(until - started) + 1, _LINE_SECONDS)[-_MOST_LINES:]:
         lines.append((started + age, f"simulated container has run for {age} s"))
     if end:
-        lines.append((until, f"simulated container exited with status {end.exit_code}"))
+        lines.append((until, last_line(end.exit_code)))
     return lines, end is not None
+
+
+def last_line(exit_code: int) -> str:
+    return f"simulated container exited with status {exit_code}"
 
 
 def _stamp(at: float) -> str:
