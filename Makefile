@@ -47,6 +47,7 @@ bench: $(READY) chromium
 	$(BIN)/python -m benchmarks.plan_dump
 	$(BIN)/python -m benchmarks.engine_speed
 	$(BIN)/python -m benchmarks.busy_changes
+	$(BIN)/python -m benchmarks.busy_queue
 	$(BIN)/python -m benchmarks.live_speed
 	$(BIN)/python -m benchmarks.live_claims
 	$(BIN)/python -m benchmarks.live_churn

@@ -209,7 +209,9 @@ def test_a_nominated_owner_does_not_search_for_victims_again(monkeypatch):
 def test_a_hopeless_gang_costs_a_few_searches(monkeypatch):
     world = World(*fleet(*[10] * 5), *(pod(f"p{n}", 1) for n in range(400)))
     searches = count_searches(monkeypatch)
-    gang = {"gang": "g", "gang_size": 41, "spec": {"priority": 9}}
-    world.apply(*(pod(f"g-{n}", 8, **gang) for n in range(40)), pod("g-40", 9, **gang))
-    assert (world.evictions, world.runs("g")) == ([], False)
-    assert 0 < len(searches) <= 4
+    for name, sizes, most in (("too-wide", [8] * 40 + [9], 0), ("too-many", [8] * 40 + [7] * 12, 4)):
+        gang = {"gang": name, "gang_size": len(sizes), "spec": {"priority": 9}}
+        world.apply(*(pod(f"{name}-{n}", gpus, **gang) for n, gpus in enumerate(sizes)))
+        assert (world.evictions, world.runs(name)) == ([], False)
+        assert len(searches) <= most
+    assert searches

@@ -55,6 +55,6 @@ def test_a_new_edition_of_a_measure_replaces_the_old_one():
     view = World(*fleet(2)).cluster.engine.free_view
 
     def measured(value, edition):
-        return view.measure_each("price", lambda _: value, 1, edition=edition)[:, 0].tolist()
+        return view.measure_each("price", lambda _: value, 1, edition=edition)[0].tolist()
 
     assert [measured(*each) for each in ((5, 1), (6, 1), (7, 2), (8, 1))] == [[5, 5], [5, 5], [7, 7], [8, 8]]

@@ -38,11 +38,25 @@ class BorrowAction:
     def __init__(self, context: Context) -> None:
         self._context, self._seat_map, self._cluster = context, context.seat_map, context.cluster
         self._scorer = context.scorer(None)
+        self._all_nodes = NodeRows(self._cluster)
         self._numbers: dict[str, int] = {}
 
     def place(self, gang: Gang, evicts: bool = True) -> Plan | None:
         """Without `evicts`, only a place that is free."""
+        if self._is_hopeless(gang, evicts):
+            return None
         return self._checked(gang, lambda each: self._place(each, evicts), self._context.cost)
+
+    def _is_hopeless(self, gang: Gang, evicts: bool) -> bool:
+        """Every gang that waits has a turn whenever a pod ends, so most turns must end here."""
+        context, policy = self._context, gang.policy
+        if fit.may_hold(self._cluster.view, gang.group):
+            return False
+        if evicts and context.departments.entitlements(policy.tenant, gang.group):
+            return False
+        if not evicts or not context.outranks_anyone(policy):
+            return True
+        return not fit.may_hold(self._all_nodes.view(context.outranked_by(policy)), gang.group)
 
     def _checked(self, gang: Gang, planner: Planner, cost: Callable[[Plan], Any]) -> Plan | None:
         plan = on_one_model(self._cluster, gang, planner, cost)
@@ -78,7 +92,7 @@ class BorrowAction:
         return None
 
     def _evicting(self, gang: Gang, candidates: Candidates, allowed: Mask) -> Plan | None:
-        rows = self._lendable(NodeRows(self._cluster), gang)
+        rows = self._lendable(self._all_nodes, gang)
         search = VictimSearch(self._seat_map, rows, gang.group, self._scorer, allowed)
         plans = search.cheapest(candidates, self._context.eviction)
         would_take_back = partial(self._context.departments.would_take_back, tenant=gang.policy.tenant)

@@ -1,6 +1,6 @@
 """Ranks victims. The lowest priority goes first, then the least work lost, weighed by its tenant's share."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from berth.engine.arrays import Floats
 from berth.engine.fairness.fair_share import FairShare
 from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.state.assignment import Assignment
-from berth.model.gang import MILLI_GPU, milli_gpus
+from berth.model.gang import MILLI_GPU, SchedulingPolicy, milli_gpus
 
 RESTART_SECONDS = 300
 """What an eviction is taken to cost a gang besides the time that it has run."""
@@ -45,6 +45,14 @@ class _Summary(NamedTuple):
     nodes: float = 1
 
 
+class _Victim(NamedTuple):
+    tenant: str | None
+    priority: float
+    """As it counts against other tenants."""
+    own_priority: float
+    work: float
+
+
 class EvictionCost:
     shortlist = 12
     """How many places for a one-node gang are costed exactly."""
@@ -52,13 +60,17 @@ class EvictionCost:
     def __init__(self, seat_map: SeatMap, fair_share: FairShare) -> None:
         self._seat_map, self._cluster, self._fair_share = seat_map, seat_map.cluster, fair_share
         self._numbers: dict[str | None, int] = {}
+        self._touched = self._cluster.changes.watch()
+        self._discounts: Mapping[str | None, float] = {}
+        self._known: dict[str, _Victim] = {}
+        """A search weighs the same gangs many times over. These are kept until anything changes."""
 
     def cost(self, plan: Plan) -> Cost:
-        victims = plan.victims
+        victims = self._victims(gangs := plan.victims)
         return Cost(
-            bool(self._cluster.overspent_budgets(victims)),
-            max(map(self.priority, victims), default=-inf),
-            round(sum(map(self.work, victims)), 6),
+            bool(self._cluster.overspent_budgets(gangs)),
+            max((each.priority for each in victims), default=-inf),
+            round(sum(each.work for each in victims), 6),
             len(victims),
             not plan.clear,
         )
@@ -68,25 +80,27 @@ class EvictionCost:
 
         Priorities above a tenant's cap have no say in which tenants pay. They do decide which of their gangs go.
         """
+        if len(plans := list(plans)) < 2:
+            return plans
         costs = sorted(((self.cost(plan), plan) for plan in plans), key=lambda entry: entry[0])
-        if len(costs) > 1:
-            least, losses = costs[0][0], self._losses(costs[0][1])
+        least, losses = costs[0][0], self._losses(costs[0][1])
 
-            def harms_nobody(plan: Plan) -> bool:
-                """Each tenant that pays is spared a higher priority, or loses no more work."""
-                return all(tenant in losses and loss <= losses[tenant] for tenant, loss in self._losses(plan).items())
+        def harms_nobody(plan: Plan) -> bool:
+            """Each tenant that pays is spared a higher priority, or loses no more work."""
+            return all(tenant in losses and loss <= losses[tenant] for tenant, loss in self._losses(plan).items())
 
-            same = [plan for cost, plan in costs if cost[:2] == least[:2] and harms_nobody(plan)]
-            best = min(same, key=self.own_priority)
-            costs.sort(key=lambda entry: entry[1] is not best)
+        same = [plan for cost, plan in costs[1:] if cost[:2] == least[:2] and harms_nobody(plan)]
+        best = min([costs[0][1], *same], key=self.own_priority)
+        costs.sort(key=lambda entry: entry[1] is not best)
         return [plan for _, plan in costs]
 
-    def priority(self, gang: str) -> float:
-        return max(pod.policy.capped_priority(self._seat_map.tenants) for pod in self._cluster.of_gang(gang))
+    def dearest_first(self, gangs: Sequence[str]) -> list[str]:
+        prices = {gang: (each.priority, each.work) for gang, each in zip(gangs, self._victims(gangs), strict=True)}
+        return sorted(gangs, key=prices.__getitem__)[::-1]
 
     def own_priority(self, plan: Plan) -> float:
         """The highest among its victims, uncapped."""
-        return max((pod.policy.priority for gang in plan.victims for pod in self._cluster.of_gang(gang)), default=-inf)
+        return max((each.own_priority for each in self._victims(plan.victims)), default=-inf)
 
     def tenants(self, plan: Plan) -> frozenset[str | None]:
         """Those that it evicts from."""
@@ -94,19 +108,16 @@ class EvictionCost:
 
     def work(self, gang: str) -> float:
         """The device-seconds that evicting it would destroy, discounted for a tenant that borrows much."""
-        cluster, now = self._cluster, self._cluster.now
-        pods = [pod for each in cluster.with_optional_members(gang) for pod in cluster.of_gang(each) if pod.running]
-        seconds = sum(self._devices(pod) * (max(0, now - pod.started) + RESTART_SECONDS) for pod in pods)
-        return seconds * self._fair_share.discount(pods[0].policy.tenant) if pods else 0
+        return self._victims([gang])[0].work
 
     def sparing_orders(self, gangs: Sequence[list[Assignment]]) -> list[list[list[Assignment]]]:
         """Orders in which to try sparing these occupants: most work first, and most work for each device."""
-        facts = []
-        for pods in gangs:
-            gang, running = pods[0].gang or "", any(pod.running for pod in pods)
+        facts, keys = [], [pods[0].gang or "" for pods in gangs]
+        for pods, gang, victim in zip(gangs, keys, self._victims(keys), strict=True):
+            running = any(pod.running for pod in pods)
             protected = running and bool(self._cluster.overspent_budgets([gang]))
-            first = (running, protected, self.priority(gang)) if running else (False, pods[0].reserved)
-            facts.append((first, self.work(gang), sum(map(self._devices, pods)), pods))
+            first = (running, protected, victim.priority) if running else (False, pods[0].reserved)
+            facts.append((first, victim.work, sum(map(self._devices, pods)), pods))
         by_work = [fact[-1] for fact in sorted(facts, key=lambda f: (f[0], f[1]), reverse=True)]
         by_density = [fact[-1] for fact in sorted(facts, key=lambda f: (f[0], f[1] / f[2], -f[2]), reverse=True)]
         return [by_work] if by_work == by_density else [by_work, by_density]
@@ -151,7 +162,8 @@ class EvictionCost:
         """By row and gang: its devices there, its priority, its number of nodes, and all of its work."""
         columns = summaries.reshape(len(summaries), _GANGS_PER_ROW, len(_Summary._fields)).transpose(2, 0, 1)
         here, devices, started, tenant, priority, spans = columns
-        discounts = np.array([*map(self._fair_share.discount, self._numbers), 1.0])[tenant.astype(np.int64)]
+        by_tenant = self._fair_share.discounts()
+        discounts = np.array([*(by_tenant.get(each, 1) for each in self._numbers), 1.0])[tenant.astype(np.int64)]
         return (
             here,
             priority,
@@ -162,11 +174,30 @@ class EvictionCost:
     def _losses(self, plan: Plan) -> dict[str | None, tuple[float, float]]:
         """For each tenant that it evicts from, the highest priority that goes and the work lost."""
         losses: dict[str | None, tuple[float, float]] = {}
-        for gang in plan.victims:
-            policy = next(iter(self._cluster.of_gang(gang))).policy
-            priority, work = losses.get(policy.tenant, (-inf, 0))
-            losses[policy.tenant] = max(priority, policy.priority), work + self.work(gang)
+        for victim in self._victims(plan.victims):
+            priority, work = losses.get(victim.tenant, (-inf, 0))
+            losses[victim.tenant] = max(priority, victim.own_priority), work + victim.work
         return losses
+
+    def _victims(self, gangs: Sequence[str]) -> list[_Victim]:
+        if not gangs:
+            return []
+        discounts = self._fair_share.discounts()
+        if self._touched.take() or discounts is not self._discounts:
+            self._known, self._discounts = {}, discounts
+        return [self._known.get(gang) or self._known.setdefault(gang, self._weigh(gang)) for gang in gangs]
+
+    def _weigh(self, gang: str) -> _Victim:
+        cluster, now = self._cluster, self._cluster.now
+        policies = list(dict.fromkeys([pod.policy for pod in cluster.of_gang(gang)])) or [SchedulingPolicy()]
+        pods = [pod for each in cluster.with_optional_members(gang) for pod in cluster.of_gang(each) if pod.running]
+        seconds = sum([self._devices(pod) * (max(0, now - pod.started) + RESTART_SECONDS) for pod in pods])
+        return _Victim(
+            policies[0].tenant,
+            max([each.capped_priority(self._seat_map.tenants) for each in policies]),
+            max([each.priority for each in policies]),
+            seconds * self._discounts.get(pods[0].policy.tenant, 1) if pods else 0,
+        )
 
     def _summary(self, gang: str, here: float) -> _Summary:
         pods: Collection[Assignment] = self._cluster.of_gang(gang)

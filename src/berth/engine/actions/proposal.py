@@ -35,6 +35,13 @@ def proposal_of(view: View, group: Group, result: SearchResult, seats: Sequence[
     ]
 
 
+def by_node(proposal: Proposal) -> dict[str, Proposal]:
+    placements: dict[str, Proposal] = {}
+    for placement in proposal:
+        placements.setdefault(placement.node, []).append(placement)
+    return placements
+
+
 def span_of(layout: Layout, proposal: Proposal) -> tuple[int, ...]:
     """Less is tighter."""
     return layout.tree.span([layout.rows_of[placement.node][0] for placement in proposal])

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from berth.engine.actions.eviction_cost import EvictionCost
 from berth.engine.actions.plan import Plan
-from berth.engine.actions.proposal import Proposal
+from berth.engine.actions.proposal import Proposal, by_node
 from berth.engine.actions.wait_cost import WaitCost
 from berth.engine.devices.free_resources import FreeDevices, FreeResources
 from berth.engine.guarantees.cells import Seat
@@ -35,11 +35,8 @@ def candidates_for(
     cluster: ClusterState, proposal: Proposal, may_go: MayGo, limits: Mapping[Seat | None, FreeDevices]
 ) -> list[NodeCandidate]:
     """The proposal's nodes. `may_go` gives None for an assignment that does not count at all."""
-    by_node: dict[str, Proposal] = {}
-    for placement in proposal:
-        by_node.setdefault(placement.node, []).append(placement)
     candidates = []
-    for node, placements in by_node.items():
+    for node, placements in by_node(proposal).items():
         verdicts = [(assignment, may_go(assignment)) for assignment in cluster.on(node)]
         room = room_left(cluster.nodes[node], (assignment for assignment, goes in verdicts if goes is False))
         occupants = [assignment for assignment, goes in verdicts if goes]
@@ -49,7 +46,7 @@ def candidates_for(
 
 def fewest_blockers(candidates: Sequence[NodeCandidate], scorer: NodeScorer, price: Price) -> Plan | None:
     """The pods' GPUs are chosen again if that spares anyone."""
-    if all(map(_fits_as_proposed, candidates)):
+    if all(map(fits_as_proposed, candidates)):
         return Plan([placement for candidate in candidates for placement in candidate.placements], [])
     if not all(_has_room(candidate, candidate.room, scorer) for candidate in candidates):
         return None
@@ -57,8 +54,8 @@ def fewest_blockers(candidates: Sequence[NodeCandidate], scorer: NodeScorer, pri
     for candidate in candidates:
         for assignment in candidate.occupants:
             gangs.setdefault(assignment.gang or assignment.uid, []).append(assignment)
-    plans = (_reprieve(candidates, order, scorer) for order in price.sparing_orders(list(gangs.values())))
-    return min(plans, key=price.cost)
+    plans = [_reprieve(candidates, order, scorer) for order in price.sparing_orders(list(gangs.values()))]
+    return min(plans, key=price.cost) if plans[1:] else plans[0]
 
 
 def with_anti_affinity(cluster: ClusterState, plan: Plan | None, may_go: MayGo) -> Plan | None:
@@ -124,7 +121,7 @@ def _has_room(candidate: NodeCandidate, room: FreeResources, scorer: NodeScorer)
     return fit.room_slots(room, first.pod_set.requirements) >= len(candidate.placements)
 
 
-def _fits_as_proposed(candidate: NodeCandidate) -> bool:
+def fits_as_proposed(candidate: NodeCandidate) -> bool:
     room = charged(candidate.room, candidate.occupants)
     for placement in candidate.placements:
         requirements, limit = placement.pod_set.requirements, candidate.limits.get(placement.seat)

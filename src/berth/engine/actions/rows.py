@@ -77,7 +77,7 @@ class NodeRows(Rows):
         return replace(self, exceptions=exceptions)
 
     def view(self, candidates: Candidates) -> View:
-        plain = replace(self, exceptions={})
+        plain = replace(self, exceptions={}) if self.exceptions else self
         view = self.cluster.view_of((self.key, candidates.key), lambda node: plain._room(node, candidates.may_go))
         rows = (view.rows_of[node][0] for node in self.exceptions)
         return view.with_rooms({row: self.room(row, candidates.may_go) for row in rows})

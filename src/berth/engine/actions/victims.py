@@ -75,7 +75,7 @@ class VictimSearch:
         """Where the cheapest victims are too many for a budget, search again with some that it covers protected."""
         cluster, view = self._cluster, self._rows.view(candidates)
         plans = price.ranked(self._plans(candidates, view, price))
-        if not plans or not any(price.cost(plan).overspends_budget for plan in plans):
+        if not any(cluster.overspent_budgets(plan.victims) for plan in plans):
             return plans
         covered = cluster.gangs_with_budgets()
         too_large = frozenset(gang for gangs in covered.values() for gang in gangs if cluster.overspent_budgets([gang]))
@@ -106,13 +106,17 @@ class VictimSearch:
     def _spare(self, candidates: Candidates, plan: Plan, price: EvictionCost) -> Plan | None:
         if len(plan.victims) < 2:
             return None
-        nobody, best = self._rows.view(candidates.among(set())), plan
-        for spared in sorted(plan.victims, key=lambda g: (price.priority(g), price.work(g)))[::-1][:_MOST_SPARED]:
-            if spared in (victims := set(best.victims)):
-                others = candidates.among(victims - {spared})
-                view = self._changed(nobody, victims - {spared}, others)
+        best, victims = plan, frozenset(plan.victims)
+        nobody = self._rows.view(candidates.among(set()))
+        without_victims = self._changed(nobody, victims, candidates.among(victims))
+        for spared in price.dearest_first(plan.victims)[:_MOST_SPARED]:
+            if spared in victims:
+                others = candidates.among(victims).besides({spared})
+                view = self._changed(without_victims, [spared], others)
                 result = self._search(view, others, self._mask(view))
-                best = (result and self._plan(view, others, result, price)) or best
+                if result and (fewer := self._plan(view, others, result, price)):
+                    best, before, victims = fewer, victims, frozenset(fewer.victims)
+                    without_victims = self._changed(without_victims, before - victims, candidates.among(victims))
         return None if best is plan else best
 
     def _changed(self, view: View, gangs: Iterable[str], candidates: Candidates) -> View:

@@ -19,6 +19,7 @@ from berth.engine.cycle.departures import Departures
 from berth.engine.cycle.holds import Holds, Nomination, Reservation
 from berth.engine.cycle.idle_budget import FIRM_AFTER
 from berth.engine.cycle.maintenance import Maintenance
+from berth.engine.cycle.nominations import Nominations, is_slow_to_leave
 from berth.engine.cycle.queue import Phase, Queue
 from berth.engine.cycle.reservations import Reservations
 from berth.engine.cycle.seat_holds import SeatHolds
@@ -30,9 +31,6 @@ from berth.model.gang import Capacity, Gang
 
 _SHORT_GRACE = 60
 """Seconds. A replacement waits this long for the pod that it replaces to go, rather than start farther away."""
-
-_LONG_GRACE = 3600
-"""Seconds. Room behind a pod that may take longer than this to terminate is held only within a budget."""
 
 
 class GangScheduler:
@@ -54,6 +52,7 @@ class GangScheduler:
         self._queue, self._holds, self._committer, self._config = queue, holds, committer, context.config
         self.guaranteed, self.borrow = GuaranteedAction(context), BorrowAction(context)
         self.reservations = Reservations(context, self.borrow, queue, holds, committer)
+        self._nominations = Nominations(context.seat_map, holds)
         self.seat_holds = SeatHolds(context, self.guaranteed, reconciler, queue)
         self.departures, self._maintenance = departures, maintenance
         self.avoided = AvoidedNodes(maintenance, reconciler.bookings)
@@ -96,6 +95,7 @@ class GangScheduler:
 
     def drop(self, key: str) -> None:
         self._holds.end(key)
+        self._nominations.forget(key)
         self.reservations.forget(key)
         self.seat_holds.forget(key)
         self.waiting.pop(key, None)
@@ -108,6 +108,7 @@ class GangScheduler:
 
     def expire(self) -> None:
         """Act on the time that has passed."""
+        self._nominations.begin_cycle()
         self.reservations.expire()
         self.seat_holds.expire()
         for key in list(self._overruns.pop_due(self._cluster.now)):
@@ -138,7 +139,9 @@ class GangScheduler:
             if is_slow and (plan := self._free_place(phase, gang)):
                 self._commit(gang, plan)
             return
-        if again := self._start_again(phase, gang):
+        if self._can_only_wait(phase, gang):
+            pass
+        elif again := self._start_again(phase, gang):
             self._commit(*again)
         # 2. Start with its optional members, if that costs nobody anything. Its fewest members alone would take a
         #    snug domain, and leave the others outside.
@@ -208,6 +211,13 @@ class GangScheduler:
         if phase is Phase.BORROW and gang.key in self.departures.keeping and gang.key in self._seat_map.guaranteed:
             return False  # To borrow would cost it the guarantee that it keeps that room for.
         return self.may(phase, gang)
+
+    def _can_only_wait(self, phase: Phase, gang: Gang) -> bool:
+        """For its victims to go."""
+        hold = self._holds.get(gang.key)
+        if not isinstance(hold, Nomination) or gang.key in self.departures.keeping:
+            return False
+        return not self._nominations.needs_turn(hold) if _phase_of(hold.plan) is phase else hold.plan.guaranteed
 
     def _start_again(self, phase: Phase, gang: Gang) -> tuple[Gang, Plan] | None:
         """Gives up the room that the gang has kept. No other gang has a turn before it has tried to take it again."""
@@ -295,7 +305,7 @@ class GangScheduler:
                 borrows and self._context.order.overtakes(gang, hold.gang, self.reservations.first_held(hold.gang.key))
             )
 
-        later = [key for key, hold in self._holds.items() if isinstance(hold, Reservation) and may_take(hold)]
+        later = [key for key, hold in self._holds.reservations.items() if may_take(hold)]
         if not later:
             return None
         with self._without_reservations(phase, later):
@@ -331,8 +341,7 @@ class GangScheduler:
         """For victims that it may not evict, or for a long grace period, which only an owner may cut short."""
         if plan.victims:
             return not (gang.policy.preempts and self._config.evicts)
-        soon = self._cluster.now + _LONG_GRACE
-        return not plan.guaranteed and any(soon < each.grace_ends < inf for each in plan.blockers)
+        return any(is_slow_to_leave(each, plan, self._cluster.now) for each in plan.blockers)
 
     @property
     def _first_hold_after(self) -> float:

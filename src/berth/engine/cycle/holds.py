@@ -1,10 +1,13 @@
 """Nominations and reservations: room that is kept for a gang which still waits. Both end in `Holds.end`."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeAlias
 
 from berth.engine.actions.plan import Plan
+from berth.engine.actions.proposal import Proposal, by_node
 from berth.engine.cycle.queue import Queue
 from berth.engine.fairness.departments import Departments
 from berth.engine.guarantees.reconciler import Reconciler
@@ -21,6 +24,20 @@ class Nomination:
     plan: Plan
     hurried: set[str] = field(default_factory=set)
     """The pods that have been told to leave for it."""
+    changed: set[str] = field(default_factory=set)
+    """Those of its nodes for which the following may be out of date."""
+    blocked: set[str] = field(default_factory=set)
+    """The nodes that have no room for it yet."""
+    spoilt: set[str] = field(default_factory=set)
+    """The nodes that will have none even when the pods that are leaving have left."""
+    slots_on: dict[str, dict[int, int]] = field(default_factory=dict)
+    """By node and then by pod set, how many of its pods would fit now."""
+    slots: Counter[int] = field(default_factory=Counter)
+    """The same, added up over its nodes."""
+
+    @cached_property
+    def placements(self) -> dict[str, Proposal]:
+        return by_node(self.plan.proposal)
 
 
 @dataclass
@@ -41,9 +58,19 @@ class Holds(Mapping[str, Hold]):
         self._seat_map, self._cluster, self._reconciler, self._queue = seat_map, seat_map.cluster, reconciler, queue
         self._departments = departments
         self._holds: dict[str, Hold] = {}
+        self.reservations: dict[str, Reservation] = {}
+        self._touched = self._cluster.changes.watch()
+        self._with_unseated_pods: set[str] = set()
 
     def __getitem__(self, key: str) -> Hold:
         return self._holds[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._holds
+
+    def get(self, key: str) -> Hold | None:  # type: ignore[override]
+        """Mapping's own raises and catches an error for each gang that has none, which shows in a profile."""
+        return self._holds.get(key)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._holds)
@@ -55,12 +82,15 @@ class Holds(Mapping[str, Hold]):
         self._holds[hold.gang.key] = hold
         if isinstance(hold, Nomination):
             self._departments.nominated.add(hold.gang.key)
+        else:
+            self.reservations[hold.gang.key] = hold
         self._queue.put(hold.gang, alone=True)
 
     def end(self, key: str, frees_room: bool = True) -> Hold | None:
         """`frees_room` is false where the gang is about to take the same room again."""
         hold = self._holds.pop(key, None)
         self._departments.nominated.discard(key)
+        self.reservations.pop(key, None)
         if hold:
             for assignment in self._cluster.of_gang(key) if frees_room else ():
                 self._reconciler.changed(assignment)
@@ -80,10 +110,17 @@ class Holds(Mapping[str, Hold]):
 
     def end_unseated(self) -> None:
         """Those that have lost a seat, to a failure or to an edit."""
-        for key, hold in list(self._holds.items()):
+        self._catch_up()
+        suspects, self._with_unseated_pods = self._with_unseated_pods, set()
+        for key, hold in [each for each in self._holds.items() if each[0] in suspects] if suspects else ():
             seated = sum(assignment.uid in self._seat_map.seat_of for assignment in self.reserved(key))
             if seated < sum(bool(placement.seat) for placement in hold.plan.proposal):
                 self.end(key)
+
+    def take_changed_nodes(self, hold: Nomination) -> set[str]:
+        self._catch_up()
+        nodes, hold.changed = hold.changed, set()
+        return nodes
 
     def hide(self, key: str) -> None:
         """Take a hold out of the cluster's state. Inside a transaction, this shows the room as its gang may see it."""
@@ -98,3 +135,13 @@ class Holds(Mapping[str, Hold]):
 
     def validate(self) -> None:
         assert {a.gang for a in self._cluster.assignments.values() if a.reserved} == set(self._holds)
+
+    def _catch_up(self) -> None:
+        touched = self._touched.take()
+        for node in touched if self._holds else ():
+            for pod in (each for each in self._cluster.on(node) if each.reserved):
+                hold = self._holds[pod.gang or ""]
+                if isinstance(hold, Nomination):
+                    hold.changed.add(node)
+                if hold.plan.guaranteed and pod.uid not in self._seat_map.seat_of:
+                    self._with_unseated_pods.add(hold.gang.key)

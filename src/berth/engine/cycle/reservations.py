@@ -170,7 +170,7 @@ class Reservations:
         return key in self._budgets and self._cluster.now < self._budgets[key].firm_until
 
     def _active(self) -> list[Reservation]:
-        return [hold for hold in self._holds.values() if isinstance(hold, Reservation)]
+        return list(self._holds.reservations.values())
 
     def _goes_before(self, gang: Gang, other: Gang) -> bool:
         if other.policy.outranks(gang.policy, self._seat_map.tenants) or self._order.is_shielded(other, gang):

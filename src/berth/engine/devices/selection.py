@@ -9,6 +9,7 @@ from berth.engine.devices.link_sets import GRADE_BITS, SetTable, even_grade, gpu
 from berth.model.gang import PARTS_PER_GPU, DeviceRequest, accepted
 from berth.model.links import Link
 from berth.model.node_info import Device, NodeDevices
+from berth.model.quantity import LARGEST
 
 MOST_SHARES = 256
 """Of one size on one card. Kubelets allow fewer pods than this on a whole node."""
@@ -57,6 +58,14 @@ def gpu_slots(cards: FreeDevices, request: DeviceRequest) -> int:
     if request.shares:
         return _linked_rounds(room, [gpus_of(mask) for mask in _sets(table, room, request)])
     return table.most_disjoint(_usable(room), request.count, request.link)
+
+
+def largest_share(cards: FreeDevices) -> tuple[int, int]:
+    """In bytes, and as a fraction. No larger one fits on any card."""
+    if cards.devices.has_divisions or 1 in cards.devices.sizes or any(gpu.cores for gpu in cards.devices.gpus):
+        return LARGEST, PARTS_PER_GPU  # What is free on these is not counted in bytes.
+    parts = ((free + 1) * PARTS_PER_GPU // size for free, size in zip(cards.free, cards.devices.sizes, strict=True))
+    return max(cards.free, default=0), max(parts, default=0)
 
 
 def choose_gpus(

@@ -27,6 +27,9 @@ class Shield(NamedTuple):
     covers: Callable[[Assignment], bool]
 
 
+_NO_SHIELD = Shield(None, lambda _: False)
+
+
 class Departments:
     def __init__(self, seat_map: SeatMap) -> None:
         self._seat_map, self._cluster = seat_map, seat_map.cluster
@@ -93,11 +96,14 @@ class Departments:
 
     def entitlements(self, tenant: str | None, group: Group) -> list[Entitlement]:
         """From the root down."""
+        if not self.tree.departments:
+            return []
         found = (self._entitlement(each, group) for each in self.tree.departments_of(tenant) if group.devices)
         return [each for each in found if each.models]
 
     def shield_against(self, tenant: str | None) -> Shield:
-        others = self.tree.departments.keys() - self.tree.departments_of(tenant)
+        if not (others := self.tree.departments.keys() - self.tree.departments_of(tenant)):
+            return _NO_SHIELD
         left = {each: by_model(self.spare(each)) for each in others}
         within = frozenset((each, model) for each in left for model, n in left[each].items() if n >= 0)
         holds = frozenset(

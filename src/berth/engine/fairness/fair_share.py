@@ -1,6 +1,6 @@
 """Fair share: borrowed device time, halved each week, over weight. It orders the queue and weighs victims."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from math import inf, log, prod
 from typing import NamedTuple
 
@@ -101,12 +101,15 @@ class FairShare:
             return policy.user != other.user and self.of_user(policy) < self.of_user(other)
         return self.shares(policy.tenant) < self.shares(other.tenant)
 
-    def discount(self, tenant: str | None) -> float:
-        """What its lost work counts for, from 1 down to nearly 0 as its share grows beyond its siblings'."""
+    def discounts(self) -> Mapping[str | None, float]:
+        """What each borrower's lost work counts for, from 1 down to nearly 0 as its share grows beyond its siblings'.
+
+        It is the same object until one of them may have changed.
+        """
         self.catch_up()
         if self._discounts[0] != self._cluster.now:
             self._discounts = self._cluster.now, self._all_discounts()
-        return self._discounts[1].get(tenant, 1)
+        return self._discounts[1]
 
     def _all_discounts(self) -> dict[str | None, float]:
         borrowers = [each for each in (*self._tenants, None) if self._borrowed.devices(each)]

@@ -1,15 +1,16 @@
 """The one fit test. Placing, preempting, seating and explaining all read it."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from berth.engine.arrays import Floats, Ints
 from berth.engine.devices.claim_fit import claim_slots
 from berth.engine.devices.free_resources import FreeDevices, FreeResources, Gpus
-from berth.engine.devices.selection import gpu_slots
+from berth.engine.devices.selection import gpu_slots, largest_share
 from berth.engine.state.view import View
-from berth.model.gang import DeviceRequest, PodRequirements, accepted
+from berth.model.gang import DeviceRequest, Group, PodRequirements, accepted
 
 GPUS = "GPUs"
 PORTS = "hostPort"
@@ -21,10 +22,26 @@ PLENTY = 1 << 20
 
 def slots(view: View, requirements: PodRequirements) -> Ints:
     """How many pods of this shape each row could take at once."""
-    result = view.node_filter.allowed(requirements.rules) * PLENTY
-    for _, limit in limits(view, requirements):
-        np.minimum(result, limit, out=result)
-    return result
+
+    def compute() -> Ints:
+        result = view.node_filter.allowed(requirements.rules) * PLENTY
+        for _, limit in limits(view, requirements):
+            np.minimum(result, limit, out=result)
+        return result
+
+    return view.column(requirements, compute)
+
+
+def has_slots(view: View, requirements: PodRequirements, pods: int) -> bool:
+    """Whether the rows could take this many between them. To hear no again costs only the rows that have changed."""
+    return view.adds_up_to(
+        pods, requirements, lambda: slots(view, requirements), lambda room: room_slots(room, requirements)
+    )
+
+
+def may_hold(view: View, group: Group) -> bool:
+    """False if a search is sure to fail."""
+    return all(has_slots(view, pod_set.requirements, pod_set.pods) for pod_set in group.pod_sets())
 
 
 def limits(view: View, requirements: PodRequirements) -> Iterator[tuple[str, Ints]]:
@@ -44,7 +61,19 @@ def limits(view: View, requirements: PodRequirements) -> Iterator[tuple[str, Int
 
 
 def card_slots(view: View, request: DeviceRequest) -> Ints:
-    return view.measure(("slots", request), lambda cards: gpu_slots(cards, request)).astype(np.int64)
+    key, slots_on = ("slots", request), partial(gpu_slots, request=request)
+
+    def compute() -> Ints:
+        if not request.memory and not request.fraction:
+            return view.measure(key, slots_on).astype(np.int64)
+        # Shares of many sizes leave each node in a state of its own, most of them too full to need measuring.
+        most, part = view.measure_each("largest share", largest_share, 2)
+        rows = np.flatnonzero(part >= request.fraction if request.fraction else most >= request.memory)
+        result = np.zeros(len(view), np.int64)
+        result[rows] = view.measure(key, slots_on, rows)
+        return result
+
+    return view.column(key, compute)
 
 
 def card_counts(view: View) -> Floats:

@@ -18,7 +18,7 @@ _RESOURCES = ("cpu", "memory")
 
 def harmless_rows(view: View) -> Iterator[Mask]:
     """Where such pods can strand nothing, best first: nodes with no accelerators, then nodes with none free."""
-    cards, free = view.measure_each("cards and free", lambda cards: (len(cards.free), any(cards.free)), 2).T
+    cards, free = view.measure_each("cards and free", lambda cards: (len(cards.free), any(cards.free)), 2)
     yield cards == 0
     yield (cards > 0) & (free == 0)
 

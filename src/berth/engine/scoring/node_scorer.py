@@ -94,7 +94,7 @@ class NodeScorer:
 
         before, after, premium, opened, kinds, room = view.measure_each(
             (self, request, pods), change, 6, rows, self._edition
-        ).T
+        )
         kind = kinds.astype(np.int64)
         kept_before, kept_after = before.copy(), after.copy()
         for resource in _STEEPNESS:
@@ -174,7 +174,7 @@ class NodeScorer:
             return np.ones(len(market.sizes)), market.sizes
         usable, kinds = view.measure_each(
             self, lambda c: (self._worth.appraise(c).usable, self._kind(c.devices)), 2, edition=self._edition
-        ).T
+        )
         market = self._market(len(self._kinds))
         supply = np.bincount(kinds.astype(np.int64), usable, len(market.sizes)) + 1e-3
         pressure = (market.tied / np.maximum(market.allowed @ supply / supply.sum(), 1e-9)) @ market.allowed

@@ -47,6 +47,8 @@ class Watcher:
         return self._unread.union(self._log[self._position :])
 
     def take(self) -> set[str]:
+        if self._position == len(self._log) and not self._unread:
+            return set()
         nodes = self.peek()
         self._unread, self._position = set(), len(self._log)
         return nodes

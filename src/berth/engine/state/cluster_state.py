@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -128,6 +129,9 @@ class ClusterState:
         return self._gangs.keys()
 
     def set_main_gang(self, gang: str, main: str | None) -> None:
+        if main != self.main_gang.get(gang):  # What it costs to evict a gang includes its optional members.
+            for assignment in islice(self.of_gang(gang), 1):
+                self.changes.touch(assignment.node)
         if before := self.main_gang.pop(gang, None):
             _discard(self.optional_members, before, gang)
         if main:
@@ -144,6 +148,8 @@ class ClusterState:
 
     def overspent_budgets(self, gangs: Iterable[str]) -> list[str]:
         """The disruption budgets that would refuse to let all of these gangs be evicted."""
+        if not self._with_budgets:
+            return []
         ended = {each for gang in gangs for each in self.with_optional_members(gang)}
         spent = Counter(
             budget for gang in sorted(ended) for a in self.of_gang(gang) if a.running for budget in a.budgets

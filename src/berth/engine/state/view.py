@@ -19,6 +19,11 @@ from berth.model.topology import NVLINK_DOMAIN, Level, Path
 
 _SPARE_STATES = 2048
 _MOST_TABLES = 256
+_MOST_COLUMNS = 8
+_MOST_SHORTAGES = 16_384
+_RECENT_WRITES = 8
+"""Beyond this many rows, to work out a whole column costs less than to look at each."""
+
 _UNKNOWN = -1
 
 
@@ -89,8 +94,13 @@ class View:
         self.take_up(layout)
         self.rows_with_ports = {row for row, room in enumerate(self.rooms) if room.ports}
         self._columns: dict[str, Ints] = {}
+        self._resources: set[str] = set()
+        """Those for which it, or a copy of it, has needed a column."""
         self._by_room: dict[Hashable, Ints] = {}
         self._journal: list[tuple[int, FreeResources]] | None = None
+        self._writes = 0
+        self._written: list[int] = []
+        """The rows of the last few writes."""
         self._number_states()
 
     def __len__(self) -> int:
@@ -102,11 +112,13 @@ class View:
             if not column.any() and not any(resource in room.free for room in self.rooms):
                 return column  # Not kept: pods can name any number of resources that no node has.
             self._columns[resource] = column
+            self._resources.add(resource)
         return self._columns[resource]
 
     def measure(self, key: Hashable, of: Callable[[FreeDevices], float], rows: Ints | None = None) -> Floats:
         """`of` each row's cards. It is called once for each distinct state, and remembered under `key`."""
-        return self.measure_each(key, of, 1, rows)[:, 0]
+        values: Floats = self.measure_each(key, of, 1, rows)[0]
+        return values
 
     def measure_each(
         self,
@@ -116,22 +128,23 @@ class View:
         rows: Ints | None = None,
         edition: int = 0,
     ) -> Floats:
-        """The same, with a column for each of several measures. A new `edition` replaces what was remembered."""
+        """The same, with an array for each of several measures. A new `edition` replaces what was remembered."""
         known, table = self._tables.get(key, (None, None))
         if table is None or known != edition:
-            table = np.empty((0, width))
-        if len(table) < len(self._states):
+            table = np.empty((width, 0))
+        if (size := table.shape[1]) < len(self._states):
             if len(self._tables) > _MOST_TABLES:
                 self._tables.clear()
-            table = np.concatenate([table, np.full((2 * len(self._states) - len(table), width), np.nan)])
+            table = np.hstack([table, np.full((width, len(self._states) - size + size // 2), np.nan)])
             self._tables[key] = edition, table
         states = self._state_of if rows is None else self._state_of[rows]
-        values = table.take(states, axis=0)
+        values = table[0].take(states)
         if math.isnan(values.sum()):
-            for state in sorted(set(states[np.isnan(values[:, 0])].tolist())):
-                table[state] = of(self._states[state])
-            values = table.take(states, axis=0)
-        return values
+            for state in np.bincount(states[np.isnan(values)]).nonzero()[0].tolist():
+                table[:, state] = of(self._states[state])
+        elif width == 1:
+            return values[None]
+        return table.take(states, axis=1)
 
     def count(self, key: Hashable, of: Callable[[FreeResources], int], rows: Mask) -> Ints:
         """For what depends on more than a row's cards. It is remembered until the row changes. Other rows get 0."""
@@ -147,6 +160,36 @@ class View:
         """Show a layout with as many rows, and leave their rooms as they are."""
         self.layout, self.tree, self.nodes, self.rows_of = layout, layout.tree, layout.nodes, layout.rows_of
         self.node_filter = layout.node_filter
+        self._until_written: dict[Hashable, Ints] = {}
+        self._shortages: dict[Hashable, tuple[int, int]] = {}
+        """For each column that fell short: the number of writes by then, and the most that it added up to."""
+
+    def column(self, key: Hashable, compute: Callable[[], Ints]) -> Ints:
+        """It is remembered until any row changes, and so is read-only."""
+        if (column := self._until_written.get(key)) is None:
+            column = compute()
+            column.flags.writeable = False
+            if len(self._until_written) >= _MOST_COLUMNS:
+                self._until_written.clear()
+            self._until_written[key] = column
+        return column
+
+    def adds_up_to(
+        self, needed: int, key: Hashable, column: Callable[[], Ints], at_most: Callable[[FreeResources], int]
+    ) -> bool:
+        """Whether the column does. A shortage is remembered, and only the rows written since can have made it up."""
+        writes, total = self._shortages.get(key, (0, needed))
+        if total < needed and (unseen := self._writes - writes) <= len(self._written):
+            for row in self._written[len(self._written) - unseen :]:
+                total += at_most(self.rooms[row])
+        else:
+            total = needed
+        if total >= needed and (total := int(column().sum())) >= needed:
+            return True
+        if len(self._shortages) >= _MOST_SHORTAGES:
+            self._shortages.clear()
+        self._shortages[key] = self._writes, total
+        return False
 
     def rearrange(self, layout: Layout, rooms: list[FreeResources]) -> None:
         """Show as many other places. What has been measured is kept."""
@@ -164,8 +207,9 @@ class View:
             {*self.rows_with_ports},
             self._state_of.copy(),
         )
-        other._columns, other._journal = {name: column.copy() for name, column in self._columns.items()}, None
+        other._columns, other._journal = {name: self.free(name).copy() for name in self._resources}, None
         other._by_room = {key: column.copy() for key, column in self._by_room.items()}
+        other._written, other._until_written, other._shortages = [], {}, {}
         for row, room in rooms.items():
             other._write(row, room)
         return other
@@ -195,6 +239,10 @@ class View:
 
     def _write(self, row: int, room: FreeResources) -> None:
         self.rooms[row] = room
+        self._writes += 1
+        self._written.append(row)
+        del self._written[:-_RECENT_WRITES]
+        self._until_written.clear()
         for resource, column in self._columns.items():
             column[row] = max(0, room.free.get(resource, 0))
         for column in self._by_room.values():

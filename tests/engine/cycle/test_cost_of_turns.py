@@ -1,0 +1,82 @@
+"""What a turn costs must not grow with all that waits. These count work, and time nothing."""
+
+from collections import Counter
+
+import pytest
+
+from berth.engine.actions.guaranteed import GuaranteedAction
+from berth.engine.placement import fit
+from berth.engine.placement.search import Search
+from tests.build import cell, pod, team
+from tests.world import World, fleet, on
+
+
+@pytest.fixture
+def count(monkeypatch):
+    calls = Counter()
+
+    def begin(owner, *names):
+        for name in names:
+
+            def counted(*arguments, name=name, real=getattr(owner, name), **options):  # noqa: B008
+                calls[name] += 1
+                return real(*arguments, **options)
+
+            monkeypatch.setattr(owner, name, counted)
+        return calls
+
+    return begin
+
+
+def test_gangs_that_a_departure_cannot_help_read_no_other_node(count):
+    world = World(*fleet(4), *(pod(f"p{n}", 4, spec={"priority": 5 * (n > 0)}) for n in range(8)))
+    for n in range(4):
+        world.submit(f"g{n}", 2, 8, priority=1 + n, cpu=1 + n)
+    count(Search, "run")
+    calls = count(fit, "card_slots")
+    world.cluster.engine.release("p7")
+    assert (world.cluster.engine.decide(world.now), calls) == ([], {})
+    world.delete("Pod", "p5", "p6", "p7")
+    world.let_victims_go()
+    assert (world.victims(), world.runs("g3")) == (["p0"], True)
+
+
+def test_a_gang_is_not_planned_again_as_each_victim_leaves(count):
+    world = World(*fleet(3), team("a", cell(24)), *(pod(f"p{n}", 2, namespace="other") for n in range(12)))
+    world.submit("own", 3, 8, namespace="a")
+    calls = count(GuaranteedAction, "renew", "place")
+    for n in range(12):
+        world.delete("Pod", f"p{n}")
+    assert (world.runs("own"), calls) == (True, {"renew": 1})
+
+
+def test_a_nominated_gang_starts_in_room_that_is_freed_elsewhere(count):
+    world = World(*fleet(8), team("a", cell(64)))
+    for n in range(8):
+        world.submit(f"guest{n}", 1, 4, namespace="other", spec=on(f"a0-{n}"))
+        world.submit(f"other{n}", 1, 4, namespace="other", spec=on(f"a0-{n}"))
+    for n in range(6):
+        world.submit(f"own{n}", 1, 8, namespace="a")
+    spared = [n for n in range(8) if f"guest{n}" not in world.victims()]
+    calls = count(GuaranteedAction, "place")
+    for n in spared:
+        world.finish(f"guest{n}")
+        world.finish(f"other{n}")
+    assert (sum(world.runs(f"own{n}") for n in range(6)), calls) == (2, {"place": 2})
+
+
+def test_nominated_gangs_take_turns_to_search_room_that_is_of_no_use_to_them(count):
+    world = World(*fleet(*[2] * 8), team("a", cell(96)), *(pod(f"p{n}", 8, namespace="other") for n in range(16)))
+    for n in range(6):
+        world.submit(f"own{n}", 2, 8, namespace="a", require_topology="subblock")
+    spared = {each["spec"]["nodeName"][:2]: each["metadata"] for each in world.pods()[:16]}
+    first, second = (each["name"] for each in spared.values() if "deletionTimestamp" not in each)
+    world.delete("Pod", first)
+    calls = count(GuaranteedAction, "place")
+    world.delete("Pod", second)
+    assert calls == {"place": 4}
+    world.submit("brief", 1, 0, namespace="other")
+    world.finish("brief")
+    assert calls == {"place": 6}
+    world.let_victims_go()
+    assert all(world.runs(f"own{n}") for n in range(6))
