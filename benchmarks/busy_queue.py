@@ -3,6 +3,7 @@
 Times are the CPU's. Name rows to run only those: `python -m benchmarks.busy_queue reclaim sizes`.
 """
 
+import gc
 import random
 import sys
 import tempfile
@@ -112,6 +113,7 @@ ROWS = {
 def main() -> None:
     if unknown := set(sys.argv[1:]) - ROWS.keys():
         sys.exit(f"no row is called {min(unknown)}; choose from {', '.join(ROWS)}")
+    gc.set_threshold(20_000)  # As the scheduler does.
     rows = []
     for title, seconds in (ROWS[name] for name in sys.argv[1:] or ROWS):
         small, large = seconds(NODES // 10), seconds(NODES)

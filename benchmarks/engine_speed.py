@@ -3,6 +3,7 @@
 Times are the CPU's. Other load on the machine still lengthens them, since it empties the caches.
 """
 
+import gc
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -140,6 +141,7 @@ def huge_gang(nodes: int = 16_384, pods: int = 1024) -> float:
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # As the scheduler does.
     rows = []
     for mix in (gangs_of_eight, mixed):
         for teams in (TEAMS, 0):

@@ -64,6 +64,7 @@ def berth() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # By default Python would go through all of a large cluster's objects again and again.
     with escaping_controls():
         try:
             app(prog_name="berth")

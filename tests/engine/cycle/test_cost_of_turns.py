@@ -5,8 +5,10 @@ from collections import Counter
 import pytest
 
 from berth.engine.actions.guaranteed import GuaranteedAction
+from berth.engine.actions.rows import NodeRows
 from berth.engine.placement import fit
 from berth.engine.placement.search import Search
+from berth.model.gang import SchedulingPolicy
 from tests.build import cell, pod, team
 from tests.world import World, fleet, on
 
@@ -65,7 +67,7 @@ def test_a_nominated_gang_starts_in_room_that_is_freed_elsewhere(count):
     assert (sum(world.runs(f"own{n}") for n in range(6)), calls) == (2, {"place": 2})
 
 
-def test_nominated_gangs_take_turns_to_search_room_that_is_of_no_use_to_them(count):
+def test_nominated_gangs_take_turns_to_search_room_that_is_of_no_use_to_them(count, monkeypatch):
     world = World(*fleet(*[2] * 8), team("a", cell(96)), *(pod(f"p{n}", 8, namespace="other") for n in range(16)))
     for n in range(6):
         world.submit(f"own{n}", 2, 8, namespace="a", require_topology="subblock")
@@ -75,8 +77,33 @@ def test_nominated_gangs_take_turns_to_search_room_that_is_of_no_use_to_them(cou
     calls = count(GuaranteedAction, "place")
     world.delete("Pod", second)
     assert calls == {"place": 4}
+    searched, place = set(), GuaranteedAction.place
+    monkeypatch.setattr(GuaranteedAction, "place", lambda *each: searched.add(each[1].key[-4:]) or place(*each))
     world.submit("brief", 1, 0, namespace="other")
     world.finish("brief")
-    assert calls == {"place": 6}
+    assert searched == {"own0", "own1", "own4", "own5"}
     world.let_victims_go()
     assert all(world.runs(f"own{n}") for n in range(6))
+
+
+def test_a_priority_that_is_new_to_a_team_reads_only_the_nodes_where_it_borrows(count, monkeypatch):
+    world = World(*fleet(8), team("a"), team("b"))
+    world.submit("low", 1, 8, namespace="a")
+    world.submit("rest", 7, 8, namespace="b")
+    world.submit("first", 2, 8, priority=1, namespace="a")
+    calls = count(NodeRows, "_room")
+    with monkeypatch.context() as patch:
+        patch.setattr(world.cluster.engine, "validate", lambda: None)  # It reads every node.
+        world.submit("second", 2, 8, priority=2, namespace="a")
+    assert (world.victims(), calls) == ([], {"_room": 1})
+    world.submit("third", 1, 8, priority=3, namespace="a")
+    assert world.victims() == ["low"]
+
+
+def test_each_pod_of_a_large_victim_does_not_read_all_the_others(count):
+    world = World(*fleet(5))
+    world.submit("low", 40, 1)
+    calls = count(SchedulingPolicy, "outranks")
+    world.submit("high", 5, 8, priority=1)
+    assert world.victims() == ["low"]
+    assert 0 < calls["outranks"] < 10 * 40

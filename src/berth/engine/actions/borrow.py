@@ -122,6 +122,8 @@ class BorrowAction:
 
         ending = Candidates("ending", lambda a: a.leaving or (a.running and seat_map.borrows(a)))
         rows = self._lendable(NodeRows(self._cluster, "unpinned", unpinned), gang)
+        if not fit.may_hold(rows.view(ending), gang.group):
+            return None
         allowed = rows_within_limits(self._context, gang)
         allowed[[row for node in avoid for row in self._cluster.layout.rows_of.get(node, ())]] = False
         search = VictimSearch(seat_map, rows, gang.group, self._scorer, allowed)

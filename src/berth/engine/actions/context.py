@@ -1,5 +1,9 @@
 """What every action reads."""
 
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
 from berth.engine.actions.eviction_cost import EvictionCost
 from berth.engine.actions.plan import Plan
 from berth.engine.actions.proposal import span_of
@@ -17,6 +21,10 @@ from berth.engine.scoring.node_scorer import NodeScorer
 from berth.engine.state.assignment import Assignment
 from berth.model.config import EngineConfig
 from berth.model.gang import Capacity, SchedulingPolicy
+from berth.model.node_info import NodeInfo
+
+_BITS = 52
+"""As many as a float holds exactly."""
 
 
 class Context:
@@ -33,6 +41,7 @@ class Context:
         self.eviction = EvictionCost(seat_map, self.fair_share)
         self.borrowers = Candidates("borrowers", self._gives_way_to_owners)
         self._scorers: dict[str | None, NodeScorer] = {}
+        self._numbers: dict[str | None, int] = {}
 
     def scorer(self, tenant: str | None) -> NodeScorer:
         """Each tenant's has seen only its own arrivals. That of None has seen them all."""
@@ -46,18 +55,25 @@ class Context:
 
     def outranks(self, policy: SchedulingPolicy, assignment: Assignment) -> bool:
         """Whether priority lets a gang take this assignment's room."""
-        gang, tenants = self.cluster.of_gang(assignment.gang), self.seat_map.tenants
-        if not gang or not all(policy.outranks(member.policy, tenants) for member in gang):
-            return False
-        return assignment.reserved or (policy.preempts and self.config.evicts and assignment.evictable)
+        return self._gives_way(assignment, policy.preempts, lambda other: policy.outranks(other, self.seat_map.tenants))
 
     def outranked_by(self, policy: SchedulingPolicy) -> Candidates:
         """The borrowers that priority lets a gang displace, and the pods that are leaving anyway."""
-        shield = self.departments.shield_against(policy.tenant)
-        return Candidates(
-            ("below", policy.tenant, policy.priority, policy.preempts, shield.key),
-            lambda a: a.leaving or (self.seat_map.borrows(a) and self.outranks(policy, a) and not shield.covers(a)),
-        )
+        shield, tenants = self.departments.shield_against(policy.tenant), self.seat_map.tenants
+
+        def below(rank: Hashable, is_lower: Callable[[SchedulingPolicy], bool]) -> Candidates:
+            def may_go(pod: Assignment) -> bool:
+                outranked = self.seat_map.borrows(pod) and self._gives_way(pod, policy.preempts, is_lower)
+                return pod.leaving or (outranked and not shield.covers(pod))
+
+            return Candidates(("below", rank, policy.preempts, shield.key), may_go)
+
+        def in_other_tenants() -> tuple[Candidates, list[int]]:
+            cap = policy.capped_priority(tenants)
+            return below(cap, lambda other: other.capped_priority(tenants) < cap), self._rows_borrowed_by(policy.tenant)
+
+        candidates = below((policy.tenant, policy.priority), lambda other: policy.outranks(other, tenants))
+        return candidates._replace(like=in_other_tenants) if tenants else candidates
 
     def outside(self, department: str, policy: SchedulingPolicy) -> Candidates:
         """The borrowers from whom a gang may take back what its department is entitled to."""
@@ -82,10 +98,29 @@ class Context:
                 return False
             return sum(len(set(pod.gpus)) for pod in self.cluster.of_gang(assignment.gang)) <= promised
 
-        return self.borrowers.only((policy.tenant, policy.priority), lambda assignment: not would_return(assignment))
+        fewer = self.borrowers.only((policy.tenant, policy.priority), lambda assignment: not would_return(assignment))
+        return fewer._replace(like=lambda: (self.borrowers, self._rows_borrowed_by(policy.tenant)))
 
     def outranks_anyone(self, policy: SchedulingPolicy) -> bool:
         return any(policy.outranks(SchedulingPolicy(*each), self.seat_map.tenants) for each in self.cluster.priorities)
+
+    def _gives_way(self, assignment: Assignment, preempts: bool, is_lower: Callable[[SchedulingPolicy], bool]) -> bool:
+        if not (policies := self.cluster.policies_of(assignment.gang)) or not all(map(is_lower, policies)):
+            return False
+        return assignment.reserved or (preempts and self.config.evicts and assignment.evictable)
+
+    def _rows_borrowed_by(self, tenant: str | None) -> list[int]:
+        """And perhaps a few more, since tenants share the bits of one number."""
+        cluster = self.cluster
+
+        def bit(name: str | None) -> int:
+            return 1 << self._numbers.setdefault(name, len(self._numbers)) % _BITS
+
+        def borrowers(node: NodeInfo) -> float:
+            gangs = (pod.gang for pod in cluster.on(node.name) if self.seat_map.borrows(pod))
+            return sum({bit(policy.tenant) for gang in gangs for policy in cluster.policies_of(gang)})
+
+        return np.flatnonzero(cluster.column_of("borrowers", borrowers).astype(np.int64) & bit(tenant)).tolist()
 
     def _gives_way_to_owners(self, assignment: Assignment) -> bool:
         if assignment.gang is None:

@@ -189,11 +189,11 @@ class EvictionCost:
 
     def _weigh(self, gang: str) -> _Victim:
         cluster, now = self._cluster, self._cluster.now
-        policies = list(dict.fromkeys([pod.policy for pod in cluster.of_gang(gang)])) or [SchedulingPolicy()]
+        policies = cluster.policies_of(gang) or [SchedulingPolicy()]
         pods = [pod for each in cluster.with_optional_members(gang) for pod in cluster.of_gang(each) if pod.running]
         seconds = sum([self._devices(pod) * (max(0, now - pod.started) + RESTART_SECONDS) for pod in pods])
         return _Victim(
-            policies[0].tenant,
+            next((pod.policy.tenant for pod in cluster.of_gang(gang)), None),
             max([each.capped_priority(self._seat_map.tenants) for each in policies]),
             max([each.priority for each in policies]),
             seconds * self._discounts.get(pods[0].policy.tenant, 1) if pods else 0,

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ class Candidates(NamedTuple):
     key: Hashable
     """Views are cached under it, so equal keys must mean the same assignments."""
     may_go: Callable[[Assignment], bool]
+    like: "Callable[[], tuple[Candidates, Iterable[int]]] | None" = None
+    """Others that many tenants share, and the only nodes, by row, on which these differ from them."""
 
     def only(self, key: Hashable, keep: Callable[[Assignment], bool]) -> "Candidates":
         """Fewer of those that run. Holds, and pods that are leaving, cost nothing and so remain."""
@@ -78,7 +81,11 @@ class NodeRows(Rows):
 
     def view(self, candidates: Candidates) -> View:
         plain = replace(self, exceptions={}) if self.exceptions else self
-        view = self.cluster.view_of((self.key, candidates.key), lambda node: plain._room(node, candidates.may_go))
+        view = self.cluster.view_of(
+            (self.key, candidates.key),
+            lambda node: plain._room(node, candidates.may_go),
+            partial(plain._view_like, candidates.like) if candidates.like else None,
+        )
         rows = (view.rows_of[node][0] for node in self.exceptions)
         return view.with_rooms({row: self.room(row, candidates.may_go) for row in rows})
 
@@ -96,6 +103,10 @@ class NodeRows(Rows):
             (type(price).__name__, candidates.key),
             lambda node: price.summarise(filter(candidates.may_go, self.cluster.on(node.name))),
         )
+
+    def _view_like(self, like: Callable[[], tuple[Candidates, Iterable[int]]]) -> tuple[View, Iterable[int]]:
+        others, rows = like()
+        return self.view(others), rows
 
     def _room(self, node: NodeInfo, may_go: Callable[[Assignment], bool]) -> FreeResources:
         room = room_left(node, (assignment for assignment in self.cluster.on(node.name) if not may_go(assignment)))

@@ -1,6 +1,7 @@
 """Whether a nominated gang needs a turn. Each pod that ends offers it one, and a turn costs as much as a new plan."""
 
 from collections import Counter
+from itertools import islice
 from math import inf
 
 from berth.engine.actions.plan import Plan
@@ -30,14 +31,17 @@ class Nominations:
     def __init__(self, seat_map: SeatMap, holds: Holds) -> None:
         self._seat_map, self._cluster, self._holds = seat_map, seat_map.cluster, holds
         self._looking: set[str] = set()
-        self._have_looked: set[str] = set()
+        """Those that may look for a free place in this cycle."""
+        self._passed_over: dict[str, None] = {}
+        """Those that would have looked but for the limit, in the order in which they will."""
 
     def begin_cycle(self) -> None:
-        self._have_looked = self._have_looked | self._looking if len(self._looking) >= _MOST_LOOKING else set()
-        self._looking = set()
+        self._passed_over = {key: None for key in self._passed_over if isinstance(self._holds.get(key), Nomination)}
+        self._looking = set(islice(self._passed_over, _MOST_LOOKING))
 
     def forget(self, key: str) -> None:
         self._looking.discard(key)
+        self._passed_over.pop(key, None)
 
     def needs_turn(self, hold: Nomination) -> bool:
         """It does if its place is ready or has been spoilt, or if there may be a free place for it."""
@@ -45,12 +49,14 @@ class Nominations:
             self._review(hold, node)
         if hold.spoilt or not hold.blocked:
             return True
-        key = hold.gang.key
-        if key not in self._looking and (len(self._looking) >= _MOST_LOOKING or key in self._have_looked):
-            return False
-        view = self._elsewhere(hold.plan)
-        if all(fit.has_slots(view, s.requirements, s.pods - hold.slots[s.order]) for s in hold.gang.group.pod_sets()):
+        key, view, pod_sets = hold.gang.key, self._elsewhere(hold.plan), hold.gang.group.pod_sets()
+        if not all(fit.has_slots(view, each.requirements, each.pods - hold.slots[each.order]) for each in pod_sets):
+            self.forget(key)
+        elif key in self._looking or len(self._looking) < _MOST_LOOKING:
             self._looking.add(key)
+            self._passed_over.pop(key, None)
+        else:
+            self._passed_over.setdefault(key)
         return key in self._looking
 
     def _review(self, hold: Nomination, name: str) -> None:

@@ -173,11 +173,10 @@ class Reservations:
         return list(self._holds.reservations.values())
 
     def _goes_before(self, gang: Gang, other: Gang) -> bool:
-        if other.policy.outranks(gang.policy, self._seat_map.tenants) or self._order.is_shielded(other, gang):
+        if gang.created >= other.created or other.policy.outranks(gang.policy, self._seat_map.tenants):
             return False
-        if self._is_firm(other.key) and self._order.came_first(gang, other):
-            return True
-        return gang.created < other.created and gang.group.devices > other.group.devices
+        was_promised = self._is_firm(other.key) and self._order.came_first(gang, other)
+        return (was_promised or gang.group.devices > other.group.devices) and not self._order.is_shielded(other, gang)
 
     def _may_find_better(self, gang: Gang) -> bool:
         """A search at every change would take most of a busy scheduler's time."""

@@ -20,15 +20,17 @@ _EXACT_SHARES = 16
 
 def card_room(cards: FreeDevices, request: DeviceRequest) -> tuple[int, ...]:
     """For each card, how many pods could use it."""
-    devices = cards.devices
-    usable = _for_shares(devices, request) if request.memory or request.fraction else accepted(devices, request)
-    return tuple(
-        min(free // request.bytes_on(size), MOST_SHARES) if allowed else 0
-        for free, size, allowed in zip(cards.free, devices.sizes, usable, strict=True)
-    )
+    taken = _bytes_taken(cards.devices, request)
+    return tuple([min(free // each, MOST_SHARES) if each else 0 for free, each in zip(cards.free, taken, strict=True)])
 
 
 @lru_cache(maxsize=4096)
+def _bytes_taken(devices: NodeDevices, request: DeviceRequest) -> tuple[int, ...]:
+    """Of each card, or 0 where the request cannot have it."""
+    usable = _for_shares(devices, request) if request.memory or request.fraction else accepted(devices, request)
+    return tuple(request.bytes_on(size) * allowed for size, allowed in zip(devices.sizes, usable, strict=True))
+
+
 def _for_shares(devices: NodeDevices, request: DeviceRequest) -> tuple[bool, ...]:
     """A share needs a card that Berth chooses and knows the size of, or a part of a card with memory of its own."""
 
@@ -48,10 +50,10 @@ def gpu_slots(cards: FreeDevices, request: DeviceRequest) -> int:
     if request.per_class:
         return min(gpu_slots(cards, each) for each in request.split())
     room = card_room(cards, request)
-    if request.stacks:
+    if request.stacks or request.count == 1:
         return sum(room) // request.count
     worst, table = _links(cards, _usable(room))
-    if request.count == 1 or request.link <= worst:
+    if request.link <= worst:
         return _rounds(room, request.count)
     if table is None:
         return 0
@@ -173,8 +175,8 @@ def _choose_whole(cards: FreeDevices, request: DeviceRequest, pods: int) -> tupl
 def _share_choices(cards: FreeDevices, request: DeviceRequest, worth: Callable[[FreeDevices], float]) -> Iterator[Gpus]:
     """Where one pod's shares could go, best first. One of them leaves room for as many more as can fit."""
     room = card_room(cards, request)
-    _, table = _links(cards, _usable(room))
-    fullest_first = sorted(gpus_of(_usable(room)), key=cards.free.__getitem__)
+    _, table = _links(cards, usable := _usable(room))
+    fullest_first = sorted(gpus_of(usable), key=cards.free.__getitem__)
     if request.count == 1:
         if not table:
             unlike: dict[tuple[int, Device], int] = {}

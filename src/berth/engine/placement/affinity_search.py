@@ -32,7 +32,7 @@ class AffinitySearch:
         if affinity is None:
             return slots
         for key in affinity.shuns(affinity):
-            slots[(self._domains(key) >= 0) & (slots > 1)] = 1
+            slots = np.where(self._domains(key) >= 0, np.minimum(slots, 1), slots)
         return slots * self.affinity_filter.unrepelled(affinity)[self.nodes]
 
     def slots(self, requirements: PodRequirements) -> Ints:

@@ -31,6 +31,9 @@ _STEEPNESS = {"cpu": 4, "memory": 10}
 _AMPLE = 2
 """A node with this many times what its free GPUs need is not short."""
 
+_MANY_ROWS = 512
+"""From this many, it pays to score each run of like rows once. Idle nodes make long runs."""
+
 _SCARCEST = 4
 _LARGE_CARD = 0.5
 """The premium on an idle card, for the part by which it is larger than the cluster's smallest."""
@@ -77,6 +80,12 @@ class NodeScorer:
 
     def loss(self, view: View, requirements: PodRequirements, pods: int, rows: Ints) -> Floats:
         """The worth that these pods would destroy on each of `rows`. It is infinite where a rule prefers another."""
+        if len(rows) < _MANY_ROWS or not requirements.gpus.count:
+            return self._loss(view, requirements, pods, rows)
+        first = np.flatnonzero(view.unlike_the_last(rows, _STEEPNESS))
+        return self._loss(view, requirements, pods, rows[first]).repeat(np.diff(first, append=len(rows)))
+
+    def _loss(self, view: View, requirements: PodRequirements, pods: int, rows: Ints) -> Floats:
         worth, request = self._current(), requirements.gpus
 
         def change(cards: FreeDevices) -> tuple[float, ...]:
@@ -102,6 +111,8 @@ class NodeScorer:
             if needs.any():
                 free, taken = view.free(resource)[rows], min(requirements.amount(resource) * pods, LARGEST)
                 short = np.flatnonzero(free - taken < _AMPLE * before * needs[kind])
+                if not len(short):
+                    continue
                 each, varied, free = needs[kind[short]], spread[kind[short]], free[short]
                 kept_before[short] *= _kept(resource, free, before[short] * each, varied)
                 kept_after[short] *= _kept(resource, free - taken, after[short] * each, varied)

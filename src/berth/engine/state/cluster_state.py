@@ -15,11 +15,15 @@ from berth.engine.state.assignment import TRANSITIONS, Assignment, State, presum
 from berth.engine.state.change_log import ChangeLog, Watcher
 from berth.engine.state.transactions import Transaction, UndoLog
 from berth.engine.state.view import Layout, View
+from berth.model.gang import SchedulingPolicy
 from berth.model.node_info import NodeInfo
 from berth.model.topology import Level, Path, path_of
 
 _MOST_DERIVED = 32
-"""Each priority that preempts has views of its own. Those read least recently are dropped."""
+"""Each priority that preempts has views of its own. Those read least recently are dropped.
+
+There can be as many again that began as a copy of another. They are cheap to make, and must not push out the rest.
+"""
 
 _Column: TypeAlias = Callable[[NodeInfo], float | Sequence[float]]
 
@@ -29,6 +33,7 @@ class _Derived(NamedTuple):
     values: View | Floats
     of: Callable[[NodeInfo], FreeResources] | _Column
     stale: Watcher
+    is_copy: bool
 
 
 class ClusterState:
@@ -62,6 +67,8 @@ class ClusterState:
         self._on: dict[str, dict[str, Assignment]] = {}
         self._outsiders: dict[str, dict[str, Assignment]] = {}
         self._gangs: dict[str, dict[str, Assignment]] = {}
+        self._with_mixed_policies: set[str] = set()
+        """Gangs whose members have, or have had, more than one."""
         self._layout: Layout | None = None
         self._edited: dict[str, NodeInfo] = {}
         """The nodes that keep their rows in the layout, which has yet to take in their labels and taints."""
@@ -124,6 +131,12 @@ class ClusterState:
 
     def of_gang(self, gang: str | None) -> Collection[Assignment]:
         return self._gangs[gang].values() if gang in self._gangs else ()
+
+    def policies_of(self, gang: str | None) -> Collection[SchedulingPolicy]:
+        """Its members nearly always have one, and to look at them all for each of them would be quadratic."""
+        if gang in self._with_mixed_policies:
+            return {assignment.policy for assignment in self.of_gang(gang)}
+        return [next(reversed(self._gangs[gang].values())).policy] if gang in self._gangs else []
 
     def gangs(self) -> Collection[str]:
         return self._gangs.keys()
@@ -190,10 +203,20 @@ class ClusterState:
     def free_room(self, node: NodeInfo) -> FreeResources:
         return room_left(node, self.on(node.name))
 
-    def view_of(self, key: Hashable, room_of: Callable[[NodeInfo], FreeResources]) -> View:
+    def view_of(
+        self,
+        key: Hashable,
+        room_of: Callable[[NodeInfo], FreeResources],
+        like: Callable[[], tuple[View, Iterable[int]]] | None = None,
+    ) -> View:
+        """`like` gives another view, and the only rows in which this one may differ from it."""
         layout = self.layout
         derived = self._recall(key)
-        if derived is None or derived.reshapes != self.reshapes:
+        if like and (derived is None or derived.reshapes != self.reshapes):
+            other, rows = like()
+            view = other.copy_with({row: room_of(layout.nodes[row]) for row in rows})
+            derived = self._keep(key, view, room_of, is_copy=True)
+        elif derived is None or derived.reshapes != self.reshapes:
             known = _still_true(derived) if derived else {}
             rooms = [known.get(node.name) or room_of(node) for node in layout.nodes]
             derived = self._keep(key, View(layout, rooms), room_of)
@@ -227,6 +250,7 @@ class ClusterState:
         assert {a.uid: a for node in self._outsiders for a in self.outsiders_on(node)} == outsiders
         ours = {uid: assignment for uid, assignment in self.assignments.items() if assignment.gang}
         assert {a.uid: a for gang in self._gangs for a in self.of_gang(gang) if a.gang == gang} == ours
+        assert all(set(self.policies_of(gang)) == {a.policy for a in self.of_gang(gang)} for gang in self._gangs)
         assert self.priorities == Counter((a.policy.tenant, a.policy.priority) for a in ours.values())
         counted = {
             a.uid: a
@@ -265,12 +289,14 @@ class ClusterState:
         key: Hashable,
         values: View | Floats,
         of: Callable[[NodeInfo], FreeResources] | _Column,
+        is_copy: bool = False,
     ) -> _Derived:
+        alike = [each for each, derived in self._derived.items() if derived.is_copy == is_copy]
         if key in self._derived:
             self.changes.unwatch(self._derived[key].stale)
-        elif len(self._derived) >= _MOST_DERIVED:
-            self.changes.unwatch(self._derived.pop(next(iter(self._derived))).stale)
-        self._derived[key] = _Derived(self.reshapes, values, of, self.changes.watch())
+        elif len(alike) >= _MOST_DERIVED:
+            self.changes.unwatch(self._derived.pop(alike[0]).stale)
+        self._derived[key] = _Derived(self.reshapes, values, of, self.changes.watch(), is_copy)
         return self._derived[key]
 
     def _set(self, uid: str, assignment: Assignment | None) -> None:
@@ -292,6 +318,8 @@ class ClusterState:
                 _discard(self._outsiders, before.node, uid)
             if before.gang:
                 _discard(self._gangs, before.gang, uid)
+                if before.gang not in self._gangs:
+                    self._with_mixed_policies.discard(before.gang)
                 self.with_runtime_limit -= before.policy.max_runtime > 0
                 priority = before.policy.tenant, before.policy.priority
                 self.priorities[priority] -= 1
@@ -306,7 +334,10 @@ class ClusterState:
             if assignment.outsider:
                 self._outsiders.setdefault(assignment.node, {})[uid] = assignment
             if assignment.gang:
-                self._gangs.setdefault(assignment.gang, {})[uid] = assignment
+                members = self._gangs.setdefault(assignment.gang, {})
+                if members and next(reversed(members.values())).policy != assignment.policy:
+                    self._with_mixed_policies.add(assignment.gang)
+                members[uid] = assignment
                 self.with_runtime_limit += assignment.policy.max_runtime > 0
                 self.priorities[assignment.policy.tenant, assignment.policy.priority] += 1
 

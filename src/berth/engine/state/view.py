@@ -1,6 +1,5 @@
 """Capacity laid out for searching."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from berth.engine.arrays import Floats, Ints, Mask
 from berth.engine.devices.free_resources import FreeDevices, FreeResources
 from berth.engine.state.affinity_index import AffinityIndex
 from berth.engine.state.node_filter import NodeFilter
+from berth.engine.state.state_table import StateTable
 from berth.engine.state.topology_tree import Tree
 from berth.model.node_info import Device, NodeInfo
 from berth.model.topology import NVLINK_DOMAIN, Level, Path
@@ -129,22 +129,21 @@ class View:
         edition: int = 0,
     ) -> Floats:
         """The same, with an array for each of several measures. A new `edition` replaces what was remembered."""
-        known, table = self._tables.get(key, (None, None))
-        if table is None or known != edition:
-            table = np.empty((width, 0))
-        if (size := table.shape[1]) < len(self._states):
+        table = self._tables.get(key)
+        if table is None or table.edition != edition:
             if len(self._tables) > _MOST_TABLES:
                 self._tables.clear()
-            table = np.hstack([table, np.full((width, len(self._states) - size + size // 2), np.nan)])
-            self._tables[key] = edition, table
-        states = self._state_of if rows is None else self._state_of[rows]
-        values = table[0].take(states)
-        if math.isnan(values.sum()):
-            for state in np.bincount(states[np.isnan(values)]).nonzero()[0].tolist():
-                table[:, state] = of(self._states[state])
-        elif width == 1:
-            return values[None]
-        return table.take(states, axis=1)
+            table = self._tables[key] = StateTable(width, edition)
+        return table.look_up(self._state_of if rows is None else self._state_of[rows], self._states, of)
+
+    def unlike_the_last(self, rows: Ints, resources: Iterable[str]) -> Mask:
+        """Those of `rows` that differ from the one before, in their cards or in these resources."""
+        unlike = np.zeros(len(rows), bool)
+        unlike[:1] = True
+        for column in (self._state_of, *map(self.free, resources)):
+            values = column[rows]
+            unlike[1:] |= values[1:] != values[:-1]
+        return unlike
 
     def count(self, key: Hashable, of: Callable[[FreeResources], int], rows: Mask) -> Ints:
         """For what depends on more than a row's cards. It is remembered until the row changes. Other rows get 0."""
@@ -198,9 +197,10 @@ class View:
             self.set(row, room)
 
     def with_rooms(self, rooms: Mapping[int, FreeResources]) -> "View":
+        return self.copy_with(rooms) if rooms else self
+
+    def copy_with(self, rooms: Mapping[int, FreeResources]) -> "View":
         """A copy in which these rows differ. What has been measured is shared."""
-        if not rooms:
-            return self
         other = copy(self)
         other.rooms, other.rows_with_ports, other._state_of = (
             [*self.rooms],
@@ -255,7 +255,7 @@ class View:
     def _number_states(self) -> None:
         self._states: list[FreeDevices] = []
         self._numbers: dict[FreeDevices, int] = {}
-        self._tables: dict[Hashable, tuple[int, Floats]] = {}
+        self._tables: dict[Hashable, StateTable] = {}
         self._state_of = np.array([self._number(room.cards) for room in self.rooms], np.int64)
 
     def _number(self, cards: FreeDevices) -> int:
