@@ -13,6 +13,8 @@ _MOST = 256
 
 
 def devices(labels: Mapping[str, str], counts: Mapping[str, int]) -> list[Device]:
+    if counts.keys().isdisjoint(NEURON.resources):
+        return []
     count, cores = _counts(counts)
     family = labels.get(_INSTANCE_TYPE, "").removeprefix("ml.").partition(".")[0]
     model = f"{NEURON.name} {_CHIPS[family[:3]]} {family}" if family[:3] in _CHIPS else NEURON.name

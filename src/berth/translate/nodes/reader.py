@@ -15,7 +15,7 @@ from berth.translate.nodes import neuron, tpu_shapes
 from berth.translate.nodes.declared_features import feature_labels
 from berth.translate.nodes.plugin_devices import MAX_GPUS, card_memory, describe, plugin_devices
 from berth.translate.nodes.vendors import NEURON, NVIDIA, vendor_of
-from berth.translate.nodes.vgpu_annotations import read_register
+from berth.translate.nodes.vgpu_annotations import has_register, read_register
 from berth.translate.objects import names
 from berth.translate.objects.core import Attribute, Node, ResourceSlice, SliceSpec
 from berth.translate.objects.pod_resources import parse_amounts
@@ -25,7 +25,8 @@ MODEL_LABELS = NVIDIA.model_labels
 _VOLCANO_SLOTS = "volcano.sh/vgpu-number"
 _EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
 _DEFAULT_PODS = 110
-_card = partial(Device, device_class=NVIDIA.plugin_class)
+_CARD_CLASS = NVIDIA.plugin_class
+_card = partial(Device, device_class=_CARD_CLASS)
 
 
 def read_node(node: Node, published: NodeDevices | None, assume_agent: bool) -> NodeInfo:
@@ -107,7 +108,9 @@ def _is_divided(labels: Mapping[str, str]) -> bool:
 
 def _registered_devices(node: Node, slots: int, assume_agent: bool) -> NodeDevices | None:
     """The GPUs that HAMi's or Volcano's plugin lists. It admits only its scheduler's pods, so Berth needs its agent."""
-    cards = read_register(node.metadata.annotations) if slots and not _is_divided(node.metadata.labels) else []
+    if not slots or not has_register(node.metadata.annotations) or _is_divided(node.metadata.labels):
+        return None
+    cards = read_register(node.metadata.annotations)
     if not 0 < len(cards) < min(slots, MAX_GPUS + 1):  # The annotation outlives the plugin; its resource does not.
         return None
     labels = node.metadata.labels if len({card.model for card in cards}) == 1 else {}
@@ -125,7 +128,7 @@ def _all_devices(node: Node, counts: Mapping[str, int], published: NodeDevices |
     listed = {vendor_of(each.name) for each in published.pools} | {NVIDIA} if published else set()
     replaced = {vendor.resource for vendor in listed if vendor}
     counted = plugin_devices(node.metadata.labels, {name: n for name, n in counts.items() if name not in replaced})
-    cards = tuple(gpu for gpu in counted if gpu.device_class == NVIDIA.plugin_class and not gpu.division)
+    cards = tuple(gpu for gpu in counted if gpu.device_class == _CARD_CLASS and not gpu.division)
     first, others = published or _labelled_cards(node, cards, exact), tuple(counted[len(cards) :])
     if not others:
         return first

@@ -26,6 +26,10 @@ class _Entry(msgspec.Struct):
     health: bool = False
 
 
+def has_register(annotations: Mapping[str, str]) -> bool:
+    return not annotations.keys().isdisjoint(_MODEL_FIELD)
+
+
 def read_register(annotations: Mapping[str, str]) -> list[Registered]:
     for key, model_field in _MODEL_FIELD.items():
         if text := annotations.get(key, "").strip():
