@@ -105,6 +105,15 @@ def node_edit(nodes: int, undone: bool = False, **edit) -> float:
     return median(times[undone::2])
 
 
+def node_joins(nodes: int) -> float:
+    (cluster, _), new, times = started(nodes), node(nodes), []
+    for _ in range(3):
+        times.append(seconds(partial(apply, cluster, [new])))
+        cluster.drop(new)
+        apply(cluster, ())
+    return median(times)
+
+
 def idle_decision(nodes: int) -> float:
     return median(seconds(partial(apply, started(nodes)[0], ())) for _ in range(REPEATS))
 
@@ -182,6 +191,7 @@ ROWS: dict[str, tuple[str, Callable[[int], float]]] = {
     "cordon": ("One node cordoned", partial(node_edit, cordoned=True)),
     "uncordon": ("One node uncordoned", partial(node_edit, undone=True, cordoned=True)),
     "label": ("One node labelled", partial(node_edit, firmware="new")),
+    "join": ("One node joins", node_joins),
     "statuses": ("Every team's status", partial(report, make=statuses)),
     "summary": ("The summary", partial(report, make=summarise)),
     "detail": ("The dashboard's detail", partial(report, make=detail_of)),
