@@ -73,6 +73,12 @@ def test_a_borrower_is_promoted_once_the_seat_in_its_way_can_go_to_an_uncordoned
     assert world.guaranteed("p")
 
 
+def test_a_resource_that_no_row_has_is_looked_for_once():
+    """Seats are scored for CPU and memory, in views that have neither."""
+    view = World(*fleet(1)).cluster.engine.free_view
+    assert view.free("example.com/absent") is view.free("example.com/absent")
+
+
 def arriving(manifests):
     cluster = Cluster(Settings())
     apply(cluster, map(busy_changes.node, range(8)))

@@ -19,6 +19,7 @@ from berth.model.topology import NVLINK_DOMAIN, Level, Path
 
 _SPARE_STATES = 2048
 _MOST_TABLES = 256
+_FEW_RESOURCES = 12
 _MOST_COLUMNS = 8
 _MOST_SHORTAGES = 16_384
 _RECENT_WRITES = 8
@@ -109,7 +110,8 @@ class View:
     def free(self, resource: str) -> Ints:
         if resource not in self._columns:
             column = np.array([max(0, room.free.get(resource, 0)) for room in self.rooms], np.int64)
-            if not column.any() and not any(resource in room.free for room in self.rooms):
+            has_many = len(self._columns) >= _FEW_RESOURCES
+            if has_many and not column.any() and not any(resource in room.free for room in self.rooms):
                 return column  # Not kept: pods can name any number of resources that no node has.
             self._columns[resource] = column
             self._resources.add(resource)
