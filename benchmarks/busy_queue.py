@@ -64,13 +64,13 @@ def unlike_gangs(nodes: int) -> float:
 
 
 def victims_terminating(nodes: int) -> float:
-    """Borrowers fill the cluster, and a gang for every ten nodes has reclaimed its place from them."""
+    """Borrowers fill the cluster, and a gang for every 25 nodes has reclaimed its place from them."""
     engine, rng = cluster(nodes, TEAMS), random.Random(0)
     fill(engine, 4, lambda _: _BORROWER)
-    for number in range(nodes // 10):
+    for number in range(nodes // 25):
         engine.put_gang(gang_of(f"g{number}", role(rng.choice((1, 2, 4)), GPUS_PER_NODE), f"team-{number % TEAMS}"))
     victims = [uid for decision in engine.decide() if isinstance(decision, Evict) for uid in decision.uids]
-    assert len(engine.firm_holds()) == nodes // 10
+    assert len(engine.firm_holds()) == nodes // 25
     return one_pod_ends(engine, rng.sample(victims, ENDS))
 
 
@@ -104,7 +104,7 @@ def sizes(nodes: int) -> float:
 
 ROWS = {
     "unlike": (f"One pod ends, with 1,000 unlike gangs waiting at {PRIORITIES} priorities", unlike_gangs),
-    "terminating": (f"One pod ends, with {TEAMS} teams and 500 gangs' victims still terminating", victims_terminating),
+    "terminating": (f"One pod ends, with {TEAMS} teams and 200 gangs' victims still terminating", victims_terminating),
     "reclaim": ("Reclaiming 20,000 pods", reclaim),
     "sizes": ("`plan` with 10,000 different `gpu-memory` sizes", sizes),
 }

@@ -161,7 +161,8 @@ class EvictionCost:
     def _read(self, summaries: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """By row and gang: its devices there, its priority, its number of nodes, and all of its work."""
         columns = summaries.reshape(len(summaries), _GANGS_PER_ROW, len(_Summary._fields)).transpose(2, 0, 1)
-        here, devices, started, tenant, priority, spans = columns
+        most = next((n for n in range(1, _GANGS_PER_ROW) if not columns[0, :, n].any()), _GANGS_PER_ROW)
+        here, devices, started, tenant, priority, spans = columns[:, :, :most]  # The rest is padding.
         by_tenant = self._fair_share.discounts()
         discounts = np.array([*(by_tenant.get(each, 1) for each in self._numbers), 1.0])[tenant.astype(np.int64)]
         return (

@@ -79,9 +79,12 @@ def _by_domain(view: View, group: Group, rows: Ints, pods: Ints, work: Floats) -
     tier = view.tree.tier(group.require) if group.require else None
     if tier:
         domains, needed = view.tree.domain_of[tier][rows], sum(pod_set.pods for pod_set in group.pod_sets())
-        parts = [domains == domain for domain in np.flatnonzero(np.bincount(domains, pods) >= needed)]
-        parts.sort(key=lambda part: work[part][: np.searchsorted(pods[part].cumsum(), needed) + 1].sum())
-        yield from parts[:_MOST_DOMAINS]
+        order = np.argsort(domains, kind="stable")
+        before = pods[order].cumsum() - pods[order]
+        before -= before[np.searchsorted(domains[order], domains[order])]  # The pods on its domain's cheaper rows.
+        costs = np.bincount(domains[order], work[order] * (before < needed))
+        enough = np.flatnonzero(np.bincount(domains, pods) >= needed)
+        yield from (domains == domain for domain in enough[np.argsort(costs[enough], kind="stable")[:_MOST_DOMAINS]])
 
 
 def _fewest(rows: Ints, guess: int, on: Callable[[Ints], SearchResult | None]) -> int:
