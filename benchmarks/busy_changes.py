@@ -23,7 +23,7 @@ from berth.translate.objects.core import Object, Pod
 from berth.translate.objects.decode import from_document
 from berth.translate.objects.settings import Settings
 from berth.translate.workloads.kinds import KINDS
-from berth.translate.workloads.operators import jobset
+from berth.translate.workloads.operators import jobset, kubeflow, ray
 
 NODES, TEAMS, REPEATS = 5000, 50, 9
 PODS_A_NODE, ARRIVALS_A_NODE = 2.94, 2
@@ -164,6 +164,43 @@ def jobset_pods(size: int, jobs: int = 10) -> Iterator[dict]:
         yield from _job_and_pods(f"set-w-{index}", size // jobs, labels)
 
 
+def _template() -> dict:
+    return {"spec": pod_manifest("", 0, {})["spec"]}
+
+
+def _labelled(name: str, labels: dict[str, str], **metadata: object) -> dict:
+    pod = pod_manifest(name, 0, {})
+    pod["metadata"] |= {"labels": labels, **metadata}
+    return pod
+
+
+def pytorch_pods(size: int) -> Iterator[dict]:
+    spec = {"pytorchReplicaSpecs": {"Worker": {"replicas": size, "template": _template()}}}
+    yield {"kind": "PyTorchJob", "metadata": {"name": "torch"}, "spec": spec}
+    owner = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "name": "torch", "uid": "torch", "controller": True}
+    labels = {kubeflow.JOB_NAME: "torch", "training.kubeflow.org/replica-type": "worker"}
+    for index in range(size):
+        yield _labelled(f"torch-{index}", labels | {names.REPLICA_INDEX: str(index)}, ownerReferences=[owner])
+
+
+def ray_pods(size: int) -> Iterator[dict]:
+    workers = {"groupName": "w", "replicas": size - 1, "template": _template()}
+    spec = {"headGroupSpec": {"template": _template()}, "workerGroupSpecs": [workers]}
+    yield {"kind": "RayCluster", "metadata": {"name": "ray"}, "spec": spec}
+    owner = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "name": "ray", "uid": "ray", "controller": True}
+    for index in range(size):
+        labels = {ray.CLUSTER: "ray", ray.NODE_TYPE: "worker" if index else "head", ray.GROUP: "w"}
+        yield _labelled(f"ray-{index}", labels, ownerReferences=[owner])
+
+
+def lws_pods(size: int) -> Iterator[dict]:
+    spec = {"leaderWorkerTemplate": {"size": size, "workerTemplate": _template()}}
+    yield {"kind": "LeaderWorkerSet", "metadata": {"name": "lws"}, "spec": spec}
+    for index in range(size):
+        labels = {"name": "lws", "group-index": "0", "worker-index": str(index)}
+        yield _labelled(f"lws-{index}", {f"leaderworkerset.sigs.k8s.io/{key}": text for key, text in labels.items()})
+
+
 def bound(cluster: Cluster, items: Sequence[Object]) -> list[Pod]:
     """The pods among them, as the API server reports them once they are where Berth has put them."""
     nodes = {item.identity: each.node for item in items if (each := cluster.engine.assignment(item.identity))}
@@ -176,9 +213,30 @@ def arrival(nodes: int, manifests: Callable[[int], Iterable[dict]]) -> float:
     (cluster, _), size = started(nodes), nodes * ARRIVALS_A_NODE
     items, placed = [typed(each, "default") for each in manifests(size)], []
     took = seconds(lambda: placed.extend(apply(cluster, [item]) for item in items))
-    assert placed[-1] == size
+    assert sum(placed) == size
     pods = bound(cluster, items)
     took += seconds(lambda: [apply(cluster, [pod]) for pod in pods])
+    for item in items:
+        cluster.drop(item)
+    apply(cluster, ())
+    return took
+
+
+def end(cluster: Cluster, pod: Pod, how: str) -> None:
+    """`how` is the phase that it ends in, or "Deleted"."""
+    if how == "Deleted":
+        apply(cluster, [replace(pod, metadata=replace(pod.metadata, deletion_timestamp="2027-01-15T08:00:30Z"))])
+        cluster.drop(pod)
+    apply(cluster, [] if how == "Deleted" else [replace(pod, status=replace(pod.status, phase=how))])
+
+
+def ending(nodes: int, manifests: Callable[[int], Iterable[dict]], how: str) -> float:
+    """With a decision after each change."""
+    cluster, items = started(nodes)[0], [typed(each, "default") for each in manifests(nodes * ARRIVALS_A_NODE)]
+    apply(cluster, items)
+    pods = bound(cluster, items)
+    apply(cluster, pods)
+    took = seconds(lambda: [end(cluster, pod, how) for pod in pods])
     for item in items:
         cluster.drop(item)
     apply(cluster, ())
@@ -198,6 +256,12 @@ ROWS: dict[str, tuple[str, Callable[[int], float]]] = {
     "pods": (f"A gang of {ARRIVALS_A_NODE} pods a node, pod by pod", partial(arrival, manifests=bare_pods)),
     "job": ("The same as a Job", partial(arrival, manifests=job_pods)),
     "jobset": ("The same as a JobSet", partial(arrival, manifests=jobset_pods)),
+    "pytorch": ("The same as a PyTorchJob", partial(arrival, manifests=pytorch_pods)),
+    "ray": ("The same as a RayCluster", partial(arrival, manifests=ray_pods)),
+    "lws": ("The same as a LeaderWorkerSet", partial(arrival, manifests=lws_pods)),
+    "succeed": ("Such a Job's pods succeed, one by one", partial(ending, manifests=job_pods, how="Succeeded")),
+    "fail": ("Such a JobSet's pods fail", partial(ending, manifests=jobset_pods, how="Failed")),
+    "delete": ("Such a PyTorchJob's pods are deleted", partial(ending, manifests=pytorch_pods, how="Deleted")),
 }
 
 

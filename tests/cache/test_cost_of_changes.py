@@ -3,15 +3,19 @@
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from benchmarks import busy_changes
 from benchmarks.busy_changes import apply, typed
+from benchmarks.harness import pod_manifest
 from berth.cache import nodes, owners
 from berth.cache.cluster import Cluster
-from berth.cache.gangs import gang_cache
+from berth.cache.gangs import gang_cache, kept_room
+from berth.engine.cycle.departures import Departures
 from berth.engine.guarantees.promotion import Promoter
 from berth.engine.guarantees.reconciler import Reconciler
 from berth.engine.state import cluster_state
+from berth.translate.objects.core import Pod
 from berth.translate.objects.settings import Settings
 from tests.build import cell, node, pod, team
 from tests.world import World, fleet
@@ -101,6 +105,89 @@ def test_a_gang_that_arrives_and_is_bound_pod_by_pod_is_not_read_again_for_each(
     assert work.total() < 30 * 400
 
 
+@pytest.mark.parametrize("manifests", [busy_changes.pytorch_pods, busy_changes.ray_pods, busy_changes.lws_pods])
+def test_an_operators_pods_are_not_all_matched_again_for_each_that_arrives_or_is_bound(count, manifests):
+    cluster, items = arriving(manifests(200))
+    work = count(owners, "match_pods", lambda _, pods, *__: len(pods))
+    started = [apply(cluster, [item]) for item in items]
+    assert sum(started) == 200
+    assert started[-1] == 200 or manifests is busy_changes.lws_pods  # Its leader's arrival places them all.
+    for each in busy_changes.bound(cluster, items):
+        apply(cluster, [each])
+    assert work.total() < 45 * 200
+    cluster.decide(cluster.engine.now + 1)
+    together, _ = arriving(())
+    apply(together, [each for each in items if not isinstance(each, Pod)] + busy_changes.bound(cluster, items))
+    assert memberships(cluster) == memberships(together)
+
+
+def memberships(cluster):
+    return {uid: info.membership for uid, info in cluster.pods.by_uid.items()}
+
+
+def running(manifests):
+    cluster, items = arriving(manifests)
+    apply(cluster, items)
+    pods = busy_changes.bound(cluster, items)
+    apply(cluster, pods)
+    return cluster, pods
+
+
+@pytest.mark.parametrize(
+    ("manifests", "how"),
+    [
+        (busy_changes.bare_pods, "Deleted"),
+        (busy_changes.job_pods, "Succeeded"),
+        (busy_changes.job_pods, "Deleted"),
+        (busy_changes.jobset_pods, "Failed"),
+        (busy_changes.pytorch_pods, "Failed"),
+    ],
+)
+def test_a_gang_whose_pods_end_one_by_one_is_not_read_again_for_each(count, manifests, how):
+    cluster, pods = running(manifests(200))
+    count(gang_cache.GangCache, "_lacks_pods", lambda cache, key: len(cache.members.get(key, ())))
+    count(Departures, "_is_usable"), count(kept_room, "lacks_pods", lambda _, pods: len(pods))
+    work = count(owners, "match_pods", lambda _, pods, *__: len(pods))
+    for each in pods:
+        busy_changes.end(cluster, each, how)
+    assert work["_is_usable"] <= 2 * 200
+    assert max(work["_lacks_pods"], work["lacks_pods"]) < 50 * 200
+    assert work["match_pods"] < 120 * 200  # Once the gang is small, each ending is read at once.
+    cluster.engine.validate()
+
+
+@pytest.mark.parametrize("manifests", [busy_changes.job_pods, busy_changes.pytorch_pods])
+def test_a_large_gang_that_loses_pods_in_quick_succession_waits_for_all_their_replacements(manifests):
+    cluster, pods = running(manifests(100))
+    for each in pods[:3]:
+        busy_changes.end(cluster, each, "Deleted")
+    metadata = (replace(each.metadata, uid=f"{each.identity}-again") for each in pods[:3])
+    again = [Pod(each, replace(pods[0].spec, node_name="")) for each in metadata]
+    assert [apply(cluster, [each]) for each in again] == [0, 0, 3]
+
+
+def test_a_large_gangs_room_is_freed_after_the_pause_if_no_pod_is_to_be_replaced():
+    manifests = list(busy_changes.job_pods(100))
+    cluster, pods = running(manifests)
+    gang = cluster.pods.by_uid[pods[0].identity].gang
+    apply(cluster, [typed(manifests[0] | {"status": {"failedIndexes": "0-1"}}, "default")])
+    for each in pods[:2]:
+        busy_changes.end(cluster, each, "Failed")
+    assert cluster.engine.keeps_room(gang)
+    cluster.decide(cluster.engine.now + 0.1)
+    assert not cluster.engine.keeps_room(gang)
+
+
+def test_a_deployments_new_pod_starts_after_the_pause_though_the_rest_never_come():
+    spec = {"replicas": 100, "template": {"spec": pod_manifest("", 0, {})["spec"]}}
+    manifests = [pod_manifest(f"web-{number}", 0, {}) for number in range(71)]
+    for each in manifests:
+        each["metadata"]["ownerReferences"] = [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web"}]
+    cluster, items = arriving([{"kind": "ReplicaSet", "metadata": {"name": "web"}, "spec": spec}, *manifests])
+    assert [apply(cluster, items[:-1]), apply(cluster, items[-1:])] == [70, 0]
+    assert len(cluster.decide(cluster.engine.now + 0.1)) == 1
+
+
 def test_the_count_in_a_large_gangs_reason_catches_up_by_itself():
     cluster, items = arriving(busy_changes.bare_pods(100))
     apply(cluster, items[:90])
@@ -118,8 +205,7 @@ def test_a_jobsets_pods_get_the_same_ranks_one_by_one_as_all_at_once(indexed):
     order = sorted(manifests, key=lambda each: (each["kind"] == "Pod", each["metadata"]["name"][::-1]))
     (singly, items), (together, _) = arriving(order), arriving(())
     assert sum(apply(singly, [item]) for item in items) == apply(together, items) == 12
-    one, other = ({uid: info.membership for uid, info in each.pods.by_uid.items()} for each in (singly, together))
-    assert one == other
+    assert memberships(singly) == memberships(together)
 
 
 def test_a_jobset_does_not_wait_for_a_job_that_has_finished_and_has_no_pods():

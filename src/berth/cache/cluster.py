@@ -191,6 +191,7 @@ class Cluster:
         self.quarantine.check(now)
         self._suspects.check(now)
         self.gated_pods.check(now)
+        self.pods.owners.check(now)
         self.sync(now)
         self._starts.retry_clashes()
         self.pods.sync(now)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from berth.cache.pauses import Pauses
 from berth.cache.source import Source
 from berth.model.errors import BadInput
 from berth.model.reasons import Invalid, Reason
@@ -56,6 +57,13 @@ class OwnerCache:
         self._vacancies: dict[WorkloadKey, Vacancies] = {}
         """The places of the pods that are missing."""
         self._changed: dict[WorkloadKey, None] = {}
+        self._pauses: Pauses[WorkloadKey] = Pauses()
+        self._now: float | None = None
+        """Nothing is put off until the time has been told, since a pause would never end."""
+
+    def check(self, now: float) -> None:
+        self._now = now
+        self._changed |= dict.fromkeys(self._pauses.due(now))
 
     def put(self, item: Workload) -> Workload | None:
         """Returns the version that it replaces."""
@@ -92,7 +100,8 @@ class OwnerCache:
             self._pods[key][uid] = pod
             if not before:
                 self._fill_vacancy(key, pod)
-            if (before and _fields_matched(key, before) != _fields_matched(key, pod)) or not self.membership(pod):
+            differs = before and _fields_matched(key, before) != _fields_matched(key, pod)
+            if (differs or not self.membership(pod)) and not self._put_off(key, before, pod):
                 self._changed[key] = None
         return key is not None
 
@@ -150,6 +159,7 @@ class OwnerCache:
         """For each workload that has changed: the pods whose membership changed, and the keys of all its gangs."""
         changed, self._changed = self._changed, {}
         for key in changed:
+            self._pauses.end(key)
             before, now = self._memberships.pop(key, {}), self._match_all(key)
             if now:
                 self._memberships[key] = now
@@ -161,12 +171,22 @@ class OwnerCache:
             updates += [PodWithMembership(each.pod, None) for uid, each in before.items() if uid not in now]
             yield updates, {each.membership.gang for each in now.values() if each.membership and each.membership.gang}
 
+    def _put_off(self, key: WorkloadKey, before: Pod | None, pod: Pod) -> bool:
+        """Whether the workload's pods need not be matched again at once, after this pod has come or changed."""
+        pods = len(self._pods[key])
+        if not before or not self.membership(pod):
+            return _is_pending(pod) and self._pauses.put_off_arrival(key, pods)
+        if before.metadata.labels != pod.metadata.labels:
+            return False
+        return self._pauses.put_off(key) if pod.active else self._pauses.put_off_ending(key, pods)
+
     def _fill_vacancy(self, key: WorkloadKey, pod: Pod) -> None:
         """To match all of a workload's pods again as each one is created would be quadratic."""
-        vacancies = None if key in self._changed else self._vacancies.get(key)
+        vacancies = None if key in self._changed or key in self._pauses.behind else self._vacancies.get(key)
         if vacancies and (membership := vacancies.fill(pod)):
             self._memberships[key][pod.identity] = PodWithMembership(pod, membership)
             self.missing[key][membership.gang or ""] -= 1
+            self._pauses.end(key)  # It rests on the pods that there were when it began.
 
     def _resize(self, key: WorkloadKey, job: Job | None) -> None:
         """A Job with no pods yet has a say in how many its JobSet lacks."""
@@ -194,7 +214,8 @@ class OwnerCache:
         if key := self._owners.pop(uid, None):
             del self._pods[key][uid]
             self._memberships.get(key, {}).pop(uid, None)
-            self._changed[key] = None
+            if not self._pauses.put_off_ending(key, len(self._pods[key])):
+                self._changed[key] = None
 
     def _match_all(self, key: WorkloadKey) -> dict[str, PodWithMembership]:
         kind, _, name = key
@@ -237,6 +258,10 @@ class OwnerCache:
                 missing.append(placeholder)
         if missing and not unknown and kind.POD_SET_LABELS:
             self._vacancies[key] = Vacancies(self.workloads[key], missing)
+        if self._now is not None and not self._source.is_complete:
+            awaited = min(self.missing[key].values(), default=len(workload_pods.placeholders))
+            all_placed = not any(_is_pending(each.pod) for each in memberships.values())
+            self._pauses.begin(key, self._now, len(pods), awaited, all_placed)
         return memberships
 
 
@@ -259,6 +284,10 @@ def _membership_by_labels(kind: type[Workload], pod: Pod) -> Membership:
     gang, size = kind.gang_of(pod), kind.size_of(pod)
     key = gang and workload_gang(kind.KIND, pod.metadata.namespace, gang, uid="")
     return Membership({names.GANG_SIZE: str(size)} if size else {}, key, gang)
+
+
+def _is_pending(pod: Pod) -> bool:
+    return pod.active and not pod.spec.node_name
 
 
 def _fields_matched(key: WorkloadKey, pod: Pod) -> object:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import cache
 from typing import TypeAlias
 
-from berth.cache.gangs.filling_gangs import FillingGangs
 from berth.cache.gangs.job_gangs import JobGangs
 from berth.cache.gangs.optional_members import OptionalMembers
 from berth.cache.owners import OwnerCache
+from berth.cache.pauses import Pauses
 from berth.cache.source import Source
 from berth.cache.tenants import TenantCache
 from berth.engine.engine import Engine
@@ -44,7 +44,7 @@ class GangCache:
         """The gangs that have a member with no node assigned."""
         self.jobs = JobGangs(source)
         self._optional = OptionalMembers(engine)
-        self._filling = FillingGangs()
+        self._pauses: Pauses[str] = Pauses()
         self._changed: dict[str, None] = {}
         self._touched: set[str] = set()
         self.lacking: set[str] = set()
@@ -57,14 +57,20 @@ class GangCache:
         members[uid] = info
         if info.active and self._engine.assignment(uid) and key not in self.waiting:
             self._touched.add(key)  # To assemble it again at each member's bind would be quadratic.
-        elif not (like and _only_fills(info, like) and self._filling.put_off(key, len(members))):
+        elif not info.active:
+            self._ended(key)
+        elif not (like and _only_fills(info, like) and self._pauses.put_off_arrival(key, len(members))):
             self._changed[key] = None
 
     def drop(self, info: PodInfo) -> None:
         if self.members.get(info.gang, {}).pop(info.pod.identity, None):
-            self._changed[info.gang] = None
+            self._ended(info.gang)
             if not self.members[info.gang]:
                 del self.members[info.gang]
+
+    def is_behind(self, key: str) -> bool:
+        """Whether it has changes that are yet to be read. It counts as touched once they are."""
+        return key in self._pauses.behind
 
     def changed(self, keys: Iterable[str], first: bool = False) -> None:
         """`first` is for gangs that the engine does not have yet, and queues them in this order."""
@@ -84,7 +90,7 @@ class GangCache:
 
     def sync(self, now: float) -> bool:
         """Assemble the gangs that have changed: once each, however many of their pods did."""
-        self.changed((*self.jobs.gathered(now), *self._filling.due(now)))
+        self.changed((*self.jobs.gathered(now), *self._pauses.due(now)))
         changed, self._changed = self._changed, {}
         mains = {key: self._optional.main_gang(key, self.members.get(key, {}).values()) for key in changed}
         peers = cache(self._peers_by_rule)
@@ -111,6 +117,11 @@ class GangCache:
         members = {uid: unpinned(info) for uid, info in self.members[key].items() if info.active}
         return self._assemble(key, members, lambda _: "")
 
+    def _ended(self, key: str) -> None:
+        # Optional members may start only while their main gang runs whole, so that must be known at once.
+        if self._engine.optional_members(key) or not self._pauses.put_off_ending(key, len(self.members[key])):
+            self._changed[key] = None
+
     def _queue(self, key: str, now: float, peers: _Peers) -> None:
         self.lacking.discard(key)
         if gang := self._assemble(key, self.members.get(key, {}), self._node_of):
@@ -125,7 +136,17 @@ class GangCache:
             if self._lacks_pods(key):
                 self.lacking.add(key)
         if not self._source.is_complete:
-            self._filling.assembled(key, gang, len(self.members.get(key, ())), now)
+            self._pause(key, gang, now)
+
+    def _pause(self, key: str, gang: Gang | None, now: float) -> None:
+        pods = len(self.members.get(key, ()))
+        # One that has started has a deadline for its repair, which follows the pods that arrive.
+        if gang and isinstance(lack := gang.blocked, Incomplete) and not gang.group.peers:
+            self._pauses.begin(key, now, pods, awaited=lack.size - lack.present)
+        elif not gang:
+            self._pauses.begin(key, now, pods, all_placed=True)
+        else:
+            self._pauses.end(key)
 
     def _lacks_pods(self, key: str) -> bool:
         members, owners = self.members.get(key, {}).values(), self._owners
@@ -202,7 +223,7 @@ class GangCache:
 def _only_fills(info: PodInfo, like: PodInfo) -> bool:
     """Whether it is a pending pod that says nothing new of its gang, beside another member or its former self."""
     size, other_size = info.annotations.gang_size, like.annotations.gang_size
-    return info.active and not info.pod.spec.node_name and not info.blocked and size == other_size
+    return not info.pod.spec.node_name and not info.blocked and size == other_size
 
 
 def _topology_rule(info: PodInfo) -> Hashable:

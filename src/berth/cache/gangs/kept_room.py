@@ -104,7 +104,7 @@ class KeptRoom:
             return not member.membership and not owning_job(member.pod) and self._looks_short(member)
         if not _makes_pods(workload):
             return False
-        if gang in pods.waiting:
+        if gang in pods.waiting or pods.gang_cache.is_behind(gang):
             return True
         if isinstance(workload, Job):
             return lacks_pods(workload, self._owners.pods(key_of(workload)))
@@ -115,6 +115,8 @@ class KeptRoom:
 
     def _looks_short(self, member: PodInfo) -> bool:
         """Whether a gang under a controller that Berth does not read goes on, and lacks pods."""
+        if self._pods.gang_cache.is_behind(member.gang):
+            return True
         active = sum(each.active for each in self._pods.gangs.get(member.gang, {}).values())
         goes_on = active or any(key in self._pods.pod_groups.items for key in member.pod_groups)
         return bool(goes_on) and (member.gang in self._pods.waiting or active < (member.annotations.gang_size or 0))

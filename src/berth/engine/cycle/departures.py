@@ -18,9 +18,10 @@ class Departures:
         self.keeping: dict[str, None] = {}
         """The gangs that keep room."""
         self._unchecked: dict[str, None] = {}
+        """By UID, the kept room that is not yet known to be usable."""
 
     def kept(self, gang: str) -> list[Assignment]:
-        return [each for each in self._cluster.of_gang(gang) if each.kept] if gang in self.keeping else []
+        return list(self._cluster.kept_by(gang)) if gang in self.keeping else []
 
     def in_kept_room(self, gang: str) -> list[Assignment]:
         """The gang's former pods that have yet to leave it."""
@@ -33,7 +34,7 @@ class Departures:
         """Note a VACATING assignment, or a VACANT one that is new."""
         gang = assignment.gang or ""
         self._cluster.put(assignment)
-        self.keeping[gang] = self._unchecked[gang] = None
+        self.keeping[gang] = self._unchecked[assignment.uid] = None
         self._queue.retry(gang)
 
     def vacate(self, assignment: Assignment) -> None:
@@ -57,9 +58,11 @@ class Departures:
 
     def give_up_unusable(self, everywhere: bool) -> None:
         """Room on a node that has failed or is being drained is of no use, and would keep a seat from moving."""
-        gangs, self._unchecked = list(self.keeping if everywhere else self._unchecked), {}
-        for gang in gangs:
-            self._give_up(gang, [assignment for assignment in self.kept(gang) if not self._is_usable(assignment)])
+        uids = [each.uid for gang in self.keeping for each in self.kept(gang)] if everywhere else self._unchecked
+        self._unchecked = {}
+        for assignment in filter(None, map(self._cluster.assignments.get, uids)):
+            if assignment.kept and not self._is_usable(assignment):
+                self._give_up(assignment.gang or "", [assignment])
 
     def free(self, assignment: Assignment) -> None:
         seat_map = self._seat_map
@@ -95,7 +98,7 @@ class Departures:
                 self._cluster.put(assignment._replace(state=State.TERMINATING))
                 self._reconciler.changed(assignment)
                 self._queue.room_grew(assignment.policy.tenant)
-        if not self.kept(gang):
+        if not self._cluster.kept_by(gang):
             self.keeping.pop(gang, None)
 
     def _is_usable(self, assignment: Assignment) -> bool:

@@ -67,6 +67,7 @@ class ClusterState:
         self._on: dict[str, dict[str, Assignment]] = {}
         self._outsiders: dict[str, dict[str, Assignment]] = {}
         self._gangs: dict[str, dict[str, Assignment]] = {}
+        self._kept: dict[str, dict[str, Assignment]] = {}
         self._with_mixed_policies: set[str] = set()
         """Gangs whose members have, or have had, more than one."""
         self._layout: Layout | None = None
@@ -131,6 +132,9 @@ class ClusterState:
 
     def of_gang(self, gang: str | None) -> Collection[Assignment]:
         return self._gangs[gang].values() if gang in self._gangs else ()
+
+    def kept_by(self, gang: str) -> Collection[Assignment]:
+        return self._kept[gang].values() if gang in self._kept else ()
 
     def policies_of(self, gang: str | None) -> Collection[SchedulingPolicy]:
         """Its members nearly always have one, and to look at them all for each of them would be quadratic."""
@@ -250,6 +254,7 @@ class ClusterState:
         assert {a.uid: a for node in self._outsiders for a in self.outsiders_on(node)} == outsiders
         ours = {uid: assignment for uid, assignment in self.assignments.items() if assignment.gang}
         assert {a.uid: a for gang in self._gangs for a in self.of_gang(gang) if a.gang == gang} == ours
+        assert all(list(self.kept_by(g)) == [a for a in self.of_gang(g) if a.kept] for g in (*self._gangs, *self._kept))
         assert all(set(self.policies_of(gang)) == {a.policy for a in self.of_gang(gang)} for gang in self._gangs)
         assert self.priorities == Counter((a.policy.tenant, a.policy.priority) for a in ours.values())
         counted = {
@@ -318,6 +323,8 @@ class ClusterState:
                 _discard(self._outsiders, before.node, uid)
             if before.gang:
                 _discard(self._gangs, before.gang, uid)
+                if before.kept:
+                    _discard(self._kept, before.gang, uid)
                 if before.gang not in self._gangs:
                     self._with_mixed_policies.discard(before.gang)
                 self.with_runtime_limit -= before.policy.max_runtime > 0
@@ -338,6 +345,8 @@ class ClusterState:
                 if members and next(reversed(members.values())).policy != assignment.policy:
                     self._with_mixed_policies.add(assignment.gang)
                 members[uid] = assignment
+                if assignment.kept:
+                    self._kept.setdefault(assignment.gang, {})[uid] = assignment
                 self.with_runtime_limit += assignment.policy.max_runtime > 0
                 self.priorities[assignment.policy.tenant, assignment.policy.priority] += 1
 
