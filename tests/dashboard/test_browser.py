@@ -19,7 +19,7 @@ from tests.accounts import account
 from tests.build import SUBBLOCK, cell, job, pod, team, window
 from tests.live import bound
 
-VIEWS = "/", "/nodes/a100-0", "/teams", "/jobs", "/calendar", "/usage", "/fit"
+VIEWS = "/", "/nodes/a100-0", "/teams", "/jobs", "/calendar", "/usage", "/usage?period=last-month", "/fit"
 SCRIPT = "<img src=x onerror=alert(1)>"
 H100 = {"gpu_type": "H100", "max_runtime": "3h"}
 
@@ -109,6 +109,8 @@ def test_jobs_are_searched_filtered_and_sorted(user, tenant):
     expect(names).to_have_text([*others, "share", "train", "wide"])
     main.get_by_role("link", name="Waiting").click()
     expect(names).to_have_text(["wide"])
+    user.open("/jobs?team=research&sort=name")
+    expect(names).to_have_text(["share", "train", "wide"])
     user.open("/jobs")
     user.page.keyboard.press("/")
     user.page.keyboard.type("A100")
@@ -206,6 +208,7 @@ def test_a_deleted_job_is_shown_from_history(tenant, site):
     site.kubectl("delete", "pod", "share")
     expect(main.locator("h1")).to_contain_text("Deleted")
     expect(main.locator(".timeline")).to_contain_text("Attempt 1: deleted")
+    expect(main.locator(".stat", has_text="Type")).to_contain_text("A100")
 
 
 def test_only_a_reader_with_the_token_and_a_loopback_host_is_answered(admin):
@@ -217,7 +220,8 @@ def test_only_a_reader_with_the_token_and_a_loopback_host_is_answered(admin):
         return connection.getresponse().status
 
     for path in (*VIEWS, "/usage.csv", "/static/live.js"):
-        assert (status(path), status(f"{path}?token=%C3%A9"), status(f"{path}?{address.query}")) == (403, 403, 200)
+        start = f"{path}{'&' if '?' in path else '?'}"
+        assert (status(path), status(f"{start}token=%C3%A9"), status(start + address.query)) == (403, 403, 200)
     assert status(f"/?{address.query}", Host=f"example.com:{address.port}") == 403
     assert status(f"/jobs?{address.query}", "POST") == 405
     assert "token" not in admin.page.url
@@ -234,6 +238,7 @@ def test_a_stranger_is_told_which_right_to_ask_for_and_needs_no_restart(site, bu
 
 def test_it_recovers_when_the_recorder_comes_back(tenant, site):
     site.stop_recorder()
+    expect(tenant.open(f"/jobs/{site.namespace}/job/train")).to_contain_text("History cannot be read")
     main = tenant.open("/usage")
     expect(main).to_contain_text("History cannot be read")
     site.start_recorder()

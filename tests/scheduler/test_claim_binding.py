@@ -138,8 +138,10 @@ def test_no_member_binds_until_every_device_is_attached_and_one_failure_undoes_a
         assert consumers(claim) == names_of([each])
         mapping = {"containerName": "main", "resourceName": WIDGET, "requestName": results(claim)[0]["request"]}
         assert status["requestMappings"] == [mapping]
-    cluster.kubectl("delete", "job", "pair")
+    for each in cluster.pods():
+        cluster.end_pod(each["metadata"]["name"], exit_code=0)
     cluster.wait(lambda: not cluster.get("resourceclaims"))
+    assert len(cluster.pods()) == 2
 
 
 def test_a_new_leader_undoes_half_written_claims_and_pods_can_share_one(cluster):

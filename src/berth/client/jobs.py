@@ -87,7 +87,7 @@ async def own_name(api: Api) -> str:
 
 def split_name(name: str) -> tuple[str, str]:
     """The kind, in lower case and empty if none is given, and the rest."""
-    kind, _, bare = name.rpartition("/")
+    kind, bare = name.split("/", 1) if "/" in name else ("", name)  # A gang's own name can have a slash.
     return kind.lower().partition(".")[0].removesuffix("s"), bare  # As kubectl also has it: jobs, or job.batch.
 
 

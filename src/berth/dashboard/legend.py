@@ -38,9 +38,9 @@ class Legend:
     def key(self, name: str) -> Key:
         """A name that is new gets the next colour, and a mark from its last word, where names most often differ."""
         if name not in self._keys:
-            word = ["?", *re.findall(r"[^\W_]+", name.partition("@")[0])][-1]
-            first, rest = word[: 2 if word.isdecimal() else 1].upper(), word[1:].lower()
-            marks = (first + each for each in chain([""], rest, map(str, count(len(self._taken)))))
+            word = ["?", *re.findall(r"[^\W\d_]+", name.partition("@")[0])][-1]
+            own = re.findall(r"[0-9]{1,2}$", name) or ["", *word[1:].lower()]
+            marks = (word[0].upper() + each for each in chain(own, map(str, count(len(self._taken)))))
             mark = next(each for each in marks if each not in self._taken)
             self._keys[name] = Key(f"c{len(self._taken) % _COLOURS}", mark)
             self._taken.add(mark)

@@ -1,11 +1,16 @@
 """The templates, and how they write numbers and times."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from urllib.parse import quote
 
 import jinja2
 
+from berth.dashboard.legend import Look
+from berth.model.errors import BadInput
 from berth.model.quantity import GIB
 from berth.translate.objects.core import seconds
 from berth.translate.status.workload_report import Report
@@ -40,6 +45,23 @@ def _since(context: jinja2.runtime.Context, time: float | str | datetime) -> str
     return age(context["visit"].now - _seconds(time))
 
 
+def _dates(sentence: str) -> str:
+    """The scheduler's sentences give times as Kubernetes writes them."""
+    with suppress(BadInput):
+        return re.sub(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}Z", lambda found: date(found[0]), sentence)
+    return sentence
+
+
+def _taint(key: str) -> str:
+    return "cordoned" if key == "node.kubernetes.io/unschedulable" else "tainted"
+
+
+def _in_words(states: Iterable[int], looks: Sequence[Look]) -> str:
+    """A node's devices, for a screen reader."""
+    counts = Counter(looks[state].title for state in states)
+    return "; ".join(f"{number} {title}" for title, number in counts.most_common(4))
+
+
 def _counted(number: float, noun: str) -> str:
     return f"{_number(number)} {noun}{'s' * (number != 1)}"
 
@@ -70,12 +92,15 @@ TEMPLATES.filters |= {
     "age": age,
     "counted": _counted,
     "date": date,
+    "dates": _dates,
     "devices": devices_of,
     "from_now": _from_now,
     "gib": lambda size: f"{_number(size / GIB)} GiB",
+    "in_words": _in_words,
     "job_url": _job_url,
     "model": _model,
     "number": _number,
     "progress": progress_of,
     "since": _since,
+    "taint": _taint,
 }

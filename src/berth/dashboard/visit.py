@@ -1,9 +1,11 @@
 """What a view has to go on for one request."""
 
+import asyncio
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from http import HTTPStatus
 from math import ceil
 from typing import Generic, NamedTuple, TypeVar
 
@@ -11,16 +13,28 @@ from yarl import URL
 
 from berth.dashboard.job_index import JobIndex
 from berth.dashboard.legend import Legend
-from berth.kube.api import Api
+from berth.kube.api import Api, ApiError
 from berth.model.errors import BadInput, quoted, suggestion
 from berth.translate.status.cluster_detail import Detail
 from berth.translate.status.cluster_summary import Overview, Summary
+
+_PATIENCE_SECONDS = 8
 
 _T = TypeVar("_T")
 
 
 class NotFound(Exception):
     """The message says what is missing, and where to look."""
+
+
+async def attempt(reading: Awaitable[_T], source: str) -> _T | ApiError:
+    """For a part of a page, whose failure is shown in its place."""
+    try:
+        return await asyncio.wait_for(reading, _PATIENCE_SECONDS)
+    except TimeoutError:
+        return ApiError(HTTPStatus.GATEWAY_TIMEOUT, f"{source} does not answer")
+    except ApiError as error:
+        return error
 
 
 class Page(NamedTuple, Generic[_T]):

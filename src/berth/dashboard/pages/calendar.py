@@ -1,5 +1,6 @@
 """Bookings, maintenance windows and expected starts."""
 
+import re
 from collections.abc import Iterator
 
 from berth.dashboard.rendering import date
@@ -30,6 +31,9 @@ async def show(visit: Visit) -> dict[str, object]:
         "periods": sorted(_PERIODS, key=parse_duration),
         "axis": axis,
         "bookings": [(each, list(_booked(axis, each, visit.legend.key(each.team).colour))) for each in bookings],
+        "shortfalls": [
+            (team.name, each) for team in visit.summary.virtual_clusters for each in team.problems if _is_dated(each)
+        ],
         "windows": [
             (each, opens, list(_occurrences(axis, window)))
             for each, window in windows
@@ -39,6 +43,11 @@ async def show(visit: Visit) -> dict[str, object]:
         "starts": [(each, list(_expected(soon, each))) for each in page.items],
         "without_estimate": len(visit.summary.queue) - len(starts),
     }
+
+
+def _is_dated(problem: str) -> bool:
+    """A guarantee's title has its dates, so a problem of a booking has a time in it."""
+    return bool(re.search(r"T[0-9:]{8}Z", problem))
 
 
 def _booked(axis: Timeline, booking: Booking, colour: str) -> Iterator[Span]:

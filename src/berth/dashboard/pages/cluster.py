@@ -48,6 +48,7 @@ async def show(visit: Visit) -> dict[str, object]:
         "team": team,
         "looks": looks,
         "tally": partial(_tally, looks),
+        "closed": sum(detail.states[each].is_idle for node in detail.nodes if node.taints for each in node.devices),
         "teams": sorted({use.team for state in detail.states for use in state.uses}),
         "unused": sum(number for state, number in states.items() if "unused" in looks[state].classes),
     }

@@ -1,10 +1,7 @@
 """One job: why it waits or where it runs, its attempts, and the end of a log."""
 
-import asyncio
 import re
 from collections.abc import Sequence
-from contextlib import suppress
-from http import HTTPStatus
 
 import msgspec
 
@@ -14,7 +11,7 @@ from berth.client.jobs import with_queue_positions
 from berth.client.schedulers import Presence
 from berth.dashboard.domains import domain_of
 from berth.dashboard.timeline import Timeline
-from berth.dashboard.visit import NotFound, Visit
+from berth.dashboard.visit import NotFound, Visit, attempt
 from berth.kube.api import ApiError
 from berth.translate.history.reports import Run, RunQuery
 from berth.translate.status.workload_report import Explanation, Worker
@@ -23,18 +20,19 @@ from berth.views.jobs import timing_sentences
 
 _MOST_NODES = 128
 _LOG_LINES, _LOG_BYTES = 200, 64_000
-_PATIENCE_SECONDS = 5
 _ESCAPES = re.compile(r"(?m)^.*\r(?!$)|\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 """The earlier states of a progress bar, colours, and other control characters."""
 
 
 async def show(visit: Visit, namespace: str, kind: str, name: str) -> dict[str, object]:
-    try:
-        job = await _explain(visit, namespace, kind, name)
-    except ApiError as error:
-        return {"job": None, "name": name, "error": error}
+    if visit.namespace not in ("", namespace):
+        raise NotFound(f"This dashboard shows namespace {visit.namespace}. Start one with -n {namespace} for that.")
+    job = await _explain(visit, namespace, kind, name)
+    history_error = None if job and job.attempts else await _history_error(visit, namespace)
     if not job:
-        return {"job": None, "name": name}
+        if visit.jobs.is_complete and not (visit.jobs.error or history_error):
+            raise NotFound(f"Namespace {namespace} has no {kind} {name}, and history knows of none.")
+        return {"job": None, "name": name, "history_error": history_error}
     placed = [pod for pod in job.pods if pod.node]
     rank = visit.number("rank", placed[0].rank if placed else 0, 0, 10**6)
     logged = next((pod for pod in placed if pod.rank == rank), None)
@@ -45,6 +43,7 @@ async def show(visit: Visit, namespace: str, kind: str, name: str) -> dict[str, 
     return {
         "job": job,
         "name": name,
+        "history_error": history_error,
         "sentences": list(timing_sentences(job, visit.now)),
         "root": domain_of(visit.detail.levels, nodes[:_MOST_NODES]) if nodes else None,
         "own": own,
@@ -58,25 +57,23 @@ async def show(visit: Visit, namespace: str, kind: str, name: str) -> dict[str, 
 
 
 async def _explain(visit: Visit, namespace: str, kind: str, name: str) -> Explanation | None:
-    """None while the jobs cannot be read."""
-
     async def find_scheduler() -> Presence:
         return Presence(bool(visit.overview.leader), visit.overview.summary)
 
     if report := visit.jobs.find(namespace, kind, name):
         with_queue_positions([report], visit.summary)
-        with suppress(ApiError, TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                return await explain_report(visit.api, report, find_scheduler)
+        if isinstance(job := await attempt(explain_report(visit.api, report, find_scheduler), "it"), Explanation):
+            return job
         return Explanation(**msgspec.structs.asdict(report), notes=["Its Events and attempts cannot be read now."])
-    if visit.namespace not in ("", namespace):
-        raise NotFound(f"This dashboard shows namespace {visit.namespace}. Start one with -n {namespace} for that.")
     if visit.jobs.error or not visit.jobs.is_complete:
         return None
-    if past := await explain_past_job(visit.api, namespace, kind, name):
-        return past
-    await read_runs(visit.api, namespace, RunQuery(limit=1))  # It raises why, if history cannot be read.
-    raise NotFound(f"Namespace {namespace} has no {kind} {name}, and history knows of none. See the list of jobs.")
+    return await explain_past_job(visit.api, namespace, kind, name)
+
+
+async def _history_error(visit: Visit, namespace: str) -> ApiError | None:
+    """An explanation has no attempts both where there were none and where history cannot be read."""
+    answer = await attempt(read_runs(visit.api, namespace, RunQuery(limit=1)), "the recorder")
+    return answer if isinstance(answer, ApiError) else None
 
 
 def _timeline(runs: Sequence[Run], now: float) -> Timeline:
@@ -87,11 +84,5 @@ def _timeline(runs: Sequence[Run], now: float) -> Timeline:
 async def _log(visit: Visit, namespace: str, pod: Worker) -> str | ApiError:
     path = f"/api/v1/namespaces/{namespace}/pods/{pod.name}/log"
     query = {"container": pod.container, "tailLines": str(_LOG_LINES), "limitBytes": str(64 * _LOG_BYTES)}
-    try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
-            text = (await visit.api.request("GET", path, params=query))[-_LOG_BYTES:].decode(errors="replace")
-    except TimeoutError:
-        return ApiError(HTTPStatus.GATEWAY_TIMEOUT, "its node does not answer")
-    except ApiError as error:
-        return error
-    return _ESCAPES.sub("", text)
+    answer = await attempt(visit.api.request("GET", path, params=query), "its node")
+    return answer if isinstance(answer, ApiError) else _ESCAPES.sub("", answer[-_LOG_BYTES:].decode(errors="replace"))

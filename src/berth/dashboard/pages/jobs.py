@@ -22,11 +22,15 @@ _ORDERS: dict[str, Callable[[Report], Any]] = {
 
 
 async def show(visit: Visit) -> dict[str, object]:
-    state = visit.choice("state", ("", *_STATES))
+    state = visit.choice("state", ("", *map(str, _STATES)))
     order = visit.choice("sort", [sign + name for sign in ("", "-") for name in _ORDERS])
     team, words = visit.text("team"), visit.text("q").lower().split()
+    subtree: set[str | None] = {team}
+    for each in visit.summary.virtual_clusters:  # A department comes before its teams.
+        if each.parent in subtree:
+            subtree.add(each.name)
     everything = with_queue_positions(list(visit.jobs), visit.summary)
-    jobs = [job for job in everything if team in ("", job.virtual_cluster) and _has_all(job, words)]
+    jobs = [job for job in everything if (not team or job.virtual_cluster in subtree) and _has_all(job, words)]
     counts = Counter(job.state for job in jobs)
     jobs = [job for job in jobs if state in ("", job.state)]
     jobs.sort(key=_ORDERS[order.lstrip("-")], reverse=order.startswith("-"))

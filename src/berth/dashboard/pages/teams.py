@@ -14,7 +14,6 @@ class Row(NamedTuple):
     is_department: bool
     types: list[tuple[TypeShare, float]]
     """Each with how much of it is lent."""
-    fair_share: float
     turn: int
     """Among its siblings, from 1. The least fair share goes first."""
     siblings: int
@@ -35,7 +34,7 @@ async def show(visit: Visit) -> dict[str, object]:
         depths[team.name] = depths.get(team.parent, -1) + 1
         types, own = [(each, lent[team.name, each.model]) for each in team.types], _fair_share(team)
         turn = 1 + sum(other < own for other in families[team.parent])
-        rows.append(Row(team, depths[team.name], team.name in families, types, own, turn, len(families[team.parent])))
+        rows.append(Row(team, depths[team.name], team.name in families, types, turn, len(families[team.parent])))
     return {"page": visit.page(rows, 200), "short": [team for team in teams if team.problems]}
 
 

@@ -1,10 +1,8 @@
 """Device-hours over time, from history."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
-from http import HTTPStatus
+from datetime import datetime, timedelta
 from math import ceil, floor, log10
 from typing import NamedTuple
 
@@ -12,7 +10,7 @@ from berth.client.history import read_usage
 from berth.dashboard.legend import Key, Legend
 from berth.dashboard.rendering import date
 from berth.dashboard.timeline import Timeline
-from berth.dashboard.visit import Visit
+from berth.dashboard.visit import Visit, attempt
 from berth.kube.api import ApiError
 from berth.model.quantity import format_duration, format_time
 from berth.translate.history.reports import Usage, UsageQuery, moment
@@ -20,12 +18,13 @@ from berth.views.history import MEASURES, csv_lines
 
 _HOUR, _DAY = 3600, 86400
 _PERIODS = {"7d": (28, 6 * _HOUR), "24h": (24, _HOUR), "30d": (30, _DAY), "90d": (90, _DAY)}
-"""The number of bars, and the seconds in each."""
+"""The number of bars, and the seconds in each. The last bar is the one that has not ended."""
+
+_LAST_MONTH = "last-month"
 
 _DIMENSIONS = "team", "user", "type", "standing", "namespace"
 _MEASURES = {"used": "device_hours", "lost": "evicted_device_hours"}
 _MOST_SERIES = 8
-_PATIENCE_SECONDS = 10
 _REST = Key("other", "…")
 
 
@@ -43,24 +42,21 @@ class Bar(NamedTuple):
 async def show(visit: Visit) -> dict[str, object]:
     query, measure = _query(visit), visit.choice("show", _MEASURES)
     assert query.since
-    since = format_time(query.since.timestamp())
-    flags = "--by", query.by, "--since", since, "--step", format_duration(query.step), *visit.scope_flags
+    assert query.until
+    axis = Timeline(query.since.timestamp(), query.until.timestamp())
+    dates = "--since", format_time(axis.start), "--until", format_time(axis.end)
+    flags = "--by", query.by, *dates, "--step", format_duration(query.step), *visit.scope_flags
     values = {
         "by": query.by,
         "dimensions": _DIMENSIONS,
-        "period": visit.choice("period", _PERIODS),
+        "period": _period(visit),
         "measure": measure,
         "step": format_duration(query.step),
         "command": visit.command("berth", "usage", *flags),
         "error": None,
     }
-    try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
-            answer = await read_usage(visit.api, visit.namespace, query)
-    except TimeoutError:
-        return values | {"error": ApiError(HTTPStatus.GATEWAY_TIMEOUT, "history does not answer; see `berth doctor`")}
-    except ApiError as error:
-        return values | {"error": error}
+    if isinstance(answer := await attempt(read_usage(visit.api, visit.namespace, query), "the recorder"), ApiError):
+        return values | {"error": answer}
     groups: dict[str, list[Usage]] = defaultdict(list)
     for row in answer.items:
         groups[getattr(row, query.by) or ""].append(row)
@@ -68,8 +64,6 @@ async def show(visit: Visit) -> dict[str, object]:
     drawn = sorted(name for name, _ in totals[:_MOST_SERIES])
     legend = visit.legend if query.by == "team" else Legend()
     keys = {name: legend.key(name) for name in drawn}
-    count, step = _PERIODS[visit.choice("period", _PERIODS)]
-    axis = Timeline(query.since.timestamp(), query.since.timestamp() + count * step)
     stacks = _stacks(groups, keys, _MEASURES[measure])
     scale = _scale(max((sum(stack.values()) for stack in stacks.values()), default=0))
     return values | {
@@ -79,7 +73,7 @@ async def show(visit: Visit) -> dict[str, object]:
         "keys": defaultdict(lambda: _REST, keys),
         "axis": axis,
         "scale": scale,
-        "bars": list(_bars(axis, step, stacks, keys, scale[-1])),
+        "bars": list(_bars(axis, query.step, stacks, keys, scale[-1])),
     }
 
 
@@ -89,10 +83,18 @@ async def csv(visit: Visit) -> bytes:
     return b"\n".join(filter(None, (",".join(columns).encode(), csv_lines(answer.items, columns)))) + b"\n"
 
 
+def _period(visit: Visit) -> str:
+    return visit.choice("period", (*_PERIODS, _LAST_MONTH))
+
+
 def _query(visit: Visit) -> UsageQuery:
-    count, step = _PERIODS[visit.choice("period", _PERIODS)]
-    since = (visit.now // step - count + 1) * step
-    return UsageQuery(moment(since), by=visit.choice("by", _DIMENSIONS), step=step)
+    by = visit.choice("by", _DIMENSIONS)
+    if (period := _period(visit)) == _LAST_MONTH:
+        until = moment(visit.now // _DAY * _DAY).replace(day=1)
+        return UsageQuery((until - timedelta(days=1)).replace(day=1), until, by=by, step=_DAY)
+    count, step = _PERIODS[period]
+    end = (visit.now // step + 1) * step
+    return UsageQuery(moment(end - count * step), moment(end), by=by, step=step)
 
 
 def _sum(rows: Sequence[Usage]) -> Usage:

@@ -64,6 +64,11 @@ document.addEventListener("click", async ({ target }) => {
   target.textContent = "Copied";
 });
 
+// Once a form has been edited, the answer below it is to another question.
+document.addEventListener("input", ({ target }) => {
+  if (target.matches(".ask *")) document.documentElement.classList.add("edited");
+});
+
 document.addEventListener("keydown", (event) => {
   const search = document.querySelector("input[type=search]");
   if (event.key === "/" && search && !event.target.matches("input, select")) {

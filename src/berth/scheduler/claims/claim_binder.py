@@ -170,6 +170,19 @@ class ClaimBinder:
             await asyncio.sleep(_SWEEP_SECONDS)
             if is_current():
                 await self.sweep()
+                await self._delete_spent()
+
+    async def _delete_spent(self) -> None:
+        """Kubernetes 1.34 leaves a finished pod's claim for extended resources allocated until the pod is deleted."""
+        pods, deletions = self._cluster.pods, []
+        for uid, keys in self._store.extended.items():
+            if (info := pods.by_uid.get(uid)) and info.finished and pods.is_ours(info.pod):
+                spent = (key for key in keys if not self._store.claims[key].metadata.deletion_timestamp)
+                deletions += [self._retry(info.pod, partial(self._delete, key)) for key in spent]
+        await asyncio.gather(*deletions)
+
+    async def _delete(self, key: Key, _: bool) -> None:
+        await self._requests.delete(key)
 
     def _planned(self, placement: Placement) -> list[PodWrites] | Reason:
         planned = []

@@ -84,6 +84,14 @@ class ClaimRequests:
             if error.status != HTTPStatus.NOT_FOUND:  # If it is the pod that has gone, its claim will follow.
                 raise
 
+    async def delete(self, key: Key) -> None:
+        """Its finalizer stays, so Kubernetes frees the devices only once no pod that reserves it can run."""
+        try:
+            await self._api.request("DELETE", _path(key))
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+
     async def _put_status(self, claim: Any, allocation: Mapping[str, Any], pods: Sequence[Pod]) -> int:
         devices, metadata = allocation["devices"], claim["metadata"]
         results = [each | {"shareID": str(uuid.uuid4())} if "shareID" in each else each for each in devices["results"]]
