@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from benchmarks import busy_changes
 from benchmarks.busy_changes import apply, typed
 from benchmarks.harness import pod_manifest
-from berth.cache import nodes, owners
+from berth.cache import affinity, nodes, owners
 from berth.cache.cluster import Cluster
 from berth.cache.gangs import gang_cache, kept_room
 from berth.engine.cycle.departures import Departures
@@ -119,6 +119,14 @@ def test_an_operators_pods_are_not_all_matched_again_for_each_that_arrives_or_is
     together, _ = arriving(())
     apply(together, [each for each in items if not isinstance(each, Pod)] + busy_changes.bound(cluster, items))
     assert memberships(cluster) == memberships(together)
+
+
+def test_the_pods_that_take_over_placeholders_together_read_their_gang_once(count):
+    cluster, items = arriving(busy_changes.lws_pods(100))
+    assert apply(cluster, items[:2]) == 1
+    work = count(affinity, "has_pod_affinity")
+    assert apply(cluster, items[2:]) == 99
+    assert work.total() < 10 * 100
 
 
 def memberships(cluster):

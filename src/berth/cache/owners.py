@@ -167,7 +167,6 @@ class OwnerCache:
                 del self._pods[key], self.missing[key]
                 self._forget_if_gone(key)
             updates = [each for uid, each in now.items() if each != before.get(uid)]
-            # Placeholders are removed last, so that the real pods can first take over their assignments.
             updates += [PodWithMembership(each.pod, None) for uid, each in before.items() if uid not in now]
             yield updates, {each.membership.gang for each in now.values() if each.membership and each.membership.gang}
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from berth.cache.affinity import AffinityCache
@@ -263,6 +264,10 @@ class PodCache:
         for entries, gangs in self.owners.memberships():
             for entry in entries:
                 self._apply_membership(entry)
+            self._replace_placeholders(entries)
+            for pod, membership, _ in entries:
+                if membership is None:  # Last, so that the real pods can first take over their assignments.
+                    self.drop_pod(pod)
             self.gang_cache.changed(sorted(gangs))
 
     def order_by(self, uids: Iterable[str]) -> None:
@@ -306,27 +311,34 @@ class PodCache:
 
     def _apply_membership(self, entry: PodWithMembership) -> None:
         pod, membership, _ = entry
-        if membership is None:
-            self.drop_pod(pod)
-        elif is_placeholder(pod.identity):
+        if membership and is_placeholder(pod.identity):
             with suppress(BadInput):  # Parsing it raises the same error, which becomes the gang's reason.
                 pod = self._admit(pod, membership)
             self._store(PodWithMembership(pod, membership), reparse=True)
-        else:
+        elif membership:
             self._store(entry)
-            if (reserved := self.assignment(placeholder_uid(membership))) and not self.assignment(pod.identity):
-                self._replace_placeholder(reserved, self.by_uid[pod.identity])
 
-    def _replace_placeholder(self, reserved: Assignment, info: PodInfo) -> None:
+    def _replace_placeholders(self, entries: Iterable[PodWithMembership]) -> None:
+        real = ((pod.identity, each) for pod, each, _ in entries if each and not is_placeholder(pod.identity))
+        planned = {uid: placeholder_uid(membership) for uid, membership in real if not self.assignment(uid)}
+        replaced = set(planned.values())
+
+        @cache
+        def pods_of(gang: str) -> list[Pod]:
+            return [each.pod for uid, each in self.gangs[gang].items() if uid not in replaced]
+
+        for uid, placeholder in planned.items():
+            if reserved := self.assignment(placeholder):
+                self._replace_placeholder(reserved, self.by_uid[uid], pods_of(self.by_uid[uid].gang))
+
+    def _replace_placeholder(self, reserved: Assignment, info: PodInfo, gang: Sequence[Pod]) -> None:
         """Move a placeholder's assignment to the real pod, if the pod matches its template."""
         self.affinity.remove(reserved.uid)
         self.storage.remove(reserved.uid)
         self.claims.remove(reserved.uid)
         planned = self.by_uid[reserved.uid]
         same_affinity = info.pod.spec.affinity == planned.pod.spec.affinity and info.gang == planned.gang
-        requirements = self._requirements_of(
-            info, [each.pod for each in self.gangs[info.gang].values() if each is not planned], from_templates=True
-        )
+        requirements = self._requirements_of(info, gang, from_templates=True)
         if not info.active or info.blocked or not same_affinity or isinstance(requirements, Reason):
             return
         if assignment := self._engine.replace_placeholder(reserved.uid, info.pod.identity, requirements):
