@@ -5,6 +5,8 @@ import time
 
 from tests.build import job, pod
 from tests.live import bound, reason_of
+from tests.operators import ray, ray_pod
+from tests.operators.playing import install
 from tests.volumes import SELECTED_NODE, claim, mounting, scratch, storage_class, volume
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -51,6 +53,28 @@ def test_no_member_binds_until_every_claim_is_bound(cluster):
     provision(cluster, *second)
     pods = cluster.wait(lambda: len(found := bound(cluster)) == 2 and found)
     assert {f"{each['metadata']['name']}-scratch": each["spec"]["nodeName"] for each in pods} == selected
+
+
+def test_optional_workers_are_bound_only_after_a_head_that_waits_for_its_volume(cluster):
+    install(cluster, "RayCluster")
+    cluster.start_berth()
+    owner = ray("ray", 2, least=0)
+    owner["spec"]["headGroupSpec"]["template"]["spec"] |= mounting("c")
+    cluster.apply(storage_class(), claim("c"), owner, ray_pod(owner), ray_pod(owner, 0), ray_pod(owner, 1))
+    shown(cluster, "Provisioning", 1)
+    cluster.wait(lambda: cluster.berth_log().count("placed ") == 3)
+    time.sleep(0.6)
+    assert bound(cluster) == []
+    shown(cluster, "WaitingForGang", 2)
+
+    first = selections(cluster, 1)["c"]
+    cluster.kubectl("taint", "node", first, "broken=yes:NoSchedule")
+    shown(cluster, "TiedToVolume", 1)
+    assert bound(cluster) == []
+
+    cluster.kubectl("taint", "node", first, "broken-")
+    provision(cluster, "c", first)
+    cluster.wait(lambda: len(bound(cluster)) == 3)
 
 
 def test_a_provisioner_that_never_answers_is_shown_and_holds_no_room(cluster):

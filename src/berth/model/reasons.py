@@ -83,7 +83,7 @@ class WaitingForGang(Reason):
 
     def __str__(self) -> str:
         return (
-            f"It is an optional member of {self.gang}, and starts once the pods that {self.gang} must have are placed."
+            f"It is an optional member of {self.gang}, and starts once the pods that {self.gang} must have are bound."
         )
 
 

@@ -15,12 +15,13 @@ from berth.cache.owners import is_placeholder
 from berth.engine.cycle.decisions import Start
 from berth.engine.state.assignment import Assignment, is_crowded_out
 from berth.kube.api import MERGE_PATCH, Api, ApiError
-from berth.model.reasons import BindRefused, Reason
+from berth.model.reasons import BindRefused, Reason, WaitingForGang
 from berth.scheduler import metrics
 from berth.scheduler.backoff import Backoff
 from berth.scheduler.claims.claim_binder import BINDING_SECONDS, ClaimBinder, Placement
 from berth.scheduler.claims.gpu_claim import allocate, create_claim
 from berth.scheduler.claims.reasons import PreparingDevices, PreparingDevicesFailed
+from berth.scheduler.main_gangs import MainGangs
 from berth.scheduler.pod_events import PodEvents
 from berth.scheduler.volume_binder import REFUSALS, VolumeBinder
 from berth.translate.objects import names
@@ -28,6 +29,7 @@ from berth.translate.objects.core import Pod, pod_path, seconds
 from berth.translate.objects.decode import from_json
 from berth.translate.volumes.claims import mounts_of
 from berth.translate.volumes.reasons import Provisioning, ProvisioningFailed
+from berth.translate.workloads.gang_keys import workload_gang_name
 from berth.translate.workloads.spec.gke_gate import is_gated, pinned
 from berth.translate.workloads.spec.gpu_claim import claim_of
 
@@ -78,6 +80,7 @@ class Binder:
         self._preparations: _Tasks = set()
         self._binds: _Tasks = set()
         self._checks: dict[str, asyncio.Task[bool]] = {}
+        self._main_gangs = MainGangs(cluster)
         self.backoff = Backoff()
         self._dry_runs_first = False
         """Dry runs double a gang's requests, so they begin only when the API server is seen to refuse a bind."""
@@ -91,7 +94,10 @@ class Binder:
         metrics.WAIT.observe(max(0, time.time() - seconds(members[assignments[0].uid].pod.metadata.creation_timestamp)))
         pods = [members[assignment.uid].pod for assignment in assignments]
         needs_more = any(mounts_of(pod) or claim_of(pod) or self.claims.has_claims(pod) for pod in pods)
-        if needs_more or (self._dry_runs_first and len(pods) > 1):
+        main = self._cluster.engine.main_gang(start.gang)
+        if main and (binds := self._main_gangs.binds_of(main)):
+            self._spawn(self._preparations, assignments, self._prepare_after(main, binds, assignments))
+        elif needs_more or (self._dry_runs_first and len(pods) > 1):
             self._spawn(self._preparations, assignments, self._prepare(assignments))
         else:
             self._bind_all(assignments)
@@ -113,6 +119,7 @@ class Binder:
         """Wait for the binds in flight, so that no gang is left partly bound."""
         for task in (*self._preparations, *self._checks.values()):
             task.cancel()
+        self._main_gangs.stop()
         if self._binds:
             await asyncio.wait(self._binds, timeout=timeout)
 
@@ -164,6 +171,17 @@ class Binder:
     def _no_longer_waits(self, uids: Iterable[str]) -> Reason | None:
         changed = any(self._pods.assignment(uid) or not self._unbound(uid) for uid in uids)
         return Overtaken("a member was placed or deleted") if changed else None
+
+    async def _prepare_after(self, main: str, binds: Awaitable[bool], assignments: Sequence[Assignment]) -> None:
+        uids = [each.uid for each in assignments]
+        self.delayed |= dict.fromkeys(uids, WaitingForGang(workload_gang_name(main)))
+        is_bound = await binds
+        for uid in uids:
+            self.delayed.pop(uid, None)
+        if is_bound:
+            await self._prepare(assignments)
+        else:
+            self._take_back(uids, Overtaken("its gang lost its place"))
 
     async def _prepare(self, assignments: Sequence[Assignment]) -> None:
         """Bind the whole gang if nothing stands in the way of any member, and otherwise undo its placement."""
