@@ -1,15 +1,19 @@
-"""`python -m tests.faults.broken FLAW[,FLAW] scheduler ...` is Berth with flaws put in."""
+"""Flaws to put into Berth, each of which the checker must notice."""
 
-import sys
+from math import inf
 
-from berth.cli import main
 from berth.engine.cycle.decisions import Cause, Evict, Start
+from berth.engine.cycle.idle_budget import IdleBudget
 from berth.engine.engine import Engine
+from berth.scheduler.backoff import Backoff
 from berth.scheduler.binder import Binder
+from berth.scheduler.main_gangs import MainGangs
+from berth.scheduler.restarts.requeue import Requeuer
 
 
-def forgets_bound_pods():
-    Engine.put_assignment = lambda engine, assignment: engine.release(assignment.uid)
+def forgets_where_pods_are():
+    put = Engine.put_assignment
+    Engine.put_assignment = lambda engine, assignment: put(engine, assignment._replace(node="h100-b2-3"))
 
 
 def binds_one_member():
@@ -47,10 +51,24 @@ def binds_no_head():
         if rest:
             start(binder, Start(decision.gang, tuple(rest)))
 
-    Binder.start = without_head
+    Binder.start, MainGangs.binds_of = without_head, lambda *_: None
 
 
-if __name__ == "__main__":
-    for flaw in sys.argv.pop(1).split(","):
-        globals()[flaw]()
-    main()
+def evicts_without_checking():
+    async def may_evict_for(_binder, _gang):
+        return True
+
+    Binder.may_evict_for, Backoff.failed = may_evict_for, lambda *_: 2
+
+
+def holds_for_ever():
+    IdleBudget.runs_out = inf
+
+
+def resumes_no_guests():
+    resume = Requeuer.resume
+
+    async def all_but_guests(requeuer, item):
+        return item.metadata.namespace != "guests" and await resume(requeuer, item)
+
+    Requeuer.resume = all_but_guests

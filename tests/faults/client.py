@@ -1,10 +1,26 @@
 """Plain requests to the sandbox's API server, with none of Berth's code."""
 
+import asyncio
 import json
 import ssl
 from contextlib import asynccontextmanager
 
 import aiohttp
+
+WORKLOADS = {
+    "Job": "batch/v1",
+    "RayCluster": "ray.io/v1",
+    "JobSet": "jobset.x-k8s.io/v1alpha2",
+    "PyTorchJob": "kubeflow.org/v1",
+}
+_GROUPS = WORKLOADS | {
+    "ResourceSlice": "resource.k8s.io/v1",
+    "ResourceClaim": "resource.k8s.io/v1",
+    "VirtualCluster": "berth.dev/v1alpha1",
+    "Lease": "coordination.k8s.io/v1",
+}
+_TRIES = 60
+_WATCH_SECONDS = 24 * 3600
 
 
 class Client:
@@ -14,11 +30,23 @@ class Client:
     async def send(self, method, path, body=None):
         """The answer, or None if the object has gone or is there already."""
         headers = {"Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"}
-        async with self._session.request(method, path, data=body and json.dumps(body), headers=headers) as answer:
-            if answer.status in (404, 409):
-                return None
-            assert answer.ok, f"{method} {path}: {await answer.text()}"
-            return await answer.json()
+        for _ in range(_TRIES):
+            try:
+                async with self._session.request(
+                    method, path, data=body and json.dumps(body), headers=headers
+                ) as answer:
+                    if answer.status in (404, 409):
+                        return None
+                    if answer.ok:
+                        return await answer.json()
+                    error = await answer.text()
+                    # A webhook needs the other API server, which may be restarting.
+                    if answer.status < 500 and answer.status != 429 and "webhook" not in error:
+                        break
+            except aiohttp.ClientError as lost:
+                error = lost
+            await asyncio.sleep(1)
+        raise AssertionError(f"{method} {path}: {error}")
 
     async def changes(self, path):
         """Whether it is gone, and the object: for each that there is, and then for every change with none missed."""
@@ -27,7 +55,7 @@ class Client:
             yield False, item
         version = listing["metadata"]["resourceVersion"]
         while True:
-            query = {"watch": "true", "resourceVersion": version}
+            query = {"watch": "true", "resourceVersion": version, "timeoutSeconds": _WATCH_SECONDS}
             async with self._session.get(path, params=query, timeout=aiohttp.ClientTimeout()) as answer:
                 answer.raise_for_status()
                 async for line in answer.content:
@@ -46,6 +74,6 @@ async def connect(port, keys):
 
 
 def collection(kind, namespace=None):
-    """The path of the Jobs or RayClusters of one namespace, or of all."""
-    version = {"Job": "batch/v1", "RayCluster": "ray.io/v1"}[kind]
-    return f"/apis/{version}{f'/namespaces/{namespace}' if namespace else ''}/{kind.lower()}s"
+    """The path of the objects of one namespace, or of all."""
+    group = f"/apis/{_GROUPS[kind]}" if kind in _GROUPS else "/api/v1"
+    return f"{group}{f'/namespaces/{namespace}' if namespace else ''}/{kind.lower()}s"

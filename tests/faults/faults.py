@@ -2,29 +2,47 @@
 
 import asyncio
 import signal
+import subprocess
 import time
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 
-from tests.build import pod
+from tests.build import cell, pod
+from tests.faults.client import collection
 from tests.faults.flow import dismiss
+from tests.faults.rules import UNRECOVERED
+from tests.faults.stage import NODES
 
 _NODES = "/api/v1/nodes"
-_RECOVERY_SECONDS = 180
+_RECOVERY_SECONDS = 120
 
 
 class Faults:
-    def __init__(self, stage, client, checker, replicas, nodes, recorder):
+    def __init__(self, stage, client, checker, replicas, recorder):
         self._stage, self._client, self._checker, self._replicas = stage, client, checker, replicas
-        self._nodes, self._recorder = nodes, recorder
+        self._recorder = recorder
+        self._cells = {}
         self._troubled = set()
         self.mid_gang = Counter()
         """The faults that were seen to leave a gang bound in part."""
+
+    async def inflict(self, name, number, random):
+        """If the replicas do not recover, that is a broken rule, and the run goes on with new ones."""
+        try:
+            await getattr(self, name)(await self.leader() if name in HEAVY else self._leader, random)
+            if name in HEAVY:
+                await self.leader()
+        except (AssertionError, subprocess.TimeoutExpired) as error:
+            self._checker.violate(UNRECOVERED, f"fault {number}, {name}", str(error))
+            if name in HEAVY:
+                await asyncio.gather(*(replica.replace() for replica in self._replicas))
 
     async def leader(self, other_than=None):
         deadline = time.monotonic() + _RECOVERY_SECONDS
         while True:
             for replica in self._replicas:
                 if replica is not other_than and await replica.leads():
+                    self._leader = replica
                     return replica
             assert time.monotonic() < deadline, f"no replica has led for {_RECOVERY_SECONDS} s"
             await asyncio.sleep(0.5)
@@ -61,7 +79,7 @@ class Faults:
             assert not unnoticed, "the leader did not give up on a silent watch"
 
     async def terminate(self, leader, _):
-        assert await leader.end(signal.SIGTERM) == 0
+        assert await leader.end(signal.SIGTERM) == 0, "the leader did not end cleanly"
         leader.start()
 
     # These overlap each other and the rest.
@@ -104,7 +122,7 @@ class Faults:
 
     async def crowd(self, _, random):
         """kube-scheduler puts pods on GPU nodes, each large enough to keep a whole-node pod off."""
-        for node in random.sample(self._nodes, 3):
+        for node in random.sample([each for each in NODES if "h100" in each["metadata"]["name"]], 3):
             spec = {
                 "schedulerName": "default-scheduler",
                 "nodeSelector": {"kubernetes.io/hostname": node["metadata"]["name"]},
@@ -112,9 +130,27 @@ class Faults:
             manifest = pod(f"cpu-{random.getrandbits(40)}", cpu=72, sleep=random.randint(5, 60), spec=spec)
             await self._client.send("POST", "/api/v1/namespaces/default/pods", manifest)
 
+    async def edit_guarantee(self, _, random):
+        await self._promise(
+            lasting=random.choice([[], [], [cell(8, "node")], [cell(16, "subblock")], [cell(4, count=4)]])
+        )
+
+    async def book(self, _, random):
+        """A guarantee that starts soon, and does not last."""
+        start = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=random.randint(2, 15))
+        end = start + timedelta(seconds=random.randint(10, 25))
+        await self._promise(booked=[cell(16, "subblock", until=end.isoformat(), **{"from": start.isoformat()})])
+
+    async def _promise(self, **cells):
+        self._cells |= cells
+        # The webhook refuses a date that has passed, if the stored object does not have it.
+        ahead = (datetime.now(UTC) + timedelta(seconds=5)).isoformat()
+        guarantees = [each for some in self._cells.values() for each in some if each.get("until", ahead) >= ahead]
+        await self._client.send("PATCH", f"{collection('VirtualCluster')}/lab", {"spec": {"guarantees": guarantees}})
+
     async def _strike_mid_gang(self, fault, leader, number):
         caught = leader.proxy.catch_mid_gang()
-        await asyncio.wait([caught], timeout=40)
+        await asyncio.wait([caught], timeout=15)
         for _ in range(40 if caught.done() else 0):
             if self._checker.jobs[caught.result()].partial_since:
                 self.mid_gang[fault] += 1
@@ -123,7 +159,7 @@ class Faults:
         leader.process.send_signal(number)
 
     async def _remove_node(self, random):
-        node = random.choice([each for each in self._nodes if each["metadata"]["name"] not in self._troubled])
+        node = random.choice([each for each in NODES if each["metadata"]["name"] not in self._troubled])
         self._troubled.add(node["metadata"]["name"])
         await self._client.send("DELETE", f"{_NODES}/{node['metadata']['name']}")
         return node
@@ -135,4 +171,16 @@ class Faults:
 
 
 HEAVY = "kill", "pause", "restart_api_server", "kill", "partition", "silence_watch", "terminate"
-LIGHT = "cut", "stall", "lose_answers", "throttle", "compact", "delete_node", "flap_node", "crowd", "kill_recorder"
+LIGHT = (
+    "cut",
+    "stall",
+    "lose_answers",
+    "throttle",
+    "compact",
+    "delete_node",
+    "flap_node",
+    "crowd",
+    "kill_recorder",
+    "edit_guarantee",
+    "book",
+)

@@ -109,7 +109,7 @@ class Proxy:
         await asyncio.sleep(1)  # The server drops a request as soon as it learns that its client has gone.
 
     async def _meet_bind(self, link, gang):
-        if self._trap and not self._trap.done() and gang.startswith("gang"):
+        if self._trap and not self._trap.done() and not gang.startswith(("sweep", "solo", "share")):
             if gang in self._begun:
                 self._binds_open.clear()
                 self._trap.set_result(gang)

@@ -1,4 +1,4 @@
-"""A sandbox of its own, with teams, the webhook, an imitation of KubeRay, and the chart's rights and term policy."""
+"""A sandbox of its own, with teams, the webhook, imitations of operators, and the chart's rights and term policy."""
 
 import json
 import subprocess
@@ -9,15 +9,30 @@ from pathlib import Path
 from berth.sandbox.binaries import fetch_binaries
 from berth.sandbox.chart import NAMESPACE, manifests, render
 from berth.sandbox.control_plane import free_ports
+from berth.sandbox.fleet import default_fleet
 from berth.sandbox.lifecycle import Sandbox
+from berth.sandbox.nvl72 import device_classes, tray
 from berth.sandbox.state import StateDirectory
+from tests import claims
 from tests.agents import agent_node
-from tests.build import cell, team
+from tests.build import cell, team, tpu_slice
+from tests.faults.checker import BARRED
+from tests.faults.pod import CLAIM_TEMPLATES
 from tests.live import Cluster
 from tests.operators.playing import playing
+from tests.volumes import storage_class
 
-TEAMS = [team("vision", cell(32, "subblock"), cell(8, "node")), team("speech", cell(16, "subblock", 2))]
-NAMESPACES = "vision", "speech", "guests"
+TEAMS = [team("vision", cell(32, "subblock"), cell(8, "node")), team("speech", cell(16, "subblock", 2)), team("lab")]
+"""Faults give `lab` guarantees, and take them away."""
+
+NAMESPACES = "vision", "speech", "lab", "guests"
+RACK = {"cloud.google.com/gce-topology-block": "rack"}
+
+_TRAYS = [each for number in range(2) for each in tray("rack", f"rack-{number}")]
+_TPU_HOSTS = [*tpu_slice("tpu-a"), *tpu_slice("tpu-b")]
+_H100S = [each for each in default_fleet() if each["kind"] == "Node" and "h100" in each["metadata"]["name"]]
+NODES = [*_H100S, *_TPU_HOSTS, *(each for each in _TRAYS if each["kind"] == "Node")]
+"""Those that faults strike."""
 
 
 class Stage:
@@ -40,7 +55,9 @@ class Stage:
         self._await_api_server(self.witness_port)
         self.cluster.namespaces += NAMESPACES
         witness = self.kubeconfig(self.witness_port, account=None)
-        cleanup.enter_context(playing(self.cluster, directory, "RayCluster", kubeconfig=witness))
+        cleanup.enter_context(
+            playing(self.cluster, directory, "RayCluster", "JobSet", "PyTorchJob", kubeconfig=witness, rest=0.25)
+        )
 
     def restart_api_server(self):
         self._server.kill()
@@ -68,7 +85,8 @@ class Stage:
     def _furnish(self):
         cluster = self.cluster
         templates = (
-            f"--show-only=templates/{name}.yaml" for name in ("scheduler-rights", "recorder-rights", "policies")
+            f"--show-only=templates/{name}.yaml"
+            for name in ("scheduler-rights", "recorder-rights", "stand-ins", "policies")
         )
         chart = [
             each
@@ -78,6 +96,10 @@ class Stage:
         assert any("Policy" in each["kind"] for each in chart), "the chart has no policy for terms"
         spaces = [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": n}} for n in (NAMESPACE, *NAMESPACES)]
         cluster.apply(*spaces, *chart, *TEAMS, *agent_node("agent-0"), *agent_node("agent-1"))
+        cluster.apply(*device_classes(), *_TRAYS, *_TPU_HOSTS, storage_class(), *_priorities(), *_bar())
+        for name, (driver, count) in CLAIM_TEMPLATES.items():
+            request = claims.request(of=driver, count=count)
+            cluster.apply(*(claims.template(name, request, namespace=each) for each in NAMESPACES))
         self._tokens = {
             name: cluster.kubectl("create", "token", f"berth-{name}", "-n", NAMESPACE, "--duration=24h").strip()
             for name in ("scheduler", "recorder")
@@ -98,6 +120,22 @@ class Stage:
         while self.cluster.try_kubectl(f"--server=https://127.0.0.1:{port}", "get", "--raw=/api/v1/nodes").returncode:
             assert time.monotonic() < deadline, f"the API server on port {port} did not start"
             time.sleep(0.5)
+
+
+def _priorities():
+    common = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    return [common | {"metadata": {"name": name}, "value": value} for name, value in (("low", 0), ("high", 10))]
+
+
+def _bar():
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
+    check = {"expression": f"!object.metadata.name.startsWith('{BARRED}')"}
+    specs = {
+        "ValidatingAdmissionPolicy": {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]},
+        "ValidatingAdmissionPolicyBinding": {"policyName": "bar", "validationActions": ["Deny"]},
+    }
+    common = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "bar"}}
+    return [common | {"kind": kind, "spec": spec} for kind, spec in specs.items()]
 
 
 @contextmanager

@@ -57,6 +57,10 @@ class Client:
             else:
                 self._remember(item)
 
+    def take_waiting_events(self):
+        for _ in range(self._events.qsize()):
+            self.take_event(0)
+
     def close(self):
         for connection, reader in self._watches:
             with suppress(OSError):

@@ -52,8 +52,11 @@ def install(cluster, *kinds):
 
 
 @contextmanager
-def playing(cluster, scratch, *kinds, kubeconfig=None):
-    """The operators of these kinds, and of the kinds that they create."""
+def playing(cluster, scratch, *kinds, kubeconfig=None, rest=0):
+    """The operators of these kinds, and of the kinds that they create.
+
+    With `rest`, they wait that long after each pass and then take all events at once, which costs far less CPU.
+    """
     kinds = list(kinds)
     for kind in kinds:
         kinds += [each for each in OPERATORS[kind].uses if each in OPERATORS and each not in kinds]
@@ -68,7 +71,7 @@ def playing(cluster, scratch, *kinds, kubeconfig=None):
             if OPERATORS[kind].webhook:
                 label, admit = OPERATORS[kind].webhook
                 stack.enter_context(pod_webhook(cluster, scratch, kind.lower(), label, partial(admit, client)))
-        running = stack.enter_context(ThreadPoolExecutor(1)).submit(_run, client, kinds, cluster.namespaces, stop)
+        running = stack.enter_context(ThreadPoolExecutor(1)).submit(_run, client, kinds, cluster.namespaces, stop, rest)
         try:
             yield
         finally:
@@ -76,13 +79,15 @@ def playing(cluster, scratch, *kinds, kubeconfig=None):
             running.result()
 
 
-def _run(client, kinds, namespaces, stop):
+def _run(client, kinds, namespaces, stop, rest):
     while not stop.is_set():
         for kind in kinds:
             for item in client.all(kind):
                 if item["metadata"]["namespace"] in namespaces and not terminating(item):
                     _reconcile(client, item)
         client.take_event(_RESYNC_SECONDS)
+        if rest and not stop.wait(rest):
+            client.take_waiting_events()
 
 
 def _reconcile(client, item):
