@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Set
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,13 +16,14 @@ from berth.engine.actions.rows import Candidates, NodeRows, SeatRows
 from berth.engine.actions.victims import VictimSearch
 from berth.engine.actions.wait_cost import WaitCost
 from berth.engine.arrays import Mask
-from berth.engine.devices.free_resources import FreeResources
+from berth.engine.devices.free_resources import FreeResources, Gpus
 from berth.engine.guarantees import lending
+from berth.engine.guarantees.cells import Seat
 from berth.engine.guarantees.domains import owners_at_risk, safety
 from berth.engine.placement import fit
 from berth.engine.placement.search import Search
 from berth.engine.state.view import View
-from berth.model.gang import Capacity, Gang
+from berth.model.gang import Capacity, Gang, Group
 from berth.model.node_info import NodeInfo
 
 WAIT_FOR_CELLS = 24 * 3600
@@ -34,12 +35,19 @@ _MOST_EXPOSURE = 64
 _MOST_SAFETY_LEVELS = 6
 
 
+class _EmptyCells(NamedTuple):
+    seats: list[tuple[Seat, Gpus, NodeInfo]]
+    holds: dict[Group, bool]
+    """Which gangs would fit. That stands until a seat moves, or its node changes."""
+
+
 class BorrowAction:
     def __init__(self, context: Context) -> None:
         self._context, self._seat_map, self._cluster = context, context.seat_map, context.cluster
         self._scorer = context.scorer(None)
         self._all_nodes = NodeRows(self._cluster)
         self._numbers: dict[str, int] = {}
+        self._empty_cells: dict[str, _EmptyCells] = {}
 
     def place(self, gang: Gang, evicts: bool = True) -> Plan | None:
         """Without `evicts`, only a place that is free."""
@@ -70,7 +78,7 @@ class BorrowAction:
             safest = self._safest(gang, tightest, allowed) if self._seat_map.cells else tightest
             if not self.is_too_exposed(gang, safest):
                 return Plan(safest)
-            if not self.is_too_exposed(gang, tightest):
+            if safest is not tightest and not self.is_too_exposed(gang, tightest):
                 return Plan(tightest)
             allowed &= safety(self._seat_map, gang.group.devices) == np.inf
             if proposal := self._search(gang, self._cluster.view, allowed):
@@ -150,10 +158,21 @@ class BorrowAction:
         patient = self._cluster.now < gang.created + WAIT_FOR_CELLS and gang.policy.capacity is Capacity.ANY
         if not seat_map.pinned or not patient or gang.group.peers or len(rows) * len(seat_map.cells) < _MOST_EXPOSURE:
             return False
-        if len(rows) * len(owners_at_risk(seat_map, rows, gang.group.devices)) < _MOST_EXPOSURE:
-            return False
-        empty = SeatRows(seat_map, self._context.views.promised(gang.policy.tenant or ""))
-        return bool(Search(empty.view(Candidates("all", lambda _: True)), self._scorer, gang.group).run())
+        owners = enumerate(owners_at_risk(seat_map, rows, gang.group.devices), 1)
+        return any(len(rows) * number >= _MOST_EXPOSURE for number, _ in owners) and self._fits_empty_cells(gang)
+
+    def _fits_empty_cells(self, gang: Gang) -> bool:
+        """A gang that waits for its cells asks this whenever a pod ends."""
+        tenant = gang.policy.tenant or ""
+        seats = [(seat, seat.gpus, self._cluster.nodes[seat.node or ""]) for seat in self._seat_map.seats(tenant)]
+        if tenant not in self._empty_cells or self._empty_cells[tenant].seats != seats:
+            self._empty_cells[tenant] = _EmptyCells(seats, {})
+        if gang.group not in (known := self._empty_cells[tenant].holds):
+            empty = SeatRows(self._seat_map, self._context.views.promised(tenant))
+            known[gang.group] = bool(
+                Search(empty.view(Candidates("all", lambda _: True)), self._scorer, gang.group).run()
+            )
+        return known[gang.group]
 
     def _safest(self, gang: Gang, tightest: Proposal, allowed: Mask) -> Proposal:
         """Of the places on as few nodes and narrowest domains, the one where it is least likely to be evicted."""

@@ -3,7 +3,7 @@
 A pinned cell's idle seats can move inside its domain, but not out of it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,25 +51,33 @@ def safety(seat_map: SeatMap, gpus: int) -> Floats:
 
     More is safer. It is infinite where a borrower of this size leaves them all that they could need.
     """
+    return _safeties(seat_map, gpus)[1]
+
+
+def owners_at_risk(seat_map: SeatMap, rows: Sequence[int], gpus: int) -> Iterator[str]:
+    """The tenants that a borrower of this size, on these nodes, could leave without clear devices."""
+    layout, (from_pinned, from_all) = seat_map.cluster.layout, _safeties(seat_map, gpus)
+    needed = [row for row in rows if from_pinned[row] < np.inf]
+    takes_from_others = any(from_all[row] < np.inf == from_pinned[row] for row in rows)
+
+    def is_at_risk(cell: Cell) -> bool:
+        if cell.busy_seats == len(cell.seats):
+            return False
+        return bool(needed and allowed_rows(layout, cell)[needed].any()) if cell.pinned else takes_from_others
+
+    for tenant, cells in seat_map.cells.items() if needed or takes_from_others else ():
+        if any(map(is_at_risk, cells)):
+            yield tenant
+
+
+def _safeties(seat_map: SeatMap, gpus: int) -> tuple[Floats, Floats]:
+    """From the owners of pinned cells, and from all owners."""
     clear, seats = _clear_devices(seat_map), _idle_seats(seat_map)
     safest = _safety_from_pinned(seat_map, gpus, clear, seats.pinned)
     # Every other idle seat can only be brought to what the pinned cells leave.
     left = clear[safest == np.inf].sum()
     movable = seats.of_idle_cells.sum() + seats.unshaped.sum()
-    return safest if left - movable >= gpus else np.where(safest == np.inf, left, safest)
-
-
-def owners_at_risk(seat_map: SeatMap, rows: Sequence[int], gpus: int) -> set[str]:
-    """The tenants that a borrower of this size, on these nodes, could leave without clear devices."""
-    layout, owners = seat_map.cluster.layout, set()
-    from_pinned = _safety_from_pinned(seat_map, gpus, _clear_devices(seat_map), _idle_seats(seat_map).pinned)
-    needed = [row for row in rows if from_pinned[row] < np.inf]
-    takes_from_others = (safety(seat_map, gpus)[[row for row in rows if from_pinned[row] == np.inf]] < np.inf).any()
-    for cell in seat_map.all_cells():
-        unknown = cell.busy_seats < len(cell.seats) and cell.tenant not in owners
-        if unknown and (allowed_rows(layout, cell)[needed].any() if cell.pinned else takes_from_others):
-            owners.add(cell.tenant)
-    return owners
+    return safest, safest if left - movable >= gpus else np.where(safest == np.inf, left, safest)
 
 
 def _clear_devices(seat_map: SeatMap) -> Ints:
