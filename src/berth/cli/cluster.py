@@ -19,6 +19,10 @@ _T = TypeVar("_T")
 NamespaceOption = Annotated[
     str | None, typer.Option("--namespace", "-n", metavar="NAME", help="By default the context's.")
 ]
+WhoseJobsOption = Annotated[
+    str | None,
+    typer.Option("--namespace", "-n", metavar="NAME", help="Whose jobs. By default all, or else the context's."),
+]
 
 
 def on_cluster(kubeconfig: Path | None, context: str | None, work: Callable[["Api"], Awaitable[_T]]) -> _T:

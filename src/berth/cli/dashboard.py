@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from berth.cli.cluster import in_namespace
+from berth.cli.cluster import WhoseJobsOption, in_namespace
 from berth.cli.settings import ContextOption, KubeconfigOption
 
 
@@ -14,10 +14,7 @@ def dashboard(
         int, typer.Option(metavar="N", min=0, max=65535, show_default=False, help="By default, any that is free.")
     ] = 0,
     no_open: Annotated[bool, typer.Option("--no-open", help="Only print its address.")] = False,
-    namespace: Annotated[
-        str | None,
-        typer.Option("--namespace", "-n", metavar="NAME", help="Whose jobs. By default all, or else the context's."),
-    ] = None,
+    namespace: WhoseJobsOption = None,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
 ) -> None:

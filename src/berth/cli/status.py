@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from berth.cli.cluster import in_namespace
+from berth.cli.cluster import WhoseJobsOption, in_namespace
 from berth.cli.output import Output, OutputOption, console, print_json, show
 from berth.cli.settings import ContextOption, KubeconfigOption
 
@@ -17,10 +17,7 @@ _WATCH_SECONDS = 2
 def status(
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Show it again whenever it changes.")] = False,
     output: OutputOption = Output.TEXT,
-    namespace: Annotated[
-        str | None,
-        typer.Option("--namespace", "-n", metavar="NAME", help="Whose jobs. By default all, or else the context's."),
-    ] = None,
+    namespace: WhoseJobsOption = None,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
 ) -> None:
