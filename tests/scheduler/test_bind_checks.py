@@ -127,6 +127,7 @@ def test_a_refusal_that_no_dry_run_shows_lets_the_victim_back(cluster, borrowers
     assert "will try again in 60 s" in cluster.berth_log()
     assert evictions(cluster) == 1
 
+    cluster.wait(lambda: len(bound(cluster, namespace=cluster.namespaces[-1])) == 2)  # Or its nodes would be free.
     cluster.stop_berth()
     cluster.start_berth()
     cluster.wait(lambda: "under an earlier leader" in reason_of(cluster.get("pod", "own"))[1])

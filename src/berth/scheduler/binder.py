@@ -407,7 +407,7 @@ class Binder:
         # Back off after these, which would recur at once. The next placement avoids the other causes by itself.
         recurs = isinstance(reason, BindRefused | BindFailed | ProvisioningFailed | PreparingDevicesFailed)
         pause = self.backoff.failed(gang, time.time()) if recurs else 0
-        log.info("took back a placement, and will try again in %g s: %s", pause, reason)
+        log.info("took back a placement, and will try again in %.0f s: %s", pause, reason)
         asyncio.get_running_loop().call_later(pause, ask_again)
 
 
