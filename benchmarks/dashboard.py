@@ -14,7 +14,7 @@ from playwright.async_api import Page, async_playwright
 
 from benchmarks.harness import pod_manifest, print_table
 from benchmarks.history import fill, serving
-from benchmarks.live_plane import Plane, cpu_seconds, empty_plane, mebibytes
+from benchmarks.live_plane import Plane, empty_plane, mebibytes
 from benchmarks.live_speed import command, fleet
 from berth.client.overview import visible_summary
 from berth.recorder.database import Database
@@ -130,18 +130,11 @@ async def run(nodes: int, jobs: int, screenshots: Path | None) -> None:
         summary = await visible_summary(plane.api, "team-0")
         return bool(summary and any(each.start.expected for each in summary.queue))
 
-    async def is_calm() -> bool:
-        """It first writes a reason on each pod that waits."""
-        before = cpu_seconds(scheduler) + plane.cpu_seconds
-        await asyncio.sleep(10)
-        return cpu_seconds(scheduler) + plane.cpu_seconds - before < 5
-
     async with empty_plane(fetch_binaries()) as plane:
         await fill_cluster(plane, nodes, jobs)
-        with tempfile.TemporaryDirectory() as directory, plane.running(command(plane, "berth")) as scheduler:
+        with tempfile.TemporaryDirectory() as directory, plane.running(command(plane, "berth")):
             fill(Database(f"{directory}/history.db"), jobs, time.time())
             async with serving(plane, Path(directory), with_history=True):
-                await plane.until(is_calm)
                 await plane.until(has_estimates, every=5)
                 await measure(plane, f"{nodes:,} nodes and {jobs:,} jobs", screenshots)
 
