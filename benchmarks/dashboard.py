@@ -27,7 +27,7 @@ TEAMS, ROUNDS, RUNNING_ON_A_NODE = 50, 5, 4
 
 VIEWS = {
     "Cluster": ("/", ".tile, .node"),
-    "One block": ("/?in=b0", ".node"),
+    "One block": ("/?in=sandbox&in=b0", ".node"),
     "A node": ("/nodes/n1", ".links"),
     "Teams": ("/teams", ".tree"),
     "Jobs": ("/jobs", ".jobs"),

@@ -47,7 +47,7 @@ def test_held_and_shared_devices_have_their_own_marks():
 
 @pytest.mark.parametrize(
     ("names", "marks"),
-    [(["ml-speech", "ml-serving", "s", "x.s"], ["S", "Se", "S2", "S3"]), (["team-1", "team-12"], ["T1", "T12"])],
+    [(["ml-speech", "ml-serving", "s", "x.s"], ["S", "Se", "S2", "S3"]), (["team-1", "team-12"], ["T1", "12"])],
 )
 def test_no_two_teams_have_one_mark(names, marks):
     legend = Legend(names)

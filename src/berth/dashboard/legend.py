@@ -40,7 +40,8 @@ class Legend:
         if name not in self._keys:
             word = ["?", *re.findall(r"[^\W\d_]+", name.partition("@")[0])][-1]
             own = re.findall(r"[0-9]{1,2}$", name) or ["", *word[1:].lower()]
-            marks = (word[0].upper() + each for each in chain(own, map(str, count(len(self._taken)))))
+            endings = chain(own, map(str, count(len(self._taken))))
+            marks = (each if each[1:] else word[0].upper() + each for each in endings)  # A square holds two characters.
             mark = next(each for each in marks if each not in self._taken)
             self._keys[name] = Key(f"c{len(self._taken) % _COLOURS}", mark)
             self._taken.add(mark)
