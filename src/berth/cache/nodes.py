@@ -152,27 +152,23 @@ class NodeCache:
                 self._slice_deleted_at[node] = now
             elif now >= since + GRACE_SECONDS:
                 self._forget_slice(node)
-                with suppress(BadInput):  # That was reported when the node was read.
-                    self._refresh(node)
+                self._refresh_quietly(node)
         for node, since in list(self.claimable.vanished_at.items()):
             if since is None:
                 self.claimable.vanished_at[node] = now
             elif now >= since + GRACE_SECONDS:
                 self.claimable.forget(node)
-                with suppress(BadInput):
-                    self._refresh(node)
+                self._refresh_quietly(node)
 
     def quarantine(self, nodes: Iterable[str]) -> None:
         """These and no others."""
         for node in sorted(self._quarantined.symmetric_difference(nodes)):
             self._quarantined ^= {node}
-            with suppress(BadInput):  # That was reported when the node was read.
-                self._refresh(node)
+            self._refresh_quietly(node)
 
     def read_again(self, nodes: Iterable[str]) -> None:
         for node in filter(self.items.__contains__, nodes):
-            with suppress(BadInput):  # That was reported when the node was read.
-                self._refresh(node)
+            self._refresh_quietly(node)
 
     def devices(self, node: str) -> Mapping[int, str]:
         """The names of the agent's devices, by index."""
@@ -216,8 +212,7 @@ class NodeCache:
     def sync_devices(self) -> None:
         """Bring other drivers' devices up to date."""
         for name in self.inventory.take_changed_nodes(self.items) if self.inventory.has_changed else ():
-            with suppress(BadInput):  # That was reported when the node was read.
-                self._refresh(name)
+            self._refresh_quietly(name)
 
     def sync(self) -> None:
         self.sync_devices()
@@ -282,6 +277,10 @@ class NodeCache:
         failed = {index for index, each in ids.items() if each.name in tainted or self.inventory.taints_on(each)}
         gpus = (replace(gpu, healthy=False) if index in failed else gpu for index, gpu in enumerate(devices.gpus))
         return replace(devices, gpus=tuple(gpus)) if failed else devices
+
+    def _refresh_quietly(self, name: str) -> None:
+        with suppress(BadInput):  # That was reported when the node was read.
+            self._refresh(name)
 
     def _refresh(self, name: str) -> None:
         node, info = self.items.get(name), None

@@ -20,7 +20,7 @@ from berth.model.node_rules import CORDON
 from berth.model.tenant import CellRecord
 from berth.translate.history.notes import RunNote, read_note
 from berth.translate.objects import names
-from berth.translate.objects.core import Pod, seconds
+from berth.translate.objects.core import Pod
 from berth.translate.status.packed_cells import unpacked
 from berth.translate.tenants.spec import read_records
 from berth.translate.workloads.pod_info import recorded_size
@@ -66,8 +66,7 @@ def _failed_members(cluster: Cluster) -> Iterable[LostMember]:
     for info in cluster.pods.by_uid.values():
         pod = info.pod
         if info.finished and info.has_failed and recorded_size(info) and names.EVICTED not in pod.metadata.annotations:
-            changes = (seconds(each.last_transition_time) for each in pod.status.conditions)
-            yield LostMember(pod, max(changes, default=0))
+            yield LostMember(pod, pod.last_transition)
 
 
 def _revive(cluster: Cluster, lost: Sequence[LostMember], listed: Mapping[str, Pod]) -> list[LostMember]:

@@ -133,7 +133,7 @@ class Order:
 
 def check_name(name: str, longest: int) -> None:
     if len(name) > longest or not re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", name):
-        fix = re.sub(r"[^a-z0-9]+", "-", name.lower()).lstrip("-0123456789")[:longest].rstrip("-") or "train"
+        fix = _as_name(name, longest) or "train"
         raise BadInput(
             f"{quoted(name)} cannot name this job; use at most {longest} lower-case letters, digits and hyphens, "
             f"starting with a letter, such as {quoted(fix)}"
@@ -147,7 +147,7 @@ def title_of(program: list[str], image: str) -> str:
 
 
 def generated_name(title: str) -> str:
-    stem = re.sub(r"[^a-z0-9]+", "-", title.lower()).lstrip("-0123456789")[:30].rstrip("-") or "job"
+    stem = _as_name(title, 30) or "job"
     return f"{stem}-{''.join(random.choices('bcdfghjklmnpqrstvwxz2456789', k=5))}"  # Kubernetes' own letters.
 
 
@@ -288,3 +288,7 @@ def read_array(text: str | None) -> Array | None:
             "and after % how many at once: 20 or 20%5. They are numbered from 0"
         )
     return Array(size, min(size, int(match[2] or size)))
+
+
+def _as_name(text: str, longest: int) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).lstrip("-0123456789")[:longest].rstrip("-")

@@ -116,12 +116,16 @@ async def delete_job(api: Api, report: Report) -> list[tuple[str, str]]:
     # In the foreground, so that a Job's name stays taken until its pods have let go of their hostnames.
     policy = "Foreground" if report.kind == JOB else "Background"
     for path, uid in targets:
-        try:
-            await api.request("DELETE", path, {"propagationPolicy": policy, "preconditions": {"uid": uid}})
-        except ApiError as error:
-            if not error.outdated:
-                raise
+        await delete_by_uid(api, path, uid, policy)
     return targets
+
+
+async def delete_by_uid(api: Api, path: str, uid: str, propagation: str) -> None:
+    try:
+        await api.request("DELETE", path, {"propagationPolicy": propagation, "preconditions": {"uid": uid}})
+    except ApiError as error:
+        if not error.outdated:
+            raise
 
 
 async def until_gone(api: Api, path: str, uid: str) -> None:

@@ -9,7 +9,7 @@ from berth.client.job_manifest import Manifest, manifests_of
 from berth.client.job_request import Order
 from berth.client.job_trials import DRY_RUN, Prepared, in_order, metadata_of
 from berth.client.jobs import find_job
-from berth.client.lifetime import until_gone
+from berth.client.lifetime import delete_by_uid, until_gone
 from berth.kube.api import Api, ApiError
 from berth.model.errors import BadInput
 from berth.translate.objects import names
@@ -61,12 +61,7 @@ async def create(
 
 
 async def withdraw(api: Api, namespace: str, name: str, uid: str, propagation: str = "Background") -> None:
-    try:
-        options = {"propagationPolicy": propagation, "preconditions": {"uid": uid}}
-        await api.request("DELETE", f"{KINDS[Job].path(namespace)}/{name}", options)
-    except ApiError as error:
-        if not error.outdated:
-            raise
+    await delete_by_uid(api, f"{KINDS[Job].path(namespace)}/{name}", uid, propagation)
 
 
 def port_sentences(namespace: str, order: Order) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from berth.importers.hived_config import Cell, CellType, Hardware, Quota, read_config
 from berth.importers.output import Imported, listed, virtual_cluster
+from berth.model.affinity import HOSTNAME
 from berth.model.errors import BadInput, located, quoted, suggestion
 from berth.translate.nodes.gpu_memory_sizes import card_size
 from berth.translate.objects import names
@@ -14,7 +15,6 @@ from berth.translate.workloads.compat.hived import dns_name, gpu_type_of
 
 _LEVELS = ("subblock", "block", "zone")
 _PINNED = names.PREFIX + "pinned-cell"
-_HOSTNAME = "kubernetes.io/hostname"
 _MAX_GUARANTEES, _MAX_SKUS = 1000, 256
 """The limits that the VirtualCluster CRD enforces."""
 
@@ -125,7 +125,7 @@ class _Writer:
         elif kind.height in self._levels and not share.pinned:
             shape["within"] = self._levels[kind.height]
         if cell := share.pinned:
-            shape["nodeSelector"] = {_PINNED: dns_name(cell.pin)} if kind.height else {_HOSTNAME: cell.nodes[0]}
+            shape["nodeSelector"] = {_PINNED: dns_name(cell.pin)} if kind.height else {HOSTNAME: cell.nodes[0]}
         return shape
 
     def _sku(self, leaf: str) -> dict[str, Any]:

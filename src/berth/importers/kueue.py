@@ -18,6 +18,7 @@ from berth.importers.kueue_objects import (
 )
 from berth.importers.output import Imported, Notes
 from berth.importers.teams import Quota, Team, amount, as_virtual_clusters, covers, device_type, tree_of, whole_devices
+from berth.model.affinity import NAMESPACE_NAME
 from berth.model.errors import located, quoted
 from berth.translate.nodes import tpu_shapes
 from berth.translate.nodes.vendors import TPU, division_in, vendor_of
@@ -25,7 +26,6 @@ from berth.translate.objects.core import Namespace, Toleration
 from berth.translate.objects.selectors import read_selector, selects
 
 _GET = "kubectl get clusterqueues,cohorts,resourceflavors,localqueues,namespaces -A -o yaml"
-_NAME_LABEL = "kubernetes.io/metadata.name"
 _NO_BORROWING = Quota("", 0, borrows=0)
 
 
@@ -199,10 +199,10 @@ def _admit(
     selector = read_selector(queue.spec.namespace_selector)
 
     def is_selected(namespace: str) -> bool:
-        known = [each for each in selector if namespace in labels or each.key == _NAME_LABEL]
+        known = [each for each in selector if namespace in labels or each.key == NAMESPACE_NAME]
         if len(known) < len(selector):
             notes.add(namespace, "this Namespace is not in this file, so it is taken to match the namespaceSelector")
-        return selects(known, {**labels.get(namespace, {}), _NAME_LABEL: namespace})
+        return selects(known, {**labels.get(namespace, {}), NAMESPACE_NAME: namespace})
 
     for each in local:
         if not is_selected(each.metadata.namespace):
@@ -213,7 +213,7 @@ def _admit(
         if each.spec.stop_policy != "None":
             notes.not_carried(_key(each), "spec.stopPolicy", "its jobs will run")
     if not local:
-        named = (value for each in selector if each.key == _NAME_LABEL for value in each.values)
+        named = (value for each in selector if each.key == NAMESPACE_NAME for value in each.values)
         team.namespaces = set(filter(is_selected, [*given, *named, *(labels if selector else ())]))
         notes.add(team.name, "no LocalQueue in this file leads to it; check spec.namespaces, and fill in spec.queues")
     elif selector:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from berth.informer.pod_runs import PodRunWatcher
+from berth.informer.stored_summary import config_maps
 from berth.kube.api import Api, ApiError
 from berth.translate.history.pod_runs import PodRun, merged
 from berth.translate.objects.core import Metadata, Object, Part
@@ -58,7 +59,7 @@ class Entry(NamedTuple):
 
 class Journal:
     def __init__(self, api: Api, namespace: str) -> None:
-        self._api, self._path = api, f"/api/v1/namespaces/{namespace}/configmaps"
+        self._api, self._path = api, config_maps(namespace)
         self._open: _ConfigMap | None = None
         """This writer's latest entry, which grows until it is full or the recorder has taken it."""
 

@@ -14,6 +14,8 @@ from berth.translate.objects.core import Node, Object, Pod
 from berth.translate.objects.decode import from_json, trimmed
 from berth.translate.workloads.kinds import KINDS, OPTIONAL
 
+RUNNING_PODS = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
+
 _O = TypeVar("_O", bound=Object)
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from http import HTTPStatus
 
 from berth.informer import stored_summary
-from berth.informer.snapshot import list_once
+from berth.informer.snapshot import RUNNING_PODS, list_once
 from berth.install.dependents import agents_pods
 from berth.install.release import Release
 from berth.kube import lease
@@ -27,7 +27,6 @@ _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _POLICY_BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
 
 _TEAM_POLICIES = "pods", "claims", "workloads"
-_RUNNING = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
 
 _TERMINATING_SECONDS = 60
 _POLL_SECONDS = 1
@@ -89,7 +88,7 @@ async def _clear_up(api: Api, namespace: str, *, agent_too: bool) -> None:
             await _unless_gone(api, "PATCH", path, {"metadata": {"annotations": changes}})
         if agent_too and any(each["type"] == names.AGENT_CONDITION for each in node["status"].get("conditions", [])):
             await _unless_gone(api, "PATCH", f"{path}/status", withdrawal)
-    for item in await list_once(api, "/api/v1/pods", _RUNNING, partial(trimmed, kind=Object)):
+    for item in await list_once(api, "/api/v1/pods", RUNNING_PODS, partial(trimmed, kind=Object)):
         pod = Pod(from_json(item, Object).metadata)
         if release := pod_release(pod.metadata.annotations):
             await _unless_gone(api, "PATCH", pod_path(pod), {"metadata": {"annotations": release}})

@@ -42,6 +42,8 @@ _RAY = (RayCluster, RayJob, RayService)
 _EMPTY_LIST = re.compile(r"^[^#\n]*\bitems\b|^[ \t]*\[", re.MULTILINE)
 """What kubectl prints when it finds nothing is an answer, and so is not an empty file."""
 
+TOO_MANY_PODS = f"the workloads so far are past the limit of {MAX_PODS} pods; plan fewer"
+
 SKIPPED = "skipped"
 """The start of the note that lists the kinds which were not read."""
 
@@ -137,7 +139,7 @@ class _Reader:
                 children = list(self._controllers.children(named))
                 self._children += len(children)
                 if self._children > MAX_PODS:
-                    raise BadInput(f"the workloads so far are past the limit of {MAX_PODS} pods; plan fewer")
+                    raise BadInput(TOO_MANY_PODS)
         except NotPlanned as error:
             self._leave_unplanned(where, str(error))
             return

@@ -14,7 +14,7 @@ from berth.model.errors import BadInput, located, quoted
 from berth.plan import volcano_job
 from berth.plan.budget_status import status_of
 from berth.plan.claim_controller import with_claims
-from berth.plan.files import Entry, Unplanned, read_entries
+from berth.plan.files import TOO_MANY_PODS, Entry, Unplanned, read_entries
 from berth.plan.limit_ranges import check_bounds
 from berth.plan.pod_defaults import PodDefaults
 from berth.translate.admission.rules import check_start_order, check_workload
@@ -181,7 +181,7 @@ def _without_volcano_jobs(entries: list[Entry]) -> list[Entry]:
             result.append(Entry(where, item))
             continue
         if (pods := pods + item.size) > MAX_PODS:
-            raise BadInput(f"{where}: the workloads so far are past the limit of {MAX_PODS} pods; plan fewer")
+            raise BadInput(f"{where}: {TOO_MANY_PODS}")
         for source, part in item.missing(made.get(_name(item), ())):
             if (key := (type(part), _name(part))) in taken:
                 raise BadInput(f"{where}: it would create {_name(part)}, and that name is taken; rename one of them")
@@ -287,7 +287,7 @@ class _PodCreator:
     def _count(self, pods: int, field: str) -> None:
         self._created += pods
         if self._created > MAX_PODS:
-            raise BadInput(f"{field}: the workloads so far are past the limit of {MAX_PODS} pods; plan fewer")
+            raise BadInput(f"{field}: {TOO_MANY_PODS}")
 
     def _named(self, pod: Pod) -> Pod:
         while _name(pod) in self._names:

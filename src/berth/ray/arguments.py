@@ -137,7 +137,7 @@ def _joining(whole: Arguments) -> dict[str, Any]:
 
 
 def _all_worker_ports(whole: Arguments) -> Sequence[int]:
-    """The ports that workers may use, or None if the system chooses them."""
+    """The ports that workers may use. Empty if the system chooses them."""
     if listed := whole.options.get("worker-port-list"):
         if not all(word.strip().isdecimal() for word in listed.split(",")):
             raise BadInput(f"--worker-port-list: {quoted(listed)} is not a list of ports; write it like 10002,10003")

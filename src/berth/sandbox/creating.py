@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from berth.informer.watching import VIRTUAL_CLUSTERS
 from berth.kube.api import Api
 from berth.sandbox.fleet import Manifest
 
@@ -19,7 +20,7 @@ _COLLECTIONS = {
     "APIService": "/apis/apiregistration.k8s.io/v1/apiservices",
     "ClusterRole": "/apis/rbac.authorization.k8s.io/v1/clusterroles",
     "RoleBinding": "/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}/rolebindings",
-    "VirtualCluster": "/apis/berth.dev/v1alpha1/virtualclusters",
+    "VirtualCluster": VIRTUAL_CLUSTERS,
     "MaintenanceWindow": "/apis/berth.dev/v1alpha1/maintenancewindows",
     "Job": "/apis/batch/v1/namespaces/{namespace}/jobs",
 }

@@ -6,9 +6,8 @@ import time
 
 from berth.cache.cluster import Cluster
 from berth.kube.api import Api, ApiError
-from berth.kube.events import Subject, tell
 from berth.scheduler.restarts.requeue import Requeuer
-from berth.scheduler.writes import delete_pod
+from berth.scheduler.writes import delete_pod, tell_of
 from berth.translate.objects.core import Pod
 
 log = logging.getLogger(__name__)
@@ -33,9 +32,8 @@ class StrandedPodDeleter:
         if meta.uid not in self._told:
             self._told.add(meta.uid)
             log.warning("pod %s/%s is stranded: %s", meta.namespace, meta.name, why)
-            subject = Subject("Pod", meta.name, meta.uid, meta.namespace)
             remedy = "It is being deleted" if evicts else "Delete it"
-            await tell(self._api, subject, "Stranded", f"{remedy}, as its pin cannot be moved. {why}")
+            await tell_of(self._api, pod, "Stranded", f"{remedy}, as its pin cannot be moved. {why}")
         if not evicts or meta.uid not in self._cluster.gated_pods.unbound:  # It may have been bound after all.
             return
         try:

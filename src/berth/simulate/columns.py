@@ -116,7 +116,7 @@ class Column:
     def timestamps(self, default: float | None = None) -> list[float]:
         """For a column that is sure to hold dates, which may be in Unix time. Two such columns can be compared."""
         if self.has_dates:
-            return self.read(self._unix_time(), default)
+            return self.dates(default)
         values = self.seconds(default=default)
         return [round((value - _SERIAL_OF_1970) * DAY, 3) for value in values] if self._are_serials(values) else values
 
@@ -136,10 +136,7 @@ class Column:
             f"format the column as dates or times, or call it {self.name}_days or {self.name}_s"
         )
 
-    def dates(self) -> list[float]:
-        return self.read(self._unix_time())
-
-    def _unix_time(self) -> Callable[[str], float]:
+    def dates(self, default: float | None = None) -> list[float]:
         zones = set()
 
         def moment(text: str) -> float:
@@ -149,7 +146,7 @@ class Column:
                 raise BadInput(f"only one of {quoted(text)} and the first date has a time zone; give all or none")
             return (date if date.tzinfo else date.replace(tzinfo=UTC)).timestamp()
 
-        return moment
+        return self.read(moment, default)
 
     @cached_property
     def has_dates(self) -> bool:

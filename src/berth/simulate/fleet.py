@@ -99,7 +99,7 @@ class Fleet:
 
     def guaranteed(self, tenant: str) -> int:
         """In devices, when the replay starts."""
-        return _in_force(self.tenants[tenant]) if tenant in self.tenants else 0
+        return _in_force(self.tenants[tenant])
 
     def guaranteed_cards(self, tenant: str) -> float:
         seats = (seat for cell in self.seats.get(tenant, ()) for seat in cell.seats if seat.node)

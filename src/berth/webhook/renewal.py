@@ -145,7 +145,7 @@ class Renewer:
         return keys.identity
 
     async def _api_services(self) -> list[_ApiService]:
-        """None if an operator has deleted it, which must not stop admission."""
+        """Empty if it has been deleted, which must not stop admission."""
         try:
             return [msgspec.json.decode(await self._api.request("GET", API_SERVICE), type=_ApiService)]
         except ApiError as error:

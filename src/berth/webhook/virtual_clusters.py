@@ -5,7 +5,7 @@ import logging
 import time
 
 from berth.cache.cluster import Cluster
-from berth.informer.snapshot import list_kind
+from berth.informer.snapshot import RUNNING_PODS, list_kind
 from berth.kube.api import Api, ApiError, if_allowed
 from berth.plan.edit_preview import warnings_for
 from berth.translate.objects.core import Node, Object, Pod, ResourceSlice
@@ -19,8 +19,6 @@ log = logging.getLogger(__name__)
 
 _SECONDS = 8
 """The API server waits 10 seconds for a webhook, and would then apply the object with no word to the user."""
-
-_RUNNING = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
 
 
 class VirtualClusterChecker:
@@ -45,7 +43,7 @@ class VirtualClusterChecker:
     async def _stored(self) -> list[Object]:
         """VirtualClusters are listed afresh, because a watch may not yet have the earlier ones of the same file."""
         api = self._api
-        tenants, pods = await asyncio.gather(list_kind(api, VirtualCluster, []), list_kind(api, Pod, [], _RUNNING))
+        tenants, pods = await asyncio.gather(list_kind(api, VirtualCluster, []), list_kind(api, Pod, [], RUNNING_PODS))
         # A pod's workload says which gang it is in. Those are listed after the pods, so that none is missing.
         kinds: list[type[Object]] = [MaintenanceWindow, Job, *(kind.type for kind in operators.KINDS)]
         others = await asyncio.gather(*(if_allowed(list_kind(api, kind, [])) for kind in kinds))

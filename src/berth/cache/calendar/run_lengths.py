@@ -3,7 +3,6 @@
 from berth.engine.engine import Engine
 from berth.engine.forecast.lengths import Lengths
 from berth.translate.objects import names
-from berth.translate.objects.core import seconds
 from berth.translate.workloads.pod_info import PodInfo, placed_at, recorded_size
 
 _MOST_REMEMBERED = 10_000
@@ -24,9 +23,7 @@ class RunLengths:
         if was_evicted or not (assignment.running if assignment else pod.finished and pod.spec.node_name):
             return
         # A pod stops being ready when it finishes.
-        ended = (
-            self._engine.now if assignment else max((seconds(c.last_transition_time) for c in conditions), default=0)
-        )
+        ended = self._engine.now if assignment else pod.last_transition
         if 0 < started < ended and (run := (info.gang, started // 60)) not in self._counted:
             self._counted[run] = None
             if len(self._counted) > _MOST_REMEMBERED:

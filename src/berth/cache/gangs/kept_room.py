@@ -65,7 +65,7 @@ class KeptRoom:
             self.note(member, now, parent)
         self._follow_parents(touched)
         for gang, record in list(self._records.items()):
-            if not self._engine.keeps_room(gang) or not self._is_wanted(gang, record, now, gang in touched):
+            if not self._engine.keeps_room(gang) or not self._is_wanted(record, now, gang in touched):
                 self._engine.give_up_room(gang)
                 del self._records[gang]
 
@@ -80,7 +80,7 @@ class KeptRoom:
                 self._engine.pass_room(old, gang)
                 self.note(member, self._records.pop(old).since)
 
-    def _is_wanted(self, gang: str, record: _Record, now: float, touched: bool) -> bool:
+    def _is_wanted(self, record: _Record, now: float, touched: bool) -> bool:
         workloads = [self._workload_of(member) for member in record.lost.values()]
         parent = self._owners.workloads.get(record.parent) if record.parent else None
         timeout = self._timeout if parent or any(workloads) else min(self._timeout, UNKNOWN_CONTROLLER_SECONDS)

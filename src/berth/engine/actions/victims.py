@@ -30,9 +30,7 @@ _MOST_SPARED = 64
 
 
 class VictimSearch:
-    def __init__(
-        self, seat_map: SeatMap, rows: Rows, group: Group, scorer: NodeScorer, allowed: Mask | None = None
-    ) -> None:
+    def __init__(self, seat_map: SeatMap, rows: Rows, group: Group, scorer: NodeScorer, allowed: Mask) -> None:
         self._cluster, self._tenants = seat_map.cluster, seat_map.tenants
         self._rows, self._group, self._scorer, self._allowed = rows, group, scorer, allowed
 
@@ -113,7 +111,7 @@ class VictimSearch:
             if spared in victims:
                 others = candidates.among(victims).besides({spared})
                 view = self._changed(without_victims, [spared], others)
-                result = self._search(view, others, self._mask(view))
+                result = self._search(view, others, self._allowed)
                 if result and (fewer := self._plan(view, others, result, price)):
                     best, before, victims = fewer, victims, frozenset(fewer.victims)
                     without_victims = self._changed(without_victims, before - victims, candidates.among(victims))
@@ -133,7 +131,7 @@ class VictimSearch:
             view,
             self._group,
             lambda rows: self._search(view, candidates, rows),
-            self._mask(view),
+            self._allowed,
             price,
             lambda: self._rows.summaries(estimated or candidates, price),
         ):
@@ -168,6 +166,3 @@ class VictimSearch:
         return search(set()) or search(
             {a.gang or "" for row in np.flatnonzero(rows).tolist() for a in self._rows.occupants(row)}
         )
-
-    def _mask(self, view: View) -> Mask:
-        return np.ones(len(view), bool) if self._allowed is None else self._allowed

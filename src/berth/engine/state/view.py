@@ -36,11 +36,11 @@ class Layout:
         levels: tuple[Level, ...],
         paths: Sequence[Path],
         nodes: Sequence[NodeInfo],
-        affinity_index: AffinityIndex | None = None,
+        affinity_index: AffinityIndex,
     ) -> None:
         self.tree = _shared_tree(levels, tuple(paths))
         self._levels, self.nodes = levels, nodes
-        self.affinity_index = affinity_index or AffinityIndex()
+        self.affinity_index = affinity_index
         self.node_filter = NodeFilter(nodes)
         self.rows_of: dict[str, list[int]] = {}
         for row, node in enumerate(nodes):

@@ -17,6 +17,7 @@ import msgspec
 import yaml
 
 from berth.informer.journal import Journal
+from berth.informer.watching import VIRTUAL_CLUSTERS
 from berth.kube.api import MERGE_PATCH, Api, ApiError, connect
 from berth.model.tenant import PastUse
 from berth.sandbox.busy import teams
@@ -67,7 +68,7 @@ async def _main(kubeconfig: Path) -> None:
 
 
 async def _start_fair_share(api: Api, name: str, past: PastUse) -> None:
-    path = f"/apis/berth.dev/v1alpha1/virtualclusters/{name}"
+    path = f"{VIRTUAL_CLUSTERS}/{name}"
     if not read_past_use(from_json(await api.request("GET", path), VirtualCluster)):
         status = {"fairShare": msgspec.to_builtins(write_past_use(past))}
         await api.request("PATCH", f"{path}/status", {"status": status}, content_type=MERGE_PATCH)

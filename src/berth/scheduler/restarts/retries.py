@@ -9,14 +9,14 @@ from berth.scheduler.restarts.requeue import Requeuer
 from berth.scheduler.writes import amend, tell_of
 from berth.translate.admission.pod_failure_policy import action_for
 from berth.translate.objects import names
-from berth.translate.objects.core import Pod, seconds
+from berth.translate.objects.core import Pod
 from berth.translate.workloads.operators.base import number
 from berth.translate.workloads.operators.job import owning_job
 
 
 def first_to_end(pods: Iterable[Pod]) -> Pod | None:
     def ended_at(pod: Pod) -> tuple[float, str]:
-        return max((seconds(each.last_transition_time) for each in pod.status.conditions), default=0), pod.metadata.name
+        return pod.last_transition, pod.metadata.name
 
     return min(pods, key=ended_at, default=None)
 

@@ -2,7 +2,7 @@
 
 from math import ceil, nan
 
-from berth.simulate.columns import Column, name
+from berth.simulate.columns import MAX_SECONDS, Column, name
 from berth.simulate.job import MAX_BYTES, MAX_GPUS, MAX_MILLICORES, MAX_PRIORITY, TraceJob
 from berth.simulate.table import Table
 from berth.simulate.traces.fields import note_unread
@@ -37,7 +37,7 @@ def read_history(table: Table, card: int, notes: list[str]) -> list[TraceJob]:
     keys = zip(ids, texts("uid"), texts("gang"), strict=True)
     teams, users, types, outcomes, causes = map(texts, ("team", "user", "type", "outcome", "cause"))
     cpu, memory = amounts("cpu", 1000, MAX_MILLICORES), amounts("memory", 1, MAX_BYTES)
-    pods, limits = counts("pods", MAX_GPUS), counts("maxruntime", 10**10)
+    pods, limits = counts("pods", MAX_GPUS), counts("maxruntime", MAX_SECONDS)
     priorities = counts("priority", MAX_PRIORITY, -MAX_PRIORITY - 1)
     runs = []
     for row, key in enumerate(keys):

@@ -400,6 +400,10 @@ class Pod(Object):
         return self.status.phase in ("Succeeded", "Failed")
 
     @property
+    def last_transition(self) -> float:
+        return max((seconds(each.last_transition_time) for each in self.status.conditions), default=0)
+
+    @property
     def active(self) -> bool:
         """Whether it has neither finished nor begun to terminate."""
         return not self.finished and not self.metadata.deletion_timestamp

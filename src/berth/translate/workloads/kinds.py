@@ -1,4 +1,4 @@
-"""Every kind of object that Berth reads."""
+"""The kinds of object that Berth's view of a cluster is made from."""
 
 from berth.translate.objects import pod_defaults, storage
 from berth.translate.objects.core import Kind, Namespace, Node, Pod, PodDisruptionBudget, PriorityClass, ResourceSlice

@@ -90,7 +90,7 @@ class PodInfo:
     def has_failed(self) -> bool:
         """By itself or with its node. Any pod that is deleted can end as Failed, so that does not count."""
         status = self.pod.status
-        lost = any(each.type == "DisruptionTarget" and each.reason in _NODE_FAULTS for each in status.conditions)
+        lost = any(each.type == names.DISRUPTION_TARGET and each.reason in _NODE_FAULTS for each in status.conditions)
         return lost or (status.phase == "Failed" and not self.pod.metadata.deletion_timestamp)
 
     @property

@@ -37,7 +37,7 @@ class Identity(NamedTuple):
         return len(self.hostnames) > 1
 
 
-def ray_identity(pod: Pod, worker: WorkerId, service: str = "") -> Identity:
+def ray_identity(pod: Pod, worker: WorkerId, service: str) -> Identity:
     """Without a `service`, the name is the one that KubeRay has given it since 1.4."""
     cluster, group = pod.metadata.labels[CLUSTER], pod.metadata.labels[GROUP]
     hostnames = [f"{group}-{worker.replica}-{host}" for host in range(workers_per_slice(pod))]

@@ -29,7 +29,7 @@ _MOST_HOSTS = 4096
 """More than any slice has. Each host is told the name of every other."""
 
 
-def check_tpu_pod(pod: Pod, *, needs_topology: bool = False) -> None:
+def check_tpu_pod(pod: Pod, *, needs_topology: bool) -> None:
     """Which dynamic slices there can be is for GKE to say."""
     if not needs_dynamic_slice(pod.metadata.annotations, pod.spec):
         _check_spec(pod.spec, needs_topology=needs_topology)

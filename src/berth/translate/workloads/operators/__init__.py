@@ -42,7 +42,7 @@ WRAPPERS = (
     Kind(RayJob, "ray.io/v1", "rayjobs"),
     Kind(RayService, "ray.io/v1", "rayservices"),
 )
-"""These make one of the kinds above and pass their annotations on to it, so only `berth plan` reads them."""
+"""These make one of the kinds above and pass their annotations on to it. Of them, only RayJobs are watched."""
 
 WorkloadKey = tuple[type[Workload], str, str]
 """Kind, namespace and name."""
