@@ -15,8 +15,8 @@ from msgspec.structs import replace
 
 from benchmarks.harness import GPUS_PER_NODE, node_manifest, pod_manifest, print_table
 from berth.cache.cluster import Cluster
-from berth.cache.detail import detail_of
-from berth.cache.summarise import summarise
+from berth.cache.status.detail import detail_of
+from berth.cache.status.summary import summarise
 from berth.engine.cycle.decisions import Start
 from berth.translate.objects import names
 from berth.translate.objects.core import Object, Pod

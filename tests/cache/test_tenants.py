@@ -2,7 +2,7 @@
 
 import pytest
 
-from berth.cache.summarise import summarise
+from berth.cache.status.summary import summarise
 from berth.engine.cycle.decisions import Cause
 from berth.model.errors import BadInput
 from tests.build import H100, cell, plan, team

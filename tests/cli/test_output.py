@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 import typer
 
-from berth.cache.summarise import summarise
+from berth.cache.status.summary import summarise
 from berth.cli.status import status
 from tests.build import cell, job, node, pod, team
 from tests.command import berth

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from berth.cache.summarise import summarise
+from berth.cache.status.summary import summarise
 from berth.client.job_fit import advice, check_possible, with_default_requests, with_resource
 from berth.client.job_request import Devices, Order, read_devices
 from berth.model.errors import BadInput

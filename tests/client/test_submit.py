@@ -12,7 +12,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from berth.cache.summarise import summarise
+from berth.cache.status.summary import summarise
 from berth.cli import app
 from berth.client.job_fit import with_resource
 from berth.client.job_request import Devices, Order

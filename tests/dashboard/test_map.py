@@ -3,8 +3,8 @@ import asyncio
 import pytest
 from yarl import URL
 
-from berth.cache.detail import detail_of
-from berth.cache.summarise import summarise
+from berth.cache.status.detail import detail_of
+from berth.cache.status.summary import summarise
 from berth.dashboard.legend import Legend
 from berth.dashboard.pages import cluster
 from berth.dashboard.visit import Visit

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from berth.cache.detail import detail_of
-from berth.cache.summarise import summarise
+from berth.cache.status.detail import detail_of
+from berth.cache.status.summary import summarise
 from berth.dashboard.room import Ask, Verdict, find_room
 from berth.engine.forecast.starts import finish
 from tests.build import H100, cell, team

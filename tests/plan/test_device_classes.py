@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from berth.cache.summarise import summarise
+from berth.cache.status.summary import summarise
 from berth.plan.planner import make_plan
 from tests.build import cell, container, job, loaded, node, plan, pod, team, topo
 from tests.command import berth

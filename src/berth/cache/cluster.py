@@ -23,7 +23,7 @@ from berth.cache.pods import PodCache
 from berth.cache.run_notes import RunNotes
 from berth.cache.source import source_of
 from berth.cache.tenants import TenantCache
-from berth.cache.volumes import VolumeCache
+from berth.cache.volumes.volume_cache import VolumeCache
 from berth.engine.cycle.decisions import Decision, Start
 from berth.engine.engine import Engine
 from berth.engine.forecast.shortfalls import find_shortfalls

@@ -20,7 +20,7 @@ from berth.cache.read_pod import after_status_update, read_pod
 from berth.cache.source import Source
 from berth.cache.tenants import TenantCache
 from berth.cache.unreadable import Unreadable
-from berth.cache.volumes import VolumeCache
+from berth.cache.volumes.volume_cache import VolumeCache
 from berth.engine.cycle.decisions import Start
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import Assignment, State

@@ -6,8 +6,8 @@ import time
 from http import HTTPStatus
 
 from berth.cache.cluster import Cluster
-from berth.cache.detail import detail_of
-from berth.cache.summarise import summarise
+from berth.cache.status.detail import detail_of
+from berth.cache.status.summary import summarise
 from berth.informer.stored_summary import NAME, config_maps, pack
 from berth.kube.api import MERGE_PATCH, Api, ApiError
 from berth.scheduler import metrics

@@ -9,7 +9,7 @@ from string import ascii_letters
 from rich.text import Text
 
 from berth.cache.cluster import Cluster
-from berth.cache.map_outline import MOST_NODES, drawn_tier, heading, models, telling_tiers
+from berth.cache.status.map_outline import MOST_NODES, drawn_tier, heading, models, telling_tiers
 from berth.engine.placement.fit import card_slots
 from berth.engine.state.view import View
 from berth.model.calendar import StartEstimate

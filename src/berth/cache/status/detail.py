@@ -5,8 +5,8 @@ from collections.abc import Iterator, Set
 from math import ceil, inf, isfinite
 
 from berth.cache.cluster import Cluster
-from berth.cache.map_outline import telling_tiers
-from berth.cache.summarise import AS_ADMITTED
+from berth.cache.status.map_outline import telling_tiers
+from berth.cache.status.summary import AS_ADMITTED
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import Assignment
 from berth.model.gang import MILLI_GPU, milli_gpus

@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 from rich.console import Console
 
-from berth.cache.map_outline import MOST_NODES
-from berth.cache.summarise import summarise
+from berth.cache.status.map_outline import MOST_NODES
+from berth.cache.status.summary import summarise
 from berth.informer import stored_summary
 from berth.translate.status.cluster_detail import Detail
 from berth.views.status import draw_status

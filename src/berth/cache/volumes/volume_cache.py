@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
-from berth.cache.attached_volumes import AttachedVolumes, with_volumes
 from berth.cache.nodes import NodeCache
 from berth.cache.source import Source
+from berth.cache.volumes.attached import AttachedVolumes, with_volumes
 from berth.engine.engine import Engine
 from berth.model.affinity import HOSTNAME
 from berth.model.gang import PodRequirements

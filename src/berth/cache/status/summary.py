@@ -7,8 +7,8 @@ from typing import TypeAlias
 import numpy as np
 
 from berth.cache.cluster import Cluster
-from berth.cache.map_outline import MOST_NODES, drawn_tier, failed_models, heading, models, telling_tiers
-from berth.cache.node_kinds import node_kinds
+from berth.cache.status.map_outline import MOST_NODES, drawn_tier, failed_models, heading, models, telling_tiers
+from berth.cache.status.node_kinds import node_kinds
 from berth.engine.arrays import Ints
 from berth.engine.devices.free_resources import FreeDevices
 from berth.engine.placement import fit

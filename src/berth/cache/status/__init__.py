@@ -1,0 +1,1 @@
+"""What the scheduler reports of the cluster, for `berth status` and the dashboard."""
