@@ -49,6 +49,17 @@ class Program(subprocess.Popen):
             with suppress(ProcessLookupError):
                 os.killpg(self.pid, number)
 
+    def kill_and_wait(self):
+        """For the whole group: nsenter ends at once, while a kubelet under it may hold its port for a while yet."""
+        self.kill()
+        self.wait()
+        deadline = time.monotonic() + 60
+        with suppress(ProcessLookupError):
+            while True:
+                os.killpg(self.pid, 0)
+                assert time.monotonic() < deadline, f"what {self.args} started has outlived SIGKILL"
+                time.sleep(0.02)
+
 
 class Machine:
     def __init__(self, directory):
@@ -84,9 +95,7 @@ class Machine:
 
     def kill(self, *names):
         for name in names:
-            program = self.programs.pop(name)
-            program.kill()
-            program.wait()
+            self.programs.pop(name).kill_and_wait()
 
     def wait_for_api_server(self):
         self._wait(lambda: self._kubectl("get", "--raw", "/readyz", "--request-timeout=2s"))

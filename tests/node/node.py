@@ -49,9 +49,7 @@ class Node(Cluster):
         self._stop(name)
 
     def kill(self, name):
-        program = self._programs.pop(name)
-        program.kill()
-        program.wait()
+        self._programs.pop(name).kill_and_wait()
 
     def start_agent(self, *flags, env=None):
         command = [sys.executable, "-m", "berth", "agent", "--node", NAME, "--kubeconfig", self.kubeconfig]
