@@ -6,7 +6,8 @@ from berth.sandbox.kubelet import STOP_SECONDS
 from tests.build import job
 from tests.command import berth
 from tests.live import virtual_cluster
-from tests.operators import definition, jobset, jobset_pod, template, workload
+from tests.operators import definition, jobset, jobset_pod, pytorch, template, workload
+from tests.operators.playing import install
 from tests.plan.test_train_job import runtime, train_job
 
 
@@ -87,3 +88,20 @@ def test_a_job_runs_a_drained_pod_again_though_it_exits_with_0_and_no_scheduler_
     cluster.wait(lambda: cluster.get("job", "j")["status"].get("succeeded"))
     status = cluster.get("job", "j")["status"]
     assert (status["completedIndexes"], status.get("failed", 0)) == ("1", 0)
+
+
+def test_while_the_webhook_is_down_only_berths_kubeflow_jobs_cannot_be_failed(cluster):
+    install(cluster, "PyTorchJob")
+    cluster.start_webhook()
+    theirs = pytorch("theirs", 1)
+    for role in theirs["spec"]["pytorchReplicaSpecs"].values():
+        del role["template"]["spec"]["schedulerName"]
+    cluster.apply(pytorch("ours", 1), theirs)
+    cluster.stop_webhook()
+
+    def mark(name, condition):
+        patch = json.dumps({"status": {"conditions": [{"type": condition, "status": "True"}]}})
+        return cluster.try_kubectl("patch", "pytorchjob", name, "--subresource=status", "--type=merge", "-p", patch)
+
+    assert 'failed calling webhook "kubeflow-status.berth.dev"' in mark("ours", "Failed").stderr
+    assert [mark("ours", "Succeeded").stderr, mark("theirs", "Failed").stderr] == ["", ""]

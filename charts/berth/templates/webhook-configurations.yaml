@@ -11,12 +11,11 @@ annotations:
   {{- end }}
 {{- end }}
 
-{{- /* Takes (list $ PATH). It ends with the namespaces' list of requirements, so that a webhook can add one. */}}
+{{- /* Takes (list $ PATH FAILURE_POLICY). It ends with the namespaces' list of requirements, so that a webhook can add one. */}}
 {{- define "berth.call" -}}
 {{- $top := first . -}}
 admissionReviewVersions: [v1]
-{{- /* Berth can do without these, so they must not block anything while it is down. */}}
-failurePolicy: {{ has (index . 1) (list "/warn" "/mutate-job" "/mutate-pod-status" "/mutate-status" "/record-user") | ternary "Ignore" "Fail" }}
+failurePolicy: {{ last . }}
 clientConfig:
   {{- with $top.Values.webhook.url }}
   url: {{ print (trimSuffix "/" .) (index $ 1) | quote }}
@@ -28,6 +27,21 @@ namespaceSelector:
     - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, {{ quote $top.Release.Namespace }}]}
     - {key: kubernetes.azure.com/managedby, operator: NotIn, values: [aks]}
 {{- end }}
+
+{{- /* It ends with the list of match conditions, so that a webhook can add one. */}}
+{{- define "berth.kubeflowJobFails" -}}
+rules:
+  - apiGroups: [kubeflow.org]
+    apiVersions: ["*"]
+    resources: [pytorchjobs/status, mpijobs/status, tfjobs/status, jaxjobs/status, xgboostjobs/status, paddlejobs/status]
+    operations: [UPDATE]
+sideEffects: None
+matchConditions:
+  - name: newly-failed
+    expression: >-
+      [oldObject, object].map(each, each.?status.?conditions.orValue([]).exists(c, c.type == 'Failed' && c.status == 'True'))
+      == [false, true]
+{{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {{- include "berth.configuration" . | nindent 2 }}
@@ -35,7 +49,7 @@ webhooks:
   {{- if .Values.webhook.namespaceOptIn }}
   # First, so that the next one finds a pod that asks for Berth.
   - name: opt-in.berth.dev
-    {{- include "berth.call" (list $ "/adopt") | nindent 4 }}
+    {{- include "berth.call" (list $ "/adopt" "Fail") | nindent 4 }}
         - {key: berth.dev/enabled, operator: In, values: ["true"]}
     rules: [{apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}]
     sideEffects: None
@@ -52,7 +66,7 @@ webhooks:
           !object.spec.?schedulingGates.orValue([]).exists(gate, gate.name.startsWith('gke.io/topology-aware-auto-'))
   {{- end }}
   - name: pods.berth.dev
-    {{- include "berth.call" (list $ "/mutate") | nindent 4 }}
+    {{- include "berth.call" (list $ "/mutate" "Fail") | nindent 4 }}
     rules: [{apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}]
     # A review may reserve a TPU worker ID.
     sideEffects: NoneOnDryRun
@@ -63,7 +77,7 @@ webhooks:
           || ['ray.io/cluster', 'ray.io/group'].all(key, key in object.metadata.?labels.orValue({}))
           && {{ include "berth.hasTpus" (list $ "object.spec") }}
   - name: pod-failure-policy.berth.dev
-    {{- include "berth.call" (list $ "/mutate-job") | nindent 4 }}
+    {{- include "berth.call" (list $ "/mutate-job" "Ignore") | nindent 4 }}
     rules: [{apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE, UPDATE]}]
     sideEffects: None
     matchConditions:
@@ -76,7 +90,7 @@ webhooks:
           oldObject == null || object.spec.?podFailurePolicy != oldObject.spec.?podFailurePolicy
           || object.spec.template.spec.?restartPolicy != oldObject.spec.template.spec.?restartPolicy
   - name: pod-status.berth.dev
-    {{- include "berth.call" (list $ "/mutate-pod-status") | nindent 4 }}
+    {{- include "berth.call" (list $ "/mutate-pod-status" "Ignore") | nindent 4 }}
     rules: [{apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}]
     sideEffects: None
     # A kubelet writes its pods' statuses one at a time, so a slow answer holds up the others.
@@ -88,21 +102,26 @@ webhooks:
           && (has(object.metadata.deletionTimestamp) || 'berth.dev/requeued-for' in object.metadata.?annotations.orValue({}))
           && object.spec.?restartPolicy.orValue('Always') != 'Always'
           && {{ include "berth.asksForBerth" (list $ "object.spec") }}
+  # The operator never takes this verdict back, so during an outage it must wait if the job is known to be Berth's.
   - name: kubeflow-status.berth.dev
-    {{- include "berth.call" (list $ "/mutate-status") | nindent 4 }}
-    rules:
-      - apiGroups: [kubeflow.org]
-        apiVersions: ["*"]
-        resources: [pytorchjobs/status, mpijobs/status, tfjobs/status, jaxjobs/status, xgboostjobs/status, paddlejobs/status]
-        operations: [UPDATE]
-    sideEffects: None
-    matchConditions:
-      - name: newly-failed
+    {{- include "berth.call" (list $ "/mutate-status" "Fail") | nindent 4 }}
+    {{- include "berth.kubeflowJobFails" . | nindent 4 }}
+      - name: asks-for-berth
         expression: >-
-          [oldObject, object].map(each, each.?status.?conditions.orValue([]).exists(c, c.type == 'Failed' && c.status == 'True'))
-          == [false, true]
+          object.?spec.orValue({}).exists(field, field.endsWith('ReplicaSpecs') && object.spec[field].exists(role,
+          {{ include "berth.asksForBerth" (list $ "object.spec[field][role].?template.?spec") }}))
+  {{- if .Values.webhook.namespaceOptIn }}
+  - name: opted-in-kubeflow-status.berth.dev
+    {{- include "berth.call" (list $ "/mutate-status" "Fail") | nindent 4 }}
+        - {key: berth.dev/enabled, operator: In, values: ["true"]}
+    {{- include "berth.kubeflowJobFails" . | nindent 4 }}
+  {{- end }}
+  # An operator's own flag can also name the scheduler, which then shows only on the pods.
+  - name: other-kubeflow-status.berth.dev
+    {{- include "berth.call" (list $ "/mutate-status" "Ignore") | nindent 4 }}
+    {{- include "berth.kubeflowJobFails" . | nindent 4 }}
   - name: user.berth.dev
-    {{- include "berth.call" (list $ "/record-user") | nindent 4 }}
+    {{- include "berth.call" (list $ "/record-user" "Ignore") | nindent 4 }}
     rules:
       {{- range $group, $resources := dict
         "apps" "deployments, replicasets, statefulsets"
@@ -130,7 +149,7 @@ kind: ValidatingWebhookConfiguration
 metadata: {{- include "berth.configuration" . | nindent 2 }}
 webhooks:
   - name: jobs.berth.dev
-    {{- include "berth.call" (list $ "/validate") | nindent 4 }}
+    {{- include "berth.call" (list $ "/validate" "Fail") | nindent 4 }}
     rules: [{apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE, UPDATE]}]
     sideEffects: None
     matchConditions:
@@ -143,7 +162,7 @@ webhooks:
           || {{ include "berth.wishesChange" "metadata" }}
           || {{ include "berth.wishesChange" "spec.template.metadata" }}
   - name: rayclusters.berth.dev
-    {{- include "berth.call" (list $ "/validate") | nindent 4 }}
+    {{- include "berth.call" (list $ "/validate" "Fail") | nindent 4 }}
     rules: [{apiGroups: [ray.io], apiVersions: [v1], resources: [rayclusters], operations: [CREATE, UPDATE]}]
     sideEffects: None
     matchConditions:
@@ -163,7 +182,7 @@ webhooks:
           != oldObject.spec.?workerGroupSpecs.orValue([]).map(group, group.?{{ . }})
           {{- end }}
   - name: jobsets.berth.dev
-    {{- include "berth.call" (list $ "/validate") | nindent 4 }}
+    {{- include "berth.call" (list $ "/validate" "Fail") | nindent 4 }}
     rules: [{apiGroups: [jobset.x-k8s.io], apiVersions: [v1alpha2], resources: [jobsets], operations: [CREATE, UPDATE]}]
     sideEffects: None
     matchConditions:
@@ -175,7 +194,7 @@ webhooks:
         expression: >-
           oldObject == null || {{ include "berth.wishesChange" "metadata" }}
   - name: trainjobs.berth.dev
-    {{- include "berth.call" (list $ "/validate") | nindent 4 }}
+    {{- include "berth.call" (list $ "/validate" "Fail") | nindent 4 }}
     rules: [{apiGroups: [trainer.kubeflow.org], apiVersions: [v1alpha1], resources: [trainjobs], operations: [CREATE, UPDATE]}]
     sideEffects: None
     matchConditions:
@@ -186,7 +205,7 @@ webhooks:
           ? object.metadata.?annotations.orValue({}).exists(key, key.startsWith('berth.dev/') && key != 'berth.dev/user')
           : {{ include "berth.wishesChange" "metadata" }}
   - name: statefulsets.berth.dev
-    {{- include "berth.call" (list $ "/validate") | nindent 4 }}
+    {{- include "berth.call" (list $ "/validate" "Fail") | nindent 4 }}
     rules: [{apiGroups: [apps], apiVersions: [v1], resources: [statefulsets], operations: [CREATE, UPDATE]}]
     sideEffects: None
     matchConditions:
@@ -202,7 +221,7 @@ webhooks:
           || {{ include "berth.wishesChange" "metadata" }}
           || object.spec.template.metadata.?annotations != oldObject.spec.template.metadata.?annotations
   - name: virtualclusters.berth.dev
-    {{- include "berth.call" (list $ "/warn") | nindent 4 }}
+    {{- include "berth.call" (list $ "/warn" "Ignore") | nindent 4 }}
     rules:
       - {apiGroups: [berth.dev], apiVersions: [v1alpha1], resources: [virtualclusters, maintenancewindows], operations: [CREATE, UPDATE]}
     sideEffects: None
