@@ -170,7 +170,10 @@ class ClaimBinder:
             await asyncio.sleep(_SWEEP_SECONDS)
             if is_current():
                 await self.sweep()
-                await self._delete_spent()
+                try:
+                    await self._delete_spent()
+                except Exception:  # Raising would stop all scheduling.
+                    log.exception("cannot delete the claims of finished pods")
 
     async def _delete_spent(self) -> None:
         """Kubernetes 1.34 leaves a finished pod's claim for extended resources allocated until the pod is deleted."""
