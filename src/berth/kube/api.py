@@ -12,6 +12,7 @@ import aiohttp
 import msgspec
 
 from berth.kube.credentials import Credentials, load_credentials
+from berth.kube.pacing import Pacer
 from berth.model.errors import BadInput
 
 JSON = "application/json"
@@ -89,6 +90,11 @@ class Api:
         self._session = session
         self.term = term
         self._credentials = credentials
+        self._pacer = Pacer()
+
+    def with_own_queue(self) -> "Api":
+        """A client on the same connections, whose writes do not wait behind this one's."""
+        return Api(self._session, self._credentials, self.term)
 
     async def request(
         self,
@@ -105,14 +111,18 @@ class Api:
         if self.term and method in ("POST", "PUT", "PATCH"):
             # An admission policy can read this option of any write, so the chart's refuses a former leader's.
             params = {**(params or {}), "fieldManager": f"berth-term-{self.term.number}"}
+
+        async def send() -> bytes:
+            async with (
+                asyncio.timeout(self._time_for(method, path)),
+                self._open(method, path, params, _REQUEST_DEADLINE, data, content_type, accept) as answer,
+            ):
+                return await answer.read()
+
         retries = _THROTTLED_RETRIES
         while True:
             try:
-                async with (
-                    asyncio.timeout(self._time_for(method, path)),
-                    self._open(method, path, params, _REQUEST_DEADLINE, data, content_type, accept) as answer,
-                ):
-                    return await answer.read()
+                return await (self._pacer.send(send) if self.term and method != "GET" else send())
             except TimeoutError:
                 raise ApiError(0, f"{method} {path}: no answer while this was the leader") from None
             except ApiError as error:
@@ -181,7 +191,7 @@ class Api:
 async def connect(kubeconfig: Path | None, context: str | None = None, term: Term | None = None) -> AsyncIterator[Api]:
     """A client for one cluster. Raises BadInput for unusable credentials, and contacts nothing yet."""
     credentials = await load_credentials(kubeconfig, context)
-    # Callers limit their own concurrency. A limit here would make requests queue behind open watches.
+    # A limit here would make requests queue behind open watches.
     connector = aiohttp.TCPConnector(limit=0)
     headers = {"User-Agent": "berth"}
     async with aiohttp.ClientSession(connector=connector, headers=headers) as session:

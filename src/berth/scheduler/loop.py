@@ -67,7 +67,7 @@ class Scheduler:
         self._cluster = Cluster(settings)
         self._changed = asyncio.Event()
         self._informer = Informer(api, self._cluster, self._changed)
-        self._binder = Binder(api, self._cluster, self._changed, volume_timeout, term)
+        self._binder = Binder(api.with_own_queue(), self._cluster, self._changed, volume_timeout, term)
         self._evictor = Evictor(api, self._cluster, self._changed, notice, self._binder.may_evict_for)
         self._restarter = Restarter(api, self._cluster, lambda: self.current, self._spawn)
         self._dependencies = DependencyKeeper(api, self._cluster.pods.owners)

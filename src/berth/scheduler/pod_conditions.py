@@ -12,6 +12,7 @@ from berth.kube.api import STRATEGIC_PATCH, Api, ApiError
 from berth.kube.events import Subject, tell, timestamp
 from berth.model.reasons import Reason
 from berth.scheduler.pod_events import PodEvents, without_numbers
+from berth.scheduler.writes import tell_of
 from berth.translate.objects.core import Pod, pod_path, seconds
 from berth.translate.status.start_estimate import split_estimate
 from berth.translate.workloads.spec.gke_gate import is_gated
@@ -86,16 +87,14 @@ class ConditionWriter:
         return {**status, "conditions": [condition]}
 
     async def write(self, pods: list[tuple[Pod, _Status]]) -> None:
-        for start in range(0, len(pods), _MOST_WRITES):
-            await asyncio.gather(*(self._write(*entry) for entry in pods[start : start + _MOST_WRITES]))
+        await asyncio.gather(*(self._write(*entry) for entry in pods))
 
     async def announce(self) -> None:
         await self._announce_quarantines()
         warnings = self._cluster.idle_gangs.warnings
         while warnings:
             pod, message = warnings.pop()
-            meta = pod.metadata
-            await tell(self._api, Subject("Pod", meta.name, meta.uid, meta.namespace), "Idle", message)
+            await tell_of(self._api, pod, "Idle", message)
         if time.monotonic() > self._next_search:
             self._next_search = time.monotonic() + _REFRESH_SECONDS
             await self._announce_stuck_pods()
@@ -118,10 +117,9 @@ class ConditionWriter:
                 f"room on {node}. If the machine is off, delete the Node or taint it node.kubernetes.io/out-of-service."
             )
             log.warning("%s", message)
-            await tell(self._api, Subject("Pod", meta.name, meta.uid, meta.namespace), "StuckTerminating", message)
+            await tell_of(self._api, pod, "StuckTerminating", message)
             if job := pod_cache.owners.job_of(pod):
-                subject = Subject("Job", job.metadata.name, job.metadata.uid, meta.namespace, "batch/v1")
-                await tell(self._api, subject, "StuckTerminating", message)
+                await tell_of(self._api, job, "StuckTerminating", message)
 
     async def _announce_quarantines(self) -> None:
         notices = self._cluster.quarantine.notices
