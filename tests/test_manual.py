@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
@@ -97,7 +97,7 @@ def check_dashboard(command, directory):
             assert dashboard.poll() is None
             assert time.monotonic() < deadline
             time.sleep(0.1)
-        browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+        browser = build_opener(ProxyHandler({}))
         with browser.open(output.read_text().split()[0], timeout=60) as page:
             assert "h100-a1-0" in page.read().decode()
     finally:

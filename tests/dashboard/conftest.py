@@ -19,7 +19,7 @@ class Dashboard:
         self.process = start(["dashboard", "--no-open", "--kubeconfig", kubeconfig, *flags], output, self.errors)
         stack.callback(self.process.kill)
         self.address = cluster.wait(output.read_text).splitlines()[0]
-        self.root = self.address.partition("/?")[0]
+        self.root, _, self.token = self.address.partition("/?token=")
         context = stack.enter_context(browser.new_context(permissions=["clipboard-read", "clipboard-write"]))
         self.page, self.requests, self.complaints = context.new_page(), [], []
         self.page.on("request", lambda request: self.requests.append(request.url))

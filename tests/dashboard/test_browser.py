@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import pytest
@@ -151,6 +152,10 @@ def test_usage_is_drawn_and_downloads_as_csv(user, tenant):
         main.get_by_role("link", name="Download CSV").click()
     rows = list(csv.DictReader(download.value.path().read_text().splitlines()))
     assert {row["team"] for row in rows if float(row["deviceHours"])} == teams
+    with user.page.expect_download() as by_its_url:
+        user.open("/usage.csv?period=24h")
+    assert by_its_url.value.suggested_filename == download.value.suggested_filename == "berth-usage.csv"
+    assert by_its_url.value.path().read_text().splitlines()[0] == ",".join(rows[0])
 
 
 @pytest.mark.parametrize(
@@ -174,7 +179,7 @@ def test_a_size_and_a_shape_give_a_place_or_a_time(user, pods, shape, answer):
 def test_a_tenant_is_shown_no_other_namespace_nor_its_jobs(tenant, site, busy):
     node = bound(site, namespace=busy)[0]["spec"]["nodeName"]
     for path in (*VIEWS, f"/nodes/{node}", f"/jobs/{site.namespace}/job/wide", "/usage?by=namespace"):
-        tenant.open(path)
+        expect(tenant.open(path).locator("h1")).to_be_visible()
         assert not re.search(rf"moonshot|{busy}\b", tenant.page.content())
     expect(tenant.open(f"/jobs/{busy}/job/moonshot")).to_contain_text("Not found")
 
@@ -219,12 +224,54 @@ def test_only_a_reader_with_the_token_and_a_loopback_host_is_answered(admin):
         connection.request(method, path, headers=headers)
         return connection.getresponse().status
 
-    for path in (*VIEWS, "/usage.csv", "/static/live.js"):
+    for path in (*VIEWS, "/usage.csv"):
         start = f"{path}{'&' if '?' in path else '?'}"
-        assert (status(path), status(f"{start}token=%C3%A9"), status(start + address.query)) == (403, 403, 200)
+        assert (status(path), status(f"{start}token=%C3%A9"), status(path, Authorization="Bearer null")) == (403,) * 3
+        assert status(start + address.query) == status(path, Authorization=f"Bearer {admin.token}") == 200
     assert status(f"/?{address.query}", Host=f"example.com:{address.port}") == 403
+    assert status("/static/../guard.py") in (403, 404)
     assert status(f"/jobs?{address.query}", "POST") == 405
     assert "token" not in admin.page.url
+
+
+def test_another_server_on_loopback_is_not_given_the_token(admin):
+    received = []
+
+    class Other(BaseHTTPRequestHandler):
+        def do_GET(self):
+            received.append(f"{self.path}\n{self.headers}")
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Other) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        admin.page.goto(admin.address)
+        admin.page.evaluate("url => location.assign(url)", other := f"http://127.0.0.1:{server.server_port}/jobs")
+        admin.page.wait_for_url(other)
+        readable = admin.page.evaluate("JSON.stringify([document.cookie, document.referrer, localStorage, name])")
+        server.shutdown()
+    assert received[0].startswith("/jobs")
+    assert admin.token not in "".join([*received, readable])
+    assert admin.page.context.cookies() == []
+
+
+def test_a_url_opens_again_in_the_same_browser_and_in_no_other(admin, browser, site, busy):
+    url = f"{admin.root}/jobs/{site.namespace}/job/train?rank=1#log"
+    with admin.page.context.new_page() as tab:
+        tab.set_viewport_size({"width": 800, "height": 300})
+        tab.goto(f"{admin.root}/?token=stale")  # It must not replace the one that works.
+        tab.goto(url)
+        expect(tab.locator("#log")).to_be_in_viewport()
+        expect(attempts := tab.locator(".timeline")).not_to_be_in_viewport()
+        attempts.evaluate("each => each.scrollIntoView()")
+        tab.reload()
+        expect(tab).to_have_title("train · Berth")
+        expect(attempts).to_be_in_viewport()
+    with browser.new_page() as elsewhere:
+        elsewhere.goto(url)
+        expect(elsewhere.locator("body")).to_contain_text("Open the address that berth dashboard printed")
+        assert "train" not in elsewhere.content()
 
 
 def test_a_stranger_is_told_which_right_to_ask_for_and_needs_no_restart(site, busy, dashboard, tmp_path):

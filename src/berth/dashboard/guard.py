@@ -1,9 +1,14 @@
-"""Keeps out other users of this machine, and the web pages that its browser has open. Both can reach loopback."""
+"""Keeps out other users of this machine, and the web pages that its browser has open. Both can reach loopback.
+
+It sets no cookie, since a browser sends a host's cookies to every one of its ports. `static/token.js` keeps the token.
+"""
 
 import secrets
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+
+from berth.dashboard.rendering import TEMPLATES
 
 _HOSTS = "127.0.0.1", "localhost"
 
@@ -28,16 +33,17 @@ class Guard:
         host, _, port = request.headers.get("Host", "").lower().partition(":")
         if host not in _HOSTS or not (port.isascii() and (port.isdecimal() or not port)):
             raise web.HTTPForbidden(text="Berth's dashboard answers only as 127.0.0.1 or localhost.\n")
-        cookie = f"berth-dashboard-{port}"  # A browser keeps one set of cookies for all ports.
-        if _same(request.cookies.get(cookie), self.token):
-            return await handler(request)
-        if _same(given := request.query.get("token"), self.launch_token):
+        if _same(request.query.get("token"), self.launch_token):
             self.launch_token = secrets.token_urlsafe(24)
-        elif not _same(given, self.token):
-            raise web.HTTPForbidden(text="Open the address that `berth dashboard` printed, with its token.\n")
-        response = await handler(request)
-        response.set_cookie(cookie, self.token, httponly=True, samesite="Strict")
-        return response
+            raise web.HTTPFound(f"/?token={self.token}")
+        if (
+            _same(request.query.get("token"), self.token)
+            or _same(request.headers.get("Authorization"), f"Bearer {self.token}")
+            # Scripts and styles hold nothing of the cluster, and a browser cannot be made to send a header for them.
+            or isinstance(request.match_info.route.resource, web.StaticResource)
+        ):
+            return await handler(request)
+        raise web.HTTPForbidden(text=TEMPLATES.get_template("entry.html").render(), content_type="text/html")
 
     @staticmethod
     async def add_headers(_: web.Request, response: web.StreamResponse) -> None:

@@ -1,6 +1,10 @@
-// Keeps the page current. The server makes every page whole, so each view also works without this script.
+// Fetches the page with the token, and keeps it current. The server makes every page whole.
+
+import { authorization, takeToken } from "./token.js";
 
 const PATIENCE_MS = 20_000;
+const NO_TOKEN = "Open the address that berth dashboard printed. Its token is new at each start.";
+const NO_ANSWER = "The dashboard does not answer. If it has stopped, run berth dashboard again.";
 
 let lastAnswer = Date.now();
 
@@ -20,11 +24,15 @@ function patch(old, next) {
   before.slice(after.length).forEach((child) => child.remove());
 }
 
-function showOffline(advice) {
+function showNotice(text) {
   const notice = document.getElementById("offline");
-  if (notice.textContent !== advice) notice.textContent = advice;
+  if (notice.textContent !== text) notice.textContent = text;
   notice.hidden = false;
-  document.getElementById("age").classList.add("stale");
+}
+
+function showOffline(advice) {
+  showNotice(advice);
+  document.getElementById("age")?.classList.add("stale");
   document.getElementById("freshness")?.replaceChildren("Out of date");
 }
 
@@ -35,16 +43,53 @@ function showAge() {
   age.textContent = seconds < 120 ? `${seconds}s` : `${Math.floor(seconds / 60)}m`;
 }
 
+function show(status, html) {
+  if (status === 403) return showOffline(NO_TOKEN);
+  const page = new DOMParser().parseFromString(html, "text/html");
+  if (!page.getElementById("main")) return showOffline("The dashboard failed to make this page. Its terminal says why.");
+  document.title = page.title;
+  patch(document.body, page.body);
+  lastAnswer = Date.now();
+}
+
+// It blocks, since a browser goes to a fragment, or back to where it had scrolled, only while a page is loading.
+function enter() {
+  const request = new XMLHttpRequest();
+  request.open("GET", location.href, false);
+  request.setRequestHeader("Authorization", authorization());
+  try {
+    request.send();
+    show(request.status, request.responseText);
+  } catch {
+    showOffline(NO_ANSWER);
+  }
+}
+
+function get(url, signal) {
+  return fetch(url, { headers: { Authorization: authorization() }, signal });
+}
+
 async function refresh() {
   try {
-    const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
-    if (response.status === 403) return showOffline("The dashboard has been restarted. Open the address that it printed.");
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    if (!page.getElementById("main")) return showOffline("The dashboard failed to make this page. Its terminal says why.");
-    patch(document.body, page.body);
-    lastAnswer = Date.now();
+    const response = await get(location.href, AbortSignal.timeout(PATIENCE_MS));
+    show(response.status, await response.text());
   } catch {
-    showOffline("The dashboard does not answer. If it has stopped, run berth dashboard again.");
+    showOffline(NO_ANSWER);
+  }
+}
+
+// A link cannot send a header, so the file is fetched first and then saved.
+async function download(url) {
+  try {
+    const response = await get(url);
+    if (!response.ok) return showNotice(response.status === 403 ? NO_TOKEN : await response.text());
+    const link = document.createElement("a");
+    link.download = response.headers.get("Content-Disposition").match(/filename="(.*)"/)[1];
+    link.href = URL.createObjectURL(await response.blob());
+    link.click();
+    URL.revokeObjectURL(link.href);
+  } catch {
+    showOffline(NO_ANSWER);
   }
 }
 
@@ -64,6 +109,12 @@ document.addEventListener("click", async ({ target }) => {
   target.textContent = "Copied";
 });
 
+document.addEventListener("click", (event) => {
+  if (!event.target.matches("a[download]")) return;
+  event.preventDefault();
+  download(event.target.href);
+});
+
 // Once a form has been edited, the answer below it is to another question.
 document.addEventListener("input", ({ target }) => {
   if (target.matches(".ask *")) document.documentElement.classList.add("edited");
@@ -77,10 +128,13 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-// The token is now in a cookie. Without it, the address is safe to paste anywhere.
-const address = new URL(location.href);
-address.searchParams.delete("token");
-history.replaceState(null, "", address);
-
-setInterval(showAge, 1000);
-keepCurrent();
+const isEntry = "entry" in document.body.dataset;
+takeToken(!isEntry);
+if (location.pathname.endsWith(".csv")) {
+  showNotice("Your browser is saving the file.");
+  download(location.href);
+} else {
+  if (isEntry) enter();
+  setInterval(showAge, 1000);
+  keepCurrent();
+}
