@@ -25,6 +25,12 @@ class Guarantee:
     """Those that it can be seated on, or none for any."""
     start: float = -inf
     end: float = inf
+    undated_title: str = ""
+    """For where the dates are shown beside it."""
+
+    @property
+    def is_dated(self) -> bool:
+        return self.start > -inf or self.end < inf
 
     @property
     def title(self) -> str:
@@ -97,4 +103,6 @@ class TenantStatus:
     """In thousandths of a GPU, as is `borrowed`."""
     borrowed: int = 0
     problems: list[str] = field(default_factory=list)
+    booking_problems: list[str] = field(default_factory=list)
+    """Those of `problems` that are shortfalls of guarantees with dates."""
     records: list[CellRecord] = field(default_factory=list)

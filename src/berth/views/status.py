@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from berth.model.quantity import GIB
-from berth.translate.status.cluster_summary import DeviceType, Place, Share, Summary, TypeShare, Waiting
+from berth.translate.status.cluster_summary import DeviceType, Place, Share, Summary, TypeShare, Waiting, with_depths
 from berth.views.tables import age, from_now, table
 
 _MOST_QUEUED = 20
@@ -82,9 +82,8 @@ def _types(types: list[DeviceType]) -> Table:
 
 
 def _tenants(tenants: list[Share], types: list[DeviceType]) -> Table:
-    rows, depths = [], dict[str | None, int]()
-    for team in tenants:
-        depths[team.name] = depth = depths.get(team.parent, -1) + 1
+    rows = []
+    for team, depth in with_depths(tenants):
         for position, kind in enumerate(team.types or [TypeShare("-", 0, 0, 0)]):
             amounts = [kind.model or "unknown", *(f"{n:g}" for n in (kind.guaranteed, kind.used, kind.borrowed))]
             own = (f"{n:g}" for n in (team.unseated, team.weight, round(team.borrowed_device_hours)))

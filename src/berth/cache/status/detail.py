@@ -6,7 +6,7 @@ from math import ceil, inf, isfinite
 
 from berth.cache.cluster import Cluster
 from berth.cache.status.map_outline import telling_tiers
-from berth.cache.status.summary import AS_ADMITTED
+from berth.cache.status.summary import AS_ADMITTED, MOST_PROBLEMS
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import Assignment
 from berth.model.gang import MILLI_GPU, milli_gpus
@@ -48,6 +48,7 @@ def detail_of(cluster: Cluster) -> Detail:
                 taints=() if is_usable[row] else tuple(taint.key for taint in node.taints),
             )
         )
+    bookings = tuple(_bookings(engine))
     return Detail(
         levels=tuple(tree.levels[tier].name for tier in tiers),
         nodes=tuple(nodes),
@@ -56,7 +57,8 @@ def detail_of(cluster: Cluster) -> Detail:
         cells=tuple(cells),
         may_borrow={team: each for team in engine.tenants if (each := _may_borrow(cluster, team))},
         teams_of=_teams_of(cluster),
-        bookings=tuple(_bookings(engine)),
+        bookings=bookings,
+        booking_problems=dict(_booking_problems(cluster, {each.team for each in bookings})),
         maintenance=tuple(_maintenance(engine)),
     )
 
@@ -124,12 +126,17 @@ def _teams_of(cluster: Cluster) -> dict[str, list[str]]:
 
 def _bookings(engine: Engine) -> Iterator[Booking]:
     for team, tenant in engine.dated_tenants.items():
-        dated = (
-            cell for cell in tenant.cells if (isfinite(cell.start) or isfinite(cell.end)) and cell.end > engine.now
-        )
+        dated = (cell for cell in tenant.cells if cell.is_dated and cell.end > engine.now)
         for cell, count in Counter(dated).items():
             start, end = (time if isfinite(time) else None for time in (cell.start, cell.end))
-            yield Booking(team, cell.title.partition(" from ")[0].partition(" until ")[0], count, start, end)
+            yield Booking(team, cell.undated_title, count, start, end)
+
+
+def _booking_problems(cluster: Cluster, teams: Set[str]) -> Iterator[tuple[str, list[str]]]:
+    for team in sorted(teams):
+        now, later = cluster.engine.tenant_status(team).booking_problems, cluster.tenants.shortfalls.get(team, ())
+        if problems := [*now, *later]:
+            yield team, problems[:MOST_PROBLEMS]
 
 
 def _maintenance(engine: Engine) -> Iterator[Maintenance]:

@@ -23,6 +23,9 @@ from berth.translate.status.cluster_summary import DeviceType, Fit, Place, Share
 MOST_REASONS = 200
 """For one namespace. Each may take a search."""
 
+MOST_PROBLEMS = 5
+"""For one team."""
+
 AS_ADMITTED = NodeRules(tolerations=tuple(Toleration(vendor.resource) for vendor in VENDORS))
 """The rules of a job that names none, once the webhook has let it tolerate its accelerator's taint."""
 
@@ -69,7 +72,7 @@ def _shares(cluster: Cluster) -> Iterator[Share]:
             status.used,
             status.borrowed,
             status.unseated,
-            status.problems[:5],
+            status.problems[:MOST_PROBLEMS],
             parent=next(iter(tree.path(name)[-2:-1]), None),
             weight=float(engine.tenants[name].weight) if name in engine.tenants else 1,
             borrowed_device_hours=round(status.fair_share.borrowed_device_hours, 1) if status.fair_share else 0,

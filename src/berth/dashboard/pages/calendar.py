@@ -1,6 +1,5 @@
 """Bookings, maintenance windows and expected starts."""
 
-import re
 from collections.abc import Iterator
 
 from berth.dashboard.rendering import date
@@ -20,7 +19,6 @@ async def show(visit: Visit) -> dict[str, object]:
     period, detail = visit.choice("period", _PERIODS), visit.detail
     axis = Timeline(visit.now, visit.now + parse_duration(period))
     bookings = sorted(detail.bookings, key=lambda each: each.start or 0)
-    windows = [(each, Window(each.name, (), each.start, each.duration, each.every)) for each in detail.maintenance]
     starts = sorted((each for each in visit.summary.queue if each.start.expected), key=lambda w: w.start.expected or "")
     page = visit.page(starts, 50)
     times = (seconds(each.start.latest or each.start.expected) - visit.now for each in page.items)
@@ -31,23 +29,16 @@ async def show(visit: Visit) -> dict[str, object]:
         "periods": sorted(_PERIODS, key=parse_duration),
         "axis": axis,
         "bookings": [(each, list(_booked(axis, each, visit.legend.key(each.team).colour))) for each in bookings],
-        "shortfalls": [
-            (team.name, each) for team in visit.summary.virtual_clusters for each in team.problems if _is_dated(each)
-        ],
+        "shortfalls": [(team, each) for team, problems in detail.booking_problems.items() for each in problems],
         "windows": [
-            (each, opens, list(_occurrences(axis, window)))
-            for each, window in windows
+            (window, opens, list(_occurrences(axis, window)))
+            for window in detail.maintenance
             if (opens := window.opens(visit.now)) < float("inf")
         ],
         "page": page,
         "starts": [(each, list(_expected(soon, each))) for each in page.items],
         "without_estimate": len(visit.summary.queue) - len(starts),
     }
-
-
-def _is_dated(problem: str) -> bool:
-    """A guarantee's title has its dates, so a problem of a booking has a time in it."""
-    return bool(re.search(r"T[0-9:]{8}Z", problem))
 
 
 def _booked(axis: Timeline, booking: Booking, colour: str) -> Iterator[Span]:

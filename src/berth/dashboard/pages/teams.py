@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from berth.dashboard.visit import Visit
 from berth.translate.status.cluster_detail import Detail, Standing
-from berth.translate.status.cluster_summary import Share, TypeShare
+from berth.translate.status.cluster_summary import Share, TypeShare, with_depths
 
 
 class Row(NamedTuple):
@@ -29,12 +29,11 @@ async def show(visit: Visit) -> dict[str, object]:
             key = team.name, each.model
             lent[key] = min(lent[key], max(0, each.guaranteed - each.used))
             lent[team.parent, each.model] += lent[key]
-    rows, depths = [], dict[str | None, int]()
-    for team in teams:
-        depths[team.name] = depths.get(team.parent, -1) + 1
+    rows = []
+    for team, depth in with_depths(teams):
         types, own = [(each, lent[team.name, each.model]) for each in team.types], _fair_share(team)
         turn = 1 + sum(other < own for other in families[team.parent])
-        rows.append(Row(team, depths[team.name], team.name in families, types, turn, len(families[team.parent])))
+        rows.append(Row(team, depth, team.name in families, types, turn, len(families[team.parent])))
     return {"page": visit.page(rows, 200), "short": [team for team in teams if team.problems]}
 
 

@@ -16,7 +16,7 @@ def status_of(
     tenant: str, seat_map: SeatMap, reports: Mapping[Cell, CellReport], earmarked: Container[Cell], borrowed: int
 ) -> TenantStatus:
     status = TenantStatus(borrowed=borrowed, records=_records(reports, seat_map.booked.get(tenant, ()), earmarked))
-    problems: Counter[str] = Counter()
+    problems, of_bookings = Counter[str](), Counter[str]()
     for cell, report in reports.items():
         guarantee = cell.guarantee
         if cell.retiring:
@@ -30,7 +30,9 @@ def status_of(
         status.used += report.used
         status.unseated += short
         if causes:
-            problems[_shortfall(cell, short, causes)] += 1
+            problems[shortfall := _shortfall(cell, short, causes)] += 1
+            if guarantee.is_dated:
+                of_bookings[shortfall] += 1
     for gpu_type, _ in seat_map.tenants[tenant].lending_limits if not status.unseated else ():
         seats = seat_map.seats(tenant)
         if not any(
@@ -40,7 +42,7 @@ def status_of(
                 f"lending.limits keeps nothing free for {gpu_type}, since no guaranteed device is of that type"
             ] += 1
     status.unseated = max(0, status.unseated)
-    status.problems = _counted(problems)
+    status.problems, status.booking_problems = _counted(problems), _counted(of_bookings)
     return status
 
 

@@ -1,9 +1,12 @@
 """What the scheduler publishes for the dashboard: every device, and the dates to come. It names teams, and no job."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from enum import StrEnum
 
 import msgspec
+
+from berth.model.calendar import Window
 
 
 class _Part(msgspec.Struct, rename="camel", frozen=True, gc=False):
@@ -94,13 +97,10 @@ class Booking(_Part, frozen=True):
     end: float | None
 
 
-class Maintenance(_Part, frozen=True):
-    name: str
-    selector: tuple[tuple[str, str], ...]
-    start: float
-    duration: int
-    every: int
-    nodes: int
+@dataclass(frozen=True, slots=True)
+class Maintenance(Window):
+    nodes: int = 0
+    """How many it selects."""
 
 
 class Detail(_Part, frozen=True):
@@ -116,6 +116,8 @@ class Detail(_Part, frozen=True):
     teams_of: dict[str, list[str]] = {}
     """By namespace. A tenant is given only its own."""
     bookings: tuple[Booking, ...] = ()
+    booking_problems: dict[str, list[str]] = {}
+    """By team: why its bookings are short now, or will be at their dates."""
     maintenance: tuple[Maintenance, ...] = ()
 
     def owners(self, node: NodeState) -> list[str]:

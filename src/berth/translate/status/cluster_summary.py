@@ -1,5 +1,7 @@
 """What the scheduler publishes for tenants, who cannot list nodes. It is also the JSON of `berth status`."""
 
+from collections.abc import Iterable, Iterator
+
 import msgspec
 
 from berth.model.calendar import StartEstimate
@@ -95,6 +97,14 @@ class Share(Part):
     borrowed_device_hours: float = 0
     """Halved each week. Over its weight, that is its fair share."""
     types: list[TypeShare] = msgspec.field(default_factory=list)
+
+
+def with_depths(teams: Iterable[Share]) -> Iterator[tuple[Share, int]]:
+    """Each with the number of departments above it. They must come before it, as they do in a summary."""
+    depths: dict[str | None, int] = {}
+    for team in teams:
+        depths[team.name] = depths.get(team.parent, -1) + 1
+        yield team, depths[team.name]
 
 
 class Start(Part):

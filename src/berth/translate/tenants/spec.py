@@ -156,7 +156,7 @@ def _guarantee(spec: GuaranteeSpec, levels: tuple[Level, ...] | None) -> Guarant
 
 def _dated(guarantee: Guarantee, start: float, end: float) -> Guarantee:
     dates = (f" {word} {format_time(time)}" for word, time in (("from", start), ("until", end)) if math.isfinite(time))
-    return replace(guarantee, key=guarantee.key + "".join(dates), start=start, end=end)
+    return replace(guarantee, key=guarantee.key + "".join(dates), start=start, end=end, undated_title=guarantee.title)
 
 
 def _slice(spec: GuaranteeSpec) -> Guarantee:
