@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from berth.cache.cluster import Cluster
 from berth.engine.cycle.decisions import Cause, Start
-from berth.plan.planner import drain, make_plan
+from berth.plan.drain import drain
+from berth.plan.planner import make_plan
 from berth.translate.objects.core import REQUIRED, Node, Pod
 from berth.translate.objects.decode import from_json
 from berth.translate.objects.settings import Settings

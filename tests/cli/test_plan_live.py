@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+from berth.plan.drain import drain
 from berth.plan.files import read_entries
 from berth.plan.live_overlay import overlay
-from berth.plan.planner import drain, make_plan
+from berth.plan.planner import make_plan
 from berth.sandbox.chart import manifests, render
 from berth.translate.objects.settings import Settings
 from tests.accounts import reader

@@ -57,8 +57,9 @@ def plan(
     cannot be read. With no pod to place, it exits with 1 if a guarantee cannot be kept.
     """
     from berth.cli.files import display_name, stream_text
+    from berth.plan.drain import drain
     from berth.plan.loader import load
-    from berth.plan.planner import drain, make_plan
+    from berth.plan.planner import make_plan
 
     settings = read_settings(levels, node_selector, scheduler_names, offline=not live, evicts=not no_evict)
     if not live and (kubeconfig or context):

@@ -1,26 +1,23 @@
 """What the scheduler would do with a set of manifests."""
 
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
 from typing import Any
 
 from msgspec import UNSET, UnsetType
-from msgspec.structs import replace
 
 from berth.cache.cluster import Cluster
 from berth.engine.cycle.decisions import Cause, Evict
 from berth.engine.forecast.starts import finish
 from berth.model.calendar import StartEstimate
 from berth.model.claims import AllocatedDevice
-from berth.model.errors import BadInput, quoted, suggestion
 from berth.model.quantity import format_quantity
 from berth.plan.agent_notes import agent_notes
-from berth.plan.claim_controller import remove_pod, with_claims
+from berth.plan.claim_controller import remove_pod
 from berth.plan.loader import Loaded
 from berth.translate.nodes.vendors import TPU
-from berth.translate.objects.core import Pod
 from berth.translate.objects.pod_resources import Amounts, pod_limits, pod_requests
 from berth.translate.status.cluster_summary import Start, start_of
 from berth.translate.tenants.dates import selection_notes
@@ -144,41 +141,6 @@ def _maintenance_notes(cluster: Cluster, planned: Container[str]) -> Iterator[st
 def _evictions(loaded: Loaded) -> list[Evict]:
     decisions = loaded.cluster.decide(loaded.now)
     return [each for each in decisions if isinstance(each, Evict) and each.cause is not Cause.HURRY]
-
-
-def drain(loaded: Loaded, names: Iterable[str]) -> None:
-    """Remove nodes once the cells are assigned. Their pods become pending, as their replacements would be."""
-    cluster, nodes = loaded.cluster, loaded.cluster.nodes.items
-    cluster.settle(loaded.now)
-    drained = dict.fromkeys(names)
-    if unknown := next((name for name in drained if name not in nodes), None):
-        raise BadInput(
-            f"{quoted(unknown)} is not a node of the input; {suggestion(unknown, sorted(nodes)[:2000])[:200]}"
-        )
-    loaded.interrupted = list(_interrupted(cluster, drained))
-    for name in drained:
-        for assignment in [each for each in cluster.engine.assignments_on(name) if each.uid in cluster.pods.by_uid]:
-            pod = cluster.pods.by_uid[assignment.uid].pod
-            remove_pod(cluster, pod)
-            if not assignment.system and not assignment.leaving:
-                loaded.unbound.append(with_claims(cluster, Pod(pod.metadata, replace(pod.spec, node_name=""))))
-                loaded.take_over(loaded.unbound[-1])
-                cluster.put(loaded.unbound[-1])
-        cluster.drop(nodes[name])
-
-
-def _interrupted(cluster: Cluster, nodes: Collection[str]) -> Iterator[dict[str, Any]]:
-    engine, pods = cluster.engine, cluster.pods
-    on_nodes = (each for node in nodes for each in engine.assignments_on(node) if each.gang and each.running)
-    for gang in sorted({each.gang or "" for each in on_nodes if each.uid in pods.by_uid}, key=pods.title):
-        members, (namespace, _, name) = engine.assignments_of(gang), pods.title(gang).partition("/")
-        yield {
-            "namespace": namespace,
-            "name": name,
-            "pods": len(members),
-            "devices": sum(len(each.gpus) for each in members),
-            "nodes": sorted({each.node for each in members if each.node in nodes}),
-        }
 
 
 def _as_json(each: AllocatedDevice) -> dict[str, str]:

@@ -63,7 +63,8 @@ def draw_plan(plan: Plan, cluster: Cluster, unplanned: int = 0) -> Iterator[Text
             size = (
                 f"{each['pods']} pod{'s' * (each['pods'] != 1)}, {each['devices']} device{'s' * (each['devices'] != 1)}"
             )
-            yield Text(f"  {each['namespace']}/{each['name']} ({size}), on {_some(each['nodes'])}")
+            where = f"on {_some(each['nodes'])}" if each["nodes"] else "with the rest of its workload"
+            yield Text(f"  {each['namespace']}/{each['name']} ({size}), {where}")
     if plan.evictions:
         yield Text("\nEvicted", "bold")
         victims: dict[str, list[str]] = {}

@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 
 from berth.cache.cluster import Cluster
+from berth.cache.lineage import is_stopping, lineage, to_suspend
 from berth.model.errors import BadInput
-from berth.scheduler.restarts.lineage import is_stopping, lineage, to_suspend
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, seconds
 from berth.translate.objects.resource_quota import ResourceQuota

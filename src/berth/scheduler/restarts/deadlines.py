@@ -5,8 +5,8 @@ The time of its first start is noted on the workload, and its spec is left alone
 
 from collections.abc import Iterator
 
+from berth.cache.lineage import is_stopping, parent_of
 from berth.cache.owners import OwnerCache
-from berth.scheduler.restarts.lineage import is_stopping, parent_of
 from berth.translate.objects import names
 from berth.translate.objects.core import seconds
 from berth.translate.workloads.operators.base import Workload, number

@@ -15,6 +15,7 @@ from berth.translate.workloads.restarts import (
     is_marked,
     replacement_among,
     restarted_in_place,
+    restarts_together,
 )
 
 
@@ -70,7 +71,8 @@ Decision: TypeAlias = Wait | Excuse | Restart
 def decide(members: Sequence[Member], unplaced: Sequence[PodInfo], evicting: bool, may_evict: bool) -> Decision:
     if any(each.owner_stopping and each.pod.spec.node_name and not each.pod.finished for each in members):
         return Excuse()  # A controller is at work on the gang, as JobSet's is when it restarts its Jobs.
-    infos, together = [each.info for each in members], restarts_together(members)
+    infos = [each.info for each in members]
+    together = restarts_together(infos)
     lost = [each for each in lost_members(members) if not each.expected and not each.owner_stopping]
     if evicting:
         return Wait() if lost else Excuse()
@@ -84,13 +86,9 @@ def decide(members: Sequence[Member], unplaced: Sequence[PodInfo], evicting: boo
     return Excuse([each.pod for each in lost if each.disrupted and owning_job(each.pod) and not each.pod.active])
 
 
-def restarts_together(members: Sequence[Member]) -> bool:
-    return any(each.info.annotations.restarts_together and not each.info.optional_in for each in members)
-
-
 def lost_members(members: Sequence[Member]) -> list[Member]:
     """Those that have ended short of success, or are about to, and that no restart has marked."""
-    together = restarts_together(members)
+    together = restarts_together(each.info for each in members)
     return [
         each
         for each in members

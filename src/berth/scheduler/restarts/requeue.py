@@ -13,10 +13,10 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 from berth.cache.cluster import Cluster
+from berth.cache.lineage import is_fatal, maker_of, to_suspend
 from berth.kube.api import STRATEGIC_PATCH, Api, ApiError
 from berth.kube.events import timestamp
 from berth.scheduler.restarts.deadlines import is_overdue, is_paused_by_user, starts_to_note
-from berth.scheduler.restarts.lineage import is_fatal, maker_of, to_suspend
 from berth.scheduler.writes import amend, attempt, delete_pod, tell_of
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, pod_path

@@ -14,13 +14,13 @@ from math import inf
 from msgspec import structs
 
 from berth.cache.cluster import Cluster
+from berth.cache.lineage import controller_of, is_fatal, is_stopping, lineage, maker_of
 from berth.cache.owners import is_placeholder
 from berth.engine.state.assignment import State
 from berth.kube.api import Api, ApiError
 from berth.kube.events import timestamp
-from berth.scheduler.restarts.decision import Excuse, Member, Restart, decide, lost_members, restarts_together
+from berth.scheduler.restarts.decision import Excuse, Member, Restart, decide, lost_members
 from berth.scheduler.restarts.ended_pods import as_they_ran, has_lost_membership
-from berth.scheduler.restarts.lineage import controller_of, is_fatal, is_stopping, lineage, maker_of
 from berth.scheduler.restarts.requeue import Requeuer
 from berth.scheduler.restarts.retries import first_to_end, take_retry
 from berth.scheduler.restarts.scale_down import bound_members, has_newer_spec, no_longer_needed
@@ -37,6 +37,7 @@ from berth.translate.workloads.restarts import (
     failed_by_itself,
     is_marked,
     restarted_in_place,
+    restarts_together,
     was_interrupted,
 )
 
@@ -199,7 +200,7 @@ class Restarter:
 
     async def _mark_expected(self, members: list[Member]) -> None:
         """These may outlast their suspension, and a new leader must not take them for losses of the next attempt."""
-        together = restarts_together(members)
+        together = restarts_together(each.info for each in members)
         ended = (each for each in lost_members(members) if not each.pod.active and (together or each.fatal))
         expected = (each.pod for each in ended if each.expected or self._is_suspended(each.pod))
         await asyncio.gather(*(amend(self._api, pod, _MARK) for pod in expected if self._is_present(pod)))

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from berth.cache.lineage import controller_of
 from berth.cache.owners import OwnerCache
 from berth.kube.api import Api
-from berth.scheduler.restarts.lineage import controller_of
 from berth.scheduler.restarts.requeue import Requeuer
 from berth.scheduler.writes import amend, tell_of
 from berth.translate.admission.pod_failure_policy import action_for

@@ -6,11 +6,11 @@ from contextlib import suppress
 import msgspec
 
 from berth.cache.cluster import Cluster
+from berth.cache.lineage import controller_of
 from berth.cache.pods import PodCache
 from berth.kube.api import Api
 from berth.model.errors import BadInput
 from berth.scheduler.restarts.decision import Member
-from berth.scheduler.restarts.lineage import controller_of
 from berth.translate.objects.core import Object, Part, seconds
 from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.operators import key_of

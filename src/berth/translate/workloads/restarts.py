@@ -4,7 +4,7 @@ A pod that Berth has dealt with in a restart is marked `berth.dev/requeued-for`.
 restart under way, and an unmarked one that has ended badly means a restart that is due.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from berth.model.reasons import Reason
@@ -62,6 +62,10 @@ def failed_by_itself(pod: Pod) -> bool:
 def exceeded_its_share(pod: Pod) -> bool:
     """The agent deletes such a pod. It would do the same to the next, so that counts as a failure."""
     return any((each.type, each.reason) == (names.ENDED_BY_AGENT, names.OVER_SHARE) for each in pod.status.conditions)
+
+
+def restarts_together(members: Iterable[PodInfo]) -> bool:
+    return any(each.annotations.restarts_together and not each.optional_in for each in members)
 
 
 def already_replaced(lost: Sequence[Pod], members: Collection[PodInfo], together: bool) -> bool:
