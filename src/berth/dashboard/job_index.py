@@ -5,14 +5,15 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from http import HTTPStatus
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from berth.client.jobs import SUSPENDED_WITHOUT_PODS, container_problem
 from berth.kube.api import Api, ApiError
 from berth.kube.watch import Changed, Deleted, Interrupted, Listed, watch
 from berth.translate.objects.core import Object, Pod
-from berth.translate.objects.decode import from_json, trimmed
+from berth.translate.objects.decode import compact, from_json
 from berth.translate.status.workload_report import Report
 from berth.translate.status.workload_state import listed_name, reports_of
 from berth.translate.workloads.kinds import KINDS
@@ -25,20 +26,31 @@ _Key: TypeAlias = tuple[str, str]
 """A namespace and a name. It leaves out the kind, since a TrainJob and its JobSet make one report."""
 
 _NEEDED: frozenset[type[Object]] = frozenset({Pod, Job})
-_SLICE_SECONDS = 0.01
+_SLICE_SECONDS = 0.02
 """It pauses this often, so that pages are served while a large cluster is read."""
 
 _BATCH_SECONDS = 0.3
 _LONGEST_BACKOFF = 5
 
 
+class _Entry(NamedTuple):
+    """An object, as it is kept until its job's report must be made again."""
+
+    kind: type[Object]
+    uid: str
+    key: _Key
+    data: bytes
+    """The JSON of the fields that Berth reads. Decoded, they take twice the memory."""
+    trouble: str
+    """Why a pod's containers are not running."""
+
+
 class JobIndex:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._objects: dict[_Key, dict[str, Object]] = {}
+        self._entries: dict[_Key, dict[str, _Entry]] = {}
         self._keys: dict[type[Object], dict[str, _Key]] = {kind: {} for kind in _NEEDED | SUSPENDED_WITHOUT_PODS}
         """By kind and UID."""
-        self._troubles: dict[str, str] = {}
         self._reports: dict[_Key, list[Report]] = {}
         self._outdated: dict[_Key, None] = {}
         self._listed: set[type[Object]] = set()
@@ -64,8 +76,7 @@ class JobIndex:
     def set_scheduler_names(self, names: Iterable[str]) -> None:
         if (names := tuple(names)) != self._scheduler_names:
             self._scheduler_names = names
-            for item in [item for objects in self._objects.values() for item in objects.values()]:
-                self._file(item)
+            self._outdated = dict.fromkeys(self._entries)
 
     async def follow(self, namespace: str) -> None:
         async with asyncio.TaskGroup() as group:
@@ -84,17 +95,16 @@ class JobIndex:
         self.is_complete = True
 
     async def _watch(self, kind: type[Object], namespace: str) -> None:
-        def trim(item: bytes) -> bytes:
-            return trimmed(item, kind) if kind is Pod and not container_problem(item) else item
-
-        async for event in watch(self._api, KINDS[kind].path(namespace), trim=trim, longest_backoff=_LONGEST_BACKOFF):
+        read = partial(_entry_of, kind)
+        async for event in watch(self._api, KINDS[kind].path(namespace), trim=read, longest_backoff=_LONGEST_BACKOFF):
             match event:
                 case Listed(items):
                     await self._replace(kind, items)
                     self._listed.add(kind)
                     self._errors.pop(kind, None)
                 case Changed(item):
-                    self._put(kind, item)
+                    if entry := read(item):
+                        self._put(entry)
                 case Deleted(item):
                     self._drop(kind, from_json(item, Object).identity)
                 case Interrupted(error):
@@ -103,50 +113,48 @@ class JobIndex:
                     if kind in _NEEDED:
                         self._errors[kind] = error
 
-    async def _replace(self, kind: type[Object], items: list[bytes]) -> None:
+    async def _replace(self, kind: type[Object], entries: list[_Entry | None]) -> None:
         gone, pause = set(self._keys[kind]), _Pause()
-        for item in items:
-            gone.discard(self._put(kind, item))
+        for entry in filter(None, entries):
+            self._put(entry)
+            gone.discard(entry.uid)
             await pause.if_due()
         for uid in gone:
             self._drop(kind, uid)
 
-    def _put(self, kind: type[Object], data: bytes) -> str:
-        """Returns its UID."""
-        with _passing_over(kind.KIND):
-            item = from_json(data, kind)
-            self._file(item)
-            if kind is Pod:
-                self._troubles[item.identity] = container_problem(data)
-            return item.identity
-        return ""
-
-    def _file(self, item: Object) -> None:
-        pod = first_pod(item) if isinstance(item, Job) else item
-        name = listed_name(pod, self._scheduler_names) if isinstance(pod, Pod) else item.metadata.name
-        key, keys = (item.metadata.namespace, name), self._keys[type(item)]
-        if keys.get(item.identity, key) != key:
-            self._drop(type(item), item.identity)
-        keys[item.identity] = key
-        self._objects.setdefault(key, {})[item.identity] = item
-        self._outdated[key] = None
+    def _put(self, entry: _Entry) -> None:
+        kind, uid, key = entry.kind, entry.uid, entry.key
+        if self._keys[kind].get(uid, key) != key:
+            self._drop(kind, uid)
+        if (entries := self._entries.setdefault(key, {})).get(uid) != entry:
+            self._keys[kind][uid], entries[uid], self._outdated[key] = key, entry, None
 
     def _drop(self, kind: type[Object], uid: str) -> None:
         if key := self._keys[kind].pop(uid, None):
-            del self._objects[key][uid]
-            self._troubles.pop(uid, None)
+            del self._entries[key][uid]
             self._outdated[key] = None
 
     def _report(self, key: _Key) -> None:
         self._outdated.pop(key, None)
         self._reports.pop(key, None)
-        if not (objects := self._objects.get(key, {}).values()):
-            self._objects.pop(key, None)
+        if not (entries := self._entries.get(key, {}).values()):
+            self._entries.pop(key, None)
             return
-        jobs, pods = [each for each in objects if type(each) is Job], [each for each in objects if type(each) is Pod]
-        workloads = [each for each in objects if isinstance(each, Workload) and type(each) is not Job]
         with _passing_over("/".join(key)):
-            self._reports[key] = reports_of(jobs, pods, self._troubles, self._scheduler_names, workloads)
+            objects = [from_json(each.data, each.kind) for each in entries]
+            troubles = {each.uid: each.trouble for each in entries}
+            jobs, pods = [e for e in objects if type(e) is Job], [e for e in objects if type(e) is Pod]
+            workloads = [each for each in objects if isinstance(each, Workload) and type(each) is not Job]
+            self._reports[key] = reports_of(jobs, pods, troubles, self._scheduler_names, workloads)
+
+
+def _entry_of(kind: type[Object], data: bytes) -> _Entry | None:
+    with _passing_over(kind.KIND):
+        item = from_json(data, kind)
+        pod = first_pod(item) if isinstance(item, Job) else item
+        key = item.metadata.namespace, listed_name(pod) if isinstance(pod, Pod) else item.metadata.name
+        return _Entry(kind, item.identity, key, compact(item), container_problem(data) if kind is Pod else "")
+    return None
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -33,7 +33,8 @@ _HEALTHY_SECONDS = 10
 class Listed:
     """Every object there is, replacing all before. These items may lack `kind` and `apiVersion`."""
 
-    items: list[bytes]
+    items: list[Any]
+    """JSON, or what `trim` made of it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,14 +69,14 @@ async def watch(
     params: Mapping[str, str] | None = None,
     *,
     strict: bool = False,
-    trim: Callable[[bytes], bytes] = bytes,
+    trim: Callable[[bytes], object] = bytes,
     older: Sequence[str] = (),
     longest_backoff: float = _LONGEST_BACKOFF,
 ) -> AsyncGenerator[Listed | Changed | Deleted | Interrupted | Relisting, None]:
     """What happens at `path`. A resource that the cluster does not serve is empty until it appears.
 
     A `strict` watch notices silence sooner, lists again now and then in case a change was ever missed, and says so.
-    `trim` shortens each item of a list as its page arrives. `older` are paths to try if `path` is not served.
+    `trim` shortens or decodes the items of each page as it arrives. `older` are paths to try if `path` is not served.
     """
     params = params or {}
     backoff = _FIRST_BACKOFF
@@ -132,8 +133,8 @@ class _Event(msgspec.Struct):
     object: msgspec.Raw
 
 
-async def _list(api: Api, path: str, params: Mapping[str, str], trim: Callable[[bytes], bytes]) -> tuple[Listed, str]:
-    items: list[bytes] = []
+async def _list(api: Api, path: str, params: Mapping[str, str], trim: Callable[[bytes], object]) -> tuple[Listed, str]:
+    items: list[object] = []
     query = {**params, "limit": str(_PAGE_SIZE)}
     while True:
         page = _decode(await api.request("GET", path, params=query), _Page, path)

@@ -11,6 +11,8 @@ from berth.translate.workloads.ranks import natural_order
 
 def latest_tries(members: list[PodInfo]) -> list[PodInfo]:
     """In order of `berth.dev/rank`, and then of name."""
+    if len(members) < 2:
+        return members
 
     def slot(member: PodInfo) -> str:
         job, index = owning_job(member.pod), completion_index(member.pod)

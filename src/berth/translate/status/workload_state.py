@@ -87,11 +87,11 @@ def reports_of(
     return sorted(reports, key=lambda report: (report.namespace, report.created, report.name))
 
 
-def listed_name(pod: Pod, scheduler_names: Iterable[str]) -> str:
+def listed_name(pod: Pod) -> str:
     """The name of the report that the pod belongs in, if it is Berth's."""
-    if owner_key(pod) or owning_job(pod):
+    if owning_job(pod) or owner_key(pod):
         return workload_of(pod, None)[2]
-    return workload_of(pod, salvage_pod_info(pod, None, _facts(frozenset(scheduler_names)), None).gang_name)[2]
+    return workload_of(pod, salvage_pod_info(pod, None, _facts(frozenset()), None).gang_name)[2]
 
 
 @lru_cache(maxsize=4)
@@ -139,15 +139,15 @@ def _report(
     latest = {member.pod.metadata.name for member in members}
     pods = {member.pod.identity: member.pod for member in members}
     workers = [_worker(pods[uid], rank, troubles) for uid, rank in report_ranks(members, workload, jobs).items()]
-    # A Job tells what it asks for even while it has no pods.
-    asks = [(salvage_pod_info(first_pod(job), job, facts, None), pods_at_once(job)) for job in jobs]
     bare = [member for member in members if not owning_job(member.pod)]
-    asks += [(member, 1) for member in bare]
+    if kind == JOB and members:  # Only a pod shows what a SKU came to.
+        asks = [(members[0], pods_at_once(jobs[0]))]
+    else:  # A Job tells what it asks for even while it has no pods.
+        asks = [(salvage_pod_info(first_pod(job), job, facts, None), pods_at_once(job)) for job in jobs]
+        asks += [(member, 1) for member in bare]
     size = sum(job.spec.completions or job.spec.parallelism for job in jobs) + len(bare)
     if kind == GANG:
         size = max(size, asks[0][0].annotations.gang_size or 0, *map(recorded_size, members))
-    if kind == JOB and members:  # Only a pod shows what a SKU came to.
-        asks = [(members[0], asks[0][1])]
     first, largest = asks[0][0], max((member.requirements.gpus for member, _ in asks), key=lambda ask: ask.count)
     notes = next((member.pod.metadata.annotations for member in members if member.pod.spec.node_name), {})
     # A TrainJob is suspended and marked in its JobSet's place, and would undo a change to the JobSet.

@@ -44,6 +44,8 @@ WRAPPERS = (
 )
 """These make one of the kinds above and pass their annotations on to it. Of them, only RayJobs are watched."""
 
+_OWNERS = tuple(kind.type for kind in KINDS if issubclass(kind.type, Workload))
+
 WorkloadKey = tuple[type[Workload], str, str]
 """Kind, namespace and name."""
 
@@ -58,7 +60,7 @@ def job_key(pod: Pod) -> WorkloadKey | None:
 
 def owner_key(pod: Pod) -> WorkloadKey | None:
     """The outermost workload that the pod is part of, leaving its Job aside."""
-    for kind in KINDS if pod.metadata.labels or pod.metadata.owner_references else ():
-        if issubclass(kind.type, Workload) and (name := kind.type.owner_of(pod)):
-            return kind.type, pod.metadata.namespace, name
+    for kind in _OWNERS if pod.metadata.labels or pod.metadata.owner_references else ():
+        if name := kind.owner_of(pod):
+            return kind, pod.metadata.namespace, name
     return None

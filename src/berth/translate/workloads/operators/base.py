@@ -116,8 +116,10 @@ class Workload(Object):
     @classmethod
     def owner_of(cls, pod: Pod) -> str | None:
         """The name of the workload of this kind that the pod is part of."""
-        owners = pod.metadata.owner_references
-        return next((each.name for each in owners if (each.api_version, each.kind) == ("apps/v1", cls.KIND)), None)
+        for each in pod.metadata.owner_references:
+            if each.kind == cls.KIND and each.api_version == "apps/v1":
+                return each.name
+        return None
 
     @classmethod
     def gang_of(cls, pod: Pod) -> str | None:

@@ -85,9 +85,10 @@ class TrainingJob(Workload):
 
     @classmethod
     def owner_of(cls, pod: Pod) -> str | None:
-        labels = pod.metadata.labels
+        if JOB_NAME not in (labels := pod.metadata.labels):
+            return None
         owned = any((o.api_version, o.kind) == (cls.API_VERSION, cls.KIND) for o in pod.metadata.owner_references)
-        return labels.get(JOB_NAME) if owned or labels.get(_OPERATOR) == cls.OPERATOR else None
+        return labels[JOB_NAME] if owned or labels.get(_OPERATOR) == cls.OPERATOR else None
 
     gang_of = owner_of
 
