@@ -9,10 +9,12 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
+from berth.cache.cluster import Cluster
 from berth.informer import watching as informer
 from berth.kube import watch as watching
 from berth.kube.api import connect
 from berth.scheduler.loop import Scheduler
+from berth.translate.objects.core import Pod
 from berth.translate.objects.settings import Settings
 from tests.build import node, pod
 from tests.operators import kubeflow_pod, pytorch
@@ -117,6 +119,24 @@ def test_the_scheduler_is_not_ready_and_binds_nothing_until_every_list_is_applie
             await until(lambda: scheduler.current)
             await asyncio.sleep(0.2)
         assert server.binds == []
+
+    asyncio.run(scenario())
+
+
+def test_listing_again_keeps_the_pods_that_are_the_same_and_reads_a_change_that_was_missed(serving):
+    async def scenario():
+        server, cluster = Server(), Cluster(Settings())
+        server.items[PODS].append(stored(pod("gone")))
+        async with serving(server) as api:
+            following = asyncio.create_task(informer.Informer(api, cluster, asyncio.Event(), [Pod]).follow(Pod))
+            await until(lambda: cluster.pods.by_uid)
+            old = cluster.pods.by_uid["old"].pod
+            server.items[PODS][1:] = [stored(pod("new", 4))]
+            server.say(PODS, "ERROR", {"code": 410})
+            await until(lambda: "gone" not in cluster.pods.by_uid)
+            following.cancel()
+        assert cluster.pods.by_uid["old"].pod is old
+        assert cluster.pods.by_uid["new"].requirements.gpus.count == 4
 
     asyncio.run(scenario())
 

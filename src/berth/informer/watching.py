@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
@@ -11,8 +11,8 @@ from berth.cache.cluster import Cluster
 from berth.kube.api import Api, ApiError
 from berth.kube.watch import Changed, Deleted, Interrupted, Listed, Relisting, watch
 from berth.model.errors import BadInput
-from berth.translate.objects.core import Node, Object, Pod, PriorityClass, ResourceSlice
-from berth.translate.objects.decode import from_json, trimmed
+from berth.translate.objects.core import Metadata, Node, Object, Pod, PriorityClass, ResourceSlice
+from berth.translate.objects.decode import from_json
 from berth.translate.objects.pod_defaults import LimitRange, RuntimeClass
 from berth.translate.objects.sharing import with_shared_parts
 from berth.translate.objects.virtual_cluster import VirtualCluster
@@ -51,7 +51,9 @@ class Informer:
         # A running pod's gang is fixed when the pod is first parsed, so its owners must be listed first.
         while kind is Pod and self._stale - {Pod, Node, ResourceSlice}:
             await asyncio.sleep(0.02)
-        trim = partial(trimmed, kind=kind) if kind in (Node, Pod) else bytes
+        known: dict[str, Object] = {}  # Only while the kind is being listed again.
+        # A slice is far larger once it is decoded, and the cache does not keep it so.
+        trim = bytes if kind is ResourceSlice else partial(_decoded, kind, known)
         self._await_list(kind)
         async for event in watch(
             self._api, KINDS[kind].path(), strict=True, trim=trim, older=KINDS[kind].older_paths()
@@ -62,12 +64,15 @@ class Informer:
                 case Deleted(item):
                     self._apply(self._drop, item, kind)
                 case Listed(items):
+                    known.clear()
                     self._replace(kind, items)
                     self._settle(kind, None)
                 case Relisting():
                     self._await_list(kind)
                 case Interrupted(error):
                     self._interrupted(kind, error)
+            if isinstance(event, Relisting | Interrupted) and not known and kind is not ResourceSlice:
+                known.update((each.identity, each) for each in self._cluster.objects(kind))
             self._changed.set()
 
     def _interrupted(self, kind: type[Object], error: ApiError) -> None:
@@ -97,17 +102,17 @@ class Informer:
         self._stale.discard(kind)
         self._changed.set()
 
-    def _replace(self, kind: type[Object], items: list[bytes]) -> None:
+    def _replace(self, kind: type[Object], items: list[Object | bytes]) -> None:
         """It empties `items` as it goes, so that a large cluster is not in memory twice."""
         before = self._cluster.objects(kind)
-        listed = {from_json(item, Object).identity for item in items} if before else set()
+        listed = {Object(_metadata(item)).identity for item in items} if before else set()
         for known in before:
             if known.identity not in listed:
                 with suppress(BadInput):  # Dropping a ResourceSlice parses its Node again, which may be invalid.
                     self._drop(known)
         del before, listed
         if gone := self._cluster.pods.unreadable.objects(kind):
-            gone -= {(kind, meta.namespace, meta.name) for meta in (from_json(i, Object).metadata for i in items)}
+            gone -= {(kind, meta.namespace, meta.name) for meta in map(_metadata, items)}
         items.reverse()
         while items:
             self._apply(self._put, items.pop(), kind)
@@ -122,16 +127,33 @@ class Informer:
         self.observer(item, True)
         self._cluster.drop(item)
 
-    def _apply(self, change: Callable[[Object], None], item: bytes, kind: type[Object]) -> None:
+    def _apply(self, change: Callable[[Object], None], item: Object | bytes, kind: type[Object]) -> None:
         cause = None
         try:
-            # To be dropped, one that cannot be decoded needs only its name.
-            is_named = kind in OPTIONAL and change == self._drop
-            change(kind(from_json(item, Object).metadata) if is_named else with_shared_parts(from_json(item, kind)))
+            if isinstance(item, Object):
+                change(item)
+            elif kind in OPTIONAL and change == self._drop:  # One that cannot be decoded needs only its name for this.
+                change(kind(_metadata(item)))
+            else:
+                change(with_shared_parts(from_json(item, kind)))
         except BadInput as error:
-            log.warning("cannot use %s %s: %s", kind.KIND, from_json(item, Object).metadata.name, cause := str(error))
+            log.warning("cannot use %s %s: %s", kind.KIND, _metadata(item).name, cause := str(error))
         except Exception:  # A crash would recur at each restart, so one object would stop all scheduling.
-            log.exception("cannot use %s %s", kind.KIND, from_json(item, Object).metadata.name)
+            log.exception("cannot use %s %s", kind.KIND, _metadata(item).name)
         if kind in OPTIONAL and (cause or self._cluster.pods.unreadable.causes):
-            meta = from_json(item, Object).metadata
+            meta = _metadata(item)
             self._cluster.pods.set_unreadable((kind, meta.namespace, meta.name), cause)
+
+
+def _decoded(kind: type[Object], known: Mapping[str, Object], item: bytes) -> Object | bytes:
+    """An object that has not changed is the one that the cache has, so that listing again takes little memory."""
+    try:
+        new = from_json(item, kind)
+    except Exception:  # It is decoded again when it is put, which reports the fault.
+        return item
+    old = known.get(new.identity)
+    return old if old is not None and old == new else with_shared_parts(new)
+
+
+def _metadata(item: Object | bytes) -> Metadata:
+    return (item if isinstance(item, Object) else from_json(item, Object)).metadata

@@ -12,11 +12,12 @@ from berth.translate.objects.core import Node, Pod
 from berth.translate.objects.decode import from_json
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.sharing import with_shared_parts
-from tests.build import pod
+from berth.translate.workloads.operators.job import Job
+from tests.build import job, pod
 
 
 def decoded(manifest):
-    return from_json(msgspec.json.encode(manifest), Node if manifest["kind"] == "Node" else Pod)
+    return from_json(msgspec.json.encode(manifest), {"Node": Node, "Pod": Pod, "Job": Job}[manifest["kind"]])
 
 
 def test_sharing_changes_no_value():
@@ -25,6 +26,35 @@ def test_sharing_changes_no_value():
     assert shared == list(map(decoded, manifests))
     first, second = (each for each in shared if each.metadata.name.startswith("server-"))
     assert first.spec.containers is second.spec.containers
+
+
+def test_the_waiting_pods_of_a_template_share_their_spec_despite_their_tokens_random_names():
+    tokens = ({"name": f"kube-api-access-{letter}", "projected": {"sources": []}} for letter in "ab")
+    first, second = (with_shared_parts(decoded(pod("a", 1, spec={"volumes": [each]}))).spec for each in tokens)
+    assert first.containers is second.containers
+    assert first.volumes[0] is second.volumes[0]
+
+
+def test_like_jobs_share_their_templates_spec():
+    manifests = [job(name, 1, gpus, labels={"job-name": name}) for name, gpus in (("a", 1), ("b", 1), ("c", 2))]
+    shared = [with_shared_parts(decoded(each)) for each in manifests]
+    assert shared == list(map(decoded, manifests))
+    assert shared[0].spec.template.spec is shared[1].spec.template.spec
+
+
+def test_a_pod_keeps_what_is_its_own_and_passes_none_of_it_on():
+    own = {
+        "nodeName": "n",
+        "hostname": "h",
+        "subdomain": "s",
+        "affinity": {"podAffinity": {}},
+        "volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}],
+        "resourceClaims": [{"name": "c", "resourceClaimName": "c"}],
+    }
+    statuses = {"conditions": [{"type": "Ready"}]}, {"startTime": "x"}, {"resourceClaimStatuses": [{"name": "c"}]}
+    manifests = [pod("a", 7, spec=each) for each in (own, *({key: own[key]} for key in own), {})]
+    manifests += [pod("a", 7) | {"status": {"phase": "Unusual", **each}} for each in (*statuses, {})]
+    assert [with_shared_parts(decoded(each)) for each in manifests] == list(map(decoded, manifests))
 
 
 def requirements(manifest):

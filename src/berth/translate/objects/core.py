@@ -328,8 +328,10 @@ class PodSpec(Part):
 
     def __post_init__(self) -> None:
         # Nearly every pod has a projected volume for its token. It is never read, and would be a third of the pod.
+        # Its name goes too, which is random and would make the pods of one template differ.
         for volume in self.volumes:
             if "projected" in volume:
+                volume.pop("name", None)
                 volume["projected"] = None
 
 
