@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import uvloop
 
 from berth.kube import credentials
 from berth.kube.credentials import default_namespace, load_credentials
@@ -94,6 +95,12 @@ def test_a_plugin_runs_again_only_once_its_token_is_refused(tmp_path, monkeypatc
     loaded.expire()
     asyncio.run(loaded.headers())
     assert len(calls(tmp_path)) == 2
+
+
+def test_a_plugin_runs_in_the_thread_and_loop_of_a_schedulers_term(tmp_path):
+    write(tmp_path, plugin(tmp_path, {"token": "t"}))
+    loaded = asyncio.run(asyncio.to_thread(uvloop.run, load_credentials(tmp_path / "config", "x")))
+    assert asyncio.run(loaded.headers()) == [("Authorization", "Bearer t")]
 
 
 @pytest.mark.parametrize(("mode", "interactive"), [("Never", False), ("IfAvailable", True), ("Always", True)])

@@ -12,6 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import uvloop
+
 from berth.kube.api import Term, connect
 from berth.kube.lease import Lease
 from berth.scheduler import metrics
@@ -72,7 +74,8 @@ class Replica:
         metrics.LEADER.set(1)
         self._last_seen = time.monotonic()
         try:
-            await asyncio.to_thread(asyncio.run, self._term(lease))
+            # Each bind is a request over TLS, which costs less CPU in uvloop than in asyncio's own loop.
+            await asyncio.to_thread(uvloop.run, self._term(lease))
         finally:
             keeping.cancel()
             self._scheduler = self._last_seen = None
