@@ -22,9 +22,8 @@ from berth.scheduler import api_service
 from berth.serving.certificates import Authority, expiry
 from berth.translate.nodes.marks import SUSPECT
 from berth.translate.nodes.protection import ON_NODES, ON_PODS, node_changes
-from berth.translate.objects.names import AGENT_CONDITION, GPUS, SKU_APPLIED, TEAM_LABEL
+from berth.translate.objects.names import AGENT_CONDITION, CERTIFICATE_EXPIRES, GPUS, SKU_APPLIED, TEAM_LABEL
 from berth.translate.objects.reports_api import API_SERVICE
-from berth.webhook.renewal import EXPIRES
 from tests.accounts import account, reader
 from tests.agent.cgroup_trees import Tree
 from tests.agent.test_agent import DRA, encode
@@ -248,7 +247,7 @@ def test_a_certificate_near_its_end_is_renewed_and_no_call_fails(site):
     assert after["ca.crt"] != before["ca.crt"]
     assert ends > datetime.now(UTC) + timedelta(days=300)
     configuration = cluster.get("mutatingwebhookconfiguration", "berth")
-    assert datetime.fromisoformat(configuration["metadata"]["annotations"][EXPIRES]) == ends
+    assert datetime.fromisoformat(configuration["metadata"]["annotations"][CERTIFICATE_EXPIRES]) == ends
     for each in (*configuration["webhooks"], *cluster.get("validatingwebhookconfiguration", "berth")["webhooks"]):
         assert b64decode(each["clientConfig"]["caBundle"]) == after["ca.crt"] + before["ca.crt"]
     metric = site.pods.fetch("webhook-1", "/metrics").partition("\nberth_webhook_certificate_expiry_timestamp_seconds ")

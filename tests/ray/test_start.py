@@ -272,6 +272,17 @@ def test_the_example_runs_after_a_plain_init(machine):
     assert done.stdout.count("asked for 3GB and booked 0.1863 of GPU 0") == 6
 
 
+def test_the_first_example_of_the_readme_and_of_the_manual_runs(machine):
+    machine(hgx_h100(1))
+    pages = ((ROOT / name).read_text() for name in ("README.md", "docs/ray.md"))
+    script = "".join(page.split("```python\n")[1].split("```")[0] for page in pages)
+    with own_processes() as (environment, _):
+        environment["RAY_OVERRIDE_RESOURCES"] = '{"GPU": 1}'
+        command = [sys.executable, "-c", script]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+
+
 def test_the_kuberay_example_is_placed_and_its_command_reaches_berth(machine):
     paths = (ROOT / "examples" / name for name in ("cluster.yaml", "kuberay.yaml"))
     nodes, cluster = (yaml.safe_load(path.read_text()) for path in paths)

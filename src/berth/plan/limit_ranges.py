@@ -27,7 +27,7 @@ def check_bounds(item: Object, ranges: Iterable[LimitRange]) -> None:
 def _bounded(item: Object, kind: str) -> Iterator[tuple[str, Amounts, Amounts]]:
     """What a limit of this type is for, with its requests and its limits."""
     if isinstance(item, Pod) and kind == "Container":
-        for container in (*item.spec.init_containers, *item.spec.containers):
+        for container in item.spec.all_containers:
             limits = parse_amounts(container.resources.limits)
             yield f"container {container.name}", limits | parse_amounts(container.resources.requests), limits
     elif isinstance(item, Pod) and kind == "Pod":

@@ -20,12 +20,12 @@ import msgspec
 from berth.kube.api import MERGE_PATCH, STRATEGIC_PATCH, Api, ApiError
 from berth.model.errors import BadInput, quoted
 from berth.serving.certificates import LIFETIME, Authority, Identity, expiry, serves
+from berth.translate.objects.names import CERTIFICATE_EXPIRES
 from berth.translate.objects.reports_api import API_SERVICE
 from berth.webhook.certificate import CertificateFiles
 
 log = logging.getLogger(__name__)
 
-EXPIRES = "berth.dev/certificate-expires"
 CONFIGURATIONS = [
     f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations/berth" for kind in ("mutating", "validating")
 ]
@@ -170,11 +170,11 @@ class Renewer:
     async def _publish(self, keys: _Keys, path: str, configuration: _Configuration) -> None:
         bundle, ends = keys.bundle, f"{expiry(keys.certificate):%Y-%m-%dT%H:%M:%SZ}"
         metadata, webhooks = configuration.metadata, configuration.webhooks
-        if metadata.annotations.get(EXPIRES) != ends or any(
+        if metadata.annotations.get(CERTIFICATE_EXPIRES) != ends or any(
             each.client_config.ca_bundle != bundle for each in webhooks
         ):
             patch = {
-                "metadata": {"resourceVersion": metadata.resource_version, "annotations": {EXPIRES: ends}},
+                "metadata": {"resourceVersion": metadata.resource_version, "annotations": {CERTIFICATE_EXPIRES: ends}},
                 "webhooks": [{"name": each.name, "clientConfig": {"caBundle": bundle}} for each in webhooks],
             }
             await self._api.request("PATCH", path, patch, content_type=STRATEGIC_PATCH)

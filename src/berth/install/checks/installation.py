@@ -12,11 +12,11 @@ from berth.client.scheduler_settings import Component, read_component
 from berth.install.checks.survey import ADMISSION, Findings, Survey, error, ok, title, warning
 from berth.kube.api import if_allowed
 from berth.model.finding import Finding
+from berth.translate.objects.names import CERTIFICATE_EXPIRES
 
 _OLDEST = 1, 30
 """The first release with stable admission policies and match conditions."""
 
-_EXPIRES = "berth.dev/certificate-expires"
 _ISSUED_BY = "cert-manager.io/inject-ca-from"
 _OVERDUE = timedelta(days=14)
 """A certificate this close to expiry should have been renewed already, so renewal has failed."""
@@ -91,7 +91,7 @@ def _certificate(expiry: datetime | None, cert_manager: bool) -> Finding:
 async def _expiry(survey: Survey, configuration: Any) -> datetime | None:
     """When the certificate or its authority expires, whichever comes first."""
     annotations = _annotations(configuration)
-    stated = annotations.get(_EXPIRES)
+    stated = annotations.get(CERTIFICATE_EXPIRES)
     if _ISSUED_BY in annotations:
         namespace, _, name = annotations[_ISSUED_BY].partition("/")
         issued = await survey.get(f"/apis/cert-manager.io/v1/namespaces/{namespace}/certificates/{name}")

@@ -36,7 +36,7 @@ def uses_of(spec: PodSpec, resources: Collection[str]) -> list[Use]:
     """An init container that ends before the others start is given the devices of one of them, if any has enough."""
     uses: list[Use] = []
     passing: list[Use] = []
-    for position, container in enumerate((*spec.init_containers, *spec.containers)):
+    for position, container in enumerate(spec.all_containers):
         amounts = container.resources.limits | container.resources.requests
         for number, resource in enumerate(sorted(name for name in amounts if name in resources)):
             if devices := parse_quantity(resource, amounts[resource]):

@@ -3,20 +3,15 @@
 from collections.abc import Callable, Iterator
 
 from berth.model.node_rules import DerivedNodeRule, Requirement
-from berth.translate.objects.core import Container, Node, PodSpec
-
-
-def _containers(spec: PodSpec) -> tuple[Container, ...]:
-    return *spec.init_containers, *spec.containers
-
+from berth.translate.objects.core import Node, PodSpec
 
 _NEEDED_BY: dict[str, Callable[[PodSpec], bool]] = {
     "RestartAllContainersOnContainerExits": lambda spec: any(
-        rule.action == "RestartAllContainers" for each in _containers(spec) for rule in each.restart_policy_rules
+        rule.action == "RestartAllContainers" for each in spec.all_containers for rule in each.restart_policy_rules
     ),
     "UserNamespacesHostNetworkSupport": lambda spec: spec.host_network and spec.host_users is False,
     "VolumeBindMountOptions": lambda spec: any(
-        mount.bind_mount_options for each in _containers(spec) for mount in each.volume_mounts
+        mount.bind_mount_options for each in spec.all_containers for mount in each.volume_mounts
     ),
 }
 """Those that kube-scheduler infers from a spec. The others that nodes declare concern only a running pod."""

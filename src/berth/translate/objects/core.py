@@ -326,6 +326,11 @@ class PodSpec(Part):
     hostname: str = ""
     subdomain: str = ""
 
+    @property
+    def all_containers(self) -> tuple[Container, ...]:
+        """In the order in which they start."""
+        return *self.init_containers, *self.containers
+
     def __post_init__(self) -> None:
         # Nearly every pod has a projected volume for its token. It is never read, and would be a third of the pod.
         # Its name goes too, which is random and would make the pods of one template differ.

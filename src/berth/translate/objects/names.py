@@ -90,6 +90,9 @@ DISRUPTION_TARGET = "DisruptionTarget"
 TEAM_LABEL = "scheduler.berth.dev/team"
 """On a namespace: a virtual cluster that lists it."""
 
+CERTIFICATE_EXPIRES = "berth.dev/certificate-expires"
+"""On the webhook's two configurations."""
+
 JOB_FINALIZER = "batch.kubernetes.io/job-tracking"
 """A Job counts the end of a pod only if the pod has this."""
 

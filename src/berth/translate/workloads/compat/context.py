@@ -89,10 +89,7 @@ class PodContext:
     def resources(self, name: str) -> dict[str, Field]:
         """By container."""
         spec = self.pod.spec
-        amounts = {
-            each.name: each.resources.requests | each.resources.limits
-            for each in (*spec.init_containers, *spec.containers)
-        }
+        amounts = {each.name: each.resources.requests | each.resources.limits for each in spec.all_containers}
         return {key: Field(f"resources[{name}]", some[name].strip()) for key, some in amounts.items() if name in some}
 
     def find_group(self, kind: type[_G], name: str) -> _G | None:

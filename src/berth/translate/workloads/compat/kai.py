@@ -155,7 +155,7 @@ def _read_share(pod: PodContext) -> None:
         pod.annotate(count, gpus=count.number(most=MAX_GPUS))
     if container := pod.own_annotation("gpu-fraction-container-name"):
         spec = pod.pod.spec
-        if all(each.name != container.text for each in (*spec.init_containers, *spec.containers)):
+        if all(each.name != container.text for each in spec.all_containers):
             raise container.error("is not a container of this pod")
         pod.annotate(container, gpu_container=container.text)
     if memory:

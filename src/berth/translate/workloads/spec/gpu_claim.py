@@ -115,11 +115,11 @@ def _distinct_spans(pod: Pod) -> list[Span]:
 def _spans(spec: PodSpec) -> dict[str, Span]:
     """Each container's GPUs. Containers that run together get different ones; an init container's are reused."""
     spans, taken = {}, 0
-    for position, container in enumerate((*spec.init_containers, *spec.containers)):
+    for position, container in enumerate(spec.all_containers):
         amounts = container.resources.limits | container.resources.requests
         if count := parse_quantity(names.GPU, amounts.get(names.GPU, "0")):
             spans[container.name] = Span(taken, taken + count)
             if position >= len(spec.init_containers) or container.restart_policy == "Always":
                 taken += count
     # A share that only an annotation asks for is the whole pod's.
-    return spans or {container.name: Span(0, 1) for container in (*spec.init_containers, *spec.containers)}
+    return spans or {container.name: Span(0, 1) for container in spec.all_containers}
