@@ -1,14 +1,19 @@
 """An eviction that an overloaded API server turns away is not one that a budget has refused."""
 
 import asyncio
+import gzip
+from unittest.mock import AsyncMock, Mock
 
+import msgspec
 import pytest
 
 from berth.engine.cycle.decisions import Cause
 from berth.kube.api import ApiError
-from berth.scheduler import evictor
+from berth.scheduler import evictor, loop
 from berth.scheduler.evictor import Evictor
+from berth.scheduler.handover import Memory
 from berth.translate.objects.names import EVICTED
+from berth.translate.objects.settings import Settings
 from tests.build import cell, pod, team
 from tests.operators import kubeflow_pod, pytorch
 from tests.world import World, _typed, fleet
@@ -72,3 +77,14 @@ def test_no_pod_of_a_workload_is_evicted_because_its_suspension_was_turned_away(
     server = Server(World(*fleet(1), owner, kubeflow_pod(owner, "Master")), ApiError(429, "busy"), "PATCH", "jobs/w")
     server.evict_for(pod("rival", 8, spec={"priority": 9}))
     assert server.done[0] == ("PATCH", "w")
+
+
+@pytest.mark.parametrize(("status", "is_read"), [(0, True), (429, True), (500, True), (403, False)])
+def test_a_new_leader_reads_the_handover_again_after_a_passing_error(status, is_read, monkeypatch):
+    memory = Memory(deadlines={"gang": 1})
+    stored = {"binaryData": {"memory.json.gz": gzip.compress(msgspec.json.encode(memory))}}
+    api = Mock(request=AsyncMock(side_effect=[ApiError(status, "GET"), msgspec.json.encode(stored)]))
+    monkeypatch.setattr(loop, "_RETRY_SECONDS", 0)
+    scheduler = loop.Scheduler(api, Settings(), 30, 30, 1, "berth")
+    asyncio.run(scheduler._read_handover())
+    assert scheduler._handover.value == (memory if is_read else None)

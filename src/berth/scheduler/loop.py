@@ -5,6 +5,7 @@ import gc
 import logging
 import time
 from collections.abc import Coroutine
+from http import HTTPStatus
 
 from berth.cache.cluster import Cluster
 from berth.cache.takeover import restore_counts, take_over
@@ -47,6 +48,7 @@ _COUNTS_SECONDS = 60
 """Users' counts and holds' budgets change all the time, so they are stored only this often."""
 
 _SHUTDOWN_SECONDS = 20
+_RETRY_SECONDS = 0.5
 
 _YOUNG_OBJECTS = 20_000
 _COLLECT_SECONDS = 20
@@ -67,9 +69,10 @@ class Scheduler:
         self._cluster = Cluster(settings)
         self._changed = asyncio.Event()
         self._informer = Informer(api, self._cluster, self._changed)
+        # These three are in a hurry, and a waiting gang of thousands has as many conditions to write.
         self._binder = Binder(api.with_own_queue(), self._cluster, self._changed, volume_timeout, term)
-        self._evictor = Evictor(api, self._cluster, self._changed, notice, self._binder.may_evict_for)
-        self._restarter = Restarter(api, self._cluster, lambda: self.current, self._spawn)
+        self._evictor = Evictor(api.with_own_queue(), self._cluster, self._changed, notice, self._binder.may_evict_for)
+        self._restarter = Restarter(api.with_own_queue(), self._cluster, lambda: self.current, self._spawn)
         self._dependencies = DependencyKeeper(api, self._cluster.pods.owners)
         self._last_lines = LastLinesKeeper(api, self._cluster.pods.owners)
         self._informer.observer = self._observe
@@ -133,10 +136,7 @@ class Scheduler:
 
     async def _begin(self) -> None:
         """Undo a former leader's half-written claims first, or their devices would seem to be somebody else's."""
-        try:
-            await self._handover.read()
-        except ApiError as error:
-            log.warning("cannot read what the last leader left: %s", error)
+        await self._read_handover()
         while not self.current:
             await asyncio.sleep(0.02)
         self._cluster.sync()
@@ -154,6 +154,17 @@ class Scheduler:
         for work in (self._decide(), self._report(), self._binder.claims.keep_sweeping(lambda: self.current)):
             self._spawn(work)
         self._spawn(self._forecaster.run())
+
+    async def _read_handover(self) -> None:
+        """A term often begins while the API server is unwell, and this leader's first write would replace it all."""
+        while True:
+            try:
+                return await self._handover.read()
+            except ApiError as error:
+                log.warning("cannot read what the last leader left: %s", error)
+                if not (error.transient or error.status == HTTPStatus.INTERNAL_SERVER_ERROR):
+                    return None
+            await asyncio.sleep(_RETRY_SECONDS)
 
     async def _hand_over(self, last: bool = False) -> None:
         cluster = self._cluster
