@@ -179,12 +179,16 @@ def test_a_drain_during_a_scale_down_is_a_loss():
     assert scheduler.stopped == {"w"}
 
 
+@pytest.mark.parametrize("seen_before", [True, False])
 @pytest.mark.parametrize(("finished", "restarts"), [(0, True), (5, True), (-5, False)])
 @pytest.mark.parametrize("kind", ["Job", "PyTorchJob", "MPIJob"])
-def test_a_drained_member_that_exits_with_0_is_a_loss_unless_it_had_finished(kind, finished, restarts):
+def test_a_drained_member_that_exits_with_0_is_a_loss_unless_it_had_finished(kind, finished, restarts, seen_before):
     manifests, _, _, (name,) = NEEDS_ALL[kind]()
     scheduler = Scheduler(*manifests)
     scheduler.delete(name, drained=True)
+    if not seen_before:
+        scheduler.tasks.pop().close()
+        scheduler.restarter = Restarter(scheduler, scheduler.world.cluster, lambda: True, scheduler.tasks.append)
     pod = scheduler.world.objects["Pod", name]
     state = {"terminated": {"exitCode": 0, "finishedAt": scheduler.world.stamp(finished)}}
     pod["status"] |= {"phase": "Succeeded", "containerStatuses": [{"state": state}]}
@@ -195,18 +199,19 @@ def test_a_drained_member_that_exits_with_0_is_a_loss_unless_it_had_finished(kin
 
 
 @pytest.mark.parametrize(
-    ("kind", "unreachable", "overdue", "removed"),
+    ("kind", "unreachable", "overdue", "evicts", "removed"),
     [
-        ("PyTorchJob", True, 31, True),
-        ("MPIJob", True, 31, True),
-        ("PyTorchJob", True, 29, False),
-        ("PyTorchJob", False, 3600, False),
-        ("LeaderWorkerSet", True, 3600, False),
+        ("PyTorchJob", True, 31, True, True),
+        ("MPIJob", True, 31, True, True),
+        ("PyTorchJob", True, 29, True, False),
+        ("PyTorchJob", False, 3600, True, False),
+        ("PyTorchJob", True, 3600, False, False),
+        ("LeaderWorkerSet", True, 3600, True, False),
     ],
 )
-def test_a_kubeflow_pod_on_a_lost_node_makes_way_for_its_replacement(kind, unreachable, overdue, removed, monkeypatch):
+def test_a_kubeflow_pod_on_a_lost_node_makes_way(kind, unreachable, overdue, evicts, removed, monkeypatch):
     manifests, _, _, (name,) = NEEDS_ALL[kind]()
-    scheduler = Scheduler(*manifests)
+    scheduler = Scheduler(*manifests, evicts=evicts)
     world = scheduler.world
     node = world.objects["Node", world.objects["Pod", name]["spec"]["nodeName"]]
     node["spec"] = {"taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}] * unreachable}

@@ -104,9 +104,16 @@ def test_an_operator_that_sees_a_drain_first_fails_only_the_job_that_crashed(clu
     cluster.wait(lambda: cluster.get("pytorchjob", "drained")["status"]["replicaStatuses"]["Worker"]["failed"])
     cluster.end_pod("crashed-worker-0")
     cluster.wait(lambda: holds(cluster.get("pytorchjob", "crashed"), "Failed"))
+    # The drained pod goes, and only then does its peer crash.
+    cluster.wait(lambda: (cluster.get("pod", "drained-worker-0") or {}).get("status", {}).get("phase") == "Pending")
+    cluster.end_pod("drained-master-0")
+    cluster.wait(lambda: cluster.get("pytorchjob", "drained")["status"]["replicaStatuses"]["Master"].get("failed"))
     cluster.start_berth()
-    cluster.wait(lambda: len(now := running(cluster, "drained")) == 2 and now != first["drained"])
+    anew(cluster, "drained", 2, first["drained"])
     assert not holds(cluster.get("pytorchjob", "drained"), "Failed")
+
+    cluster.end_pod("drained-master-0")
+    cluster.wait(lambda: holds(cluster.get("pytorchjob", "drained"), "Failed"))
 
 
 def test_a_container_that_restarts_in_place_restarts_its_gang(cluster, play):

@@ -105,3 +105,13 @@ def test_while_the_webhook_is_down_only_berths_kubeflow_jobs_cannot_be_failed(cl
 
     assert 'failed calling webhook "kubeflow-status.berth.dev"' in mark("ours", "Failed").stderr
     assert [mark("ours", "Succeeded").stderr, mark("theirs", "Failed").stderr] == ["", ""]
+
+
+def test_a_sweeps_rule_on_exit_codes_does_not_apply_to_a_disruption(cluster):
+    cluster.start_webhook()
+    rule = {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0, 42]}}
+    sweep = job("sweep", 2, 1, indexed=False, job_spec={"podFailurePolicy": {"rules": [rule]}})
+    cluster.apply(sweep)
+    cluster.apply(sweep)
+    first, second = cluster.get("job", "sweep")["spec"]["podFailurePolicy"]["rules"]
+    assert (first["action"], first["onPodConditions"][0]["type"], second) == ("Ignore", "DisruptionTarget", rule)

@@ -4,7 +4,10 @@ import time
 from collections.abc import Collection
 from typing import Any
 
-from berth.translate.admission.job_failures import is_only_disrupted
+from berth.kube.api import ApiError
+from berth.kube.events import timestamp
+from berth.translate.admission.job_failures import has_unrecorded_disruption, is_only_disrupted
+from berth.translate.objects import names
 from berth.translate.objects.core import Pod
 from berth.translate.objects.decode import from_document
 from berth.translate.workloads.kinds import KINDS
@@ -29,17 +32,31 @@ async def without_false_failure(
     job = from_document(document, kind)
     if not job.failure or from_document(before, kind).finished:
         return []
-    meta = job.metadata
-    pods = await lookup.labelled("pods", Pod, meta.namespace, {JOB_NAME: meta.name})
-    pods = [pod for pod in pods if kind.owner_of(pod) == meta.name]
-    ours = any(pod.spec.scheduler_name in scheduler_names for pod in pods)
-    if not (ours or names_a_scheduler(document.get("spec"), scheduler_names)):
+    meta, ours = job.metadata, names_a_scheduler(document.get("spec"), scheduler_names)
+    try:
+        pods = await lookup.labelled("pods", Pod, meta.namespace, {JOB_NAME: meta.name})
+    except ApiError as error:
+        if ours and error.transient:  # The operator will try again.
+            raise
         return []
-    if not is_only_disrupted(job, job.failure, pods, time.time()):
+    pods, now = [pod for pod in pods if kind.owner_of(pod) == meta.name], time.time()
+    ours = ours or any(pod.spec.scheduler_name in scheduler_names for pod in pods)
+    if not (ours and is_only_disrupted(job, job.failure, pods, now)):
         return []
+    stored = before.get("status") or {}
+    stored = stored | {"replicaStatuses": stored.get("replicaStatuses") or {}}
     # The new counts are let through: the operator charges its backoffLimit for a failed pod that they lack.
-    status = before.get("status") or {}
-    counts = document["status"].get("replicaStatuses") or {}
-    if counts == (status.get("replicaStatuses") or {}):
-        raise OnlyDisrupted(f"{kind.KIND} {meta.name} has lost a pod through no fault of its own, so Berth restarts it")
-    return [{"op": "add", "path": "/status", "value": status | {"replicaStatuses": counts}}]
+    status = stored | {"replicaStatuses": document["status"].get("replicaStatuses") or {}}
+    why = f"{kind.KIND} {meta.name} has lost a pod through no fault of its own, so Berth restarts it"
+    if has_unrecorded_disruption(job, pods, now):
+        status["conditions"] = _with_lost_pod(stored.get("conditions") or [], why)
+    if status == stored:
+        raise OnlyDisrupted(why)
+    return [{"op": "add", "path": "/status", "value": status}]
+
+
+def _with_lost_pod(conditions: list[dict[str, Any]], message: str) -> list[dict[str, Any]]:
+    """It goes first, since kubectl shows the last condition as the job's state."""
+    times = dict.fromkeys(("lastTransitionTime", "lastUpdateTime"), timestamp())
+    lost = {"type": names.LOST_POD, "status": "True", "reason": "Disrupted", "message": message, **times}
+    return [lost, *(each for each in conditions if each.get("type") != names.LOST_POD)]

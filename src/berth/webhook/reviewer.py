@@ -17,7 +17,7 @@ from berth.informer.watching import VIRTUAL_CLUSTERS
 from berth.kube.api import Api, ApiError
 from berth.model.errors import BadInput
 from berth.translate.admission.facts import AdmissionFacts
-from berth.translate.admission.pod_failure_policy import spec_changes
+from berth.translate.admission.pod_failure_policy import acts_on_failures, spec_changes
 from berth.translate.admission.rules import Admitted, admit, admit_for_another_scheduler, check_workload
 from berth.translate.admission.tpu.mutate import TpuFacts
 from berth.translate.admission.tpu.worker_ids import stated_id, tpu_group_of
@@ -106,14 +106,14 @@ class Reviewer:
             workload = await self._workload_of(pod)
             membership = membership_of(pod, workload) if workload else None
             member = salvage_pod_info(pod, job, self._cluster.admission_facts().cluster, membership)
-            if member.gang_name and self._cluster.pods.is_ours(pod):
-                changes = spec_changes(job, member.annotations.restarts_together)
+            if (member.gang_name or acts_on_failures(job)) and self._cluster.pods.is_ours(pod):
+                changes = spec_changes(job, bool(member.gang_name) and member.annotations.restarts_together)
                 return _patched([{"op": "add", "path": f"/spec/{path}", "value": new} for path, new in changes.items()])
         return {}
 
     async def mutate_status(self, request: Request) -> dict[str, object]:
         """A status that cannot be judged is let through, or its operator could never end the job."""
-        with suppress(BadInput, ApiError):
+        with suppress(BadInput):
             ours = self._cluster.settings.scheduler_names
             return _patched(await without_false_failure(self._lookup, request.object, request.old_object or {}, ours))
         return {}

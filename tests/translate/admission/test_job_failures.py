@@ -16,6 +16,7 @@ PAST_ITS_LIMIT = "Job j has failed because it has reached the specified backoff 
 
 def member(phase="Running", deleted=False, disruption=None):
     manifest = pod("p", on="n")
+    manifest["metadata"]["creationTimestamp"] = THEN
     manifest["metadata"] |= {"deletionTimestamp": THEN} if deleted else {}
     condition = {"type": "DisruptionTarget", "status": "True", "reason": disruption, "lastTransitionTime": THEN}
     return from_document(manifest | {"status": {"phase": phase, "conditions": [condition] * bool(disruption)}}, Pod)
@@ -25,10 +26,9 @@ DRAINED = member(deleted=True, disruption="EvictionByEvictionAPI")
 SHUT_DOWN = member("Failed", disruption="TerminationByKubelet")
 
 
-def withheld(pods, message=FOR_A_POD, after=1, **policy):
-    job = from_document(
-        {"metadata": {"name": "j"}, "spec": {"runPolicy": policy}, "status": {"startTime": THEN}}, PyTorchJob
-    )
+def withheld(pods, message=FOR_A_POD, after=1, lost_at=None, **policy):
+    status = {"startTime": THEN, "conditions": [{"type": names.LOST_POD, "lastTransitionTime": lost_at}]}
+    job = from_document({"metadata": {"name": "j"}, "spec": {"runPolicy": policy}, "status": status}, PyTorchJob)
     return is_only_disrupted(job, Condition("Failed", "True", message=message), pods, seconds(THEN) + after)
 
 
@@ -41,6 +41,12 @@ def test_a_disruption_fails_no_job(pods):
     assert withheld(pods)
 
 
+def test_a_peers_crash_is_excused_after_the_drained_pod_has_gone_but_not_in_the_next_attempt():
+    assert withheld([member("Failed")], lost_at=THEN)
+    assert not withheld([member("Failed")], lost_at="2026-12-31T23:59:55Z")
+    assert not withheld([member("Failed")], lost_at=THEN, after=600)
+
+
 def test_a_jobs_own_failures_stand():
     assert not withheld([member(), member("Failed")])
     greedy = member(deleted=True)
@@ -51,5 +57,5 @@ def test_a_jobs_own_failures_stand():
 
 
 def test_a_job_that_nobody_restarts_fails_in_the_end():
-    assert not withheld([SHUT_DOWN], after=120)
+    assert not withheld([SHUT_DOWN], after=600)
     assert withheld([DRAINED], after=3600)

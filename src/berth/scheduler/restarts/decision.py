@@ -29,6 +29,8 @@ class Member:
     owner_stopping: bool
     """Its workload or Job has gone, or is ending its pods."""
     node_deleted: bool
+    lost_a_peer: bool
+    """It has crashed since another member was disrupted, which no leader may have seen."""
     job_counts_disruptions: bool
     """Its Job's own podFailurePolicy says that a disruption is a failure."""
     expected: bool
@@ -40,7 +42,7 @@ class Member:
 
     @property
     def disrupted(self) -> bool:
-        return self.node_deleted or bool(disruption_of(self.pod))
+        return self.node_deleted or self.lost_a_peer or bool(disruption_of(self.pod))
 
     @property
     def deleted(self) -> bool:

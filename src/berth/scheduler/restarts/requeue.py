@@ -18,6 +18,7 @@ from berth.kube.api import STRATEGIC_PATCH, Api, ApiError
 from berth.kube.events import timestamp
 from berth.scheduler.restarts.deadlines import is_overdue, is_paused_by_user, starts_to_note
 from berth.scheduler.writes import amend, attempt, delete_pod, tell_of
+from berth.translate.admission.pod_failure_policy import acts_on_failures
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, pod_path
 from berth.translate.workloads.operators import key_of
@@ -156,12 +157,7 @@ class Requeuer:
     async def mark_disrupted(self, pod: Pod) -> None:
         """Or a Job's rule on exit codes could fail it for the code with which this pod answers SIGTERM."""
         job = self._owners.job_of(pod)
-        if (
-            job
-            and pod.spec.node_name
-            and not disruption_of(pod)
-            and any(r.get("action") != "Ignore" for r in job.failure_rules)
-        ):
+        if job and pod.spec.node_name and not disruption_of(pod) and acts_on_failures(job):
             condition = {"type": names.DISRUPTION_TARGET, "status": "True", "reason": "PreemptionByScheduler"}
             status = {"conditions": [{**condition, "lastTransitionTime": timestamp()}]}
             patch = {"metadata": {"uid": pod.metadata.uid}, "status": status}

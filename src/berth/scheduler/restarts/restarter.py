@@ -34,8 +34,10 @@ from berth.translate.workloads.operators.job import owning_job
 from berth.translate.workloads.pod_info import PodInfo, placed_at, recorded_size
 from berth.translate.workloads.restarts import (
     Restarting,
+    disruption_of,
     failed_by_itself,
     is_marked,
+    lost_a_peer,
     restarted_in_place,
     restarts_together,
     was_interrupted,
@@ -122,10 +124,8 @@ class Restarter:
         uid = pod.identity
         if pod.active and not (gone or restarted_in_place(pod) or is_marked(pod)):
             return
-        if pod.status.phase == "Succeeded" and uid not in self._ended:
+        if pod.status.phase == "Succeeded" and uid not in self._ended and not disruption_of(pod):
             return
-        if was_interrupted(pod):  # The webhook would have said so, had it been up.
-            pod = structs.replace(pod, status=structs.replace(pod.status, phase="Failed"))
         known = self._pods.by_uid.get(uid)
         if member := self._ended.pop(uid, None if known and has_lost_membership(known) else known):
             self._note(member, pod, gone)
@@ -137,6 +137,8 @@ class Restarter:
         uid = pod.identity
         if not (member.gang_name or member.membership):
             return
+        if was_interrupted(pod):  # The webhook would have said so, had it been up.
+            pod = structs.replace(pod, status=structs.replace(pod.status, phase="Failed"))
         if gone and pod.active:
             pod = structs.replace(pod, metadata=structs.replace(pod.metadata, deletion_timestamp=timestamp()))
         elif member.finished and failed_by_itself(member.pod):  # It stays a failure when its operator clears it away.
@@ -191,6 +193,7 @@ class Restarter:
                 fatal=is_fatal(self._owners, info),
                 owner_stopping=self._is_stopped(info),
                 node_deleted=self._is_on_deleted_node(info.pod),
+                lost_a_peer=info.finished and any(lost_a_peer(info.pod, each) for each in self._workloads_of(info.pod)),
                 job_counts_disruptions=bool((job := self._owners.job_of(info.pod)) and counts_disruptions(job)),
                 expected=uid in state.expected,
             )
@@ -237,7 +240,7 @@ class Restarter:
     async def _restart(self, gang: str, state: _GangState, restart: Restart) -> _Next:
         """Each step is safe to repeat, and the lost pods are marked last, so a new leader can finish this."""
         lost, fatal = [each.pod for each in restart.causes], [each.pod for each in restart.causes if each.fatal]
-        failed = [pod for pod in lost if failed_by_itself(pod)]
+        failed = [each.pod for each in restart.causes if failed_by_itself(each.pod) and not each.lost_a_peer]
         if any(restarted_in_place(pod) and time.time() < placed_at(pod) + _SHORTEST_RUN_SECONDS for pod in failed):
             return _Next.LOOK_AGAIN
         judged_by_operator = any(pod.finished and not owning_job(pod) for pod in failed)

@@ -40,7 +40,7 @@ async def end_if_stuck(api: Api, cluster: Cluster, pod: Pod) -> None:
         status = {"phase": "Failed", "reason": "NodeLost", "message": f"{pod.spec.node_name} is unreachable."}
         patch = {"metadata": {"uid": pod.metadata.uid}, "status": status}
         await attempt(api, "PATCH", f"{pod_path(pod)}/status", patch, STRATEGIC_PATCH)
-    else:
+    elif cluster.settings.evicts:
         try:
             await delete_pod(api, pod, 0)
         except ApiError as error:

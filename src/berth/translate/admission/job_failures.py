@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from berth.translate.objects import names
 from berth.translate.objects.core import Condition, Pod, seconds
 from berth.translate.workloads.operators.base import Workload
-from berth.translate.workloads.restarts import disruption_of, exceeded_its_share, is_lost
+from berth.translate.workloads.restarts import disruption_of, exceeded_its_share, is_lost, lost_a_peer
 
 _FOR_A_POD = "replica(s) failed"
 """What the training operator says when it fails a job for a pod that it has not deleted itself."""
 
-_RESTART_SECONDS = 120
-"""A pod that its kubelet ended stays until Berth restarts the gang. Under `--no-evict` it never does."""
+_RESTART_SECONDS = 600
+"""Failed pods stay until Berth restarts their gang. Under `--no-evict` it never does."""
 
 
 def is_only_disrupted(job: Workload, failure: Condition, pods: Sequence[Pod], now: float) -> bool:
@@ -25,7 +25,14 @@ def is_only_disrupted(job: Workload, failure: Condition, pods: Sequence[Pod], no
         return False
     if any(_awaits_restart(pod, now) for pod in pods):  # Its peers may have crashed for want of it.
         return True
+    if now < job.disrupted_at + _RESTART_SECONDS and any(_stays_failed(pod) and lost_a_peer(pod, job) for pod in pods):
+        return True
     return _FOR_A_POD in failure.message and not any(_stays_failed(pod) or exceeded_its_share(pod) for pod in pods)
+
+
+def has_unrecorded_disruption(job: Workload, pods: Sequence[Pod], now: float) -> bool:
+    """The disrupted pod will be gone in a moment, while the peers that crash for want of it stay."""
+    return any(_awaits_restart(pod, now) and not lost_a_peer(pod, job) for pod in pods)
 
 
 def _awaits_restart(pod: Pod, now: float) -> bool:

@@ -1,4 +1,4 @@
-"""What a gang's Job is given at its creation, so that its controller does not charge it for a drain or a lost node."""
+"""What a Job is given at its creation, so that its controller does not charge it for a drain or a lost node."""
 
 from typing import Any
 
@@ -24,6 +24,11 @@ def rules_on_disruption(job: Job) -> list[dict[str, Any]]:
 def counts_disruptions(job: Job) -> bool:
     """Whether its author has said that they are failures, as for a JobSet's failure policy to act on."""
     return any(rule.get("action") != "Ignore" for rule in rules_on_disruption(job)[:1])
+
+
+def acts_on_failures(job: Job) -> bool:
+    """Then the code with which a pod answers SIGTERM could fail the Job, even if the pod is kept out of its count."""
+    return any(rule.get("action") != "Ignore" for rule in job.failure_rules)
 
 
 def action_for(job: Job, pod: Pod) -> str:

@@ -87,6 +87,9 @@ PEER_VARIABLES = SIZE_VARIABLES | {
 DISRUPTION_TARGET = "DisruptionTarget"
 """The condition of a pod that is ended through no fault of its own, as by a drain."""
 
+LOST_POD = "BerthLostPod"
+"""The condition of a Kubeflow job that was kept from failing for a disrupted pod. It outlasts that pod."""
+
 TEAM_LABEL = "scheduler.berth.dev/team"
 """On a namespace: a virtual cluster that lists it."""
 

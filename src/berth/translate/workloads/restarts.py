@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from berth.model.reasons import Reason
 from berth.translate.objects import names
 from berth.translate.objects.core import Pod, seconds
+from berth.translate.workloads.operators.base import Workload
 from berth.translate.workloads.pod_info import PodInfo, placed_at, recorded_size
 
 
@@ -27,6 +28,11 @@ def disruption_of(pod: Pod) -> str | None:
     return next(
         (c.reason or c.type for c in conditions if (c.type, c.status) == (names.DISRUPTION_TARGET, "True")), None
     )
+
+
+def lost_a_peer(pod: Pod, workload: Workload) -> bool:
+    """Whether another pod was disrupted while this one ran. If this one has crashed since, that is why."""
+    return bool(pod.spec.node_name) and 0 < placed_at(pod) <= workload.disrupted_at
 
 
 def is_marked(pod: Pod) -> bool:

@@ -159,6 +159,11 @@ class Workload(Object):
         return True
 
     @property
+    def disrupted_at(self) -> float:
+        """When it last lost a pod through no fault of its own, if that is recorded. Otherwise 0."""
+        return 0
+
+    @property
     def retries(self) -> int | None:
         """How many failures it allows, if it has a limit."""
         return None

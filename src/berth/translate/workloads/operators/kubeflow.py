@@ -7,7 +7,7 @@ from typing import ClassVar
 from msgspec import field
 
 from berth.translate.objects import names
-from berth.translate.objects.core import Condition, Part, Pod, Template
+from berth.translate.objects.core import Condition, Part, Pod, Template, seconds
 from berth.translate.workloads.operators.base import Deadline, PodSetSpec, Workload, counted, deadline_of, number
 from berth.translate.workloads.operators.interchangeable import bound_pods_first
 
@@ -103,6 +103,11 @@ class TrainingJob(Workload):
     @property
     def failure(self) -> Condition | None:
         return next((each for each in self.status.conditions if (each.type, each.status) == ("Failed", "True")), None)
+
+    @property
+    def disrupted_at(self) -> float:
+        times = (each.last_transition_time for each in self.status.conditions if each.type == names.LOST_POD)
+        return seconds(next(times, None))
 
     @property
     def retries(self) -> int | None:
