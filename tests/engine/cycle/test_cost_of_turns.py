@@ -79,9 +79,8 @@ def test_nominated_gangs_take_turns_to_search_room_that_is_of_no_use_to_them(cou
     assert calls == {"place": 4}
     searched, place = set(), GuaranteedAction.place
     monkeypatch.setattr(GuaranteedAction, "place", lambda *each: searched.add(each[1].key[-4:]) or place(*each))
-    world.submit("brief", 1, 0, namespace="other")
-    world.finish("brief")
-    assert searched == {"own0", "own1", "own4", "own5"}
+    world.wait(1)
+    assert searched == {"own4", "own5"}
     world.let_victims_go()
     assert all(world.runs(f"own{n}") for n in range(6))
 

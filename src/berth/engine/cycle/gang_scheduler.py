@@ -108,7 +108,8 @@ class GangScheduler:
 
     def expire(self) -> None:
         """Act on the time that has passed."""
-        self._nominations.begin_cycle()
+        for key in self._nominations.begin_cycle():
+            self._queue.retry(key)
         self.reservations.expire()
         self.seat_holds.expire()
         for key in list(self._overruns.pop_due(self._cluster.now)):

@@ -1,7 +1,6 @@
 """Whether a nominated gang needs a turn. Each pod that ends offers it one, and a turn costs as much as a new plan."""
 
 from collections import Counter
-from itertools import islice
 from math import inf
 
 from berth.engine.actions.plan import Plan
@@ -35,9 +34,11 @@ class Nominations:
         self._passed_over: dict[str, None] = {}
         """Those that would have looked but for the limit, in the order in which they will."""
 
-    def begin_cycle(self) -> None:
-        self._passed_over = {key: None for key in self._passed_over if isinstance(self._holds.get(key), Nomination)}
-        self._looking = set(islice(self._passed_over, _MOST_LOOKING))
+    def begin_cycle(self) -> list[str]:
+        """Returns the gangs that were passed over, and are now owed a turn."""
+        waiting = [key for key in self._passed_over if isinstance(self._holds.get(key), Nomination)]
+        self._looking, self._passed_over = set(waiting[:_MOST_LOOKING]), dict.fromkeys(waiting[_MOST_LOOKING:])
+        return waiting[:_MOST_LOOKING]
 
     def forget(self, key: str) -> None:
         self._looking.discard(key)
