@@ -237,3 +237,8 @@ def test_as_typed_text_spells_out_scalars_and_drops_nulls():
         "c": {"labels": {"worker": "", "spot": "false"}},
     }
     assert json.dumps(value) == before
+
+
+def test_a_line_of_a_yaml_string_that_looks_like_a_comment_is_kept():
+    text = '{"kind": "Pod", "script": "one\n  # two\n  three"}'
+    assert list(read_documents(text)) == [{"kind": "Pod", "script": "one # two three"}]

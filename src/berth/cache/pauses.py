@@ -14,10 +14,12 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 
 class _Pause(NamedTuple):
+    since: float
     until: float
     full_at: int
     """The number of pods at which a gang may be complete. The pod that brings it there ends the pause."""
     all_placed: bool
+    """Then it is endings that can wait, and otherwise arrivals."""
 
 
 class Pauses(Generic[_Key]):
@@ -30,7 +32,7 @@ class Pauses(Generic[_Key]):
         """It has been read, and nothing more can start until `awaited` more pods have come."""
         self.end(key)
         if pods >= _LARGE:
-            self._pauses[key] = _Pause(now + pods * _SECONDS_A_POD, pods + awaited, all_placed)
+            self._pauses[key] = _Pause(now, now + pods * _SECONDS_A_POD, pods + awaited, all_placed)
 
     def end(self, key: _Key) -> None:
         self._pauses.pop(key, None)
@@ -43,7 +45,7 @@ class Pauses(Generic[_Key]):
         return can_wait
 
     def put_off_arrival(self, key: _Key, pods: int) -> bool:
-        """`pods` is how many it has now. A replacement never waits."""
+        """`pods` is how many it has now. The first replacement for a lost pod does not wait."""
         pause = self._pauses.get(key)
         return pause is not None and not pause.all_placed and pods < pause.full_at and self.put_off(key)
 
@@ -53,4 +55,5 @@ class Pauses(Generic[_Key]):
         return pause is not None and pause.all_placed and pods > 0 and self.put_off(key)
 
     def due(self, now: float) -> list[_Key]:
-        return [key for key in self.behind if now >= self._pauses[key].until]
+        """Those whose pause is over, as it also is if the clock has been set back."""
+        return [key for key in self.behind if not self._pauses[key].since <= now < self._pauses[key].until]

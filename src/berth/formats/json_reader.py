@@ -43,6 +43,8 @@ class JsonReader:
     def __init__(self, window: Window, on_item: OnItem) -> None:
         self._window, self._on_item = window, on_item
         self._at = self._document_start = 0
+        self._blanked: list[tuple[int, bytes]] = []
+        """The offsets and text of the lines that were taken for comments. As YAML, they may be part of a value."""
 
     def documents(self) -> Iterator[Any]:
         """Each top-level value, whether white space or `---` separates them."""
@@ -52,7 +54,15 @@ class JsonReader:
 
     def unread(self) -> Iterator[str] | None:
         """After a fault, the text from the start of its document on. None if that is too far back."""
-        return self._window.rest(self._document_start) if self._is_near_start() else None
+        window = self._window
+        if not self._is_near_start():
+            return None
+        data = bytearray(window.data)
+        for offset, line in self._blanked:
+            if (at := offset - window.start) >= 0:
+                data[at : at + len(line)] = line
+        window.data = bytes(data)
+        return window.rest(self._document_start)
 
     def _fields(self) -> dict[str, Any]:
         fields: dict[str, Any] = {}
@@ -106,6 +116,7 @@ class JsonReader:
         window = self._window
         # YAML documents may follow, and in those such a line can be part of a value.
         own, separator, later = bytes(window.since(self._at)).partition(b"\n---")
+        self._blanked += [(self._at + each.start(), each[0]) for each in _COMMENT_LINE.finditer(own)]
         blanked, count = _COMMENT_LINE.subn(lambda comment: b" " * len(comment[0]), own)
         window.data = window.data[: self._at - window.start] + blanked + separator + later
         return count > 0
@@ -127,7 +138,9 @@ class JsonReader:
         return found
 
     def _advance(self) -> bool:
-        return self._window.advance(self._document_start if self._is_near_start() else self._at)
+        keep_from = self._document_start if self._is_near_start() else self._at
+        self._blanked = [each for each in self._blanked if each[0] >= keep_from]
+        return self._window.advance(keep_from)
 
     def _is_near_start(self) -> bool:
         return self._at <= self._document_start + _HAND_WRITTEN_BYTES
