@@ -102,6 +102,7 @@ class Engine(Questions):
                 self._reconciler.drop_tenant(name)
             self._context.fair_share.forget(name)
             self._cell_reports.forget(name)
+            self._scheduler.borrow.exposure.forget(name)
 
     def put_window(self, name: str, window: Window | None) -> None:
         self._maintenance.put(name, window)
@@ -134,6 +135,10 @@ class Engine(Questions):
             self._queue.room_grew(assignment.policy.tenant)
         elif not before and assignment.gang is None and any(a.reserved for a in self._cluster.on(assignment.node)):
             self._queue.retry_all()
+        elif not before and assignment.outsider:  # It may leave too little in the cells that a gang waits for.
+            owners = {seat.cell.tenant for seat in self._seat_map.on(assignment.node)}
+            for key in self._scheduler.borrow.waiting_for_cells(owners):
+                self._queue.retry(key)
 
     def release(self, uid: str, keep_room: bool = False) -> None:
         """A pod has finished or gone. Its gang can keep its room until `give_up_room`, or its own next turn."""

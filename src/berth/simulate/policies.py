@@ -7,7 +7,7 @@ from functools import partial
 from math import inf
 from typing import NamedTuple
 
-from berth.engine.actions.borrow import WAIT_FOR_CELLS
+from berth.engine.actions.exposure import WAIT_FOR_CELLS
 from berth.simulate.driver import EngineDriver
 from berth.simulate.fleet import Fleet
 from berth.simulate.job import TraceJob

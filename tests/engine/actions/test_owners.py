@@ -2,6 +2,7 @@
 
 import pytest
 
+from berth.engine.actions.borrow import BorrowAction
 from tests.build import cell, node, pod, team
 from tests.world import World, fleet, on, with_agent
 
@@ -107,14 +108,49 @@ def test_a_borrower_goes_to_the_owner_with_the_most_clear_seats():
     assert world.nodes("guest")[0].startswith("a1")
 
 
-def test_a_large_gang_waits_a_day_for_its_cells_before_it_borrows_from_several_pinned_ones():
+def waiting_for_its_cells(**options):
     world = World(
         *fleet(32, 8, 8, 8), team("a", cell(256, "subblock")), *(team(name, cell(64, "subblock")) for name in "bcd")
     )
     for name in "abcd":
         world.submit(f"notebook-{name}", namespace=name)
-    world.submit("large", 32, 8, namespace="a")
+    world.submit("large", 32, 8, namespace="a", **options)
     assert world.why("large").startswith("It waits for its team's cells")
+    return world
+
+
+@pytest.mark.parametrize("owner", ["DaemonSet", "ReplicaSet"])
+def test_a_gang_borrows_once_another_schedulers_pod_leaves_its_cells_too_small(owner):
+    world = waiting_for_its_cells(cpu=60)
+    other = pod("other", cpu=8, on=world.nodes("notebook-a")[0], spec={"schedulerName": "default-scheduler"})
+    other["metadata"]["ownerReferences"] = [{"kind": owner, "name": "d"}]
+    world.apply(other)
+    assert (world.runs("large"), world.guaranteed("large")) == (True, False)
+
+
+def test_nothing_is_remembered_of_a_deleted_teams_cells():
+    world = waiting_for_its_cells()
+    world.delete("VirtualCluster", "a")
+    borrow = world.cluster.engine._scheduler.borrow
+    assert (world.runs("large"), borrow.exposure._empty_cells, borrow.waiting_for_cells({"a"})) == (True, {}, [])
+
+
+def test_a_gang_that_waits_for_its_cells_searches_again_only_when_other_nodes_have_room(monkeypatch):
+    world = waiting_for_its_cells()
+    world.submit("alone", 1, 8, namespace="b")
+    world.submit("beside", namespace="b")
+    world.finish("beside")
+    world.submit("beside", namespace="b")
+    searches, search = [], BorrowAction._free_places
+    monkeypatch.setattr(BorrowAction, "_free_places", lambda *each: searches.append(each) or search(*each))
+    world.finish("beside")
+    assert not searches
+    world.finish("alone")
+    assert len(searches) == 1
+
+
+def test_a_large_gang_waits_a_day_for_its_cells_before_it_borrows_from_several_pinned_ones():
+    world = waiting_for_its_cells()
     world.wait(23 * HOUR)
     assert not world.runs("large")
     world.wait(HOUR)

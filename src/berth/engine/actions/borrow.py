@@ -8,37 +8,34 @@ import numpy as np
 
 from berth.engine.actions.borrowing_limits import passed_by_claims, rows_within_limits
 from berth.engine.actions.context import Context
+from berth.engine.actions.exposure import Exposure
 from berth.engine.actions.one_model import on_one_model
 from berth.engine.actions.plan import Plan, Planner
 from berth.engine.actions.proposal import Proposal, proposal_of, span_of
 from berth.engine.actions.reprieve import candidates_for, fewest_blockers, with_anti_affinity
-from berth.engine.actions.rows import Candidates, NodeRows, SeatRows
+from berth.engine.actions.rows import Candidates, NodeRows
 from berth.engine.actions.victims import VictimSearch
 from berth.engine.actions.wait_cost import WaitCost
-from berth.engine.arrays import Mask
-from berth.engine.devices.free_resources import FreeResources, Gpus
+from berth.engine.arrays import Floats, Mask
+from berth.engine.devices.free_resources import FreeResources
 from berth.engine.guarantees import lending
-from berth.engine.guarantees.cells import Seat
-from berth.engine.guarantees.domains import owners_at_risk, safety
+from berth.engine.guarantees.domains import Risk
 from berth.engine.placement import fit
 from berth.engine.placement.search import Search
 from berth.engine.state.view import View
-from berth.model.gang import Capacity, Gang, Group
+from berth.model.gang import Gang
 from berth.model.node_info import NodeInfo
-
-WAIT_FOR_CELLS = 24 * 3600
-"""The longest that a gang waits for its own cells while it could borrow."""
-
-_MOST_EXPOSURE = 64
-"""A borrower's nodes, times the number of owners that may have to evict it."""
 
 _MOST_SAFETY_LEVELS = 6
 
 
-class _EmptyCells(NamedTuple):
-    seats: list[tuple[Seat, Gpus, NodeInfo]]
-    holds: dict[Group, bool]
-    """Which gangs would fit. That stands until a seat moves, or its node changes."""
+class _Refusal(NamedTuple):
+    """The places that a gang found and left alone, since it does better to wait for its own cells."""
+
+    gang: Gang
+    room: int
+    """A hash of how many of its pods each node could take."""
+    places: list[Proposal]
 
 
 class BorrowAction:
@@ -47,13 +44,21 @@ class BorrowAction:
         self._scorer = context.scorer(None)
         self._all_nodes = NodeRows(self._cluster)
         self._numbers: dict[str, int] = {}
-        self._empty_cells: dict[str, _EmptyCells] = {}
+        self.exposure = Exposure(context)
+        self._refusals: dict[str, _Refusal] = {}
+        """By gang, while it waits for its cells."""
 
     def place(self, gang: Gang, evicts: bool = True) -> Plan | None:
         """Without `evicts`, only a place that is free."""
         if self._is_hopeless(gang, evicts):
             return None
         return self._checked(gang, lambda each: self._place(each, evicts), self._context.cost)
+
+    def waiting_for_cells(self, tenants: Set[str]) -> list[str]:
+        return [key for key, refusal in self._refusals.items() if refusal.gang.policy.tenant in tenants]
+
+    def forget(self, key: str) -> None:
+        self._refusals.pop(key, None)
 
     def _is_hopeless(self, gang: Gang, evicts: bool) -> bool:
         """Every gang that waits has a turn whenever a pod ends, so most turns must end here."""
@@ -74,13 +79,15 @@ class BorrowAction:
         allowed = rows_within_limits(self._context, gang)
         if not allowed.any():
             return None
-        if tightest := self._search(gang, self._cluster.view, allowed):
-            safest = self._safest(gang, tightest, allowed) if self._seat_map.cells else tightest
-            if not self.is_too_exposed(gang, safest):
-                return Plan(safest)
-            if safest is not tightest and not self.is_too_exposed(gang, tightest):
-                return Plan(tightest)
-            allowed &= safety(self._seat_map, gang.group.devices) == np.inf
+        risk = Risk(self._seat_map, gang.group.devices)
+        if not self._refusal_stands(gang, allowed, risk):
+            places = self._free_places(gang, allowed, risk)
+            if place := next((each for each in places if not self.exposure.is_too_great(gang, each, risk)), None):
+                return Plan(place)
+            if places:
+                self._refusals[gang.key] = _Refusal(gang, self._room_for(gang, allowed), places)
+        if gang.key in self._refusals:
+            allowed &= risk.safety == np.inf
             if proposal := self._search(gang, self._cluster.view, allowed):
                 return Plan(proposal)
         if not evicts:
@@ -89,6 +96,30 @@ class BorrowAction:
         if plan is None and self._context.outranks_anyone(gang.policy):
             return self._evicting(gang, self._context.outranked_by(gang.policy), allowed)
         return plan
+
+    def _free_places(self, gang: Gang, allowed: Mask, risk: Risk) -> list[Proposal]:
+        """The best first."""
+        if not (tightest := self._search(gang, self._cluster.view, allowed)):
+            return []
+        safest = self._safest(gang, tightest, allowed, risk) if self._seat_map.cells else tightest
+        return [tightest] if safest is tightest else [safest, tightest]
+
+    def _refusal_stands(self, gang: Gang, allowed: Mask, risk: Risk) -> bool:
+        """Until other nodes have room for it, or a place that it refused has become safe enough.
+
+        It has a turn whenever a pod ends, and few pods leave room for one of its own.
+        """
+        refusal = self._refusals.pop(gang.key, None)
+        if not refusal or (refusal.gang, refusal.room) != (gang, self._room_for(gang, allowed)):
+            return False
+        if gang.group.affinity() or not all(self.exposure.is_too_great(gang, each, risk) for each in refusal.places):
+            return False
+        self._refusals[gang.key] = refusal
+        return True
+
+    def _room_for(self, gang: Gang, allowed: Mask) -> int:
+        slots = (fit.slots(self._cluster.view, each.requirements) * allowed for each in gang.group.pod_sets())
+        return hash((self._cluster.reshapes, *(each.tobytes() for each in slots)))
 
     def _for_its_department(self, gang: Gang, allowed: Mask) -> Plan | None:
         context = self._context
@@ -147,39 +178,12 @@ class BorrowAction:
         devices = {(placement.node, gpu) for placement in proposal for gpu in placement.gpus}
         return lending.exceeded_limits(self._seat_map, gang.policy.tenant, devices)
 
-    def is_too_exposed(self, gang: Gang, proposal: Proposal) -> bool:
-        """Whether it does better to wait for its own cells than to borrow this place.
-
-        A large gang loses all its work as soon as any one owner has nowhere else to go. That is likely where cells are
-        pinned, since their owners have few nodes to choose from and leave few to the others.
-        """
-        seat_map, rows_of = self._seat_map, self._cluster.layout.rows_of
-        rows = list({rows_of[placement.node][0] for placement in proposal})
-        patient = self._cluster.now < gang.created + WAIT_FOR_CELLS and gang.policy.capacity is Capacity.ANY
-        if not seat_map.pinned or not patient or gang.group.peers or len(rows) * len(seat_map.cells) < _MOST_EXPOSURE:
-            return False
-        owners = enumerate(owners_at_risk(seat_map, rows, gang.group.devices), 1)
-        return any(len(rows) * number >= _MOST_EXPOSURE for number, _ in owners) and self._fits_empty_cells(gang)
-
-    def _fits_empty_cells(self, gang: Gang) -> bool:
-        """A gang that waits for its cells asks this whenever a pod ends."""
-        tenant = gang.policy.tenant or ""
-        seats = [(seat, seat.gpus, self._cluster.nodes[seat.node or ""]) for seat in self._seat_map.seats(tenant)]
-        if tenant not in self._empty_cells or self._empty_cells[tenant].seats != seats:
-            self._empty_cells[tenant] = _EmptyCells(seats, {})
-        if gang.group not in (known := self._empty_cells[tenant].holds):
-            empty = SeatRows(self._seat_map, self._context.views.promised(tenant))
-            known[gang.group] = bool(
-                Search(empty.view(Candidates("all", lambda _: True)), self._scorer, gang.group).run()
-            )
-        return known[gang.group]
-
-    def _safest(self, gang: Gang, tightest: Proposal, allowed: Mask) -> Proposal:
+    def _safest(self, gang: Gang, tightest: Proposal, allowed: Mask, risk: Risk) -> Proposal:
         """Of the places on as few nodes and narrowest domains, the one where it is least likely to be evicted."""
         layout, view = self._cluster.layout, self._seat_map.free_outside_busy_seats_view
         rows = [layout.rows_of[placement.node][0] for placement in tightest]
         in_busy_seat = any(seat.users for placement in tightest for seat in self._seat_map.on(placement.node))
-        for mask in self._safest_first(gang):
+        for mask in self._safest_first(gang, risk.safety):
             if mask[rows].all() and not in_busy_seat:
                 break
             other = self._search(gang, view, mask & allowed)
@@ -187,7 +191,7 @@ class BorrowAction:
                 return other
         return tightest
 
-    def _safest_first(self, gang: Gang) -> Iterator[Mask]:
+    def _safest_first(self, gang: Gang, levels: Floats) -> Iterator[Mask]:
         """Another tenant's borrower is a risky neighbour too: once it is promoted, a seat is fixed around it."""
         seat_map, cluster, tenant = self._seat_map, self._cluster, gang.policy.tenant
 
@@ -199,7 +203,6 @@ class BorrowAction:
         neighbours = cluster.column_of("neighbour", neighbour)
         friendly = (neighbours == 0) | (neighbours == (self._number(tenant) if tenant else 0))
         friendly |= not gang.group.devices  # To keep such pods apart would spoil more nodes for gangs that need GPUs.
-        levels = safety(seat_map, gang.group.devices)
         for level in [*np.unique(levels)[:0:-1][:_MOST_SAFETY_LEVELS], 0]:
             yield (levels >= level) & friendly
             yield levels >= level

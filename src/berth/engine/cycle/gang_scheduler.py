@@ -6,9 +6,10 @@ from functools import partial
 from math import inf
 
 from berth.engine.actions import repair
-from berth.engine.actions.borrow import WAIT_FOR_CELLS, BorrowAction
+from berth.engine.actions.borrow import BorrowAction
 from berth.engine.actions.borrowing_limits import beyond_limits
 from berth.engine.actions.context import Context
+from berth.engine.actions.exposure import WAIT_FOR_CELLS
 from berth.engine.actions.guaranteed import GuaranteedAction
 from berth.engine.actions.idle_gangs import idle_gangs_in_the_way
 from berth.engine.actions.plan import Plan
@@ -96,6 +97,7 @@ class GangScheduler:
     def drop(self, key: str) -> None:
         self._holds.end(key)
         self._nominations.forget(key)
+        self.borrow.forget(key)
         self.reservations.forget(key)
         self.seat_holds.forget(key)
         self.waiting.pop(key, None)

@@ -6,9 +6,9 @@ from math import inf
 
 import numpy as np
 
-from berth.engine.actions.borrow import WAIT_FOR_CELLS
 from berth.engine.actions.borrowing_limits import limit_in_the_way, passed_by_claims
 from berth.engine.actions.context import Context
+from berth.engine.actions.exposure import WAIT_FOR_CELLS
 from berth.engine.actions.one_model import on_one_model
 from berth.engine.actions.plan import Plan
 from berth.engine.actions.proposal import proposal_of
@@ -123,7 +123,7 @@ class Explainer:
                 return limit
             if tenants := scheduler.borrow.lending_limits(gang, proposal):
                 return NotLent(tuple(tenants))
-            if scheduler.borrow.is_too_exposed(gang, proposal):
+            if scheduler.borrow.exposure.is_too_great(gang, proposal):
                 return WaitingForCells(gang.created + WAIT_FOR_CELLS)
             others = [hold for key, hold in self._holds.items() if key != gang.key]
             nodes = {placement.node for placement in proposal}

@@ -4,6 +4,7 @@ A pinned cell's idle seats can move inside its domain, but not out of it.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -46,38 +47,44 @@ def rows_with_slack(seat_map: SeatMap, gpus: int, besides: Cell | None = None, f
     return rows
 
 
-def safety(seat_map: SeatMap, gpus: int) -> Floats:
-    """For each node, how many clear devices the owners that could come there would use up before they evicted.
+class Risk:
+    """Of eviction, for a borrower of some size. It is true of the cluster as it is when it is first asked."""
 
-    More is safer. It is infinite where a borrower of this size leaves them all that they could need.
-    """
-    return _safeties(seat_map, gpus)[1]
+    def __init__(self, seat_map: SeatMap, gpus: int) -> None:
+        self._seat_map, self._gpus = seat_map, gpus
 
+    @property
+    def safety(self) -> Floats:
+        """For each node, how many clear devices the owners that could come there would use up before they evicted.
 
-def owners_at_risk(seat_map: SeatMap, rows: Sequence[int], gpus: int) -> Iterator[str]:
-    """The tenants that a borrower of this size, on these nodes, could leave without clear devices."""
-    layout, (from_pinned, from_all) = seat_map.cluster.layout, _safeties(seat_map, gpus)
-    needed = [row for row in rows if from_pinned[row] < np.inf]
-    takes_from_others = any(from_all[row] < np.inf == from_pinned[row] for row in rows)
+        More is safer. It is infinite where the borrower leaves them all that they could need.
+        """
+        return self._safeties[1]
 
-    def is_at_risk(cell: Cell) -> bool:
-        if cell.busy_seats == len(cell.seats):
-            return False
-        return bool(needed and allowed_rows(layout, cell)[needed].any()) if cell.pinned else takes_from_others
+    def owners(self, rows: Sequence[int]) -> Iterator[str]:
+        """The tenants that the borrower, on these nodes, could leave without clear devices."""
+        layout, (from_pinned, from_all) = self._seat_map.cluster.layout, self._safeties
+        needed = [row for row in rows if from_pinned[row] < np.inf]
+        takes_from_others = any(from_all[row] < np.inf == from_pinned[row] for row in rows)
 
-    for tenant, cells in seat_map.cells.items() if needed or takes_from_others else ():
-        if any(map(is_at_risk, cells)):
-            yield tenant
+        def is_at_risk(cell: Cell) -> bool:
+            if cell.busy_seats == len(cell.seats):
+                return False
+            return bool(needed and allowed_rows(layout, cell)[needed].any()) if cell.pinned else takes_from_others
 
+        for tenant, cells in self._seat_map.cells.items() if needed or takes_from_others else ():
+            if any(map(is_at_risk, cells)):
+                yield tenant
 
-def _safeties(seat_map: SeatMap, gpus: int) -> tuple[Floats, Floats]:
-    """From the owners of pinned cells, and from all owners."""
-    clear, seats = _clear_devices(seat_map), _idle_seats(seat_map)
-    safest = _safety_from_pinned(seat_map, gpus, clear, seats.pinned)
-    # Every other idle seat can only be brought to what the pinned cells leave.
-    left = clear[safest == np.inf].sum()
-    movable = seats.of_idle_cells.sum() + seats.unshaped.sum()
-    return safest, safest if left - movable >= gpus else np.where(safest == np.inf, left, safest)
+    @cached_property
+    def _safeties(self) -> tuple[Floats, Floats]:
+        """From the owners of pinned cells, and from all owners."""
+        clear, seats = _clear_devices(self._seat_map), _idle_seats(self._seat_map)
+        safest = _safety_from_pinned(self._seat_map, self._gpus, clear, seats.pinned)
+        # Every other idle seat can only be brought to what the pinned cells leave.
+        left = clear[safest == np.inf].sum()
+        movable = seats.of_idle_cells.sum() + seats.unshaped.sum()
+        return safest, safest if left - movable >= self._gpus else np.where(safest == np.inf, left, safest)
 
 
 def _clear_devices(seat_map: SeatMap) -> Ints:
