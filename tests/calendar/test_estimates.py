@@ -1,5 +1,6 @@
 """Expected and latest starts."""
 
+import gc
 import random
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from berth.engine.forecast.lengths import Lengths
 from berth.engine.forecast.snapshot import snapshot
 from berth.engine.forecast.starts import finish
+from berth.engine.state.view import View
 from berth.model.gang import SchedulingPolicy
 from berth.simulate.policies import Policy, run
 from tests import replays
@@ -77,13 +79,29 @@ def test_a_snapshot_decides_as_the_engine_would_and_leaves_it_as_it_was(seed):
         history.world.cluster.engine.validate()
     engine = history.world.cluster.engine
     decisions = []
-    for each in (snapshot(engine), engine):
-        for _, pods in list(each.running_gangs())[::2]:
-            for pod in pods:
-                each.release(pod.uid)
-        decisions.append(each.decide(engine.now + HOUR))
-        each.validate()
+    with snapshot(engine) as copied:
+        for each in (copied, engine):
+            for _, pods in list(each.running_gangs())[::2]:
+                for pod in pods:
+                    each.release(pod.uid)
+            decisions.append(each.decide(engine.now + HOUR))
+            each.validate()
     assert decisions[0] == decisions[1]
+
+
+def test_a_forecast_frees_its_copy_without_the_garbage_collector():
+    world = World(*fleet(2), team("a", cell(8)))
+    for number in range(4):
+        world.submit(f"job{number}", gpus=8, namespace="a", max_runtime="1h")
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(type(each) is View for each in gc.get_objects())
+        finish(world.cluster.forecast())
+        assert sum(type(each) is View for each in gc.get_objects()) == before
+    finally:
+        gc.enable()
+    assert estimate(world, "job3") == (1, 1)
 
 
 def test_a_start_that_has_been_promised_keeps_its_room_from_a_later_job():

@@ -20,8 +20,11 @@ _SHARE_WHEN_BUSY = 0.08
 
 _POLL_SECONDS = 0.25
 _REST_SECONDS = 5
-_LONGEST_PAUSE = 30
-"""From the start of one forecast to that of the next."""
+_LONGEST_PAUSE = 300
+"""From the start of one forecast to that of the next. The chart's alert goes off at twice this age."""
+
+_WORK_OF_A_FAULT = 6
+"""The seconds that a forecast which fails counts as."""
 
 _TO_REACT = 5
 """Seconds from a pod's end to the next bind, at most."""
@@ -43,7 +46,7 @@ class Forecaster:
                 metrics.FORECAST_TIME.set(time.time() - (time.monotonic() - now))
             except Exception:  # Scheduling does not need estimates, so a fault in them must not stop it.
                 log.exception("cannot estimate starts")
-                worked = _LONGEST_PAUSE
+                worked = _WORK_OF_A_FAULT
             rested = now + min(_LONGEST_PAUSE, worked / _SHARE_WHEN_IDLE)
             due = time.monotonic() + _REST_SECONDS
 

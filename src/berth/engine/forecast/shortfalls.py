@@ -1,6 +1,6 @@
 """The bookings that could not be kept when their date came, if nothing changed until then."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence, Set
 from math import inf
 
 from berth.engine.cycle.maintenance import is_interruptible
@@ -15,9 +15,14 @@ def find_shortfalls(engine: Engine) -> Generator[None, None, dict[str, list[str]
     cells = (cell for tenant in engine.dated_tenants.values() for cell in tenant.cells)
     if not (periods := {(cell.start, cell.end) for cell in cells if cell.start > engine.now}):
         return {}
+    with snapshot(engine) as copied:
+        return (yield from _play(copied, periods))
+
+
+def _play(engine: Engine, periods: Set[tuple[float, float]]) -> Generator[None, None, dict[str, list[str]]]:
     windows, starts = list(engine.windows.values()), {start for start, _ in periods}
     closures = {moment for period in periods for moment in _first_closures(windows, *period)}
-    engine, found = snapshot(engine), dict[str, list[str]]()
+    found: dict[str, list[str]] = {}
     for name in list(engine.windows):  # Each is tried in a copy, since it ends by itself and its nodes come back.
         engine.put_window(name, None)
     for date in sorted(starts | closures):
@@ -43,10 +48,10 @@ def _first_closures(windows: Sequence[Window], start: float, end: float) -> Iter
 
 
 def _at_the_start(engine: Engine, date: float, short: dict[str, list[str]]) -> Iterator[tuple[str, str]]:
-    emptied = snapshot(engine)
-    _end_work(emptied, inf)
-    emptied.settle()
-    for_good = emptied.shortfalls_of_guarantees_from(date)
+    with snapshot(engine) as emptied:
+        _end_work(emptied, inf)
+        emptied.settle()
+        for_good = emptied.shortfalls_of_guarantees_from(date)
     for tenant, problems in short.items():
         unless = [f"{each}, unless other teams' guaranteed work has ended by then" for each in problems]
         yield from ((tenant, each) for each in for_good.get(tenant, unless))
@@ -54,18 +59,19 @@ def _at_the_start(engine: Engine, date: float, short: dict[str, list[str]]) -> I
 
 def _in_maintenance(engine: Engine, windows: Sequence[Window], starts: Sequence[float]) -> Iterator[tuple[str, str]]:
     """What these open windows take from the bookings that began at those times."""
-    closed = snapshot(engine)
-    for window in windows:
-        closed.put_window(window.name, window)
     nodes = (node for node in engine.nodes.values() if any(window.selects(node) for window in windows))
     pods = (pod for node in nodes for pod in engine.assignments_on(node.name) if is_interruptible(pod))
-    for gang in sorted({pod.gang or "" for pod in pods}):
-        _end_gang(closed, gang)
-    closed.settle(engine.now)
+    with snapshot(engine) as closed:
+        for window in windows:
+            closed.put_window(window.name, window)
+        for gang in sorted({pod.gang or "" for pod in pods}):
+            _end_gang(closed, gang)
+        closed.settle(engine.now)
+        short = {start: closed.shortfalls_of_guarantees_from(start) for start in starts}
     during = f"during the maintenance window {' and '.join(sorted(window.name for window in windows))}"
     for start in starts:
         anyway = engine.shortfalls_of_guarantees_from(start)
-        for tenant, problems in closed.shortfalls_of_guarantees_from(start).items():
+        for tenant, problems in short[start].items():
             yield from ((tenant, f"{during}, {each}") for each in problems if tenant not in anyway)
 
 

@@ -5,6 +5,8 @@ a large cluster stops the scheduler for seconds.
 """
 
 from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import Enum
 from fractions import Fraction
 from functools import lru_cache, partial
@@ -26,15 +28,29 @@ _MEMOS = FragmentationScore, NodeFilter, Tree
 """They change only by remembering the results of pure functions."""
 
 
-def snapshot(engine: Engine) -> Engine:
-    copied: Engine = _Copier().copy(engine)
-    return copied
+@contextmanager
+def snapshot(engine: Engine) -> Iterator[Engine]:
+    """The copy is taken apart at the end.
+
+    Its parts refer to one another, so it would otherwise stay until a full garbage collection. In a large process
+    those are so rare that copies pile up.
+    """
+    copied, parts = _Copier().copy_with_parts(engine)
+    try:
+        yield copied
+    finally:
+        for part in parts:
+            vars(part).clear()
 
 
 class _Copier:
     def __init__(self) -> None:
         self._shared: set[type] = {*_PLAIN, *_VALUES, *_MEMOS}
         self._copies: dict[int, Any] = {}
+        self._parts: list[object] = []
+
+    def copy_with_parts(self, engine: Engine) -> tuple[Engine, list[object]]:
+        return self.copy(engine), self._parts
 
     def copy(self, item: Any) -> Any:
         kind, shared, copy = type(item), self._shared, self.copy
@@ -60,6 +76,7 @@ class _Copier:
             new = self._copies[id(item)] = tuple.__new__(kind, map(copy, item))
         elif kind.__module__.startswith("berth.engine"):
             new = self._copies[id(item)] = object.__new__(kind)
+            self._parts.append(new)
             vars(new).update({name: copy(value) for name, value in vars(item).items()})
         else:
             new = self._copies[id(item)] = self._other(item)

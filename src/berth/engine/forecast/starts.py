@@ -1,6 +1,7 @@
 """When each waiting gang is expected to start, and when at the latest."""
 
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from itertools import count
 from math import inf
 from typing import NamedTuple, TypeVar
@@ -9,7 +10,7 @@ from berth.engine.cycle.decisions import Start
 from berth.engine.engine import Engine
 from berth.engine.forecast.latest import LatestStarts
 from berth.engine.forecast.lengths import Lengths
-from berth.engine.forecast.play import Play, Step
+from berth.engine.forecast.play import Ending, Play, Step
 from berth.engine.forecast.snapshot import snapshot
 from berth.engine.state.assignment import Assignment
 from berth.model.calendar import StartEstimate
@@ -46,39 +47,35 @@ def estimate_starts(
     policies = {pod.policy for _, pods in engine.running_gangs() for pod in pods} | {gang.policy for gang in waiting}
     guesses = bool(lengths) and not all(_states_its_length(engine, policy) for policy in policies)
     has_known_ends = engine.has_known_ends or any(policy.max_runtime for policy in policies)
-    engine, expected = snapshot(engine), dict[str, Start]()
-    yield
+    expected: dict[str, Start] = {}
 
     def note(step: Step | None) -> None:
         for start in step.starts if step else ():
             if expected.setdefault(start.gang, start) is start:
                 on_found(start)
 
-    if guesses:
-        # The first of many gangs ends long before the median of each, so they are given lengths from the whole range.
-        quantiles = ((0.5 + number * _GOLDEN_RATIO) % 1 for number in count())
-
-        def likely_end(pods: Sequence[Assignment], now: float) -> float:
-            return expected_end(engine, lengths, pods, now, quantiles)
-
-        for step in Play(snapshot(engine) if has_known_ends else engine, likely_end, notice, queued_as).steps(wanted):
-            note(step)
-            yield
-        if not has_known_ends:
-            return _forecast(wanted, expected, {})
-
-    def last_end(pods: Sequence[Assignment], _: float) -> float:
-        return max(pod.ends for pod in pods) + notice if engine.config.evicts else inf
-
-    latest = LatestStarts(engine, notice)
-    for step in Play(engine, last_end, notice, queued_as).steps(wanted):
-        note(step)
-        if step and step.is_exact:
-            latest.add(step)
-        elif step and guesses:
-            break
+    with snapshot(engine) as copied:
         yield
-    return _forecast(wanted, expected, latest.times)
+        if guesses:
+            with snapshot(copied) if has_known_ends else nullcontext(copied) as played:
+                for step in Play(played, _likely_end(played, lengths), notice, queued_as).steps(wanted):
+                    note(step)
+                    yield
+            if not has_known_ends:
+                return _forecast(wanted, expected, {})
+
+        def last_end(pods: Sequence[Assignment], _: float) -> float:
+            return max(pod.ends for pod in pods) + notice if copied.config.evicts else inf
+
+        latest = LatestStarts(copied, notice)
+        for step in Play(copied, last_end, notice, queued_as).steps(wanted):
+            note(step)
+            if step and step.is_exact:
+                latest.add(step)
+            elif step and guesses:
+                break
+            yield
+        return _forecast(wanted, expected, latest.times)
 
 
 def expected_end(
@@ -100,6 +97,12 @@ def finish(steps: Generator[None, None, _T]) -> _T:
     except StopIteration as stop:
         result: _T = stop.value
         return result
+
+
+def _likely_end(engine: Engine, lengths: Lengths) -> Ending:
+    """The first of many gangs ends long before the median of each, so they are given lengths from the whole range."""
+    quantiles = ((0.5 + number * _GOLDEN_RATIO) % 1 for number in count())
+    return lambda pods, now: expected_end(engine, lengths, pods, now, quantiles)
 
 
 def _states_its_length(engine: Engine, policy: SchedulingPolicy) -> bool:
