@@ -1,6 +1,7 @@
 """The policies that a trace can be replayed under."""
 
 import multiprocessing
+import pickle
 import signal
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -72,9 +73,15 @@ def run_all(
     under = partial(run, jobs, fleet, checkpoint_every=checkpoint_every)
     if not others or len(jobs) < _WORTH_A_PROCESS:
         return {first: under(first, on_finish)} | {other: under(other) for other in others}
+    pickled = pickle.dumps(under)  # The pool would do it on a thread, while this one fills the nodes' caches.
     with multiprocessing.get_context("spawn").Pool(1, _leave_interrupts_to_the_parent) as pool:
-        pending = {other: pool.apply_async(under, (other,)) for other in others}
+        pending = {other: pool.apply_async(_run_pickled, (pickled, other)) for other in others}
         return {first: under(first, on_finish)} | {other: each.get() for other, each in pending.items()}
+
+
+def _run_pickled(under: bytes, policy: Policy) -> list[Outcome]:
+    outcomes: list[Outcome] = pickle.loads(under)(policy)
+    return outcomes
 
 
 def _give_up(jobs: Sequence[TraceJob], fleet: Fleet) -> Callable[[float], float]:
