@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from statistics import median
@@ -50,7 +51,7 @@ def one_pod_ends(engine: Engine, uids: Iterable[str]) -> float:
     return median(times)
 
 
-def unlike_gangs(nodes: int) -> float:
+def unlike_gangs(nodes: int, waited: float = 0) -> float:
     """Each outranks some pods, but needs more whole nodes than it could clear."""
     engine, rng = cluster(nodes), random.Random(0)
     uids = fill(engine, 4, lambda number: SchedulingPolicy(priority=min(number, PRIORITIES + 1)))
@@ -59,8 +60,21 @@ def unlike_gangs(nodes: int) -> float:
         requests = ("cpu", 64_000 + number), *part.requirements.requests[1:]
         gang = gang_of(f"g{number}", part._replace(requirements=replace(part.requirements, requests=requests)))
         engine.put_gang(replace(gang, policy=SchedulingPolicy(priority=1 + number % PRIORITIES)))
-    assert not engine.decide()
+    assert not engine.decide(waited)
     return one_pod_ends(engine, reversed(uids))
+
+
+def large_borrower(nodes: int) -> float:
+    """Its team's cells hold it only once half of it has ended."""
+    engine = cluster(nodes)
+    engine.put_tenant(Tenant("team", (Guarantee("node", GPUS_PER_NODE, ("H100",), "node"),) * (nodes // 8)))
+    engine.put_gang(gang := gang_of("all", role(2 * nodes, 1), "team"))
+    assert engine.decide()
+    began = time.process_time()
+    for uid in gang.members[0]:
+        engine.release(uid)
+        engine.decide()
+    return time.process_time() - began
 
 
 def victims_terminating(nodes: int) -> float:
@@ -104,6 +118,8 @@ def sizes(nodes: int) -> float:
 
 ROWS = {
     "unlike": (f"One pod ends, with 1,000 unlike gangs waiting at {PRIORITIES} priorities", unlike_gangs),
+    "holding": ("The same, once they have waited past --hold-after", partial(unlike_gangs, waited=3600)),
+    "borrower": ("The 10,000 pods of a gang that borrows end one by one", large_borrower),
     "terminating": (f"One pod ends, with {TEAMS} teams and 200 gangs' victims still terminating", victims_terminating),
     "reclaim": ("Reclaiming 20,000 pods", reclaim),
     "sizes": ("`plan` with 10,000 different `gpu-memory` sizes", sizes),

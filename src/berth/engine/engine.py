@@ -307,7 +307,7 @@ class Engine(Questions):
 
     def next_wake(self) -> float | None:
         """When `decide` will have something to do even if no fact changes."""
-        wake = min(self._scheduler.next_wake(), self._deadlines.next(), self.next_date)
+        wake = min(self._scheduler.next_wake(), self._reconciler.next_wake(), self._deadlines.next(), self.next_date)
         return wake if wake < inf else None
 
     def validate(self) -> None:

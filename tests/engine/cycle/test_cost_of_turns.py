@@ -4,11 +4,15 @@ from collections import Counter
 
 import pytest
 
+from benchmarks.engine_speed import cluster, gang_of, role
 from berth.engine.actions.guaranteed import GuaranteedAction
 from berth.engine.actions.rows import NodeRows
+from berth.engine.cycle.holds import Holds
+from berth.engine.guarantees.promotion import Promoter
 from berth.engine.placement import fit
 from berth.engine.placement.search import Search
 from berth.model.gang import SchedulingPolicy
+from berth.model.tenant import Guarantee, Tenant
 from tests.build import cell, pod, team
 from tests.world import World, fleet, on
 
@@ -106,3 +110,34 @@ def test_each_pod_of_a_large_victim_does_not_read_all_the_others(count):
     world.submit("high", 5, 8, priority=1)
     assert world.victims() == ["low"]
     assert 0 < calls["outranks"] < 10 * 40
+
+
+def test_a_gang_that_holds_room_keeps_it_in_place_while_it_has_nowhere_to_start(count):
+    world = World(*fleet(3), *(pod(f"p{n}", 4, spec={"priority": 5 * (n > 0)}) for n in range(6)))
+    world.submit("wide", 3, 8, priority=1)
+    world.wait(3600)
+    assert len(world.cluster.engine._holds) == 1
+    calls = count(Holds, "hide")
+    world.delete("Pod", "p1", "p2", "p3", "p4")
+    assert (world.victims(), calls) == ([], {})
+    world.delete("Pod", "p5")
+    world.let_victims_go()
+    assert (world.victims(), world.runs("wide")) == (["p0"], True)
+
+
+def test_a_large_borrower_is_not_tried_for_promotion_at_each_pods_end(count):
+    engine = cluster(40)
+    engine.put_tenant(Tenant("a", (Guarantee("node", 8, ("H100",), "node"),) * 39))
+    engine.put_gang(gang_of("all", role(320, 1), "a"))
+    (start,) = engine.decide()
+    calls = count(Promoter, "promote")
+    for each in start.assignments[:7]:
+        engine.release(each.uid)
+        engine.decide()
+    assert 0 < calls["promote"] <= 2
+    engine.release(start.assignments[8].uid)
+    engine.release(start.assignments[7].uid)
+    engine.decide()
+    assert engine.next_wake() == 5
+    engine.decide(5)
+    assert (engine.borrows(start.assignments[-1]), engine.next_wake()) == (False, None)

@@ -1,6 +1,6 @@
 """Places a gang on whatever is idle. With no virtual clusters, every gang is placed here."""
 
-from collections.abc import Callable, Collection, Iterator, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ from berth.engine.guarantees.domains import Risk
 from berth.engine.placement import fit
 from berth.engine.placement.search import Search
 from berth.engine.state.view import View
-from berth.model.gang import Gang
+from berth.model.gang import Gang, PodRequirements
 from berth.model.node_info import NodeInfo
 
 _MOST_SAFETY_LEVELS = 6
@@ -50,7 +50,7 @@ class BorrowAction:
 
     def place(self, gang: Gang, evicts: bool = True) -> Plan | None:
         """Without `evicts`, only a place that is free."""
-        if self._is_hopeless(gang, evicts):
+        if self.is_hopeless(gang, evicts):
             return None
         return self._checked(gang, lambda each: self._place(each, evicts), self._context.cost)
 
@@ -60,16 +60,20 @@ class BorrowAction:
     def forget(self, key: str) -> None:
         self._refusals.pop(key, None)
 
-    def _is_hopeless(self, gang: Gang, evicts: bool) -> bool:
-        """Every gang that waits has a turn whenever a pod ends, so most turns must end here."""
+    def is_hopeless(self, gang: Gang, evicts: bool, besides: Mapping[int, int] = {}) -> bool:
+        """Every gang that waits has a turn whenever a pod ends, so most turns must end here.
+
+        `besides` are, by pod set, how many pods may fit in room that the cluster's state does not show as free.
+        """
         context, policy = self._context, gang.policy
-        if fit.may_hold(self._cluster.view, gang.group):
+        needs = [(each.requirements, each.pods - besides.get(each.order, 0)) for each in gang.group.pod_sets()]
+        if _has_slots(self._cluster.view, needs):
             return False
         if evicts and context.departments.entitlements(policy.tenant, gang.group):
             return False
         if not evicts or not context.outranks_anyone(policy):
             return True
-        return not fit.may_hold(self._all_nodes.view(context.outranked_by(policy)), gang.group)
+        return not _has_slots(self._all_nodes.view(context.outranked_by(policy)), needs)
 
     def _checked(self, gang: Gang, planner: Planner, cost: Callable[[Plan], Any]) -> Plan | None:
         plan = on_one_model(self._cluster, gang, planner, cost)
@@ -224,7 +228,12 @@ class BorrowAction:
             return rows.usable(self._cluster.nodes[node], room).without(gpus)
 
         withheld = lending.withheld(self._seat_map, gang.policy.tenant)
-        return rows.except_on({node: partial(usable, node, gpus) for node, gpus in withheld.items()})
+        exceptions = {node: partial(usable, node, gpus) for node, gpus in withheld.items()}
+        return rows.except_on(exceptions) if exceptions else rows
+
+
+def _has_slots(view: View, needs: list[tuple[PodRequirements, int]]) -> bool:
+    return all(fit.has_slots(view, *each) for each in needs)
 
 
 def _has_no_other_model(models: Set[str], node: NodeInfo) -> float:

@@ -44,6 +44,9 @@ class Candidates(NamedTuple):
         return self.only(key, lambda assignment: keep(assignment.policy))
 
 
+HOLDS = Candidates("holds", lambda assignment: assignment.reserved)
+
+
 class Rows(ABC):
     seats: Sequence[Seat] = ()
     """If the rows are seats."""

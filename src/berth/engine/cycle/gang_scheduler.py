@@ -13,6 +13,7 @@ from berth.engine.actions.exposure import WAIT_FOR_CELLS
 from berth.engine.actions.guaranteed import GuaranteedAction
 from berth.engine.actions.idle_gangs import idle_gangs_in_the_way
 from berth.engine.actions.plan import Plan
+from berth.engine.actions.rows import HOLDS, NodeRows
 from berth.engine.cycle.avoided_nodes import AvoidedNodes
 from berth.engine.cycle.commit import Committer
 from berth.engine.cycle.decisions import Cause
@@ -27,6 +28,7 @@ from berth.engine.cycle.seat_holds import SeatHolds
 from berth.engine.cycle.timers import Timers
 from berth.engine.guarantees.cells import Seat
 from berth.engine.guarantees.reconciler import Reconciler
+from berth.engine.placement import fit
 from berth.engine.state.assignment import State
 from berth.model.gang import Capacity, Gang
 
@@ -284,6 +286,9 @@ class GangScheduler:
             return self._plan(phase, gang, evicts=True)
         if isinstance(hold, Nomination) and hold.plan.guaranteed and phase is Phase.BORROW:
             return None
+        borrows = phase is Phase.BORROW and not hold.plan.guaranteed
+        if isinstance(hold, Reservation) and borrows and self.reservations.can_only_wait(hold):
+            return None
         renews = isinstance(hold, Nomination) and _phase_of(hold.plan) is phase
         with self._without_hold(gang.key):
             renewed = self._action(phase).renew(gang, hold.plan.proposal) if renews else None
@@ -299,6 +304,8 @@ class GangScheduler:
         return plan if stronger else None
 
     def _backfill(self, phase: Phase, gang: Gang) -> Plan | None:
+        if not self._holds.reservations or not fit.may_hold(NodeRows(self._cluster).view(HOLDS), gang.group):
+            return None
         may_fill = gang.policy.max_runtime and gang.key not in self._holds and self._config.evicts
         ends = self._cluster.now + gang.policy.max_runtime if may_fill else inf
 

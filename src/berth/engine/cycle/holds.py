@@ -2,38 +2,52 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
 from berth.engine.actions.plan import Plan
 from berth.engine.actions.proposal import Proposal, by_node
 from berth.engine.cycle.queue import Queue
+from berth.engine.devices.free_resources import FreeResources
 from berth.engine.fairness.departments import Departments
 from berth.engine.guarantees.reconciler import Reconciler
 from berth.engine.guarantees.seat_map import SeatMap
+from berth.engine.placement import fit
 from berth.engine.state.assignment import Assignment
-from berth.model.gang import Gang
+from berth.model.gang import Gang, Group, SchedulingPolicy
 
 
 @dataclass
-class Nomination:
-    """Those in the gang's way are on their way out, so it starts within their grace period."""
-
+class _Hold:
     gang: Gang
     plan: Plan
+    _: KW_ONLY
+    changed: set[str] = field(default_factory=set)
+    """Those of its nodes for which what it has counted may be out of date."""
+    slots_on: dict[str, dict[int, int]] = field(default_factory=dict)
+    """By node and then by pod set, how many of its pods would fit without waiting."""
+    slots: Counter[int] = field(default_factory=Counter)
+    """The same, added up over its nodes."""
+
+    def count_slots(self, node: str, room: FreeResources) -> dict[int, int]:
+        slots = {each.order: fit.room_slots(room, each.requirements) for each in self.gang.group.pod_sets()}
+        self.slots.subtract(self.slots_on.get(node, {}))
+        self.slots.update(slots)
+        self.slots_on[node] = slots
+        return slots
+
+
+@dataclass
+class Nomination(_Hold):
+    """Those in the gang's way are on their way out, so it starts within their grace period."""
+
     hurried: set[str] = field(default_factory=set)
     """The pods that have been told to leave for it."""
-    changed: set[str] = field(default_factory=set)
-    """Those of its nodes for which the following may be out of date."""
     blocked: set[str] = field(default_factory=set)
     """The nodes that have no room for it yet."""
     spoilt: set[str] = field(default_factory=set)
     """The nodes that will have none even when the pods that are leaving have left."""
-    slots_on: dict[str, dict[int, int]] = field(default_factory=dict)
-    """By node and then by pod set, how many of its pods would fit now."""
-    slots: Counter[int] = field(default_factory=Counter)
-    """The same, added up over its nodes."""
 
     @cached_property
     def placements(self) -> dict[str, Proposal]:
@@ -41,11 +55,11 @@ class Nomination:
 
 
 @dataclass
-class Reservation:
+class Reservation(_Hold):
     """Those in the gang's way are left to finish, and nobody else gets the room that they free."""
 
-    gang: Gang
-    plan: Plan
+    counted_for: object = None
+    """Whom the gang could evict when its slots were counted."""
 
 
 Hold: TypeAlias = Nomination | Reservation
@@ -59,6 +73,8 @@ class Holds(Mapping[str, Hold]):
         self._departments = departments
         self._holds: dict[str, Hold] = {}
         self.reservations: dict[str, Reservation] = {}
+        self.asks: Counter[tuple[Group, SchedulingPolicy]] = Counter()
+        """Of the gangs that have reserved room to borrow."""
         self._touched = self._cluster.changes.watch()
         self._with_unseated_pods: set[str] = set()
 
@@ -84,13 +100,15 @@ class Holds(Mapping[str, Hold]):
             self._departments.nominated.add(hold.gang.key)
         else:
             self.reservations[hold.gang.key] = hold
+            self.asks.update([] if hold.plan.guaranteed else [hold.gang.ask])
         self._queue.put(hold.gang, alone=True)
 
     def end(self, key: str, frees_room: bool = True) -> Hold | None:
         """`frees_room` is false where the gang is about to take the same room again."""
         hold = self._holds.pop(key, None)
         self._departments.nominated.discard(key)
-        self.reservations.pop(key, None)
+        if (reservation := self.reservations.pop(key, None)) and not reservation.plan.guaranteed:
+            self.asks -= Counter([reservation.gang.ask])
         if hold:
             for assignment in self._cluster.of_gang(key) if frees_room else ():
                 self._reconciler.changed(assignment)
@@ -117,7 +135,7 @@ class Holds(Mapping[str, Hold]):
             if seated < sum(bool(placement.seat) for placement in hold.plan.proposal):
                 self.end(key)
 
-    def take_changed_nodes(self, hold: Nomination) -> set[str]:
+    def take_changed_nodes(self, hold: Hold) -> set[str]:
         self._catch_up()
         nodes, hold.changed = hold.changed, set()
         return nodes
@@ -135,13 +153,13 @@ class Holds(Mapping[str, Hold]):
 
     def validate(self) -> None:
         assert {a.gang for a in self._cluster.assignments.values() if a.reserved} == set(self._holds)
+        assert self.asks == Counter(each.gang.ask for each in self.reservations.values() if not each.plan.guaranteed)
 
     def _catch_up(self) -> None:
         touched = self._touched.take()
         for node in touched if self._holds else ():
             for pod in (each for each in self._cluster.on(node) if each.reserved):
                 hold = self._holds[pod.gang or ""]
-                if isinstance(hold, Nomination):
-                    hold.changed.add(node)
+                hold.changed.add(node)
                 if hold.plan.guaranteed and pod.uid not in self._seat_map.seat_of:
                     self._with_unseated_pods.add(hold.gang.key)

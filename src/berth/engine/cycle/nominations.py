@@ -62,11 +62,7 @@ class Nominations:
 
     def _review(self, hold: Nomination, name: str) -> None:
         node, placements, pods = self._cluster.nodes[name], hold.placements[name], self._cluster.on(name)
-        room = room_left(node, (each for each in pods if not each.reserved))
-        slots = {each.order: fit.room_slots(room, each.requirements) for each in hold.gang.group.pod_sets()}
-        hold.slots.subtract(hold.slots_on.get(name, {}))
-        hold.slots.update(slots)
-        hold.slots_on[name] = slots
+        slots = hold.count_slots(name, room_left(node, (each for each in pods if not each.reserved)))
         is_blocked = any(slots[order] < n for order, n in Counter(each.pod_set.order for each in placements).items())
         (hold.blocked.add if is_blocked else hold.blocked.discard)(name)
         (hold.spoilt.discard if self._will_fit(hold, node, placements) else hold.spoilt.add)(name)

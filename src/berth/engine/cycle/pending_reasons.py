@@ -12,7 +12,7 @@ from berth.engine.actions.exposure import WAIT_FOR_CELLS
 from berth.engine.actions.one_model import on_one_model
 from berth.engine.actions.plan import Plan
 from berth.engine.actions.proposal import proposal_of
-from berth.engine.actions.rows import Candidates, NodeRows
+from berth.engine.actions.rows import HOLDS, NodeRows
 from berth.engine.cycle.gang_scheduler import GangScheduler
 from berth.engine.cycle.holds import Holds, Nomination
 from berth.engine.cycle.queue import Phase
@@ -36,7 +36,6 @@ from berth.model.reasons import (
 )
 
 _MOST_NODES = 16
-_HOLDS = Candidates("holds", lambda assignment: assignment.reserved)
 
 
 class Explainer:
@@ -108,7 +107,7 @@ class Explainer:
             return NoCell(tenant, explain(own.view, scorer, gang.group) if own.seats else None)
         if limit := limit_in_the_way(context, gang):
             return limit
-        view = NodeRows(cluster).view(_HOLDS) if self._holds else cluster.view
+        view = NodeRows(cluster).view(HOLDS) if self._holds else cluster.view
 
         def in_free_room(each: Gang) -> Plan | None:
             result = Search(view, scorer, each.group).run()

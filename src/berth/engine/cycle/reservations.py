@@ -35,7 +35,7 @@ class Reservations:
     ) -> None:
         self._seat_map, self._cluster, self._borrow = context.seat_map, context.cluster, borrow
         self._queue, self._holds, self._committer, self._order = queue, holds, committer, context.order
-        self._limits_hold = context.config.evicts
+        self._context, self._limits_hold = context, context.config.evicts
         self._budgets: dict[str, IdleBudget] = {}
         self._outlasted: list[Outlasted] = []
         self._searched: dict[str, float] = {}
@@ -50,11 +50,11 @@ class Reservations:
             return None
         if held and self._is_sound(held.plan) and not self._may_find_better(gang):
             return None
-        others = [hold.gang for hold in self._active() if hold is not held and not hold.plan.guaranteed]
-        if gang.ask in (other.ask for other in others):
+        if self._holds.asks[gang.ask] > bool(held):
             return None  # Otherwise a long queue of like gangs would hold the whole cluster.
         # Or a stream of small gangs' holds could starve it, as the gangs themselves would.
-        smaller = [other.key for other in others if self._goes_before(gang, other)]
+        younger = [hold for hold in self._holds.reservations.values() if gang.created < hold.gang.created]
+        smaller = [hold.gang.key for hold in younger if not hold.plan.guaranteed and self._goes_before(gang, hold.gang)]
         avoid = self._nodes_to_avoid(gang)
         with self._cluster.transaction():
             for key in (gang.key, *smaller):
@@ -78,6 +78,17 @@ class Reservations:
             return plan
         self._committer.commit(gang, plan, waits=True)
         return None
+
+    def can_only_wait(self, hold: Reservation) -> bool:
+        """Whether the gang is sure to find nothing to borrow. To take its hold away and look costs far more."""
+        cluster, changed = self._cluster, self._holds.take_changed_nodes(hold)
+        outranked = self._context.outranked_by(hold.gang.policy)
+        if hold.counted_for != (terms := (outranked.key, *self._seat_map.tenants.values())):
+            hold.counted_for, changed = terms, set(hold.plan.nodes)
+        for name in changed:
+            staying = (each for each in cluster.on(name) if not (each.reserved or outranked.may_go(each)))
+            hold.count_slots(name, room_left(cluster.nodes[name], staying))
+        return self._borrow.is_hopeless(hold.gang, evicts=True, besides=hold.slots)
 
     def may_reserve(self, gang: Gang, plan: Plan) -> bool:
         """For a place that was found by other means. An owner's claim to its seats does not depend on other gangs."""
@@ -173,7 +184,8 @@ class Reservations:
         return list(self._holds.reservations.values())
 
     def _goes_before(self, gang: Gang, other: Gang) -> bool:
-        if gang.created >= other.created or other.policy.outranks(gang.policy, self._seat_map.tenants):
+        """The other is younger."""
+        if other.policy.outranks(gang.policy, self._seat_map.tenants):
             return False
         was_promised = self._is_firm(other.key) and self._order.came_first(gang, other)
         return (was_promised or gang.group.devices > other.group.devices) and not self._order.is_shielded(other, gang)
@@ -182,7 +194,7 @@ class Reservations:
         """A search at every change would take most of a busy scheduler's time."""
         if self._cluster.now >= self._searched.get(gang.key, -inf) + _SEARCH_EVERY:
             return True
-        return any(fit.slots(self._cluster.view, each.requirements).any() for each in gang.group.pod_sets())
+        return any(fit.has_slots(self._cluster.view, each.requirements, 1) for each in gang.group.pod_sets())
 
     def _is_sound(self, held: Plan) -> bool:
         """Whether the place still waits for borrowers alone, and no pinned cell needs it."""

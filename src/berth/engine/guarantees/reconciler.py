@@ -1,7 +1,9 @@
 """Keeps cells seated, and gangs in them, as tenants, nodes and other schedulers' pods come and go."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
+from math import inf
 
 from berth.engine.devices.selection import gpu_slots
 from berth.engine.guarantees import lending
@@ -9,6 +11,7 @@ from berth.engine.guarantees.bookings import Bookings
 from berth.engine.guarantees.cells import Cell, Seat, seat_requirements
 from berth.engine.guarantees.checkpoint import Restorer
 from berth.engine.guarantees.promotion import Promoter
+from berth.engine.guarantees.promotion_retries import PromotionRetries
 from berth.engine.guarantees.replacement import Replacer
 from berth.engine.guarantees.seat_allocator import SeatAllocator
 from berth.engine.guarantees.seat_map import SeatMap
@@ -27,6 +30,7 @@ class Reconciler:
         self._seat_map, self._allocator, self._promoter, self._borrowed = seat_map, allocator, promoter, borrowed
         self._cluster = seat_map.cluster
         self._replacer = Replacer(seat_map, allocator, self._promote)
+        self._retries = PromotionRetries(seat_map)
         self.bookings = Bookings(seat_map, allocator)
         self._reshapes: int | None = None
         """The cluster's count as last checked. None after a change to the tenants, so that all is checked again."""
@@ -93,6 +97,9 @@ class Reconciler:
     @property
     def due(self) -> bool:
         return bool(self._changed_nodes or self._changed_tenants)
+
+    def next_wake(self) -> float:
+        return min(self._retries.put_off.values(), default=inf) if self._seat_map.cells else inf
 
     def settle(self) -> bool:
         """Act on the changes noted so far. Returns whether every waiting gang should try again."""
@@ -254,12 +261,12 @@ class Reconciler:
     def _promote_changed(self) -> None:
         """Try to promote the borrowers on changed nodes, and those of tenants that may have an idle seat."""
         seat_map = self._seat_map
-        gangs = {
-            a.gang
+        changes = Counter(
+            gang
             for node in self._changed_nodes
-            for a in self._cluster.on(node)
-            if a.gang and a.policy.tenant in seat_map.cells
-        }
+            for gang in {a.gang for a in self._cluster.on(node) if a.gang and a.policy.tenant in seat_map.cells}
+        )
+        gangs = self._retries.worth_trying(changes)
         for tenant in self._changed_tenants:
             gangs |= self._borrowed.gangs(tenant)
         self._promoter.short_of_room -= self._changed_tenants
