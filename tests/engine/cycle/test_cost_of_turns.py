@@ -131,13 +131,10 @@ def test_a_large_borrower_is_not_tried_for_promotion_at_each_pods_end(count):
     engine.put_gang(gang_of("all", role(320, 1), "a"))
     (start,) = engine.decide()
     calls = count(Promoter, "promote")
-    for each in start.assignments[:7]:
-        engine.release(each.uid)
+    for number in (*range(7), 8, 7):
+        engine.release(start.assignments[number].uid)
         engine.decide()
-    assert 0 < calls["promote"] <= 2
-    engine.release(start.assignments[8].uid)
-    engine.release(start.assignments[7].uid)
-    engine.decide()
+    assert calls == {"promote": 2}
     assert engine.next_wake() == 5
     engine.decide(5)
     assert (engine.borrows(start.assignments[-1]), engine.next_wake()) == (False, None)

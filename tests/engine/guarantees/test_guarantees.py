@@ -5,7 +5,9 @@ from itertools import product
 
 import pytest
 
+from benchmarks.engine_speed import cluster, gang_of, role
 from berth.engine.cycle.decisions import Cause
+from berth.model.tenant import Guarantee, Tenant
 from tests.build import cell, node, pod, racks, team
 from tests.world import World, fleet, on
 
@@ -379,3 +381,14 @@ def test_an_owner_opens_its_cell_away_from_borrowers_that_it_would_evict_later()
         for number in range(8):
             world.submit(f"own{number}", namespace="a")
         assert world.victims() == []
+
+
+def test_a_borrower_that_shrinks_by_a_whole_node_is_promoted_once_it_fits():
+    engine = cluster(3)
+    engine.put_tenant(Tenant("a", (Guarantee("two", 16, ("H100",)),)))
+    engine.put_gang(gang_of("three", role(3, 8), "a"))
+    (start,) = engine.decide()
+    assert engine.borrows(start.assignments[0])
+    engine.release(start.assignments[-1].uid)
+    engine.decide()
+    assert not engine.borrows(start.assignments[0])

@@ -39,6 +39,8 @@ class Reconciler:
         self._records: list[tuple[str, CellRecord]] = []
         self._changed_nodes: set[str] = set()
         self._changed_tenants: set[str] = set()
+        self._changed_gangs: set[str] = set()
+        """One that has lost its last pod on a node is on none of those that changed."""
         self._any_short = False
         """Whether some cell lacks devices."""
         self._may_seat_more = False
@@ -83,6 +85,8 @@ class Reconciler:
         """Note an assignment that has come, changed or gone. Call while it still has its seat."""
         if self._seat_map.cells:
             self._changed_nodes.add(assignment.node)
+            if assignment.gang and assignment.policy.tenant in self._seat_map.cells:
+                self._changed_gangs.add(assignment.gang)
             seat = self._seat_map.seat_of.get(assignment.uid)
             frees_seat = seat and (len(seat.users) == 1 or seat.overflow)
             if seat and frees_seat:
@@ -266,7 +270,8 @@ class Reconciler:
             for node in self._changed_nodes
             for gang in {a.gang for a in self._cluster.on(node) if a.gang and a.policy.tenant in seat_map.cells}
         )
-        gangs = self._retries.worth_trying(changes)
+        gangs = self._retries.worth_trying(dict.fromkeys(self._changed_gangs, 1) | changes)
+        self._changed_gangs.clear()
         for tenant in self._changed_tenants:
             gangs |= self._borrowed.gangs(tenant)
         self._promoter.short_of_room -= self._changed_tenants
