@@ -100,7 +100,8 @@ async def watch(
                 if not known_absent:
                     yield Listed([])
                 known_absent = True
-                await asyncio.sleep(_ABSENT_POLL_SECONDS)
+                # Most kinds that Berth knows are absent. Asking for all at one moment would take a connection each.
+                await asyncio.sleep(_ABSENT_POLL_SECONDS * random.uniform(0.5, 1.5))
                 continue
             known_absent = False
             if error.status != HTTPStatus.GONE:

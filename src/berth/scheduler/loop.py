@@ -40,7 +40,13 @@ log = logging.getLogger(__name__)
 _TIME_BUDGET_SECONDS = 0.02
 """Deciding pauses this often, so that binds and watches keep moving."""
 
+_GATHER_SECONDS = 0.02
+"""While binds are queueing, changes gather for this long. Otherwise each bind would set off a cycle."""
+
 _REPORT_SECONDS = 0.5
+_BUSY_REPORT_SECONDS = 2
+"""While binds are queueing, what is reported is soon out of date."""
+
 _REPORT_SHARE = 0.1
 """The most of its time that the scheduler spends working out what to report."""
 
@@ -191,14 +197,16 @@ class Scheduler:
                 if not ready:
                     log.info("ready, with %d nodes", len(self._cluster.engine.nodes))
                 ready = True
-                self._decide_for_a_while()
+                if self._decide_for_a_while() and self._binder.is_busy():
+                    await asyncio.sleep(_GATHER_SECONDS)
             await asyncio.sleep(0)
 
     async def _report(self) -> None:
         """Write statuses periodically. It runs the engine too, so that timeouts fire when no object changes."""
         busy = 0.0
         while True:
-            await asyncio.sleep(max(_REPORT_SECONDS, busy / _REPORT_SHARE))
+            least = _BUSY_REPORT_SECONDS if self._binder.is_busy() else _REPORT_SECONDS
+            await asyncio.sleep(max(least, busy / _REPORT_SHARE))
             if self._informer.current and self._decide_for_a_while():
                 began = time.monotonic()
                 self._restarter.review()
