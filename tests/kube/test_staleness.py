@@ -14,7 +14,8 @@ from berth.informer import watching as informer
 from berth.kube import watch as watching
 from berth.kube.api import connect
 from berth.scheduler.loop import Scheduler
-from berth.translate.objects.core import Pod
+from berth.translate.objects import names
+from berth.translate.objects.core import Pod, ResourceSlice
 from berth.translate.objects.settings import Settings
 from tests.build import node, pod
 from tests.operators import kubeflow_pod, pytorch
@@ -278,5 +279,27 @@ def test_a_request_waits_as_long_as_retry_after_says(serving):
             began = time.monotonic()
             assert b"items" in await api.request("GET", NODES)
             assert time.monotonic() >= began + 2
+
+    asyncio.run(scenario())
+
+
+def test_listing_again_drops_the_slices_that_have_gone(serving):
+    def slices(*numbers):
+        nodes = [{"nodeName": f"n{n}", "pool": {"name": f"n{n}", "resourceSliceCount": 1}} for n in numbers]
+        specs = [each | {"driver": driver} for each in nodes for driver in (names.DRIVER, "example.com")]
+        return [stored({"metadata": {"name": "{driver}-{nodeName}".format_map(spec)}, "spec": spec}) for spec in specs]
+
+    async def scenario():
+        server, cluster = Server(), Cluster(Settings())
+        server.items[SLICES] = slices(1, 2, 3)
+        async with serving(server) as api:
+            following = informer.Informer(api, cluster, asyncio.Event(), [ResourceSlice]).follow(ResourceSlice)
+            task = asyncio.create_task(following)
+            await until(lambda: len(list(cluster.objects(ResourceSlice))) == 6)
+            server.items[SLICES] = slices(2)
+            server.say(SLICES, "ERROR", {"code": 410})
+            await until(lambda: len(list(cluster.objects(ResourceSlice))) < 6)
+            task.cancel()
+        assert [each.node_name for each in cluster.objects(ResourceSlice)] == ["n2", "n2"]
 
     asyncio.run(scenario())

@@ -1,6 +1,6 @@
 """Routes Kubernetes objects to their caches, which feed the engine. `berth plan` and the scheduler both use this."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from berth.cache.affinity import AffinityCache
@@ -83,7 +83,7 @@ class Cluster:
                     marks.put(item)
                 self.nodes.put_node(item)
             case ResourceSlice() if item.driver == names.DRIVER:
-                self._agent_claims.renumbered(item.spec.node_name)
+                self._agent_claims.renumbered(item.node_name)
                 self.nodes.put_slice(item)
                 self.idle_gangs.put(item)
             case ResourceSlice():
@@ -138,7 +138,7 @@ class Cluster:
             case _ if cache := self._caches.get(type(item)):
                 cache.drop(item)
 
-    def objects(self, kind: type[Object]) -> Sequence[Object]:
+    def objects(self, kind: type[Object]) -> Iterable[Object]:
         pod_cache = self.pods
         if issubclass(kind, Workload):
             return [item for item in pod_cache.owners.workloads.values() if type(item) is kind]

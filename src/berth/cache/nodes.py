@@ -1,9 +1,10 @@
 """Keeps the engine's nodes in step with Nodes and ResourceSlices."""
 
-from collections.abc import Callable, Iterable, Mapping
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from sys import intern
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec import structs
@@ -61,6 +62,7 @@ class NodeCache:
         self.inventory = Inventory()
         self.claimable = ClaimableCache(self.inventory)
         self._agent_slices: dict[str, bytes] = {}
+        """As compressed JSON, since they are seldom read again and their devices are nearly alike."""
         self._published: dict[str, _Published] = {}
         self._slice_deleted_at: dict[str, float | None] = {}
         """By node, when its ResourceSlice was deleted; None until `expire` supplies the time."""
@@ -80,11 +82,10 @@ class NodeCache:
 
     def put_node(self, node: Node) -> None:
         name, node = node.metadata.name, with_derived_labels(node)
-        # Labels are most of a node's memory, so share the strings between nodes and the dict between versions.
+        # Labels are most of a node's memory, so its versions share them.
         if name in self.items and node.metadata.labels == self.items[name].metadata.labels:
             node.metadata.labels = self.items[name].metadata.labels
         else:
-            node.metadata.labels = {intern(key): intern(value) for key, value in node.metadata.labels.items()}
             self.relabelled += 1
         self.items[name] = node
         if name in self._node_deleted_at:
@@ -119,7 +120,7 @@ class NodeCache:
             self.inventory.put_slice(resource_slice)
             return
         name, spec = resource_slice.metadata.name, resource_slice.spec
-        self._agent_slices[name] = compact(resource_slice)
+        self._agent_slices[name] = zlib.compress(compact(resource_slice), level=1)
         if spec.node_name in self._slice_deleted_at:
             del self._slice_deleted_at[spec.node_name]
             self._assumed.pop(spec.node_name, None)
@@ -130,14 +131,16 @@ class NodeCache:
             self._published[spec.node_name] = _Published(name, devices, read_devices(spec), read_clique(spec), tainted)
             self._refresh(spec.node_name)
 
-    def slices(self) -> list[ResourceSlice]:
-        return [*(from_json(each, ResourceSlice) for each in self._agent_slices.values()), *self.inventory.slices()]
+    def slices(self) -> Iterator[ResourceSlice]:
+        """One at a time, since each is large once it is decoded. The caller may drop them as it goes."""
+        own = (from_json(zlib.decompress(each), ResourceSlice) for each in list(self._agent_slices.values()))
+        return chain(own, self.inventory.slices())
 
     def drop_slice(self, resource_slice: ResourceSlice) -> None:
         if self._agent_slices.pop(resource_slice.metadata.name, None) is None:
             self.inventory.drop_slice(resource_slice)
             return
-        node = resource_slice.spec.node_name
+        node = resource_slice.node_name
         if node in self._published and self._published[node].slice_name == resource_slice.metadata.name:
             self._slice_deleted_at.setdefault(node, None)
             self._refresh(node)

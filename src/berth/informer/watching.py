@@ -104,13 +104,12 @@ class Informer:
 
     def _replace(self, kind: type[Object], items: list[Object | bytes]) -> None:
         """It empties `items` as it goes, so that a large cluster is not in memory twice."""
-        before = self._cluster.objects(kind)
-        listed = {Object(_metadata(item)).identity for item in items} if before else set()
-        for known in before:
+        listed = {Object(_metadata(item)).identity for item in items}
+        for known in self._cluster.objects(kind):
             if known.identity not in listed:
                 with suppress(BadInput):  # Dropping a ResourceSlice parses its Node again, which may be invalid.
                     self._drop(known)
-        del before, listed
+        del listed
         if gone := self._cluster.pods.unreadable.objects(kind):
             gone -= {(kind, meta.namespace, meta.name) for meta in map(_metadata, items)}
         items.reverse()

@@ -68,6 +68,8 @@ def requirements(manifest):
     [
         ("metadata", {"labels": {"kubernetes.io/os": "windows"}}),
         ("metadata", {"annotations": {"berth.dev/gpu-type": "H100"}}),
+        ("metadata", {"annotations": {"berth.dev/gpu-memory": "10Gi"}}),
+        ("metadata", {"annotations": {"gpu-fraction": "0.5"}}),
         ("spec", {"nodeSelector": {"pool": "a"}}),
         ("spec", {"overhead": {"cpu": "1"}}),
         ("spec", {"resources": {"requests": {"cpu": "77"}}}),
@@ -80,3 +82,9 @@ def test_a_pod_does_not_get_the_requirements_of_one_that_is_nearly_the_same(part
     other = copy.deepcopy(usual)
     other.setdefault(part, {}).update(change)
     assert requirements(usual) != requirements(other)
+
+
+def test_nor_those_of_one_that_differs_only_in_its_link_or_in_another_schedulers_count_of_gpus():
+    assert requirements(pod("a", 2)) != requirements(pod("a", 2, gpu_link="NVLINK"))
+    two, three = (pod("a", annotations={"gpu-fraction": "0.5", "gpu-fraction-num-devices": n}) for n in "23")
+    assert (requirements(two).gpus.count, requirements(three).gpus.count) == (2, 3)

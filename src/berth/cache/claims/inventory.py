@@ -63,8 +63,8 @@ class Inventory:
             self._slices_of[known.slice.pool].remove(resource_slice.metadata.name)
             self._outdated.add(known.slice.pool)
 
-    def slices(self) -> list[ResourceSlice]:
-        return [from_json(each.encoded, ResourceSlice) for each in self._slices.values()]
+    def slices(self) -> Iterator[ResourceSlice]:
+        return (from_json(each.encoded, ResourceSlice) for each in list(self._slices.values()))
 
     def passed_over(self) -> Iterator[str]:
         """Why devices that are published cannot be allocated."""

@@ -32,10 +32,10 @@ class IdleGangs:
     def put(self, inventory: ResourceSlice) -> None:
         self.drop(inventory)
         if report := read_idle_pods(inventory.metadata.annotations):
-            self._reports[inventory.spec.node_name] = report
+            self._reports[inventory.node_name] = report
 
     def drop(self, inventory: ResourceSlice) -> None:
-        self._reports.pop(inventory.spec.node_name, None)
+        self._reports.pop(inventory.node_name, None)
 
     def idle_pods(self) -> set[str]:
         fresh = (each for each in self._reports.values() if self._engine.now <= each.observed + _STALE_AFTER)

@@ -159,8 +159,12 @@ class ResourceSlice(Object):
         return str(self.whole_spec.get("driver", ""))
 
     @property
+    def node_name(self) -> str:
+        return str(self.whole_spec.get("nodeName") or "")
+
+    @property
     def spec(self) -> SliceSpec:
-        """As much as is read of the agent's own slices."""
+        """As much as is read of the agent's own slices. It is converted anew each time."""
         try:
             return msgspec.convert(self.whole_spec, SliceSpec)
         except msgspec.ValidationError:

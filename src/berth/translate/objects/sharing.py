@@ -39,6 +39,7 @@ def with_shared_parts(item: _O) -> _O:
 def _share_metadata(meta: Metadata) -> None:
     """A Job's name and UID are each in two labels as well, and in its pods' references to it."""
     meta.name, meta.namespace, meta.uid = _name(meta.name), _name(meta.namespace), _name(meta.uid)
+    meta.creation_timestamp = meta.creation_timestamp and _name(meta.creation_timestamp)
     meta.labels = {_name(key): _name(text) for key, text in meta.labels.items()} if meta.labels else _NO_TEXTS
     meta.annotations, meta.owner_references = meta.annotations or _NO_TEXTS, meta.owner_references or _NO_OWNERS
     for owner in meta.owner_references:

@@ -25,7 +25,7 @@ from berth.translate.workloads.gang_keys import gate_gang, named_gang, single_po
 from berth.translate.workloads.operators.job import Job, completion_index, is_indexed, is_sweep, owning_job
 from berth.translate.workloads.operators.membership import Membership
 from berth.translate.workloads.spec.annotations import Annotations, Subgroup, check_labels, read_annotations
-from berth.translate.workloads.spec.device_request import device_resources, read_device_request
+from berth.translate.workloads.spec.device_request import device_annotations, device_resources, read_device_request
 from berth.translate.workloads.spec.gke_gate import gate_name, other_gates
 from berth.translate.workloads.spec.gpu_claim import claim_of
 from berth.translate.workloads.spec.node_constraints import OS_LABEL, host_ports, node_rules, unsupported_fields
@@ -280,8 +280,8 @@ def _likeness(context: PodContext) -> object:
     """What a pod's requirements follow from. It leaves out the fields in which the pods of one template differ."""
     pod = context.pod
     spec = structs.replace(pod.spec, node_name="", hostname="", subdomain="", volumes=[], resource_claims=[])
-    system = pod.metadata.labels.get(OS_LABEL)
-    return spec, system, bool(claim_of(pod)), context.requests, context.annotations, context.node_selector
+    system, devices = pod.metadata.labels.get(OS_LABEL), device_annotations(context.annotations)
+    return spec, system, bool(claim_of(pod)), context.requests, devices, context.node_selector
 
 
 @cached_by(_likeness)

@@ -118,8 +118,10 @@ def is_sweep(job: Job) -> bool:
 
 
 def owning_job(pod: Pod) -> Owner | None:
-    owners = pod.metadata.owner_references
-    return next((o for o in owners if o.kind == "Job" and o.api_version in ("batch/v1", "")), None)
+    for owner in pod.metadata.owner_references:
+        if owner.kind == "Job" and owner.api_version in ("batch/v1", ""):
+            return owner
+    return None
 
 
 def completion_index(pod: Pod) -> int | None:

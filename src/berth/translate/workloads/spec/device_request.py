@@ -24,6 +24,11 @@ def device_resources(requests: Mapping[str, int]) -> dict[str, int]:
     return {name: min(amount, _MOST_DEVICES) for name, amount in requests.items() if amount and vendor_of(name)}
 
 
+def device_annotations(said: Annotations) -> object:
+    """Every annotation that `read_device_request` reads."""
+    return said.gpus, said.gpu_memory, said.gpu_fraction, said.gpu_types, said.gpu_link
+
+
 def read_device_request(
     pod: Pod, requests: Mapping[str, int], annotations: Annotations
 ) -> tuple[DeviceRequest, tuple[DerivedNodeRule, ...]]:
