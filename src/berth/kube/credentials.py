@@ -19,13 +19,14 @@ import yaml
 
 from berth.kube.exec_plugin import Credential, ExecPlugin
 from berth.kube.kubeconfig import Entry, existing, read_context
+from berth.kube.oidc import OidcLogin
 from berth.kube.proxies import proxy_for
 from berth.model.errors import BadInput, located
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 _REFRESH_SECONDS = 60
-"""Well inside the five minutes before its expiry at which the library replaces a token."""
+"""Well inside the five minutes before its expiry at which an auth-provider's token is replaced."""
 
 _LOAD_SECONDS = 60
 _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
@@ -171,8 +172,16 @@ def _authorization(user: Entry) -> str | None:
 
 
 def _auth_provider(user: Entry, config: _Connection) -> Callable[[], Awaitable[None]] | None:
-    """What gets the token, for the older kinds of login that the library knows."""
-    if (provider := user.fields.get("auth-provider") or {}).get("name") not in ("oidc", "gcp"):
+    """What gets the token, for the older kinds of login."""
+    provider = user.fields.get("auth-provider") or {}
+    if provider.get("name") == "oidc":
+        login = OidcLogin(Entry(provider.get("config") or {}, user.directory))
+
+        async def log_in() -> None:
+            config.api_key = {"BearerToken": f"Bearer {await login.token()}"}
+
+        return log_in
+    if provider.get("name") != "gcp":
         return None
     from kubernetes_asyncio.config import ConfigException
     from kubernetes_asyncio.config.kube_config import KubeConfigLoader
