@@ -69,12 +69,15 @@ class Engine(Questions):
             self._holds.end_among(self._cluster.on(node.name))
             if before:
                 self._reconciler.edited(before)
+            else:
+                self._reconciler.came_or_went(node.name)
             self._cluster.put_node(node)
             self._reshaped = True
 
     def drop_node(self, name: str) -> None:
         if name in self._cluster.nodes:
             self._holds.end_among(self._cluster.on(name))
+            self._reconciler.came_or_went(name)
             self._cluster.drop_node(name)
             self._reshaped = True
 

@@ -21,7 +21,8 @@ _EXACT_SHARES = 16
 def card_room(cards: FreeDevices, request: DeviceRequest) -> tuple[int, ...]:
     """For each card, how many pods could use it."""
     taken = _bytes_taken(cards.devices, request)
-    return tuple([min(free // each, MOST_SHARES) if each else 0 for free, each in zip(cards.free, taken, strict=True)])
+    room = tuple([free // each if each else 0 for free, each in zip(cards.free, taken, strict=True)])
+    return room if not room or max(room) <= MOST_SHARES else tuple(min(pods, MOST_SHARES) for pods in room)
 
 
 @lru_cache(maxsize=4096)
@@ -175,10 +176,11 @@ def _choose_whole(cards: FreeDevices, request: DeviceRequest, pods: int) -> tupl
 def _share_choices(cards: FreeDevices, request: DeviceRequest, worth: Callable[[FreeDevices], float]) -> Iterator[Gpus]:
     """Where one pod's shares could go, best first. One of them leaves room for as many more as can fit."""
     room = card_room(cards, request)
-    _, table = _links(cards, usable := _usable(room))
-    fullest_first = sorted(gpus_of(usable), key=cards.free.__getitem__)
+    usable = [gpu for gpu, pods in enumerate(room) if pods]
+    _, table = _links(cards, mask_of(usable))
+    fullest_first = sorted(usable, key=cards.free.__getitem__)
     if request.count == 1:
-        if not table:
+        if not table and len(usable) > 1:
             unlike: dict[tuple[int, Device], int] = {}
             for gpu in fullest_first:
                 unlike.setdefault((cards.free[gpu], cards.devices.gpus[gpu]), gpu)

@@ -19,8 +19,6 @@ CPU_EACH = "CPU per GPU"
 MEMORY_EACH = "memory per GPU"
 """With `whole_node`, these are the resources of the views in which seats are placed."""
 
-_ALL = slice(None)
-
 
 def whole_node(gpus: int) -> str:
     return f"an unseated node of {gpus} GPUs"
@@ -109,22 +107,41 @@ def seat_requirements(guarantee: Guarantee, size: SeatSize, uncontended: bool = 
     return PodRequirements(tuple(requests), DeviceRequest.for_seat(guarantee, size.gpus), guarantee.rules)
 
 
-def allowed_rows(layout: Layout, cell: Cell, among: slice = _ALL) -> Mask:
+def allowed_rows(layout: Layout, cell: Cell) -> Mask:
     """The nodes that the guarantee's rules allow. Once a seat is in use, they must also be in that seat's domain."""
     tier = layout.tree.bound(cell.guarantee.level)
     if tier is None:
-        return np.zeros(len(layout.nodes), bool)[among]
-    rows = layout.node_filter.allowed(cell.guarantee.rules)[among] & layout.tree.labelled[tier][among]
-    rows &= unbarred_rows(layout, cell)[among] if cell.barred else True
-    if busy_node := tier < layout.tree.top and next((seat.node for seat in cell.seats if seat.users), None):
-        domains = layout.tree.domain_of[tier]
-        rows &= domains[among] == domains[layout.rows_of[busy_node][0]]
+        return np.zeros(len(layout.nodes), bool)
+    rows = layout.node_filter.allowed(cell.guarantee.rules) & layout.tree.labelled[tier]
+    if cell.barred:
+        rows &= unbarred_rows(layout, cell)
+    if (domain := _busy_domain(layout, cell, tier)) is not None:
+        rows &= layout.tree.rows(tier, domain)
     return rows
+
+
+def allows_node(layout: Layout, cell: Cell, node: str) -> bool:
+    """`allowed_rows` for a single node, where arrays would cost more than they save."""
+    tree, (row,) = layout.tree, layout.rows_of[node]
+    tier = tree.bound(cell.guarantee.level)
+    if tier is None or node in cell.barred:
+        return False
+    if _busy_domain(layout, cell, tier) not in (None, tree.domain_of[tier].item(row)):
+        return False
+    return bool(tree.labelled[tier][row] and layout.node_filter.allowed(cell.guarantee.rules)[row])
+
+
+def _busy_domain(layout: Layout, cell: Cell, tier: int) -> int | None:
+    for seat in cell.seats if cell.occupied and tier < layout.tree.top else ():
+        if seat.users and seat.node:
+            return layout.tree.domain_of[tier].item(layout.rows_of[seat.node][0])
+    return None
 
 
 def unbarred_rows(layout: Layout, cell: Cell) -> Mask:
     rows = np.ones(len(layout.nodes), bool)
-    rows[[row for node in cell.barred for row in layout.rows_of.get(node, ())]] = False
+    for node in cell.barred:
+        rows[layout.rows_of.get(node, [])] = False
     return rows
 
 
@@ -134,13 +151,17 @@ def rows_of_type(view: View, guarantee: Guarantee) -> Mask:
     return has_type & view.node_filter.allowed(guarantee.rules)
 
 
+def is_one_seat(guarantee: Guarantee) -> bool:
+    return bool(guarantee.link) or guarantee.level == "node"
+
+
 def divisions(guarantee: Guarantee, nodes: Mapping[int, int], largest: int, limit: int) -> list[list[SeatSize]]:
     """Ways to make a cell of whole nodes and a remainder, fewest seats first.
 
     `nodes` counts the whole nodes on offer by size; `largest` is the size of the largest, whole or not.
     The list has the first `limit` ways, and those that use whole nodes of one size only.
     """
-    if guarantee.link or guarantee.level == "node":
+    if is_one_seat(guarantee):
         return [[SeatSize(guarantee.gpus, False)]]
 
     def divide(gpus: int, sizes: list[int]) -> Iterator[list[SeatSize]]:

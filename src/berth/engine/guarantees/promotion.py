@@ -119,16 +119,14 @@ class Promoter:
         here.sort(key=lambda seat: (not set(assignment.gpus) <= set(seat.gpus), not seat.users))
         yield from (seat for seat in here if seat.users or _kind(seat) not in avoid)
         kinds: dict[Hashable, tuple[tuple[bool, bool, int, int], Seat]] = {}
-        for cell in seat_map.cells.get(tenant or "", ()):
-            for seat in cell.seats if cell.busy_seats < len(cell.seats) else ():
-                if (
-                    not seat.users
-                    and seat.size.gpus >= len(set(assignment.gpus))
-                    and avoid.isdisjoint((seat, _kind(seat)))
-                ):
-                    occupied, size = cell.occupied, cell.guarantee.gpus
-                    key = _kind(seat), occupied and cell
-                    kinds.setdefault(key, ((size < gang_gpus, not occupied, size, seat.size.gpus), seat))
+        needed = len(set(assignment.gpus))
+        for cell in [cell for cell in seat_map.cells.get(tenant or "", ()) if cell.busy_seats < len(cell.seats)]:
+            occupied, size = cell.occupied, cell.guarantee.gpus
+            for seat in cell.seats:
+                if seat.users or (key := (kind := _kind(seat), occupied and cell)) in kinds:
+                    continue
+                if seat.size.gpus >= needed and seat not in avoid and kind not in avoid:
+                    kinds[key] = (size < gang_gpus, not occupied, size, seat.size.gpus), seat
         yield from (seat for _, seat in sorted(kinds.values(), key=lambda entry: entry[0]))
 
     def _on_another_tenants_seat(self, assignment: Assignment) -> bool:

@@ -1,7 +1,7 @@
 """Keeps cells seated, and gangs in them, as tenants, nodes and other schedulers' pods come and go."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import groupby
 from math import inf
 
@@ -36,6 +36,7 @@ class Reconciler:
         """The cluster's count as last checked. None after a change to the tenants, so that all is checked again."""
         self._edited: dict[str, NodeInfo] = {}
         """The nodes that have been edited since, as they were then."""
+        self._came_or_went: set[str] = set()
         self._records: list[tuple[str, CellRecord]] = []
         self._changed_nodes: set[str] = set()
         self._changed_tenants: set[str] = set()
@@ -81,6 +82,9 @@ class Reconciler:
         """Note a node that has changed."""
         self._edited.setdefault(before.name, before)
 
+    def came_or_went(self, node: str) -> None:
+        self._came_or_went.add(node)
+
     def changed(self, assignment: Assignment) -> None:
         """Note an assignment that has come, changed or gone. Call while it still has its seat."""
         if self._seat_map.cells:
@@ -113,26 +117,26 @@ class Reconciler:
         """Seat, repair and adopt. Returns whether any cell may have gained devices."""
         seat_map = self._seat_map
         edited, self._edited = self._edited, {}
+        came_or_went, self._came_or_went = self._came_or_went, set()
         if not seat_map.cells:
             self._changed_nodes.clear()
             self._changed_tenants.clear()
             return False
-        everywhere, restarted = self._reshapes != self._cluster.reshapes, bool(self._records)
-        reshaped, self._reshapes = everywhere or bool(edited), self._cluster.reshapes
-        if everywhere:
-            self._changed_tenants.update(seat_map.cells)
-        elif edited and self._promoter.short_of_room and self._admits_more(edited.values()):
-            self._changed_tenants |= self._promoter.short_of_room & seat_map.cells.keys()
-        self._changed_nodes.update(edited)
+        # A node that comes or goes counts as one reshape, and leaves the seats on all the others as sound as they were.
+        everywhere = self._reshapes != self._cluster.reshapes - len(came_or_went)
+        reshaped, self._reshapes = everywhere or bool(edited or came_or_went), self._cluster.reshapes
+        restarted = bool(self._records)
+        self._changed_tenants.update(seat_map.cells if everywhere else self._may_promote_more(edited, came_or_went))
+        self._changed_nodes.update(edited, came_or_went)
         self._any_short |= everywhere
         self._may_seat_more |= reshaped
         self._allocator.begin_round(reshaped)
         if restarted:
             self._promote(Restorer(seat_map, self._promoter).restore(self._records))
             self._records.clear()
-        self._check_seats(everywhere)
+        self._check_seats(everywhere, came_or_went)
         for gang in sorted(seat_map.overflowing_gangs()) if self._changed_tenants else ():
-            if next(iter(self._cluster.of_gang(gang))).policy.tenant in self._changed_tenants:
+            if self._tenant_of(gang) in self._changed_tenants:
                 self._promoter.end_overflow(gang)
         seats_more = self._any_short and self._may_seat_more
         # Only a change to the nodes or the tenants may demote work. Pods that come and go, or a restart, may not.
@@ -146,6 +150,19 @@ class Reconciler:
             cell.committed = bool(cell.seats)
         return gained
 
+    def _may_promote_more(self, edited: Mapping[str, NodeInfo], came_or_went: Collection[str]) -> set[str]:
+        """The tenants for which these changes to nodes may have freed a seat, or made room to move one."""
+        seat_map, tenants = self._seat_map, set(self._promoter.short_of_room)
+        if came_or_went:
+            tenants.update(seat.cell.tenant for node in came_or_went for seat in seat_map.on(node))
+            tenants.update(self._tenant_of(gang) or "" for gang in seat_map.overflowing_gangs())
+        elif not (edited and tenants and self._admits_more(edited.values())):
+            return set()
+        return tenants & seat_map.cells.keys()
+
+    def _tenant_of(self, gang: str) -> str | None:
+        return next(iter(self._cluster.of_gang(gang))).policy.tenant
+
     def _admits_more(self, before: Collection[NodeInfo]) -> bool:
         """Whether an edit has opened one of these nodes to some cell's seats."""
         then, now = NodeFilter(list(before)), NodeFilter([self._cluster.nodes[node.name] for node in before])
@@ -153,13 +170,15 @@ class Reconciler:
         alike = groupby(cell.guarantee for cell in (*self._seat_map.all_cells(), *self._seat_map.booked_cells()))
         return any((now.allowed(each) & ~then.allowed(each)).any() for each in {one.rules for one, _ in alike})
 
-    def _check_seats(self, everywhere: bool) -> None:
+    def _check_seats(self, everywhere: bool, came_or_went: Collection[str]) -> None:
         seat_map = self._seat_map
+        affected = {assignment.gang for node in came_or_went for assignment in self._cluster.on(node)}
+        affected |= {user.gang for node in came_or_went for seat in seat_map.on(node) for user in seat_map.users(seat)}
         for node in sorted(seat_map.nodes_with_seats() if everywhere else self._changed_nodes):
             for seat in list(seat_map.on(node)):
                 self._check_seat(seat, check_domain=everywhere)
-        for gang in sorted(seat_map.guaranteed) if everywhere else ():
-            # A node that went missing can come back with its pods still on it.
+        for gang in sorted(seat_map.guaranteed if everywhere else seat_map.guaranteed.intersection(affected)):
+            # A node can come back with its pods still on it, or go with the seat of a pod that overflows.
             if pods := [assignment for assignment in self._promoter.needing_seats(gang) if not assignment.reserved]:
                 self._demote(pods)
                 self._promote([gang])
@@ -299,5 +318,4 @@ class Reconciler:
         for *_, gang in sorted(candidates):
             if self._seat_map.main_gang_borrows(gang):
                 continue
-            tenant = next(iter(self._cluster.of_gang(gang))).policy.tenant
-            self._promoter.promote(gang, self._seat_map.held_seats(tenant) if heed_holds else set())
+            self._promoter.promote(gang, self._seat_map.held_seats(self._tenant_of(gang)) if heed_holds else set())

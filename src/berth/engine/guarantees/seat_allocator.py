@@ -14,7 +14,9 @@ from berth.engine.guarantees.cells import (
     PerGpuResources,
     Seat,
     allowed_rows,
+    allows_node,
     divisions,
+    is_one_seat,
     rows_of_type,
     seat_requirements,
     unbarred_rows,
@@ -37,7 +39,6 @@ _SEARCHES_TO_MOVE = 256
 
 _REPACK_ROUNDS = 12
 _MAX_DIVISIONS = 16
-_ALL = slice(None)
 
 
 class Displaced(NamedTuple):
@@ -95,8 +96,7 @@ class SeatAllocator:
                 transaction.commit()
 
     def may_sit_on(self, seat: Seat, node: str) -> bool:
-        (row,) = self._cluster.layout.rows_of[node]
-        return seat.node == node or (not seat.users and self.rows_for(seat.cell, slice(row, row + 1))[0])
+        return seat.node == node or (not seat.users and allows_node(self._cluster.layout, seat.cell, node))
 
     def move(self, seat: Seat, node_name: str, needed: set[int], displaced: DisplacedCells) -> bool:
         """Put a seat on a node, over the `needed` devices. Call inside a transaction, and `repay` before keeping it."""
@@ -153,8 +153,8 @@ class SeatAllocator:
                 return True
         return self._repack(displaced)
 
-    def rows_for(self, cell: Cell, among: slice = _ALL) -> Mask:
-        return allowed_rows(self._cluster.layout, cell, among)
+    def rows_for(self, cell: Cell) -> Mask:
+        return allowed_rows(self._cluster.layout, cell)
 
     def _seat_quickly(self, cell: Cell) -> bool:
         """Try unpromised devices, then moving the idle seats that are in the way, then moving all idle seats."""
@@ -237,12 +237,13 @@ class SeatAllocator:
         return False
 
     def _divisions(self, cell: Cell, view: View) -> list[list[SeatSize]]:
+        if is_one_seat(cell.guarantee):
+            return [[SeatSize(cell.guarantee.gpus, False)]]
         idle = fit.card_slots(view, DeviceRequest.for_seat(cell.guarantee)) * self.rows_for(cell)
         if idle.sum() < cell.guarantee.gpus:
             return []
         size = fit.pool_sizes(view, DeviceRequest.for_seat(cell.guarantee))
-        sizes, numbers = np.unique(idle[(idle == size) & (idle > 0)], return_counts=True)
-        whole = dict(zip(sizes.tolist(), numbers.tolist(), strict=True))
+        whole = {gpus: nodes for gpus, nodes in enumerate(np.bincount(idle[idle == size]).tolist()) if gpus and nodes}
         return divisions(cell.guarantee, whole, int(size[idle > 0].max()), _MAX_DIVISIONS)
 
     def _fill(
@@ -256,8 +257,9 @@ class SeatAllocator:
         guarantee = cell.guarantee
         others = sorted({seat.node for seat in cell.seats if seat.node})
         view = self._seat_map.unreserved_view if displaced is None else self._seat_map.unreserved_or_idle_view
-        allowed = self._seat_map.meeting(view, standard or PerGpuResources())
-        allowed &= unbarred_rows(view.layout, cell) if cell.barred else True
+        allowed = unbarred_rows(view.layout, cell)
+        if standard:
+            allowed &= self._seat_map.meeting(view, standard)
         if displaced is not None:  # A cell gains nothing by displacing itself.
             allowed[[view.rows_of[node][0] for node in others]] = False
         by_size: dict[SeatSize, list[Seat]] = {}
@@ -286,14 +288,14 @@ class SeatAllocator:
         # Only the cells that sit where a wanted one could are in its way.
         layout, view = self._cluster.layout, self._seat_map.unreserved_or_idle_view
         rows = np.logical_or.reduce([rows_of_type(view, cell.guarantee) for cell in wanted])
-        idle = [
-            seat
-            for row in np.flatnonzero(rows).tolist()
-            for seat in self._seat_map.on(layout.nodes[row].name)
-            if not seat.users
-        ]
-        if len({seat.cell for seat in idle}) > self._searches:
-            return False
+        idle, cells = [], set()
+        for row in np.flatnonzero(rows).tolist():
+            for seat in self._seat_map.on(layout.nodes[row].name):
+                if not seat.users:
+                    idle.append(seat)
+                    cells.add(seat.cell)
+            if len(cells) > self._searches:
+                return False
         displaced = dict(wanted)
         for seat in idle:
             if seat.cell not in wanted or wanted[seat.cell].standard:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
+from itertools import groupby
 from typing import Generic, NamedTuple, TypeVar
 
 from berth.engine.state.assignment import Assignment
@@ -20,7 +21,10 @@ class _Use(NamedTuple):
 
     def besides(self, other: "_Use") -> "_Use":
         same = set(map(id, other.assignments)) if self.gpus is other.gpus else ()
-        return _Use(self.gpus, tuple(assignment for assignment in self.assignments if id(assignment) not in same))
+        return _Use(self.gpus, tuple([each for each in self.assignments if id(each) not in same]))
+
+
+_NO_USE = _Use()
 
 
 class Tally(Generic[Key]):
@@ -68,7 +72,7 @@ class Tally(Generic[Key]):
 
     def catch_up(self) -> None:
         for node in self._touched.take():
-            before, now = self._on.pop(node, _Use()), self._use_of(node)
+            before, now = self._on.pop(node, _NO_USE), self._use_of(node)
             if now.assignments:
                 self._on[node] = now
             if now.assignments or before.assignments:
@@ -87,7 +91,7 @@ class Tally(Generic[Key]):
     def _use_of(self, name: str) -> _Use:
         node = self._cluster.nodes.get(name)
         if node is None or not node.devices.gpus:
-            return _Use()
+            return _NO_USE
         return _Use(node.devices.gpus, tuple(filter(self._counts, self._cluster.on(name))))
 
     def _count(self, use: _Use, sign: int) -> None:
@@ -95,15 +99,17 @@ class Tally(Generic[Key]):
             self._version += 1
             self._changed.add(key := self._key_of(assignment))
             _add(self._gangs[key], assignment.gang or "", sign)
-            for gpu in (use.gpus[g] for g in assignment.gpus if g < len(use.gpus)):
-                amount = milli_gpus(assignment.requirements.gpus, gpu)
-                _add(self._devices[key], gpu, sign * amount)
+            for gpu, alike in groupby([use.gpus[g] for g in assignment.gpus if g < len(use.gpus)]):
+                amount, times = milli_gpus(assignment.requirements.gpus, gpu), sign * len(list(alike))
+                _add(self._devices[key], gpu, times * amount)
                 if assignment.reserved or assignment.leaving:
-                    _add(self._held_or_leaving[key], gpu, sign * amount)
-                _add(self._in_use, key, 0 if assignment.reserved else sign * round(amount * gpu.part))
+                    _add(self._held_or_leaving[key], gpu, times * amount)
+                if not assignment.reserved:
+                    _add(self._in_use, key, times * round(amount * gpu.part))
 
 
 def _add(counts: Counter[Key], key: Key, amount: int) -> None:
-    counts[key] += amount
-    if not counts[key]:
-        del counts[key]
+    if total := counts.get(key, 0) + amount:
+        counts[key] = total
+    else:
+        counts.pop(key, None)

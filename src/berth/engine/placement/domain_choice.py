@@ -12,13 +12,16 @@ from berth.engine.devices.selection import link_grade, weakest_link
 from berth.engine.placement.fewest_domains import fewest_rows
 from berth.engine.placement.fit import card_slots
 from berth.engine.scoring.cpu_pods import harmless_rows
-from berth.engine.scoring.node_scorer import NodeScorer
+from berth.engine.scoring.node_scorer import SCORED_RESOURCES, NodeScorer
 from berth.engine.state.view import View
 from berth.model.gang import PodRequirements
 from berth.model.links import Link
 
 Counts: TypeAlias = dict[int, int]
 """Pods by row."""
+
+_MANY_ROWS = 64
+"""From this many, it pays to look for runs of like rows."""
 
 
 class DomainPacker:
@@ -37,8 +40,8 @@ class DomainPacker:
             return counts
         # Better links inside the nodes are taken wherever they cost nothing in the network.
         weakest = min(self._weakest(self._view.rooms[row].cards, number) for row, number in counts.items())
-        offered = self._view.measure(("link", request), lambda cards: self._weakest(cards, 1), np.flatnonzero(slots))
-        for link in np.unique(offered[offered > weakest])[::-1]:
+        offered = self._view.measure(("link", request), lambda cards: self._weakest(cards, 1), slots.nonzero()[0])
+        for link in sorted(set(offered[offered > weakest].tolist()), reverse=True):
             stricter = replace(self._requirements, gpus=request._replace(link=int(link)))
             fewer = np.minimum(slots, card_slots(self._view, stricter.gpus))
             if fewer.sum() >= pods:
@@ -69,8 +72,8 @@ class DomainPacker:
     def _spread(self, slots: Ints, pods: int, near: Sequence[int]) -> Counts:
         tree = self._tree
         if near:
-            for domains in tree.domain_of:
-                beside = slots * np.isin(domains, domains[list(near)])
+            for tier in range(tree.top + 1):
+                beside = slots * tree.beside(tier, near)
                 if beside.sum() >= pods:
                     slots = beside
                     break
@@ -92,8 +95,9 @@ class DomainPacker:
         for tier in reversed(range(top)):
             # The roomiest are filled until one more can hold the rest; that one should be a snug fit.
             room = tree.sums(tier, slots)
-            roomiest = np.argsort(-room, kind="stable")
-            filled = roomiest[: np.searchsorted(np.cumsum(room[roomiest]), pods)]
+            (children,) = room.nonzero()
+            roomiest = children[(-room[children]).argsort(kind="stable")]
+            filled = roomiest[: room[roomiest].cumsum().searchsorted(pods)]
             rest = pods - int(room[filled].sum())
             chosen = np.zeros(len(room), bool)
             chosen[filled] = True
@@ -105,7 +109,7 @@ class DomainPacker:
     def _tightest(self, slots: Ints, pods: int) -> tuple[int, int]:
         """The tier and number of the best domain that holds the pods."""
         for tier in range(self._tree.top + 1):
-            if len(domains := np.flatnonzero(self._tree.holders(tier, slots, pods))):
+            if len(domains := self._tree.holders(tier, slots, pods).nonzero()[0]):
                 return tier, self._best(tier, domains, slots, pods)
         raise ValueError("the pods do not fit")
 
@@ -115,18 +119,34 @@ class DomainPacker:
             for rows in harmless_rows(view):
                 domains = _least(domains, -np.minimum(tree.sums(tier, slots * rows), pods)[domains])
         if tier == 0 and len(domains) > 1:
-            if request.count > 1 or (request.count and pods > 1 and not request.shares):
-                grades = view.measure(("grade", request, pods), lambda cards: self._grade(cards, pods), domains)
-                domains = _least(domains, -grades)
-            domains = _least(domains, self._scorer.loss(view, self._requirements, pods, domains).round(9))
+            domains = self._best_of_runs(domains, pods) if request.count else self._best_rows(domains, pods)
         # Then the least room to spare, the fewest children, and the fuller parent, so that empty domains stay empty.
         for above in range(tier, tree.top):
             if len(domains) > 1:
-                ancestors = tree.domain_of[above][tree.starts[tier][domains]]
+                ancestors = tree.domain_of[above][tree.starts[tier][domains] if tier else domains]
                 domains = _least(domains, tree.sums(above, slots)[ancestors])
             if tier and above == tier:
                 domains = self._least_divided(tier, domains, slots, pods)
         return int(domains[0])
+
+    def _best_of_runs(self, rows: Ints, pods: int) -> Ints:
+        """As `_best_rows`, but each run of like rows is scored once. Idle nodes make long runs."""
+        if len(rows) < _MANY_ROWS:
+            return self._best_rows(rows, pods)
+        edges = self._view.runs(rows, SCORED_RESOURCES)
+        if len(edges) == 2:
+            return rows
+        firsts = rows[edges[:-1]]
+        is_best = np.zeros(len(firsts), bool)
+        is_best[firsts.searchsorted(self._best_rows(firsts, pods))] = True
+        return rows[is_best.repeat(edges[1:] - edges[:-1])]
+
+    def _best_rows(self, rows: Ints, pods: int) -> Ints:
+        """Those with the best links, and then the least loss."""
+        view, request = self._view, self._requirements.gpus
+        if request.count > 1 or (request.count and pods > 1 and not request.shares):
+            rows = _least(rows, -view.measure(("grade", request, pods), lambda cards: self._grade(cards, pods), rows))
+        return _least(rows, self._scorer.loss(view, self._requirements, pods, rows).round(9))
 
     def _least_divided(self, tier: int, domains: Ints, slots: Ints, pods: int) -> Ints:
         for below in reversed(range(tier)):
@@ -142,5 +162,5 @@ class DomainPacker:
 
 
 def _least(choices: Ints, costs: Ints | Floats) -> Ints:
-    cheapest: Ints = choices[costs == costs.min()]
+    cheapest: Ints = choices[costs == costs[costs.argmin()]]
     return cheapest

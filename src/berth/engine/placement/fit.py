@@ -68,7 +68,7 @@ def card_slots(view: View, request: DeviceRequest) -> Ints:
             return view.measure(key, slots_on).astype(np.int64)
         # Shares of many sizes leave each node in a state of its own, most of them too full to need measuring.
         most, part = view.measure_each("largest share", largest_share, 2)
-        rows = np.flatnonzero(part >= request.fraction if request.fraction else most >= request.memory)
+        (rows,) = (part >= request.fraction if request.fraction else most >= request.memory).nonzero()
         result = np.zeros(len(view), np.int64)
         result[rows] = view.measure(key, slots_on, rows)
         return result

@@ -11,6 +11,7 @@ Each step is a generator that yields once for every way to take it, with the vie
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from functools import reduce
 from itertools import groupby, islice, product
 from typing import NamedTuple, TypeAlias
 
@@ -96,7 +97,7 @@ class Search:
         if len(pod_sets) > 1 and not self._root.devices:
             # Tightness would otherwise put unlike pods on one large node with devices, and spoil it.
             yield rows & (fit.card_counts(view) == 0)
-        elif view.layout.in_nvlink_rack.any() and _takes_any_gpu(self._root):
+        elif np.count_nonzero(view.layout.in_nvlink_rack) and _takes_any_gpu(self._root):
             # Such racks are scarce, and some jobs can run nowhere else. Tightness would otherwise fill them first.
             yield rows & ~view.layout.in_nvlink_rack
         yield rows
@@ -289,7 +290,9 @@ class Search:
 
     def _domains_up_to(self, widest: int, group: Group, rows: Mask) -> Iterator[Mask]:
         tree, peers = self._tree, self._peers(group)
-        if widest == tree.top and len(self._pod_sets) == 1 and not peers:
+        first, *others = self._pod_sets.values()
+        on_one_node = first.pods == 1 and first.requirements.gpus.count and not self._affinity
+        if (widest == tree.top or on_one_node) and not others and not peers:
             yield rows  # Spreading a pod set finds its tightest domain anyway.
             return
         pods: Counter[PodRequirements] = Counter()
@@ -302,10 +305,10 @@ class Search:
         for tier in range(widest + 1):
             if group is self._root:
                 self._retries, self._even_spreads, self.gave_up = RETRIES, EVEN_SPREADS, False
-            holders = np.logical_and.reduce([tree.holders(tier, *need) for need in needs])
+            holders = reduce(np.logical_and, [tree.holders(tier, *need) for need in needs])
             for domain in set(tree.domain_of[tier][peers].tolist()):
-                holders &= np.arange(len(holders)) == domain
-            for domain in lead.ranked(tier, np.flatnonzero(holders), *needs[0]):
+                holders[:domain] = holders[domain + 1 :] = False
+            for domain in lead.ranked(tier, holders.nonzero()[0], *needs[0]):
                 yield rows & tree.rows(tier, domain)
 
     def _waiting(self, besides: PodSet) -> list[PodSet]:

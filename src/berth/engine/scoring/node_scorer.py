@@ -28,11 +28,11 @@ _MOST_REQUESTS = 256
 _STEEPNESS = {"cpu": 4, "memory": 10}
 """How soon slack stops mattering. CPU is what GPU nodes run out of."""
 
+SCORED_RESOURCES = tuple(_STEEPNESS)
+"""For pods with devices, rows that have the same cards and as much of these have the same loss."""
+
 _AMPLE = 2
 """A node with this many times what its free GPUs need is not short."""
-
-_MANY_ROWS = 512
-"""From this many, it pays to score each run of like rows once. Idle nodes make long runs."""
 
 _SCARCEST = 4
 _LARGE_CARD = 0.5
@@ -80,12 +80,6 @@ class NodeScorer:
 
     def loss(self, view: View, requirements: PodRequirements, pods: int, rows: Ints) -> Floats:
         """The worth that these pods would destroy on each of `rows`. It is infinite where a rule prefers another."""
-        if len(rows) < _MANY_ROWS or not requirements.gpus.count:
-            return self._loss(view, requirements, pods, rows)
-        first = np.flatnonzero(view.unlike_the_last(rows, _STEEPNESS))
-        return self._loss(view, requirements, pods, rows[first]).repeat(np.diff(first, append=len(rows)))
-
-    def _loss(self, view: View, requirements: PodRequirements, pods: int, rows: Ints) -> Floats:
         worth, request = self._current(), requirements.gpus
 
         def change(cards: FreeDevices) -> tuple[float, ...]:
@@ -108,9 +102,9 @@ class NodeScorer:
         kept_before, kept_after = before.copy(), after.copy()
         for resource in _STEEPNESS:
             needs, spread = self._appetites(resource, len(self._kinds))
-            if needs.any():
+            if np.count_nonzero(needs):
                 free, taken = view.free(resource)[rows], min(requirements.amount(resource) * pods, LARGEST)
-                short = np.flatnonzero(free - taken < _AMPLE * before * needs[kind])
+                (short,) = (free - taken < _AMPLE * before * needs[kind]).nonzero()
                 if not len(short):
                     continue
                 each, varied, free = needs[kind[short]], spread[kind[short]], free[short]

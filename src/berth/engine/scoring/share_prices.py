@@ -61,8 +61,10 @@ def _best_fills(steps: int, widths: Ints, prices: Floats) -> Floats:
     """For each amount of room, the most that shares which fit into it are worth together."""
     fills = np.zeros(steps + 1)
     for width, price in zip(widths.tolist(), prices.tolist(), strict=True):
+        if fills[width] >= price + 1e-9:
+            continue  # Other shares fill its room with more.
         while width <= steps:  # Any number of one share is a sum of powers of two.
-            fills[width:] = np.maximum(fills[width:], fills[:-width] + price)
+            np.maximum(fills[width:], fills[:-width] + price, out=fills[width:])
             width, price = 2 * width, 2 * price
     return fills
 

@@ -70,6 +70,7 @@ class ClusterState:
         self._kept: dict[str, dict[str, Assignment]] = {}
         self._with_mixed_policies: set[str] = set()
         """Gangs whose members have, or have had, more than one."""
+        self._paths: dict[str, Path] = {}
         self._layout: Layout | None = None
         self._edited: dict[str, NodeInfo] = {}
         """The nodes that keep their rows in the layout, which has yet to take in their labels and taints."""
@@ -81,11 +82,14 @@ class ClusterState:
 
     def set_levels(self, levels: tuple[Level, ...]) -> None:
         self.levels = levels
+        self._paths = {name: path_of(levels, node.labels) for name, node in self.nodes.items()}
         self._reshape()
 
     def put_node(self, node: NodeInfo) -> None:
         before, self.nodes[node.name] = self.nodes.get(node.name), node
-        if before and self._keeps_its_row(before, node):
+        was_at, self._paths[node.name] = self._paths.get(node.name), path_of(self.levels, node.labels)
+        stays = was_at == self._paths[node.name]
+        if before and stays and replace(before, labels=node.labels, taints=node.taints) == node:
             self._edited[node.name] = node
         else:
             self._reshape()
@@ -94,7 +98,7 @@ class ClusterState:
         self.changes.trim()
 
     def drop_node(self, name: str) -> None:
-        del self.nodes[name]
+        del self.nodes[name], self._paths[name]
         self._reshape()
         self.changes.touch(name)
 
@@ -248,6 +252,7 @@ class ClusterState:
             self.changes.unwatch(self._derived.popitem()[1].stale)
 
     def validate(self) -> None:
+        assert self._paths == {name: path_of(self.levels, node.labels) for name, node in self.nodes.items()}
         assert list(self.layout.nodes) == [self.nodes[name] for _, name in self._places()]
         assert {a.uid: a for node in self._on for a in self.on(node) if a.node == node} == self.assignments
         outsiders = {uid: assignment for uid, assignment in self.assignments.items() if assignment.outsider}
@@ -274,11 +279,7 @@ class ClusterState:
                     assert node.name in stale or room == derived.of(node), (key, node.name)
 
     def _places(self) -> list[tuple[Path, str]]:
-        return sorted((path_of(self.levels, node.labels), name) for name, node in self.nodes.items())
-
-    def _keeps_its_row(self, before: NodeInfo, node: NodeInfo) -> bool:
-        same_place = path_of(self.levels, before.labels) == path_of(self.levels, node.labels)
-        return same_place and replace(before, labels=node.labels, taints=node.taints) == node
+        return sorted((path, name) for name, path in self._paths.items())
 
     def _reshape(self) -> None:
         self._layout = None

@@ -34,11 +34,11 @@ class NodeFilter:
         return other
 
     def allowed(self, rules: NodeRules) -> Mask:
-        if rules not in self._allowed:
+        if (allowed := self._allowed.get(rules)) is None:
             if len(self._allowed) > _MOST_KEPT:
                 self._allowed.clear()
-            self._allowed[rules] = self._all(mask for _, mask in self.checks(rules))
-        return self._allowed[rules]
+            allowed = self._allowed[rules] = self._all(mask for _, mask in self.checks(rules))
+        return allowed
 
     def selected(self, rules: NodeRules) -> Mask:
         """By the pod's nodeSelector and node affinity alone."""

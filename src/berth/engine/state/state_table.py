@@ -26,7 +26,9 @@ class StateTable:
             self._position = np.concatenate([self._position, np.zeros(len(states) - size // 2, np.int64)])
         positions = self._position.take(numbers)
         if np.count_nonzero(positions) < len(positions):
-            for number in np.bincount(numbers[positions == 0]).nonzero()[0].tolist():
+            is_asked = np.zeros(len(self._position), bool)
+            is_asked[numbers] = True
+            for number in (is_asked & (self._position == 0)).nonzero()[0].tolist():
                 if self._used == self._values.shape[1]:
                     self._values = np.hstack([self._values, self._values])
                 self._values[:, self._used] = of(states[number])

@@ -23,6 +23,8 @@ class Tree:
         self.levels = (NODE, *(levels[depth] for depth in self._depths))
         """The level of each tier but the top."""
         self.top = len(self.levels)
+        lowest_last = reversed(list(enumerate(self.levels)))
+        self._tiers = {word: tier for tier, level in lowest_last for word in (level.name, *level.keys)}
         self.domain_of: list[Ints] = [np.arange(len(paths))]
         self.labelled: list[Mask] = [np.ones(len(paths), bool)]
         keys: list[object] = list(range(len(paths)))
@@ -40,7 +42,7 @@ class Tree:
         return self.tier(level) if level else self.top
 
     def tier(self, word: str) -> int | None:
-        return next((tier for tier, level in enumerate(self.levels) if level.answers_to(word)), None)
+        return self._tiers.get(word)
 
     def sums(self, tier: int, per_row: Ints) -> Ints:
         return np.add.reduceat(per_row, self.starts[tier]) if tier else per_row
@@ -62,9 +64,16 @@ class Tree:
     def rows(self, tier: int, domain: int) -> Mask:
         return np.equal(self.domain_of[tier], domain)
 
+    def beside(self, tier: int, rows: Sequence[int]) -> Mask:
+        """The rows that share a domain with one of these."""
+        has_one = np.zeros(len(self.starts[tier]), bool)
+        has_one[self.domain_of[tier][list(rows)]] = True
+        return has_one.take(self.domain_of[tier]) if tier else has_one
+
     def span(self, rows: Sequence[int]) -> tuple[int, ...]:
         """How many domains these rows span at each tier, widest first."""
-        return tuple(len(set(domains[list(rows)].tolist())) for domains in reversed(self.domain_of))
+        at = np.array(rows, np.int64)
+        return tuple(len(set(domains[at].tolist())) for domains in reversed(self.domain_of))
 
     def name(self, tier: int, row: int) -> str:
         """The whole path of a row's domain, above the node and below the top."""

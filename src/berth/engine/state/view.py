@@ -138,14 +138,14 @@ class View:
             table = self._tables[key] = StateTable(width, edition)
         return table.look_up(self._state_of if rows is None else self._state_of[rows], self._states, of)
 
-    def unlike_the_last(self, rows: Ints, resources: Iterable[str]) -> Mask:
-        """Those of `rows` that differ from the one before, in their cards or in these resources."""
-        unlike = np.zeros(len(rows), bool)
-        unlike[:1] = True
+    def runs(self, rows: Ints, resources: Iterable[str]) -> Ints:
+        """The positions in `rows` at which the cards or these resources change, with its start and its end."""
+        is_edge = np.zeros(len(rows) + 1, bool)
+        is_edge[0] = is_edge[-1] = True
         for column in (self._state_of, *map(self.free, resources)):
             values = column[rows]
-            unlike[1:] |= values[1:] != values[:-1]
-        return unlike
+            is_edge[1:-1] |= values[1:] != values[:-1]
+        return is_edge.nonzero()[0]
 
     def count(self, key: Hashable, of: Callable[[FreeResources], int], rows: Mask) -> Ints:
         """For what depends on more than a row's cards. It is remembered until the row changes. Other rows get 0."""
