@@ -192,6 +192,8 @@ class Engine(Questions):
             planned.claims,
         ):
             return None
+        if not requirements.volumes <= planned.volumes:
+            return None
         if any(amount > planned.amount(resource) for resource, amount in requirements.requests):
             return None
         self._holds.end(assignment.gang or "")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from berth.model.affinity import PodAffinityRules
 from berth.model.claims import Claim
 from berth.model.links import Link
-from berth.model.node_info import Device, DeviceClass, NodeDevices
+from berth.model.node_info import Device, DeviceClass, NodeDevices, Volumes
 from berth.model.node_rules import DerivedNodeRule, NodeRules, Port
 from berth.model.quantity import MIB
 from berth.model.reasons import Reason
@@ -128,13 +128,15 @@ class PodRequirements:
     affinity: PodAffinityRules | None = None
     claims: tuple[Claim, ...] = ()
     """Where they are for a node's accelerators, `gpus` counts the fewest that they can get."""
+    volumes: Volumes = frozenset()
+    """Those that other pods may use too. The rest are counted in `requests`."""
 
     def __hash__(self) -> int:
         return self._hash
 
     @cached_property
     def _hash(self) -> int:
-        return hash((self.requests, self.gpus, self.rules, self.ports, self.affinity, self.claims))
+        return hash((self.requests, self.gpus, self.rules, self.ports, self.affinity, self.claims, self.volumes))
 
     def also(self, *demands: DerivedNodeRule) -> "PodRequirements":
         return replace(self, rules=replace(self.rules, demands=(*self.rules.demands, *demands)))

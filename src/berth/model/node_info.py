@@ -1,10 +1,10 @@
 """A node, as far as placement is concerned."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from berth.model.claims import ClaimableDevices
 from berth.model.links import LinkGraph
@@ -13,6 +13,9 @@ from berth.model.quantity import GIB
 
 ATTACHABLE = "attachable-volumes-csi-"
 """With a CSI driver's name after it, the resource that counts its volumes against a node's attach limit."""
+
+Volumes: TypeAlias = frozenset[tuple[str, Hashable]]
+"""Each has its driver's resource and a name. It takes one of that resource, however many pods on the node use it."""
 
 
 class DeviceClass(NamedTuple):

@@ -231,6 +231,58 @@ def test_an_owner_whose_pods_share_a_volume_evicts_for_it():
     assert (world.guaranteed("p"), sorted(world.victims())) == (True, ["x", "y"])
 
 
+def with_borrowers_at_the_limit(most, guarantee, *disks):
+    """Each of the borrowers has one of these volumes, and the later ones have run for less."""
+    world = World(node("a"), limit("a", most), team("owner", guarantee), *live_claim("data", "owner", "ReadOnlyMany"))
+    for number, disk in enumerate(disks):
+        world.apply(*live_claim(disk, "guest", "ReadOnlyMany"))
+        world.submit(f"{disk}{number}", namespace="guest", spec=mounting(disk))
+        world.apply(attachment(disk, "a"))
+        world.wait(600)
+    return world
+
+
+@pytest.mark.parametrize("guarantee", [cell(8), cell(4), cell(1, "node", 4)])
+def test_small_pods_that_share_a_volume_evict_for_one_place_and_wait_for_it(guarantee):
+    world = with_borrowers_at_the_limit(2, guarantee, "old", "young")
+    world.submit("p", 4, 1, namespace="owner", spec=mounting("data"))
+    world.let_victims_go()
+    assert (world.runs("p"), world.victims()) == (False, ["young1"])
+    world.delete("VolumeAttachment", "young")
+    assert (world.guaranteed("p"), world.victims()) == (True, ["young1"])
+
+
+def test_an_owner_evicts_for_each_members_own_volume_and_once_for_the_one_that_they_share():
+    world = with_borrowers_at_the_limit(4, cell(8), "w", "x", "y", "z")
+    gang = [pod(f"p-{n}", 1, gang="p", gang_size=2, namespace="owner", spec=mounting("data")) for n in range(2)]
+    for n, each in enumerate(gang):
+        world.apply(*live_claim(f"own{n}", "owner"))
+        each["spec"]["volumes"] += mounting(f"own{n}")["volumes"]
+    world.apply(*gang)
+    world.let_victims_go()
+    world.delete("VolumeAttachment", "x", "y", "z")
+    assert (world.guaranteed("p"), sorted(world.victims())) == (True, ["x1", "y2", "z3"])
+
+
+def test_a_volume_that_borrowers_share_is_freed_only_by_evicting_them_all():
+    world = with_borrowers_at_the_limit(1, cell(8), "x", "x")
+    world.submit("p", namespace="owner", spec=mounting("data"))
+    assert sorted(world.victims()) == ["x0", "x1"]
+    world.let_victims_go()
+    world.delete("VolumeAttachment", "x")
+    assert world.guaranteed("p")
+
+
+def test_an_owner_evicts_only_for_the_volume_that_its_node_lacks():
+    world = with_borrowers_at_the_limit(3, cell(8), "old", "young")
+    world.submit("first", namespace="owner", spec=mounting("data"))
+    world.apply(*live_claim("own", "owner"))
+    world.submit("p", namespace="owner", spec={"volumes": [*mounting("data")["volumes"], *mounting("own")["volumes"]]})
+    world.let_victims_go()
+    world.delete("VolumeAttachment", "young")
+    assert (world.guaranteed("p"), world.victims()) == (True, ["young1"])
+
+
 def test_small_pods_that_share_a_volume_count_it_once():
     cluster = [NODES[0], limit("a", 1), *bound_claim(mode="ReadOnlyMany")]
     assert nodes_of(plan(*cluster, job("j", 4, 1, spec=mounting("c")))) == ["a"] * 4

@@ -3,32 +3,31 @@
 Only a node that is near a limit is charged. On any other, every gang's volumes fit.
 """
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
 from berth.engine.engine import Engine
 from berth.engine.state.assignment import Assignment, State
 from berth.model.gang import PodRequirements
-from berth.model.node_info import ATTACHABLE
+from berth.model.node_info import ATTACHABLE, Volumes
 from berth.translate.volumes.attach_limits import Attachments
 
 _DETACH_SECONDS = 600
 """For a victim's volume to detach, before the gang that waits for it looks elsewhere."""
 
 
-def with_volumes(requirements: PodRequirements, by_driver: Mapping[str, int]) -> PodRequirements:
-    """In place of those that it requested."""
+def with_volumes(requirements: PodRequirements, named: Volumes, counts: Mapping[str, int]) -> PodRequirements:
+    """In place of those that it had. `counts` has the rest, by driver."""
     others = {name: amount for name, amount in requirements.requests if not name.startswith(ATTACHABLE)}
-    requests = others | {ATTACHABLE + driver: count for driver, count in by_driver.items() if count}
-    return replace(requirements, requests=tuple(sorted(requests.items())))
+    requests = others | {ATTACHABLE + driver: count for driver, count in counts.items() if count}
+    return replace(requirements, requests=tuple(sorted(requests.items())), volumes=named)
 
 
 class AttachedVolumes:
     def __init__(self, engine: Engine, attachments: Attachments) -> None:
         self._engine, self._attachments = engine, attachments
-        self._charges: dict[str, dict[str, Counter[str]]] = {}
-        """By node, UID and driver."""
+        self._charges: dict[str, dict[str, Volumes]] = {}
+        """By node and UID."""
         self._unused: dict[str, set[str]] = {}
         """By node, the assignments that stand for volumes which no pod uses."""
         self._changed: set[str] = set()
@@ -40,7 +39,7 @@ class AttachedVolumes:
 
     def charged(self, uid: str, node: str, requirements: PodRequirements) -> PodRequirements:
         volumes = self._charges.get(node, {}).get(uid)
-        return with_volumes(requirements, volumes) if volumes else requirements
+        return with_volumes(requirements, volumes, {}) if volumes else requirements
 
     def sync(self, now: float) -> bool:
         """Returns whether any assignment has changed."""
@@ -55,22 +54,21 @@ class AttachedVolumes:
         engine, is_tight = self._engine, self._attachments.is_tight(node)
         before = list(engine.assignments_on(node))
         pods = {each.uid: each for each in before}
-        charges = {uid: Counter[str]() for uid in self._charges.pop(node, ())}
-        unused, was_unused = dict[str, str](), self._unused.pop(node, set())
+        charges = dict.fromkeys(self._charges.pop(node, ()), Volumes())
+        unused, was_unused = dict[str, Volumes](), self._unused.pop(node, set())
         for driver, volume, users in self._attachments.users(node) if is_tight else ():
-            if present := [pods[uid] for uid in users if uid in pods]:
-                # A shared volume stays until its last user has gone.
-                payer = min(present, key=lambda each: (each.leaving, engine.borrows(each)))
-                charges |= {each.uid: charges.get(each.uid, Counter()) for each in present}
-                charges[payer.uid][driver] += 1
+            named = frozenset({(ATTACHABLE + driver, volume)})
+            if present := [uid for uid in users if uid in pods]:
+                charges |= {uid: named.union(charges.get(uid, ())) for uid in present}
             else:
-                unused[f"volume/{driver}/{volume}/{node}"] = driver
+                unused[f"volume/{driver}/{volume}/{node}"] = named
         for uid in sorted(charges.keys() & pods.keys()):
-            engine.put_assignment(pods[uid]._replace(requirements=with_volumes(pods[uid].requirements, charges[uid])))
+            requirements = with_volumes(pods[uid].requirements, charges[uid], {})
+            engine.put_assignment(pods[uid]._replace(requirements=requirements))
         for uid in sorted(was_unused - unused.keys()):
             engine.release(uid)
         for uid in sorted(unused.keys() - was_unused):
-            assignment = Assignment(uid, node, with_volumes(PodRequirements(()), {unused[uid]: 1}))
+            assignment = Assignment(uid, node, PodRequirements((), volumes=unused[uid]))
             if engine.has_hold_on(node):  # A gang that evicted for this room must wait for it, and not evict again.
                 assignment = assignment._replace(gang=uid, state=State.TERMINATING, grace_ends=now + _DETACH_SECONDS)
             engine.put_assignment(assignment)

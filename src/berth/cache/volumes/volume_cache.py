@@ -153,12 +153,10 @@ class VolumeCache:
         if any(map(_names_its_nodes, demands)):
             self._pinned.add(pod.identity)
         shares = requirements.gpus.shares
-        asked = {
-            d: each.volumes.get(pod.identity, 0)
-            for (d, of_shares), each in needs.demands.items()
-            if of_shares == shares
-        }
-        requirements = with_volumes(requirements, asked) if any(asked.values()) else requirements
+        own = {driver: each for (driver, of_shares), each in needs.demands.items() if of_shares == shares}
+        counts = {driver: each.volumes.get(pod.identity, 0) for driver, each in own.items()}
+        named = frozenset(volume for each in own.values() for volume in each.shared.get(pod.identity, ()))
+        requirements = with_volumes(requirements, named, counts) if named or any(counts.values()) else requirements
         return reduce(PodRequirements.also, dict.fromkeys(demands), requirements)
 
     def qualify(self, pod: Pod, reason: Reason) -> Reason:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from berth.engine.devices.allocator import allocate
 from berth.model.claims import AllocatedDevice, Allocation, Claim, ClaimableDevices, DeviceId
 from berth.model.gang import DeviceRequest, PodRequirements
-from berth.model.node_info import NodeDevices, NodeInfo
+from berth.model.node_info import NodeDevices, NodeInfo, Volumes
 from berth.model.node_rules import Port
 
 Gpus: TypeAlias = tuple[int, ...]
@@ -98,6 +98,8 @@ class FreeResources(NamedTuple):
     ports: frozenset[Port] = frozenset()
     """Those in use."""
     claimable: FreeClaimable | None = None
+    volumes: Volumes = frozenset()
+    """Those that have been taken from `free`."""
 
     def less(self, requirements: PodRequirements, pods: Sequence[Gpus]) -> "FreeResources":
         """What is left once pods of this shape are here, one on each set of GPUs."""
@@ -108,7 +110,14 @@ class FreeResources(NamedTuple):
         claimable = self.claimable
         for gpus in pods if requirements.claims else ():
             claimable = claimable and claimable.less_a_pod(requirements.claims, gpus)
-        return FreeResources(free, cards, self.ports.union(requirements.ports), claimable)
+        room = FreeResources(free, cards, self.ports.union(requirements.ports), claimable, self.volumes)
+        return room.attaching(requirements.volumes) if pods and requirements.volumes else room
+
+    def attaching(self, volumes: Volumes) -> "FreeResources":
+        free = dict(self.free)
+        for resource, _ in volumes - self.volumes:
+            free[resource] = free.get(resource, 0) - 1
+        return self._replace(free=free, volumes=self.volumes | volumes)
 
     def allocate(self, claims: Sequence[Claim], gpus: Gpus) -> Allocation | None:
         """The devices for the claims of one pod that is on these GPUs, or None if it does not fit."""

@@ -48,8 +48,13 @@ def limits(view: View, requirements: PodRequirements) -> Iterator[tuple[str, Int
     """Each thing that runs out, and the number of pods that it allows on each row."""
     if requirements.gpus.count:
         yield GPUS, card_slots(view, requirements.gpus)
+    drivers = _drivers(requirements) if requirements.volumes else ()
     for resource, amount in requirements.requests:
-        yield resource, view.free(resource) // amount
+        if resource not in drivers:
+            yield resource, view.free(resource) // amount
+    for driver in drivers:
+        slots_in = partial(_volume_slots, requirements=requirements, driver=driver)
+        yield driver, view.count((driver, requirements), slots_in, np.ones(len(view), bool))
     if requirements.ports:
         limit = np.ones(len(view), np.int64)
         for row in view.rows_with_ports:
@@ -101,6 +106,8 @@ def room_slots(room: FreeResources, requirements: PodRequirements) -> int:
     limit = gpu_slots(room.cards, requirements.gpus) if requirements.gpus.count else PLENTY
     for resource, amount in requirements.requests:
         limit = min(limit, max(0, room.free.get(resource, 0)) // amount)
+    for driver in _drivers(requirements) if requirements.volumes else ():
+        limit = min(limit, _volume_slots(room, requirements, driver))
     if limit and requirements.claims:
         limit = min(limit, claim_slots(room, requirements))
     return min(limit, _ports_free(room, requirements)) if requirements.ports else limit
@@ -109,8 +116,21 @@ def room_slots(room: FreeResources, requirements: PodRequirements) -> int:
 def takes(room: FreeResources, requirements: PodRequirements, gpus: Gpus) -> bool:
     """Whether one pod fits on exactly these GPUs."""
     enough = all(room.free.get(resource, 0) >= amount for resource, amount in requirements.requests)
+    if enough and requirements.volumes:
+        enough = all(_volume_slots(room, requirements, driver) for driver in _drivers(requirements))
     enough = enough and (not requirements.claims or room.allocate(requirements.claims, gpus) is not None)
     return enough and room.cards.holds(requirements.gpus, gpus) and _ports_free(room, requirements)
+
+
+def _drivers(requirements: PodRequirements) -> list[str]:
+    return sorted({driver for driver, _ in requirements.volumes})
+
+
+def _volume_slots(room: FreeResources, requirements: PodRequirements, driver: str) -> int:
+    """The volumes that the pods share are attached once, unless they are already. Each pod's own come on top."""
+    missing = sum(each == driver for each, _ in requirements.volumes - room.volumes)
+    left, own = max(0, room.free.get(driver, 0)) - missing, requirements.amount(driver)
+    return 0 if left < 0 else min(left // own, PLENTY) if own else PLENTY
 
 
 def _ports_free(room: FreeResources, requirements: PodRequirements) -> bool:

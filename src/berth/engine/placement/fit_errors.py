@@ -155,7 +155,7 @@ def _no_room(
 
 def _attach_limit_that_binds(view: View, requirements: PodRequirements, rows: Mask) -> str:
     """A node that takes some of the pods fails no check, so nothing else would say why it takes no more."""
-    if any(name.startswith(ATTACHABLE) for name, _ in requirements.requests):
+    if any(name.startswith(ATTACHABLE) for name, _ in (*requirements.requests, *requirements.volumes)):
         limits = dict(fit.limits(view, requirements))
         others = np.minimum.reduce([limit for name, limit in limits.items() if not name.startswith(ATTACHABLE)])
         for name, limit in limits.items():

@@ -122,7 +122,7 @@ def room_left(node: NodeInfo, assignments: Iterable[Assignment]) -> FreeResource
 def charged(room: FreeResources, assignments: Iterable[Assignment]) -> FreeResources:
     free, cards, ports = dict(room.free), list(room.cards.free), room.ports
     used_devices_unknown, sizes = room.cards.used_devices_unknown, room.cards.devices.sizes
-    claimable, unallocated = room.claimable, []
+    claimable, unallocated, volumes = room.claimable, [], room.volumes
     for assignment in assignments:
         requirements, request = assignment.requirements, assignment.requirements.gpus
         if claimable and assignment.allocation is None:
@@ -136,11 +136,15 @@ def charged(room: FreeResources, assignments: Iterable[Assignment]) -> FreeResou
                 cards[gpu] = max(0, cards[gpu] - request.bytes_on(sizes[gpu])) if request.shares else 0
         if requirements.ports:
             ports = ports.union(requirements.ports)
+        if requirements.volumes:
+            volumes |= requirements.volumes
         used_devices_unknown |= assignment.recorded is not None
     # What each takes depends on those before it, and undoing a transaction can change the order on a node.
     for assignment in sorted(unallocated, key=lambda each: each.uid) if unallocated else ():
         claimable = claimable and claimable.less_a_pod(assignment.requirements.claims, assignment.gpus)
-    return FreeResources(free, FreeDevices(room.cards.devices, tuple(cards), used_devices_unknown), ports, claimable)
+    devices = FreeDevices(room.cards.devices, tuple(cards), used_devices_unknown)
+    left = FreeResources(free, devices, ports, claimable, room.volumes)
+    return left if volumes is room.volumes else left.attaching(volumes)
 
 
 def is_crowded_out(assignment: Assignment, node: NodeInfo, assignments: Iterable[Assignment]) -> bool:
@@ -148,7 +152,8 @@ def is_crowded_out(assignment: Assignment, node: NodeInfo, assignments: Iterable
     real = [each for each in assignments if not each.reserved]
     free = room_left(node, real).free
     whole = sum(each.requirements.gpus.count for each in real if not each.requirements.gpus.shares)
-    return any(free.get(name, 0) < 0 for name, _ in assignment.requirements.requests) or (
+    needs = (*assignment.requirements.requests, *assignment.requirements.volumes)
+    return any(free.get(name, 0) < 0 for name, _ in needs) or (
         bool(assignment.gpus) and whole > len(node.devices.gpus)
     )
 

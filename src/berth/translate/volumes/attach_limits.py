@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple
 
-from berth.model.node_info import ATTACHABLE, NodeInfo
+from berth.model.node_info import ATTACHABLE, NodeInfo, Volumes
 from berth.model.node_rules import NODE_NAME, DerivedNodeRule, Requirement
 from berth.translate.nodes.vendors import vendor_of
 from berth.translate.objects import names
@@ -43,6 +44,8 @@ class Demand(NamedTuple):
     rules: list[DerivedNodeRule]
     volumes: Mapping[str, int]
     """By UID, how many each pod requests. As requests they are spread over nodes, and evicted for, like CPUs."""
+    shared: Mapping[str, Volumes] = {}
+    """By UID, those that are named instead, since to count them for each pod could keep the gang off a node."""
 
 
 def driver_of(source: PersistentVolume | StorageClass) -> str:
@@ -149,19 +152,17 @@ class Attachments:
         least = _least_requests([backing.mount.pod for backing in backings])
         if shares_gpus:
             least.pop(names.GPU, None)
-        full, miscounted = [], False
+        shared: set[Hashable] = set()
+        common = {volume for volume, users in Counter(chain(*by_pod.values())).items() if users > 1}
         for name, limits in self._limits.items():
             if driver in limits and name in hosts and self._at_most(name) + total > limits[driver]:
                 attached = {volume for volume, _ in self._attached(name, driver)}
                 pods, room = min(len(counts), _most_pods(hosts[name], least)), limits[driver] - len(attached)
-                is_shared = (pods > 1 and len(wanted) < total) or not wanted.isdisjoint(attached)
-                miscounted |= is_shared and per_pod * pods > room
-                if min(len(wanted - attached), per_pod * pods) > max(0, room):
-                    full.append(name)
-        if not miscounted:
-            return Demand(rules, counts)
-        # Pod by pod, a shared volume would count twice. So a node must have room for as many members as it could hold.
-        return Demand([*rules, _avoid(f"the attach limit of {driver}", full)] if full else rules, {})
+                if per_pod * pods > room:
+                    shared |= (wanted & attached) | (common if pods > 1 else set())
+        # Pods that name different volumes are unlike, and harder to place, so no more are named than must be.
+        named = {uid: frozenset((ATTACHABLE + driver, each) for each in own & shared) for uid, own in by_pod.items()}
+        return Demand(rules, {uid: count - len(named[uid]) for uid, count in counts.items()}, named)
 
     def _at_most(self, host: str) -> int:
         """With this upper bound on its volumes, most nodes need no exact count."""
