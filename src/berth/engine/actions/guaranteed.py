@@ -8,7 +8,7 @@ import numpy as np
 from berth.engine.actions.any_seat import AnySeat
 from berth.engine.actions.context import Context
 from berth.engine.actions.one_model import on_one_model
-from berth.engine.actions.overflow import Overflow
+from berth.engine.actions.overflow import Overflow, overflows
 from berth.engine.actions.plan import Plan
 from berth.engine.actions.proposal import Proposal, proposal_of, span_of
 from berth.engine.actions.relocate_seats import Relocation
@@ -144,7 +144,7 @@ class _Attempt:
         if plan := self._any_seat.free_place():
             return plan
         # 3. Devices that no cell needs.
-        return self._overflow.free_place() if chosen else None
+        return next(filter(None, (each.free_place() for each in self._overflows)), None)
 
     def reclaim(self) -> Plan | None:
         if not self._possible:
@@ -153,7 +153,8 @@ class _Attempt:
         # The seats as they are need no move, so they are what keeps the promise.
         here = (self._relocation.here if self.chosen else self._in_place) or self._despite_anti_affinity()
         plans = [seating.best(self._any_seat.plans(seating.reclaimable)), seating.best([here])]
-        plans += [seating.best(self._relocation.plans()), seating.best(self._overflow.plans())] if self.chosen else []
+        plans += [seating.best(self._relocation.plans())] if self.chosen else []
+        plans += [seating.best(each.plans()) for each in self._overflows]
         plans.sort(key=lambda plan: span_of(self._context.cluster.layout, plan.proposal) if plan else ())
         return next(iter(self._context.eviction.ranked(filter(None, plans))), None)
 
@@ -170,9 +171,8 @@ class _Attempt:
         return Relocation(self.seating, self.chosen)
 
     @cached_property
-    def _overflow(self) -> Overflow:
-        assert self.chosen
-        return Overflow(self.seating, self.chosen)
+    def _overflows(self) -> list[Overflow]:
+        return list(overflows(self.seating, self.chosen)) if self.chosen else []
 
     @cached_property
     def _any_seat(self) -> AnySeat:

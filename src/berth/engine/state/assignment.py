@@ -153,9 +153,7 @@ def is_crowded_out(assignment: Assignment, node: NodeInfo, assignments: Iterable
     free = room_left(node, real).free
     whole = sum(each.requirements.gpus.count for each in real if not each.requirements.gpus.shares)
     needs = (*assignment.requirements.requests, *assignment.requirements.volumes)
-    return any(free.get(name, 0) < 0 for name, _ in needs) or (
-        bool(assignment.gpus) and whole > len(node.devices.gpus)
-    )
+    return any(free.get(name, 0) < 0 for name, _ in needs) or (bool(assignment.gpus) and whole > len(node.devices.gpus))
 
 
 def presume_devices(node: NodeInfo, assignments: Iterable[Assignment]) -> list[Assignment]:
