@@ -227,15 +227,19 @@ class SchedulingPolicy(NamedTuple):
 
     def capped_priority(self, tenants: Mapping[str, Tenant]) -> int:
         """What its priority counts for against other tenants. Gangs without a tenant are one team."""
-        if not tenants:
-            return self.priority
-        tenant = tenants.get(self.tenant or "")
-        return min(self.priority, tenant.max_priority if tenant else 0)
+        return capped_priority(self.tenant, self.priority, tenants)
 
     def outranks(self, other: "SchedulingPolicy", tenants: Mapping[str, Tenant]) -> bool:
         if self.tenant == other.tenant:
             return self.priority > other.priority
         return self.capped_priority(tenants) > other.capped_priority(tenants)
+
+
+def capped_priority(name: str | None, priority: int, tenants: Mapping[str, Tenant]) -> int:
+    if not tenants:
+        return priority
+    tenant = tenants.get(name or "")
+    return min(priority, tenant.max_priority if tenant else 0)
 
 
 @dataclass(frozen=True, slots=True)

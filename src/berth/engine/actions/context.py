@@ -20,7 +20,7 @@ from berth.engine.guarantees.tenant_views import TenantViews
 from berth.engine.scoring.node_scorer import NodeScorer
 from berth.engine.state.assignment import Assignment
 from berth.model.config import EngineConfig
-from berth.model.gang import Capacity, SchedulingPolicy
+from berth.model.gang import Capacity, SchedulingPolicy, capped_priority
 from berth.model.node_info import NodeInfo
 
 _BITS = 52
@@ -102,7 +102,14 @@ class Context:
         return fewer._replace(like=lambda: (self.borrowers, self._rows_borrowed_by(policy.tenant)))
 
     def outranks_anyone(self, policy: SchedulingPolicy) -> bool:
-        return any(policy.outranks(SchedulingPolicy(*each), self.seat_map.tenants) for each in self.cluster.priorities)
+        tenants = self.seat_map.tenants
+        capped = policy.capped_priority(tenants)
+        return any(
+            priority < policy.priority
+            if tenant == policy.tenant
+            else capped_priority(tenant, priority, tenants) < capped
+            for tenant, priority in self.cluster.priorities
+        )
 
     def _gives_way(self, assignment: Assignment, preempts: bool, is_lower: Callable[[SchedulingPolicy], bool]) -> bool:
         if not (policies := self.cluster.policies_of(assignment.gang)) or not all(map(is_lower, policies)):

@@ -1,5 +1,6 @@
 """Whether a large gang does better to wait for its own cells than to borrow a place."""
 
+from operator import is_
 from typing import NamedTuple
 
 from berth.engine.actions.context import Context
@@ -62,6 +63,8 @@ class Exposure:
 
     def _emptied(self, tenant: str) -> _EmptyCells:
         (view, seats), known = self._context.views.promised(tenant), self._empty_cells.get(tenant)
+        if known and known.layout is view.layout and all(map(is_, known.rooms_in_use, view.rooms)):
+            return known
         same = {id(room): empty for room, empty in zip(known.rooms_in_use, known.rooms, strict=True)} if known else {}
         rooms = [
             same.get(id(room)) or self._seat_map.room(seat, without=seat.users)

@@ -97,10 +97,10 @@ def _clear_devices(seat_map: SeatMap) -> Ints:
 
 def _safety_from_pinned(seat_map: SeatMap, gpus: int, clear: Ints, pinned: Ints) -> Floats:
     tree = seat_map.cluster.layout.tree
-    needed, safest = pinned.cumsum(axis=0), np.full(len(clear), np.inf)
-    for tier in np.flatnonzero(pinned.any(axis=1)).tolist():
-        have = tree.sums(tier, clear)
-        at_risk = (tree.sums(tier, pinned[tier]) > 0) & (have - tree.sums(tier, needed[tier]) < gpus)
+    needed, safest = np.zeros_like(clear), np.full(len(clear), np.inf)
+    for tier in (tier for tier, here in enumerate(pinned) if here.any()):
+        have, needed = tree.sums(tier, clear), needed + pinned[tier]
+        at_risk = (tree.sums(tier, pinned[tier]) > 0) & (have - tree.sums(tier, needed) < gpus)
         safest = np.minimum(safest, np.where(at_risk, have, np.inf)[tree.domain_of[tier]])
     return safest
 
@@ -129,7 +129,7 @@ def _idle_seats(seat_map: SeatMap, besides: Cell | None = None) -> _IdleSeats:
                 sizes[tier] = max(sizes[tier], 0 if cell.occupied else cell.guarantee.gpus)
         return [number for by_tier in counts for number in by_tier]
 
-    table = seat_map.cluster.column_of("idle seats", count).astype(np.int64)
+    table = seat_map.cluster.column_of("idle seats", count).astype(np.int64, order="F")  # It is read by column.
     for seat in besides.seats if besides else ():
         for row in layout.rows_of.get(seat.node or "", ()):
             table[row] = count(layout.nodes[row], besides)
