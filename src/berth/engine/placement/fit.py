@@ -34,6 +34,11 @@ def slots(view: View, requirements: PodRequirements) -> Ints:
 
 def has_slots(view: View, requirements: PodRequirements, pods: int) -> bool:
     """Whether the rows could take this many between them. To hear no again costs only the rows that have changed."""
+    # Gangs that differ only in CPU or memory share the answer for their devices.
+    if (request := requirements.gpus).count and not view.adds_up_to(
+        pods, request, lambda: card_slots(view, request), lambda room: gpu_slots(room.cards, request)
+    ):
+        return False
     return view.adds_up_to(
         pods, requirements, lambda: slots(view, requirements), lambda room: room_slots(room, requirements)
     )
