@@ -14,7 +14,7 @@ from playwright.async_api import Page, async_playwright
 
 from benchmarks.harness import pod_manifest, print_table
 from benchmarks.history import fill, serving
-from benchmarks.live_plane import Plane, empty_plane, mebibytes
+from benchmarks.live_plane import Plane, cpu_seconds, empty_plane, mebibytes
 from benchmarks.live_speed import command, fleet
 from berth.client.overview import visible_summary
 from berth.recorder.database import Database
@@ -103,7 +103,7 @@ async def measure(plane: Plane, title: str, screenshots: Path | None) -> None:
             root = address.partition("/?")[0]
             first, _ = await load(page, address, VIEWS["Cluster"][1])
             await load(page, f"{root}/jobs", "main:has(.jobs):not(:has([role=status]))")
-            read = time.monotonic() - began
+            read, cpu = time.monotonic() - began, cpu_seconds(pid)
             for name, (path, shown) in VIEWS.items():
                 loads = []
                 for _ in range(ROUNDS):
@@ -118,8 +118,8 @@ async def measure(plane: Plane, title: str, screenshots: Path | None) -> None:
                     await page.screenshot(path=screenshots / f"{name}.png")
             peak = mebibytes(pid)
     print_table(
-        f"{title}. The first page takes {first:.1f} s, and every job is read after {read:.0f} s, in {peak:.0f} MiB."
-        f" `kubectl get jobs -A` takes {peer:.1f} s",
+        f"{title}. The first page takes {first:.1f} s, and every job is read after {read:.0f} s,"
+        f" in {cpu:.0f} s of CPU and {peak:.0f} MiB. `kubectl get jobs -A` takes {peer:.1f} s",
         ["View", "Median", "Slowest", "Of kubectl's", "Size"],
         rows,
     )
