@@ -7,7 +7,7 @@ from itertools import combinations
 
 import pytest
 
-from berth.engine.guarantees import integer_program, reseating
+from berth.engine.guarantees import integer_program, reseating, seat_allocator
 from berth.sandbox.fleet import gpu_node
 from tests.build import H100, cell, node, racks, team
 from tests.world import World, on
@@ -71,6 +71,51 @@ def test_a_program_that_is_too_large_leaves_the_cell_unseated_and_the_rest_alone
     world = World(node("rich"), team("a", any_type(8)))
     world.apply(node("poor", cpu=32, model=A100), team("b", cell(8)))
     assert unseated(world) == [0, 8]
+    assert "it may fit if idle cells move, but the search" in world.cluster.tenants.status("b").message
+
+
+def test_a_cell_that_cannot_fit_is_not_said_to_have_been_given_up_on():
+    world = World(*racks(3, 3), *teams(*[cell(16, "subblock")] * 3))
+    assert "at most 8 suitable GPUs are unpromised in one subblock" in world.cluster.tenants.status("t2").message
+
+
+@pytest.fixture
+def only_pooled(monkeypatch):
+    """As on a cluster that is too large both for the exact solver and for placing every idle cell again."""
+    monkeypatch.setattr(reseating.Reseater, "_seat_exactly", lambda *_: reseating.Outcome.GAVE_UP)
+    monkeypatch.setattr(seat_allocator, "_SEARCHES_TO_SEAT", 0)
+
+
+@pytest.mark.parametrize("cut", [(48, 40, 40), (52, 36, 36, 4)])
+def test_cells_that_fill_every_sub_block_exactly_are_seated_past_the_exact_solvers_limit(monkeypatch, cut):
+    monkeypatch.setattr(reseating, "_MAX_VARIABLES", 150)
+    monkeypatch.setattr(seat_allocator, "_SEARCHES_TO_SEAT", 0)
+    cells = (cell(gpus, "subblock", count=24 * cut.count(gpus)) for gpus in sorted(set(cut)))
+    world = World(*racks(*[16] * 24), *teams(*cells))
+    assert not any(unseated(world))
+    for name in world.cluster.tenants.items:
+        for _, record in world.cluster.engine.cells(name):
+            assert len({seat.node.partition("-")[0] for seat in record.seats}) == 1
+
+
+def test_pooled_remainders_share_nodes_so_that_a_wider_cell_has_whole_ones(only_pooled):
+    world = World(*racks(3, 2, 2, 2), *teams(cell(12, "subblock")))
+    world.submit("own", gpus=8, namespace="t0", spec=on("a1-0"))
+    world.apply(team("t1", cell(12, "subblock")))
+    world.finish("own")
+    world.apply(team("wide", cell(48, "block")))
+    assert unseated(world) == [0, 0, 0]
+
+
+def test_a_search_that_is_put_off_as_jobs_end_is_made_within_a_minute(only_pooled):
+    world = World(node("rich"), team("a", any_type(8)))
+    world.submit("own", namespace="a")
+    world.apply(node("poor", cpu=32, model=A100), team("b", cell(8)))
+    world.cluster.engine._context.allocator._reseater._pooled_tries = 0
+    world.finish("own")
+    assert (unseated(world), world.cluster.engine.next_wake()) == ([0, 8], world.now + 60)
+    world.wait(60)
+    assert (unseated(world), world.cluster.engine.next_wake()) == ([0, 0], None)
 
 
 class Puzzle:
@@ -155,6 +200,17 @@ def test_the_same_cells_are_seated_as_by_brute_force_with_the_oldest_first(seed)
         for number, wanted in enumerate(puzzle.cells):
             rows = [int(host.name[1:]) for host, _ in world.cluster.engine.seat_resources(f"t{number}")]
             assert not rows or puzzle.suits(wanted, rows)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_pooled_domains_give_cells_only_seats_that_suit_them(only_pooled, seed):
+    puzzle = Puzzle(seed)
+    world = World(*puzzle.manifests(), *teams(*puzzle.cells))
+    for number, wanted in enumerate(puzzle.cells):
+        seats = [(int(host.name[1:]), room) for host, room in world.cluster.engine.seat_resources(f"t{number}")]
+        assert sum(len(room.cards.idle()) for _, room in seats) in (0, wanted["gpus"])
+        assert not seats or puzzle.suits(wanted, [row for row, _ in seats])
+        assert seats or "gave up" in world.cluster.tenants.status(f"t{number}").message or not puzzle.fits(puzzle.cells)
 
 
 @pytest.mark.parametrize("seed", [*range(20), 410, 538])  # The quick search fails only on the last two.

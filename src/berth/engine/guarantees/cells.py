@@ -39,6 +39,8 @@ class Cell:
     """Its guarantee has been edited away, and it stays in force until the cells that replace it are seated."""
     would_demote: bool = False
     """It could replace retiring cells, but waits because work in them would lose its guarantee."""
+    search_gave_up: bool = False
+    """The last search for its missing seats stopped at a limit, so there may be room for them."""
     busy_seats: int = 0
     """How many of its seats have users."""
     barred: frozenset[str] = frozenset()

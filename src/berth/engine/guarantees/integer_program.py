@@ -26,6 +26,13 @@ class _Constraint(NamedTuple):
     most: float
 
 
+class Solution(NamedTuple):
+    values: tuple[int, ...] | None
+    """Of each variable, at a low total cost."""
+    gave_up: bool = False
+    """There are no values, but only because the search reached its limit."""
+
+
 class IntegerProgram:
     def __init__(self) -> None:
         self._variables: list[_Variable] = []
@@ -45,14 +52,13 @@ class IntegerProgram:
     def exactly(self, factors: Mapping[int, int], total: int) -> None:
         self._constraints.append(_Constraint(tuple(factors), tuple(factors.values()), total, total))
 
-    def solve(self) -> tuple[int, ...] | None:
-        """The value of each variable at a low total cost, or None if no solution is found within the limit."""
+    def solve(self) -> Solution:
         return _solve(tuple(self._variables), tuple(self._constraints))
 
 
 # While a guarantee stays unseated, the same program comes back whenever an unrelated job ends.
 @lru_cache(maxsize=32)
-def _solve(variables: tuple[_Variable, ...], constraints: tuple[_Constraint, ...]) -> tuple[int, ...] | None:
+def _solve(variables: tuple[_Variable, ...], constraints: tuple[_Constraint, ...]) -> Solution:
     import highspy  # It takes longer to load than most plans take to make.
 
     solver = highspy.Highs()  # type: ignore[no-untyped-call]
@@ -76,5 +82,5 @@ def _solve(variables: tuple[_Variable, ...], constraints: tuple[_Constraint, ...
     )
     solver.run()
     if solver.getInfo().primal_solution_status != highspy.SolutionStatus.kSolutionStatusFeasible:
-        return None
-    return tuple(map(round, solver.getSolution().col_value))
+        return Solution(None, solver.getModelStatus() != highspy.HighsModelStatus.kInfeasible)
+    return Solution(tuple(map(round, solver.getSolution().col_value)))

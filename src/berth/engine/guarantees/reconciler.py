@@ -107,7 +107,7 @@ class Reconciler:
         return bool(self._changed_nodes or self._changed_tenants)
 
     def next_wake(self) -> float:
-        return min(self._retries.put_off.values(), default=inf) if self._seat_map.cells else inf
+        return min([self._allocator.retry_at, *self._retries.put_off.values()]) if self._seat_map.cells else inf
 
     def settle(self) -> bool:
         """Act on the changes noted so far. Returns whether every waiting gang should try again."""
@@ -129,7 +129,7 @@ class Reconciler:
         self._changed_tenants.update(seat_map.cells if everywhere else self._may_promote_more(edited, came_or_went))
         self._changed_nodes.update(edited, came_or_went)
         self._any_short |= everywhere
-        self._may_seat_more |= reshaped
+        self._may_seat_more |= reshaped or self._cluster.now >= self._allocator.retry_at
         self._allocator.begin_round(reshaped)
         if restarted:
             self._promote(Restorer(seat_map, self._promoter).restore(self._records))

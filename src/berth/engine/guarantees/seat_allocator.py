@@ -22,7 +22,7 @@ from berth.engine.guarantees.cells import (
     unbarred_rows,
     whole_node,
 )
-from berth.engine.guarantees.reseating import Reseater
+from berth.engine.guarantees.reseating import Outcome, Reseater
 from berth.engine.guarantees.seat_map import SeatMap
 from berth.engine.placement import fit
 from berth.engine.placement.search import Search
@@ -65,23 +65,32 @@ class SeatAllocator:
         self._searches = _SEARCHES_TO_MOVE
         self._reseater.begin_round(reshaped)
 
+    @property
+    def retry_at(self) -> float:
+        """When a search that was put off can be made."""
+        return self._reseater.retry_at
+
     def seat(self, cells: Sequence[Cell]) -> bool:
         """Seat all these cells in full, or change nothing. No other cell loses a GPU."""
         with self._cluster.transaction() as transaction:
             left = list(dropwhile(self._seat_quickly, cells))
-            if left and not self._seat_exactly(left):
-                return False
-            transaction.commit()
-        return True
+            outcome = self._seat_exactly(left) if left else Outcome.SEATED
+            if outcome is Outcome.SEATED:
+                transaction.commit()
+        for cell in cells:
+            cell.search_gave_up = outcome is Outcome.GAVE_UP
+        return outcome is Outcome.SEATED
 
     def seat_in_order(self, cells: Sequence[Cell]) -> None:
         """Seat all these cells, or else each that fits beside those before it."""
         if len(cells) > 1 and self.seat(sorted(cells, key=self.difficulty, reverse=True)):
             return
-        failed: set[Guarantee] = set()
+        failed: dict[Guarantee, Cell] = {}
         for cell in cells:
-            if cell.guarantee not in failed and not self.seat([cell]):
-                failed.add(cell.guarantee)
+            if alike := failed.get(cell.guarantee):
+                cell.search_gave_up = alike.search_gave_up
+            elif not self.seat([cell]):
+                failed[cell.guarantee] = cell
 
     def repair(self, cell: Cell) -> None:
         """Give a cell that has lost devices as many as can be found."""
@@ -172,9 +181,9 @@ class SeatAllocator:
         self._searches = _SEARCHES_TO_SEAT
         return self._repack({cell: Displaced(cell.guarantee.gpus)})
 
-    def _seat_exactly(self, cells: Sequence[Cell]) -> bool:
+    def _seat_exactly(self, cells: Sequence[Cell]) -> Outcome:
         if self._unpromised() < sum(cell.guarantee.gpus - cell.seated_gpus for cell in cells):
-            return False
+            return Outcome.NO_ROOM
         return self._reseater.seat(cells)
 
     def _unpromised(self) -> int:

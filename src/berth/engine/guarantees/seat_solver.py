@@ -6,7 +6,7 @@ Cells with the same needs are counted together, and so are nodes that offer the 
 2. the seats of each kind of cell, and each size, that go to each kind of node;
 3. the nodes of each kind that are packed with seats in each way.
 
-So the program grows with the variety of the cluster rather than with its size.
+So the program grows with the variety of the cluster and the number of its domains, rather than with its nodes.
 """
 
 from collections import Counter, defaultdict
@@ -26,6 +26,7 @@ from berth.engine.placement import fit
 from berth.engine.state.view import View
 from berth.model.gang import DeviceRequest
 from berth.model.tenant import Guarantee, SeatRecord, SeatSize
+from berth.model.topology import NODE
 
 _MAX_DIVISIONS = 256
 """For one kind of cell in one domain. Only a very large cell on nodes of several sizes has more."""
@@ -50,6 +51,12 @@ class Demand(NamedTuple):
     @property
     def guarantee(self) -> Guarantee:
         return self.cells[0].guarantee
+
+    @property
+    def spans_nodes(self) -> bool:
+        """Whether each may have several seats."""
+        on_one_node = self.guarantee.link or NODE.answers_to(self.guarantee.level or "")
+        return not on_one_node and (self.divisible or len(self.sizes) != 1)
 
     @property
     def gpus(self) -> int:
@@ -92,27 +99,32 @@ class Seating:
         self._nodes: list[_NodeKind] = []
         self._balance: dict[_Pool, dict[int, int]] = defaultdict(dict)
         """The seats that cells need less those that nodes supply, as a factor for each variable."""
+        self.gave_up = False
+        """Whether a failure is down to a limit on the work, so that there may be seats for all."""
 
     @property
     def variables(self) -> int:
         """The size of the program, as a measure of the work that `solve` has done."""
         return len(self._program)
 
+    @property
+    def too_large(self) -> bool:
+        return len(self._program) >= self._max_variables
+
     def solve(self) -> dict[Cell, list[SeatRecord]] | None:
         """Seats in the view for every cell. None if there are none, or if finding them would take too much work."""
         if not (all(map(self._add_demand, count(), self._demands)) and self._add_nodes()):
+            self.gave_up = self.too_large
             return None
         for factors in self._balance.values():
             self._program.exactly(factors, 0)
-        values = self._program.solve()
+        values, self.gave_up = self._program.solve()
         return None if values is None else self._read_seats(values)
 
     def _add_demand(self, number: int, demand: Demand) -> bool:
-        tree, guarantee = self._view.tree, demand.guarantee
-        tier = tree.bound(guarantee.level)
-        one_seat = guarantee.link or tier == 0 or (not demand.divisible and len(demand.sizes) == 1)
-        domains = tree.domain_of[tree.top if one_seat or tier is None else tier]
-        self._domains.append(domains)
+        domains = self._domains_for(demand)
+        # Nodes that it cannot have need not be told apart for its sake.
+        self._domains.append(np.where(demand.allowed, domains, -1))
         chosen: dict[int, int] = {}
         options = list(islice(self._ways_to_divide(demand, domains), self._max_variables))
         fewest = min((len(sizes) for _, sizes in options), default=0)
@@ -124,7 +136,12 @@ class Seating:
             for size, seats in Counter(sizes).items():
                 self._balance[_SeatKind(number, size), domain][variable] = seats
         self._program.exactly(chosen, len(demand.cells))
-        return bool(chosen) and len(self._program) < self._max_variables
+        return bool(chosen) and not self.too_large
+
+    def _domains_for(self, demand: Demand) -> Ints:
+        tree = self._view.tree
+        tier = tree.bound(demand.guarantee.level)
+        return tree.domain_of[tier if tier and demand.spans_nodes else tree.top]
 
     def _ways_to_divide(self, demand: Demand, domains: Ints) -> Iterator[tuple[int, Sequence[SeatSize]]]:
         """Each domain that has enough GPUs for one cell, with each list of seats that the cell could have there."""
@@ -149,7 +166,7 @@ class Seating:
         self._nodes = list(kinds.values())
         for nodes in self._nodes:
             self._add_node_kind(nodes, [seat_kinds[each] for each in np.flatnonzero(fits[:, nodes.rows[0]])])
-            if len(self._program) > self._max_variables:
+            if self.too_large:
                 return False
         return True
 
@@ -177,7 +194,7 @@ class Seating:
     def _pool(self, kind: _SeatKind, row: int) -> _Pool:
         return kind, int(self._domains[kind.demand][row])
 
-    def _read_seats(self, values: Sequence[int]) -> dict[Cell, list[SeatRecord]]:
+    def _read_seats(self, values: Sequence[int]) -> dict[Cell, list[SeatRecord]] | None:
         pools: dict[_Pool, list[tuple[int, Gpus]]] = defaultdict(list)
         for nodes in self._nodes:
             packed = [each for variable, each in nodes.packings.items() for _ in range(values[variable])]

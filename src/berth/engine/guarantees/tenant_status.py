@@ -87,6 +87,8 @@ def _why_unseated(cell: Cell, seat_map: SeatMap) -> str:
     guarantee, view = cell.guarantee, seat_map.unreserved_view
     if cell.would_demote and not cell.seats:
         return "it waits for running work that is guaranteed in the cells that it replaces, and would not be in it"
+    if cell.search_gave_up:
+        return "it may fit if idle cells move, but the search for such moves gave up; it is tried again as jobs end"
     tier = view.tree.bound(guarantee.level)
     if tier is None:
         return f"no node has a label for {guarantee.level}"
