@@ -37,6 +37,9 @@ class StandIn:
         self._unbound: dict[str, dict] = {}
         self._all_bound = asyncio.Event()
 
+    def with_own_queue(self) -> "StandIn":
+        return self
+
     async def request(self, method: str, path: str, body: dict | None = None, **options: dict) -> bytes:
         if path in _FLEET:
             start = int(options["params"].get("continue", 0))
