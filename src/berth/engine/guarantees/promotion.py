@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence, Set
 from dataclasses import replace
+from itertools import islice
 
 from berth.engine.guarantees import lending
 from berth.engine.guarantees.cells import Seat
@@ -28,6 +29,8 @@ class Promoter:
         avoid: set[Hashable] = set(held)
         if not any(self._allocator.may_sit_on(seat, pods[0].node) for seat in self._choices(pods[0], 0, avoid)):
             return False  # As for most borrowers, most of the time.
+        if not self._has_a_seat_for_each_node(pods):
+            return False
         excess = lending.excess(seat_map)
         for _ in range(_ATTEMPTS):
             with self._cluster.transaction() as transaction:
@@ -93,6 +96,11 @@ class Promoter:
                 return False
             room = room.less(requirements, [assignment.gpus])
         return True
+
+    def _has_a_seat_for_each_node(self, pods: list[Assignment]) -> bool:
+        nodes, cells = {pod.node for pod in pods}, self._seat_map.cells[pods[0].policy.tenant or ""]
+        usable = (seat for cell in cells for seat in cell.seats if not seat.users or seat.node in nodes)
+        return len(list(islice(usable, len(nodes)))) == len(nodes)
 
     def _seat_all(self, pods: list[Assignment], avoid: set[Hashable], displaced: DisplacedCells) -> bool:
         gpus = len({(assignment.node, gpu) for assignment in pods for gpu in assignment.gpus})
