@@ -6,6 +6,7 @@ import json
 import ssl
 
 import pytest
+import yaml
 from aiohttp import web
 
 from berth.kube.credentials import load_credentials
@@ -35,7 +36,7 @@ class Issuer:
         answer = self.answers.pop(0)
         return web.json_response(answer, status=400 if "error" in answer else 200)
 
-    def log_in(self, config, renewals=0):
+    def log_in(self, config, renewals=0, meanwhile=lambda: None):
         """Returns the headers for the API server."""
 
         async def scenario():
@@ -49,6 +50,7 @@ class Issuer:
                 usual["idp-issuer-url"] = f"https://127.0.0.1:{runner.addresses[0][1]}/"
                 write(self.directory, {"auth-provider": {"name": "oidc", "config": usual | config}})
                 credentials = await load_credentials(self.directory / "config", "x")
+                meanwhile()
                 for _ in range(renewals):
                     credentials.expire()
                     await credentials.headers()
@@ -89,6 +91,21 @@ def test_a_client_with_no_secret_names_itself_and_uses_its_newest_refresh_token(
     issuer.log_in(TRUSTING | {"client-secret": ""}, renewals=2)
     form = {"grant_type": "refresh_token", "client_id": "id"}
     assert issuer.seen == [(None, form | {"refresh_token": each}) for each in ("first", "second")]
+
+
+def test_renewed_tokens_are_shared_with_kubectl_through_the_kubeconfig(issuer):
+    file = issuer.directory / "config"
+    issuer.answers = [{"id_token": token(2), "refresh_token": "second"}, {"id_token": FRESH, "refresh_token": "fourth"}]
+
+    def kubectl_renews():
+        file.write_text("# third\n" + file.read_text().replace("second", "third"))
+        file.chmod(0o640)
+
+    issuer.log_in(TRUSTING, renewals=1, meanwhile=kubectl_renews)
+    assert [form["refresh_token"] for _, form in issuer.seen] == ["first", "third"]
+    stored = yaml.safe_load(file.read_text())["users"][0]["user"]["auth-provider"]["config"]
+    assert (stored["id-token"], stored["refresh-token"]) == (FRESH, "fourth")
+    assert (file.read_text()[:8], file.stat().st_mode & 0o777) == ("# third\n", 0o640)
 
 
 @pytest.mark.parametrize(

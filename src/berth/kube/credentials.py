@@ -175,7 +175,7 @@ def _auth_provider(user: Entry, config: _Connection) -> Callable[[], Awaitable[N
     """What gets the token, for the older kinds of login."""
     provider = user.fields.get("auth-provider") or {}
     if provider.get("name") == "oidc":
-        login = OidcLogin(Entry(provider.get("config") or {}, user.directory))
+        login = OidcLogin(user)
 
         async def log_in() -> None:
             config.api_key = {"BearerToken": f"Bearer {await login.token()}"}

@@ -17,8 +17,13 @@ class Entry(NamedTuple):
     """A cluster, a user or a context."""
 
     fields: dict[str, Any]
-    directory: Path
-    """That of its file, against which its paths are resolved."""
+    file: Path = Path()
+    name: str = ""
+
+    @property
+    def directory(self) -> Path:
+        """Its paths are resolved against this."""
+        return self.file.parent
 
     def content(self, key: str) -> bytes | None:
         """What is given in `KEY-data`, or else in the file that `KEY` names."""
@@ -40,24 +45,32 @@ def existing(paths: str) -> list[Path]:
 
 def read_context(paths: str, name: str | None) -> Context:
     """Where several files set one thing, the first counts."""
-    files = [(yaml.safe_load(path.read_text()), path.absolute().parent) for path in existing(paths)]
-    files = [(document, directory) for document, directory in files if document is not None]
-
-    def find(kind: str, wanted: str | None) -> Entry | None:
-        for document, directory in files:
-            for each in document.get(f"{kind}s") or ():
-                if each["name"] == wanted:
-                    if kind not in each:
-                        raise BadInput(f"the {kind} {quoted(str(wanted))} lacks the key {kind}; check the indentation")
-                    return Entry(each[kind] or {}, directory)
-        return None
-
-    name = name or next(filter(None, (document.get("current-context") for document, _ in files)), None)
+    files = _read(existing(paths))
+    name = name or next(filter(None, (document.get("current-context") for document in files.values())), None)
     if not name:
         raise BadInput("it has no current-context, or is not a kubeconfig; choose a context with --context")
-    if not (context := find("context", name)):
+    if not (context := _find(files, "context", name)):
         raise BadInput(f"it has no context {quoted(name)}; see `kubectl config get-contexts`")
-    if not (cluster := find("cluster", context.fields["cluster"])):
+    if not (cluster := _find(files, "cluster", context.fields["cluster"])):
         raise BadInput(f"it has no cluster {quoted(context.fields['cluster'])}, which its context names")
-    user = find("user", context.fields.get("user")) or Entry({}, Path())
+    user = _find(files, "user", context.fields.get("user")) or Entry({})
     return Context(cluster, user, str(context.fields.get("namespace") or "default"))
+
+
+def read_again(user: Entry) -> Entry:
+    return _find(_read([user.file]), "user", user.name) or user
+
+
+def _read(paths: list[Path]) -> dict[Path, Any]:
+    documents = {path.absolute(): yaml.safe_load(path.read_text()) for path in paths}
+    return {path: document for path, document in documents.items() if document is not None}
+
+
+def _find(files: dict[Path, Any], kind: str, name: str | None) -> Entry | None:
+    for path, document in files.items():
+        for each in document.get(f"{kind}s") or ():
+            if each["name"] == name:
+                if kind not in each:
+                    raise BadInput(f"the {kind} {quoted(str(name))} lacks the key {kind}; check the indentation")
+                return Entry(each[kind] or {}, path, each["name"])
+    return None
