@@ -228,3 +228,15 @@ def test_a_jobset_does_not_wait_for_a_pod_that_leaves_its_gang():
     manifests[-1]["metadata"]["annotations"] = {"berth.dev/gang-size": "1"}
     cluster, items = arriving(manifests)
     assert [apply(cluster, [item]) for item in items] == [0, 0, 0, 0, 3]
+
+
+@pytest.mark.parametrize("before", [[], [node("n1") | {"spec": {"unschedulable": True}}]], ids=["joins", "uncordoned"])
+def test_a_crowded_seat_moves_to_a_new_node_before_a_newer_team_takes_it(before):
+    world = World(node("n0"), *before, team("a", cell(8)))
+    world.apply(pod("hog", cpu=60, on="n0", namespace="infra", spec={"schedulerName": "default-scheduler"}))
+    world.wait(60)
+    world.apply(team("b", cell(8)))
+    world.apply(node("n1"))
+    world.submit("own", 1, 8, cpu=32, namespace="a")
+    assert world.nodes("own") == ["n1"]
+    assert not world.cluster.engine.tenant_status("a").problems

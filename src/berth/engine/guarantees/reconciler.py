@@ -37,6 +37,8 @@ class Reconciler:
         self._edited: dict[str, NodeInfo] = {}
         """The nodes that have been edited since, as they were then."""
         self._came_or_went: set[str] = set()
+        self._crowded: set[str] = set()
+        """Nodes on which other schedulers' pods were crowding an idle seat, when they were last checked."""
         self._records: list[tuple[str, CellRecord]] = []
         self._changed_nodes: set[str] = set()
         self._changed_tenants: set[str] = set()
@@ -121,6 +123,7 @@ class Reconciler:
         if not seat_map.cells:
             self._changed_nodes.clear()
             self._changed_tenants.clear()
+            self._crowded.clear()
             return False
         # A node that comes or goes counts as one reshape, and leaves the seats on all the others as sound as they were.
         everywhere = self._reshapes != self._cluster.reshapes - len(came_or_went)
@@ -128,6 +131,9 @@ class Reconciler:
         restarted = bool(self._records)
         self._changed_tenants.update(seat_map.cells if everywhere else self._may_promote_more(edited, came_or_went))
         self._changed_nodes.update(edited, came_or_went)
+        if self._crowded and (came_or_went or (edited and self._admits_more(edited.values()))):
+            self._changed_nodes |= self._crowded
+        self._crowded -= self._changed_nodes
         self._any_short |= everywhere
         self._may_seat_more |= reshaped or self._cluster.now >= self._allocator.retry_at
         self._allocator.begin_round(reshaped)
@@ -219,6 +225,7 @@ class Reconciler:
         self._demote([a for a in users if a.policy.tenant != tenant or not set(a.gpus) <= set(seat.gpus)])
         if self.sound(seat) and (not check_domain or self._in_its_domain(seat)):
             if not seat.users and seat_map.crowded(node):
+                self._crowded.add(node.name)
                 self._allocator.move_off_crowded_node(seat)
             return
         # A pod can take for ever to leave a dead node, so a seat with only such pods moves without them.
