@@ -22,7 +22,8 @@ class PodDefaults:
             self._limits.setdefault(item.metadata.namespace, []).extend(for_containers)
 
     def apply(self, pod: Pod) -> None:
-        self._apply_priority_class(pod.spec)
+        if pod.spec.priority is None:
+            pod.spec = self._with_priority(pod.spec)
         if pod.spec.node_name or pod.metadata.resource_version:  # It has been created, and has what it was given then.
             return
         for limit in self._limits.get(pod.metadata.namespace, ()):
@@ -35,17 +36,15 @@ class PodDefaults:
         elif name:
             self._notes.append(f"RuntimeClass {quoted(name)} is not in the input, so it adds nothing to its pods")
 
-    def _apply_priority_class(self, spec: PodSpec) -> None:
-        if spec.priority is not None:
-            return
+    def _with_priority(self, spec: PodSpec) -> PodSpec:
         classes, name = self._priorities, spec.priority_class_name
         defaults = sorted((each for each in classes.values() if each.global_default), key=lambda each: each.value)
         if found := classes.get(name) if name else next(iter(defaults), None):
-            spec.priority, spec.preemption_policy = found.value, spec.preemption_policy or found.preemption_policy
-            return
-        spec.priority = _SYSTEM_PRIORITIES.get(name, 0)
+            policy = spec.preemption_policy or found.preemption_policy
+            return replace(spec, priority=found.value, preemption_policy=policy)
         if name and name not in _SYSTEM_PRIORITIES:
             self._notes.append(f"PriorityClass {quoted(name)} is not in the input, so its pods have priority 0")
+        return replace(spec, priority=_SYSTEM_PRIORITIES.get(name, 0))
 
 
 def _within(limit: Limit, container: Container) -> Container:

@@ -13,7 +13,7 @@ from berth.translate.objects.decode import from_json
 from berth.translate.objects.settings import Settings
 from berth.translate.objects.sharing import with_shared_parts
 from berth.translate.workloads.operators.job import Job
-from tests.build import job, pod
+from tests.build import job, node, plan, pod
 
 
 def decoded(manifest):
@@ -55,6 +55,13 @@ def test_a_pod_keeps_what_is_its_own_and_passes_none_of_it_on():
     manifests = [pod("a", 7, spec=each) for each in (own, *({key: own[key]} for key in own), {})]
     manifests += [pod("a", 7) | {"status": {"phase": "Unusual", **each}} for each in (*statuses, {})]
     assert [with_shared_parts(decoded(each)) for each in manifests] == list(map(decoded, manifests))
+
+
+def test_a_plans_defaults_are_not_written_into_a_shared_spec():
+    manifest = pod("a", 5)
+    usual = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "usual"}}
+    plan(node("n"), usual | {"value": 7, "globalDefault": True}, manifest)
+    assert with_shared_parts(decoded(manifest)).spec.priority is None
 
 
 def requirements(manifest):
