@@ -12,6 +12,7 @@ from berth.cache.gangs.kept_room import LostMember
 from berth.cache.takeover import restore_counts, take_over
 from berth.engine.cycle.counts import Counts
 from berth.engine.cycle.decisions import Cause, Start
+from berth.engine.state.assignment import is_crowded_out
 from berth.sandbox.fleet import gpu_node
 from berth.translate.objects.decode import from_document
 from berth.translate.objects.settings import Settings
@@ -135,7 +136,10 @@ class World:
         return datetime.fromtimestamp(self.now + ahead, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
     def _bind(self, start):
+        engine = self.cluster.engine
         for assignment in start.assignments:
+            # The binder would give such a placement back, and the engine would make it again for ever.
+            assert not is_crowded_out(assignment, engine.nodes[assignment.node], engine.assignments_on(assignment.node))
             manifest = self.objects["Pod", assignment.uid]
             manifest["spec"]["nodeName"] = assignment.node
             manifest["metadata"]["annotations"] |= bind_annotations(self.cluster, assignment)

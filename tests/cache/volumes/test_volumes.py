@@ -308,6 +308,16 @@ def test_no_attach_limit_is_passed_as_owners_and_borrowers_come_and_go():
     assert world.victims()
 
 
+def test_a_volume_that_is_only_reserved_is_not_taken_for_attached():
+    world = with_borrowers_at_the_limit(1, cell(8), "x")
+    for name in ("first", "second"):
+        world.submit(name, 2, 1, namespace="owner", spec=mounting("data"))
+    assert not world.runs("second")
+    world.let_victims_go()
+    world.delete("VolumeAttachment", "x")
+    assert (world.runs("first"), world.runs("second")) == (True, True)
+
+
 def test_a_plan_takes_a_victims_volume_to_detach_at_once():
     victim = [pod("first", 1, on="a", spec=mounting("d")), *bound_claim("d"), attachment("d", "a")]
     urgent = pod("p", 1, spec=mounting("c") | {"priority": 10})

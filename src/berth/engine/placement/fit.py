@@ -134,7 +134,7 @@ def _drivers(requirements: PodRequirements) -> list[str]:
 def _volume_slots(room: FreeResources, requirements: PodRequirements, driver: str) -> int:
     """The volumes that the pods share are attached once, unless they are already. Each pod's own come on top."""
     missing = sum(each == driver for each, _ in requirements.volumes - room.volumes)
-    left, own = max(0, room.free.get(driver, 0)) - missing, requirements.amount(driver)
+    left, own = room.free.get(driver, 0) - missing, requirements.amount(driver)
     return 0 if left < 0 else min(left // own, PLENTY) if own else PLENTY
 
 
