@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import ssl
+import time
 
 import pytest
 import yaml
@@ -106,6 +107,17 @@ def test_renewed_tokens_are_shared_with_kubectl_through_the_kubeconfig(issuer):
     stored = yaml.safe_load(file.read_text())["users"][0]["user"]["auth-provider"]["config"]
     assert (stored["id-token"], stored["refresh-token"]) == (FRESH, "fourth")
     assert (file.read_text()[:8], file.stat().st_mode & 0o777) == ("# third\n", 0o640)
+
+
+def test_a_token_that_still_has_minutes_left_is_used_if_it_cannot_be_renewed(issuer):
+    issuer.answers, old = [{"error": "server_error"}], token(time.time() + 280)
+    assert issuer.log_in(TRUSTING | {"id-token": old}) == [("Authorization", f"Bearer {old}")]
+
+
+def test_a_spent_token_is_not_taken_up_again_when_the_user_leaves_the_file(issuer):
+    issuer.answers = [{"id_token": FRESH, "refresh_token": "second"}]
+    issuer.log_in(TRUSTING, renewals=1, meanwhile=lambda: (issuer.directory / "config").write_text("users: []"))
+    assert len(issuer.seen) == 1
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,8 @@ def read_context(paths: str, name: str | None) -> Context:
 
 
 def read_again(user: Entry) -> Entry:
-    return _find(_read([user.file]), "user", user.name) or user
+    """It is empty if its file no longer has it."""
+    return _find(_read([user.file]), "user", user.name) or Entry({})
 
 
 def _read(paths: list[Path]) -> dict[Path, Any]:

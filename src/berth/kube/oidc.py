@@ -53,6 +53,8 @@ class OidcLogin:
             try:
                 new = await self._renew()
             except (aiohttp.ClientError, msgspec.DecodeError) as error:
+                if left > 0:
+                    return self._tokens.id_token
                 raise BadInput(f"cannot renew its OIDC token: {error}; check the issuer, or log in again") from None
             self._tokens = _Tokens(new.id_token, new.refresh_token or self._tokens.refresh_token)
             with suppress(OSError):  # The file may be read-only.
