@@ -19,7 +19,7 @@ def patch_when_the_list_fails(status, scheduler):
     return asyncio.run(without_false_failure(SimpleNamespace(labelled=labelled), failed, before, [scheduler]))
 
 
-@pytest.mark.parametrize("status", [0, 429, 503])
+@pytest.mark.parametrize("status", [0, 429, 500, 503])
 def test_the_verdict_on_berths_job_waits_out_a_passing_error(status):
     with pytest.raises(ApiError):
         patch_when_the_list_fails(status, "berth")

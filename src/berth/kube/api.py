@@ -53,6 +53,11 @@ class ApiError(Exception):
         """Whether it says nothing of the request itself, which may well succeed when it is sent again."""
         return self.overloaded or self.status in _UNANSWERED
 
+    @property
+    def transient_for_a_read(self) -> bool:
+        """A 500 is then etcd's failure. For a write, such as an eviction, it can also be a lasting refusal."""
+        return self.transient or self.status == HTTPStatus.INTERNAL_SERVER_ERROR
+
 
 class _Cause(msgspec.Struct):
     reason: str = ""

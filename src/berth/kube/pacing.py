@@ -10,7 +10,8 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 FEWEST, MOST = 8, 64
-SLOW_SECONDS = 1.0
+SLOW_SECONDS = 2.0
+"""Half of what a renewal of the Lease is given."""
 
 _T = TypeVar("_T")
 

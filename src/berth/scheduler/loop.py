@@ -5,7 +5,6 @@ import gc
 import logging
 import time
 from collections.abc import Coroutine
-from http import HTTPStatus
 
 from berth.cache.cluster import Cluster
 from berth.cache.takeover import restore_counts, take_over
@@ -168,7 +167,7 @@ class Scheduler:
                 return await self._handover.read()
             except ApiError as error:
                 log.warning("cannot read what the last leader left: %s", error)
-                if not (error.transient or error.status == HTTPStatus.INTERNAL_SERVER_ERROR):
+                if not error.transient_for_a_read:
                     return None
             await asyncio.sleep(_RETRY_SECONDS)
 

@@ -36,7 +36,7 @@ async def without_false_failure(
     try:
         pods = await lookup.labelled("pods", Pod, meta.namespace, {JOB_NAME: meta.name})
     except ApiError as error:
-        if ours and error.transient:  # The operator will try again.
+        if ours and error.transient_for_a_read:  # The operator will try again.
             raise
         return []
     pods, now = [pod for pod in pods if kind.owner_of(pod) == meta.name], time.time()

@@ -85,6 +85,7 @@ class BorrowAction:
             return None
         risk = Risk(self._seat_map, gang.group.devices)
         if not self._refusal_stands(gang, allowed, risk):
+            self._refusals.pop(gang.key, None)
             places = self._free_places(gang, allowed, risk)
             if place := next((each for each in places if not self.exposure.is_too_great(gang, each, risk)), None):
                 return Plan(place)
@@ -113,13 +114,11 @@ class BorrowAction:
 
         It has a turn whenever a pod ends, and few pods leave room for one of its own.
         """
-        refusal = self._refusals.pop(gang.key, None)
+        refusal = self._refusals.get(gang.key)
         if not refusal or (refusal.gang, refusal.room) != (gang, self._room_for(gang, allowed)):
             return False
-        if gang.group.affinity() or not all(self.exposure.is_too_great(gang, each, risk) for each in refusal.places):
-            return False
-        self._refusals[gang.key] = refusal
-        return True
+        too_exposed = (self.exposure.is_too_great(gang, each, risk) for each in refusal.places)
+        return not gang.group.affinity() and all(too_exposed)
 
     def _room_for(self, gang: Gang, allowed: Mask) -> int:
         slots = (fit.slots(self._cluster.view, each.requirements) * allowed for each in gang.group.pod_sets())

@@ -30,7 +30,7 @@ class Member:
     """Its workload or Job has gone, or is ending its pods."""
     node_deleted: bool
     lost_a_peer: bool
-    """It has crashed since another member was disrupted, which no leader may have seen."""
+    """It has ended, and another member was disrupted while it ran, which no leader may have seen."""
     job_counts_disruptions: bool
     """Its Job's own podFailurePolicy says that a disruption is a failure."""
     expected: bool

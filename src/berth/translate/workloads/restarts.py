@@ -31,7 +31,7 @@ def disruption_of(pod: Pod) -> str | None:
 
 
 def lost_a_peer(pod: Pod, workload: Workload) -> bool:
-    """Whether another pod was disrupted while this one ran. If this one has crashed since, that is why."""
+    """Whether another pod was disrupted while this one ran. If this one has crashed, that is taken to be why."""
     return bool(pod.spec.node_name) and 0 < placed_at(pod) <= workload.disrupted_at
 
 
