@@ -4,6 +4,7 @@ import asyncio
 import csv
 import dataclasses
 import json
+import shlex
 import ssl
 import urllib.error
 import urllib.request
@@ -150,6 +151,30 @@ def test_a_tenant_sees_the_totals_and_its_own_jobs_and_an_administrator_all(site
     assert "1 more waiting in the cluster" in site.run("status").stdout
     assert site.json("explain large")["place"] == places["large"]
     assert queue_of(site.json(f"status -n {site.owner}", admin=True)) == [("moonshot-2", places["moonshot-2"])]
+
+
+def test_a_department_covers_its_teams_and_an_unknown_team_is_refused(site):
+    cluster = site.cluster
+    cluster.apply(team("research"), team("vision", cell(8), namespaces=[cluster.namespace], parent="research"))
+    cluster.wait(lambda: "notebook" in [run["name"] for run in site.json("history --team=vision")["runs"]])
+    cluster.wait(lambda: any(each["parent"] for each in site.json("status")["virtualClusters"]))
+    cluster.wait(lambda: "notebook" in site.run("history --team=research").stdout)
+    assert {row["team"] for row in site.json("usage -A --team=research", admin=True)["rows"]} == {"vision"}
+    done = site.run("usage --team=reserch")
+    assert (done.returncode, "'reserch' is not a virtual cluster" in done.stderr) == (2, True)
+
+
+def test_a_suggested_command_works_when_pasted(site):
+    done = site.run(f"logs moonshot-2 -n {site.owner}", admin=True)
+    program, *suggested = shlex.split(done.stderr.split("`")[1])
+    assert (program, f"Job {site.owner}/moonshot-2: waiting" in berth(*suggested).stdout) == ("berth", True)
+
+
+def test_submit_warns_that_a_team_has_no_guarantee(site):
+    line = "submit t --image=x --gpus=1 --capacity=guaranteed --dry-run"
+    assert "no devices are guaranteed to research" in site.run(f"{line} --virtual-cluster=research").stderr
+    done = site.run(line)
+    assert (done.returncode, "will wait" in done.stderr) == (0, False)
 
 
 def test_no_command_shows_a_tenant_another_namespaces_job(site):

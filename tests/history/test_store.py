@@ -68,6 +68,23 @@ def counted_by_hand(pods, since, until):
     return +hours
 
 
+def test_a_department_covers_its_subtree_and_an_unknown_team_is_no_zero(database):
+    Store(database).record([seen(name, 0, HOUR, namespace=name) for name in ("vision", "speech", "other")])
+    Store(database).record([seen("open", NOW - T0 - HOUR, namespace="speech")])
+    research = {"team": "research", "subtree": "research,vision,speech"}
+    assert sorted(run.name for run in runs(database, **research)) == ["open", "speech", "vision"]
+    assert (total(database, **research), total(database, "vision", **research)) == (24, 8)
+    assert total(database, team="new", subtree="new") == 0
+
+    deleted = {"team": "other", "subtree": ""}
+    assert (total(database, **deleted), total(database, since=moment(T0 + DAY), **deleted)) == (8, 0)
+    for read in (runs, usage):
+        with pytest.raises(BadInput, match="'visoin' is not a virtual cluster, and no run in history"):
+            read(database, team="visoin", subtree="")
+        with pytest.raises(BadInput, match="no run in namespace vision"):
+            read(database, "vision", **deleted)
+
+
 def test_any_period_adds_up_however_often_and_in_whatever_order_pods_are_reported(database):
     random, store = Random(1), Store(database)
     pods = list(ten_days(random))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from berth.cli.hints import Hints
 from berth.model.errors import BadInput, quoted
 
 if TYPE_CHECKING:
@@ -25,7 +26,9 @@ WhoseJobsOption = Annotated[
 ]
 
 
-def on_cluster(kubeconfig: Path | None, context: str | None, work: Callable[["Api"], Awaitable[_T]]) -> _T:
+def on_cluster(
+    kubeconfig: Path | None, context: str | None, work: Callable[["Api"], Awaitable[_T]], namespace: str | None = None
+) -> _T:
     """A cluster that cannot be reached, or a right that is missing, is one line and exit status 1."""
     import asyncio
 
@@ -35,15 +38,18 @@ def on_cluster(kubeconfig: Path | None, context: str | None, work: Callable[["Ap
         async with connect(kubeconfig, context) as api:
             return await work(api)
 
+    hints = Hints(kubeconfig, context, namespace)
     try:
         return asyncio.run(run())
+    except BadInput as error:
+        raise BadInput(hints.complete(str(error))) from None
     except ApiError as error:
         advice: dict[int, str] = {
             0: "; check the cluster, KUBECONFIG and --context",
             HTTPStatus.UNAUTHORIZED: "; log in to the cluster again",
             HTTPStatus.FORBIDDEN: "; ask an administrator for that right",
         }
-        print(f"berth: {error.cause}{advice.get(error.status, '')}", file=sys.stderr)
+        print(f"berth: {hints.complete(error.cause)}{advice.get(error.status, '')}", file=sys.stderr)
         raise typer.Exit(1) from None
 
 
@@ -55,7 +61,7 @@ def in_namespace(
     def chosen() -> str:
         return check_namespace(default_namespace(kubeconfig, context) if namespace is None else namespace)
 
-    return on_cluster(kubeconfig, context, lambda api: work(api, chosen()))
+    return on_cluster(kubeconfig, context, lambda api: work(api, chosen()), namespace)
 
 
 def check_namespace(name: str) -> str:

@@ -3,6 +3,7 @@
 import typer
 
 from berth.cli.cluster import on_cluster
+from berth.cli.hints import Hints
 from berth.cli.output import Output, OutputOption, console, print_json
 from berth.cli.settings import ContextOption, KubeconfigOption
 
@@ -23,6 +24,6 @@ def doctor(
         print_json({"findings": findings})
     else:
         screen = console()
-        for line in draw_findings(findings):
+        for line in draw_findings(findings, Hints(kubeconfig, context).complete):
             screen.print(line, soft_wrap=True)
     raise typer.Exit(int(any(finding.severity is Severity.ERROR for finding in findings)))

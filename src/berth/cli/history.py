@@ -35,7 +35,9 @@ SinceOption = Annotated[
     typer.Option(metavar="TIME", help="Such as 2027-01-05, 2027-01-05T08:00:00+01:00, or 7d for a week ago."),
 ]
 UntilOption = Annotated[str | None, typer.Option(metavar="TIME", help="As for --since. By default, now.")]
-TeamOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this virtual cluster's.")]
+TeamOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Only this virtual cluster's, with all the teams under it.")
+]
 UserOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this user's.")]
 
 

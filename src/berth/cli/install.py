@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from berth.cli.cluster import check_namespace, on_cluster
+from berth.cli.hints import Hints
 from berth.cli.output import console
 from berth.cli.settings import ContextOption, KubeconfigOption, read_settings
 from berth.model.errors import BadInput, located
@@ -55,20 +56,23 @@ def install(
         if check_namespace(namespace) == "default":
             raise BadInput("the webhook passes over Berth's own namespace, so choose one that has no jobs")
 
+    hints = Hints(kubeconfig, context)
+
     async def run(api: "Api") -> None:
         if await installed_without_helm(api):
             _fail("this cluster has a Berth that Helm did not install, as a sandbox does; use it, or remove it first")
         if (current := await installed_in(api)) not in (None, namespace):
-            _fail(f"Berth is installed in {current}; give --namespace {current}, or run berth uninstall first")
+            fix = hints.complete(f"give --namespace {current}, or run `berth uninstall` first")
+            _fail(f"Berth is installed in {current}; {fix}")
         if earlier is None:
             _fail(f"cannot read the earlier values, so nothing was changed; see helm get values berth -n {namespace}")
-        await _check_cluster(api, settings)
+        await _check_cluster(api, settings, hints)
         if current:
             await _check_agents_stay(api, manifests)
         await Release(api, kubeconfig, context, namespace).apply(earlier, flags)
         _say(f"Berth is installed in {namespace}." + (f" Waiting up to {timeout} for it to start." if wait else ""))
         if wait and (obstacle := await wait_until_ready(api, namespace, patience)):
-            _fail(f"not ready after {timeout}: {obstacle}; see kubectl -n {namespace} describe pods")
+            _fail(hints.complete(f"not ready after {timeout}: {obstacle}; see `kubectl -n {namespace} describe pods`"))
 
     with _value_flags(values or [], assignments or [], image) as flags, _helms_failure_reported():
         earlier = {} if dry_run or reset_values else earlier_values(kubeconfig, context, namespace)
@@ -134,13 +138,13 @@ def _settings_in(manifests: str) -> "Settings":
         )
 
 
-async def _check_cluster(api: "Api", settings: "Settings") -> None:
+async def _check_cluster(api: "Api", settings: "Settings", hints: Hints) -> None:
     from berth.install.doctor import preflight
     from berth.model.finding import Severity
     from berth.views.doctor import draw_findings
 
     findings, screen = await preflight(api, settings), console()
-    for line in draw_findings(findings):
+    for line in draw_findings(findings, hints.complete):
         screen.print(line, soft_wrap=True)
     if any(each.severity is Severity.ERROR for each in findings):
         _fail("nothing was installed; fix the errors above, and run this again")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from berth.cli.cluster import WhoseJobsOption, in_namespace
+from berth.cli.hints import Hints
 from berth.cli.output import Output, OutputOption, console, print_json, show
 from berth.cli.settings import ContextOption, KubeconfigOption
 
@@ -47,7 +48,7 @@ def status(
                 shown = leader, summary
                 if summary is None:
                     state = "has only just started" if leader else "is not running in this cluster; see `berth install`"
-                    print(f"berth: Berth {state}", file=sys.stderr)
+                    print(Hints(kubeconfig, context).complete(f"berth: Berth {state}"), file=sys.stderr)
                 elif output is Output.JSON:
                     print_json({"leader": leader, **msgspec.to_builtins(summary)})
                 else:

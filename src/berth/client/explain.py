@@ -11,11 +11,12 @@ from berth.client.overview import find_berth
 from berth.client.schedulers import Presence
 from berth.kube.api import Api
 from berth.model.errors import quoted
+from berth.translate.history.pod_runs import Outcome
 from berth.translate.history.reports import RunQuery
 from berth.translate.objects import names
 from berth.translate.objects.core import Part
 from berth.translate.status.suspension import kueue_queue, why_suspended
-from berth.translate.status.workload_report import Explanation, Report, State
+from berth.translate.status.workload_report import GANG, POD, Explanation, Report, State
 from berth.translate.status.workload_state import reports_of, tightest_domain, weakest_link
 from berth.translate.workloads.kinds import KINDS
 from berth.translate.workloads.operators.base import Workload
@@ -58,7 +59,7 @@ async def explain_report(api: Api, report: Report, find_scheduler: Callable[[], 
         result.within, result.weakest_link = tightest_domain(placed), weakest_link(placed)
     events = await _events(api, namespace, report.uid)
     if "Evicted" in events:
-        result.notes.append(f"It has been evicted. {events['Evicted']}")
+        result.notes.append(eviction_note(result, events["Evicted"]))
     if report.state is State.WAITING:
         berth = await find_scheduler()
         result.queue_length = berth.summary.waiting if berth.summary else 0
@@ -69,6 +70,16 @@ async def explain_report(api: Api, report: Report, find_scheduler: Callable[[], 
             result.notes.append(events["FailedCreate"])
         result.notes += _no_scheduler_notes(report, berth)
     return result
+
+
+def eviction_note(job: Explanation, why: str) -> str:
+    """The Event stays on a workload through its later attempts. A bare pod has only one, and is told before it ends."""
+    has_restarted = job.state in (State.STARTING, State.RUNNING, State.SUCCEEDED) or (
+        job.ended and job.attempts and job.attempts[-1].outcome is Outcome.FAILED
+    )
+    if has_restarted and job.kind not in (POD, GANG):
+        return f"An earlier attempt was evicted: {why[:1].lower()}{why[1:]}"
+    return f"It has been evicted. {why}"
 
 
 async def _left_by_kueue(api: Api, namespace: str, name: str) -> Explanation | None:

@@ -9,6 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from berth.kube.api import Api, ApiError
+from berth.model.errors import BadInput
 from berth.translate.history.pod_runs import Outcome
 from berth.translate.history.reports import RUNS, USAGE, Answer, Run, RunQuery, Usage, UsageQuery, write_query
 from berth.translate.objects import reports_api
@@ -93,6 +94,8 @@ async def _read(api: Api, path: str, query: RunQuery | UsageQuery, kind: type[An
     try:
         return msgspec.json.decode(await api.request("GET", path, params=write_query(query)), type=kind)
     except ApiError as error:
+        if error.status == HTTPStatus.BAD_REQUEST and query.team:
+            raise BadInput(error.cause) from None
         if error.status == HTTPStatus.NOT_FOUND:
             raise ApiError(error.status, "this cluster keeps no history; `berth install` adds that") from None
         if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:

@@ -11,7 +11,7 @@ from berth.model.node_info import Device
 from berth.model.quantity import GIB, MIB, format_amount, format_quantity, format_size, parse_quantity, parse_size
 from berth.translate.nodes.vendors import GPU_VENDORS, NVIDIA, vendor_of
 from berth.translate.objects import names
-from berth.translate.status.cluster_summary import DeviceType, NodeKind, Summary
+from berth.translate.status.cluster_summary import DeviceType, NodeKind, Overview, Summary
 from berth.translate.workloads.spec.annotations import parse_types
 
 _USABLE = 0.9
@@ -98,6 +98,20 @@ def advice(order: Order, summary: Summary) -> Iterator[str]:
         offers.append(f"for {' or '.join(claimed)}, name a ResourceClaimTemplate in --claim")
     if offers and not order.claims and counts.keys().isdisjoint(order.resources):
         yield f"nodes that suit have a fast network, which this job will not use; {'; or '.join(offers)}"
+
+
+def guarantee_advice(order: Order, namespace: str, overview: Overview) -> Iterator[str]:
+    """For a job that may not borrow. Only the overview's detail says which teams a namespace is in."""
+    if not overview.summary or not overview.detail:
+        return
+    named = order.annotations.get(names.VIRTUAL_CLUSTER)
+    teams = [named] if named else overview.detail.teams_of.get(namespace, [])
+    if any(each.name in teams and each.guaranteed > each.unseated for each in overview.summary.virtual_clusters):
+        return
+    lack = (
+        f"no devices are guaranteed to {' or '.join(teams)} now" if teams else f"{namespace} is in no virtual cluster"
+    )
+    yield f"{lack}, so this will wait; to borrow idle devices, leave out --capacity guaranteed"
 
 
 def launcher_advice(order: Order) -> Iterator[str]:

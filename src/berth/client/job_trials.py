@@ -6,12 +6,21 @@ from dataclasses import replace
 from http import HTTPStatus
 from typing import NamedTuple, TypeVar
 
-from berth.client.job_fit import advice, check_possible, launcher_advice, with_default_requests, with_resource
+from berth.client.job_fit import (
+    advice,
+    check_possible,
+    guarantee_advice,
+    launcher_advice,
+    with_default_requests,
+    with_resource,
+)
 from berth.client.job_manifest import RESTRICTED_USER, job_of
 from berth.client.job_request import Order
+from berth.client.overview import visible_overview
 from berth.client.schedulers import Choice, Presence, choose
 from berth.kube.api import Api, ApiError
 from berth.model.errors import BadInput, quoted
+from berth.translate.objects import names
 from berth.translate.objects.core import Metadata, Object
 from berth.translate.objects.decode import from_json
 from berth.translate.status.dependencies import Dependency, Fate, fate_of
@@ -50,6 +59,8 @@ async def prepare(api: Api, namespace: str, order: Order, scheduler: str, berth:
             check_possible(order, berth.summary)
         order = with_default_requests(order, berth.summary)
         notes += advice(order, berth.summary)
+        if order.annotations.get(names.CAPACITY, "").lower() == "guaranteed":
+            notes += guarantee_advice(order, namespace, await visible_overview(api, namespace, with_detail=True))
     secrets, templates = (
         f"/api/v1/namespaces/{namespace}/secrets",
         f"/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaimtemplates",

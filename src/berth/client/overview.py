@@ -33,12 +33,17 @@ async def read_overview(api: Api, namespace: str, *, with_leader: bool = True, w
 
 async def visible_summary(api: Api, namespace: str) -> Summary | None:
     """For commands that can do without it."""
+    return (await visible_overview(api, namespace)).summary
+
+
+async def visible_overview(api: Api, namespace: str, *, with_detail: bool = False) -> Overview:
+    """Empty if the caller cannot have it."""
     try:
-        return (await read_overview(api, namespace, with_leader=False)).summary
+        return await read_overview(api, namespace, with_leader=False, with_detail=with_detail)
     except ApiError as error:
         if not _is_withheld(error):
             raise
-        return None
+        return Overview()
 
 
 async def find_berth(api: Api, namespace: str) -> Presence:

@@ -253,8 +253,8 @@ class Holding(Reason):
         return self.cause.more_nodes_would_help
 
     def __str__(self) -> str:
-        by = f", by {format_time(self.ready)}" if self.ready else ""
-        return f"{self.cause} Room is held for it on {_some(self.nodes)} as the work there ends{by}."
+        limit = f" That work can run until {format_time(self.ready)} at most, and may end sooner." if self.ready else ""
+        return f"{self.cause} Room is held for it on {_some(self.nodes)} as the work there ends.{limit}"
 
 
 @dataclass(frozen=True)
@@ -333,7 +333,10 @@ class NoCell(Reason):
         if self.tenant is None:
             return "It asks for guaranteed capacity, and its namespace is in no virtual cluster."
         if self.cause is None:
-            return f"It asks for guaranteed capacity, and {self.tenant} has no seated cell."
+            return (
+                f"It asks for guaranteed capacity, and {self.tenant} has no guaranteed devices now. "
+                "To borrow idle ones, submit it without --capacity or berth.dev/capacity."
+            )
         return f"It asks for guaranteed capacity, and does not fit the free cells of {self.tenant}. {self.cause}"
 
 

@@ -33,6 +33,7 @@ _FOR_EVER = 10**5 * DAY
 
 def find_runs(connection: Connection, namespace: str, query: RunQuery, now: float) -> tuple[list[Run], str]:
     """One page, and the token for the next."""
+    _check_team(connection, namespace, query)
     where = _owned(RUNS, namespace, query)
     where += (RUNS.c[name] == value for name in ("name", "uid") if (value := getattr(query, name)) is not None)
     if query.kind:
@@ -63,6 +64,7 @@ def find_runs(connection: Connection, namespace: str, query: RunQuery, now: floa
 
 def find_usage(connection: Connection, namespace: str, query: UsageQuery, now: float) -> list[Usage]:
     """Whole days and hours come from the totals. Only the rest, and the runs that go on, are read one by one."""
+    _check_team(connection, namespace, query)
     dimensions = query.dimensions
     sums: dict[tuple[int, tuple[str, ...]], tuple[int, ...]] = {}
     kept_since = connection.execute(select(RECORDER.c.kept_since)).scalar_one() // DAY * DAY
@@ -105,8 +107,21 @@ def find_usage(connection: Connection, namespace: str, query: UsageQuery, now: f
 
 
 def _owned(table: Table, namespace: str, query: RunQuery | UsageQuery) -> list[ColumnElement[bool]]:
-    wanted = {"namespace": namespace or None, "team": query.team, "user": query.user}
-    return [table.c[name] == value for name, value in wanted.items() if value is not None]
+    wanted = {"namespace": namespace or None, "user": query.user}
+    where = [table.c[name] == value for name, value in wanted.items() if value is not None]
+    if query.team is not None:
+        where.append(table.c.team.in_(query.subtree.split(",") if query.subtree else [query.team]))
+    return where
+
+
+def _check_team(connection: Connection, namespace: str, query: RunQuery | UsageQuery) -> None:
+    """A misspelt team must not look like one that used nothing. A deleted one is still known by its runs."""
+    if not query.team or query.subtree != "":
+        return
+    ever = select(RUNS.c.id).where(*_owned(RUNS, namespace, RunQuery(team=query.team))).limit(1)
+    if not connection.scalar(ever):
+        runs = f"no run in namespace {namespace}" if namespace else "no run in history"
+        raise BadInput(f"{quoted(query.team)} is not a virtual cluster, and {runs} has that team; see `berth status`")
 
 
 def _overlapping(

@@ -34,6 +34,9 @@ _Find: TypeAlias = Callable[[Connection, str, Mapping[str, str]], Answer[Any]]
 _QUERIES_AT_ONCE = 2
 """The rest wait, so that readers cannot take all the memory, or the threads that writing needs."""
 
+_LONGEST_URL = 2**20
+"""A query names every team of a department."""
+
 _PUBLISH_SECONDS, _RETRY_SECONDS = 60, 2
 
 
@@ -53,7 +56,8 @@ async def serve(kubeconfig: Path | None, context: str | None, database: Database
     tls, keys = _new_keys(options.url)
     async with connect(kubeconfig, context) as api, probes(options.http, lambda: True):
         recorder = Recorder(api, database, options.namespace, options.retention)
-        runner = web.AppRunner(_application(recorder, database), access_log=None, shutdown_timeout=1)
+        application = _application(recorder, database)
+        runner = web.AppRunner(application, access_log=None, shutdown_timeout=1, max_line_size=_LONGEST_URL)
         await runner.setup()
         try:
             await listen(runner, options.listen, tls, "--listen")

@@ -1,6 +1,6 @@
 """Findings, each above its fix."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from rich.text import Text
 
@@ -10,8 +10,9 @@ _COLOURS = {Severity.OK: "green", Severity.WARNING: "yellow", Severity.ERROR: "b
 _WIDTH = len(Severity.WARNING) + 2
 
 
-def draw_findings(findings: Iterable[Finding]) -> Iterator[Text]:
+def draw_findings(findings: Iterable[Finding], complete: Callable[[str], str]) -> Iterator[Text]:
+    """`complete` adds the user's flags to the commands that a fix suggests."""
     for finding in findings:
         yield Text.assemble((finding.severity.ljust(_WIDTH), _COLOURS[finding.severity]), finding.text)
         if finding.fix:
-            yield Text.assemble(" " * _WIDTH, ("Fix: ", "bold"), finding.fix)
+            yield Text.assemble(" " * _WIDTH, ("Fix: ", "bold"), complete(finding.fix))

@@ -1,6 +1,6 @@
 """Why a job waits, or where it runs, for people."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rich.table import Table
 from rich.text import Text
@@ -16,19 +16,20 @@ _STYLES = {State.RUNNING: "bold green", State.SUCCEEDED: "bold green", State.FAI
 _STANDINGS = {"guaranteed": "It is guaranteed by {}.", "borrowing": "It is borrowing, so an owner can evict it."}
 
 
-def draw_explanation(job: Explanation, now: float) -> Iterator[Text | Table]:
+def draw_explanation(job: Explanation, now: float, complete: Callable[[str], str]) -> Iterator[Text | Table]:
+    """`complete` adds the user's flags to the commands that a sentence suggests."""
     size = progress_of(job) or f"{job.size} pod{'s' * (job.size != 1)}"
     facts = (size, devices_of(job), f"{age(now - job.created)} old")
     state = job.state.lower(), _STYLES.get(job.state, "bold yellow")
     yield Text.assemble(f"{job.kind} {job.namespace}/{job.name}: ", state, f" ({', '.join(filter(None, facts))})")
     if job.reason:
-        yield Text(job.reason)
+        yield Text(complete(job.reason))
     elif job.state is State.WAITING and not job.notes:
         yield Text("The scheduler has not looked at it yet." if job.pods else "Its pods have not been created yet.")
     if job.place:
         yield Text(f"It is number {job.place} of {max(job.place, job.queue_length)} in the queue.")
     yield from map(Text, timing_sentences(job, now))
-    yield from (Text(note, "yellow") for note in job.notes)
+    yield from (Text(complete(note), "yellow") for note in job.notes)
     if placed := [pod for pod in job.pods if pod.node]:
         yield from map(Text, _placement(job, placed))
         yield Text()
@@ -36,7 +37,7 @@ def draw_explanation(job: Explanation, now: float) -> Iterator[Text | Table]:
         if len(placed) > _MOST_PODS:
             yield Text(f"and {len(placed) - _MOST_PODS} more, which -o json lists")
     if job.last_lines:
-        yield Text(f"For how the logs of its lost pods ended, run `berth logs {job.name} --previous`.")
+        yield Text(complete(f"For how the logs of its lost pods ended, run `berth logs {job.name} --previous`."))
     yield from (Text(f"Ignored: {note}", "yellow") for note in job.ignored)
     if any(run.ended for run in job.attempts):
         yield Text()

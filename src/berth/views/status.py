@@ -7,6 +7,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from berth.model.node_rules import CORDON
 from berth.model.quantity import GIB
 from berth.translate.status.cluster_summary import DeviceType, Place, Share, Summary, TypeShare, Waiting, with_depths
 from berth.views.tables import age, from_now, table
@@ -14,6 +15,7 @@ from berth.views.tables import age, from_now, table
 _MOST_QUEUED = 20
 _BAR = 20
 _LEGEND = ". idle   # in use   + shared, with room left   ~ held   ! failed"
+_UNSCHEDULABLE = "cordoned or tainted"
 
 
 def draw_status(summary: Summary, leader: str | None, now: float) -> Iterator[RenderableType]:
@@ -28,6 +30,7 @@ def draw_status(summary: Summary, leader: str | None, now: float) -> Iterator[Re
     if tenants := summary.virtual_clusters:
         yield Text()
         yield _tenants(tenants, summary.types)
+        yield from (Text(_shortfall(team), "yellow") for team in tenants if team.unseated)
         yield from (Text(f"{team.name}: {problem}", "yellow") for team in tenants for problem in team.problems)
     yield Text()
     if summary.queue:
@@ -51,16 +54,21 @@ def _map(places: list[Place]) -> Iterator[Text]:
         above = domains
         line = Text(f"{'  ' * len(domains)}{name}".ljust(width))
         if place.cards:
-            line += Text.assemble(" ".join(place.cards), (f"  {place.model}", "dim"))
+            cards = place.cards.replace(".", "x") if place.unschedulable else place.cards
+            line += Text.assemble(" ".join(cards), (f"  {place.model}", "dim"))
         elif place.gpus:
             in_use, not_idle = (round(_BAR * (place.gpus - place.idle - n) / place.gpus) for n in (place.held, 0))
-            bar = ("#" * in_use).ljust(not_idle, "~")
-            line.append(f"{bar:.<{_BAR}}  {place.nodes} nodes, {place.idle} of {place.gpus} GPUs idle")
+            idle = place.idle - place.unschedulable
+            bar = ("#" * in_use).ljust(not_idle, "~").ljust(round(_BAR * (place.gpus - idle) / place.gpus), "x")
+            line.append(f"{bar:.<{_BAR}}  {place.nodes} nodes, {idle} of {place.gpus} GPUs idle")
             line.append(f", {place.held} held" if place.held else "")
+            line.append(f", {place.unschedulable} {_UNSCHEDULABLE}" if place.unschedulable else "")
+        if place.taints:
+            line.append("  cordoned" if CORDON.key in place.taints else "  tainted", "yellow")
         line.rstrip()
         yield line
     if any(place.cards for place in places):
-        yield Text(_LEGEND, "dim")
+        yield Text(_LEGEND + f"   x {_UNSCHEDULABLE}" * any(place.unschedulable for place in places), "dim")
 
 
 def _types(types: list[DeviceType]) -> Table:
@@ -69,10 +77,11 @@ def _types(types: list[DeviceType]) -> Table:
             f"{each.pods} x {each.gpus_each} {f'in a {each.within}' if each.within else 'anywhere'}"
             for each in kind.largest_gangs
         )
-        others = {"held": kind.held, "failed": kind.failed}
+        others = {"held": kind.held, _UNSCHEDULABLE: kind.unschedulable, "failed": kind.failed}
+        idle = f"{kind.idle - kind.unschedulable}/{kind.gpus}"
         return [
             kind.model or "unknown",
-            ", ".join([f"{kind.idle}/{kind.gpus}", *(f"{count} {state}" for state, count in others.items() if count)]),
+            ", ".join([idle, *(f"{count} {state}" for state, count in others.items() if count)]),
             f"{kind.free_memory // GIB}/{kind.memory // GIB}Gi" if kind.memory else "-",
             f"{kind.largest_share // GIB}Gi" if kind.largest_share else "-",
             ", ".join(gangs) or "none",
@@ -91,6 +100,11 @@ def _tenants(tenants: list[Share], types: list[DeviceType]) -> Table:
     rows += (["(unpromised)", kind.model or "unknown", str(kind.unpromised)] for kind in types if kind.unpromised)
     header = ["VIRTUAL CLUSTER", "TYPE", "GUARANTEED", "USED", "BORROWED", "UNSEATED", "WEIGHT", "HOURS BORROWED"]
     return table(header, (row + [""] * (len(header) - len(row)) for row in rows))
+
+
+def _shortfall(team: Share) -> str:
+    """The VirtualCluster's own status counts all that is promised, so its figure differs from the table's."""
+    return f"{team.name}: of the {team.guaranteed} promised, GUARANTEED leaves out the {team.unseated} unseated."
 
 
 def _queue(queue: list[Waiting], now: float) -> Table:

@@ -8,12 +8,14 @@ from http import HTTPStatus
 import aiohttp
 import msgspec
 
+from berth.informer.stored_summary import SummaryReader
 from berth.kube.api import Api, ApiError
 from berth.model.errors import BadInput
 from berth.serving.certificates import Identity
 from berth.serving.recorder_keys import SERVER_NAME, RecorderKeys, mutual_tls, secret_path
 from berth.translate.history.reports import KINDS
 from berth.translate.objects import reports_api
+from berth.translate.status.cluster_summary import subtree
 from berth.webhook.aggregated_api import Resource
 
 _DEADLINE = aiohttp.ClientTimeout(total=25, sock_connect=2)
@@ -27,6 +29,7 @@ class History:
     def __init__(self, api: Api, session: aiohttp.ClientSession, namespace: str | None) -> None:
         """`namespace` is the recorder's, if there is one."""
         self._api, self._session, self._namespace = api, session, namespace
+        self._summaries = SummaryReader(api)
         self._keys = RecorderKeys()
         self._tls: ssl.SSLContext | None = None
 
@@ -35,6 +38,9 @@ class History:
 
     async def _read(self, plural: str, namespace: str, query: Mapping[str, str]) -> bytes:
         url, tls = await self._recorder()
+        if team := query.get("team"):  # A run names only its own team, and the recorder knows no departments.
+            summary = (await self._summaries.read(namespace, with_leader=False)).summary
+            query = {**query, "subtree": ",".join(subtree(summary.virtual_clusters if summary else (), team))}
         try:
             async with self._session.get(
                 url + reports_api.path(plural, namespace),

@@ -11,8 +11,9 @@ from berth.cache.status.map_outline import MOST_NODES
 from berth.cache.status.summary import summarise
 from berth.informer import stored_summary
 from berth.translate.status.cluster_detail import Detail
+from berth.translate.status.cluster_summary import subtree
 from berth.views.status import draw_status
-from tests.build import H100, pod
+from tests.build import H100, cell, pod, team
 from tests.world import World, fleet
 
 
@@ -33,6 +34,44 @@ def test_devices_that_are_kept_for_a_waiting_gang_show_as_held(nodes, line):
     text = screen.export_text()
     assert line in text
     assert f"0/{8 * nodes}, 7 held" in text
+
+
+def drawn(summary):
+    screen = Console(width=200, record=True)
+    screen.print(*draw_status(summary, "leader", 0), sep="\n")
+    return screen.export_text()
+
+
+@pytest.mark.parametrize(
+    ("nodes", "spec", "line"),
+    [
+        (1, {"unschedulable": True}, f"x x x x x x x x  {H100}  cordoned"),
+        (2, {"taints": [{"key": "repair", "effect": "NoSchedule"}]}, f"x x x x x x x x  {H100}  tainted"),
+        (MOST_NODES + 1, {"unschedulable": True}, "512 of 520 GPUs idle, 8 cordoned or tainted"),
+    ],
+)
+def test_a_node_that_takes_no_jobs_is_marked_and_its_gpus_are_not_shown_as_idle(nodes, spec, line):
+    first, *others = fleet(nodes)
+    assert "cordoned" not in drawn(summarise(World(first, *others).cluster))
+    summary = summarise(World(first | {"spec": spec}, *others).cluster)
+    (kind,) = summary.types
+    assert (kind.idle, kind.unschedulable, bool(kind.largest_share)) == (8 * nodes, 8, nodes > 1)
+    assert line in drawn(summary)
+    assert f"{8 * nodes - 8}/{8 * nodes}, 8 cordoned or tainted" in drawn(summary)
+
+
+def test_status_says_why_it_shows_less_guaranteed_than_the_virtual_cluster_does():
+    world = World(*fleet(1), team("a", cell(8, "node", count=2)))
+    summary = summarise(world.cluster)
+    assert (world.cluster.tenants.status("a").guaranteed, summary.virtual_clusters[0].types[0].guaranteed) == (16, 8)
+    assert "a: of the 16 promised, GUARANTEED leaves out the 8 unseated." in drawn(summary)
+
+
+def test_a_subtree_has_every_level_and_no_sibling():
+    teams = team("a", parent="mid"), team("mid", parent="top"), team("b", parent="top"), team("top"), team("z")
+    shares = summarise(World(*fleet(1), *teams).cluster).virtual_clusters
+    found = [subtree(shares, name) for name in ("top", "mid", "z", "none")]
+    assert found == [["top", "b", "mid", "a"], ["mid", "a"], ["z"], []]
 
 
 def test_a_long_queue_is_stored_whole_and_past_the_limit_no_namespace_crowds_out_another(monkeypatch):

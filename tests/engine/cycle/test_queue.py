@@ -43,7 +43,7 @@ def test_only_work_that_ends_in_time_backfills(teams):
     world.submit("running", max_runtime="1h")
     world.submit("big", 1, 8)
     world.wait(601)
-    assert world.why("big").endswith("by 1970-01-12T14:46:40Z.")
+    assert world.why("big").endswith("until 1970-01-12T14:46:40Z at most, and may end sooner.")
     for name, wishes in {"open": {}, "long": {"max_runtime": "50m"}, "short": {"max_runtime": "49m"}}.items():
         world.submit(name, **wishes)
     assert [world.runs(name) for name in ("open", "long", "short")] == [False, False, True]

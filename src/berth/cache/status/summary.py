@@ -81,6 +81,7 @@ def _shares(cluster: Cluster) -> Iterator[Share]:
 
 
 def _nodes(view: View, held: _Held) -> Iterator[Place]:
+    is_usable = view.node_filter.allowed(AS_ADMITTED)
     for row, (node, room) in enumerate(zip(view.nodes, view.rooms, strict=True)):
         gpus, sizes, kept = node.devices.gpus, node.devices.sizes, held.get(node.name, ())
         marks = "".join(
@@ -88,20 +89,24 @@ def _nodes(view: View, held: _Held) -> Iterator[Place]:
             for index, (gpu, size, free) in enumerate(zip(gpus, sizes, room.cards.free, strict=True))
         )
         path = [*_path(view, 1, row), node.name]
-        yield Place(path, 1, len(gpus), marks.count("."), marks, models(node), marks.count("~"))
+        place = Place(path, 1, len(gpus), marks.count("."), marks, models(node), marks.count("~"))
+        if not is_usable[row]:
+            place.unschedulable, place.taints = place.idle, [taint.key for taint in node.taints]
+        yield place
 
 
 def _domains(view: View, held: _Held) -> Iterator[Place]:
     tree = view.tree
     tier = drawn_tier(tree)
     idle = view.measure("idle", lambda cards: len(cards.idle()))
-    by_node = np.ones(len(view)), fit.card_counts(view), idle, np.array([len(held.get(n.name, ())) for n in view.nodes])
+    held_on = np.array([len(held.get(node.name, ())) for node in view.nodes])
+    by_node = np.ones(len(view)), fit.card_counts(view), idle, held_on, idle * ~view.node_filter.allowed(AS_ADMITTED)
     columns = (tree.sums(tier, each.astype(np.int64)).tolist() for each in by_node)
-    for row, nodes, gpus, free, kept in zip(tree.starts[tier].tolist(), *columns, strict=True):
+    for row, nodes, gpus, free, kept, unschedulable in zip(tree.starts[tier].tolist(), *columns, strict=True):
         path = _path(view, tier, row)
         if tier == tree.top or not tree.labelled[tier][row]:
             path.append("the cluster" if tier == tree.top else view.nodes[row].name + " and others" * (nodes > 1))
-        yield Place(path, nodes, gpus, free, held=kept)
+        yield Place(path, nodes, gpus, free, held=kept, unschedulable=unschedulable)
 
 
 def _path(view: View, lowest: int, row: int) -> list[str]:
@@ -112,7 +117,8 @@ def _path(view: View, lowest: int, row: int) -> list[str]:
 def _types(view: View, held: _Held) -> list[DeviceType]:
     types: dict[str, DeviceType] = {}
     widths: dict[str, Counter[int]] = {}
-    for cards, nodes in Counter(room.cards for room in view.rooms).items():
+    usable = view.node_filter.allowed(AS_ADMITTED).tolist()
+    for (cards, is_usable), nodes in Counter(zip((room.cards for room in view.rooms), usable, strict=True)).items():
         for index, (gpu, size, free) in enumerate(
             zip(cards.devices.gpus, cards.devices.sizes, cards.free, strict=True)
         ):
@@ -122,11 +128,13 @@ def _types(view: View, held: _Held) -> list[DeviceType]:
             kind.resource, kind.division = _resource(gpu.device_class), gpu.division
             kind.gpus += nodes
             kind.idle += nodes * (free == size)
+            kind.unschedulable += nodes * (free == size and not is_usable)
             if gpu.memory:
                 free_memory = gpu.memory * free // size
                 kind.memory += nodes * gpu.memory
                 kind.free_memory += nodes * free_memory
-                kind.largest_share = max(kind.largest_share, free_memory * cards.devices.picks(index))
+                if is_usable:
+                    kind.largest_share = max(kind.largest_share, free_memory * cards.devices.picks(index))
             widths.setdefault(gpu.model, Counter())[len(cards.devices.pools[gpu.device_class])] += nodes
     impaired = {
         devices for devices in {node.devices for node in view.nodes} if not all(g.healthy for g in devices.gpus)

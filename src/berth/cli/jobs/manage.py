@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from berth.cli.cluster import NamespaceOption, in_namespace
+from berth.cli.hints import Hints
 from berth.cli.jobs.options import one_name
 from berth.cli.output import Output, OutputOption, note, print_json, print_line, show
 from berth.cli.settings import ContextOption, KubeconfigOption
@@ -56,7 +57,7 @@ def list_jobs(
     elif reports:
         show([draw_jobs(reports, time.time(), namespaces=everywhere)])
         for line in suspension_notes(reports):
-            print(line, file=sys.stderr)
+            print(Hints(kubeconfig, context, None if everywhere else namespace).complete(line), file=sys.stderr)
     else:
         print(f"No {'such ' * bool(found)}jobs{'' if everywhere else f' in namespace {where}'}.", file=sys.stderr)
 
@@ -76,7 +77,7 @@ def explain(
     if output is Output.JSON:
         print_json(result)
     else:
-        show(draw_explanation(result, time.time()))
+        show(draw_explanation(result, time.time(), Hints(kubeconfig, context, namespace).complete))
 
 
 def logs(
@@ -105,7 +106,8 @@ def logs(
     ranks, note_once = [] if all_ranks else rank or [0], cache(note)
 
     def on_wait(report: "Report") -> None:
-        note_once(f"waiting for {report.name} to start; `berth explain {report.name}` says why")
+        hints = Hints(kubeconfig, context, namespace)
+        note_once(hints.complete(f"waiting for {report.name} to start; `berth explain {report.name}` says why"))
 
     async def copy(api: "Api", where: str, worker: "Worker") -> None:
         prefix = b"" if len(ranks) == 1 else b"[%d] " % worker.rank
@@ -181,7 +183,8 @@ def wait(
     else:
         state = report.state.lower()
         outcome = "was deleted" if report.state is State.DELETING else state if report.ended else f"is still {state}"
-        print(f"{report.namespace}/{report.name} {outcome}. {report.reason}".rstrip())
+        reason = Hints(kubeconfig, context, namespace).complete(report.reason)
+        print(f"{report.namespace}/{report.name} {outcome}. {reason}".rstrip())
     raise typer.Exit(status)
 
 

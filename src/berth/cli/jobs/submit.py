@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from berth.cli.cluster import NamespaceOption, check_namespace, in_namespace
+from berth.cli.hints import Hints
 from berth.cli.jobs import options
 from berth.cli.jobs.options import one_name, option
 from berth.cli.output import Output, OutputOption, note, print_json, print_yaml
@@ -158,7 +159,8 @@ def submit(
         if output is Output.JSON:
             _print(prepared, where, output, show_secrets)
             return
-        print(f"Submitted {where}/{order.name}.", *port_sentences(where, order), sep="\n", flush=True)
+        ports = map(Hints(kubeconfig, context).complete, port_sentences(where, order))
+        print(f"Submitted {where}/{order.name}.", *ports, sep="\n", flush=True)
         if report := await first_estimate(api, where, prepared.order, berth.summary):
             from berth.views.jobs import timing_sentences
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from berth.cli.cluster import NamespaceOption, in_namespace
+from berth.cli.hints import Hints
 from berth.cli.jobs import options
 from berth.cli.jobs.manage import NameArgument
 from berth.cli.output import note
@@ -130,7 +131,7 @@ def shell(
         try:
             worker = await running_pod(api, await find_job(api, where, f"job/{order.name}"), 0, on_wait)
             for line in port_sentences(where, order):
-                note(line)
+                note(Hints(kubeconfig, context).complete(line))
             return await attend(kubectl, where, worker, ctx.meta["program"] or SHELL)
         finally:
             await withdraw(api, where, order.name, uid)

@@ -28,7 +28,12 @@ class _Part(msgspec.Struct, rename="camel", gc=False):
     pass
 
 
-class _Query(_Part):
+class _FromWebhook(_Part, kw_only=True):
+    subtree: Annotated[str, Meta(pattern=r"^[^\x00]*\Z")] | None = None
+    """`team` and the virtual clusters under it, with commas between. Empty if no virtual cluster has that name now."""
+
+
+class _Query(_FromWebhook):
     since: _Moment | None = None
     until: _Moment | None = None
     team: _Name | None = None

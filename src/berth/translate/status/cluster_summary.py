@@ -28,6 +28,10 @@ class Place(Part):
     """For a node, a mark for each card."""
     model: str = ""
     held: int = 0
+    unschedulable: int = 0
+    """Those of `idle` that are on cordoned or tainted nodes."""
+    taints: list[str] = msgspec.field(default_factory=list)
+    """For a node, the keys of its taints if they keep a plain job off it. A cordon is one."""
 
 
 class Fit(Part):
@@ -74,6 +78,8 @@ class DeviceType(Part):
     unpromised: int = 0
     """Healthy ones that no guarantee needs."""
     node_kinds: list[NodeKind] = msgspec.field(default_factory=list)
+    unschedulable: int = 0
+    """Those of `idle` that are on cordoned or tainted nodes."""
 
 
 class TypeShare(Part):
@@ -81,6 +87,7 @@ class TypeShare(Part):
 
     model: str
     guaranteed: float
+    """Without the unseated ones, which have no device and so no model."""
     used: float
     borrowed: float
 
@@ -105,6 +112,15 @@ def with_depths(teams: Iterable[Share]) -> Iterator[tuple[Share, int]]:
     for team in teams:
         depths[team.name] = depths.get(team.parent, -1) + 1
         yield team, depths[team.name]
+
+
+def subtree(teams: Iterable[Share], top: str) -> list[str]:
+    """That virtual cluster and all under it, or none if there is no such one. Departments must come first."""
+    found: dict[str, None] = {}
+    for team in teams:
+        if team.name == top or team.parent in found:
+            found[team.name] = None
+    return list(found)
 
 
 class Start(Part):
