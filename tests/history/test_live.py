@@ -155,11 +155,10 @@ def test_a_tenant_sees_the_totals_and_its_own_jobs_and_an_administrator_all(site
 
 def test_a_department_covers_its_teams_and_an_unknown_team_is_refused(site):
     cluster = site.cluster
-    cluster.apply(team("research"), team("vision", cell(8), namespaces=[cluster.namespace], parent="research"))
-    cluster.wait(lambda: "notebook" in [run["name"] for run in site.json("history --team=vision")["runs"]])
-    cluster.wait(lambda: any(each["parent"] for each in site.json("status")["virtualClusters"]))
-    cluster.wait(lambda: "notebook" in site.run("history --team=research").stdout)
-    assert {row["team"] for row in site.json("usage -A --team=research", admin=True)["rows"]} == {"vision"}
+    cluster.apply(team("research"), team("speech", cell(8), namespaces=[site.owner], parent="research"))
+    cluster.wait(lambda: "moonshot" in site.run("history -A --team=research", admin=True).stdout)
+    assert site.json("history --team=research")["runs"] == []
+    assert {row["team"] for row in site.json("usage -A --team=research", admin=True)["rows"]} == {"speech"}
     done = site.run("usage --team=reserch")
     assert (done.returncode, "'reserch' is not a virtual cluster" in done.stderr) == (2, True)
 
