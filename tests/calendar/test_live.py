@@ -1,6 +1,7 @@
 """Windows, bookings and estimates under the real scheduler and webhook."""
 
 import json
+import re
 import time
 
 from berth.model.quantity import format_time
@@ -64,7 +65,7 @@ def test_a_waiting_job_is_told_when_it_will_start_and_a_running_one_how_long_it_
     assert 0 < seconds(waiting["start"]["latest"]) - seconds(running["ends"]) <= 130  # Time for it to stop
     assert "Expected" not in waiting["reason"]
     assert "at the latest, unless a node fails" in command(cluster, "explain", "second").stdout
-    assert "2h left" in command(cluster, "list").stdout
+    assert re.search(r"2h[0-9]+m left", command(cluster, "list").stdout)
 
 
 def test_a_booking_is_checked_when_it_is_applied_and_starts_at_its_date(cluster):

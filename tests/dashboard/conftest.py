@@ -34,6 +34,10 @@ class Dashboard:
     def row(self, text):
         return self.page.locator("tbody tr", has_text=text)
 
+    def job(self, name):
+        """Its own row, and not that of a job which waits for it and so names it."""
+        return self.page.locator(f"tbody tr:has(th a:text-is('{name}'))")
+
 
 @pytest.fixture(scope="module")
 def browser(binaries):

@@ -40,7 +40,7 @@ def busy(site, admin):
     site.start_recorder()
     site.start_berth()
     site.apply(
-        team("research", namespaces=[other + "-none"]),
+        team("research", namespaces=[other + "-none"], borrowing={"limits": {"H100": 500}}),
         team("vision", cell(32, "subblock"), booking, namespaces=[site.namespace], parent="research"),
         team("speech", cell(8, gpuType="MI300X"), namespaces=[other]),
         window("firmware", format_time(tomorrow), every="7d", **{SUBBLOCK: "b2"}),
@@ -69,7 +69,7 @@ def test_an_empty_cluster_says_what_to_do_and_fills_in_by_itself(admin, request)
     expect(main).to_contain_text("There are no jobs")
     expect(main.locator(".empty code")).to_contain_text("berth submit")
     request.getfixturevalue("busy")
-    expect(admin.row("train")).to_contain_text("Running")
+    expect(admin.job("train")).to_contain_text("Running")
     expect(main).not_to_contain_text("not running")
 
 
@@ -94,11 +94,14 @@ def test_teams_show_what_is_guaranteed_used_lent_and_borrowed(user):
 
     def amounts(name):
         own = main.locator("tbody", has=user.page.locator("th", has_text=name))
-        return own.locator("tr", has_text="H100").locator("td.n:not([rowspan])")
+        return own.locator("tr:has(.type:has-text('H100'))").locator("td.n:not([rowspan])")
 
     expect(amounts("vision")).to_have_text(["32", "16", "16", "0"])
     expect(amounts("research")).to_have_text(["32", "16", "16", "0"])
     expect(amounts("speech")).to_have_text(["0", "0", "0", "112"])
+    # Once 64 GPUs are held for the job that waits, the department is 48 beyond its guarantees.
+    limit = re.compile(r"research\s+Borrowing limit: 500 H100, (0|48) used or held")
+    expect(main.locator("th:has(.limit)")).to_have_text([limit])
     expect(main.get_by_role("status")).to_contain_text(re.compile(r"speech:\s+8 MI300X is short of 8 GPUs"))
 
 
@@ -176,6 +179,38 @@ def test_a_size_and_a_shape_give_a_place_or_a_time(user, pods, shape, answer):
     expect(main.locator(".node")).to_have_count(pods if pods < 5 else 0)
 
 
+@pytest.mark.parametrize(
+    ("path", "first", "second"),
+    [
+        ("/fit", {"pods": "2", "each": "4", "team": "vision"}, {"pods": "1", "each": "2", "team": "speech"}),
+        ("/jobs", {"q": "train", "team": "vision"}, {"q": "moonshot", "team": "speech"}),
+    ],
+)
+def test_after_back_a_form_shows_the_question_that_is_answered(admin, busy, path, first, second):
+    page, form = admin.page, admin.open(path).locator("form")
+
+    def enter(values):
+        for name, value in values.items():
+            field = form.locator(f"[name={name}]")
+            (field.select_option if name == "team" else field.fill)(value)
+
+    def shown():
+        return {name: form.locator(f"[name={name}]").input_value() for name in first}
+
+    for values in (first, second):
+        enter(values)
+        with page.expect_navigation():
+            form.get_by_role("button").click()
+    page.go_back()
+    page.evaluate("new Promise(requestAnimationFrame)")  # A browser fills in forms just after it has loaded the page.
+    assert shown() == first
+    # Playwright turns the back/forward cache off. A page that comes from it is as it was left, and gets this event.
+    enter(second)
+    page.evaluate("dispatchEvent(new PageTransitionEvent('pageshow', {persisted: true}))")
+    assert shown() == first
+    expect(page.locator(".edited")).to_have_count(0)
+
+
 def test_a_tenant_is_shown_no_other_namespace_nor_its_jobs(tenant, site, busy):
     node = bound(site, namespace=busy)[0]["spec"]["nodeName"]
     for path in (*VIEWS, f"/nodes/{node}", f"/jobs/{site.namespace}/job/wide", "/usage?by=namespace"):
@@ -200,7 +235,7 @@ def test_users_text_stays_text_and_typing_survives_an_update(tenant, site):
     site.wait(lambda: bound(site, "odd"))
     status = json.dumps({"status": {"phase": "Failed", "message": SCRIPT}})
     site.kubectl("patch", "pod", "odd", "--subresource=status", "-p", status)
-    expect(tenant.row("odd")).to_contain_text(SCRIPT)
+    expect(tenant.job("odd")).to_contain_text(SCRIPT)
     expect(main.get_by_role("searchbox")).to_have_value("half typed")
     expect(main.get_by_role("searchbox")).to_be_focused()
     for path in (f"/jobs/{site.namespace}/pod/odd", f"/nodes/{SCRIPT}", f"/fit?pods={SCRIPT}", f"/{SCRIPT}"):
@@ -228,6 +263,7 @@ def test_only_a_reader_with_the_token_and_a_loopback_host_is_answered(admin):
         start = f"{path}{'&' if '?' in path else '?'}"
         assert (status(path), status(f"{start}token=%C3%A9"), status(path, Authorization="Bearer null")) == (403,) * 3
         assert status(start + address.query) == status(path, Authorization=f"Bearer {admin.token}") == 200
+    assert (status("/ping"), status(f"/ping?{address.query}")) == (403, 204)
     assert status(f"/?{address.query}", Host=f"example.com:{address.port}") == 403
     assert status("/static/../guard.py") in (403, 404)
     assert status(f"/jobs?{address.query}", "POST") == 405
@@ -280,7 +316,7 @@ def test_a_stranger_is_told_which_right_to_ask_for_and_needs_no_restart(site, bu
         expect(stranger.open(path)).to_contain_text(f"for the view role in namespace {site.namespace}")
     stranger.open("/jobs")
     site.kubectl("create", "rolebinding", "bob", "--clusterrole=view", f"--serviceaccount={site.namespace}:bob")
-    expect(stranger.row("train")).to_be_visible()
+    expect(stranger.job("train")).to_be_visible()
 
 
 def test_it_recovers_when_the_recorder_comes_back(tenant, site):
@@ -290,6 +326,30 @@ def test_it_recovers_when_the_recorder_comes_back(tenant, site):
     expect(main).to_contain_text("History cannot be read")
     site.start_recorder()
     expect(tenant.row("vision")).to_be_visible()
+
+
+def test_a_page_that_is_seldom_fetched_soon_says_that_the_dashboard_has_stopped(site, busy, dashboard):
+    own = dashboard(site.kubeconfig)
+    main, age, clock = own.open("/usage"), own.page.locator("#age"), own.page.clock
+    expect(own.row("vision")).to_be_visible()
+    clock.install(time=0)
+    clock.pause_at(3600)
+    own.open("/usage")
+    expect(age).to_contain_text("Live")
+    own.process.terminate()
+    own.process.wait(60)
+    clock.run_for(3000)
+    expect(age).to_contain_text("Out of date")
+    expect(main).to_contain_text("The dashboard does not answer")
+
+
+def test_a_cordon_takes_no_room_from_the_name_of_its_node(admin, site, busy):
+    site.kubectl("cordon", "a100-0")
+    name = admin.open("/").locator(".node.closed .name")
+    expect(name).to_have_text("a100-0 cordoned")
+    text, label = name.locator("bdi").bounding_box(), name.locator("small").bounding_box()
+    assert label["y"] >= text["y"] + text["height"]
+    site.kubectl("uncordon", "a100-0")
 
 
 @contextmanager
@@ -324,12 +384,12 @@ def test_it_says_how_old_its_data_is_and_recovers_when_the_cluster_comes_back(si
     main, age = remote.open("/jobs"), remote.page.locator("#age")
     expect(main).to_contain_text("Check your connection")
     with forwarding(port, target):
-        expect(remote.row("moonshot")).to_be_visible()
+        expect(remote.job("moonshot")).to_be_visible()
     expect(age).to_contain_text(re.compile(r"Out of date, read [0-9]+s ago"))
-    expect(remote.row("wide")).to_be_visible()
+    expect(remote.job("wide")).to_be_visible()
     site.kubectl("delete", "job", "wide")
     with forwarding(port, target):
-        expect(remote.row("wide")).to_have_count(0)
+        expect(remote.job("wide")).to_have_count(0)
         expect(age).to_contain_text("Live")
         remote.process.terminate()
         assert (remote.process.wait(10), remote.errors.read_text()) == (0, "Press Ctrl-C to stop.\n")

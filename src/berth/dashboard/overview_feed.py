@@ -16,6 +16,7 @@ _PATIENCE_SECONDS = 1
 """A page waits this long for news, and then shows what there is, with its age."""
 
 _FIRST_PATIENCE_SECONDS = 5
+_STALE_SECONDS = 15
 
 
 class OverviewFeed:
@@ -29,6 +30,10 @@ class OverviewFeed:
         self.error: ApiError | None = None
         self._reading: asyncio.Task[None] | None = None
         self._tried_at = -float("inf")
+
+    @property
+    def is_stale(self) -> bool:
+        return self.read_at is None or self.error is not None or time.time() - self.read_at > _STALE_SECONDS
 
     async def scope(self) -> str:
         """The namespace, once the cluster has said what the user may see."""

@@ -57,6 +57,7 @@ async def serve(api: Api, options: Options, on_ready: Callable[[str, str], None]
     application.on_response_prepare.append(guard.add_headers)
     application.add_routes(web.get(path, partial(site.page, *view)) for path, view in _VIEWS.items())
     application.router.add_get("/usage.csv", site.usage_csv)
+    application.router.add_get("/ping", site.ping)
     application.router.add_static("/static", Path(__file__).with_name("static"))
     application.router.add_get("/{path:.*}", partial(site.page, "error", _no_such_page))
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
@@ -103,6 +104,11 @@ class _Site:
             return web.Response(text=f"{error.cause}\n", status=HTTPStatus.BAD_GATEWAY)
         download = {"Content-Disposition": 'attachment; filename="berth-usage.csv"'}
         return web.Response(body=body, content_type="text/csv", charset="utf-8", headers=download)
+
+    async def ping(self, _: web.Request) -> web.Response:
+        """Tells a page that is seldom fetched whether the cluster can still be read."""
+        await self._refresh()
+        return web.Response(status=HTTPStatus.BAD_GATEWAY if self._feed.is_stale else HTTPStatus.NO_CONTENT)
 
     async def _visit(self, request: web.Request) -> Visit:
         await self._refresh()

@@ -1,6 +1,7 @@
 """Tables in the manner of kubectl's."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from rich.table import Column, Table
 from rich.text import Text
@@ -18,9 +19,12 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
 
 
 def age(seconds: float) -> str:
-    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length:.0f}{unit}"
+    """A small number gets a second unit, as from kubectl, since 2h is far from 2h58m."""
+    for (unit, length), (next_unit, next_length) in pairwise((("d", 86400), ("h", 3600), ("m", 60), ("s", 1))):
+        whole, rest = divmod(int(seconds), length)
+        if whole >= 2:
+            more = rest // next_length if whole < 10 else 0
+            return f"{whole}{unit}{more}{next_unit}" if more else f"{whole}{unit}"
     return f"{max(0, seconds):.0f}s"
 
 

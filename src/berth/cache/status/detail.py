@@ -16,6 +16,7 @@ from berth.translate.status.cluster_detail import (
     UNKNOWN,
     Allowance,
     Booking,
+    BorrowingLimit,
     Cell,
     Detail,
     DeviceState,
@@ -55,6 +56,7 @@ def detail_of(cluster: Cluster) -> Detail:
         hardware=tuple(map(_hardware, hardware)),
         states=tuple(positions),
         cells=tuple(cells),
+        limits={team: _own_limits(engine, team) for team, tenant in engine.tenants.items() if tenant.limits},
         may_borrow={team: each for team in engine.tenants if (each := _may_borrow(cluster, team))},
         teams_of=_teams_of(cluster),
         bookings=bookings,
@@ -103,6 +105,11 @@ def _hardware(devices: NodeDevices) -> Hardware:
     gpus = [gpu if gpu.model else sound for gpu in devices.gpus]
     links = tuple(map(tuple, devices.links.names())) if devices.links else ()
     return Hardware(tuple(g.model for g in gpus), tuple(g.memory for g in gpus), links, devices.scheduler_picks_devices)
+
+
+def _own_limits(engine: Engine, team: str) -> list[BorrowingLimit]:
+    own = (each for each in engine.borrowing_limits(team) if each.owner == team)
+    return [BorrowingLimit(each.gpu_type, each.devices, max(0, each.borrowed) / MILLI_GPU) for each in own]
 
 
 def _may_borrow(cluster: Cluster, team: str) -> dict[str, Allowance]:

@@ -3,6 +3,7 @@
 import { authorization, takeToken } from "./token.js";
 
 const PATIENCE_MS = 20_000;
+const PING_MS = 3000;
 const NO_TOKEN = "Open the address that berth dashboard printed. Its token is new at each start.";
 const NO_ANSWER = "The dashboard does not answer. If it has stopped, run berth dashboard again.";
 
@@ -93,12 +94,29 @@ async function download(url) {
   }
 }
 
+// False if it was cut short, by the tab being shown or hidden.
+function pause(ms) {
+  return new Promise((resolve) => {
+    setTimeout(resolve, ms, true);
+    document.onvisibilitychange = () => resolve(false);
+  });
+}
+
+async function isStillLive() {
+  if (document.hidden || document.querySelector("#age.stale")) return false;
+  return get("/ping", AbortSignal.timeout(PATIENCE_MS)).then(({ ok }) => ok, () => false);
+}
+
+// A page that is costly to make is fetched seldom, but must stop saying "Live" as soon as any other.
+async function untilDue() {
+  let left = 1000 * document.body.dataset.refresh;
+  for (; left > PING_MS; left -= PING_MS) if (!(await pause(PING_MS)) || !(await isStillLive())) return;
+  await pause(left);
+}
+
 async function keepCurrent() {
   for (;;) {
-    await new Promise((resolve) => {
-      setTimeout(resolve, 1000 * document.body.dataset.refresh);
-      document.onvisibilitychange = resolve;
-    });
+    await untilDue();
     if (!document.hidden) await refresh();
   }
 }
@@ -118,6 +136,14 @@ document.addEventListener("click", (event) => {
 // Once a form has been edited, the answer below it is to another question.
 document.addEventListener("input", ({ target }) => {
   if (target.matches(".ask *")) document.documentElement.classList.add("edited");
+});
+
+// After Back, a form must show what the URL asks, and not what was typed on leaving. This is for a page that the
+// browser kept whole. For one that it loads again, each form has autocomplete="off".
+window.addEventListener("pageshow", ({ persisted }) => {
+  if (!persisted) return;
+  for (const form of document.forms) form.reset();
+  document.documentElement.classList.remove("edited");
 });
 
 document.addEventListener("keydown", (event) => {

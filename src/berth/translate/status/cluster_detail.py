@@ -79,6 +79,16 @@ class Cell(_Part, frozen=True, array_like=True):
     """The levels at which it is promised to lie in one domain."""
 
 
+class BorrowingLimit(_Part, frozen=True):
+    """One entry of a virtual cluster's own `borrowing.limits`."""
+
+    gpu_type: str
+    """Empty for all types together."""
+    devices: int
+    borrowed: float
+    """In cards, with those held for jobs that wait. For a department, only what is beyond its guarantees."""
+
+
 class Allowance(_Part, frozen=True):
     """How many devices of one model a team may borrow, under its own limits and its departments'."""
 
@@ -111,6 +121,8 @@ class Detail(_Part, frozen=True):
     hardware: tuple[Hardware, ...] = ()
     states: tuple[DeviceState, ...] = ()
     cells: tuple[Cell, ...] = ()
+    limits: dict[str, list[BorrowingLimit]] = {}
+    """By the team or department that sets them."""
     may_borrow: dict[str, dict[str, Allowance]] = {}
     """By team and model. Absent where there is no limit."""
     teams_of: dict[str, list[str]] = {}
