@@ -211,7 +211,11 @@ class ClaimBinder:
 
     async def _write_extended(
         self, placement: Placement, pod: Pod, claim: ExtendedClaim | None, repeated: bool
-    ) -> None:
+    ) -> Reason | None:
+        # If the pod has gone since the last try, its devices may have been given to another.
+        info = self._cluster.pods.by_uid.get(pod.identity)
+        if not (info and info.active and self._cluster.pods.assignment(pod.identity)):
+            return ClaimNotReady(pod.metadata.name, "its claim for extended resources", "is no longer wanted")
         key, existing = extended_key(pod, claim) if claim else None, self._store.extended.get(pod.identity, set())
         for stale in sorted(existing - {key}):  # It was made for another node.
             await self._requests.delete_extended(pod, stale)
@@ -219,6 +223,7 @@ class ClaimBinder:
             placement.extended[key] = pod
             placement.contested.add(key)
             placement.versions[key] = await self._requests.allocate_extended(pod, claim, repeated or key in existing)
+        return None
 
     async def _retry(self, pod: Pod, write: Callable[[bool], Awaitable[Reason | None]]) -> Reason | None:
         """`write` is told whether it has been tried before."""
