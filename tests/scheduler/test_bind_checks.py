@@ -1,15 +1,19 @@
 """Nobody is evicted for a gang that cannot then be bound. A borrowing Job fills two nodes that have an owner."""
 
+import asyncio
 import json
 
 import pytest
 
+from berth.sandbox.nvl72 import device_classes, tray
 from berth.scheduler.backoff import Backoff
+from berth.scheduler.binder import Binder
 from tests.agents import IN_POOL, POOL, agent_node
-from tests.build import cell, job, pod
+from tests.build import cell, job, pod, team
 from tests.live import bound, reason_of, virtual_cluster
 from tests.scheduler.test_storage import provision, selections, shown
 from tests.volumes import SELECTED_NODE, claim, mounting, scratch, storage_class
+from tests.world import World, fleet
 
 
 @pytest.fixture
@@ -144,3 +148,20 @@ def test_the_wait_doubles_with_each_eviction_that_was_for_nothing():
     assert pauses == [60, 120, 240, 480, 960, 1920, 3600, 3600]
     backoff.evicted_for("g", now + 86400)
     assert (backoff.failed("g", now + 86400), "other" in backoff) == (60, False)
+
+
+def test_a_node_that_goes_during_the_check_costs_the_gang_no_wait():
+    world = World(*device_classes(), *tray("rack", "t"), *fleet(2), team("a", cell(8, "node")))
+    world.submit("guest", 2, 8, namespace="other")
+    world.submit("own", 1, 8, namespace="a")
+    info, host = world.cluster.pods.by_uid["own-0"], world.cluster.engine.nominated_node("own-0")
+
+    class Api:
+        async def request(self, *_, **__):
+            world.delete("Node", host)
+
+    async def check():
+        binder = Binder(Api(), world.cluster, asyncio.Event(), 1, 1)
+        return await binder.may_evict_for(info.gang), info.gang in binder.backoff
+
+    assert asyncio.run(check()) == (False, False)

@@ -146,7 +146,7 @@ class Binder:
             try:
                 obstacle = await _first(self._dry_run(uid, node, {}) for uid, node in binds.items())
                 obstacle = obstacle or await _first(map(self._create_claim, uids))
-                obstacle = obstacle or await self.claims.check(binds)
+                obstacle = obstacle or self._missing_node(binds.values()) or await self.claims.check(binds)
                 obstacle = obstacle or await self._await_volumes(binds, lambda: self._no_longer_waits(uids))
             except Exception as error:  # Raising would stop all scheduling.
                 log.exception("cannot check the binds of %s", self._pods.title(gang))
@@ -167,6 +167,10 @@ class Binder:
         waiting, engine = self._pods.waiting.get(gang), self._cluster.engine
         uids = (uid for pod_set in (waiting.members if waiting else ()) for uid in pod_set if not is_placeholder(uid))
         return {uid: node for uid in uids if (node := engine.nominated_node(uid))}
+
+    def _missing_node(self, nodes: Iterable[str]) -> Reason | None:
+        known = self._cluster.engine.nodes
+        return next((Overtaken(f"node {node} went away") for node in nodes if node not in known), None)
 
     def _no_longer_waits(self, uids: Iterable[str]) -> Reason | None:
         changed = any(self._pods.assignment(uid) or not self._unbound(uid) for uid in uids)
@@ -381,7 +385,7 @@ class Binder:
     def _node_change(self, assignment: Assignment) -> Reason | None:
         engine = self._cluster.engine
         if (node := engine.nodes.get(assignment.node)) is None:
-            return Overtaken(f"node {assignment.node} went away")
+            return self._missing_node([assignment.node])
         cards = node.devices.gpus
         if any(gpu >= len(cards) or not cards[gpu].healthy for gpu in assignment.gpus):
             return Overtaken(f"node {assignment.node} lost a GPU")
