@@ -116,8 +116,12 @@ class JsonReader:
         window = self._window
         # YAML documents may follow, and in those such a line can be part of a value.
         own, separator, later = bytes(window.since(self._at)).partition(b"\n---")
-        self._blanked += [(self._at + each.start(), each[0]) for each in _COMMENT_LINE.finditer(own)]
-        blanked, count = _COMMENT_LINE.subn(lambda comment: b" " * len(comment[0]), own)
+
+        def blank(comment: re.Match[bytes]) -> bytes:
+            self._blanked.append((self._at + comment.start(), comment[0]))
+            return b" " * len(comment[0])
+
+        blanked, count = _COMMENT_LINE.subn(blank, own)
         window.data = window.data[: self._at - window.start] + blanked + separator + later
         return count > 0
 

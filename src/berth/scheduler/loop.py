@@ -74,7 +74,7 @@ class Scheduler:
         self._cluster = Cluster(settings)
         self._changed = asyncio.Event()
         self._informer = Informer(api, self._cluster, self._changed)
-        # These three are in a hurry, and a waiting gang of thousands has as many conditions to write.
+        # Binds, evictions and restarts must not queue behind the conditions of thousands of waiting pods.
         self._binder = Binder(api.with_own_queue(), self._cluster, self._changed, volume_timeout, term)
         self._evictor = Evictor(api.with_own_queue(), self._cluster, self._changed, notice, self._binder.may_evict_for)
         self._restarter = Restarter(api.with_own_queue(), self._cluster, lambda: self.current, self._spawn)

@@ -183,12 +183,13 @@ class Reservations:
     def _active(self) -> list[Reservation]:
         return list(self._holds.reservations.values())
 
-    def _goes_before(self, gang: Gang, other: Gang) -> bool:
-        """The other is younger."""
-        if other.policy.outranks(gang.policy, self._seat_map.tenants):
+    def _goes_before(self, gang: Gang, younger: Gang) -> bool:
+        if younger.policy.outranks(gang.policy, self._seat_map.tenants):
             return False
-        was_promised = self._is_firm(other.key) and self._order.came_first(gang, other)
-        return (was_promised or gang.group.devices > other.group.devices) and not self._order.is_shielded(other, gang)
+        was_promised = self._is_firm(younger.key) and self._order.came_first(gang, younger)
+        return (was_promised or gang.group.devices > younger.group.devices) and not self._order.is_shielded(
+            younger, gang
+        )
 
     def _may_find_better(self, gang: Gang) -> bool:
         """A search at every change would take most of a busy scheduler's time."""

@@ -35,7 +35,8 @@ def snapshot(engine: Engine) -> Iterator[Engine]:
     Its parts refer to one another, so it would otherwise stay until a full garbage collection. In a large process
     those are so rare that copies pile up.
     """
-    copied, parts = _Copier().copy_with_parts(engine)
+    parts: list[object] = []
+    copied = _Copier(parts).copy(engine)
     try:
         yield copied
     finally:
@@ -44,13 +45,11 @@ def snapshot(engine: Engine) -> Iterator[Engine]:
 
 
 class _Copier:
-    def __init__(self) -> None:
+    def __init__(self, parts: list[object]) -> None:
         self._shared: set[type] = {*_PLAIN, *_VALUES, *_MEMOS}
         self._copies: dict[int, Any] = {}
-        self._parts: list[object] = []
-
-    def copy_with_parts(self, engine: Engine) -> tuple[Engine, list[object]]:
-        return self.copy(engine), self._parts
+        self._parts = parts
+        """Gains each of the engine's own objects that is made."""
 
     def copy(self, item: Any) -> Any:
         kind, shared, copy = type(item), self._shared, self.copy

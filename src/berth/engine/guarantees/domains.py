@@ -65,7 +65,7 @@ class Risk:
         """The tenants that the borrower, on these nodes, could leave without clear devices."""
         layout, (from_pinned, from_all) = self._seat_map.cluster.layout, self._safeties
         needed = [row for row in rows if from_pinned[row] < np.inf]
-        takes_from_others = any(from_all[row] < np.inf == from_pinned[row] for row in rows)
+        takes_from_others = any(from_all[row] < np.inf and from_pinned[row] == np.inf for row in rows)
 
         def is_at_risk(cell: Cell) -> bool:
             if cell.busy_seats == len(cell.seats):

@@ -43,7 +43,7 @@ class Reconciler:
         self._changed_nodes: set[str] = set()
         self._changed_tenants: set[str] = set()
         self._changed_gangs: set[str] = set()
-        """One that has lost its last pod on a node is on none of those that changed."""
+        """Kept apart from the nodes, since a gang that has lost its last pod on one is no longer found there."""
         self._any_short = False
         """Whether some cell lacks devices."""
         self._may_seat_more = False

@@ -53,7 +53,7 @@ class Reseater:
         """The guarantees of each such program since the tries were renewed. To find that out is slow."""
         self._renews_at = -inf
         self._may_retry = False
-        """Whether a cell that gets no try should have one later. Not if this round's all fail, or it would not end."""
+        """False while every pooled try of this round has failed. To ask for more tries then would repeat for ever."""
         self.retry_at = inf
         """When to try again for a cell that was refused because the tries were used up."""
 

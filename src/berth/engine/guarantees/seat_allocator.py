@@ -6,7 +6,6 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from berth.engine.arrays import Mask
 from berth.engine.devices.selection import extend_gpus
 from berth.engine.guarantees.cells import (
     UNCONTENDED,
@@ -144,7 +143,8 @@ class SeatAllocator:
         requirements = seat_requirements(seat.cell.guarantee, seat.size._replace(whole=False))
         free = seat_map.free_outside_busy_seats_view
         rows = (fit.slots(free, requirements) > 0) & (fit.slots(seat_map.unreserved_view, requirements) > 0)
-        rows &= self.rows_for(seat.cell) & seat_map.meeting(seat_map.unreserved_view, seat_map.standard(seat))
+        rows &= allowed_rows(self._cluster.layout, seat.cell)
+        rows &= seat_map.meeting(seat_map.unreserved_view, seat_map.standard(seat))
         for node in [free.nodes[row] for row in np.flatnonzero(rows)[:_REPACK_ROUNDS]]:
             cards = seat_map.cluster.free_room(node).cards.within(seat_map.unreserved(node).cards)
             with self._cluster.transaction() as transaction:
@@ -161,9 +161,6 @@ class SeatAllocator:
                 transaction.commit()
                 return True
         return self._repack(displaced)
-
-    def rows_for(self, cell: Cell) -> Mask:
-        return allowed_rows(self._cluster.layout, cell)
 
     def _seat_quickly(self, cell: Cell) -> bool:
         """Try unpromised devices, then moving the idle seats that are in the way, then moving all idle seats."""
@@ -248,7 +245,7 @@ class SeatAllocator:
     def _divisions(self, cell: Cell, view: View) -> list[list[SeatSize]]:
         if is_one_seat(cell.guarantee):
             return [[SeatSize(cell.guarantee.gpus, False)]]
-        idle = fit.card_slots(view, DeviceRequest.for_seat(cell.guarantee)) * self.rows_for(cell)
+        idle = fit.card_slots(view, DeviceRequest.for_seat(cell.guarantee)) * allowed_rows(self._cluster.layout, cell)
         if idle.sum() < cell.guarantee.gpus:
             return []
         size = fit.pool_sizes(view, DeviceRequest.for_seat(cell.guarantee))
